@@ -92,10 +92,6 @@ func (l *Launch) byRank(hosts []string) []string {
 	return lines
 }
 
-func countDistinct(names []string) int {
-	return len(slices.Compact(slices.Sorted(slices.Values(names))))
-}
-
 func (l *Launch) openMPI() Command {
 	prefix, shell, runtime, mapping := "OMPI_MCA_", "rsh", "orte", []string{"--map-by", "seq", "--oversubscribe"}
 	if l.Major >= 5 {
@@ -133,10 +129,11 @@ func (l *Launch) hydra() Command {
 }
 
 // srun asks for no memory or GPU, since the ranks have those of the worker's step.
+// The host file alone gives the nodes, as Slurm refuses --nodes beside it from 23.11.4.
 func (l *Launch) srun() Command {
 	c := Command{
 		Argv: []string{
-			fmt.Sprint("--nodes=", countDistinct(l.Nodes)), "--distribution=arbitrary", "--job-name=sortie-ranks",
+			"--distribution=arbitrary", "--job-name=sortie-ranks",
 			"--overlap", "--overcommit", "--cpus-per-task=1", "--mem=0", "--gres=none", "--cpu-bind=none",
 			"--kill-on-bad-exit=1", "--wait=0", "--export=ALL", "--input=none", "--quiet",
 		},

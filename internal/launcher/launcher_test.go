@@ -45,7 +45,7 @@ func TestEachLauncherIsToldTheLayout(t *testing.T) {
 		{task.PALS, mpi.Layout{1, 3}, "-n 4 --ppn 1 ", "a b b b"},
 		{task.Hydra, mpi.Layout{1, 3}, "-n 4 ", "a:1 b:3"},
 		{task.OpenMPI, mpi.Layout{1, 2}, "-n 3 --map-by seq ", "a b b"},
-		{task.Srun, mpi.Layout{1, 2}, "-n 3 --nodes=2 ", "n1 n2 n2"},
+		{task.Srun, mpi.Layout{1, 2}, "-n 3 --distribution=arbitrary ", "n1 n2 n2"},
 	} {
 		l := Launch{Choice: Choice{Launcher: c.launcher}, Layout: c.layout, Args: []string{"--own"}}
 		l.Hosts, l.Nodes = []string{"a", "b", "c"}[:len(c.layout)], []string{"n1", "n2", "n3"}[:len(c.layout)]

@@ -108,9 +108,9 @@ func TestCommand(t *testing.T) {
 		{"exclusive", Allocation{JobID: "14", Nodes: 2}, twoNodes + " --gres=gpu:2", ""},
 		{"array", Allocation{JobID: "27", Nodes: 1}, "--nodes=1 --ntasks=1 --ntasks-per-node=1", "SORTIE_SLURM_MEM_PER_CPU=500"},
 		{"uneven-gpus", Allocation{JobID: "17", Nodes: 2},
-			"--nodes=2 --distribution=arbitrary --nodelist=node1,node1,node2" + firstOnly, "SORTIE_SLURM_MEM_PER_GPU=300"},
+			"--distribution=arbitrary --nodelist=node1,node1,node2" + firstOnly, "SORTIE_SLURM_MEM_PER_GPU=300"},
 		{"uneven-gpus-3", Allocation{JobID: "18", Nodes: 3},
-			"--nodes=3 --distribution=arbitrary --nodelist=node[1-2],node[1-2],node3" + firstOnly, "SORTIE_SLURM_MEM_PER_CPU=500"},
+			"--distribution=arbitrary --nodelist=node[1-2],node[1-2],node3" + firstOnly, "SORTIE_SLURM_MEM_PER_CPU=500"},
 		{"no answer", Allocation{JobID: "1", Nodes: 2}, twoNodes, ""},
 	} {
 		fakeClient(t, "scontrol", `[ "$*" = "--details show job `+c.allocation.JobID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)

@@ -43,8 +43,7 @@ func (a Allocation) CommandWith(environ, options []string, argv ...string) *exec
 // Left alone, the step would get one task's share of --gpus-per-task, only part of --gpus,
 // and none of those that came with --exclusive.
 func (a Allocation) spread(groups []nodeGroup) (options, shim []string) {
-	nodes := fmt.Sprint("--nodes=", a.Nodes)
-	oneEach := []string{nodes, fmt.Sprint("--ntasks=", a.Nodes), "--ntasks-per-node=1"}
+	oneEach := []string{fmt.Sprint("--nodes=", a.Nodes), fmt.Sprint("--ntasks=", a.Nodes), "--ntasks-per-node=1"}
 	var counts []int
 	var hosts []string
 	for _, group := range groups {
@@ -60,8 +59,9 @@ func (a Allocation) spread(groups []nodeGroup) (options, shim []string) {
 	}
 	// No option varies GPUs by node, but tasks can. So there is a task for each GPU, of which
 	// each node's first is bound to them all, and the rest exit at once.
+	// Slurm refuses --nodes beside this distribution from 23.11.4.
 	return []string{
-		nodes, "--distribution=arbitrary", "--nodelist=" + strings.Join(hosts, ","), "--overcommit",
+		"--distribution=arbitrary", "--nodelist=" + strings.Join(hosts, ","), "--overcommit",
 		"--gpus-per-task=1", fmt.Sprint("--gpu-bind=per_task:", most),
 	}, []string{"/bin/sh", "-c", `[ "$SLURM_LOCALID" != 0 ] || exec "$@"`, "sh"}
 }
