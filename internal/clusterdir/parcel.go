@@ -5,6 +5,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 const parcelSuffix = ".parcel"
@@ -25,7 +27,10 @@ func (d Dir) LeaveParcel(name string, write func(io.Writer) error) error {
 	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), filepath.Join(d.parcels(), name+parcelSuffix))
+	if err := os.Rename(file.Name(), filepath.Join(d.parcels(), name+parcelSuffix)); err != nil {
+		return err
+	}
+	return errors.Join(disk.SyncDir(d.parcels()), disk.SyncDir(string(d)))
 }
 
 // Parcels lists the parcels' paths.

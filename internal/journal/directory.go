@@ -2,13 +2,12 @@ package journal
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 const (
@@ -50,20 +49,7 @@ func makeDir(dir string, durable bool) error {
 	if err := os.MkdirAll(dir, 0o700); err != nil || !durable {
 		return err
 	}
-	return syncDir(filepath.Dir(filepath.Clean(dir)))
-}
-
-func syncDir(dir string) error {
-	file, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	err = cmp.Or(file.Sync(), file.Close())
-	// Some network and FUSE file systems cannot sync a directory, and offer nothing in its place.
-	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-		return nil
-	}
-	return err
+	return disk.SyncDir(filepath.Dir(filepath.Clean(dir)))
 }
 
 // removeBefore deletes older files and their temporaries. One that stays is never read,

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // draft is a file that appears with all its frames or not at all. It keeps its first failure for publish.
@@ -66,7 +68,7 @@ func (d *draft) publish(durable bool) (*os.File, error) {
 		return nil, d.err
 	}
 	if durable {
-		if err := syncDir(d.dir); err != nil {
+		if err := disk.SyncDir(d.dir); err != nil {
 			return nil, err
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -61,7 +62,7 @@ func (d *Draft) Keep() error {
 		return err
 	}
 	folder := filepath.Dir(d.path)
-	return errors.Join(os.Rename(d.Name(), d.path), syncPath(folder), syncPath(filepath.Dir(folder)))
+	return errors.Join(os.Rename(d.Name(), d.path), disk.SyncDir(folder), disk.SyncDir(filepath.Dir(folder)))
 }
 
 // Discard drops a blob that was not kept.
@@ -105,7 +106,7 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	if err != nil || !b.Durable {
 		return err
 	}
-	return errors.Join(syncPath(path), syncPath(b.folder(job)), syncPath(b.Dir))
+	return errors.Join(disk.SyncFile(path), disk.SyncDir(b.folder(job)), disk.SyncDir(b.Dir))
 }
 
 // Lend gives a blob a second name, under the same condition. Nothing may write to that.

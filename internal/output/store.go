@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 const (
@@ -165,17 +166,9 @@ func (s *Store) Sync() error {
 		return err
 	}
 	if !named {
-		err = errors.Join(syncPath(s.dir), syncPath(filepath.Dir(s.dir)))
+		err = errors.Join(disk.SyncDir(s.dir), disk.SyncDir(filepath.Dir(s.dir)))
 	}
 	return errors.Join(err, unix.Fdatasync(int(file.Fd())))
-}
-
-func syncPath(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // Read returns the entry at a place.

@@ -1,0 +1,28 @@
+// Package disk makes files and their names survive a crash, on the file systems that clusters have.
+package disk
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"syscall"
+)
+
+// SyncFile writes a file's data to its disk.
+func SyncFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(file.Sync(), file.Close())
+}
+
+// SyncDir does the same for the names in a directory. Some network and FUSE file systems
+// cannot do that, and offer nothing in its place, so their refusal is no error.
+func SyncDir(path string) error {
+	err := SyncFile(path)
+	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EBADF) || errors.Is(err, errors.ErrUnsupported) {
+		return nil
+	}
+	return err
+}
