@@ -57,7 +57,7 @@ type Job struct {
 	SecondsLeft *float64 `json:"seconds_left"`
 	// Unplaced counts the failed tasks that no worker could take. Any retry or resume tries them again.
 	Unplaced int `json:"unplaced,omitempty"`
-	// Stranded says that some tasks wait for pools that are paused, down or out of budget.
+	// Stranded says that some tasks wait for pools that are paused, down, stalled or out of budget.
 	Stranded bool `json:"stranded,omitempty"`
 	// Notices are what its owner should hear once, such as a pool's setup that failed.
 	Notices []string `json:"notices,omitempty"`
@@ -158,6 +158,8 @@ type Block struct {
 	Ended       *time.Time `json:"ended"`
 	Ends        *time.Time `json:"ends"`       // when its walltime does; null until it runs
 	NodeHours   float64    `json:"node_hours"` // paid so far
+	// Stalled says that it is queued for a reason that waiting in line does not cure.
+	Stalled bool `json:"stalled"`
 }
 
 // Usage is where the node-hours went.

@@ -68,6 +68,7 @@ type block struct {
 	workers     map[placement.WorkerID]*worker
 	waitingWord string       // the scheduler's latest reason, which is not worth a record
 	lastQueued  task.Instant // when it was last seen not to have started
+	stall       stall
 	lastBusy    task.Instant
 	unneeded    task.Instant // since when no rehearsal has used it
 	lastManned  task.Instant // when it was last seen to have a worker
@@ -214,6 +215,7 @@ type Sighting struct {
 	Running     bool
 	Ran         time.Duration
 	Reason      string
+	Stalled     bool
 	Hopeless    bool
 }
 
@@ -226,6 +228,7 @@ func (s *State) BlockSeen(id BlockID, seen Sighting) {
 	if b.waitingWord = seen.Reason; !seen.Running {
 		b.lastQueued = s.now
 	}
+	b.noteStall(seen.Stalled, s.now)
 	s.changeBlock(b, func(b *Block) {
 		b.SchedulerID = cmp.Or(seen.SchedulerID, b.SchedulerID)
 		if seen.Running {

@@ -10,8 +10,8 @@ func setupNotice(pool, failure string) string {
 	return fmt.Sprintf("the setup of pool %s failed at %s, and tasks run without what that was to give them; `sortie doctor --site FILE` shows its output", pool, failure)
 }
 
-// Notices names the workers and hosts that are set aside or down, the pools that are paused, and those
-// whose last block had a command of its setup fail.
+// Notices names the workers and hosts that are set aside or down, the pools that are paused or stalled,
+// and those whose last block had a command of its setup fail.
 func (s *State) Notices() (notices []string) {
 	for _, w := range someInOrder(s.Workers, func(w *worker) bool { return w.aside != nil && w.connected && !w.leaving }) {
 		notices = append(notices, fmt.Sprintf("worker %d on %s is set aside: %s", w.ID, w.Host, w.aside.reason))
@@ -22,6 +22,7 @@ func (s *State) Notices() (notices []string) {
 	for _, p := range someInOrder(s.Pools, func(p *pool) bool { return p.Paused }) {
 		notices = append(notices, fmt.Sprintf("pool %s is paused, as a block failed: %s", p.Name, p.Reason))
 	}
+	notices = append(notices, s.stallNotices()...)
 	for _, p := range s.sitePools() {
 		if failure := s.Pools[p.Name].SetupFailure; failure != "" {
 			notices = append(notices, setupNotice(p.Name, failure))

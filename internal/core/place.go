@@ -267,13 +267,18 @@ func (s *State) failUnfit() {
 		}
 		why, prospect := s.prospectOf(c)
 		for _, q := range slices.Clone(c.queues) {
-			if s.held(q.job) || prospect == coming || prospect == undecided || (!s.fixed && (prospect != stalledSupply || !q.job.Attached)) {
+			givesUp := (s.fixed && prospect == noSupply) || ((s.fixed || q.job.Attached) && s.outOfHope(q, prospect))
+			if s.held(q.job) || !givesUp {
 				continue
+			}
+			reason := "it can never run: " + why.reason
+			if prospect == stalledBlocks {
+				reason = "no block could start within the pool's stall_timeout: " + why.reason
 			}
 			for _, _, found := q.peek(); found; _, _, found = q.peek() {
 				r := q.head()
 				needs := q.job.needsOf(r.batch, task.Ordinal(r.first))
-				s.record(Record{Unfit: &unfit{q.job.ID, r.first, r.count, needs, "it can never run: " + why.reason + s.nextStep(q.job, prospect)}})
+				s.record(Record{Unfit: &unfit{q.job.ID, r.first, r.count, needs, reason + s.nextStep(q.job, prospect)}})
 			}
 			s.offer(q)
 		}
@@ -283,7 +288,7 @@ func (s *State) failUnfit() {
 // nextStep ends the reason of a task that fails for want of a sound pool, in a cluster that ends with it.
 func (s *State) nextStep(j *job, p prospect) string {
 	switch {
-	case p != stalledSupply || !s.Embedded:
+	case p == noSupply || !s.Embedded:
 		return ""
 	case j.Spec.Python != nil:
 		return "; mend the site file, and run the program again"

@@ -53,7 +53,8 @@ type recipeSum [sha256.Size]byte
 // recipeOf leaves out what may change without making what was learnt untrue.
 func recipeOf(p *site.Pool) recipeSum {
 	same := asJournaled(p)
-	same.MinBlocks, same.MaxBlocks, same.Idle, same.Poll, same.CommandTimeout, same.StartTimeout = 0, 0, 0, 0, 0, 0
+	same.MinBlocks, same.MaxBlocks, same.Idle, same.Poll = 0, 0, 0, 0
+	same.CommandTimeout, same.StartTimeout, same.StallTimeout = 0, 0, 0
 	return sha256.Sum256(codec.Encode(same))
 }
 
@@ -241,7 +242,8 @@ type prospect int
 const (
 	coming        prospect = iota // a block is on its way, or will be
 	undecided                     // nothing keeps a pool from asking for one
-	stalledSupply                 // pools would fit it, but are paused or out of budget
+	stalledBlocks                 // its only hope is blocks that their scheduler says it cannot start
+	stoppedSupply                 // pools would fit it, but are paused or out of budget
 	noSupply
 )
 
@@ -250,7 +252,12 @@ func (s *State) stranded(q *queue) bool {
 		return false
 	}
 	_, prospect := s.prospectOf(q.class)
-	return prospect == stalledSupply
+	return s.outOfHope(q, prospect)
+}
+
+// outOfHope reports whether pools would fit a queue's tasks, but need a person before they give a block.
+func (s *State) outOfHope(q *queue, p prospect) bool {
+	return p == stoppedSupply || (p == stalledBlocks && s.stallsTimedOut(q))
 }
 
 // prospectOf says what keeps a class from a new block. Advice for one with no supply depends on its job.
@@ -264,12 +271,16 @@ func (s *State) prospectOf(c *class) (explanation, prospect) {
 	}
 	live := s.liveBlocks()
 	for _, b := range live {
-		if slices.Contains(suppliers.pools, b.Pool.Name) && s.pending(b) && (b.Host == "" || !s.down(b.Pool.Name, b.Host)) {
-			return explanation{fmt.Sprintf("block %d of pool %s is %s", b.ID, b.Pool.Name, b.standing(s.now)), s.adviceOn(b)}, coming
+		if !slices.Contains(suppliers.pools, b.Pool.Name) || !s.pending(b) || s.longStalled(b) {
+			continue
+		}
+		if b.Host == "" || !s.down(b.Pool.Name, b.Host) {
+			return explanation{b.describe(s.now), s.adviceOn(b)}, coming
 		}
 	}
 	var stalls, cures []string
 	var limited explanation
+	stopped := stoppedSupply
 	blocks := map[string]int{}
 	left := s.budgetLeft()
 	for _, b := range live { // the most that refunds could add
@@ -280,7 +291,11 @@ func (s *State) prospectOf(c *class) (explanation, prospect) {
 	}
 	for _, name := range suppliers.pools {
 		cost, silent := price(s.sitePool(name)), s.missedHosts(name, live)
+		stalled := slices.IndexFunc(live, func(b *block) bool { return b.Pool.Name == name && s.longStalled(b) })
 		switch known, wait := s.Pools[name], s.backOffs[[2]string{name}]; {
+		case stalled >= 0:
+			stalls, cures = append(stalls, live[stalled].describe(s.now)), append(cures, s.adviceOn(live[stalled]))
+			stopped = stalledBlocks
 		case known.Paused && s.Embedded: // its server ends with the work, so there is nothing to reload
 			stalls = append(stalls, fmt.Sprintf("pool %s is paused, as a block failed: %s", name, known.Reason))
 			cures = append(cures, "mend that, and run it again")
@@ -320,7 +335,7 @@ func (s *State) prospectOf(c *class) (explanation, prospect) {
 	if limited.reason != "" {
 		return limited, coming
 	}
-	return explanation{strings.Join(stalls, "; "), strings.Join(slices.Compact(cures), "; ")}, stalledSupply
+	return explanation{strings.Join(stalls, "; "), strings.Join(slices.Compact(cures), "; ")}, stopped
 }
 
 // adviceOnRetry is for those who wait while a pool backs off.
@@ -334,6 +349,8 @@ func (s *State) adviceOnRetry() string {
 // adviceOn is for those who wait for a block's workers.
 func (s *State) adviceOn(b *block) string {
 	switch {
+	case b.stalled():
+		return s.adviceOnStall(b)
 	case s.follows(b):
 		return fmt.Sprintf("wait; it takes over when block %d has ended", b.After)
 	case b.State == Queued:
@@ -345,12 +362,13 @@ func (s *State) adviceOn(b *block) string {
 	}
 }
 
-// standing says how a block that has no workers yet is getting on.
-func (b *block) standing(now task.Instant) string {
-	text := string(b.State)
+// describe says how a block that has no workers yet is getting on.
+func (b *block) describe(now task.Instant) string {
+	state := string(b.State)
 	if b.State == Running {
-		text = "starting"
+		state = "starting"
 	}
+	text := fmt.Sprintf("block %d of pool %s is %s", b.ID, b.Pool.Name, state)
 	switch {
 	case b.SchedulerID == "":
 	case b.Pool.Provider == site.Slurm:

@@ -105,7 +105,7 @@ type Assignment struct {
 // Layout is where the ranks of an MPI task are.
 type Layout struct {
 	Hosts []string
-	Nodes []string // their names in Slurm
+	Nodes []string // their names in the scheduler
 	Ranks []int
 	Part  int // this worker's position in each
 	Port  int // free on the first host

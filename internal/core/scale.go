@@ -133,7 +133,9 @@ func (s *State) supplyOf(p *scaling.Pool, live []*block, budget float64) *scalin
 		if taken[b.Host] = true; !s.follows(b) {
 			supply.Room, supply.Lacking = supply.Room-1, supply.Lacking-1
 		}
-		if s.pending(b) {
+		if s.longStalled(b) {
+			supply.Stalled = append(supply.Stalled, uint32(b.ID))
+		} else if s.pending(b) {
 			supply.Pending = append(supply.Pending, uint32(b.ID))
 		}
 		if s.ending(b) && !followed[b.ID] {
@@ -150,7 +152,7 @@ func (s *State) supplyOf(p *scaling.Pool, live []*block, budget float64) *scalin
 		}
 	}
 	switch known := s.Pools[p.Name]; {
-	case known.Paused || price(p.Pool) > budget || s.backingOff(p.Name, ""):
+	case known.Paused || price(p.Pool) > budget || s.backingOff(p.Name, "") || supply.Stalled != nil:
 		supply.Affordable = 0
 	case known.Failures > 0 && !p.Shelf(): // one at a time, until one works
 		supply.Affordable = 1 - len(supply.Pending)

@@ -37,6 +37,7 @@ func (s *State) BlockViews() []api.Block {
 			ID: uint32(b.ID), Pool: b.Pool.Name, State: string(b.State), SchedulerID: b.SchedulerID, Reason: b.Reason,
 			Nodes: b.Pool.Nodes, Workers: len(b.workers), NodeHours: hours(b.paidBy(now)),
 			Requested: b.Requested.Time(), Started: timeOrNil(b.Started), Ended: timeOrNil(b.Ended),
+			Stalled: b.stalled(),
 		}
 		if b.Started != 0 && b.Pool.Walltime > 0 {
 			view.Ends = timeOrNil(b.Started.Add(b.Pool.Walltime))

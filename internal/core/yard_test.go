@@ -32,7 +32,8 @@ type fate struct {
 	refusal        string
 	passing        bool
 	hopeless       bool
-	broken         bool // it ends where its workers would join
+	stalled        time.Duration // after its submission
+	broken         bool          // it ends where its workers would join
 	queue, startUp time.Duration
 	preempt        time.Duration // after its start
 	missing        int           // nodes whose workers never join
@@ -158,6 +159,10 @@ func (y *yard) accept(e *core.Errand) {
 
 func (y *yard) tend(g *grant) {
 	if g.started == 0 {
+		if y.now.Since(g.submitted) < g.stalled {
+			y.BlockSeen(g.ID, core.Sighting{Reason: "PartitionNodeLimit", Stalled: true})
+			return
+		}
 		if g.hopeless || y.now.Since(g.submitted) < g.queue || (g.AfterID != "" && y.grantOf(g.After).ended == 0) {
 			y.BlockSeen(g.ID, core.Sighting{Reason: "Priority", Hopeless: g.hopeless})
 			return

@@ -36,7 +36,7 @@ func (a *agent) query(ctx context.Context, errands []core.Errand) {
 			news = append(news, func(state *core.State) {
 				state.BlockSeen(e.ID, core.Sighting{
 					SchedulerID: status.SchedulerID, Running: status.Phase == provider.Running,
-					Ran: status.Ran, Reason: oneLine(status.Reason), Hopeless: status.Hopeless,
+					Ran: status.Ran, Reason: oneLine(status.Reason), Stalled: status.Stalled, Hopeless: status.Hopeless,
 				})
 			})
 		default:

@@ -61,7 +61,10 @@ type Status struct {
 	Phase       Phase
 	// Reason is why it waits or how it ended, in the scheduler's words.
 	Reason string
-	// Hopeless says that it will not start unless a person acts.
+	// Stalled says that it is queued for a reason that waiting in line does not cure, but that may
+	// pass: a limit that it is over, a hold, or an image that cannot be pulled. It is kept.
+	Stalled bool
+	// Hopeless says that nothing can make it start. It is canceled.
 	Hopeless bool
 	// Ran is how long it has run, or 0 if it has not or the scheduler does not say.
 	Ran time.Duration

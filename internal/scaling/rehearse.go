@@ -21,6 +21,8 @@ type Outlook struct {
 type Supply struct {
 	*Pool
 	Pending []uint32 // blocks whose workers have yet to join, oldest first
+	// Stalled are queued blocks that may never start. They hold no demand, but stay while there is any for their pool.
+	Stalled []uint32
 	// Room is how many more blocks it may have, and Affordable how many it may ask for now, successors too.
 	Room, Affordable int
 	Lacking          int      // blocks short of min_blocks
@@ -111,6 +113,9 @@ func Rehearse(outlook Outlook) Plan {
 		}
 		if r.placed < maxRehearsed {
 			plan.Unneeded = append(plan.Unneeded, r.Pending[r.used:]...)
+		}
+		if !slices.ContainsFunc(outlook.Demand, func(d Demand) bool { return d.Count > 0 && slices.Contains(d.Pools, r.Name) }) {
+			plan.Unneeded = append(plan.Unneeded, r.Stalled...)
 		}
 	}
 	return plan

@@ -4,6 +4,7 @@
 package site
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -55,6 +56,8 @@ type Pool struct {
 	CommandTimeout time.Duration `json:"command_timeout"`
 	// StartTimeout is how long a block may run before its first worker joins, or 0 for no limit.
 	StartTimeout time.Duration `json:"start_timeout,omitempty"`
+	// StallTimeout is read through [Pool.StallLimit].
+	StallTimeout time.Duration `json:"stall_timeout,omitempty"`
 
 	// LostRetries holds for the tasks that do not state their own. With FailInterrupted, those
 	// do not run again after a walltime, a pre-emption or any other orderly end of their worker.
@@ -144,6 +147,9 @@ func (p *Pool) Shared() bool { return p.Provider != Kubernetes && p.Provider != 
 
 // Queued reports whether the pool's blocks wait in a batch queue, where one can be told to follow another.
 func (p *Pool) Queued() bool { return p.Provider == Slurm || p.Provider == PBS || p.Provider == Torque }
+
+// StallLimit is how long a run or an executor waits for a block that its scheduler says it cannot start.
+func (p *Pool) StallLimit() time.Duration { return cmp.Or(p.StallTimeout, 5*time.Minute) }
 
 // PreparesNodes reports whether tasks may find programs and directories that the server's host lacks.
 func (s *Site) PreparesNodes() bool {

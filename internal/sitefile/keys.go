@@ -36,6 +36,7 @@ var blockKeys = []key{
 	{"poll", providers, func(p *site.Pool, v value) { p.Poll = parsed(v, parseTime) }},
 	{"command_timeout", providers, func(p *site.Pool, v value) { p.CommandTimeout = parsed(v, parseTime) }},
 	{"start_timeout", providers, func(p *site.Pool, v value) { p.StartTimeout = parsed(v, parseTime) }},
+	{"stall_timeout", providers, func(p *site.Pool, v value) { p.StallTimeout = parsed(v, parseTime) }},
 	{"lost_retries", providers, func(p *site.Pool, v value) { p.LostRetries = new(v.count(0)) }},
 	{"rerun_interrupted", providers, func(p *site.Pool, v value) { p.FailInterrupted = !parsed(v, parseBool) }},
 	{"labels", providers, func(p *site.Pool, v value) { p.Labels = v.table() }},

@@ -164,7 +164,7 @@ func (k *Provider) supply(ctx context.Context, space *namespace, block *provider
 	k.mu.Unlock()
 	if !hasSecret {
 		if access, err := clusterdir.ReadAccess(block.AccessPath()); err == nil {
-			if err := k.writeSecret(ctx, space, live, access); err != nil && !status.Hopeless {
+			if err := k.writeSecret(ctx, space, live, access); err != nil && !status.Stalled && !status.Hopeless {
 				status.Reason = "cannot write the pod's Secret: " + err.Error()
 			}
 		}

@@ -9,8 +9,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// hopeless are the reasons for which a container waits until a person acts.
-var hopeless = []string{"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"}
+// stalling are the reasons for which a container cannot start for now. The kubelet keeps trying,
+// and a registry that is down or busy gives the same reasons as an image that does not exist.
+var stalling = []string{
+	"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "RegistryUnavailable",
+	"CreateContainerConfigError", "CreateContainerError",
+}
 
 // pod is what is read of one.
 type pod struct {
@@ -78,7 +82,8 @@ func (p *pod) status(now time.Time) provider.Status {
 		status.Phase = provider.Running
 	case state.Waiting != nil:
 		status.Phase, status.Reason = provider.Queued, state.Waiting.String()
-		status.Hopeless = slices.Contains(hopeless, state.Waiting.Reason)
+		status.Stalled = slices.Contains(stalling, state.Waiting.Reason)
+		status.Hopeless = state.Waiting.Reason == "InvalidImageName"
 	default:
 		status.Phase, status.Reason = provider.Queued, p.Status.Phase
 		for _, condition := range p.Status.Conditions {

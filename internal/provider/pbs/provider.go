@@ -8,8 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/wire"
@@ -28,7 +30,8 @@ func NewTorque() provider.Provider { return Provider{torque: true} }
 var (
 	submitted = lazy.Regexp(`(?m)^(\d+(?:\.[\w.@-]+)?)\s*$`)
 	doubtful  = lazy.Regexp(`(?i)timed out|time out|timeout|end of file|premature end|protocol (error|failure)|communication failure|connection reset|broken pipe`)
-	passing   = lazy.Regexp(`(?i)would exceed|maximum number of jobs|cannot connect to server|try again|temporarily`)
+	passing   = lazy.Regexp(`(?i)would exceed|maximum number of jobs|cannot connect to server|try again|temporarily|` +
+		`queue is not enabled|server shutting down|no free connections|connection table full`)
 	badDepend = lazy.Regexp(`(?i)job has finished|unknown job id|dependency`)
 	// A job that is exiting cannot be deleted, and need not be.
 	alreadyGone = lazy.Regexp(`(?im)^.*(unknown job id|nonexistent job id|job has finished|invalid for state of job).*$`)
@@ -40,7 +43,9 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 		return "", err
 	}
 	// The name is how a block is found again, so it is given where no directive can change it.
-	reply, err := provider.Command{Argv: []string{"qsub", "-N", block.Tag, block.Path(provider.ScriptFile)}, Dir: block.Dir}.Run(ctx)
+	argv := []string{"qsub", "-N", block.Tag, block.Path(provider.ScriptFile)}
+	env := environ.Without(os.Environ(), []string{"PBS_DPREFIX"}) // with it, qsub would pass over every #PBS line
+	reply, err := provider.Command{Argv: argv, Env: env, Dir: block.Dir}.Run(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -121,7 +121,8 @@ func (j job) status() provider.Status {
 	switch j["job_state"] {
 	case "Q", "W", "T", "M":
 		status.Phase, status.Reason = provider.Queued, j["comment"]
-		status.Hopeless = strings.Contains(status.Reason, "Can Never Run")
+		// PBS says so too while a file system that the job names is down.
+		status.Stalled = strings.Contains(status.Reason, "Can Never Run")
 		if start := j["estimated.start_time"]; start != "" {
 			status.Reason = strings.TrimPrefix(status.Reason+", expected to start "+start, ", ")
 		}
@@ -129,7 +130,7 @@ func (j job) status() provider.Status {
 		status.Phase, status.Reason = provider.Queued, "waits for "+j["depend"]
 		// The server itself lifts the hold that it puts on a job which follows another.
 		if j["Hold_Types"] != "s" || !strings.Contains(j["depend"], "after") {
-			status.Hopeless, status.Reason = true, strings.TrimSuffix("held (Hold_Types "+j["Hold_Types"]+"): "+j["comment"], ": ")
+			status.Stalled, status.Reason = true, strings.TrimSuffix("held (Hold_Types "+j["Hold_Types"]+"): "+j["comment"], ": ")
 		}
 	case "E", "F", "C", "X":
 		status.Phase, status.Reason = provider.Ended, j.ending()

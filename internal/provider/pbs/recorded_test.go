@@ -47,8 +47,8 @@ func summary(jobs []job) string {
 	for _, j := range jobs {
 		status := j.status()
 		text := status.SchedulerID + " " + string(status.Phase)
-		if status.Hopeless {
-			text += " hopeless"
+		if status.Stalled {
+			text += " stalled"
 		}
 		each = append(each, strings.TrimSpace(text+" "+status.Reason))
 	}
@@ -57,7 +57,7 @@ func summary(jobs []job) string {
 }
 
 func TestEveryRecordedQuery(t *testing.T) {
-	const held, unclear = " queued hopeless held (Hold_Types u)", "an error"
+	const held, unclear = " queued stalled held (Hold_Types u)", "an error"
 	const waiting = "6.head queued Not Running: Insufficient amount of resource: ncpus (R: 8 A: 6 T: 8)"
 	const two, three = "0.head" + held + "; 1.head" + held, "0.head ended exit status 0; 5.head running; 8.head" + held
 	want := map[string]string{
@@ -70,7 +70,7 @@ func TestEveryRecordedQuery(t *testing.T) {
 		"exiting": "9.head ended exit status 0", "exiting-x": "9.head ended exit status 0",
 		"running": "5.head running", "running-x": "5.head running", "text-running": "5.head running",
 		"history-off-running": "27.head running", "queued": waiting, "queued-x": waiting,
-		"never-runs": "7.head queued hopeless Can Never Run: Insufficient amount of resource: ncpus (R: 396 A: 8 T: 8)",
+		"never-runs": "7.head queued stalled Can Never Run: Insufficient amount of resource: ncpus (R: 396 A: 8 T: 8)",
 		"held":       "8.head" + held, "held-x": "8.head" + held,
 		"env-quotes": "17.head" + held, "env-backslash": "18.head" + held, "env-comma": "19.head" + held,
 		"env-function": "20.head" + held, "env-control": "21.head" + held, "env-non-utf8": "22.head" + held,
@@ -107,6 +107,7 @@ func TestEveryRecordedQuery(t *testing.T) {
 }
 
 func TestEveryRecordedSubmissionAndDeletion(t *testing.T) {
+	passing := []string{"qsub-over-max-queued", "qsub-closed-queue", "server-down-qsub"}
 	for name, r := range recorded(t, "master") {
 		switch {
 		case strings.HasPrefix(r.command, "qdel"):
@@ -120,7 +121,7 @@ func TestEveryRecordedSubmissionAndDeletion(t *testing.T) {
 		case strings.Contains(r.command, "qsub"):
 			_, err := readSubmission(r.Reply)
 			refusal, refused := errors.AsType[*provider.Refusal](err)
-			if !refused || refusal.Passing != (name == "qsub-over-max-queued" || name == "server-down-qsub") ||
+			if !refused || refusal.Passing != slices.Contains(passing, name) ||
 				!strings.Contains(refusal.Words, "qsub: ") || strings.Contains(refusal.Words, "usage") {
 				t.Errorf("%s: got %#v", name, err)
 			}

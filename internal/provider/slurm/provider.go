@@ -9,9 +9,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
@@ -35,7 +37,8 @@ func (id jobID) String() string { return strings.TrimSuffix(id.number+";"+id.clu
 var (
 	submitted = lazy.Regexp(`(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$`)
 	doubtful  = lazy.Regexp(`(?i)timed out|zero bytes|unexpected (missing socket|message)|(send|receive|shutdown) failure|connection reset|broken pipe`)
-	passing   = lazy.Regexp(`(?i)MaxSubmit|GrpSubmit|accounting/QOS policy|temporarily|connect failure|try again|standby mode`)
+	passing   = lazy.Regexp(`(?i)MaxSubmit|GrpSubmit|accounting/QOS policy|temporarily|connect failure|try again|standby mode|` +
+		`partition not available|submissions disabled|rate limit|talking to the database`)
 	// lasting are the limits behind "accounting/QOS policy" that the job itself is over.
 	lasting = lazy.Regexp(`(QOS|Assoc)(Min|Max\w*Per(Job|Node)|Max(Cpu|Node|Memory|GRES)\w*|Grp\w*Minutes)`)
 )
@@ -47,7 +50,8 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 	}
 	// The name is how a block is found again, so it is given where no directive can change it.
 	argv := []string{"sbatch", "--parsable", "--job-name=" + block.Tag, block.Path(provider.ScriptFile)}
-	reply, err := provider.Command{Argv: argv, Env: clientEnv(os.Environ()), Dir: block.Dir}.Run(ctx)
+	env := append(clientEnv(os.Environ()), userDefaults(block.Pool)...)
+	reply, err := provider.Command{Argv: argv, Env: env, Dir: block.Dir}.Run(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -112,4 +116,19 @@ func call(ctx context.Context, cluster string, argv ...string) (provider.Reply, 
 func clientEnv(environ []string) []string {
 	prefixes := []string{"SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_"}
 	return withoutOptions(environ, append(prefixes, hardware.GPUVariables...)...)
+}
+
+// userDefaults are the user's own SBATCH_ variables that say who pays for a job and where it goes.
+// They would win over the script's directives, so each is kept only if the pool names no such thing.
+func userDefaults(pool *site.Pool) (kept []string) {
+	own := ownOptions(pool.Directives)
+	for option, named := range map[string]string{
+		"account": pool.Account, "partition": pool.Partition, "qos": pool.QOS, "constraint": pool.Constraint,
+		"clusters": pool.Clusters + own["cluster"], "reservation": "", "wckey": "",
+	} {
+		if named == "" && own[option] == "" {
+			kept = append(kept, environ.Own("SBATCH_"+strings.ToUpper(option))...)
+		}
+	}
+	return kept
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
 )
@@ -69,7 +70,7 @@ func TestSubmit(t *testing.T) {
 	if err := os.Mkdir(filepath.Dir(block.LogPath()), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	for _, name := range []string{"SLURM_MEM_PER_CPU", "SBATCH_PARTITION", "CUDA_VISIBLE_DEVICES", "SLURM_CONF"} {
+	for _, name := range []string{"SLURM_MEM_PER_CPU", "SBATCH_ARRAY_INX", "CUDA_VISIBLE_DEVICES", "SLURM_CONF"} {
 		t.Setenv(name, "1")
 	}
 	fails := func(words string) string { return "{ printf 'sbatch: error: %s\\n' " + words + " >&2; exit 1; }" }
@@ -78,7 +79,7 @@ func TestSubmit(t *testing.T) {
 		"echo '--- Welcome, 3 notices ---'; echo 2026; echo 12": "12",
 		"echo '12;east'": "12;east",
 		"echo Submitted batch job 12 on cluster east":                                          "12;east",
-		"echo 5$SLURM_MEM_PER_CPU$SBATCH_PARTITION$CUDA_VISIBLE_DEVICES$SLURM_CONF":            "51",
+		"echo 5$SLURM_MEM_PER_CPU$SBATCH_ARRAY_INX$CUDA_VISIBLE_DEVICES$SLURM_CONF":            "51",
 		`/bin/grep -q afterany "$3" && ` + fails("'Job dependency problem'") + "; echo 12":     "12",
 		`/bin/grep -q exclude "$3" && ` + fails("'Invalid node name specified'") + "; echo 12": "12",
 		fails("'invalid partition specified: x'"):                                              "refused",
@@ -86,6 +87,7 @@ func TestSubmit(t *testing.T) {
 		fails("QOSMaxSubmitJobPerUserLimit" + policy):                                          "passing",
 		fails("'Unable to contact slurm controller (connect failure)'"):                        "passing",
 		fails("'Socket timed out on send/recv operation'"):                                     "doubtful",
+		fails("'Required partition not available (inactive or drain)'"):                        "passing",
 		"echo Welcome": "doubtful", "exit 124": "doubtful", "kill -9 $$": "doubtful",
 	} {
 		fakeClient(t, "sbatch", script)
@@ -97,6 +99,35 @@ func TestSubmit(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%s: got %s (%v), want %s", script, got, err, want)
+		}
+	}
+}
+
+func TestTheUsersDefaultsHoldWhereThePoolNamesNone(t *testing.T) {
+	for _, name := range []string{"SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION"} {
+		t.Setenv(name, "mine")
+	}
+	for want, batch := range map[string]site.Batch{
+		"SBATCH_ACCOUNT SBATCH_PARTITION SBATCH_QOS SBATCH_RESERVATION": {},
+		"SBATCH_QOS SBATCH_RESERVATION":                                 {Account: "a", Partition: "p"},
+		"SBATCH_ACCOUNT SBATCH_PARTITION":                               {Directives: []string{"-q high", "--reservation=r"}},
+	} {
+		names := slices.Sorted(slices.Values(environ.Names(userDefaults(&site.Pool{Batch: batch}))))
+		if got := strings.Join(names, " "); got != want {
+			t.Errorf("%+v: got %s, want %s", batch, got, want)
+		}
+	}
+}
+
+func TestWhichReasonsStallABlock(t *testing.T) {
+	for reason, want := range map[string]bool{
+		"PartitionNodeLimit": true, "JobHeldAdmin": true, "MaxMemPerLimit": true, "Reservation mine was deleted": true,
+		"Job's QOS not permitted to use this partition (main allows high not normal)": true,
+		"Priority": false, "Reservation": false, "ReqNodeNotAvail, Reserved for maintenance": false,
+	} {
+		status := parseQueue("1|PENDING|0:00|N/A|"+reason+"|b-1", "")[0]
+		if status.Stalled != want || status.Hopeless {
+			t.Errorf("%s: got %+v", reason, status)
 		}
 	}
 }
@@ -123,7 +154,7 @@ func TestQuery(t *testing.T) {
 	want := []provider.Status{
 		{Tag: "b-2", SchedulerID: "2", Phase: provider.Queued, Reason: "Priority, expected to start Mar 4 05:06"},
 		{Tag: "b-1", SchedulerID: "1", Phase: provider.Running, Ran: 26*time.Hour + 184*time.Second},
-		{Tag: "b-3", SchedulerID: "3", Phase: provider.Queued, Reason: "PartitionTimeLimit (lower the pool's walltime, or change its partition)", Hopeless: true},
+		{Tag: "b-3", SchedulerID: "3", Phase: provider.Queued, Reason: "PartitionTimeLimit (lower the pool's walltime, or change its partition)", Stalled: true},
 		{Tag: "b-4", SchedulerID: "4", Phase: provider.Queued, Reason: "QOSMaxJobsPerUserLimit"},
 		{Tag: "b-5", SchedulerID: "5", Phase: provider.Ended, Reason: "TIMEOUT (TimeLimit)", Ran: 65 * time.Second},
 		{Tag: "b-8", SchedulerID: "8", Phase: provider.Running, Ran: time.Second},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -13,13 +14,16 @@ import (
 )
 
 var (
-	waitingStates   = strings.Fields("PENDING CONFIGURING REQUEUED REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT")
+	waitingStates   = strings.Fields("PENDING CONFIGURING REQUEUED EXPEDITING REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT")
 	heldStates      = strings.Fields("REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT")
 	endedStates     = strings.Fields("COMPLETING STAGE_OUT COMPLETED FAILED CANCELLED TIMEOUT NODE_FAIL PREEMPTED OUT_OF_MEMORY BOOT_FAIL DEADLINE REVOKED")
 	unstartedStates = strings.Fields("CANCELLED BOOT_FAIL DEADLINE REVOKED")
 
-	hopeless = lazy.Regexp(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied|` +
-		`Invalid(Account|QOS)|(Account|QOS)NotAllowed|JobHeld|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node))|requeued.held`)
+	// stalling matches the reasons that waiting in line does not cure. None is final: administrators change limits, nodes
+	// come back, and a job of several partitions shows the reason of just one. For some, squeue prints a sentence.
+	stalling = lazy.Regexp(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied|` +
+		`Invalid(Account|QOS)|(Account|QOS)NotAllowed|JobHeld|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node)|MaxMemPerLimit)|` +
+		`requeued.held|use.this.partition|^Reservation.*(was.deleted|is.invalid)`)
 )
 
 // Query implements [provider.Provider], with one squeue for each cluster that the blocks are on.
@@ -50,7 +54,7 @@ func clustersOf(blocks []*provider.Block) []string {
 		names := parseID(block.SchedulerID).cluster
 		if names == "" && block.Pool != nil {
 			own := ownOptions(block.Pool.Directives)
-			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters)
+			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters, os.Getenv("SBATCH_CLUSTERS"))
 		}
 		clusters = append(clusters, strings.Split(names, ",")...)
 	}
@@ -76,8 +80,8 @@ func parseQueue(output, cluster string) (listed []provider.Status) {
 		switch {
 		case slices.Contains(waitingStates, state):
 			status.Phase, status.Reason = provider.Queued, cmp.Or(reason, state)
-			status.Hopeless = slices.Contains(heldStates, state) || hopeless().MatchString(reason)
-			if status.Hopeless {
+			status.Stalled = slices.Contains(heldStates, state) || stalling().MatchString(reason)
+			if status.Stalled {
 				status.Reason += cureFor(reason)
 			} else if state == "PENDING" && start > 0 {
 				status.Reason += ", expected to start " + time.Unix(start, 0).Format("Jan 2 15:04")
@@ -137,14 +141,16 @@ func settleInstant(status *provider.Status, state, clock string) {
 	}
 }
 
-// cureFor names the keys behind a reason for which a job can never start.
+// cureFor names the keys behind a reason for which a job is stalled.
 func cureFor(reason string) string {
 	for _, cure := range [][2]string{
 		{"JobHeld", "someone or a directive has held it"},
 		{"PartitionConfig", "the partition cannot give the pool's nodes, cpus, mem, gpus or walltime; compare them with `scontrol show partition`"},
 		{"BadConstraints", "no nodes match the pool's constraint, cpus, mem and gpus"},
 		{"TimeLimit", "lower the pool's walltime, or change its partition"},
-		{"NodeLimit", "change the pool's nodes, or its partition"},
+		{"NodeLimit", "unless nodes are only down, change the pool's nodes, or its partition"},
+		{"use this partition", "change the pool's partition, or its qos or account"},
+		{"MaxMem", "lower the pool's mem, or change its partition"},
 		{"WallDuration", "lower the pool's walltime, or change its qos"},
 		{"Account", "change the pool's account"},
 		{"InvalidQOS", "change the pool's qos"},

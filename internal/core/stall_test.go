@@ -1,0 +1,63 @@
+package core_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/site"
+)
+
+// stallPool has the blocks of pool p stalled for some time.
+func stallPool(y *yard, stalled time.Duration) {
+	y.fateOf = func(e *core.Errand) fate {
+		if e.Pool.Name == "p" {
+			return fate{stalled: stalled}
+		}
+		return fate{}
+	}
+}
+
+func TestAStalledBlockStaysQueuedUntilItStarts(t *testing.T) {
+	y := newYard(t, pool("p", nil))
+	stallPool(y, 2*time.Hour)
+	y.submit(array(1, cores(1)))
+	y.expectCalls(time.Hour, "+p")
+	y.expectReason(id(1, 0), "block 1 of pool p is queued as Slurm job 1: PartitionNodeLimit")
+	y.expectCalls(time.Hour+time.Minute, "")
+	y.expectStates(1, "running")
+}
+
+func TestARunOutlastsABriefStall(t *testing.T) {
+	y := newYard(t, pool("p", nil))
+	stallPool(y, 4*time.Minute)
+	y.SetFixed(true)
+	y.submit(array(1, cores(1)))
+	y.expectCalls(5*time.Minute, "+p")
+	y.expectStates(1, "running")
+}
+
+func TestEachRunGivesUpAfterItsOwnStallTimeout(t *testing.T) {
+	y := newYard(t, pool("p", func(p *site.Pool) { p.StallTimeout = 10 * time.Minute }))
+	stallPool(y, 100*time.Hour)
+	y.SetFixed(true)
+	y.submit(array(1, cores(1)))
+	y.expectCalls(9*time.Minute, "+p")
+	y.submit(array(1, cores(1)))
+	y.expectCalls(9*time.Minute, "")
+	y.expectStates(1, "failed")
+	y.expectReason(id(1, 0), "within the pool's stall_timeout: block 1 of pool p is queued as Slurm job 1: PartitionNodeLimit")
+	y.expectStates(2, "waiting")
+	y.expectCalls(2*time.Minute, "-1")
+	y.expectStates(2, "failed")
+}
+
+func TestAnotherPoolStandsInForAStalledOne(t *testing.T) {
+	y := newYard(t, pool("p", nil), pool("spare", func(p *site.Pool) { p.MaxBlocks = 1 }))
+	stallPool(y, 100*time.Hour)
+	y.SetFixed(true)
+	y.submit(array(2, cores(4)))
+	y.expectCalls(50*time.Second, "+p +p")
+	y.expectCalls(20*time.Minute, "+spare")
+	y.expectStates(1, "running waiting")
+}
