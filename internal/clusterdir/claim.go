@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
@@ -44,7 +45,7 @@ type Claim struct {
 	dir      Dir
 }
 
-// Claim makes this process the owner, unless the last owner still answers. It listens, on the
+// Claim makes this process the owner, unless the last owner is still alive. It listens, on the
 // last owner's port if it can, and writes the access file from the given one's flags.
 func (d Dir) Claim(ctx context.Context, reach wire.Reach, access wire.Access) (*Claim, error) {
 	if err := os.MkdirAll(d.epochs(), 0o700); err != nil {
@@ -52,8 +53,8 @@ func (d Dir) Claim(ctx context.Context, reach wire.Reach, access wire.Access) (*
 	}
 	for ctx.Err() == nil {
 		last, previous := d.lastOwner()
-		if previous != nil && d.alive(ctx, previous) {
-			return nil, &OwnedError{d, previous}
+		if err := d.checkGone(ctx, previous); err != nil {
+			return nil, err
 		}
 		claim, err := d.claimEpoch(last+1, previous, reach, access)
 		if !errors.Is(err, fs.ErrExist) { // the loser of a race looks again, and finds the winner
@@ -93,21 +94,26 @@ func (d Dir) lastOwner() (uint32, *wire.Access) {
 	}
 }
 
-func (d Dir) alive(ctx context.Context, owner *wire.Access) bool {
-	if owner.Stopped || !d.Describes(owner) {
-		return false
+// checkGone fails with an [OwnedError] unless the last owner has stopped, died or hung.
+func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
+	if owner == nil || owner.Stopped || !d.Describes(owner) {
+		return nil
 	}
-	if conn, err := wire.Dial(ctx, owner, wire.HTTP); err == nil {
+	conn, unreachable := wire.Dial(ctx, owner, wire.HTTP)
+	if unreachable == nil {
 		wire.Drop(conn)
-		return true
+		return &OwnedError{Dir: d, Access: owner}
 	}
-	if owner.Here() || len(owner.Addresses) > 0 {
-		return false
+	if _, running := process.Birth(owner.PID); owner.Here() && !running {
+		return nil
 	}
-	// A server on another host's loopback cannot be asked, so its pulse must answer for it.
+	// A firewall or a cut link may stand between the two hosts, so the owner's pulse must answer for it.
 	before := d.pulse(owner.Epoch)
 	time.Sleep(2 * Pulse)
-	return d.pulse(owner.Epoch) != before
+	if d.pulse(owner.Epoch) == before {
+		return nil
+	}
+	return fmt.Errorf("%w, but cannot be reached from here; log in to %s to use it or stop it", &OwnedError{Dir: d, Access: owner}, owner.Host)
 }
 
 // Describes reports whether an access file is this directory's own, and not one that came with a copy.
@@ -186,11 +192,9 @@ func (c *Claim) Check() error {
 	return file.Close()
 }
 
-// Renew checks the claim, and shows a sign of life if there is no other way to ask for one.
+// Renew checks the claim, and shows a sign of life to those who cannot dial the server.
 func (c *Claim) Renew() error {
-	if len(c.Access.Addresses) == 0 {
-		_ = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Time{}, time.Now())
-	}
+	_ = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Time{}, time.Now())
 	return c.Check()
 }
 

@@ -43,6 +43,18 @@ def test_the_server_returns_on_another_host(lab, standing, tmp_path, mpi_program
     assert [standing.json("tasks", job)[0]["attempts"] for job in (plain, ranks)] == [1, 1]
 
 
+def test_a_live_server_that_cannot_be_dialled_is_not_superseded(lab, standing):
+    standing("up", "--local-cpus", 1, "--interface", "ib0")
+    pid = standing.server_pid()
+    lab.do("cut", "node1", "ib0")
+    try:
+        said = standing("up", prefix=lab.on("node1"), code=1).stderr
+    finally:
+        lab.do("mend", "node1", "ib0")
+    assert "cannot be reached from here; log in to login" in said
+    assert standing.json("status")["server"]["pid"] == pid
+
+
 def test_a_run_on_another_hosts_loopback_keeps_its_directory(lab, standing, tmp_path):
     run = standing.start("run", *gated(after="echo undisturbed"))
     wait_until(lambda: lines(tmp_path / "starts"))
