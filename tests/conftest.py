@@ -156,6 +156,15 @@ def mpi_program(tmp_path_factory):
     return build
 
 
+@pytest.fixture
+def pals(private_environment, tmp_path_factory, monkeypatch):
+    """Puts a stand-in for the mpiexec of PALS on the PATH."""
+    mpiexec = tmp_path_factory.mktemp("pals") / "mpiexec"
+    mpiexec.write_text(f"#!{sys.executable} -IS\n{(ROOT / 'tests/programs/pals.py').read_text()}")
+    mpiexec.chmod(0o755)
+    monkeypatch.setenv("PATH", str(mpiexec.parent), prepend=os.pathsep)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """With CI=true a test that cannot run is a failure, so that none is lost unnoticed."""

@@ -10,6 +10,5 @@ pools:
     select: system=polaris
     directives: ["-l filesystems=home:eagle"]   # a job must name those that it uses
     walltime: 1h
-    launcher: mpiexec -n "$SORTIE_NODES" --ppn 1 --cpu-bind none
     mpi: pals
     env: {TMPDIR: /tmp}                         # the default is too long for a socket's path

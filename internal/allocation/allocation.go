@@ -7,6 +7,7 @@ package allocation
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
@@ -52,8 +54,21 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 
 // HostVariables picks from a worker's environment the scheduler's variables that its tasks keep.
 func HostVariables(environ []string) []string {
-	return slices.Concat(slurm.HostVariables(environ), pbs.HostVariables(environ))
+	network := slices.DeleteFunc(slices.Clone(environ), func(variable string) bool { return !GrantsNetwork(variable) })
+	return slices.Concat(slurm.HostVariables(environ), pbs.HostVariables(environ), network)
 }
+
+// GrantsNetwork reports whether a K=V is one by which srun or PALS lets a process
+// use HPE's Slingshot network. Those hold for one launch, on one node.
+func GrantsNetwork(variable string) bool { return strings.HasPrefix(variable, "SLINGSHOT_") }
+
+// NodeName returns what the scheduler calls the node that this worker runs on, or "".
+func NodeName(getenv func(string) string) string {
+	return cmp.Or(getenv("SLURMD_NODENAME"), getenv(pbs.NodeVariable))
+}
+
+// launcherEnv is this process's environment, less what a launcher must not copy to other nodes.
+func launcherEnv() []string { return slices.DeleteFunc(os.Environ(), GrantsNetwork) }
 
 // OnLoginNode reports whether a batch scheduler can be called from here. Outside an allocation,
 // that marks a machine shared with other users.
@@ -96,7 +111,7 @@ func (a Allocation) Workers(ctx context.Context, access *wire.Access) (*exec.Cmd
 		return nil, err
 	}
 	end, _ := a.slurm.End(ctx)
-	command := a.slurm.Command(os.Environ(), withEnd([]string{self, "worker", "--join", "-"}, end)...)
+	command := a.slurm.Command(launcherEnv(), withEnd([]string{self, "worker", "--join", "-"}, end)...)
 	command.Stdin = bytes.NewReader(secret)
 	return command, nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/pbs"
+	"github.com/sortie-hpc/sortie/internal/provider/slurm"
 )
 
 // nodePrefixes start the variables that each node gets from its scheduler or launcher.
@@ -39,7 +40,7 @@ type Request struct {
 
 // Plan saves a request with this process's environment, for [BecomeWorker] to read on each node.
 func (a Allocation) Plan(ctx context.Context, request Request) (*provider.Plan, error) {
-	plan := &provider.Plan{Path: request.Path, Log: request.Log, Env: sharedEnv(os.Environ(), os.Getenv("SORTIE_SETUP_VARIABLES"))}
+	plan := &provider.Plan{Path: request.Path, Log: request.Log, Env: sharedEnv(launcherEnv(), os.Getenv("SORTIE_SETUP_VARIABLES"))}
 	end := request.Until
 	if end.IsZero() && a.slurm != nil {
 		end, _ = a.slurm.End(ctx)
@@ -72,7 +73,7 @@ func sharedEnv(environ []string, setupVariables string) []string {
 
 // Launcher returns the command that runs words on every node of a plan. They are options for the
 // scheduler's launcher, if any, and then the plan's own command. A single node needs no launcher
-// unless there are options.
+// unless there are options, or the worker needs a step of its own.
 func (a Allocation) Launcher(plan *provider.Plan, words ...string) (*exec.Cmd, error) {
 	// Shell text with a semicolon in it leaves words that end otherwise, and these pass as they are.
 	options, argv := words, []string(nil)
@@ -81,12 +82,12 @@ func (a Allocation) Launcher(plan *provider.Plan, words ...string) (*exec.Cmd, e
 		options, argv = words[:program], words[program:]
 	}
 	switch {
-	case a.Nodes == 1 && len(options) == 0 && len(argv) > 0:
+	case a.Nodes == 1 && len(options) == 0 && len(argv) > 0 && !slurm.KillsStepOnOOM(os.Getenv):
 		return exec.Command(argv[0], argv[1:]...), nil
 	case a.slurm != nil:
-		return a.slurm.CommandWith(os.Environ(), options, argv...), nil
+		return a.slurm.CommandWith(launcherEnv(), options, argv...), nil
 	default:
-		return a.pbs.Command(plan, options, argv...)
+		return a.pbs.Command(launcherEnv(), plan, options, argv...)
 	}
 }
 
@@ -111,7 +112,7 @@ func BecomeWorker(plan *provider.Plan) error {
 	command := exec.Command(self, plan.Args...)
 	command.Env = slices.Concat(os.Environ(), plan.Env)
 	if len(plan.CPUs) > 0 {
-		command.Env = append(command.Env, pbs.Share(plan))
+		command.Env = append(command.Env, pbs.NodeVariables(plan)...)
 	}
 	return Become(command)
 }

@@ -122,6 +122,7 @@ func (r *Runtime) engineOptions(l line) (options []string) {
 		}
 	} else if l.user.uid != 0 {
 		unlessGiven("keep-id", "--userns", "--user", "-u")
+		unlessGiven("keep-groups", "--group-add") // a project's files are often readable only through a group
 	}
 	options = append(options, "--env=HOME")
 	options = append(options, "--security-opt=label=disable") // or SELinux would deny the mounts and the socket

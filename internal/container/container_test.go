@@ -80,9 +80,9 @@ func TestCommandLines(t *testing.T) {
 		commandLine(Docker, GPUs{}): "docker run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 --group-add=9 " +
 			shared + "--volume /work:/work --name n --entrypoint /sortie app in",
 		commandLine(PodmanHPC, GPUs{}, "--mpi"): "podman-hpc run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 --userns=keep-id " +
-			shared + "--volume /work:/work --mpi --name n --entrypoint /sortie app in",
-		commandLine(Podman, GPUs{}, "--net", "host", "-u", "0", "-v", "/work/:/work/:ro"): "podman run --rm --ipc=host --pid=host --uts=host " +
-			shared + "--net host -u 0 -v /work/:/work/:ro --name n --entrypoint /sortie app in",
+			"--group-add=keep-groups " + shared + "--volume /work:/work --mpi --name n --entrypoint /sortie app in",
+		commandLine(Podman, GPUs{}, "--net", "host", "-u", "0", "--group-add", "5", "-v", "/work/:/work/:ro"): "podman run --rm --ipc=host --pid=host --uts=host " +
+			shared + "--net host -u 0 --group-add 5 -v /work/:/work/:ro --name n --entrypoint /sortie app in",
 	} {
 		if got != want {
 			t.Errorf("got  %s\nwant %s", got, want)

@@ -38,7 +38,9 @@ type Device struct {
 
 	aliases []string // its other names
 	whole   []string // the names of the card that it is a part of
-	sysfs   string   // its folder, where that tells its load
+	// flatID and compositeID name an Intel device under each of Level Zero's hierarchies.
+	flatID, compositeID string
+	sysfs               string // its folder, where that tells its load
 }
 
 // Graphics is the GPUs that this process may use.
@@ -60,13 +62,17 @@ type Graphics struct {
 
 // GPUEnv returns the K=V that shows a task exactly these of the node's GPUs, and so hides them all
 // for an empty list. It is nil when the node has none to show or hide.
-func (g *Graphics) GPUEnv(ids []string) []string {
+// The layers are the rest of the task's environment, each over the one before.
+func (g *Graphics) GPUEnv(ids []string, layers ...[]string) []string {
 	if len(g.GPUs) == 0 && g.GPUVariable == "" {
 		return nil
 	}
 	variable := cmp.Or(g.GPUVariable, cudaVariable)
 	if len(ids) == 0 && (variable == hipVariable || variable == zeVariable) {
 		return []string{variable + "=-1"} // these runtimes can take an empty value for "all"
+	}
+	if g.Vendor == Intel {
+		return g.levelZeroEnv(ids, layers)
 	}
 	// CUDA sees no device at all in a list that names one twice.
 	return append([]string{variable + "=" + strings.Join(distinct(ids), ",")}, g.Numbering...)

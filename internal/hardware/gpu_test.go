@@ -95,6 +95,22 @@ func TestDevices(t *testing.T) {
 	}
 }
 
+func TestTilesAreNamedUnderTheTasksOwnHierarchy(t *testing.T) {
+	const is = hierarchyVariable + "="
+	for _, c := range []struct{ worker, id, task, want string }{
+		{"COMPOSITE", "1.0", "", "1.0 " + is + "COMPOSITE"},
+		{"COMPOSITE", "1.0", "FLAT", "2 " + is + "FLAT"},
+		{"COMPOSITE", "1.0,1.1", "COMBINED", "2,3 " + is + "COMBINED"},
+		{"FLAT", "1", "COMPOSITE", "0.1 " + is + "COMPOSITE"},
+	} {
+		node := detect(t, is+c.worker, maxCard(0, 8, 0, "gt/gt"), maxCard(1, 9, 0, "gt/gt"))
+		got := strings.Join(node.GPUEnv([]string{c.id}, []string{is + "COMPOSITE"}, []string{is + c.task}), " ")
+		if want := zeVariable + "=" + c.want + " " + busOrderSetting; got != want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
 func TestNVIDIAModels(t *testing.T) {
 	for name, want := range map[string]string{
 		"Tesla V100-SXM2-32GB": "v100", "NVIDIA H100 80GB HBM3": "h100", "NVIDIA GH200 480GB": "gh200", "NVIDIA L40S": "l40s",

@@ -7,10 +7,13 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/environ"
 )
 
 const (
 	hierarchyVariable = "ZE_FLAT_DEVICE_HIERARCHY"
+	busOrderSetting   = "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"
 	// builtInSlot is where a CPU's own graphics always sit.
 	builtInSlot = "0000:00:02.0"
 )
@@ -57,12 +60,39 @@ func (h host) intel() Graphics {
 				ID: strconv.Itoa(len(g.Devices)), aliases: []string{dotted}, NUMA: h.numaOf(card + "/device"),
 				Model: cmp.Or(intelModels[product], strings.Replace(product, "0x", "intel-", 1)),
 			}
+			device.flatID, device.compositeID = device.ID, strconv.Itoa(index)
+			if tiles > 1 {
+				device.compositeID = dotted
+			}
 			if hierarchy == "COMPOSITE" && tiles > 1 {
 				device.ID, device.whole = dotted, []string{strconv.Itoa(index)}
 			}
 			g.Devices = append(g.Devices, device)
 		}
 	}
-	g.Numbering = []string{hierarchyVariable + "=" + hierarchy, "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"}
+	g.Numbering = []string{hierarchyVariable + "=" + hierarchy, busOrderSetting}
 	return h.granted(g, zeVariable)
+}
+
+// levelZeroEnv names some devices under the hierarchy that the task's environment has chosen, if it has.
+// A mask that was written for another hierarchy would show the task other tiles, or none.
+func (g *Graphics) levelZeroEnv(ids []string, layers [][]string) []string {
+	own := append([]string{zeVariable + "=" + strings.Join(distinct(ids), ",")}, g.Numbering...)
+	hierarchy := environ.Get(slices.Concat(layers...), hierarchyVariable)
+	if hierarchy == "" {
+		return own
+	}
+	var names []string
+	for id := range strings.SplitSeq(strings.Join(ids, ","), ",") {
+		device := g.Device(id)
+		switch {
+		case device.flatID == "": // the files do not know it, so its name cannot be translated
+			return own
+		case hierarchy == "COMPOSITE":
+			names = append(names, device.compositeID)
+		default:
+			names = append(names, device.flatID)
+		}
+	}
+	return []string{zeVariable + "=" + strings.Join(distinct(names), ","), hierarchyVariable + "=" + hierarchy, busOrderSetting}
 }

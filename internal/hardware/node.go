@@ -19,6 +19,7 @@ import (
 type Node struct {
 	CPUs   int           // the size of Mask, capped by the cgroup's quota rounded up
 	Mask   []int         // the ids in the affinity mask, ascending
+	Online int           // how many CPUs the whole machine has
 	Mem    int64         // bytes: the machine's, capped by the cgroup
 	Places map[int]Place // by CPU id
 	Graphics
@@ -52,6 +53,7 @@ func (h host) detect(mask []int) (Node, error) {
 	node, err := h.measure(mask)
 	if err == nil {
 		node.Places, node.Graphics = h.places(node.Mask), h.graphics()
+		node.Online = len(parseCPUList(h.read(onlineFile)))
 	}
 	return node, err
 }

@@ -26,3 +26,22 @@ func TestOOMKillsAreThoseOfTheNearestCgroup(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOOMGroupHasTheLimitsAboveIt(t *testing.T) {
+	files := fstest.MapFS{}
+	for path, text := range (tree{
+		"proc/self/cgroup": "0::/job/step/task", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw",
+		"cg/job/memory.max": "1000", "cg/job/memory.current": "900", "cg/job/step/memory.max": "max",
+		"cg/job/memory.stat":          "anon 500\nfile 400\nshmem 100\ninactive_file 200\nactive_file 100\n",
+		"cg/job/step/task/memory.max": "10", // below the group, so it costs one process only
+	}) {
+		files[path] = &fstest.MapFile{Data: []byte(text)}
+	}
+	if group := (host{files: files}).findOOMGroup(); group != nil {
+		t.Errorf("with no memory.oom.group: got %+v", group)
+	}
+	files["cg/job/step/memory.oom.group"] = &fstest.MapFile{Data: []byte("1\n")}
+	if group := (host{files: files}).findOOMGroup(); group.Limit != 1000 || group.Free() != 400 {
+		t.Errorf("the limit is %d, with %d free", group.Limit, group.Free())
+	}
+}

@@ -22,10 +22,12 @@ func (n *Node) PlaceOf(cpu int) Place {
 	return Place{Core: cpu}
 }
 
+const onlineFile = "sys/devices/system/cpu/online"
+
 // online drops the cores that a Jetson's power mode has turned off. A list that names other ids
 // than the mask does is a container's renumbering, and says nothing.
 func (h host) online(mask []int) []int {
-	online := parseCPUList(h.read("sys/devices/system/cpu/online"))
+	online := parseCPUList(h.read(onlineFile))
 	foreign := func(cpu int) bool { _, found := slices.BinarySearch(mask, cpu); return !found }
 	if len(online) == 0 || slices.ContainsFunc(online, foreign) {
 		return mask

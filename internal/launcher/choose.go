@@ -2,6 +2,7 @@ package launcher
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -52,6 +54,29 @@ func Choose(ctx context.Context, stated task.Launcher, library Library) Choice {
 		c.findSrun(ctx)
 	}
 	return c
+}
+
+// ForOneRank is for a lone rank whose launcher was not stated. Most MPIs make a world of one by themselves.
+// The others get their launcher if it is there, and otherwise no PMI at all, as a foreign one makes them fail.
+func (c Choice) ForOneRank() Choice {
+	switch {
+	case c.Library.SpeaksPMI():
+		return Choice{Launcher: task.PMI}
+	case c.Fault != "":
+		return Choice{Launcher: task.NoMPI}
+	default:
+		return c
+	}
+}
+
+// CheckStart fails if a launcher has left out what the program's MPI needs to find its
+// other ranks. Given is what the launcher has added to a rank's environment.
+func (c *Choice) CheckStart(given []string) error {
+	if c.Library.Family == PMIx && environ.Get(given, "PMIX_NAMESPACE") == "" {
+		return errors.New("its MPI needs PMIx, which " + c.Name() + " did not provide, so its ranks would have run as " +
+			"separate one-rank jobs; check the pool's mpi and mpi_args, and try `sortie doctor`")
+	}
+	return nil
 }
 
 func needed(family Family) task.Launcher {
@@ -110,10 +135,28 @@ func (c *Choice) findSrun(ctx context.Context) {
 		c.Fault = "it needs srun, and its worker is not in a Slurm job or has no srun on the PATH; run sortie in an allocation, or on a Slurm pool"
 		return
 	}
-	c.Plugin = plugins[c.Library.Family]
-	if c.Plugin != "" && !slices.Contains(strings.Fields(ask(ctx, nil, c.Program, "--mpi=list")), c.Plugin) {
-		c.Fault = "its MPI needs srun --mpi=" + c.Plugin + ", which this Slurm lacks; name another launcher with --mpi"
+	wanted := plugins[c.Library.Family]
+	if wanted == "" {
+		return
 	}
+	if c.Plugin = findPlugin(wanted, ask(ctx, nil, c.Program, "--mpi=list")); c.Plugin == "" {
+		c.Fault = "its MPI needs srun --mpi=" + wanted + ", which this Slurm lacks; name another launcher with --mpi"
+	}
+}
+
+// findPlugin looks through the answer to srun --mpi=list. PMIx comes in versions, such as pmix_v4, and some
+// sites have only those. The version that SLURM_MPI_TYPE names is preferred, as the user's own srun would take it.
+func findPlugin(wanted, list string) string {
+	list = strings.NewReplacer("specific pmix plugin", "", ",", " ").Replace(list) // the words before the versions
+	listed := slices.DeleteFunc(strings.Fields(list), func(name string) bool {
+		return name != wanted && !strings.HasPrefix(name, wanted+"_v")
+	})
+	for _, name := range slices.Concat([]string{os.Getenv("SLURM_MPI_TYPE"), wanted}, listed) {
+		if slices.Contains(listed, name) {
+			return name
+		}
+	}
+	return ""
 }
 
 // Name is what users call the launcher.

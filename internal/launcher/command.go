@@ -18,7 +18,7 @@ const selfVariable = visit.VariablePrefix + "SELF"
 // Launch is one run of an outside launcher.
 type Launch struct {
 	Choice
-	// Hosts, their names in Slurm, and Layout have an entry for each part. A host may stand twice.
+	// Hosts, their names in the scheduler, and Layout have an entry for each part. A host may stand twice.
 	Hosts, Nodes []string
 	Layout       mpi.Layout
 	Args         []string // the pool's own, which come last and so win
@@ -63,24 +63,30 @@ func (l *Launch) NodeEnv() []string {
 
 // Command writes the launcher's command line. It neither binds nor counts cores, as the workers do.
 func (l *Launch) Command() Command {
-	size := strconv.Itoa(l.Layout.Size())
 	var c Command
-	var rankVariable string
 	switch l.Launcher {
 	case task.OpenMPI:
-		c, rankVariable = l.openMPI(), "OMPI_COMM_WORLD_RANK"
+		c = l.aroundOptions(l.openMPI(), "OMPI_COMM_WORLD_RANK")
 	case task.Hydra:
-		c, rankVariable = l.hydra(), "PMI_RANK"
+		c = l.aroundOptions(l.hydra(), "PMI_RANK")
 	case task.Srun:
-		c, rankVariable = l.srun(), "SLURM_PROCID"
+		c = l.aroundOptions(l.srun(), "SLURM_PROCID")
 	case task.PALS:
-		c, rankVariable = l.pals(), "PALS_RANKID"
+		c = l.pals()
 	}
-	// Each node expands the variable for itself, as nodes may keep different binaries in different places.
-	shim := []string{"/bin/sh", "-c", fmt.Sprintf(`exec "$%s" %s "$%s"`, selfVariable, visit.ShimArgument, rankVariable)}
-	c.Argv = slices.Concat([]string{l.Program, "-n", size}, c.Argv, l.Args, shim)
 	c.Env = append(c.Env, l.NodeEnv()...)
 	return c
+}
+
+// aroundOptions completes a command whose Argv holds only the launcher's options.
+func (l *Launch) aroundOptions(c Command, rankVariable string) Command {
+	c.Argv = slices.Concat([]string{l.Program, "-n", strconv.Itoa(l.Layout.Size())}, c.Argv, l.Args, shimCommand(rankVariable))
+	return c
+}
+
+// shimCommand has each node expand the variable for itself, as nodes may keep different binaries in different places.
+func shimCommand(rankVariable string) []string {
+	return []string{"/bin/sh", "-c", fmt.Sprintf(`exec "$%s" %s "$%s"`, selfVariable, visit.ShimArgument, rankVariable)}
 }
 
 // byRank names the host of each rank.
@@ -102,7 +108,7 @@ func (l *Launch) openMPI() Command {
 		HostLines: l.byRank(l.Hosts),
 	}
 	for _, setting := range []string{
-		"ras=^slurm,tm,pbs,lsf,gridengine", // the scheduler's nodes are not all this task's
+		"ras=^slurm,tm,pbs,lsf,gridengine,flux", // the scheduler's nodes are not all this task's
 		"plm=" + shell,
 		// The first word must be on every node, and on the PATH. The agent itself is on this one alone.
 		"plm_" + shell + "_agent=/usr/bin/env " + l.agent(),
@@ -129,7 +135,7 @@ func (l *Launch) hydra() Command {
 }
 
 // srun asks for no memory or GPU, since the ranks have those of the worker's step.
-// The host file alone gives the nodes, as Slurm refuses --nodes beside it from 23.11.4.
+// The host file alone gives the nodes, as Slurm refuses --nodes beside it from 23.11.
 func (l *Launch) srun() Command {
 	c := Command{
 		Argv: []string{
@@ -144,17 +150,6 @@ func (l *Launch) srun() Command {
 		c.Argv = append(c.Argv, "--mpi="+l.Plugin)
 	}
 	return c
-}
-
-// pals fills each host with --ppn ranks in turn. Other layouts name a host for each rank.
-func (l *Launch) pals() Command {
-	each, hosts := l.Layout[0], l.Hosts[:len(l.Layout)]
-	for part, ranks := range l.Layout {
-		if ranks > l.Layout[0] || (ranks < l.Layout[0] && part < len(l.Layout)-1) {
-			each, hosts = 1, l.byRank(l.Hosts)
-		}
-	}
-	return Command{Argv: []string{"--ppn", strconv.Itoa(each), "--hostfile", l.HostFile(), "--cpu-bind", "none"}, HostLines: hosts}
 }
 
 // PartOn finds the first part on a host that a launcher names, or returns -1.

@@ -73,8 +73,11 @@ func Identify(ctx context.Context, command []string) Library {
 			}
 		}
 	}
-	// Nothing makes Cray MPICH fail without its launcher, so whatever may hide it is taken to.
-	if os.Getenv("CRAY_MPICH_VERSION") != "" {
+	// Nothing makes these two fail without their launcher, so while one is set up, whatever may hide it is taken to.
+	switch {
+	case os.Getenv("PALS_PMI") == "pmix":
+		return Library{Family: PMIx}
+	case os.Getenv("CRAY_MPICH_VERSION") != "":
 		return Library{Family: Cray}
 	}
 	return Library{Expected: slices.ContainsFunc(programs, func(path string) bool { return runtimeName().MatchString(filepath.Base(path)) })}

@@ -40,9 +40,7 @@ func TestEachLauncherIsToldTheLayout(t *testing.T) {
 		layout      mpi.Layout
 		flag, hosts string
 	}{
-		{task.PALS, mpi.Layout{2, 2, 1}, "-n 5 --ppn 2 ", "a b c"},
-		{task.PALS, mpi.Layout{2, 1, 2}, "-n 5 --ppn 1 ", "a a b c c"},
-		{task.PALS, mpi.Layout{1, 3}, "-n 4 --ppn 1 ", "a b b b"},
+		{task.PALS, mpi.Layout{2, 2, 1}, "-n 5 --ppn 2 ", "n1 n2 n3"},
 		{task.Hydra, mpi.Layout{1, 3}, "-n 4 ", "a:1 b:3"},
 		{task.OpenMPI, mpi.Layout{1, 2}, "-n 3 --map-by seq ", "a b b"},
 		{task.Srun, mpi.Layout{1, 2}, "-n 3 --distribution=arbitrary ", "n1 n2 n2"},
@@ -55,6 +53,33 @@ func TestEachLauncherIsToldTheLayout(t *testing.T) {
 		}
 		if !slices.Equal(command.HostLines, strings.Fields(c.hosts)) {
 			t.Errorf("%s %v: hosts %v, want %s", c.launcher, c.layout, command.HostLines, c.hosts)
+		}
+	}
+}
+
+func TestPALSGetsASectionForEachHostOfAnUnevenLayout(t *testing.T) {
+	l := Launch{Choice: Choice{Launcher: task.PALS, Program: "mpiexec", Library: Library{Family: PMIx}}, Args: []string{"--own"}}
+	l.Layout, l.Nodes = mpi.Layout{2, 1, 2}, []string{"a", "b", "c"}
+	line := strings.Join(l.Command().Argv, " ")
+	line = strings.ReplaceAll(line, strings.Join(shimCommand("PALS_RANKID"), " "), "SHIM")
+	const want = "mpiexec --cpu-bind none --no-transfer --pmi=pmix --own --hosts a -n 2 SHIM : --hosts b -n 1 SHIM : --hosts c -n 2 SHIM"
+	if line != want {
+		t.Errorf("\n got %s\nwant %s", line, want)
+	}
+}
+
+func TestFindPlugin(t *testing.T) {
+	const versions = "specific pmix plugin versions available: pmix_v4,pmix_v5\n"
+	for _, c := range []struct{ wanted, list, preferred, want string }{
+		{"pmix", "\tnone\n\tpmix\n" + versions, "pmi2", "pmix"},
+		{"pmix", "\tnone\n\tpmix\n" + versions, "pmix_v5", "pmix_v5"},
+		{"pmix", "\tnone\n" + versions, "", "pmix_v4"},
+		{"pmix", "srun: none\nsrun: pmix_v3\n", "", "pmix_v3"},
+		{"cray_shasta", "\tnone\n\tpmi2\n", "", ""},
+	} {
+		t.Setenv("SLURM_MPI_TYPE", c.preferred)
+		if got := findPlugin(c.wanted, c.list); got != c.want {
+			t.Errorf("%+v: got %q", c, got)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"math"
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -13,6 +14,8 @@ type Topology struct {
 	Threads []uint8 `json:"threads,omitempty"`
 	// Near holds the cores that are nearest to each GPU. It is empty where that is not known.
 	Near []Span `json:"near,omitempty"`
+	// Domains holds the cores of each NUMA domain. It is empty where there is only one.
+	Domains []Span `json:"domains,omitempty"`
 }
 
 // Span is the positions from First up to, but not including, End.
@@ -27,7 +30,9 @@ func (n *node) pick(needs *task.Needs, ranks int) Share {
 		share.GPUs = n.pickGPUs(ranks*int(each/share.OfEach), share.OfEach, taken.cores)
 	}
 	share.Cores = make([]int, 0, taken.cores)
-	if len(n.size.Threads) == 0 && (len(n.size.Near) == 0 || share.GPUs == nil) {
+	each := taken.cores / ranks
+	couldSplit := each > 1 && len(n.size.Domains) > 0
+	if len(n.size.Threads) == 0 && (len(n.size.Near) == 0 || share.GPUs == nil) && !couldSplit {
 		for core := 0; len(share.Cores) < taken.cores; core++ {
 			if n.coreUsers[core] == 0 {
 				share.Cores = append(share.Cores, core)
@@ -35,8 +40,11 @@ func (n *node) pick(needs *task.Needs, ranks int) Share {
 		}
 		return share
 	}
+	free, cores := n.freeList(), make([][]int, ranks)
+	if couldSplit && (share.MPI || share.GPUs == nil) { // a plain task with GPUs takes the cores near each of them
+		cores = n.pickInDomains(free, &share, each)
+	}
 	// Every rank takes what is near before any takes what is far, and so perhaps near to another.
-	free, each, cores := n.freeList(), taken.cores/ranks, make([][]int, ranks)
 	for rank := range cores {
 		_, gpus := share.OfRank(rank)
 		for i, gpu := range gpus {
@@ -58,8 +66,43 @@ func (n *node) near(gpu int) Span {
 	if gpu >= len(n.size.Near) {
 		return Span{}
 	}
-	first := min(max(n.size.Near[gpu].First, 0), n.size.CPUs)
-	return Span{first, min(max(n.size.Near[gpu].End, first), n.size.CPUs)}
+	return n.clip(n.size.Near[gpu])
+}
+
+// clip keeps a span within the cores that the node offers.
+func (n *node) clip(span Span) Span {
+	first := min(max(span.First, 0), n.size.CPUs)
+	return Span{first, min(max(span.End, first), n.size.CPUs)}
+}
+
+// pickInDomains gives each rank its cores from a single NUMA domain, that of one of its GPUs if it can.
+// A rank for which no domain has room gets none.
+func (n *node) pickInDomains(free freeList, share *Share, each int) [][]int {
+	cores := make([][]int, share.Ranks)
+	for rank := range cores {
+		_, gpus := share.OfRank(rank)
+		near := slices.IndexFunc(gpus, func(gpu int) bool { return free.count(n.near(gpu)) >= each })
+		if near >= 0 {
+			cores[rank] = free.take(nil, each, n.near(gpus[near]))
+		}
+	}
+	for rank := range cores {
+		if cores[rank] == nil {
+			cores[rank] = free.take(nil, each, n.fullestDomain(free, each))
+		}
+	}
+	return cores
+}
+
+// fullestDomain finds the fullest that still has so many free cores, which keeps the others for wider ranks.
+func (n *node) fullestDomain(free freeList, cores int) (fullest Span) {
+	least := math.MaxInt
+	for _, domain := range n.size.Domains {
+		if left := free.count(n.clip(domain)); left >= cores && left < least {
+			fullest, least = n.clip(domain), left
+		}
+	}
+	return fullest
 }
 
 // pickGPUs chooses a device for each of so many pieces, which divide some cores among them.
@@ -67,13 +110,7 @@ func (n *node) pickGPUs(pieces int, piece task.MilliGPUs, cores int) []int {
 	picked, used := make([]int, 0, pieces), slices.Clone(n.gpuUsed)
 	spare := map[Span]int{}
 	for gpu := range min(len(used), len(n.size.Near)) {
-		near, free := n.near(gpu), 0
-		for _, users := range n.coreUsers[near.First:near.End] {
-			if users == 0 {
-				free++
-			}
-		}
-		spare[near] = free
+		spare[n.near(gpu)] = freeList{users: n.coreUsers}.count(n.near(gpu))
 	}
 	each := max(cores/pieces, 1)
 	// Fractions fill the devices that are already shared, which keeps the others whole.
@@ -100,6 +137,16 @@ type freeList struct {
 
 func (n *node) freeList() freeList { return freeList{slices.Clone(n.coreUsers), n.size.Threads} }
 
+// count says how many cores of a span are free.
+func (f freeList) count(within Span) (free int) {
+	for _, users := range f.users[within.First:within.End] {
+		if users == 0 {
+			free++
+		}
+	}
+	return free
+}
+
 // take adds cores from a span to some, until there are count of them or the span has no more.
 func (f freeList) take(cores []int, count int, within Span) []int {
 	// Whole physical cores come first, and an odd thread breaks into a new one only as a last resort.
@@ -111,12 +158,7 @@ func (f freeList) take(cores []int, count int, within Span) []int {
 			if end = first + 1; i < len(f.threads) {
 				end = min(first+int(f.threads[i]), within.End)
 			}
-			free := 0
-			for _, users := range f.users[first:end] {
-				if users == 0 {
-					free++
-				}
-			}
+			free := f.count(Span{first, end})
 			if free == 0 || !suits(end-first, free) {
 				continue
 			}

@@ -57,3 +57,18 @@ func TestGPUEachGivesPlainTasksADeviceAndItsCores(t *testing.T) {
 	expectPick(t, l, task.Needs{CPUs: 1, Ranks: 1}, "[4]")
 	expectPick(t, ledgerOf(Size{CPUs: 3, GPUs: 2, GPUEach: true}), task.Needs{CPUs: 1, Exclusive: true}, "[0 1 2] [0 1]")
 }
+
+func TestARankStaysInOneNUMADomainWhereItFits(t *testing.T) {
+	domains := []Span{{0, 5}, {5, 10}}
+	l := ledgerOf(Size{CPUs: 10, Topology: Topology{Domains: domains}})
+	expectPick(t, l, task.Needs{CPUs: 2, Ranks: 3}, "[0 1]; [2 3]; [5 6]")
+	expectPick(t, l, task.Needs{CPUs: 4, Ranks: 1}, "[4 7 8 9]")
+
+	// A domain that has room wins over the GPU's own, which has too little.
+	l = ledgerOf(Size{CPUs: 10, GPUs: 1, Topology: Topology{Domains: domains, Near: domains[:1]}})
+	expectPick(t, l, task.Needs{CPUs: 3}, "[0 1 2]")
+	expectPick(t, l, task.Needs{CPUs: 3, GPUs: 1000, Ranks: 1}, "[5 6 7] [0]")
+
+	l = ledgerOf(Size{CPUs: 10, GPUs: 2, Topology: Topology{Domains: domains, Near: []Span{domains[1], domains[0]}}})
+	expectPick(t, l, task.Needs{CPUs: 4, GPUs: 2000, Ranks: 1}, "[5 6 7 8] [0 1]")
+}

@@ -174,13 +174,15 @@ func readChildren() family {
 	children := family{}
 	procs, _ := procfs.AllProcs()
 	for _, proc := range procs {
-		// A zombie with threads is a live process whose main thread has ended.
-		if stat, err := proc.Stat(); err == nil && (stat.State != "Z" || stat.NumThreads > 1) {
+		if stat, err := proc.Stat(); err == nil && isLive(stat) {
 			children[stat.PPID] = append(children[stat.PPID], stat)
 		}
 	}
 	return children
 }
+
+// isLive counts a zombie with threads, which is a live process whose main thread has ended.
+func isLive(stat procfs.ProcStat) bool { return stat.State != "Z" || stat.NumThreads > 1 }
 
 func (f family) appendTree(tree []procfs.ProcStat, root procfs.ProcStat) []procfs.ProcStat {
 	next := len(tree)

@@ -139,7 +139,7 @@ func (w *worker) context(a *attempt) (context.Context, context.CancelFunc) {
 // finish hands an attempt's report to the outbox.
 func (w *worker) finish(a *attempt, ending task.Ending) {
 	now := time.Now()
-	ending = w.oomKills.explain(ending)
+	ending = w.oomKills.Explain(ending)
 	ending.Started, ending.Ended = task.At(a.began), task.At(cmp.Or(a.ended, now))
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -57,8 +57,9 @@ func inheritedEnv(job *task.Job, step *task.Step) []string {
 	}
 	env = slices.DeleteFunc(env, func(variable string) bool {
 		name := environ.Name(variable)
-		return slices.Contains(ownVariables, name) || slices.Contains(hardware.GPUVariables, name) ||
-			environ.HasAnyPrefix(variable, foreignPrefixes) || slices.Contains(launcher.GuardVariables, variable)
+		foreign := environ.HasAnyPrefix(variable, foreignPrefixes) && !launcher.IsSetting(variable)
+		return foreign || slices.Contains(ownVariables, name) || slices.Contains(hardware.GPUVariables, name) ||
+			allocation.GrantsNetwork(variable) || slices.Contains(launcher.GuardVariables, variable)
 	})
 	host := slices.Concat(environ.Own("TMPDIR"), allocation.HostVariables(os.Environ()))
 	if name, err := os.Hostname(); err == nil {
@@ -91,7 +92,7 @@ func (w *worker) env(l *launch, local int) []string {
 	if python := w.pythonHere(l.image); python != "" {
 		over = append(over, pythonVariable+"="+python)
 	}
-	over = append(over, w.node.GPUEnv(w.node.GPUs(gpus, l.Exclusive))...)
+	over = append(over, w.node.GPUEnv(w.node.GPUs(gpus, l.Exclusive), l.step.env, l.command.Env)...)
 	return environ.Overlay(l.step.env, over...)
 }
 

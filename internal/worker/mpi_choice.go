@@ -25,14 +25,15 @@ import (
 const identifyPatience = 5 * time.Minute
 
 // libraryVariables start the variables that can change which MPI a program gets.
-var libraryVariables = []string{"PATH=", "LD_", "PYTHON", "MPI4PY_"}
+var libraryVariables = []string{"PATH=", "LD_", "PYTHON", "MPI4PY_", "CRAY_MPICH_", "PALS_PMI=", "SLURM_MPI_TYPE="}
 
 // choose finds how a launch's ranks must start, once for each program of a job.
 func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Choice, *task.Ending) {
-	if !stated.Stated() && ranks == 1 {
-		stated = task.PMI // any MPI makes a world of one by itself
-	}
+	alone := !stated.Stated() && ranks == 1
 	if first, _, _ := strings.Cut(l.words()[0], " "); !stated.Stated() && launcher.IsLauncher(first) {
+		if alone {
+			return launcher.Choice{Launcher: task.PMI}, nil
+		}
 		return launcher.Choice{Fault: "sortie starts the ranks, and each would run " + first + " again; leave that and its flags out"}, nil
 	}
 	if stated.Stated() && !stated.Outside() {
@@ -42,8 +43,14 @@ func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Ch
 	var choice launcher.Choice
 	var err error
 	if ending := w.unlessStuck(l.attempt, "a look at its program", func(context.Context) {
-		key := fmt.Sprint(stated, own.image, own.identity())
-		identify, _ := own.job.choices.LoadOrStore(key, sync.OnceValues(func() (launcher.Choice, error) { return w.identify(&own, stated) }))
+		key := fmt.Sprint(stated, alone, own.image, own.identity())
+		identify, _ := own.job.choices.LoadOrStore(key, sync.OnceValues(func() (launcher.Choice, error) {
+			found, err := w.identify(&own, stated)
+			if alone {
+				found = found.ForOneRank()
+			}
+			return found, err
+		}))
 		if choice, err = identify.(func() (launcher.Choice, error))(); err != nil || choice.Fault != "" {
 			own.job.choices.Delete(key)
 		}

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"mvdan.cc/sh/v3/shell"
 
+	"github.com/sortie-hpc/sortie/internal/allocation"
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/launcher"
@@ -36,7 +37,9 @@ type outside struct {
 
 func (g *group) startOutside() (err error) {
 	w, world := g.worker, g.world
-	o := &outside{env: environ.Without(g.sharedEnv(), world.Unset)}
+	// A launcher would carry this node's access to the network to the others, whose own differs.
+	env := slices.DeleteFunc(g.sharedEnv(), allocation.GrantsNetwork)
+	o := &outside{env: environ.Without(env, world.Unset)}
 	o.Choice, o.Layout, o.Door = world.Choice, world.Layout, world.Door
 	o.Hosts, o.Nodes = g.MPI.Hosts[:len(o.Layout)], g.MPI.Nodes[:len(o.Layout)]
 	o.over, o.end = context.WithCancel(context.Background())

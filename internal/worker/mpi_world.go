@@ -174,6 +174,9 @@ func (g *group) startRank(local int, shim *launcher.Visitor) error {
 	var given []string
 	if shim != nil {
 		given = g.world.outside.added(shim.Env)
+		if err := g.world.CheckStart(given); err != nil && size > 1 {
+			return err
+		}
 	}
 	defer m.closeTheirs()
 	ownPMI := g.world.Launcher == task.PMI
@@ -200,6 +203,9 @@ func (g *group) startRank(local int, shim *launcher.Visitor) error {
 		given = append(given, "OMPI_MCA_mpi_yield_when_idle=1")
 	} else if g.world.Launcher == task.OpenMPI && g.world.Major < 5 { // or each would read the node's topology to find that out
 		given = append(given, "OMPI_MCA_orte_bound_at_launch=1")
+	}
+	if g.worker.node.SplitsARank(&g.Share) {
+		given = append(given, launcher.AnyNICVariables(g.sharedEnv())...)
 	}
 	m.env = environ.Overlay(g.worker.env(g.launch, local), slices.Concat(given, g.layoutVariables(size),
 		[]string{fmt.Sprint("SORTIE_RANK=", rank), fmt.Sprint("SORTIE_LOCAL_RANK=", local)})...)

@@ -26,16 +26,17 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/allocation"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/container"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
+	"github.com/sortie-hpc/sortie/internal/worker/oom"
 	"github.com/sortie-hpc/sortie/internal/worker/ports"
 )
 
@@ -70,7 +71,7 @@ type worker struct {
 	clusterTag string
 	epoch      uint32
 	embedded   bool
-	oomKills   *oomKills
+	oomKills   *oom.Kills
 
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
@@ -109,12 +110,12 @@ func Run(ctx context.Context, config Config) error {
 		defer time.AfterFunc(time.Until(w.End), func() { w.leave("its block reached its walltime") }).Stop()
 	}
 	w.changed.L, w.client.Patience = &w.mu, config.Patience
-	w.oomKills = followOOMKills(ctx, hardware.OOMKills)
+	w.oomKills = oom.Watch(ctx, part.Size.CPUs)
 	w.identity.Birth, _ = process.Birth(w.identity.PID)
 	if w.identity.Host, err = os.Hostname(); err != nil {
 		return err
 	}
-	w.identity.Node, w.identity.SetupFailure = os.Getenv("SLURMD_NODENAME"), setupFailure()
+	w.identity.Node, w.identity.SetupFailure = allocation.NodeName(os.Getenv), setupFailure()
 	if w.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}

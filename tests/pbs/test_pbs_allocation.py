@@ -60,7 +60,8 @@ def test_pals_is_the_launcher_where_there_is_one(scheduler, tmp_path, monkeypatc
     allocate(scheduler, "ncpus=2:mpiprocs=2", f"GREETING=hello {FILL}")
     assert_both_nodes_were_filled()
     assert not scheduler.calls("pbsdsh")
-    assert "-n 2 --ppn 1" in scheduler.calls("mpiexec")[0]
+    for options in ("-n 2 --ppn 1", "--no-abort-on-failure", "--no-transfer"):
+        assert options in scheduler.calls("mpiexec")[0]
 
 
 def test_one_worker_on_each_node_with_no_key_in_arguments(scheduler):

@@ -170,48 +170,6 @@ def test_a_launcher_that_is_not_there_says_what_to_do():
     assert "its worker is not in a Slurm job" in done.stderr
 
 
-def test_pals_gets_its_command_line(monkeypatch):
-    """No PALS can be installed, so this one prints what it was given and starts the shims."""
-    Path("bin").mkdir()
-    script(
-        "bin/mpiexec",
-        """[ "$1" != --version ] || exec echo mpiexec version 1.2.12
-        printf '%s\\n' "${*:1:5} ${*:7:2} $(xargs < "$6")" > given
-        for rank in $(seq 0 $(($2 - 1))); do
-            PALS_RANKID=$rank PALS_FD=7 "${@:9}" 7> from$rank &
-        done
-        wait""",
-    )
-    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
-    shell(f"{TWO_BY_TWO} -n 3 --mpi pals", "echo $SORTIE_RANK $PALS_RANKID >&$PALS_FD")
-    assert lines(Path("given")) == [f"-n 3 --ppn 2 --hostfile --cpu-bind none {HOST} {HOST}"]
-    assert [lines(Path(f"from{rank}")) for rank in range(3)] == [["0 0"], ["1 1"], ["2 2"]]
-
-
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        ("echo no VNIs available >&2; exit 9", "mpiexec exited with code 9"),
-        ("sleep 600", f"mpiexec did not start all ranks within 1s; missing: ranks 0-1 on {HOST}"),
-    ],
-)
-def test_a_launcher_that_fails_or_stalls_is_named(monkeypatch, body, reason):
-    script("mpiexec", f'[ "$1" != --version ] || exec echo mpiexec version 1.2.12\n{body}')
-    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    done = run("--local-cpus 2 -n 2 --mpi pals --startup-time 1s", "true", code=None)
-    assert reason in done.stderr.splitlines()[-1]
-    assert not survivors()
-
-
-def test_a_launcher_that_stays_after_its_ranks_is_ended(monkeypatch):
-    shims = 'for rank in 0 1 2; do PALS_RANKID=$rank "${@:9}" & done; sleep 600'
-    script("mpiexec", f'[ "$1" != --version ] || exec echo mpiexec version 1.2.12\n{shims}')
-    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
-    text = "[ $SORTIE_RANK != 2 ] || { sleep 4; echo last; }"
-    assert shell(f"{TWO_BY_TWO} -n 3 --mpi pals --startup-time 3s", text).stdout == "last\n"
-    assert not survivors()
-
-
 def test_a_wrapper_that_clears_the_environment_is_warned_of(mpi_program):
     done = run("--local-cpus 2 -n 2", script("wrapper", 'exec env -i "$@"'), mpi_program())
     assert "no rank began MPI's start-up" in done.stderr

@@ -9,6 +9,7 @@ from harness import ROOT, sortie
 EXAMPLES = ROOT / "examples" / "sites"
 ASKED = {
     "anvil": ["#SBATCH --partition=wholenode", "#SBATCH --exclusive"],
+    "aurora": ["#PBS -l filesystems=home:flare", "export PALS_PMI=pmix", "launch all"],
     "delta": ["#SBATCH --account=abcd-delta-cpu", "#SBATCH --gpus-per-node=1", "#SBATCH --mem=56g"],
     "expanse": ["#SBATCH --cpus-per-task=128", "#SBATCH --mem=0", "--partition=gpu-shared"],
     "frontera": ["#SBATCH --nodes=2", "#SBATCH --time=120"],
@@ -16,7 +17,7 @@ ASKED = {
     "jetsons": ["# ---- pool nano ----", "--label=board=orin"],
     "kubernetes": ["python:3.13-slim", "claimName: data"],
     "perlmutter": ["#SBATCH --constraint=gpu", "#SBATCH --qos=regular", "--gpus-per-node=4"],
-    "polaris": ["#PBS -q debug", "ngpus=4:system=polaris", "#PBS -l filesystems=home:eagle"],
+    "polaris": ["#PBS -q debug", "ngpus=4:system=polaris", "filesystems=home:eagle", "launch all"],
 }
 CONFIG = """\
 display_name: Mine

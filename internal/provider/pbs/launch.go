@@ -22,17 +22,24 @@ func (a Allocation) Describe(plan *provider.Plan) {
 func (a Allocation) Repeats() bool { return a.repeats && !a.torque && len(a.Hosts) > 1 }
 
 // Command returns the launcher that runs argv on every host of a plan, with more options if any are given.
-func (a Allocation) Command(plan *provider.Plan, options []string, argv ...string) (*exec.Cmd, error) {
+func (a Allocation) Command(environ []string, plan *provider.Plan, options []string, argv ...string) (command *exec.Cmd, err error) {
 	switch {
 	case hasPALS():
-		hostfile, err := plan.WriteHosts()
-		own := []string{"-n", fmt.Sprint(len(a.Hosts)), "--ppn", "1", "--hostfile", hostfile, "--cpu-bind", "none", "--no-abort-on-failure"}
-		return exec.Command("mpiexec", slices.Concat(own, options, argv)...), err
+		var hostfile string
+		hostfile, err = plan.WriteHosts()
+		own := []string{
+			"-n", fmt.Sprint(len(a.Hosts)), "--ppn", "1", "--hostfile", hostfile, "--cpu-bind", "none",
+			"--no-abort-on-failure", // one node's end is not the others'
+			"--no-transfer",         // or each worker would run from a copy that only its node has
+		}
+		command = exec.Command("mpiexec", slices.Concat(own, options, argv)...)
 	case a.torque:
-		return exec.Command("pbsdsh", slices.Concat([]string{"-u"}, options, argv)...), nil
+		command = exec.Command("pbsdsh", slices.Concat([]string{"-u"}, options, argv)...)
 	default:
-		return exec.Command("pbsdsh", slices.Concat(options, []string{"--"}, argv)...), nil
+		command = exec.Command("pbsdsh", slices.Concat(options, []string{"--"}, argv)...)
 	}
+	command.Env = environ
+	return command, err
 }
 
 // hasPALS reports whether mpiexec is that of HPE Cray machines, which is their way to reach nodes.
@@ -45,17 +52,19 @@ func hasPALS() bool {
 	return strings.Contains(target, "/pals/")
 }
 
-// Share returns the variable that tells this node's worker its cores.
-func Share(plan *provider.Plan) string {
+// NodeVariable holds the name that the node file has for a worker's node, which is how PALS knows it.
+const NodeVariable = "SORTIE_PBS_NODE"
+
+// NodeVariables tell this node's worker its cores and its name.
+func NodeVariables(plan *provider.Plan) []string {
 	self, _ := os.Hostname()
 	place := slices.IndexFunc(plan.Hosts, func(host string) bool { return shortName(host) == shortName(self) })
 	// The node file may name hosts by their fast network.
 	if told := cmp.Or(os.Getenv("PALS_NODEID"), os.Getenv("PBS_NODENUM")); place < 0 && told != "" {
 		place = number(told)
 	}
-	cpus := slices.Min(plan.CPUs)
-	if place >= 0 && place < len(plan.CPUs) {
-		cpus = plan.CPUs[place]
+	if place < 0 || place >= len(plan.CPUs) {
+		return []string{fmt.Sprint(cpusVariable, "=", slices.Min(plan.CPUs))}
 	}
-	return fmt.Sprint(cpusVariable, "=", cpus)
+	return []string{fmt.Sprint(cpusVariable, "=", plan.CPUs[place]), NodeVariable + "=" + plan.Hosts[place]}
 }

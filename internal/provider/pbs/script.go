@@ -57,6 +57,9 @@ func (p Provider) Script(block *provider.Block) (string, error) {
 		head += fmt.Sprintf("sortie_until=$(($(date +%%s) + %d))\n", seconds)
 		flags += ` --until="$sortie_until"`
 	}
+	if pool.Launcher != "" { // should that be PALS, one worker's end must not be the others'
+		head += "export PALS_ABORT_ON_FAILURE=0\n"
+	}
 	if pool.CPUsAreLeast || pool.Exclusive {
 		flags += " --whole"
 	}

@@ -38,6 +38,13 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 	return grant, true
 }
 
+// oomKillVariable is 1 where Slurm, from 24.11, ends a step on all its nodes when one process runs out of memory.
+const oomKillVariable = "SLURM_OOM_KILL_STEP"
+
+// KillsStepOnOOM reports whether this process is in such a step. That of a batch
+// script is one at a site with OOMKillStep, and no variable of sbatch turns that off.
+func KillsStepOnOOM(getenv func(string) string) bool { return getenv(oomKillVariable) == "1" }
+
 // HostVariables picks from a worker's environment the Slurm variables that its tasks keep.
 // With them a task's own srun joins the job, and does not wait for cores that another step holds.
 // With more, such as SLURM_JOBID or SLURM_NODELIST, an MPI would take the whole job for its own.

@@ -72,6 +72,9 @@ func (Provider) Script(block *provider.Block) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	if pool.Launcher != "" { // should that be srun, one task that runs out of memory must not end every worker
+		body = "export " + oomKillVariable + "=0\n" + body
+	}
 	return d.Script(body)
 }
 

@@ -114,7 +114,7 @@ func TestCommand(t *testing.T) {
 		{"no answer", Allocation{JobID: "1", Nodes: 2}, twoNodes, ""},
 	} {
 		fakeClient(t, "scontrol", `[ "$*" = "--details show job `+c.allocation.JobID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)
-		environ := strings.Fields(stepEnv + " HOME=/home/ada SLURM_EXPORT_ENV=NONE SORTIE_SLURM_MEM_PER_CPU=1")
+		environ := strings.Fields(stepEnv + " HOME=/home/ada SLURM_EXPORT_ENV=NONE SORTIE_SLURM_MEM_PER_CPU=1 SLURM_JWT=a SLURM_OOM_KILL_STEP=1")
 		cmd := c.allocation.Command(environ, "sortie", "worker")
 		want := "srun --job-name=sortie --whole --mem=0 --overlap --no-kill --kill-on-bad-exit=0 --wait=0 " +
 			"--cpu-bind=none --mpi=none --export=ALL --input=all --quiet " + c.spread + " sortie worker"
@@ -122,6 +122,7 @@ func TestCommand(t *testing.T) {
 			t.Errorf("%s:\n got %s\nwant %s", c.record, got, want)
 		}
 		wantEnv := strings.Fields("SLURM_CONF=/etc/slurm/slurm.conf HOME=/home/ada " + c.memory + " SLURM_JOB_ID=" + c.allocation.JobID)
+		wantEnv = append(wantEnv, "SLURM_OOM_KILL_STEP=0")
 		if !slices.Equal(cmd.Env, wantEnv) {
 			t.Errorf("%s:\n got %q\nwant %q", c.record, cmd.Env, wantEnv)
 		}

@@ -35,7 +35,11 @@ func (a Allocation) CommandWith(environ, options []string, argv ...string) *exec
 	spread, shim := a.spread(d.groups)
 	cmd := exec.Command("srun", slices.Concat(stepOptions, spread, options, shim, argv)...)
 	// The variables that describe the job, or an outer step, would shape this step too.
-	cmd.Env = slices.Concat(withoutOptions(environ, "SRUN_"), d.memory, []string{"SLURM_JOB_ID=" + a.JobID})
+	env := withoutOptions(environ, "SRUN_")
+	// Unlike the other clients, srun cannot work with a token.
+	env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "SLURM_JWT=") })
+	// An older srun would refuse the option --oom-kill-step, but passes over its variable.
+	cmd.Env = slices.Concat(env, d.memory, []string{"SLURM_JOB_ID=" + a.JobID, oomKillVariable + "=0"})
 	return cmd
 }
 
@@ -59,7 +63,7 @@ func (a Allocation) spread(groups []nodeGroup) (options, shim []string) {
 	}
 	// No option varies GPUs by node, but tasks can. So there is a task for each GPU, of which
 	// each node's first is bound to them all, and the rest exit at once.
-	// Slurm refuses --nodes beside this distribution from 23.11.4.
+	// Slurm refuses --nodes beside this distribution from 23.11.
 	return []string{
 		"--distribution=arbitrary", "--nodelist=" + strings.Join(hosts, ","), "--overcommit",
 		"--gpus-per-task=1", fmt.Sprint("--gpu-bind=per_task:", most),

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -19,6 +20,16 @@ func byPlace(found *hardware.Node, ids []int) []int {
 		pa, pb := found.PlaceOf(a), found.PlaceOf(b)
 		return cmp.Or(pa.NUMA-pb.NUMA, pa.Core-pb.Core, a-b)
 	})
+}
+
+// withoutReserved lowers a scheduler's count of cores by the few that a site keeps for its system. Aurora's
+// PBS grants 208, of which a job may use 204. A mask that is far smaller is a launcher's binding, and is no limit.
+func withoutReserved(found *hardware.Node, granted int) int {
+	allowed := len(found.Mask)
+	if granted <= found.Online && allowed < granted && allowed > granted*3/4 {
+		return allowed
+	}
+	return granted
 }
 
 // coresFor chooses so many ids for a worker, near its GPUs, or returns nil if the mask holds too few.
@@ -80,6 +91,9 @@ func (n *Node) topology() (t placement.Topology) {
 		}
 		spans[place.NUMA] = placement.Span{First: span.First, End: i + 1}
 	}
+	if len(spans) > 1 {
+		t.Domains = slices.SortedFunc(maps.Values(spans), func(a, b placement.Span) int { return a.First - b.First })
+	}
 	if len(t.Threads) == len(n.cpus) {
 		t.Threads = nil
 	}
@@ -87,6 +101,24 @@ func (n *Node) topology() (t placement.Topology) {
 		t.Near = append(t.Near, spans[n.hardware.Device(n.gpus[i]).NUMA])
 	}
 	return t
+}
+
+// SplitsARank reports whether any rank of a share may run on more than one NUMA domain.
+func (n *Node) SplitsARank(share *placement.Share) bool {
+	if !n.Binds() {
+		return n.spansDomains(n.hardware.Mask)
+	}
+	for rank := range share.Ranks {
+		cores, _ := share.OfRank(rank)
+		if n.spansDomains(n.Bind(cores)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (n *Node) spansDomains(ids []int) bool {
+	return slices.ContainsFunc(ids, func(id int) bool { return n.hardware.PlaceOf(id).NUMA != n.hardware.PlaceOf(ids[0]).NUMA })
 }
 
 // followAffinity lines the cores up in the groups that a pool's affinity makes, one for each task

@@ -2,10 +2,12 @@ package node
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sortie-hpc/sortie/internal/hardware"
+	"github.com/sortie-hpc/sortie/internal/placement"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
 )
@@ -46,11 +48,39 @@ func TestCoresAndGPUsOfAWorker(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprintf("%v %v %s %v", n.cpus, n.gpus, n.Size.Labels["gpu"], n.Size.Topology); got != c.want {
+		if got := fmt.Sprintf("%v %v %s {%v %v}", n.cpus, n.gpus, n.Size.Labels["gpu"], n.Size.Threads, n.Size.Near); got != c.want {
 			t.Errorf("%+v: got %s, want %s", c.request, got, c.want)
 		}
 	}
 	if _, err := divide(twoSockets(), provider.Grant{}, pool("list:8-15", 0)); err == nil || !strings.Contains(err.Error(), "names none of this worker's cores") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestNUMADomains(t *testing.T) {
+	n, _ := divide(twoSockets(), provider.Grant{}, Request{})
+	if got := fmt.Sprint(n.Size.Domains); got != "[{0 4} {4 8}]" {
+		t.Errorf("the domains are %s", got)
+	}
+	if n.SplitsARank(&placement.Share{Ranks: 2, Cores: []int{2, 3, 4, 5}}) {
+		t.Error("two ranks, each in a domain of its own, count as split")
+	}
+	if !n.SplitsARank(&placement.Share{Ranks: 2, Cores: []int{0, 1, 3, 4}}) {
+		t.Error("a rank on both domains does not count as split")
+	}
+}
+
+func TestCoresThatASiteReservesAreNotOffered(t *testing.T) {
+	aurora := hardware.Node{Online: 208, Mem: 1}
+	for cpu := range 208 {
+		if cpu%52 != 0 {
+			aurora.Mask = append(aurora.Mask, cpu)
+		}
+	}
+	for _, request := range []Request{{}, {CPUs: 208}} {
+		n, _ := divide(aurora, provider.Grant{JobID: "1", CPUs: 208}, request)
+		if n.Size.CPUs != 204 || !slices.Equal(n.cpus, aurora.Mask) {
+			t.Errorf("%+v: it offers %d cores, bound to %v", request, n.Size.CPUs, n.cpus)
+		}
 	}
 }

@@ -71,6 +71,9 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 		GPUs:   len(n.gpus),
 		Labels: map[string]string{"arch": runtime.GOARCH},
 	}
+	if grant.JobID != "" {
+		n.Size.CPUs = withoutReserved(&found, n.Size.CPUs)
+	}
 	if model := modelOf(&found, n.gpus); model != "" {
 		n.Size.Labels["gpu"] = model
 	}
@@ -112,7 +115,10 @@ func (n *Node) GPUs(positions []int, exclusive bool) []string {
 }
 
 // GPUEnv returns the variables that show a process the GPUs with some ids, and no others.
-func (n *Node) GPUEnv(ids []string) []string { return n.hardware.GPUEnv(ids) }
+// The layers are the rest of its environment, each over the one before.
+func (n *Node) GPUEnv(ids []string, layers ...[]string) []string {
+	return n.hardware.GPUEnv(ids, layers...)
+}
 
 func pick[T any](all []T, positions []int) []T {
 	picked := make([]T, len(positions))

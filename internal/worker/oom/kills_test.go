@@ -1,4 +1,4 @@
-package worker
+package oom
 
 import (
 	"sync/atomic"
@@ -13,20 +13,20 @@ func TestOnlyARecentOOMKillIsBlamedAndOnlyOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var count atomic.Int64
 		count.Store(7)
-		kills := followOOMKills(t.Context(), count.Load)
+		kills := follow(t.Context(), count.Load)
 		for _, c := range []struct {
 			kills int64
 			ago   time.Duration
 			want  task.Cause
 		}{
 			{0, time.Second, task.Exited},
-			{1, oomMemory, task.OutOfMemory},
+			{1, blameWindow, task.OutOfMemory},
 			{0, 0, task.Exited},
-			{1, 2 * oomMemory, task.Exited},
+			{1, 2 * blameWindow, task.Exited},
 		} {
 			count.Add(c.kills)
 			time.Sleep(c.ago)
-			if got := kills.explain(task.Ending{Cause: task.Exited, ExitCode: 137}).Cause; got != c.want {
+			if got := kills.Explain(task.Ending{Cause: task.Exited, ExitCode: 137}).Cause; got != c.want {
 				t.Errorf("%+v: got %q", c, got)
 			}
 		}

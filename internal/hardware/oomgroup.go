@@ -1,0 +1,49 @@
+package hardware
+
+import (
+	"math"
+	"os"
+	"slices"
+)
+
+// OOMGroup is the memory limits at which the kernel would kill this process and all its tasks together,
+// and not just the largest. Kubernetes sets a container up so under cgroup v2, and a pod cannot opt out.
+type OOMGroup struct {
+	Limit int64 // the lowest
+	host  host
+	dirs  []string // of the cgroups that have a limit
+}
+
+// FindOOMGroup returns nil where the kernel kills one process at a time.
+func FindOOMGroup() *OOMGroup { return host{files: os.DirFS("/")}.findOOMGroup() }
+
+func (h host) findOOMGroup() *OOMGroup {
+	group, together := &OOMGroup{Limit: math.MaxInt64, host: h}, false
+	dirs := lineage(unified, h.read("proc/self/cgroup"), parseCgroupMounts(h.read("proc/self/mountinfo")))
+	// A group is killed whole when it, or any cgroup above it, reaches its limit.
+	for _, dir := range slices.Backward(dirs) {
+		together = together || h.read(dir+"/memory.oom.group") == "1"
+		if limit := number(h.read(dir + "/memory.max")); together && limit > 0 {
+			group.Limit, group.dirs = min(group.Limit, limit), append(group.dirs, dir)
+		}
+	}
+	if group.dirs == nil {
+		return nil
+	}
+	return group
+}
+
+// Free returns how many more bytes can be used. Caches count as free, since the kernel drops them first.
+func (g *OOMGroup) Free() int64 {
+	free := int64(math.MaxInt64)
+	for _, dir := range g.dirs {
+		limit := number(g.host.read(dir + "/memory.max"))
+		used := number(g.host.read(dir + "/memory.current"))
+		stat := g.host.read(dir + "/memory.stat")
+		caches := field(stat, "active_file") + field(stat, "inactive_file") + field(stat, "slab_reclaimable")
+		if limit > 0 {
+			free = min(free, limit-used+caches)
+		}
+	}
+	return free
+}
