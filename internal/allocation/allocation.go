@@ -22,6 +22,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/pbs"
 	"github.com/sortie-hpc/sortie/internal/provider/slurm"
+	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
@@ -42,6 +43,14 @@ func Current(getenv func(string) string) (Allocation, bool, error) {
 	}
 	job, found, err := pbs.Current(getenv)
 	return Allocation{Name: "PBS job " + job.JobID, Nodes: len(job.Hosts), pbs: &job}, found, err
+}
+
+// Provider names the kind of pool whose blocks are such jobs.
+func (a Allocation) Provider() string {
+	if a.slurm != nil {
+		return site.Slurm
+	}
+	return site.PBS
 }
 
 // Granted returns the share of the node that this process runs on.

@@ -24,6 +24,7 @@ import (
 func doctorCommand() *cobra.Command {
 	options := doctor.Options{Time: time.Minute, Wait: 30 * time.Minute}
 	var asJSON bool
+	var reportPath string
 	command := &cobra.Command{
 		Use:   "doctor [flags] [-- COMMAND [ARGUMENT...]]",
 		Short: "Prove that a site works, or find what cures it",
@@ -32,6 +33,7 @@ func doctorCommand() *cobra.Command {
 The doctor examines one pool of --site, or the allocation that it is in, or this machine. It starts a
 cluster of its own, and releases its block at the end. It tries MPI with small probes, or with your
 COMMAND. If that hangs, it tries the known transport settings, and prints the first that passes.
+After a fault it writes a report, free of secrets, to attach to a bug report.
 
 The exit code is 0 when there is no fault, 1 when there is one, cured or not, and 2 for bad usage or input.`,
 		Example: `  sortie doctor
@@ -57,7 +59,7 @@ The exit code is 0 when there is no fault, 1 when there is one, cured or not, an
 			if _, _, err := cluster.Locate(options.Where.Dir); cluster.FindRemote(options.Where.Dir, nil) != nil {
 				return err
 			}
-			return examine(command.Context(), options, asJSON)
+			return examine(command.Context(), options, asJSON, reportPath)
 		},
 	}
 	flags := command.Flags()
@@ -70,6 +72,7 @@ The exit code is 0 when there is no fault, 1 when there is one, cured or not, an
 	addFlag(flags, &options.Ranks, parseDoctorRanks, "ranks", "N", "ranks of the command (default 2)")
 	addFlag(flags, &options.Time, request.ParseDuration, "time", "TIME", "the longest that one run of the command may take (default 1m)")
 	addFlag(flags, &options.Wait, request.ParseDuration, "wait", "TIME", "the longest wait in the queue, and for the pool's setup (default 30m)")
+	flags.StringVar(&reportPath, "report", "", "write the bug report to this `FILE`, even if there is no fault")
 	flags.BoolVar(&asJSON, "json", false, "print JSON at the end, and the steps on stderr")
 	return command
 }
@@ -82,7 +85,7 @@ func parseDoctorRanks(text string) (int, error) {
 	return ranks, err
 }
 
-func examine(ctx context.Context, options doctor.Options, asJSON bool) error {
+func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPath string) error {
 	ctx, interrupt := untilSignal(ctx)
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader that has gone must not leave the block behind
 	out := io.Writer(os.Stdout)
@@ -91,7 +94,7 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool) error {
 	}
 	options.Note = func(text string) { fmt.Fprintf(os.Stderr, "%8s %s\n", "...", plain(text)) }
 	options.Found = func(finding doctor.Finding) {
-		if _, err := io.WriteString(out, formatFinding(finding)); errors.Is(err, syscall.EPIPE) {
+		if _, err := io.WriteString(out, strings.Join(finding.Lines(), "\n")+"\n"); errors.Is(err, syscall.EPIPE) {
 			interrupt(interrupted{syscall.SIGPIPE})
 		}
 	}
@@ -106,11 +109,14 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool) error {
 	report := exam.Run(ctx)
 	cause, wasInterrupted := errors.AsType[interrupted](context.Cause(ctx))
 	fmt.Fprintf(out, "\n%s\n", tally(report, wasInterrupted))
+	if reportPath != "" || (!report.OK && !wasInterrupted) {
+		err = writeBugReport(reportPath, exam.BugReport(ctx))
+	}
 	if lines := exam.Prescription(); lines != "" {
 		fmt.Fprint(out, lines)
 	}
 	if asJSON {
-		err = printJSON(report)
+		err = errors.Join(err, printJSON(report))
 	}
 	switch {
 	case wasInterrupted:
@@ -121,21 +127,24 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool) error {
 	return err
 }
 
-func formatFinding(finding doctor.Finding) string {
-	var text strings.Builder
-	line := func(verdict, step, words string) { fmt.Fprintf(&text, "%-8s %-13s %s\n", verdict, step, plain(words)) }
-	verdict := string(finding.Verdict)
-	if finding.Verdict == doctor.Fault {
-		verdict = strings.ToUpper(verdict)
+// writeBugReport writes to a path, or with none to a new file in the current directory.
+func writeBugReport(path, text string) error {
+	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
+	if path == "" {
+		path, flags = fmt.Sprintf("doctor-report-%s-%d.txt", time.Now().Format(time.DateOnly), os.Getpid()), flags|os.O_EXCL
 	}
-	line(verdict, finding.Step, finding.Summary)
-	for _, detail := range finding.Details {
-		line("", "", detail)
+	file, err := os.OpenFile(path, flags, 0o666)
+	if err == nil {
+		_, err = file.WriteString(text)
+		err = errors.Join(err, file.Close())
 	}
-	if finding.Next != "" {
-		line("", "", "Next: "+finding.Next)
+	if err != nil {
+		// Another examination would cost another block, so the text must not be lost.
+		fmt.Fprint(os.Stderr, "\n", text)
+		return fmt.Errorf("the report is printed above, as it could not be saved: %w; name another file with --report", err)
 	}
-	return text.String()
+	notice("to report a bug, attach %s; it holds no secrets", path)
+	return nil
 }
 
 func tally(report doctor.Report, interrupted bool) string {

@@ -110,6 +110,9 @@ func (e *Exam) submit(ctx context.Context) Finding {
 	if i := slices.IndexFunc(blocks, neverStarted); i >= 0 {
 		return found(Fault, "%s", blocks[i].Reason).next("%s", advice)
 	}
+	if i := slices.IndexFunc(blocks, isStalled); i >= 0 && e.tried().Nodes != e.pool.Nodes {
+		return found(Fault, "the scheduler says %s", blocks[i].Reason) // the caller then asks for the pool's own count
+	}
 	if !ok && !slices.ContainsFunc(blocks, func(b api.Block) bool { return b.SchedulerID != "" }) {
 		return found(Fault, "the submission had no answer in %s", brief(patience)).with(reasons(blocks)...).
 			next("submit a small job by hand; if that is only slow, raise the pool's command_timeout")
@@ -121,7 +124,11 @@ func (e *Exam) checkBlock(ctx context.Context) Finding {
 	if e.pool == nil {
 		return Finding{}
 	}
-	blocks, ok := e.awaitBlocks(ctx, e.Wait, func(b api.Block) bool { return b.State != string(core.Queued) })
+	blocks, ok := e.awaitStart(ctx)
+	if i := slices.IndexFunc(blocks, isStalled); i >= 0 {
+		return found(Fault, "%s cannot start for now: %s", e.nameBlocks(blocks), blocks[i].Reason).
+			next("correct what the scheduler names in the pool's keys or directives, or try again when that has passed")
+	}
 	if !ok && !slices.ContainsFunc(blocks, givenUp) {
 		return found(Fault, "%s did not start in %s", e.nameBlocks(blocks), brief(e.Wait)).with(reasons(blocks)...).
 			next("wait longer with --wait, or try a debug queue or a shorter walltime")
@@ -130,6 +137,22 @@ func (e *Exam) checkBlock(ctx context.Context) Finding {
 		return found(Fault, "%s", blocks[i].Reason).next("correct what the scheduler names in the pool's keys or directives")
 	}
 	return found(OK, "%s started", e.nameBlocks(blocks))
+}
+
+// awaitStart waits for a stalled block only as long as a run would.
+func (e *Exam) awaitStart(ctx context.Context) (blocks []api.Block, ok bool) {
+	started := func(b api.Block) bool { return b.State != string(core.Queued) }
+	for end := time.Now().Add(e.Wait); ; {
+		blocks, ok = e.awaitBlocks(ctx, max(time.Until(end), time.Second), func(b api.Block) bool { return started(b) || b.Stalled })
+		if !ok || !slices.ContainsFunc(blocks, isStalled) {
+			return blocks, ok
+		}
+		limit := max(min(time.Until(end), e.pool.StallLimit()), time.Second)
+		blocks, ok = e.awaitBlocks(ctx, limit, func(b api.Block) bool { return !b.Stalled })
+		if !ok {
+			return blocks, false
+		}
+	}
 }
 
 func (e *Exam) checkWorkers(ctx context.Context) Finding {
@@ -245,6 +268,8 @@ func standing(b api.Block) string {
 		return b.State
 	}
 }
+
+func isStalled(b api.Block) bool { return b.Stalled }
 
 func over(b api.Block) bool { return core.BlockState(b.State).Over() }
 

@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,6 +56,7 @@ type Exam struct {
 	deadLinks  map[string]string // by interface, why the nodes do not reach each other on it
 	mpi4py     string            // a Python that has it
 	cure       setting           // all that has been found so far
+	workersLog []string          // its end, kept for the bug report, as the release removes it
 	ownScratch string            // a folder that is to be removed from each node
 }
 
@@ -115,6 +117,7 @@ func (e *Exam) Run(ctx context.Context) (report Report) {
 		{"directories", e.checkDirectories, false},
 		{"hardware", e.checkHardware, false},
 		{"python", e.checkPython, false},
+		{"launcher", e.checkLauncher, false},
 	} {
 		if e.step(ctx, each.name, each.take).Verdict == Fault && each.vital {
 			return
@@ -156,6 +159,7 @@ func (e *Exam) release(ctx context.Context) Finding {
 	if e.session == nil {
 		return Finding{}
 	}
+	e.workersLog = e.readWorkersLog()
 	e.removeScratch(ctx)
 	blocks, _ := e.session.Client.Blocks(ctx)
 	blocks = slices.DeleteFunc(blocks, over)
@@ -178,4 +182,9 @@ func (e *Exam) shared() bool { return e.pool == nil || e.pool.Shared() }
 // everyNode is the needs of a task with one process on each node.
 func (e *Exam) everyNode() task.Needs {
 	return task.Needs{CPUs: 1, Ranks: len(e.workers), Nodes: len(e.workers)}
+}
+
+// mostCores are those of the largest worker.
+func (e *Exam) mostCores() int {
+	return slices.MaxFunc(e.workers, func(a, b api.Worker) int { return cmp.Compare(a.CPUs, b.CPUs) }).CPUs
 }

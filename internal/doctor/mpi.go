@@ -5,10 +5,8 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -68,14 +66,13 @@ func (e *Exam) prepareProbes(ctx context.Context) (subjects []*subject, _ Findin
 
 // examine tries a subject on one node, and if that works or can be cured, across all.
 func (e *Exam) examine(ctx context.Context, s *subject) {
-	most := slices.MaxFunc(e.workers, func(a, b api.Worker) int { return cmp.Compare(a.CPUs, b.CPUs) }).CPUs
 	v := visit{Exam: e, subject: s, oneNode: task.Needs{CPUs: 1, Ranks: cmp.Or(e.Ranks, 2), Nodes: 1}}
 	if !s.own {
 		v.gauge = s
 	}
 	works := true
 	e.step(ctx, oneNodeStep, func(ctx context.Context) (finding Finding) {
-		if most < v.oneNode.Ranks {
+		if e.mostCores() < v.oneNode.Ranks {
 			return v.about(found(Skipped, "no node has %s", task.Plural(v.oneNode.Ranks, "core")))
 		}
 		finding, works = v.check(ctx, v.oneNode)
@@ -126,7 +123,9 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 		v.note("running %s with %s, for at most %s", s.name, task.Plural(needs.Ranks, "rank"), brief(v.Time))
 	}
 	o := v.try(ctx, s, needs, setting{})
-	if o.kind == passed {
+	if o.kind == passed && s.own {
+		return v.confirmOneJob(ctx, needs, &o)
+	} else if o.kind == passed {
 		return v.passing(&o), true
 	}
 	finding := found(Fault, "%s", o.words).with(o.said(s)...)
@@ -141,7 +140,7 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 	case strings.Contains(o.words, "--mpi openmpi"):
 		return finding.next("set the pool's mpi key to openmpi, or leave it out where the program is not behind a wrapper"), false
 	case o.kind == alone || o.kind == unlaunched && (needs.Nodes == 1 || len(v.deadLinks) == 0):
-		return finding.next("load this MPI's launcher in the pool's setup, or say how its ranks start with the pool's mpi key, as in `mpi: srun`"), false
+		return finding.next("%s", v.launchAdvice(o.last.stderr)), false
 	case o.kind == tooLong:
 		return finding.next("give it a smaller case, or more time with --time"), false
 	}
@@ -158,6 +157,26 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 		}
 	}
 	return v.treat(ctx, needs, &o, finding)
+}
+
+// confirmOneJob follows a run of the user's command that has passed, as it would have if each rank
+// had run alone. Only a probe of the same MPI can say how many ranks it sees.
+func (v *visit) confirmOneJob(ctx context.Context, needs task.Needs, o *outcome) (_ Finding, works bool) {
+	if strings.Contains(o.last.stderr, launcher.UnjoinedWarning) {
+		advice := strings.TrimSpace(strings.TrimPrefix(launcher.UnjoinedWarning, "sortie: "))
+		return found(Fault, "ran to its end, but not as one MPI job").next("%s", advice), false
+	}
+	if needs.Nodes > 1 {
+		return v.passing(o), true
+	}
+	switch probe := v.tryGauge(ctx); probe.kind {
+	case alone:
+		return found(Fault, "ran as separate one-rank jobs: a probe of its MPI %s", probe.words).next("%s", v.launchAdvice("")), false
+	case passed:
+		return v.passing(o), true
+	default:
+		return v.passing(o).with("No probe of its MPI could be run, so check in its own output that it had all its ranks."), true
+	}
 }
 
 // tryGauge finds a probe for the MPI of the user's command, and runs it on one node. With none, the outcome is unfinished.
@@ -180,9 +199,6 @@ func (v *visit) passing(o *outcome) Finding {
 	}
 	if v.cure.env != nil {
 		finding.Summary += ", with the settings above"
-	}
-	if strings.Contains(o.last.stderr, launcher.UnjoinedWarning) {
-		finding.Verdict, finding.Next = Warning, strings.TrimSpace(strings.TrimPrefix(launcher.UnjoinedWarning, "sortie: "))
 	}
 	if o.threadless {
 		finding = finding.with("This MPI does not let threads call it at once, so that was not tried.")

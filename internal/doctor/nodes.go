@@ -47,7 +47,7 @@ func (e *Exam) surveyNodes(ctx context.Context) Finding {
 	question := survey.Question{
 		Paths:     e.placeMarkers(),
 		Programs:  slices.Concat([]string{"python3"}, compilers),
-		Variables: []string{setupVariable, deadlineVariable, tcpExclude, compilerVariable, crayVariable},
+		Variables: append([]string{setupVariable, deadlineVariable, tcpExclude, compilerVariable, crayVariable}, reportedVariables...),
 		Server:    e.serverAddresses(),
 	}
 	whole := e.everyNode()

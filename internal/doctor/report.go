@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Verdict is how a step came out. Only a Fault fails the examination.
@@ -91,13 +93,37 @@ func (f Finding) as(step string) Finding {
 	return f
 }
 
+// Lines writes a finding for people to read.
+func (f Finding) Lines() []string {
+	verdict := string(f.Verdict)
+	if f.Verdict == Fault {
+		verdict = strings.ToUpper(verdict)
+	}
+	line := func(verdict, step, words string) string {
+		return fmt.Sprintf("%-8s %-13s %s", verdict, step, task.Plain(words))
+	}
+	lines := []string{line(verdict, f.Step, f.Summary)}
+	for _, detail := range f.Details {
+		lines = append(lines, line("", "", detail))
+	}
+	if f.Next != "" {
+		lines = append(lines, line("", "", "Next: "+f.Next))
+	}
+	return lines
+}
+
+// quoteMark starts each line of a finding that some other program printed.
+const quoteMark = "| "
+
+func isQuoted(line string) bool { return strings.HasPrefix(line, quoteMark) }
+
 // quotedLines is enough for a traceback's point, or one of Open MPI's framed messages.
 const quotedLines = 12
 
 // lastLines returns the end of what some program printed, without blank lines, frames and repeats.
 func lastLines(text string) (lines []string) {
 	for line := range strings.Lines(strings.ToValidUTF8(text, "?")) {
-		line = "| " + strings.TrimRight(line, " \r\n")
+		line = quoteMark + strings.TrimRight(line, " \r\n")
 		if strings.Trim(line, "|-= ") != "" && !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}

@@ -81,7 +81,7 @@ const (
 func (e *Exam) try(ctx context.Context, s *subject, needs task.Needs, more setting) outcome {
 	o := outcome{kind: passed, words: "passes"}
 	for _, argv := range s.runs {
-		t := errand{argv: argv, env: e.cure.and(more).merged(), needs: needs, mpi: true, limit: 2 * taskPatience}
+		t := errand{argv: argv, env: e.cure.and(more).merged(), needs: needs, launcher: task.Auto, limit: 2 * taskPatience}
 		t.patience = func(stdout string) time.Duration { return s.patience(readProgress(stdout, needs.Ranks).stage) }
 		if s.own {
 			t.limit, t.patience = e.Time, func(string) time.Duration { return s.patience("") }

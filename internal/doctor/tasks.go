@@ -34,8 +34,8 @@ type errand struct {
 	argv  []string
 	env   []string
 	needs task.Needs
-	// mpi lets sortie choose a launcher. Other tasks with ranks only want a process on each node.
-	mpi bool
+	// launcher starts its ranks. With none, they are only a process on each node.
+	launcher task.Launcher
 	// limit is its time limit, and 0 is taskPatience.
 	limit time.Duration
 	// patience says how long it may now be quiet, from what it has printed. With none it may always be.
@@ -84,8 +84,8 @@ func (e *Exam) run(ctx context.Context, t errand) result {
 		t.needs.Time = 0
 	}
 	step := task.Step{Argv: t.argv, Env: t.env, Container: e.Container, OwnLostRetries: true}
-	if t.needs.Ranks > 0 && !t.mpi {
-		step.Launcher = task.NoMPI
+	if t.needs.Ranks > 0 {
+		step.Launcher = cmp.Or(t.launcher, task.NoMPI)
 	}
 	job, err := e.session.Client.Submit(ctx, task.Submission{
 		Client: rand.Text(), Job: &task.Job{Cwd: e.cwd, Env: os.Environ()},

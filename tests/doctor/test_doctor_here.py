@@ -208,3 +208,67 @@ def test_a_scheduler_that_never_answers_has_a_deadline(monkeypatch):
 def test_bad_usage_exits_with_2(args, words):
     site()
     assert words in sortie("doctor", *args, code=2).stderr
+
+
+def test_a_launcher_that_refuses_an_option_is_named_with_no_mpi_at_hand(monkeypatch):
+    Path("mpiexec").write_text(
+        '#!/bin/sh\n[ "$1" != --version ] || exec echo mpiexec version 9.9\n'
+        "echo \"mpiexec: unrecognized option '--no-transfer'\" >&2; exit 1\n"
+    )
+    Path("mpiexec").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    _, steps = doctor(*site(mpi="pals"), "--", "true", code=1)
+    assert steps["launcher"]["summary"].startswith("pals (mpiexec version 9.9) starts no ranks")
+    assert "a fault of sortie" in steps["launcher"]["next"]
+    (report,) = Path().glob("doctor-report-*.txt")
+    assert "unrecognized option '--no-transfer'" in report.read_text()
+
+
+@pytest.mark.parametrize("own_command", [False, True])
+def test_ranks_that_each_run_alone_are_a_fault(mpi_program, monkeypatch, own_command):
+    monkeypatch.setenv("MPICC", "mpicc.mpich")
+    command = ["--", mpi_program()] if own_command else []
+    _, steps = doctor(*site(mpi="none"), *command, code=1)
+    assert "sees 1 rank in MPI_COMM_WORLD, of the 2" in steps["mpi-one-node"]["summary"]
+
+
+def test_a_wrapper_that_parts_the_ranks_is_a_fault(mpi_program):
+    _, steps = doctor("--", "env", "-i", mpi_program(), code=1)
+    assert "not as one MPI job" in steps["mpi-one-node"]["summary"]
+
+
+@pytest.mark.parametrize("ending", ["", "set -x", "exit 1"])
+def test_the_bug_report_holds_no_secret(monkeypatch, ending):
+    """Each secret is in the user's own text or files, and the launcher repeats all that it gets."""
+    Path("mpiexec").write_text(
+        '#!/bin/sh\n[ "$1" != --version ] || exec echo mpiexec version 9.9\n'
+        'echo usage: "$@" $A $B $API_KEY $C https://me:hush6@example.org >&2; exit 1\n'
+    )
+    Path("mpiexec").chmod(0o755)
+    Path("vault").write_text("hush1")
+    Path("leaky.py").write_text("raise ValueError(open('vault').read())")
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+    monkeypatch.setenv("A", "hush2-of-the-shell")
+    monkeypatch.setenv("API_KEY", "hush3")
+    setup = f"cat {Path('vault').resolve()}\nfalse hush4\nexport C='hush5 of the setup'\n{ending}"
+    env = {"B": "hush7-of-the-pool", "UCX_TLS": "posix,self"}
+    flags = site(setup=setup, env=env, mpi="pals", mpi_args="--env D=hush8-of-an-option")
+    flags += ("--import", "leaky", "--report", "report.txt", "--", "sh", "-c", "echo hush9; exit 1")
+    assert "hush1" in sortie("doctor", *flags, code=1).stdout
+    report = Path("report.txt").read_text()
+    assert "hush" not in report
+    assert "FAULT    setup" in report
+    assert "names in env: [B UCX_TLS]" in report
+    if ending != "exit 1":
+        assert "UCX_TLS=posix,self" in report
+        assert "--no-transfer --env D=<D>" in report
+
+
+def test_a_report_is_written_only_after_a_fault_or_on_request():
+    doctor("--", "true", code=0)
+    assert not list(Path().iterdir())
+    doctor("--report", "mine.txt", "--", "true", code=0)
+    assert "ok       workers" in Path("mine.txt").read_text()
+    said = sortie("doctor", "--report", "absent/mine.txt", "--", "true", code=1).stderr
+    assert "ok       workers" in said
+    assert "name another file with --report" in said

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -101,6 +102,23 @@ def test_a_directory_that_the_nodes_lack_is_a_fault(login):
     assert [name for name, step in steps.items() if step["verdict"] == "fault"] == ["directories"]
     assert "node1, node3: the current directory is not" in steps["directories"]["summary"]
     assert steps["links"]["summary"] == "the nodes reach each other on eth0, ib0"
+
+
+def test_srun_is_tried_and_the_report_names_its_version_and_settings(login):
+    Path("site.yaml").write_text(SITE.replace("node3", "node2"))
+    flags = ("--site", "site.yaml", "--json", "--report", "report.txt", "--", "true")
+    steps = steps_of(sortie("doctor", *flags, prefix=login))
+    assert re.fullmatch(
+        r"srun \(slurm.*\) started 3 ranks on 2 nodes", steps["launcher"]["summary"]
+    )
+    assert re.search(r"slurm-wlm 24.11.*MpiDefault", Path("report.txt").read_text(), re.S)
+
+
+def test_a_block_that_stays_stalled_is_a_fault_with_the_schedulers_reason(login):
+    Path("site.yaml").write_text(SITE + "    partition: debug\n    stall_timeout: 2s\n")
+    done = sortie("doctor", "--site", "site.yaml", "--json", prefix=login, code=1)
+    assert "cannot start for now: PartitionTimeLimit" in steps_of(done)["block"]["summary"]
+    assert queue(login) == []
 
 
 def test_a_block_that_does_not_start_in_time_is_cancelled(login):
