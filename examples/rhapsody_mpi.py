@@ -2,7 +2,8 @@
 
     python examples/rhapsody_mpi.py --max-ranks 2 --seconds 0.2
 
-Only the back end differs from the same program on Dragon. It needs rhapsody-py and mpi4py.
+Only the back end and the "sortie" key differ from the same program on Dragon.
+It needs rhapsody-py and mpi4py.
 """
 
 import argparse
@@ -26,12 +27,15 @@ async def greet(seconds):
     return world.allreduce(1)
 
 
-async def main(max_ranks, seconds):
+async def main(max_ranks, seconds, mpi):
     tasks = [
         ComputeTask(
             function=greet,
             args=(seconds,),
-            task_backend_specific_kwargs={"process_templates": [(min(ranks, max_ranks), {})]},
+            task_backend_specific_kwargs={
+                "process_templates": [(min(ranks, max_ranks), {})],
+                "sortie": {"mpi": mpi},
+            },
         )
         for ranks in map(int, WIDTHS.split())
     ]
@@ -53,4 +57,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--max-ranks", type=int, default=31, help="cap each task's ranks")
     parser.add_argument("--seconds", type=float, default=2, help="how long each task sleeps")
+    parser.add_argument("--mpi", default="auto", help="how ranks start")
     sys.exit(asyncio.run(main(**vars(parser.parse_args()))))

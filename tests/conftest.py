@@ -120,13 +120,26 @@ def cluster(tmp_path, monkeypatch):
     standing.close()
 
 
-@pytest.fixture(scope="module")
-def lab(public_dir):
-    """Three nodes of 8 cores and 2 GPUs, new for each module, as tests may break them."""
+def pytest_generate_tests(metafunc):
+    if "lab" in metafunc.fixturenames and metafunc.definition.get_closest_marker("every_slurm"):
+        metafunc.parametrize("lab", Lab.SUITES, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="session")
+def may_have_labs():
     if os.geteuid() != 0 or not shutil.which("apt-get"):
         pytest.skip("the Slurm lab needs root on Debian")
-    started = Lab(public_dir / f"lab-{os.getpid()}")
+
+
+@pytest.fixture(scope="module")
+def lab(request, may_have_labs, public_dir):
+    """Three nodes of 8 cores and 2 GPUs, new for each module, as tests may break them."""
+    version = [request.param] if hasattr(request, "param") else []
+    started = Lab(public_dir / f"lab-{os.getpid()}", *version)
     started.do("up")
+    assert started.version in subprocess.check_output(
+        [*started.on("login"), "sinfo", "-V"], text=True
+    )
     yield started
     started.do("down")
 

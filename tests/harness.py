@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from types import MappingProxyType
 
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"  # what tests/all installs
@@ -123,12 +124,17 @@ class Lab:
     """A real Slurm cluster of a login host and some nodes. tests/lab/slurm says what it has."""
 
     SCRIPT = ROOT / "tests" / "lab" / "slurm"
+    # The Debian release that has each version. The tests take the first unless they ask for all.
+    SUITES = MappingProxyType({"24.11": "trixie", "22.05": "bookworm"})
 
-    def __init__(self, directory):
+    def __init__(self, directory, version="24.11"):
         self.dir = directory
+        self.version = version
 
     def do(self, action, *args):
-        subprocess.run([self.SCRIPT, action, self.dir, *map(str, args)], check=True, timeout=900)
+        command = [self.SCRIPT, action, self.dir, *map(str, args)]
+        env = {**os.environ, "LAB_SLURM_SUITE": self.SUITES[self.version]}
+        subprocess.run(command, check=True, timeout=900, env=env)
 
     def on(self, host):
         """What to put before a command to run it on a host, or on USER@HOST."""

@@ -1,8 +1,9 @@
 """A pool's image on a real Slurm."""
 
+import itertools
 from pathlib import Path
 
-from harness import Cluster
+from harness import Cluster, sortie
 
 
 def test_ranks_in_an_image_span_nodes_under_each_launcher(image, lab, tmp_path, monkeypatch):
@@ -14,10 +15,18 @@ def test_ranks_in_an_image_span_nodes_under_each_launcher(image, lab, tmp_path, 
     cluster = Cluster(tmp_path / "cluster", lab.on("login"))
     cluster("up", "--site", "site.yaml")
     try:
-        for command in (["ranks"], ["--mpi", "srun", "ranks"], ["ranks-openmpi"]):
+        launchers = itertools.product(["auto", "srun"], ["ranks", "ranks-openmpi"])
+        for command in (["--mpi", *each] for each in launchers):
             done = cluster("run", "--nodes", 2, "--time", "1m", *command)
             assert done.stdout == "2 ranks sum to 1\n", command
         done = cluster("run", "--gpus", 1, "--shell", "inside $CUDA_VISIBLE_DEVICES")
         assert done.stdout in ("inside 0\n", "inside 1\n")
     finally:
         cluster.close()
+
+
+def test_a_rank_in_an_image_sees_its_launchers_files(image, lab):
+    seen = "[ -d $PMIX_SERVER_TMPDIR ] && echo seen"
+    run = ["run", "--container", image, "--nodes", 2, "--mpi", "srun", "--shell", seen]
+    inside = [*lab.on("login"), "env", "SLURM_MPI_TYPE=pmix", "salloc", "--quiet", "-N2"]
+    assert sortie(*run, prefix=inside).stdout == "seen\n" * 2

@@ -43,6 +43,24 @@ def test_each_task_sees_its_own_gpu_through_its_vendors_variable(
     assert run(*together(1, CHOSEN)) == [f"{variable}={none}"]
 
 
+def test_intel_tiles_are_named_under_the_hierarchy_that_the_task_asks_for(tmp_path):
+    on = machine(tmp_path / "root", intel(0))
+    show = "$ZE_FLAT_DEVICE_HIERARCHY $ZE_AFFINITY_MASK"
+    flags = ["--array=1-2", "--gpus=1", "--env=ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"]
+    done = sortie("run", "--local-cpus", 2, *flags, *together(2, show), prefix=on)
+    assert printed(done) == ["COMPOSITE 0.0", "COMPOSITE 0.1"]
+
+
+@needs_two_cores
+@pytest.mark.parametrize(("cores", "policy"), [(1, "NUMA"), (2, "BLOCK")])
+def test_a_rank_that_must_span_numa_domains_is_spared_crays_abort(tmp_path, cores, policy):
+    files = {f"sys/devices/system/node/node{i}/cpulist": core for i, core in enumerate(CORES[:2])}
+    on = ["taskset", "-c", f"{CORES[0]},{CORES[1]}", *machine(tmp_path / "root", files)]
+    flags = ["--ranks=1", f"--cpus-per-rank={cores}", "--env=MPICH_OFI_NIC_POLICY=NUMA"]
+    done = sortie("run", *flags, "--", "printenv", "MPICH_OFI_NIC_POLICY", prefix=on)
+    assert printed(done) == [policy]
+
+
 def test_mig_instances_come_from_nvidia_smi(tmp_path, monkeypatch):
     Path("nvidia-smi").write_text(
         """#!/bin/sh

@@ -147,15 +147,34 @@ def test_a_full_quota_is_waited_out(space, standing):
     assert "failed" not in [block["state"] for block in standing.json("blocks")]
 
 
+def test_a_pod_whose_image_cannot_be_pulled_stays_and_starts_when_it_can(space, standing):
+    standing("up", *space.site())
+    job = standing.submit("--", "true")
+    standing("wait", job)
+    (good,) = space.get("pods")
+    standing("down")
+    space.await_empty()
+
+    standing("up", *space.site(image="127.0.0.1:1/missing:1"))
+    job = standing.submit("--", "true")
+    wait_until(lambda: standing.json("blocks")[-1]["stalled"])
+    space.kubectl(
+        "set", "image", "pods", "--all", f"worker={good['spec']['containers'][0]['image']}"
+    )
+    standing("wait", job)
+    assert [block["state"] for block in standing.json("blocks")] == ["ended", "running"]
+
+
 @pytest.mark.parametrize(
     ("keys", "forbidden", "words"),
     [
-        ({"image": "127.0.0.1:1/missing:1"}, None, ["can never start", "127.0.0.1:1/missing:1"]),
+        ({"image": "127.0.0.1:1/missing:1"}, None, ["ImagePull", "127.0.0.1:1/missing:1"]),
+        ({"image": "NO SUCH NAME"}, None, ["can never start", "InvalidImageName"]),
         ({"setup": "echo no such module; exit 3"}, None, ["exit code 3", "no such module"]),
         ({}, "pods/exec", ["can never start", '"pods/exec"', "`binary`"]),
         ({}, "secrets", ["refused", 'cannot create resource "secrets"']),
     ],
-    ids=["image", "setup", "exec", "secrets"],
+    ids=["image", "name", "setup", "exec", "secrets"],
 )
 def test_a_pod_that_cannot_work_says_why(space, standing, keys, forbidden, words):
     space.forbid(forbidden)

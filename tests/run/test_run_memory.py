@@ -8,20 +8,17 @@ from pathlib import Path
 import pytest
 from running import run
 
-VERSION_1 = Path("/sys/fs/cgroup/memory")
-VERSION_2 = Path("/sys/fs/cgroup/unified")
-# The limit is a real one of version 1, which the worker sees under the names of version 2.
-ENTER = f"""
-set -e
-echo $$ > "$0/cgroup.procs"
-mount -t tmpfs tmpfs {VERSION_2}
-cd {VERSION_2}
+CGROUPS = Path("/sys/fs/cgroup")
+JOIN = 'set -e; echo $$ > "$0/cgroup.procs"'
+# Where memory is under version 1, the worker sees its real limit under the names of version 2.
+DISGUISE = f"""
+mount -t tmpfs tmpfs {CGROUPS}/unified
+cd {CGROUPS}/unified
 echo 1 > memory.oom.group
 ln -s "$0/memory.limit_in_bytes" memory.max
 ln -s "$0/memory.usage_in_bytes" memory.current
 ln -s "$0/memory.stat" memory.stat
 cd "$OLDPWD"
-exec "$@"
 """
 # It takes no more than a millisecond's worth at a time, so a busy machine cannot hide it.
 HOG = """
@@ -36,16 +33,23 @@ while True:
 @pytest.fixture
 def pod():
     """Yields what to put before a command. Afterwards the kernel must have killed nothing."""
-    if not (os.access(VERSION_1, os.W_OK) and (VERSION_2 / "cgroup.procs").exists()):
-        pytest.skip("it needs root, and both versions of cgroups")
-    own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())[1]
-    group = VERSION_1 / own / f"sortie-test-{os.getpid()}"
+    name = f"sortie-test-{os.getpid()}"
+    if not os.access(CGROUPS, os.W_OK):
+        pytest.skip("it needs the right to make cgroups")
+    if (CGROUPS / "unified").exists():
+        own = re.search(r":memory:/(.*)", Path("/proc/self/cgroup").read_text())[1]
+        group, disguise, events = CGROUPS / "memory" / own / name, DISGUISE, "memory.oom_control"
+        settings = {"memory.limit_in_bytes": "200M"}
+    else:
+        group, disguise, events = CGROUPS / name, "", "memory.events"
+        settings = {"memory.max": "200M", "memory.oom.group": "1"}
     group.mkdir()
-    (group / "memory.limit_in_bytes").write_text("200M")
-    yield ["unshare", "--mount", "sh", "-c", ENTER, group]
-    control = (group / "memory.oom_control").read_text()
+    for setting, value in settings.items():
+        (group / setting).write_text(value)
+    yield ["unshare", "--mount", "sh", "-c", f'{JOIN}\n{disguise}\nexec "$@"', group]
+    counts = (group / events).read_text()
     group.rmdir()
-    assert "oom_kill 0" in control
+    assert "oom_kill 0" in counts
 
 
 def test_only_the_task_that_takes_the_memory_fails(pod):

@@ -10,6 +10,8 @@ import pytest
 
 from harness import ROOT, lines, processes_with, sortie, wait_until
 
+pytestmark = pytest.mark.every_slurm
+
 
 def fill(count, flags="", show="hostname"):
     """A run whose tasks end only when all have started."""
@@ -75,7 +77,13 @@ def test_tasks_keep_only_what_their_own_srun_needs(allocate):
     done = allocate("salloc -N2 srun --mpi=pmi2 -N1 -n1", "sortie run -- env")
     names = {line.partition("=")[0] for line in done.stdout.splitlines()}
     launch = {name for name in names if "SLURM" in name or name.startswith(("PMI", "SRUN"))}
-    assert launch - {"SLURM_CONF"} == {"SLURM_JOB_ID", "SLURM_OVERLAP"}
+    assert launch - {"SLURM_CONF", "SLURM_MPI_TYPE"} == {"SLURM_JOB_ID", "SLURM_OVERLAP"}
+
+
+def test_the_users_slurm_mpi_type_holds_for_a_program_of_no_known_mpi(allocate):
+    text = "sortie run --nodes 2 --mpi srun --shell 'echo ${{PMIX_RANK-none}}' | sort"
+    done = allocate("salloc -N2", f"{text}; export SLURM_MPI_TYPE=pmix; {text}")
+    assert done.stdout.split() == ["none", "none", "0", "1"]
 
 
 def test_a_tasks_own_srun_starts(allocate):

@@ -17,6 +17,8 @@ import pytest
 
 from harness import ROOT, Cluster, Lab, gated, lines, wait_until
 
+pytestmark = pytest.mark.every_slurm
+
 DELTA = ROOT.parent / "shared" / "endpoint-configs" / "site-delta.yaml"
 NO_DELTA = f"Globus Compute's config for Delta is not at {DELTA}"
 WALLTIME = 60
@@ -124,7 +126,7 @@ def early_environment(binary, mpich_libraries, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def slow_lab(lab, tmp_path_factory):
+def slow_lab(may_have_labs, tmp_path_factory):
     """Its node1 is the partition main, and its node2 is the partition far."""
     started = Lab(tmp_path_factory.mktemp("lab") / "slurm")
     with pytest.MonkeyPatch.context() as patch:
@@ -275,11 +277,36 @@ def test_a_worker_that_is_given_a_loopback_address_hints_at_the_interface(standi
     run.communicate()
 
 
-def test_a_block_that_can_never_start_shows_why(lab, standing):
-    done = standing("run", "--site", site(p={"partition": "debug"}), "true", code=1)
-    assert "it can never start: PartitionTimeLimit (lower the pool's walltime" in done.stderr
-    assert states(standing) == ["failed"]
+def test_a_run_gives_up_on_a_block_that_stays_stalled(lab, standing):
+    file = site(p={"partition": "debug", "stall_timeout": "3s"})
+    said = standing("run", "--site", file, "true", code=1).stderr
+    assert "no block could start within the pool's stall_timeout" in said
+    assert "PartitionTimeLimit (lower the pool's walltime" in said
+    assert states(standing) == ["ended"]
     await_empty_queue(lab)
+
+
+def test_a_stalled_block_stays_queued_and_starts_when_the_limit_is_lifted(lab, standing):
+    standing("up", "--site", site(p={"partition": "debug", "nodes": 3, "walltime": "5m"}))
+    run = standing.start("run", "--name", "wide", "echo", "ran")
+    wait_until(lambda: any(block["stalled"] for block in standing.json("blocks")))
+    assert "PartitionNodeLimit" in standing.json("why", "wide")["reason"]
+    slurm(lab, "scontrol", "update", "PartitionName=debug", "MaxNodes=3")
+    try:
+        assert run.communicate(timeout=150)[0] == "ran\n"
+    finally:
+        slurm(lab, "scontrol", "update", "PartitionName=debug", "MaxNodes=2")
+    assert states(standing) == ["running"]
+
+
+def test_sbatchs_own_variables_hold_where_the_pool_names_nothing(lab, standing, monkeypatch):
+    monkeypatch.setenv("SBATCH_PARTITION", "debug")
+    usual = {"walltime": "5m", "min_blocks": 1}
+    standing("up", "--site", site(silent=usual, named={**usual, "partition": "main"}))
+    wait_until(lambda: states(standing) == ["running", "running"])
+    partitions = dict(map(str.split, queue(lab, "%i %P")))
+    chosen = {block["pool"]: partitions[block["scheduler_id"]] for block in standing.json("blocks")}
+    assert chosen == {"silent": "debug", "named": "main"}
 
 
 @pytest.fixture

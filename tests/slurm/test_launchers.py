@@ -10,6 +10,8 @@ import pytest
 
 from harness import ROOT, Lab, lines, processes_with, sortie
 
+pytestmark = pytest.mark.every_slurm
+
 LIBRARIES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
 MELT = Path("/usr/share/lammps/examples/melt/in.melt")
 
@@ -125,12 +127,11 @@ def test_a_sweep_of_lammps_gives_the_energies_of_plain_mpirun(allocate, monkeypa
     assert len({energies(f"ours{heat}") for _, _, heat in cases}) == len(cases)
 
 
-@pytest.mark.usefixtures("lab")  # skips where there can be none
-def test_a_block_that_has_used_its_steps_gives_way_to_another(tmp_path, monkeypatch):
+def test_a_block_that_has_used_its_steps_gives_way_to_another(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LAB_SLURM_CONF", "MaxStepCount=3")
     Path("site.yaml").write_text("pools: {a: {provider: slurm, cpus: 2, walltime: 5m, mpi: srun}}")
-    limited = Lab(tmp_path / "slurm")
+    limited = Lab(tmp_path / "slurm", lab.version)
     limited.do("up", 1)
     try:
         run = ["run", "--site", "site.yaml", "--array", "1-4", "-n", 2]

@@ -44,6 +44,17 @@ def test_damage_elsewhere_is_refused_with_its_place(crashed):
     assert path.read_bytes() == damaged
 
 
+def test_a_file_system_that_cannot_sync_directories_is_no_obstacle(cluster):
+    if not shutil.which("strace"):
+        pytest.skip("strace is not installed")
+    folders = [cluster.dir, *(cluster.dir / name for name in ("journal", "output", "blobs"))]
+    refusing = ["strace", "-f", "-o", "calls", "-e", "trace=fsync", "--inject=fsync:error=EINVAL"]
+    refusing += [f"--trace-path={folder}" for folder in folders]
+    assert cluster("run", "--resume", "echo", "kept", prefix=refusing).stdout == "kept\n"
+    assert "(INJECTED)" in Path("calls").read_text()
+    assert cluster("logs", 1).stdout == "kept\n"
+
+
 def test_the_journal_is_compacted(cluster):
     cluster("up", "--local-cpus", 2)
     with package.Executor(dir=cluster.dir) as pool:
