@@ -15,6 +15,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/mpi"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // guard names no component, so an Open MPI program aborts. Without PMIx it would otherwise
@@ -36,6 +37,18 @@ var complaints = [][]byte{
 // TripsGuard reports whether output has Open MPI's complaint about the guard.
 func TripsGuard(output []byte) bool {
 	return slices.ContainsFunc(complaints, func(complaint []byte) bool { return bytes.Contains(output, complaint) })
+}
+
+// Defaults are variables for the launcher, over which the task's own win.
+//
+// Slurm's PMIx server runs a fence without data over a tree, which it never builds for fewer nodes
+// than its TreeWidth, so each node passes alone. A rank may then leave MPI_Init and send to one
+// that cannot receive yet, which crashes Open MPI. The ring waits for every node.
+func (c *Choice) Defaults() []string {
+	if c.Launcher != task.Srun {
+		return nil
+	}
+	return []string{"SLURM_PMIX_FENCE=ring"}
 }
 
 var abortNotice = lazy.Regexp(`MPI_ABORT was invoked on rank (\d+) (?s:.*?)[eE]rrorcode:? (-?\d+)`)

@@ -60,6 +60,7 @@ func (g *group) startOutside() (err error) {
 	if err := o.Prepare(command); err != nil {
 		return err
 	}
+	o.env = environ.Overlay(o.Defaults(), o.env...)
 	return g.startAide(command.Argv, command.Env)
 }
 

@@ -1,4 +1,3 @@
-import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -7,9 +6,6 @@ import pytest
 
 from harness import lines, wait_until
 
-# Under srun, Debian's Open MPI 4.1 jumps to address 0 in fewer than one start in a hundred.
-OPEN_MPI_CRASH = re.compile(r"Failing at address: \(nil\)\n.*\[ 0\].*\n.*End of error message")
-
 
 @pytest.fixture
 def allocate(lab, tmp_path, monkeypatch):
@@ -17,13 +13,6 @@ def allocate(lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(request, text, code=0):
-        done = attempt(request, text)
-        if done.returncode != code and OPEN_MPI_CRASH.search(done.stderr):
-            done = attempt(request, text)
-        assert done.returncode == code, done.stderr
-        return done
-
-    def attempt(request, text):
         Path("job").write_text(f"#!/bin/bash\n({text}) > out 2> err\necho $? > code\n")
         Path("job").chmod(0o755)
         Path("code").unlink(missing_ok=True)
@@ -32,6 +21,7 @@ def allocate(lab, tmp_path, monkeypatch):
         wait_until(lambda: lines(Path("code")), 150)  # `sbatch --wait` looks only every few seconds
         done = subprocess.CompletedProcess(text, int(Path("code").read_text()))
         done.stdout, done.stderr = Path("out").read_text(), Path("err").read_text()
+        assert done.returncode == code, done.stderr
         return done
 
     yield run

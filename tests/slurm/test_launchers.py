@@ -45,6 +45,32 @@ def test_a_rank_that_fails_on_another_node_is_named(allocate, mpi_program, launc
     assert f"rank 1 on {lines(Path('host1'))[0]} exited with code 3" in done.stderr
 
 
+LATE_RANK = """
+import os, time
+from mpi4py import MPI
+
+if MPI.COMM_WORLD.rank == 1:
+    time.sleep(1)
+    open("came", "w").close()
+MPI.Finalize()
+print(os.path.exists("came"))
+"""
+
+
+def test_open_mpis_ranks_wait_for_those_of_other_nodes_under_srun(allocate, monkeypatch):
+    """MPI_Finalize has the same fence as the end of MPI_Init, and there a rank can be made late."""
+    monkeypatch.setenv("MPI4PY_LIBMPI", LIBRARIES["openmpi"])
+    Path("late.py").write_text(LATE_RANK)
+    done = allocate("salloc -N2", f"sortie run --nodes 2 --mpi srun {sys.executable} late.py")
+    assert done.stdout.split() == ["True", "True"]
+
+
+def test_a_tasks_own_choice_of_slurms_fence_wins(allocate):
+    flags = "--nodes 2 --mpi srun --env SLURM_PMIX_FENCE=mixed"
+    done = allocate("salloc -N2", f"sortie run {flags} printenv SLURM_PMIX_FENCE")
+    assert done.stdout.split() == ["mixed", "mixed"]
+
+
 @pytest.mark.parametrize("mpi", LIBRARIES)
 def test_a_rank_that_leaves_early_under_srun_is_named(allocate, mpi_program, mpi):
     text = f"sortie run --nodes 2 --mpi srun {mpi_program(mpi)} leave 1"
