@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/mpi"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -50,6 +51,24 @@ func (c *Choice) Defaults() []string {
 	}
 	return []string{"SLURM_PMIX_FENCE=ring"}
 }
+
+// PrintsAbort reports whether the launcher prints the notice of MPI_Abort, which the rank does not wait for.
+func (c *Choice) PrintsAbort() bool { return c.Launcher == task.OpenMPI && c.Major != 4 }
+
+// WithOwnNotices changes what a launcher gives a rank so that Open MPI 4 prints its notices in the
+// rank, as it does under srun. Its mpirun sometimes frees a notice before it has printed it.
+func (c *Choice) WithOwnNotices(given []string) []string {
+	if c.Launcher != task.OpenMPI || c.Major != 4 {
+		return given
+	}
+	// A rank that knows of no daemon prints for itself, and still reaches that daemon through PMIx.
+	given = environ.Without(given, []string{"OMPI_MCA_orte_local_daemon_uri"})
+	// The other components of schizo would take such a rank for a one-rank job.
+	return append(given, "OMPI_MCA_schizo=ompi")
+}
+
+// NoticeLength is more than the text that [AbortIn] needs to see at once.
+const NoticeLength = 512
 
 var abortNotice = lazy.Regexp(`MPI_ABORT was invoked on rank (\d+) (?s:.*?)[eE]rrorcode:? (-?\d+)`)
 

@@ -79,6 +79,20 @@ type Ending struct {
 	PeakMem  int64         `json:"peak_mem" cbor:"8,keyasint,omitempty"`
 	// Missing names the ranks of one part that had not come through MPI's start-up. See [Combine].
 	Missing string `json:"-" cbor:"9,keyasint,omitempty"`
+	// Abort is one that a part has heard of, though it ended for another cause. See [Combine].
+	Abort *Abort `json:"-" cbor:"10,keyasint,omitempty"`
+}
+
+// Abort is a rank's call of MPI_Abort.
+type Abort struct {
+	Reason   string `cbor:"1,keyasint,omitempty"`
+	ExitCode int    `cbor:"2,keyasint,omitempty"`
+}
+
+// By returns the ending with an abort as its cause.
+func (e Ending) By(abort *Abort) Ending {
+	e.Cause, e.Reason, e.ExitCode, e.Signal = Aborted, abort.Reason, abort.ExitCode, 0
+	return e
 }
 
 // Instant is a time in Unix nanoseconds. Zero is "never".

@@ -39,6 +39,9 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 	whole = parts[decider]
 	var missing []string
 	for part, ending := range parts {
+		if ending.Abort != nil && ending.Abort.explains(whole) {
+			whole = whole.By(ending.Abort)
+		}
 		if ending.Missing != "" {
 			missing = append(missing, ending.Missing)
 		}
@@ -48,10 +51,17 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 			whole.PeakMem += ending.PeakMem
 		}
 	}
+	whole.Abort = nil
 	if whole.Missing = ""; whole.Cause == Hung {
 		whole.Reason += explainHang(missing)
 	}
 	return whole, decider
+}
+
+// explains reports whether an abort caused an ending. It may instead follow from one, as some
+// libraries abort when they are told to stop.
+func (a *Abort) explains(ending Ending) bool {
+	return ending.Cause == Unlaunched || (ending.Cause == Exited && ending.ExitCode == a.ExitCode)
 }
 
 func explainHang(missing []string) string {

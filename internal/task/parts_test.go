@@ -17,6 +17,20 @@ func TestThePartThatCausedAnEndDecidesIt(t *testing.T) {
 	}
 }
 
+func TestAnAbortThatAStoppedPartHeardOfCountsOnlyIfItExplainsTheEnd(t *testing.T) {
+	stopped := Ending{Cause: Stopped, Abort: &Abort{Reason: "it aborted", ExitCode: 7}}
+	for other, want := range map[Ending]Cause{
+		{Cause: Exited, ExitCode: 7}:     Aborted,
+		{Cause: Unlaunched, ExitCode: 1}: Aborted,
+		{Cause: Exited, ExitCode: 3}:     Exited,
+		{Cause: Stopped}:                 Stopped,
+	} {
+		if whole, _ := Combine([]Ending{stopped, other}); whole.Cause != want || whole.Abort != nil {
+			t.Errorf("with %v: got %v, want %q", other, whole, want)
+		}
+	}
+}
+
 func TestAHangNamesTheMissingOfEveryPartWithinBounds(t *testing.T) {
 	parts := []Ending{{Cause: Hung, Reason: "late"}}
 	if whole, _ := Combine(parts); !strings.Contains(whole.Reason, "sortie doctor") {

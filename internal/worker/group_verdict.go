@@ -77,10 +77,15 @@ func (g *group) blamesLauncher() bool {
 	return g.verdict != nil && g.verdict.Cause == task.Unlaunched && !g.killed
 }
 
+func (g *group) describeAbort(abort *mpi.Abort) *task.Abort {
+	what := cmp.Or(abort.Message, fmt.Sprint("called MPI_Abort with code ", abort.Code))
+	code := cmp.Or(abort.Code&0xff, program.CodeOtherFault)
+	return &task.Abort{ExitCode: code, Reason: g.rankName(abort.Rank) + " " + what}
+}
+
 // aborted blames a rank that has called MPI_Abort.
 func (g *group) aborted(abort *mpi.Abort) {
-	what := cmp.Or(abort.Message, fmt.Sprint("called MPI_Abort with code ", abort.Code))
-	ending := task.Ending{Cause: task.Aborted, ExitCode: cmp.Or(abort.Code&0xff, program.CodeOtherFault), Reason: g.rankName(abort.Rank) + " " + what}
+	ending := task.Ending{}.By(g.describeAbort(abort))
 	if g.verdict != nil && slices.Contains([]task.Cause{task.Exited, task.Unlaunched}, g.verdict.Cause) {
 		g.verdict = &ending // the peer that crashed first did so because of this
 	}

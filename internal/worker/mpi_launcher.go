@@ -33,6 +33,10 @@ type outside struct {
 	end               context.CancelFunc
 	relays            sync.WaitGroup
 	spoke, outOfSteps bool // by the aides' output
+	// lastOutput keeps the end of that output, because mpirun 5 writes a notice line by line.
+	lastOutput []byte
+	// abort is what a notice of Open MPI has told, whether a rank or an aide printed it.
+	abort *mpi.Abort
 }
 
 func (g *group) startOutside() (err error) {
@@ -140,7 +144,7 @@ func (o *outside) added(shimEnv []string) []string {
 		// Its own names are a short hash that two worlds on a node can share, and stay behind when it is killed.
 		added = append(added, "OMPI_MCA_btl_"+map[bool]string{false: "vader", true: "sm"}[o.Major >= 5]+"_backing_directory="+o.Dir)
 	}
-	return added
+	return o.WithOwnNotices(added)
 }
 
 // passDescriptors gives a rank those of its shim. PMI goes through the worker, which listens for MPI's start-up.
@@ -193,9 +197,7 @@ func (g *group) relay(m *member, from, to *os.File) {
 func (g *group) hearAide(data []byte) bool {
 	g.world.outside.spoke = g.world.outside.spoke || len(data) > 0
 	g.world.outside.outOfSteps = g.world.outside.outOfSteps || launcher.OutOfSteps(data)
-	if rank, code, found := launcher.AbortIn(data); found && rank < g.world.Layout.Size() {
-		g.aborted(&mpi.Abort{Rank: rank, Code: code})
-	}
+	g.findAidesAbort(data)
 	return g.verdict == nil || g.verdict.Cause == task.Unlaunched
 }
 
@@ -220,6 +222,9 @@ func (g *group) endAides(now time.Time) (killAt time.Time) {
 			aides = append(aides, m.Process)
 		}
 	}
+	if len(aides) > 0 && g.awaitsAbortNotice() {
+		return now.Add(noticeGrace)
+	}
 	if g.world.HasDaemons() || len(aides) == 0 {
 		return now
 	}
@@ -237,6 +242,7 @@ func (g *group) concludeOutside(ending task.Ending) task.Ending {
 	if o.Dir != "" {
 		_ = os.RemoveAll(o.Dir)
 	}
+	ending = g.withAbort(ending)
 	if ending.Cause != task.Unlaunched {
 		return ending
 	}

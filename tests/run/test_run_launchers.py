@@ -108,10 +108,11 @@ def test_a_launcher_leaves_ranks_their_own_cores_and_gpus(launcher):
 @pytest.mark.parametrize(
     ("mpi", "launcher", "fault", "code", "reason"),
     [
-        # Only a notice of mpirun tells an abort from an exit, and mpirun sometimes loses that.
-        ("openmpi", "auto", "abort", 7, "(called MPI_Abort|exited) with code 7"),
+        ("openmpi", "auto", "abort", 7, "called MPI_Abort with code 7"),
+        ("openmpi", "auto", "exit", 3, "exited with code 3"),
         ("openmpi", "auto", "crash", 139, "was killed by SIGSEGV"),
         ("openmpi", "auto", "leave", 1, "(exited early|had exited)"),
+        ("openmpi5", "auto", "abort", 7, "called MPI_Abort with code 7"),
         ("openmpi5", "auto", "exit", 3, "exited with code 3"),
         ("mpich", "hydra", "leave", None, "(exited early|had exited)"),
         ("mpich", "hydra", "abort", 7, "called MPI_Abort with code 7"),
@@ -121,6 +122,12 @@ def test_a_failing_rank_is_named_under_a_launcher(mpi_program, mpi, launcher, fa
     done = run(f"{TWO_BY_TWO} -n 3 --mpi {launcher}", mpi_program(mpi), fault, 2, code=code)
     assert re.search(f"rank 2 on {HOST} {reason}", done.stderr.splitlines()[-1])
     assert not survivors()
+
+
+def test_a_rank_may_print_an_old_notice_of_an_abort(mpi_program):
+    Path("log").write_text("MPI_ABORT was invoked on rank 1 in communicator C\nwith errorcode 7.\n")
+    done = shell(f"{TWO_BY_TWO} -n 3", f"cat log >&2; {mpi_program('openmpi')}")
+    assert done.stdout == "3 ranks sum to 3\n"
 
 
 def shared_memory_of(pids):

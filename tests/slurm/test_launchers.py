@@ -45,6 +45,15 @@ def test_a_rank_that_fails_on_another_node_is_named(allocate, mpi_program, launc
     assert f"rank 1 on {lines(Path('host1'))[0]} exited with code 3" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("mpi", "launcher"), [("openmpi", "auto"), ("openmpi5", "auto"), ("openmpi", "srun")]
+)
+def test_a_rank_that_aborts_on_another_node_is_named(allocate, mpi_program, mpi, launcher):
+    text = f"sortie run --nodes 2 --mpi {launcher} {mpi_program(mpi)} abort 1"
+    done = allocate("salloc -N2", text, code=7)
+    assert re.search(r"rank 1 on node\d called MPI_Abort with code 7", done.stderr)
+
+
 LATE_RANK = """
 import os, time
 from mpi4py import MPI
