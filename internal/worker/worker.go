@@ -110,7 +110,6 @@ func Run(ctx context.Context, config Config) error {
 		defer time.AfterFunc(time.Until(w.End), func() { w.leave("its block reached its walltime") }).Stop()
 	}
 	w.changed.L, w.client.Patience = &w.mu, config.Patience
-	w.oomKills = oom.Watch(ctx, part.Size.CPUs)
 	w.identity.Birth, _ = process.Birth(w.identity.PID)
 	if w.identity.Host, err = os.Hostname(); err != nil {
 		return err
@@ -119,6 +118,7 @@ func Run(ctx context.Context, config Config) error {
 	if w.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}
+	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
 	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * wire.SampleInterval}
 	defer context.AfterFunc(ctx, func() { w.leave("its worker was told to end") })()
 	defer container.Settle()

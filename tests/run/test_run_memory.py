@@ -54,9 +54,9 @@ def pod():
 
 def test_only_the_task_that_takes_the_memory_fails(pod):
     Path("hog.py").write_text(HOG)
-    hog = f"until [ -e 2 ]; do sleep 0.02; done; {sys.executable} hog.py; code=$?; touch over"
-    other = "touch 2; until [ -e over ]; do sleep 0.02; done; echo spared"
-    text = f"if [ {{index}} = 1 ]; then {hog}; exit $code; else {other}; fi"
+    hog = f"echo $$ > hog; until [ -e 2 ]; do sleep 0.02; done; {sys.executable} hog.py | cat"
+    other = "touch 2; until [ -s hog ] && ! [ -e /proc/$(cat hog) ]; do sleep 0.02; done"
+    text = f"if [ {{index}} = 1 ]; then {hog}; echo half; else {other}; echo spared; fi"
     done = run("--local-cpus 2 --array 1-2 --shell", text, prefix=pod, code=1)
     assert done.stdout == "spared\n"
     assert "ran out of memory" in done.stderr
@@ -65,3 +65,9 @@ def test_only_the_task_that_takes_the_memory_fails(pod):
 def test_the_file_cache_is_not_taken_for_a_lack_of_memory(pod):
     text = "dd if=/dev/zero of=large bs=1M count=400 conv=fsync && cksum < large && rm large"
     assert run("--shell", text, prefix=pod).stdout.split()[1] == str(400 << 20)
+
+
+def test_small_tasks_are_spared_when_the_memory_is_not_theirs(pod):
+    other = "import subprocess, sys; held = b'x' * (158 << 20); subprocess.run(sys.argv[1:])"
+    beside = [*pod, sys.executable, "-c", other]
+    assert run("--array 1-6 --shell", "sleep 0.2; echo ok", prefix=beside).stdout == "ok\n" * 6

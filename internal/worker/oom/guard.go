@@ -1,7 +1,9 @@
 package oom
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,15 +21,18 @@ const (
 
 	shortestPause = 2 * time.Millisecond
 	longestPause  = time.Second
+	// sparedPause paces the looks at every process while memory is short through no task's doing.
+	sparedPause = 100 * time.Millisecond
 	// exitTimeout is how long a killed process may take to give its memory back.
 	exitTimeout = 2 * time.Second
 )
 
-// guard kills the largest process shortly before the kernel would kill the worker and all its tasks.
+// guard kills the largest task shortly before the kernel would kill the worker and all its tasks.
 type guard struct {
-	group *hardware.OOMGroup
-	cores int
-	kills atomic.Int64
+	group  *hardware.OOMGroup
+	reaper *process.Reaper
+	cores  int
+	kills  atomic.Int64
 }
 
 // run looks more often as less is free, so that it costs nothing far from the limit.
@@ -35,19 +40,27 @@ func (g *guard) run(ctx context.Context) {
 	reserve := min(max(g.group.Limit/20, leastReserve), mostReserve)
 	for ctx.Err() == nil {
 		spare := g.group.Free() - reserve
-		if spare < 0 {
-			g.killLargest()
-		}
 		timeToFill := time.Duration(float64(spare) / float64(fillRate*g.cores) * float64(time.Second))
-		time.Sleep(min(max(timeToFill, shortestPause), longestPause))
+		pause := min(max(timeToFill, shortestPause), longestPause)
+		if spare < 0 {
+			pause = g.makeRoom(reserve)
+		}
+		time.Sleep(pause)
 	}
 }
 
-func (g *guard) killLargest() {
-	victim, found := process.LargestDescendant()
-	if !found {
-		return
+// makeRoom returns how long to wait for the next look. Tasks that together hold less than the reserve
+// are spared, as the memory is then another's: files in /dev/shm, or a notebook in the same pod.
+func (g *guard) makeRoom(reserve int64) time.Duration {
+	trees := g.reaper.Trees()
+	var held int64
+	for _, tree := range trees {
+		held += tree.Mem
 	}
-	g.kills.Add(1) // before its task can be seen to end
-	victim.KillAndWait(exitTimeout)
+	if held < reserve {
+		return sparedPause
+	}
+	g.kills.Add(1) // before the task can be seen to end
+	slices.MaxFunc(trees, func(a, b *process.Tree) int { return cmp.Compare(a.Mem, b.Mem) }).Kill(exitTimeout)
+	return 0
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/hardware"
+	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -25,8 +26,8 @@ type Kills struct {
 
 // Watch counts the kernel's kills until ctx ends. Where the kernel would kill all of a
 // worker's processes at once, it also starts a guard that gets there first.
-func Watch(ctx context.Context, cores int) *Kills {
-	g := &guard{group: hardware.FindOOMGroup(), cores: cores}
+func Watch(ctx context.Context, reaper *process.Reaper, cores int) *Kills {
+	g := &guard{group: hardware.FindOOMGroup(), reaper: reaper, cores: cores}
 	if g.group != nil {
 		go g.run(ctx)
 	}

@@ -1,0 +1,66 @@
+package process
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+// Tree is a [Process] and its descendants at one moment.
+type Tree struct {
+	Mem     int64 // what they hold that no other process shares
+	leader  *Process
+	members []procfs.ProcStat
+}
+
+// Trees measures all that the reaper has started.
+func (r *Reaper) Trees() []*Tree {
+	children := readChildren()
+	r.mu.Lock()
+	running := maps.Clone(r.running)
+	r.mu.Unlock()
+	trees := map[*Process]*Tree{}
+	roots := children[os.Getpid()]
+	for _, root := range roots {
+		owner, _ := new(sweeper).ownerOf(root, running, roots)
+		if owner == nil {
+			continue
+		}
+		if trees[owner] == nil {
+			trees[owner] = &Tree{leader: owner}
+		}
+		trees[owner].members = children.appendTree(trees[owner].members, root)
+	}
+	for _, tree := range trees {
+		for _, member := range tree.members {
+			private, _ := resident(member.PID)
+			tree.Mem += private
+		}
+	}
+	return slices.Collect(maps.Values(trees))
+}
+
+// Kill returns once the processes have ended, and so have freed their memory, or after a timeout.
+func (t *Tree) Kill(timeout time.Duration) {
+	// The leader goes first. A script that saw only its child die could go on, and exit with 0.
+	_ = syscall.Kill(t.leader.PID, syscall.SIGKILL)
+	t.leader.Kill()
+	killAll(t.members)
+	deadline := time.Now().Add(timeout)
+	for slices.ContainsFunc(t.members, stillRuns) && time.Now().Before(deadline) {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+func stillRuns(seen procfs.ProcStat) bool {
+	proc, err := procfs.NewProc(seen.PID)
+	if err != nil {
+		return false
+	}
+	stat, err := proc.Stat()
+	return err == nil && stat.Starttime == seen.Starttime && isLive(stat)
+}
