@@ -46,7 +46,7 @@ func (s *State) noteFailure(b *block, reason string, passing bool) {
 	if passing {
 		return
 	}
-	pause := b.Faulty || s.Pools[b.Pool.Name].Failures+1 >= maxFailures
+	pause := s.Pools[b.Pool.Name].Failures+1 >= maxFailures
 	if b.Host != "" { // one host that is down says nothing against the others
 		pause = !slices.ContainsFunc(b.Pool.Hosts, func(host string) bool { return !s.down(b.Pool.Name, host) })
 	}

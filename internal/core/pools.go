@@ -186,6 +186,7 @@ func (s *State) Resume(name string) error {
 		return err
 	}
 	s.backOffs, s.excluded = nil, nil
+	s.releaseStalled(name)
 	for _, p := range s.sitePools() {
 		if name == "" || name == p.Name {
 			s.changePool(p.Name, func(known *pool) { *known = *newPool(p) })
@@ -278,35 +279,37 @@ func (s *State) prospectOf(c *class) (explanation, prospect) {
 			return explanation{b.describe(s.now), s.adviceOn(b)}, coming
 		}
 	}
-	var stalls, cures []string
+	var reasons, cures []string
 	var limited explanation
-	stopped := stoppedSupply
+	outcome := stoppedSupply
 	blocks := map[string]int{}
 	left := s.budgetLeft()
 	for _, b := range live { // the most that refunds could add
-		left += b.charge(s.now) - b.paidBy(s.now)
+		if !s.longStalled(b) { // it may hold its charge for ever
+			left += b.charge(s.now) - b.paidBy(s.now)
+		}
 		if !s.follows(b) {
 			blocks[b.Pool.Name]++
 		}
 	}
 	for _, name := range suppliers.pools {
 		cost, silent := price(s.sitePool(name)), s.missedHosts(name, live)
-		stalled := slices.IndexFunc(live, func(b *block) bool { return b.Pool.Name == name && s.longStalled(b) })
+		stalled := s.stalledPoolBlock(name, live)
 		switch known, wait := s.Pools[name], s.backOffs[[2]string{name}]; {
-		case stalled >= 0:
-			stalls, cures = append(stalls, live[stalled].describe(s.now)), append(cures, s.adviceOn(live[stalled]))
-			stopped = stalledBlocks
+		case stalled != nil:
+			reasons, cures = append(reasons, stalled.describe(s.now)), append(cures, s.adviceOn(stalled))
+			outcome = stalledBlocks
 		case known.Paused && s.Embedded: // its server ends with the work, so there is nothing to reload
-			stalls = append(stalls, fmt.Sprintf("pool %s is paused, as a block failed: %s", name, known.Reason))
+			reasons = append(reasons, fmt.Sprintf("pool %s is paused, as a block failed: %s", name, known.Reason))
 			cures = append(cures, "mend that, and run it again")
 		case known.Paused:
-			stalls = append(stalls, fmt.Sprintf("pool %s is paused until `sortie reload` or `sortie resume`, as a block failed: %s", name, known.Reason))
+			reasons = append(reasons, fmt.Sprintf("pool %s is paused until `sortie reload` or `sortie resume`, as a block failed: %s", name, known.Reason))
 			cures = append(cures, "mend that, and run `sortie reload` if the site file changed, or else `sortie resume`")
 		case cost > left:
-			stalls = append(stalls, fmt.Sprintf("a block of pool %s takes %.3g node-hours, and budget_node_hours has %.3g left", name, hours(cost), hours(max(left, 0))))
+			reasons = append(reasons, fmt.Sprintf("a block of pool %s takes %.3g node-hours, and budget_node_hours has %.3g left", name, hours(cost), hours(max(left, 0))))
 			cures = append(cures, "raise budget_node_hours or shorten the walltime in the site file, and run `sortie reload`")
 		case s.hostsDown(name, c.Needs):
-			stalls = append(stalls, fmt.Sprintf("the hosts of pool %s that could run it are down: %s", name, known.Reason))
+			reasons = append(reasons, fmt.Sprintf("the hosts of pool %s that could run it are down: %s", name, known.Reason))
 			cures = append(cures, "they are tried again from time to time, or at once with `sortie resume`")
 		case wait != nil:
 			return explanation{
@@ -335,7 +338,7 @@ func (s *State) prospectOf(c *class) (explanation, prospect) {
 	if limited.reason != "" {
 		return limited, coming
 	}
-	return explanation{strings.Join(stalls, "; "), strings.Join(slices.Compact(cures), "; ")}, stopped
+	return explanation{strings.Join(reasons, "; "), strings.Join(slices.Compact(cures), "; ")}, outcome
 }
 
 // adviceOnRetry is for those who wait while a pool backs off.

@@ -152,7 +152,7 @@ func (s *State) supplyOf(p *scaling.Pool, live []*block, budget float64) *scalin
 		}
 	}
 	switch known := s.Pools[p.Name]; {
-	case known.Paused || price(p.Pool) > budget || s.backingOff(p.Name, "") || supply.Stalled != nil:
+	case known.Paused || price(p.Pool) > budget || s.backingOff(p.Name, "") || s.stalledPoolBlock(p.Name, live) != nil:
 		supply.Affordable = 0
 	case known.Failures > 0 && !p.Shelf(): // one at a time, until one works
 		supply.Affordable = 1 - len(supply.Pending)

@@ -38,6 +38,30 @@ func (s *State) longStalled(b *block) bool {
 	return b.stalled() && b.stall.last.Since(b.stall.first) >= min(stallGrace, s.stallTimeout(b))
 }
 
+// stalledPoolBlock returns the block that keeps a pool from asking for more, or nil. That is its newest, if it is
+// long stalled. An older one, such as a single job that someone has held, says nothing about the next.
+func (s *State) stalledPoolBlock(pool string, live []*block) *block {
+	for _, b := range slices.Backward(live) {
+		if b.Pool.Name != pool || b.State == Releasing {
+			continue
+		}
+		if s.longStalled(b) {
+			return b
+		}
+		break
+	}
+	return nil
+}
+
+// releaseStalled makes way for new blocks of a pool, or with "" of every pool.
+func (s *State) releaseStalled(pool string) {
+	for _, b := range s.liveBlocks() {
+		if b.stalled() && (pool == "" || pool == b.Pool.Name) {
+			s.release(b, "it was stalled, and `sortie resume` replaced it")
+		}
+	}
+}
+
 // stallsTimedOut reports whether a queue has waited for each stalled block that could hold it, for as long as
 // that block's pool allows.
 func (s *State) stallsTimedOut(q *queue) bool {
@@ -58,12 +82,16 @@ func (s *State) adviceOnStall(b *block) string {
 	if s.Embedded {
 		return fmt.Sprintf("that may pass, so it stays queued; a run with no other way to get nodes gives up after %s", limit)
 	}
-	return "that may pass, so it stays queued; if the site file is at fault, correct it and run `sortie reload`"
+	return "that may pass, so it stays queued; if the site file is at fault, correct it and run `sortie reload`; " +
+		"`sortie resume` asks for a new block in its place"
 }
 
 func (s *State) stallNotices() (notices []string) {
-	for _, b := range someInOrder(s.Blocks, s.longStalled) {
-		notices = append(notices, b.describe(s.now)+"; the pool asks for no more until that passes")
+	live := s.liveBlocks()
+	for _, p := range s.sitePools() {
+		if b := s.stalledPoolBlock(p.Name, live); b != nil {
+			notices = append(notices, b.describe(s.now)+"; the pool asks for no more until that passes, or until `sortie resume`")
+		}
 	}
 	return notices
 }

@@ -61,3 +61,41 @@ func TestAnotherPoolStandsInForAStalledOne(t *testing.T) {
 	y.expectCalls(20*time.Minute, "+spare")
 	y.expectStates(1, "running waiting")
 }
+
+func TestARunGivesUpWhenAStalledBlockHoldsTheBudget(t *testing.T) {
+	y := newYard(t, pool("p", nil), pool("spare", nil))
+	y.reload(func(s *site.Site) { s.BudgetNodeHours = 1.5 })
+	stallPool(y, 100*time.Hour)
+	y.SetFixed(true)
+	y.submit(array(1, cores(4)))
+	y.expectCalls(6*time.Minute, "+p -1")
+	y.expectStates(1, "failed")
+	y.expectReason(id(1, 0), "a block of pool spare takes 1 node-hours, and budget_node_hours has 0.5 left")
+}
+
+func stallFirstBlock(y *yard) {
+	y.fateOf = func(e *core.Errand) fate {
+		if e.ID == 1 {
+			return fate{stalled: 100 * time.Hour}
+		}
+		return fate{}
+	}
+}
+
+func TestOneHeldBlockDoesNotStopItsPool(t *testing.T) {
+	y := newYard(t, pool("p", nil))
+	stallFirstBlock(y)
+	y.submit(array(2, cores(4)))
+	y.expectCalls(5*time.Minute, "+p +p +p -1")
+	y.expectStates(1, "running running")
+}
+
+func TestResumeReplacesAStalledBlock(t *testing.T) {
+	y := newYard(t, pool("p", nil))
+	stallFirstBlock(y)
+	y.submit(array(1, cores(4)))
+	y.expectCalls(time.Hour, "+p")
+	y.must(y.Resume("p"))
+	y.expectCalls(time.Minute, "-1 +p")
+	y.expectStates(1, "running")
+}

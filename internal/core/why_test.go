@@ -318,6 +318,7 @@ func TestWhySaysWhatStopsAPool(t *testing.T) {
 		reason, advice string
 	}{
 		{pool("p", nil), 0, fate{hopeless: true}, "pool p is paused until `sortie reload` or `sortie resume`, as a block failed: it can never start", "`sortie resume`"},
+		{pool("p", nil), 0, fate{stalled: time.Hour}, "is queued as Slurm job 1: PartitionNodeLimit", "it stays queued"},
 		{pool("p", nil), 0, fate{refusal: "MaxSubmit", passing: true}, "pool p will try again for a block; the last: MaxSubmit", "`sortie resume`"},
 		{shelf("x"), 0, fate{refusal: "no route"}, "no route", "`sortie resume`"},
 		{pool("p", nil), 1.5, fate{}, "live blocks hold what is left of budget_node_hours", "raise the budget"},

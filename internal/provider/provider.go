@@ -64,7 +64,7 @@ type Status struct {
 	// Stalled says that it is queued for a reason that waiting in line does not cure, but that may
 	// pass: a limit that it is over, a hold, or an image that cannot be pulled. It is kept.
 	Stalled bool
-	// Hopeless says that nothing can make it start. It is canceled.
+	// Hopeless says that this block will not start. It is canceled, and counts as a failure of its pool.
 	Hopeless bool
 	// Ran is how long it has run, or 0 if it has not or the scheduler does not say.
 	Ran time.Duration

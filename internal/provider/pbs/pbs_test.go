@@ -68,7 +68,7 @@ Job Id: 4.head
     exit_status = -11
 `
 	const want = "1.head queued waits for afterany:0.head@head; " +
-		"2.head queued stalled held (Hold_Types s): job held, too many failed attempts to run; " +
+		"2.head queued hopeless held (Hold_Types s): job held, too many failed attempts to run; " +
 		"3.head queued expected to start Fri Dec 25 18:03:38 2026; 4.head ended walltime exceeded"
 	if got := summary(parseText(output)); got != want {
 		t.Errorf("\n got %s\nwant %s", got, want)

@@ -131,6 +131,7 @@ func (j job) status() provider.Status {
 		// The server itself lifts the hold that it puts on a job which follows another.
 		if j["Hold_Types"] != "s" || !strings.Contains(j["depend"], "after") {
 			status.Stalled, status.Reason = true, strings.TrimSuffix("held (Hold_Types "+j["Hold_Types"]+"): "+j["comment"], ": ")
+			status.Hopeless = strings.Contains(j["comment"], "too many failed attempts") // a new job may get other nodes
 		}
 	case "E", "F", "C", "X":
 		status.Phase, status.Reason = provider.Ended, j.ending()

@@ -47,7 +47,9 @@ func summary(jobs []job) string {
 	for _, j := range jobs {
 		status := j.status()
 		text := status.SchedulerID + " " + string(status.Phase)
-		if status.Stalled {
+		if status.Hopeless {
+			text += " hopeless"
+		} else if status.Stalled {
 			text += " stalled"
 		}
 		each = append(each, strings.TrimSpace(text+" "+status.Reason))

@@ -132,6 +132,21 @@ func TestWhichReasonsStallABlock(t *testing.T) {
 	}
 }
 
+func TestAJobThatFailedToLaunchIsHopeless(t *testing.T) {
+	if status := parseQueue("1|PENDING|0:00|N/A|launch failed requeued held|b-1", "")[0]; !status.Hopeless {
+		t.Errorf("got %+v", status)
+	}
+}
+
+func TestABlockWithAnIDIsLookedForOnlyOnItsOwnCluster(t *testing.T) {
+	t.Setenv("SBATCH_CLUSTERS", "east")
+	for id, want := range map[string][]string{"7": {""}, "7;west": {"west"}, "": {"", "east"}} {
+		if got := clustersOf([]*provider.Block{{SchedulerID: id, Pool: &site.Pool{}}}); !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", id, got, want)
+		}
+	}
+}
+
 func TestQuery(t *testing.T) {
 	start := time.Date(2030, 3, 4, 5, 6, 0, 0, time.Local)
 	t.Setenv("SQUEUE_PARTITION", "elsewhere")

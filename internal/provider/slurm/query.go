@@ -21,9 +21,11 @@ var (
 
 	// stalling matches the reasons that waiting in line does not cure. None is final: administrators change limits, nodes
 	// come back, and a job of several partitions shows the reason of just one. For some, squeue prints a sentence.
-	stalling = lazy.Regexp(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied|` +
+	stalling = lazy.Regexp(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|` +
 		`Invalid(Account|QOS)|(Account|QOS)NotAllowed|JobHeld|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node)|MaxMemPerLimit)|` +
-		`requeued.held|use.this.partition|^Reservation.*(was.deleted|is.invalid)`)
+		`use.this.partition|^Reservation.*(was.deleted|is.invalid)`)
+	// hopeless matches those that have befallen one job, which a new job need not meet.
+	hopeless = lazy.Regexp(`^DependencyNeverSatisfied|requeued.held`)
 )
 
 // Query implements [provider.Provider], with one squeue for each cluster that the blocks are on.
@@ -54,7 +56,11 @@ func clustersOf(blocks []*provider.Block) []string {
 		names := parseID(block.SchedulerID).cluster
 		if names == "" && block.Pool != nil {
 			own := ownOptions(block.Pool.Directives)
-			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters, os.Getenv("SBATCH_CLUSTERS"))
+			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters)
+		}
+		// A block with no id may have followed the user's variable, or have come from a server that had none.
+		if names == "" && block.SchedulerID == "" {
+			names = os.Getenv("SBATCH_CLUSTERS") + ","
 		}
 		clusters = append(clusters, strings.Split(names, ",")...)
 	}
@@ -81,7 +87,8 @@ func parseQueue(output, cluster string) (listed []provider.Status) {
 		case slices.Contains(waitingStates, state):
 			status.Phase, status.Reason = provider.Queued, cmp.Or(reason, state)
 			status.Stalled = slices.Contains(heldStates, state) || stalling().MatchString(reason)
-			if status.Stalled {
+			status.Hopeless = hopeless().MatchString(reason)
+			if status.Stalled || status.Hopeless {
 				status.Reason += cureFor(reason)
 			} else if state == "PENDING" && start > 0 {
 				status.Reason += ", expected to start " + time.Unix(start, 0).Format("Jan 2 15:04")
