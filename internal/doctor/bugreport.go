@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -32,12 +33,12 @@ var reportedSlurmSettings = []string{
 	"TaskPlugin", "TaskPluginParam",
 }
 
-// quotableSteps quote only a scheduler, a launcher, a container runtime, a compiler or the doctor's own probes.
-var quotableSteps = []string{"scheduler", "script", "block", "container", "tasks", "launcher", "mpi-probes", oneNodeStep, acrossStep}
+// quotableSteps quote only a launcher, a container runtime, a compiler or the doctor's own probes.
+var quotableSteps = []string{"container", "tasks", "launcher", "mpi-probes", oneNodeStep, acrossStep}
 
 const bugReportHeading = `This is a report of sortie doctor, to attach to a bug report.
 It names hosts, addresses, paths, jobs and partitions. It leaves out the pool's setup and what that printed, your own
-command's arguments and output, and the values of options and of variables, but for those under "Nodes".
+command and its output, and the values of options and of variables, but for those under "Nodes".
 `
 
 // BugReport describes the machine and how each step went, with no secret in it. Call it after [Exam.Run].
@@ -54,7 +55,7 @@ func (e *Exam) BugReport(ctx context.Context) string {
 	section("Nodes", e.describeNodes())
 	section("Steps, on "+e.report.Target, e.describeSteps())
 	section("The end of the workers' log", e.workersLog)
-	return bugReportHeading + newRedactor(os.Environ(), e.pool, e.Where.Set).redact(text.String())
+	return bugReportHeading + newRedactor(slices.Concat(os.Environ(), e.taskEnv), e.pool, e.Where.Set).redact(text.String())
 }
 
 func describeSystem() []string {
@@ -153,13 +154,17 @@ func (e *Exam) describeNodes() []string {
 }
 
 func (e *Exam) describeSteps() (lines []string) {
+	// A program may repeat a secret that the setup has read from a file, which is known only from a task's variables.
+	mayQuote := e.taskEnv != nil || !e.hasSetup()
 	for _, finding := range e.report.Steps {
 		finding.Summary, _, _ = strings.Cut(finding.Summary, logFollows)
-		ownCommand := e.Command != nil && finding.Program != ""
+		beforeSetup := slices.Contains([]string{"scheduler", "script", "block"}, finding.Step)
 		switch {
+		case e.Command != nil && finding.Program != "":
+			finding.Summary, finding.Details = "your own command; the details are left out", nil
 		case finding.Verdict != OK && (finding.Step == "setup" || finding.Step == "python"):
-			finding.Summary, finding.Details = "(what it said is left out)", nil
-		case ownCommand || !slices.Contains(quotableSteps, finding.Step):
+			finding.Summary, finding.Details = "the details are left out", nil
+		case !beforeSetup && (!mayQuote || !slices.Contains(quotableSteps, finding.Step)):
 			finding.Details = slices.DeleteFunc(slices.Clone(finding.Details), isQuoted)
 		}
 		lines = append(lines, finding.Lines()...)
@@ -167,22 +172,31 @@ func (e *Exam) describeSteps() (lines []string) {
 	return lines
 }
 
-// readWorkersLog returns the end of what the workers and their launcher printed, and nothing of the setup's.
+// readTaskEnv learns the values that the bug report must not hold. It returns nil if it cannot.
+func (e *Exam) readTaskEnv(ctx context.Context) []string {
+	r := e.run(ctx, errand{argv: []string{"cat", "/proc/self/environ"}, needs: task.Needs{CPUs: 1}})
+	if !r.passed() {
+		return nil
+	}
+	return strings.Split(r.stdout, "\x00")
+}
+
+var knownSpeaker = lazy.Regexp(`(?m)^(sortie|srun|slurmstepd|mpiexec|pbsdsh): .*$`)
+
+// readWorkersLog returns the end of what the workers and their launcher printed. A pool's own shell text
+// prints there too, at any time, so with any of that only the lines of known programs are taken.
 func (e *Exam) readWorkersLog() []string {
 	if e.pool == nil {
 		return lastLines(e.session.Dir.LogTail())
 	}
-	log := e.blockLog()
-	if strings.TrimSpace(e.pool.Setup) == "" {
+	log, launcher := e.blockLog(), e.pool.Launcher+e.pool.LauncherArgs
+	switch {
+	case !e.hasSetup() && launcher == "":
 		return lastLines(log)
-	}
-	end := strings.LastIndex(log, setupEnds)
-	if end < 0 {
+	case strings.ContainsAny(strings.ReplaceAll(launcher, "$SORTIE_", ""), "$`"): // the launcher may repeat what that expands to
 		return nil
+	case e.hasSetup():
+		_, log, _ = strings.Cut(log, setupEnds)
 	}
-	// A setup with `set -x` goes on tracing the rest of the script, with the values of its variables.
-	if strings.Contains(log[end:], "\n+") {
-		return nil
-	}
-	return lastLines(log[end+len(setupEnds):])
+	return lastLines(strings.Join(knownSpeaker().FindAllString(log, -1), "\n"))
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
@@ -56,6 +57,7 @@ type Exam struct {
 	deadLinks  map[string]string // by interface, why the nodes do not reach each other on it
 	mpi4py     string            // a Python that has it
 	cure       setting           // all that has been found so far
+	taskEnv    []string          // whose values the bug report leaves out
 	workersLog []string          // its end, kept for the bug report, as the release removes it
 	ownScratch string            // a folder that is to be removed from each node
 }
@@ -175,6 +177,8 @@ func (e *Exam) release(ctx context.Context) Finding {
 	}
 	return found(OK, "released %s", e.nameBlocks(blocks))
 }
+
+func (e *Exam) hasSetup() bool { return e.pool != nil && strings.TrimSpace(e.pool.Setup) != "" }
 
 // shared reports whether tasks are meant to see the files of this host.
 func (e *Exam) shared() bool { return e.pool == nil || e.pool.Shared() }

@@ -62,6 +62,7 @@ func (e *Exam) surveyNodes(ctx context.Context) Finding {
 	if !r.passed() {
 		return r.fault("a task failed").next("check that the nodes see this sortie at the same path, and that the pool's setup and env leave /bin/sh working")
 	}
+	e.taskEnv = e.readTaskEnv(ctx)
 	e.nodes = nodes
 	for _, node := range nodes {
 		seconds, _ := strconv.ParseInt(node.Variables[deadlineVariable], 10, 64)
@@ -76,7 +77,7 @@ func (e *Exam) checkSetup(context.Context) Finding {
 	if e.pool == nil {
 		return Finding{}
 	}
-	if strings.TrimSpace(e.pool.Setup) == "" {
+	if !e.hasSetup() {
 		return found(Skipped, "the pool has none")
 	}
 	_, printed, _ := strings.Cut(e.blockLog(), setupBegins)

@@ -242,7 +242,8 @@ def test_the_bug_report_holds_no_secret(monkeypatch, ending):
     """Each secret is in the user's own text or files, and the launcher repeats all that it gets."""
     Path("mpiexec").write_text(
         '#!/bin/sh\n[ "$1" != --version ] || exec echo mpiexec version 9.9\n'
-        'echo usage: "$@" $A $B $API_KEY $C https://me:hush6@example.org >&2; exit 1\n'
+        'echo usage: "$@" $A $B $API_KEY $C $E https://me:hush6@example.org >&2\n'
+        "touch launched; exit 1\n"
     )
     Path("mpiexec").chmod(0o755)
     Path("vault").write_text("hush1")
@@ -250,10 +251,12 @@ def test_the_bug_report_holds_no_secret(monkeypatch, ending):
     monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     monkeypatch.setenv("A", "hush2-of-the-shell")
     monkeypatch.setenv("API_KEY", "hush3")
+    late = f"(until [ -e {Path('launched').resolve()} ]; do sleep 0.02; done; echo hush10)"
     setup = f"cat {Path('vault').resolve()}\nfalse hush4\nexport C='hush5 of the setup'\n{ending}"
+    setup = f"export E=$(cat {Path('vault').resolve()})-at-run-time\n{late} &\n{setup}"
     env = {"B": "hush7-of-the-pool", "UCX_TLS": "posix,self"}
     flags = site(setup=setup, env=env, mpi="pals", mpi_args="--env D=hush8-of-an-option")
-    flags += ("--import", "leaky", "--report", "report.txt", "--", "sh", "-c", "echo hush9; exit 1")
+    flags += ("--import", "leaky", "--report", "report.txt", "--", "KEY=hush9", "./solver")
     assert "hush1" in sortie("doctor", *flags, code=1).stdout
     report = Path("report.txt").read_text()
     assert "hush" not in report
