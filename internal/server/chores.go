@@ -2,15 +2,15 @@ package server
 
 import (
 	"context"
-	"errors"
 	"runtime/debug"
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
+
+const chorePause = 2 * time.Second
 
 // chores touch the disk, which may be slow, so they run beside the loop, one round at a time.
 type chores struct {
@@ -21,7 +21,7 @@ type chores struct {
 
 func (s *Server) doChores(now time.Time) {
 	c := &s.chores
-	if c.busy || now.Sub(c.last) < clusterdir.Pulse {
+	if c.busy || now.Sub(c.last) < chorePause {
 		return
 	}
 	// Only a worker that is away can leave a parcel.
@@ -29,7 +29,6 @@ func (s *Server) doChores(now time.Time) {
 	resting := c.blobs && !s.Embedded && len(s.core.Busy()) == 0
 	*c = chores{last: now, busy: true}
 	go func() {
-		err := s.claim.Renew()
 		s.flushActivity()
 		if parcels {
 			s.takeParcels()
@@ -40,11 +39,7 @@ func (s *Server) doChores(now time.Time) {
 		if resting { // Go would keep a campaign's garbage for minutes, on a machine that others share
 			debug.FreeOSMemory()
 		}
-		s.post(func() {
-			if c.busy = false; errors.Is(err, clusterdir.ErrDeposed) {
-				s.fail(err)
-			}
-		})
+		s.post(func() { c.busy = false })
 	}()
 }
 

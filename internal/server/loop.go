@@ -93,6 +93,7 @@ func (s *Server) tick(now time.Time) {
 	s.core.SetFixed(s.locals.fixed())
 	s.core.Tick()
 	s.superviseLocals(now)
+	s.pulse.beat(s, now)
 	s.doChores(now)
 	s.watchIdleness(now)
 	s.due = true

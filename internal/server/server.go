@@ -94,6 +94,7 @@ type Server struct {
 	compactor
 	locals   locals
 	chores   chores
+	pulse    pulse
 	idleness idleness
 	heeded   time.Time
 	entry    []byte // the buffer of the last entry in the history
