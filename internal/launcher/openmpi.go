@@ -40,18 +40,6 @@ func TripsGuard(output []byte) bool {
 	return slices.ContainsFunc(complaints, func(complaint []byte) bool { return bytes.Contains(output, complaint) })
 }
 
-// Defaults are variables for the launcher, over which the task's own win.
-//
-// Slurm's PMIx server runs a fence without data over a tree, which it never builds for fewer nodes
-// than its TreeWidth, so each node passes alone. A rank may then leave MPI_Init and send to one
-// that cannot receive yet, which crashes Open MPI. The ring waits for every node.
-func (c *Choice) Defaults() []string {
-	if c.Launcher != task.Srun {
-		return nil
-	}
-	return []string{"SLURM_PMIX_FENCE=ring"}
-}
-
 // PrintsAbort reports whether the launcher prints the notice of MPI_Abort, which the rank does not wait for.
 func (c *Choice) PrintsAbort() bool { return c.Launcher == task.OpenMPI && c.Major != 4 }
 

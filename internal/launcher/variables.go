@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // settings start the variables by which a user or a site sets a launcher up. The others
@@ -17,6 +18,21 @@ var settings = []string{
 
 // IsSetting reports whether a K=V is meant for every launch, and so passes from a submitter to its tasks.
 func IsSetting(variable string) bool { return environ.HasAnyPrefix(variable, settings) }
+
+// Defaults are variables for the launcher, over which the task's own win.
+func (c *Choice) Defaults(ranksInContainers bool) []string {
+	if c.Launcher != task.Srun {
+		return nil
+	}
+	// Slurm's PMIx server runs a fence without data over a tree, which it never builds for fewer nodes
+	// than its TreeWidth, so each node passes alone. A rank may then leave MPI_Init and send to one
+	// that cannot receive yet, which crashes Open MPI. The ring waits for every node.
+	defaults := []string{"SLURM_PMIX_FENCE=ring"}
+	if ranksInContainers { // it would send them to the site's scratch folder, which no variable names and no container has
+		defaults = append(defaults, "SLURM_PMIX_TMPDIR=/tmp")
+	}
+	return defaults
+}
 
 // Folders lists where a launcher keeps the files that a rank with an environment reads as it starts.
 func Folders(env []string) []string {

@@ -64,7 +64,7 @@ func (g *group) startOutside() (err error) {
 	if err := o.Prepare(command); err != nil {
 		return err
 	}
-	o.env = environ.Overlay(o.Defaults(), o.env...)
+	o.env = environ.Overlay(o.Defaults(g.image != ""), o.env...)
 	return g.startAide(command.Argv, command.Env)
 }
 

@@ -44,6 +44,7 @@ def test_a_run_on_a_stock_image_leaves_nothing(space):
     space.await_empty()
 
 
+@pytest.mark.timeout(400)  # this counts the making of the image, as it is the first to need it
 def test_a_mixed_campaign(space, standing, science_image):
     standing("up", *space.site(image=science_image, max_blocks=2))
     commands = standing.submit("--array", "0-199", "--", "echo", "{index}")
@@ -169,7 +170,7 @@ def test_a_pod_whose_image_cannot_be_pulled_stays_and_starts_when_it_can(space, 
     ("keys", "forbidden", "words"),
     [
         ({"image": "127.0.0.1:1/missing:1"}, None, ["ImagePull", "127.0.0.1:1/missing:1"]),
-        ({"image": "NO SUCH NAME"}, None, ["can never start", "InvalidImageName"]),
+        ({"image": "NO::NAME"}, None, ["can never start", "InvalidImageName"]),
         ({"setup": "echo no such module; exit 3"}, None, ["exit code 3", "no such module"]),
         ({}, "pods/exec", ["can never start", '"pods/exec"', "`binary`"]),
         ({}, "secrets", ["refused", 'cannot create resource "secrets"']),

@@ -81,7 +81,7 @@ def test_tasks_keep_only_what_their_own_srun_needs(allocate):
 
 
 def test_the_users_slurm_mpi_type_holds_for_a_program_of_no_known_mpi(allocate):
-    text = "sortie run --nodes 2 --mpi srun --shell 'echo ${{PMIX_RANK-none}}' | sort"
+    text = "sortie run --nodes 2 --mpi srun --shell 'echo ${PMIX_RANK-none}' | sort"
     done = allocate("salloc -N2", f"{text}; export SLURM_MPI_TYPE=pmix; {text}")
     assert done.stdout.split() == ["none", "none", "0", "1"]
 

@@ -62,7 +62,11 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 	n := &Node{hardware: found, gpus: gpusFor(&found, request, request.Place)}
 	cpus, mem := found.CPUs, found.Mem
 	if grant.JobID != "" {
-		n.Allocation, cpus, mem = grant.JobID, cmp.Or(grant.CPUs, cpus), min(mem, cmp.Or(grant.Mem, mem))
+		n.Allocation, mem = grant.JobID, min(mem, cmp.Or(grant.Mem, mem))
+		cpus = cmp.Or(withoutReserved(&found, grant.CPUs), cpus)
+		if request.CPUs > 0 && request.CPUs == grant.CPUs { // a pool's cpus are both what is asked for and what is offered
+			request.CPUs = cpus
+		}
 	}
 	sharing := max(request.Sharing, 1)
 	n.Size = placement.Size{
@@ -70,9 +74,6 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 		Mem:    cmp.Or(request.Mem, mem/int64(sharing)),
 		GPUs:   len(n.gpus),
 		Labels: map[string]string{"arch": runtime.GOARCH},
-	}
-	if grant.JobID != "" {
-		n.Size.CPUs = withoutReserved(&found, n.Size.CPUs)
 	}
 	if model := modelOf(&found, n.gpus); model != "" {
 		n.Size.Labels["gpu"] = model
