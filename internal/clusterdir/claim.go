@@ -113,7 +113,8 @@ func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
 	if d.pulse(owner.Epoch) == before {
 		return nil
 	}
-	return fmt.Errorf("%w, but cannot be reached from here; log in to %s to use it or stop it", &OwnedError{Dir: d, Access: owner}, owner.Host)
+	owned := &OwnedError{Dir: d, Access: owner}
+	return fmt.Errorf("%w, but cannot be reached from here; log in to %s to use it or stop it", owned, owner.Host)
 }
 
 // Describes reports whether an access file is this directory's own, and not one that came with a copy.

@@ -90,7 +90,8 @@ func (s *State) stallNotices() (notices []string) {
 	live := s.liveBlocks()
 	for _, p := range s.sitePools() {
 		if b := s.stalledPoolBlock(p.Name, live); b != nil {
-			notices = append(notices, b.describe(s.now)+"; the pool asks for no more until that passes, or until `sortie resume`")
+			const effect = "; the pool asks for no more until that passes, or until `sortie resume`"
+			notices = append(notices, b.describe(s.now)+effect)
 		}
 	}
 	return notices

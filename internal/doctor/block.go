@@ -141,9 +141,9 @@ func (e *Exam) checkBlock(ctx context.Context) Finding {
 
 // awaitStart waits for a stalled block only as long as a run would.
 func (e *Exam) awaitStart(ctx context.Context) (blocks []api.Block, ok bool) {
-	started := func(b api.Block) bool { return b.State != string(core.Queued) }
+	startedOrStalled := func(b api.Block) bool { return b.State != string(core.Queued) || b.Stalled }
 	for end := time.Now().Add(e.Wait); ; {
-		blocks, ok = e.awaitBlocks(ctx, max(time.Until(end), time.Second), func(b api.Block) bool { return started(b) || b.Stalled })
+		blocks, ok = e.awaitBlocks(ctx, max(time.Until(end), time.Second), startedOrStalled)
 		if !ok || !slices.ContainsFunc(blocks, isStalled) {
 			return blocks, ok
 		}

@@ -193,8 +193,8 @@ func (e *Exam) readWorkersLog() []string {
 	switch {
 	case !e.hasSetup() && launcher == "":
 		return lastLines(log)
-	case strings.ContainsAny(strings.ReplaceAll(launcher, "$SORTIE_", ""), "$`"): // the launcher may repeat what that expands to
-		return nil
+	case strings.ContainsAny(strings.ReplaceAll(launcher, "$SORTIE_", ""), "$`"):
+		return nil // the launcher may repeat what its text expands to
 	case e.hasSetup():
 		_, log, _ = strings.Cut(log, setupEnds)
 	}

@@ -64,7 +64,8 @@ func (e *Exam) launcherVersion(ctx context.Context, kind task.Launcher) string {
 	return " (" + first + ")"
 }
 
-var refusedOption = lazy.Regexp(`(?i)(unrecognized|unknown|invalid|illegal) (option|argument|parameter)|incompat[ia]ble|usage:`)
+var refusedOption = lazy.Regexp(
+	`(?i)(unrecognized|unknown|invalid|illegal) (option|argument|parameter)|incompat[ia]ble|usage:`)
 
 // launchAdvice goes by what a launcher printed when it started no ranks.
 func (e *Exam) launchAdvice(stderr string) string {

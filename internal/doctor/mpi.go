@@ -171,11 +171,13 @@ func (v *visit) confirmOneJob(ctx context.Context, needs task.Needs, o *outcome)
 	}
 	switch probe := v.tryGauge(ctx); probe.kind {
 	case alone:
-		return found(Fault, "ran as separate one-rank jobs: a probe of its MPI %s", probe.words).next("%s", v.launchAdvice("")), false
+		return found(Fault, "ran as separate one-rank jobs: a probe of its MPI %s", probe.words).
+			next("%s", v.launchAdvice("")), false
 	case passed:
 		return v.passing(o), true
 	default:
-		return v.passing(o).with("No probe of its MPI could be run, so check in its own output that it had all its ranks."), true
+		return v.passing(o).
+			with("No probe of its MPI could be run, so check in its own output that it had all its ranks."), true
 	}
 }
 

@@ -80,7 +80,8 @@ func (l *Launch) Command() Command {
 
 // aroundOptions completes a command whose Argv holds only the launcher's options.
 func (l *Launch) aroundOptions(c Command, rankVariable string) Command {
-	c.Argv = slices.Concat([]string{l.Program, "-n", strconv.Itoa(l.Layout.Size())}, c.Argv, l.Args, shimCommand(rankVariable))
+	size := strconv.Itoa(l.Layout.Size())
+	c.Argv = slices.Concat([]string{l.Program, "-n", size}, c.Argv, l.Args, shimCommand(rankVariable))
 	return c
 }
 

@@ -18,7 +18,8 @@ func (l *Launch) pals() Command {
 	}
 	shim := shimCommand("PALS_RANKID")
 	if l.fillsHostsInTurn() {
-		layout := []string{"-n", strconv.Itoa(l.Layout.Size()), "--ppn", strconv.Itoa(l.Layout[0]), "--hostfile", l.HostFile()}
+		size, each := strconv.Itoa(l.Layout.Size()), strconv.Itoa(l.Layout[0])
+		layout := []string{"-n", size, "--ppn", each, "--hostfile", l.HostFile()}
 		return Command{Argv: slices.Concat([]string{l.Program}, layout, options, l.Args, shim), HostLines: l.Nodes}
 	}
 	// A host file cannot give each host a count of its own. So each gets a section, and all share one MPI_COMM_WORLD.

@@ -114,7 +114,8 @@ func Rehearse(outlook Outlook) Plan {
 		if r.placed < maxRehearsed {
 			plan.Unneeded = append(plan.Unneeded, r.Pending[r.used:]...)
 		}
-		if !slices.ContainsFunc(outlook.Demand, func(d Demand) bool { return d.Count > 0 && slices.Contains(d.Pools, r.Name) }) {
+		wantsPool := func(d Demand) bool { return d.Count > 0 && slices.Contains(d.Pools, r.Name) }
+		if !slices.ContainsFunc(outlook.Demand, wantsPool) {
 			plan.Unneeded = append(plan.Unneeded, r.Stalled...)
 		}
 	}

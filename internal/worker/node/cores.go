@@ -118,7 +118,8 @@ func (n *Node) SplitsARank(share *placement.Share) bool {
 }
 
 func (n *Node) spansDomains(ids []int) bool {
-	return slices.ContainsFunc(ids, func(id int) bool { return n.hardware.PlaceOf(id).NUMA != n.hardware.PlaceOf(ids[0]).NUMA })
+	domain := func(id int) int { return n.hardware.PlaceOf(id).NUMA }
+	return slices.ContainsFunc(ids, func(id int) bool { return domain(id) != domain(ids[0]) })
 }
 
 // followAffinity lines the cores up in the groups that a pool's affinity makes, one for each task
