@@ -156,6 +156,9 @@ func (e *Exam) describeNodes() []string {
 func (e *Exam) describeSteps() (lines []string) {
 	// A program may repeat a secret that the setup has read from a file, which is known only from a task's variables.
 	mayQuote := e.taskEnv != nil || !e.hasSetup()
+	if e.pool != nil && strings.Contains(e.pool.MPIArgs+e.pool.ContainerArgs, "$") {
+		mayQuote = false // a program may repeat just a part of a variable's value, which no redactor would know
+	}
 	for _, finding := range e.report.Steps {
 		finding.Summary, _, _ = strings.Cut(finding.Summary, logFollows)
 		beforeSetup := slices.Contains([]string{"scheduler", "script", "block"}, finding.Step)

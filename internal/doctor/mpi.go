@@ -135,6 +135,9 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 	switch {
 	case o.kind == void:
 		return finding.next("check that the nodes see the program, and that the walltime leaves a few minutes"), false
+	case o.last.Reason == launcher.UnjoinedReason:
+		cause, advice, _ := strings.Cut(o.last.Reason, "; ")
+		return found(Fault, "%s", cause).next("%s", advice), false
 	case (o.kind == alone || o.kind == unlaunched || o.kind == failed) && v.pool != nil && v.pool.MPIArgs != "" && needs.Nodes == 1:
 		return finding.next("try it without the pool's mpi_args"), false
 	case strings.Contains(o.words, "--mpi openmpi"):
@@ -162,10 +165,6 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 // confirmOneJob follows a run of the user's command that has passed, as it would have if each rank
 // had run alone. Only a probe of the same MPI can say how many ranks it sees.
 func (v *visit) confirmOneJob(ctx context.Context, needs task.Needs, o *outcome) (_ Finding, works bool) {
-	if strings.Contains(o.last.stderr, launcher.UnjoinedWarning) {
-		advice := strings.TrimSpace(strings.TrimPrefix(launcher.UnjoinedWarning, "sortie: "))
-		return found(Fault, "ran to its end, but not as one MPI job").next("%s", advice), false
-	}
 	if needs.Nodes > 1 {
 		return v.passing(o), true
 	}

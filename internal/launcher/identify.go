@@ -41,9 +41,10 @@ type Library struct {
 	Expected bool `json:"expected"`
 }
 
-// UnjoinedWarning is for ranks that were expected to start MPI, and succeeded without.
-const UnjoinedWarning = "sortie: no rank began MPI's start-up, so an MPI program may have run as separate copies. " +
-	"A wrapper must keep the PMI_ variables; for an image use --container, and for a script with its own mpiexec --mpi script.\n"
+// UnjoinedReason fails ranks that were expected to start MPI, and exited with 0 without.
+const UnjoinedReason = "no rank began MPI's start-up, so its MPI program may have run as separate one-rank jobs; " +
+	"a wrapper must keep the PMI_ variables; for an image use --container, " +
+	"for a script with its own mpiexec --mpi script, and for ranks that use no MPI --mpi none"
 
 var (
 	launcherName = lazy.Regexp(`^(mpirun|mpiexec|orterun|prterun|srun|aprun|ibrun)($|\.)`)

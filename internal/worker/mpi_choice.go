@@ -30,10 +30,12 @@ var libraryVariables = []string{"PATH=", "LD_", "PYTHON", "MPI4PY_", "CRAY_MPICH
 // choose finds how a launch's ranks must start, once for each program of a job.
 func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Choice, *task.Ending) {
 	alone := !stated.Stated() && ranks == 1
-	if first, _, _ := strings.Cut(l.words()[0], " "); !stated.Stated() && launcher.IsLauncher(first) {
-		if alone {
-			return launcher.Choice{Launcher: task.PMI}, nil
-		}
+	first, _, _ := strings.Cut(l.words()[0], " ")
+	switch {
+	case !launcher.IsLauncher(first):
+	case alone:
+		return launcher.Choice{Launcher: task.PMI}, nil
+	case ranks > 1 && (!stated.Stated() || stated.Outside()):
 		return launcher.Choice{Fault: "sortie starts the ranks, and each would run " + first + " again; leave that and its flags out"}, nil
 	}
 	if stated.Stated() && !stated.Outside() {

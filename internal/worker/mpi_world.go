@@ -256,17 +256,25 @@ func (g *group) concludeWorld(ending task.Ending) task.Ending {
 	if g.world.outside != nil {
 		ending = g.concludeOutside(ending)
 	}
-	if g.world.Launcher == task.PMI && g.world.Library.Expected && g.onFirstNode() && ending.Cause == task.Succeeded {
-		var joined bool
-		if g.inspect(func(engine *mpi.Engine) { joined = engine.Joined() }); !joined {
-			g.print(1, []byte(launcher.UnjoinedWarning))
-		}
+	if ending.Cause == task.Succeeded && g.ranAlone() {
+		ending.Cause, ending.ExitCode, ending.Reason = task.Exited, program.CodeOtherFault, launcher.UnjoinedReason
 	}
 	// A wrapper script may hide the abort behind the success of its last line.
 	if g.world.sawGuard && slices.Contains([]task.Cause{task.Succeeded, task.Exited, task.Raised, task.Unlaunched}, ending.Cause) {
 		ending.Cause, ending.ExitCode, ending.Reason = task.Aborted, max(ending.ExitCode, program.CodeOtherFault), guardReason
 	}
 	return ending
+}
+
+// ranAlone reports whether the ranks of an MPI program have all ended without looking for each other.
+// That is known only where they would have done so through the worker.
+func (g *group) ranAlone() (alone bool) {
+	world := g.world
+	overheard := world.Launcher == task.PMI || (world.Library.Family == launcher.MPICH && world.guarded)
+	if overheard && world.Library.Expected && g.onFirstNode() {
+		g.inspect(func(engine *mpi.Engine) { alone = !engine.Joined() })
+	}
+	return alone
 }
 
 // privateDir makes a folder in the node's memory, where sockets and shared memory work whatever TMPDIR is.

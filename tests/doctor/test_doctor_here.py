@@ -234,7 +234,7 @@ def test_ranks_that_each_run_alone_are_a_fault(mpi_program, monkeypatch, own_com
 
 def test_a_wrapper_that_parts_the_ranks_is_a_fault(mpi_program):
     _, steps = doctor("--", "env", "-i", mpi_program(), code=1)
-    assert "not as one MPI job" in steps["mpi-one-node"]["summary"]
+    assert "separate one-rank jobs" in steps["mpi-one-node"]["summary"]
 
 
 @pytest.mark.parametrize("ending", ["", "set -x", "exit 1"])
@@ -275,3 +275,10 @@ def test_a_report_is_written_only_after_a_fault_or_on_request():
     said = sortie("doctor", "--report", "absent/mine.txt", "--", "true", code=1).stderr
     assert "ok       workers" in said
     assert "name another file with --report" in said
+
+
+@pytest.mark.usefixtures("pals")
+def test_a_launcher_that_is_given_a_variable_is_not_quoted():
+    flags = site(mpi="pals", mpi_args="--ppn=$PIN", env={"PIN": "hush"})
+    assert "hush" in sortie("doctor", *flags, "--report", "report", "--", "true", code=1).stdout
+    assert "hush" not in Path("report").read_text()

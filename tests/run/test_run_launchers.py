@@ -177,9 +177,13 @@ def test_a_launcher_that_is_not_there_says_what_to_do():
     assert "its worker is not in a Slurm job" in done.stderr
 
 
-def test_a_wrapper_that_clears_the_environment_is_warned_of(mpi_program):
-    done = run("--local-cpus 2 -n 2", script("wrapper", 'exec env -i "$@"'), mpi_program())
+@pytest.mark.parametrize("launcher", ["auto", "hydra"])
+def test_a_wrapper_that_clears_the_environment_fails_its_task(mpi_program, launcher):
+    wrapper = script("wrapper", 'exec env -i "$@"')
+    done = run(f"--local-cpus 2 -n 2 --mpi {launcher}", wrapper, mpi_program(), code=1)
     assert "no rank began MPI's start-up" in done.stderr
+    copies = run("--local-cpus 2 -n 2 --mpi none", wrapper, mpi_program())
+    assert copies.stdout == "1 ranks sum to 0\n" * 2
 
 
 def test_one_wrapper_may_run_another_mpi_in_each_directory(mpi_program):
@@ -191,8 +195,11 @@ def test_one_wrapper_may_run_another_mpi_in_each_directory(mpi_program):
     assert done.stdout == "2 ranks sum to 1\n" * 2
 
 
-def test_a_command_with_its_own_launcher_is_refused(mpi_program):
-    done = run("--local-cpus 2 -n 2", "mpiexec.mpich", "-n", 2, mpi_program(), code=1)
+@pytest.mark.parametrize("launcher", ["auto", "hydra"])
+def test_a_command_with_its_own_launcher_is_refused(mpi_program, launcher):
+    done = run(
+        f"--local-cpus 2 -n 2 --mpi {launcher}", "mpiexec.mpich", "-n", 2, mpi_program(), code=1
+    )
     assert "each would run mpiexec.mpich again" in done.stderr
 
 

@@ -50,7 +50,8 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 	}
 	// The name is how a block is found again, so it is given where no directive can change it.
 	argv := []string{"sbatch", "--parsable", "--job-name=" + block.Tag, block.Path(provider.ScriptFile)}
-	env := append(clientEnv(os.Environ()), userDefaults(block.Pool)...)
+	defaults := userDefaults(block.Pool)
+	env := append(clientEnv(os.Environ()), defaults...)
 	reply, err := provider.Command{Argv: argv, Env: env, Dir: block.Dir}.Run(ctx)
 	if err != nil {
 		return "", err
@@ -70,7 +71,11 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 	case len(block.Exclude) > 0 && strings.Contains(words, "Invalid node name"):
 		simpler.Exclude = nil // Slurm knows these hosts by other names
 	default:
-		return "", &provider.Refusal{Words: words, Passing: passing().MatchString(words) && !lasting().MatchString(words)}
+		refusal := &provider.Refusal{Words: words, Passing: passing().MatchString(words) && !lasting().MatchString(words)}
+		if defaults != nil {
+			refusal.Words += " (it also took " + strings.Join(environ.Names(defaults), ", ") + " from your environment)"
+		}
+		return "", refusal
 	}
 	return p.Submit(ctx, &simpler, access)
 }
@@ -130,5 +135,6 @@ func userDefaults(pool *site.Pool) (kept []string) {
 			kept = append(kept, environ.Own("SBATCH_"+strings.ToUpper(option))...)
 		}
 	}
+	slices.Sort(kept)
 	return kept
 }

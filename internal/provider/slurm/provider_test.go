@@ -112,7 +112,7 @@ func TestTheUsersDefaultsHoldWhereThePoolNamesNone(t *testing.T) {
 		"SBATCH_QOS SBATCH_RESERVATION":                                 {Account: "a", Partition: "p"},
 		"SBATCH_ACCOUNT SBATCH_PARTITION":                               {Directives: []string{"-q high", "--reservation=r"}},
 	} {
-		names := slices.Sorted(slices.Values(environ.Names(userDefaults(&site.Pool{Batch: batch}))))
+		names := environ.Names(userDefaults(&site.Pool{Batch: batch}))
 		if got := strings.Join(names, " "); got != want {
 			t.Errorf("%+v: got %s, want %s", batch, got, want)
 		}

@@ -90,6 +90,8 @@ func parseQueue(output, cluster string) (listed []provider.Status) {
 			status.Hopeless = hopeless().MatchString(reason)
 			if status.Stalled || status.Hopeless {
 				status.Reason += cureFor(reason)
+			} else if reason == "PartitionDown" || reason == "PartitionInactive" {
+				status.Reason += " (no job starts there until the site opens it again)"
 			} else if state == "PENDING" && start > 0 {
 				status.Reason += ", expected to start " + time.Unix(start, 0).Format("Jan 2 15:04")
 			}
