@@ -67,6 +67,7 @@ def test_the_file_cache_is_not_taken_for_a_lack_of_memory(pod):
     assert run("--shell", text, prefix=pod).stdout.split()[1] == str(400 << 20)
 
 
+@pytest.mark.plain_binary
 def test_small_tasks_are_spared_when_the_memory_is_not_theirs(pod):
     other = "import subprocess, sys; held = b'x' * (158 << 20); subprocess.run(sys.argv[1:])"
     beside = [*pod, sys.executable, "-c", other]
