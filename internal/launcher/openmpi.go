@@ -40,6 +40,11 @@ func TripsGuard(output []byte) bool {
 	return slices.ContainsFunc(complaints, func(complaint []byte) bool { return bytes.Contains(output, complaint) })
 }
 
+// FailedInInit reports whether output has Open MPI's words for an MPI_Init that could not finish.
+func FailedInInit(output []byte) bool {
+	return bytes.Contains(output, []byte("An error occurred in MPI_Init"))
+}
+
 // PrintsAbort reports whether the launcher prints the notice of MPI_Abort, which the rank does not wait for.
 func (c *Choice) PrintsAbort() bool { return c.Launcher == task.OpenMPI && c.Major != 4 }
 

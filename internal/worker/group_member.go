@@ -154,6 +154,7 @@ func (g *group) readOutput(m *member, stream, fd int) (open bool) {
 		if g.world != nil {
 			data = m.lines[stream].Complete(data)
 			g.world.sawGuard = g.world.sawGuard || (g.world.guarded && launcher.TripsGuard(data))
+			g.world.failedInInit = g.world.failedInInit || launcher.FailedInInit(data)
 			g.findRanksAbort(m, data)
 		}
 		if !m.aide || g.hearAide(data) {

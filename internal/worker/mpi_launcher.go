@@ -243,6 +243,9 @@ func (g *group) concludeOutside(ending task.Ending) task.Ending {
 		_ = os.RemoveAll(o.Dir)
 	}
 	ending = g.withAbort(ending)
+	if ending.Cause == task.Exited && g.world.failedInInit { // as it does when the launcher gives up on a peer that has left
+		ending.Reason += g.afterFirstExit()
+	}
 	if ending.Cause != task.Unlaunched {
 		return ending
 	}
@@ -250,13 +253,19 @@ func (g *group) concludeOutside(ending task.Ending) task.Ending {
 		ending.Cause, ending.Reason = task.OutOfSteps, "its Slurm job has reached its limit on steps"
 		return ending
 	}
-	g.inspect(func(engine *mpi.Engine) {
-		if rank, found := engine.FirstGone(); found {
-			ending.Reason += ", after " + g.rankName(rank) + " had exited"
-		}
-	})
+	ending.Reason += g.afterFirstExit()
 	if o.spoke {
 		ending.Reason += "; its stderr says more"
 	}
 	return ending
+}
+
+// afterFirstExit is a clause that names the first rank to have exited with 0, or "".
+func (g *group) afterFirstExit() (clause string) {
+	g.inspect(func(engine *mpi.Engine) {
+		if rank, found := engine.FirstGone(); found {
+			clause = ", after " + g.rankName(rank) + " had exited"
+		}
+	})
+	return clause
 }

@@ -48,6 +48,7 @@ type world struct {
 	probed            bool      // it has been asked
 	lingerUntil       time.Time
 	guarded, sawGuard bool
+	failedInInit      bool     // by a rank's own words
 	segments          []string // of shared memory, which ranks that are killed leave behind
 }
 

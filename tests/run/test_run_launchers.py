@@ -209,6 +209,15 @@ def test_open_mpis_ranks_print_to_a_terminal_that_changes_no_byte():
     assert sorted(Path("out").read_bytes()) == sorted(Path("data").read_bytes() * 2)
 
 
+def test_a_rank_that_fails_in_mpi_init_after_a_peer_has_left_names_that_peer():
+    """Real Open MPI does this only now and then, when mpirun gives up before sortie does."""
+    left = "until [ -s peer ] && ! [ -e /proc/$(cat peer) ]; do sleep 0.02; done"
+    fails = f"{left}; echo '*** An error occurred in MPI_Init' >&2; exit 1"
+    text = f"if [ $SORTIE_RANK = 1 ]; then echo $$ > peer; else {fails}; fi"
+    done = shell("--local-cpus 2 -n 2 --mpi openmpi", text, code=1)
+    assert f"after rank 1 on {HOST} had exited" in done.stderr
+
+
 def test_a_rank_of_open_mpi_that_exits_before_start_up_is_named(mpi_program):
     text = f"[ $SORTIE_RANK = 1 ] || {mpi_program('openmpi')}"
     done = shell("--local-cpus 2 -n 2 --startup-time 12s", text, code=None)
