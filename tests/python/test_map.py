@@ -130,8 +130,10 @@ def test_an_endless_map_keeps_nothing_of_past_calls():
     def look(n):
         if n % 10_000:
             return None
+        # This imports a module. It comes first, as a second runner may take any of the samples.
+        childs_index = os.popen("echo $SORTIE_INDEX").read()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-        return resident, os.environ["SORTIE_INDEX"], os.popen("echo $SORTIE_INDEX").read()
+        return resident, os.environ["SORTIE_INDEX"], childs_index
 
     with sortie.Executor(1) as pool:
         seen, blocks = [], []
