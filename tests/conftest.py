@@ -121,7 +121,8 @@ def cluster(tmp_path, monkeypatch):
 
 
 def pytest_generate_tests(metafunc):
-    if "lab" in metafunc.fixturenames and metafunc.definition.get_closest_marker("every_slurm"):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if "lab" in metafunc.fixturenames and "every_slurm" in marks and "one_slurm" not in marks:
         metafunc.parametrize("lab", Lab.SUITES, indirect=True, scope="module")
 
 

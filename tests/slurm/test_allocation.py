@@ -165,6 +165,7 @@ def test_the_end_of_run_ends_the_tasks_on_every_node(allocate, lab, number):
     allocate("salloc -N2", text, code=128 + number)
 
 
+@pytest.mark.one_slurm
 def test_the_example_of_mixed_mpi_calls_runs_on_two_nodes(allocate):
     example = f"{sys.executable} {ROOT}/examples/mpi_calls.py --max-ranks 3 --seconds 0"
     *calls, total = allocate("sbatch -N2 -c2", example).stdout.splitlines()

@@ -134,6 +134,7 @@ if __name__ == "__main__":
 @pytest.mark.parametrize(
     "command", ["pool.py MPICommExecutor", "-m mpi4py.futures pool.py MPIPoolExecutor"]
 )
+@pytest.mark.one_slurm
 def test_the_executors_of_mpi4py_run_across_nodes(allocate, monkeypatch, mpi, command):
     monkeypatch.setenv("MPI4PY_LIBMPI", LIBRARIES[mpi])
     Path("pool.py").write_text(POOL)
@@ -151,6 +152,7 @@ def energies(log):
     return re.search(r"^Step .*?(?=^Loop)", Path(log).read_text(), re.M | re.S)[0]
 
 
+@pytest.mark.one_slurm
 def test_a_sweep_of_lammps_gives_the_energies_of_plain_mpirun(allocate, monkeypatch):
     if not MELT.exists():
         pytest.skip("Debian's lammps-examples is not installed")
