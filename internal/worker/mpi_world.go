@@ -205,8 +205,9 @@ func (g *group) startRank(local int, shim *launcher.Visitor) error {
 	} else if g.world.Launcher == task.OpenMPI && g.world.Major < 5 { // or each would read the node's topology to find that out
 		given = append(given, "OMPI_MCA_orte_bound_at_launch=1")
 	}
-	if g.worker.node.SplitsARank(&g.Share) {
-		given = append(given, launcher.AnyNICVariables(g.sharedEnv())...)
+	anyNIC := launcher.AnyNICVariables(slices.Concat(g.step.env, g.command.Env))
+	if anyNIC != nil && g.worker.node.SplitsARank(&g.Share) {
+		given = append(given, anyNIC...)
 	}
 	m.env = environ.Overlay(g.worker.env(g.launch, local), slices.Concat(given, g.layoutVariables(size),
 		[]string{fmt.Sprint("SORTIE_RANK=", rank), fmt.Sprint("SORTIE_LOCAL_RANK=", local)})...)
