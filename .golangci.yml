@@ -18,6 +18,7 @@ linters:
         pure:
           files:
             - "**/internal/{api,codec,core,mpi,placement,scaling,sim,site,task,template}/**"
+            - "**/internal/creates/*.go"
             - "!$test"
           # The longest match wins, so a new package of ours is denied until it is listed as pure.
           list-mode: lax
@@ -25,6 +26,7 @@ linters:
             - github.com/sortie-hpc/sortie/internal/api$
             - github.com/sortie-hpc/sortie/internal/codec$
             - github.com/sortie-hpc/sortie/internal/core$
+            - github.com/sortie-hpc/sortie/internal/creates$
             - github.com/sortie-hpc/sortie/internal/mpi$
             - github.com/sortie-hpc/sortie/internal/placement$
             - github.com/sortie-hpc/sortie/internal/scaling$

@@ -55,6 +55,8 @@ type Job struct {
 	// Rate is how many tasks have lately ended each second. SecondsLeft is null when there is no telling.
 	Rate        float64  `json:"rate"`
 	SecondsLeft *float64 `json:"seconds_left"`
+	// Skipped counts the done tasks that did not run, as all that they create was there.
+	Skipped int `json:"skipped,omitempty"`
 	// Unplaced counts the failed tasks that no worker could take. Any retry or resume tries them again.
 	Unplaced int `json:"unplaced,omitempty"`
 	// Stranded says that some tasks wait for pools that are paused, down, stalled or out of budget.

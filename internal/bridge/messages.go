@@ -122,6 +122,7 @@ type detail struct {
 	Cause    task.Cause     `json:"cause"`
 	Reason   string         `json:"reason"`
 	ExitCode int            `json:"exit_code"`
+	Skipped  bool           `json:"skipped,omitempty"`
 	Sizes    []int          `json:"sizes"`           // of stdout, stderr and each value
 	Files    map[int]string `json:"files,omitempty"` // by position, values that are to be read from there
 	Blobs    bool           `json:"blobs,omitempty"` // its values wait for a release

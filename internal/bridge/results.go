@@ -133,6 +133,7 @@ func (b *bridge) addResult(ctx context.Context, frame *resultFrame, r api.Result
 		return nil
 	}
 	d := detail{Ordinal: r.Ordinal, State: r.State, Cause: r.Ending.Cause, Reason: r.Ending.Reason, ExitCode: r.Ending.ExitCode}
+	d.Skipped = r.Ending.Skipped
 	for _, value := range r.Values {
 		if value.Blob != "" && !b.keep {
 			d.Blobs = true

@@ -129,7 +129,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 		if errors.Is(err, syscall.EPIPE) {
 			interrupt(interrupted{syscall.SIGPIPE})
 		} else if err == nil {
-			if f.job.State != task.Done {
+			if f.job.State != task.Done || f.job.Skipped > 0 {
 				f.stderr.endLine()
 			}
 			return r.conclude(following, f.job)

@@ -27,6 +27,10 @@ const (
 // verdict tells of the failed tasks of a job that has ended, and returns its exit code as an error.
 // Streamed says that the user has just seen the output of a lone task.
 func verdict(ctx context.Context, c *client.Client, job api.Job, streamed bool) error {
+	if job.Skipped > 0 {
+		notice("skipped %s of %s, whose --creates paths were already made",
+			humanize.Comma(int64(job.Skipped)), task.Plural(job.Counts.Total(), "task"))
+	}
 	if job.State == task.Done {
 		return nil
 	}

@@ -198,6 +198,12 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 	}
 	s.noteSpans(a, &past.Ending)
 	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: s.history.Add(a.ID, past), MinTime: minTime})})
+	if past.Ending.Skipped {
+		s.record(Record{Skipped: sl.Job})
+	}
+	if past.Ending.Doubtful {
+		s.record(Record{Doubted: &task.ID{Job: sl.Job, Ordinal: a.Ordinal}})
+	}
 	for _, share := range sl.Shares {
 		s.promise(share.Worker, Order{Ack: a.ID})
 	}

@@ -59,6 +59,9 @@ type job struct {
 	Corrected map[task.Ordinal][]string   `cbor:",omitempty"` // values, likewise
 	Unfit     []*unfit
 	Services  map[task.Ordinal]*service `cbor:",omitempty"`
+	// Skipped counts the tasks that --creates made needless. Doubted lists those whose ending was doubtful.
+	Skipped int            `cbor:",omitempty"`
+	Doubted []task.Ordinal `cbor:",omitempty"`
 
 	counts     [phases]int
 	steps      []stepTally

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 func setupNotice(pool, failure string) string {
@@ -46,8 +48,19 @@ func (j *job) noteSetup(w *worker) {
 	}
 }
 
-func (j *job) notices() []string {
+// mostDoubts bounds the doubtful tasks that a job names.
+const mostDoubts = 10
+
+func (s *State) jobNotices(j *job) []string {
 	notices := slices.Clone(j.badSetups)
+	for _, o := range j.Doubted[:min(len(j.Doubted), mostDoubts)] {
+		notices = append(notices, fmt.Sprintf("task %s is done, but an earlier attempt of it was not seen to end, "+
+			"and may have written to its results too; to be sure of them, delete them and run it again",
+			s.TaskName(task.ID{Job: j.ID, Ordinal: o})))
+	}
+	if len(j.Doubted) > mostDoubts {
+		notices = append(notices, fmt.Sprintf("the same holds for more tasks, as `sortie tasks %d` shows", j.ID))
+	}
 	if j.restarted != "" && !j.over() {
 		notices = append(notices, j.restarted)
 	}

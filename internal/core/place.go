@@ -152,7 +152,10 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 	assignment := &Assignment{
 		Held:   Held{Attempt: a.ID, Task: task.ID{Job: j.ID, Ordinal: o}, Slot: sl.ID, Share: sl.Shares[part]},
 		Number: tries + 1, StepIndex: b.Step, Index: item.Index, Values: item.Values, Time: sl.Time,
-		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive,
+		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive, Again: tries > 0,
+	}
+	if setback := j.Setbacks[o]; setback != nil {
+		assignment.Again, assignment.AfterLoss = true, setback.Losses > 0
 	}
 	if a.service() != nil {
 		assignment.Time, assignment.BackOff = max(j.timeLeft(o), time.Millisecond), j.backOff(o)

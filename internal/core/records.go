@@ -28,6 +28,9 @@ type Record struct {
 	Forsaken  AttemptID          `cbor:"14,keyasint,omitempty"`
 	Ready     *Ready             `cbor:"20,keyasint,omitempty"`
 	Retired   task.JobID         `cbor:"21,keyasint,omitempty"` // its services are all that is left of it
+	// These follow the end of an attempt of which its job has something to tell.
+	Skipped task.JobID `cbor:"22,keyasint,omitempty"`
+	Doubted *task.ID   `cbor:"23,keyasint,omitempty"`
 	// These two replace what is kept of a block or a pool.
 	Block  *Block   `cbor:"15,keyasint,omitempty"`
 	Pool   *pool    `cbor:"16,keyasint,omitempty"`
@@ -118,6 +121,10 @@ func (s *State) Apply(r *Record) {
 		s.attempts.at(r.Spared).Withdrawn = false
 	case r.Forsaken != 0:
 		s.attempts.at(r.Forsaken).Forsaken = true
+	case r.Skipped != 0:
+		s.Jobs[r.Skipped].Skipped++
+	case r.Doubted != nil:
+		s.Jobs[r.Doubted.Job].Doubted = append(s.Jobs[r.Doubted.Job].Doubted, r.Doubted.Ordinal)
 	case r.Ready != nil:
 		s.applyReady(r.Ready)
 	case r.Retired != 0:

@@ -62,9 +62,9 @@ func (s *State) JobView(id task.JobID) api.Job {
 	view := api.Job{
 		ID: j.ID, Name: j.Spec.Name, Priority: j.Priority, Executor: j.Spec.Python != nil,
 		Fingerprint: j.Spec.Fingerprint, Cursor: len(j.Finished), Submitted: j.Submitted.Time(),
-		Reason: why.reason, Advice: why.advice, Services: s.serviceViews(j), Notices: j.notices(), Unplaced: j.counts[unplaced],
+		Reason: why.reason, Advice: why.advice, Services: s.serviceViews(j), Notices: s.jobNotices(j), Unplaced: j.counts[unplaced],
 		Rate: j.pace.rate(s.now), SecondsLeft: j.secondsLeft(s.now),
-		Counts: j.countsByState(), Attached: j.Attached,
+		Counts: j.countsByState(), Attached: j.Attached, Skipped: j.Skipped,
 	}
 	view.Stranded = s.live && j.oldestQueue(s.stranded) != nil
 	switch counts := view.Counts; {

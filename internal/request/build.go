@@ -93,7 +93,7 @@ func (f *form) finish(step task.Step, input Input) (task.Step, task.Batch, error
 }
 
 func (f *form) readSettings(step *task.Step) {
-	step.Name, step.Cwd, step.Creates = f.text("name"), f.text("cwd"), f.text("creates")
+	step.Name, step.Cwd, step.Creates = f.text("name"), f.text("cwd"), slices.Clone(f.options["creates"])
 	step.Stdout, step.Stderr = f.text("stdout"), f.text("stderr")
 	step.LostRetries = task.DefaultLostRetries
 	if read(f, "service", &step.Service, parseBool); step.Service {

@@ -36,7 +36,7 @@ func TestSettings(t *testing.T) {
 		"env=A={} env=B= clean-env=true cwd=d stdout={}.o stderr={}.e creates={.}", "a\n\nb\n", "wc", "<", "{}")
 	want := task.Step{
 		Name: "n", Source: task.Lines, Shell: "wc < {}", Env: []string{"A={}", "B="}, CleanEnv: true, Cwd: "d",
-		Stdout: "{}.o", Stderr: "{}.e", Creates: "{.}", MaxOutput: 1024, Retries: 2, OwnLostRetries: true, Priority: -3, MaxRunning: 4,
+		Stdout: "{}.o", Stderr: "{}.e", Creates: []string{"{.}"}, MaxOutput: 1024, Retries: 2, OwnLostRetries: true, Priority: -3, MaxRunning: 4,
 	}
 	if err != nil || !reflect.DeepEqual(step, want) || !slices.Equal(batch.Values, []string{"a", "b"}) {
 		t.Errorf("got %+v, %+v, %v", step, batch, err)

@@ -17,6 +17,7 @@ type Flag struct {
 	Placeholder string // stands for the value in help
 	Bool        bool   // takes no value
 	Repeat      bool   // may be given more than once
+	Pairs       bool   // its values are KEY=VALUE, so a file or a program may give them as a mapping
 }
 
 // Flags is every task flag, in the order of the help.
@@ -34,7 +35,7 @@ var Flags = []Flag{
 	{Name: "gpus", Placeholder: "X", Usage: "GPUs for each task: a whole number, or a share such as 0.25"},
 	{Name: "exclusive", Bool: true, Usage: "give each task whole nodes"},
 	{Name: "pool", Placeholder: "NAME", Usage: "run only on this pool of the site file"},
-	{Name: "needs", Placeholder: "KEY=VALUE", Repeat: true, Usage: "run only on workers with this label"},
+	{Name: "needs", Placeholder: "KEY=VALUE", Repeat: true, Pairs: true, Usage: "run only on workers with this label"},
 
 	{Heading: "MPI", Name: "ranks", Short: "n", Placeholder: "N", Usage: "MPI ranks for each task"},
 	{Name: "nodes", Placeholder: "N", Usage: "nodes to spread the ranks over; alone, one rank on each"},
@@ -54,9 +55,9 @@ var Flags = []Flag{
 	{Name: "lost-retries", Placeholder: "N", Usage: "more attempts after a lost worker (default 3)"},
 	{Name: "priority", Placeholder: "N", Usage: "higher starts sooner (default 0)"},
 	{Name: "max-running", Placeholder: "N", Usage: "run at most this many tasks at once"},
-	{Name: "creates", Placeholder: "PATH", Usage: "skip a task if this exists; fail it if this is missing afterwards"},
+	{Name: "creates", Placeholder: "PATH", Repeat: true, Usage: "a file or folder that the task makes: skip it if all are there and complete, and fail it if one is missing afterwards"},
 
-	{Heading: "Environment and output", Name: "env", Placeholder: "NAME=VALUE", Repeat: true, Usage: "set a variable"},
+	{Heading: "Environment and output", Name: "env", Placeholder: "NAME=VALUE", Repeat: true, Pairs: true, Usage: "set a variable"},
 	{Name: "clean-env", Bool: true, Usage: "do not pass your environment on"},
 	{Name: "cwd", Placeholder: "DIR", Usage: "start tasks in this directory (default: this one)"},
 	{Name: "container", Placeholder: "IMAGE", Usage: "run tasks inside this image: a SIF file, a sandbox folder, or a name for Podman or Docker"},

@@ -86,7 +86,7 @@ func (o *object) read(key string, value any) (err error) {
 		o.listed, err = listedInput(flag.Name, list)
 	case flag.Placeholder == "FILE" && value == items.Stdin:
 		err = errors.New("cannot be standard input; give a list, or the path of a file")
-	case flag.Repeat && isObject:
+	case flag.Pairs && isObject:
 		for _, name := range slices.Sorted(maps.Keys(pairs)) {
 			pair, fault := text(pairs[name])
 			values, err = append(values, name+"="+pair), cmp.Or(err, fault)

@@ -38,6 +38,8 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 		// The paths then depend on the index or on nothing, and two tasks show which.
 		count = min(count, 2)
 	}
+	type output struct{ flag, path string }
+	var outputs []output
 	writers := map[string]int64{}
 	for position := range count {
 		item := batch.Item(step, position)
@@ -45,9 +47,11 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 		if err != nil {
 			return fmt.Errorf("task %d (%.60s): %w", item.Index, template.ItemText(step, item), err)
 		}
-		for _, output := range [...]struct{ flag, path string }{
-			{"stdout", command.Stdout}, {"stderr", command.Stderr}, {"creates", command.Creates},
-		} {
+		outputs = append(outputs[:0], output{"stdout", command.Stdout}, output{"stderr", command.Stderr})
+		for _, path := range command.Creates {
+			outputs = append(outputs, output{"creates", path})
+		}
+		for _, output := range outputs {
 			if output.path == "" {
 				continue
 			}

@@ -67,7 +67,7 @@ type Step struct {
 	Cwd       string   `json:"cwd,omitempty"`       // relative to the job's
 	Stdout    string   `json:"stdout,omitempty"`    // these three are relative to the task's directory
 	Stderr    string   `json:"stderr,omitempty"`
-	Creates   string   `json:"creates,omitempty"`
+	Creates   Paths    `json:"creates,omitempty"`
 	MaxOutput int64    `json:"max_output,omitempty"` // bytes for each stream; 0 is DefaultMaxOutput
 	Container string   `json:"container,omitempty"`  // an image, in place of the pool's
 

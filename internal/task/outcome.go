@@ -81,6 +81,21 @@ type Ending struct {
 	Missing string `json:"-" cbor:"9,keyasint,omitempty"`
 	// Abort is one that a part has heard of, though it ended for another cause. See [Combine].
 	Abort *Abort `json:"-" cbor:"10,keyasint,omitempty"`
+	// Skipped says that nothing ran, as all that the task creates was there and complete.
+	Skipped bool `json:"skipped,omitempty" cbor:"11,keyasint,omitempty"`
+	// Doubtful says that it succeeded, but that an earlier attempt may have written to its results too.
+	Doubtful bool `json:"doubtful,omitempty" cbor:"12,keyasint,omitempty"`
+}
+
+// With returns the ending with some remarks after its reason.
+func (e Ending) With(remarks ...string) Ending {
+	for _, remark := range remarks {
+		if e.Reason != "" && remark != "" {
+			e.Reason += "; "
+		}
+		e.Reason += remark
+	}
+	return e
 }
 
 // Abort is a rank's call of MPI_Abort.

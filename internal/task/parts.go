@@ -1,7 +1,6 @@
 package task
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 )
@@ -32,7 +31,9 @@ const mostMissing = 8
 func Combine(parts []Ending) (whole Ending, decider int) {
 	for part, mine := range parts {
 		leader := parts[decider]
-		if cmp.Or(cmp.Compare(blame(mine.Cause), blame(leader.Cause)), cmp.Compare(leader.Ended, mine.Ended)) > 0 {
+		// Of a success the first part knows the most, as it sees to what the task creates.
+		earlier := mine.Cause != Succeeded && mine.Ended < leader.Ended
+		if blame(mine.Cause) > blame(leader.Cause) || (blame(mine.Cause) == blame(leader.Cause) && earlier) {
 			decider = part
 		}
 	}

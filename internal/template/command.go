@@ -15,7 +15,8 @@ type Command struct {
 	Shell string   // text for `bash -c`
 	Env   []string // K=V
 	// An empty path was not given.
-	Cwd, Stdout, Stderr, Creates, Container string
+	Cwd, Stdout, Stderr, Container string
+	Creates                        []string
 }
 
 // String writes the command so that a shell, given the text, does what the task would do.

@@ -14,11 +14,11 @@ import (
 
 // Template is a compiled step. Goroutines may share it.
 type Template struct {
-	itemIsShell                  bool
-	argv, env                    []Text
-	shell                        script
-	cwd, stdout, stderr, creates Text
-	container                    Text
+	itemIsShell         bool
+	argv, env, creates  []Text
+	shell               script
+	cwd, stdout, stderr Text
+	container           Text
 }
 
 // Compile finds the placeholders of a step, and refuses those that name nothing.
@@ -50,7 +50,9 @@ func Compile(step *task.Step) (*Template, error) {
 	t.container = compile(inputs, step.Container)
 	t.stdout = compile(outputs, step.Stdout)
 	t.stderr = compile(outputs, step.Stderr)
-	t.creates = compile(outputs, step.Creates)
+	for _, path := range step.Creates {
+		t.creates = append(t.creates, compile(outputs, path))
+	}
 	if failure != nil {
 		return nil, failure
 	}
@@ -76,7 +78,10 @@ func (t *Template) Expand(item task.Item) (Command, error) {
 	}
 	command := Command{
 		Argv: expandAll(t.argv, item), Shell: shell, Env: expandAll(t.env, item),
-		Cwd: path(t.cwd), Stdout: path(t.stdout), Stderr: path(t.stderr), Creates: path(t.creates), Container: path(t.container),
+		Cwd: path(t.cwd), Stdout: path(t.stdout), Stderr: path(t.stderr), Container: path(t.container),
+	}
+	for _, text := range t.creates {
+		command.Creates = append(command.Creates, path(text))
 	}
 	if err != nil {
 		return Command{}, err
@@ -86,7 +91,8 @@ func (t *Template) Expand(item task.Item) (Command, error) {
 
 // CanFail reports whether some value could make [Template.Expand] fail. An index never does.
 func (t *Template) CanFail() bool {
-	return t.shell.canFail() || slices.ContainsFunc([]Text{t.cwd, t.stdout, t.stderr, t.creates, t.container}, Text.usesValues)
+	paths := append([]Text{t.cwd, t.stdout, t.stderr, t.container}, t.creates...)
+	return t.shell.canFail() || slices.ContainsFunc(paths, Text.usesValues)
 }
 
 func expandAll(texts []Text, item task.Item) []string {

@@ -46,10 +46,10 @@ func TestPlaceholders(t *testing.T) {
 }
 
 func TestEveryPartOfAStep(t *testing.T) {
-	parts := task.Step{Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "{index}.out", Stderr: "{index}.{word}", Creates: "c{index}"}
+	parts := task.Step{Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "{index}.out", Stderr: "{index}.{word}", Creates: []string{"c{index}"}}
 	for source, want := range map[task.Source]Command{
-		task.Commands: {Shell: "echo {index}", Env: []string{"I=7"}, Cwd: "d7", Stdout: "7.out", Stderr: "7.{word}", Creates: "c7"},
-		task.Calls:    {Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "7.out", Stderr: "7.{word}", Creates: "c7"},
+		task.Commands: {Shell: "echo {index}", Env: []string{"I=7"}, Cwd: "d7", Stdout: "7.out", Stderr: "7.{word}", Creates: []string{"c7"}},
+		task.Calls:    {Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "7.out", Stderr: "7.{word}", Creates: []string{"c7"}},
 	} {
 		parts.Source = source
 		if got, err := expand(parts, "echo {index}"); err != nil || !reflect.DeepEqual(got, want) {
@@ -88,7 +88,7 @@ func TestCommandString(t *testing.T) {
 	for want, command := range map[string]Command{
 		`./a --n=1 'b c' '' 'it'\''s' done`:     {Argv: []string{"./a", "--n=1", "b c", "", "it's", "done"}},
 		`'a=b' $'x\ny'`:                         {Argv: []string{"a=b", "x\ny"}},
-		"a | b":                                 {Shell: "a | b", Creates: "c"},
+		"a | b":                                 {Shell: "a | b", Creates: []string{"c"}},
 		"A='1 2' bash -c 'a | b' > o 2>&1":      {Shell: "a | b", Env: []string{"A=1 2"}, Stdout: "o", Stderr: "o"},
 		"(cd 'my dir' && env a.b=1 run 2> err)": {Argv: []string{"run"}, Env: []string{"a.b=1"}, Cwd: "my dir", Stderr: "err"},
 	} {

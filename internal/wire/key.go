@@ -4,6 +4,7 @@ import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -65,3 +66,6 @@ func (k Key) Sound() bool {
 	_, err := k.config()
 	return err == nil
 }
+
+// Fingerprint identifies the cluster, and gives away nothing of its key.
+func (k Key) Fingerprint() string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(k))) }

@@ -26,6 +26,7 @@ type attempt struct {
 	// The worker's lock guards these.
 	taken     bool            // out of its slot's queue, and so perhaps started
 	stop      *task.Ending    // asks it to end
+	givenUp   bool            // it counts no longer, and a later attempt may be running
 	stopping  context.Context // made on first use
 	interrupt context.CancelFunc
 	unwatch   context.CancelFunc // its silence
@@ -115,6 +116,21 @@ func (w *worker) stop(a *attempt, ending task.Ending) *slot {
 		a.interrupt()
 	}
 	return a.slot
+}
+
+// abandon ends an attempt that counts no longer. It gets no time to save anything, as a later attempt may be running.
+func (w *worker) abandon(a *attempt, ending task.Ending) {
+	if a != nil {
+		a.givenUp = true
+		w.stop(a, ending)
+		a.slot.wake()
+	}
+}
+
+func (w *worker) isGivenUp(a *attempt) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return a.givenUp
 }
 
 // stopRequest is the ending that the attempt has been asked to have, if any.

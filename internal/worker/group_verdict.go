@@ -40,6 +40,10 @@ func (g *group) terminate(ending task.Ending) {
 		if g.MPI != nil && ending.Cause == task.Stopped {
 			grace = termGrace / 2 // a peer on another node may have died, and the task must fail soon
 		}
+		if g.worker.isGivenUp(g.attempt) {
+			g.decide(ending, 0)
+			return
+		}
 		g.decide(ending, grace)
 		process.Terminate(g.processes(false)...)
 	}

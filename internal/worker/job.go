@@ -70,7 +70,7 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	}
 	s := j.steps[a.StepIndex]
 	if s == nil {
-		s = &step{Step: a.Step, ownFiles: a.Step.Stdout != "" || a.Step.Stderr != "" || a.Step.Creates != ""}
+		s = &step{Step: a.Step, ownFiles: a.Step.Stdout != "" || a.Step.Stderr != "" || len(a.Step.Creates) > 0}
 		s.runnerKey = strings.Join(append([]string{valuecache.Name(s.Setup), s.Cwd, s.Container, fmt.Sprint(s.CleanEnv)}, s.Env...), "\x00")
 		s.prepare = sync.OnceValue(func() (err error) {
 			s.env = inheritedEnv(j.Job, s.Step)

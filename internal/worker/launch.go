@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +25,7 @@ type launch struct {
 	crossed [2]bool  // that stream goes to the other's sink
 	pinned  []string // in the job's value cache
 	warned  bool     // it has had its checkpoint signal
+	results *results // nil unless it holds --creates paths
 }
 
 // with returns a launch of another program for the same attempt.
@@ -71,13 +70,13 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 			ending = w.openService(l)
 		}
 		if ending == nil {
-			ending = w.skip(l)
+			ending = w.claimResults(l)
 		}
 		if ending == nil {
 			ending, err = w.openOutput(l)
 		}
 		if ending != nil {
-			return nil, ending
+			return nil, new(l.results.conclude(*ending))
 		}
 	}
 	if err != nil {
@@ -129,36 +128,6 @@ func (w *worker) reach(l *launch) *task.Ending {
 	}, func() {})
 }
 
-// skip returns the ending of an attempt that --creates makes needless, or nil.
-func (w *worker) skip(l *launch) *task.Ending {
-	if l.command.Creates == "" || l.Number > 1 { // an earlier attempt may have left the file half written
-		return nil
-	}
-	var exists bool
-	ctx, cancel := w.context(l.attempt)
-	defer cancel()
-	if !l.onFirstNode() {
-		// A node that looked for itself might see what the first has just begun to write, or another disk.
-		var told bool
-		if exists, _, told = hear[bool](ctx, w, l.attempt, topicSkip); !told {
-			return w.stopRequest(l.attempt)
-		}
-	} else if ending := w.unlessStuck(l.attempt, l.command.Creates, func(context.Context) { exists = l.created() }, func() {}); ending != nil {
-		return ending
-	} else {
-		w.tellOthers(ctx, l.attempt, l.parts(), topicSkip, exists)
-	}
-	if !exists {
-		return nil
-	}
-	return &task.Ending{Reason: "skipped, as " + l.command.Creates + " exists"}
-}
-
-func (l *launch) created() bool {
-	_, err := os.Stat(program.Within(l.cwd, l.command.Creates))
-	return err == nil
-}
-
 // close finishes the output, and returns the ending with what that and --creates add to it.
 func (l *launch) close(ending task.Ending) task.Ending {
 	if l.warned {
@@ -189,15 +158,7 @@ func (l *launch) close(ending task.Ending) task.Ending {
 	case ending.Cause != task.Succeeded:
 	case failure != nil:
 		ending.Cause, ending.ExitCode, notes[0] = task.Exited, program.CodeOtherFault, "its output could not be written: "+failure.Error()
-	case l.command.Creates != "" && l.onFirstNode() && !l.created():
-		ending.Cause, notes[0] = task.NotCreated, "it ended well, but did not create "+l.command.Creates
-	}
-	// A later run must not take what a failed attempt left for its result.
-	if ending.Cause != task.Succeeded && l.command.Creates != "" && l.onFirstNode() && l.step.Checkpoint.Signal == 0 {
-		if path := program.Within(l.cwd, l.command.Creates); os.Rename(path, path+".partial") == nil {
-			notes = append(notes, "what it had made is now "+filepath.Clean(l.command.Creates)+".partial")
-		}
 	}
 	ending.Reason = strings.TrimPrefix(strings.Join(notes, "; "), "; ")
-	return ending
+	return l.results.conclude(ending)
 }

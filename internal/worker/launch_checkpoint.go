@@ -22,6 +22,7 @@ func (w *worker) warn(l *launch, processes ...*process.Process) (due time.Time) 
 		return due
 	}
 	l.warned = true
+	l.results.noteWarning()
 	for _, p := range processes {
 		p.Signal(syscall.Signal(checkpoint.Signal))
 	}
@@ -33,7 +34,7 @@ func (w *worker) warn(l *launch, processes ...*process.Process) (due time.Time) 
 func (l *launch) afterWarning(ending task.Ending) task.Ending {
 	switch ending.Cause {
 	case task.Succeeded:
-		if l.step.Source == task.Calls || (l.command.Creates != "" && (!l.onFirstNode() || l.created())) {
+		if l.step.Source == task.Calls || l.results.provesFinished() {
 			return ending
 		}
 	case task.Exited:

@@ -47,6 +47,27 @@ type link struct {
 
 func (l *link) silence() time.Duration { return time.Since(time.Unix(0, l.heard.Load())) }
 
+// sound reports whether the server would be heard if it had something to say.
+func (l *link) sound() bool {
+	select {
+	case <-l.broken:
+		return false
+	default:
+		return l.silence() < suspicion
+	}
+}
+
+// lapsed reports whether the link has been silent for so long that the server may have given the worker up.
+// What it was sent may then have gone to others, so it starts nothing until a new connection has settled that.
+func (l *link) lapsed() bool { return l != nil && l.silence() >= core.Silence-wire.Heartbeat }
+
+// hear notes a sign of life. A link that has lapsed stays so, as the bytes may have waited through a freeze.
+func (l *link) hear() {
+	if !l.lapsed() {
+		l.heard.Store(time.Now().UnixNano())
+	}
+}
+
 func (l *link) close() {
 	if l != nil {
 		wire.Drop(l.conn)
@@ -160,6 +181,7 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 	if w.epoch == 0 {
 		w.dir, w.embedded = access.Dir, access.Embedded
 		w.clusterTag = fmt.Sprintf("%08x", crc32.ChecksumIEEE([]byte(access.Dir)))
+		w.clusterID = access.Key.Fingerprint()
 	}
 	conn, err := wire.Dial(ctx, access, wire.Frames)
 	if err != nil {
@@ -195,9 +217,9 @@ func (w *worker) check(greeting *wire.Greeting) error {
 
 func (w *worker) open(conn net.Conn) *link {
 	l := &link{conn: conn, broken: make(chan struct{})}
-	heard := func() { l.heard.Store(time.Now().UnixNano()) }
-	heard()
-	reader := bufio.NewReaderSize(wire.Heeding(conn, heard), 32<<10)
+	l.heard.Store(time.Now().UnixNano())
+	w.link.Store(l)
+	reader := bufio.NewReaderSize(wire.Heeding(conn, l.hear), 32<<10)
 	w.noteAddress(conn)
 	box := w.newOutbox()
 	l.running.Go(func() {
@@ -212,7 +234,9 @@ func (w *worker) open(conn net.Conn) *link {
 				l.refusal = errors.New("the server refuses it: " + batch.Refusal)
 				return
 			}
-			w.obey(&batch)
+			if !l.lapsed() {
+				w.obey(&batch)
+			}
 		}
 	})
 	l.running.Go(func() {

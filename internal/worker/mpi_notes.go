@@ -20,6 +20,7 @@ const (
 	topicNews                          // of a script's world, for the lead
 	topicSilence                       // since when each part has printed nothing
 	topicExits                         // that the ranks of a part under a launcher have all exited
+	topicEnded                         // whether a part has succeeded, for the lead that holds the --creates paths
 )
 
 const (

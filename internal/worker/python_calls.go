@@ -244,8 +244,11 @@ func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 	if f.collect(); f.head() == nil || f.head().attempt != head {
 		return time.Now()
 	}
-	f.target, f.killAt = head, time.Now().Add(grace)
-	process.Terminate(p)
+	f.target, f.killAt = head, time.Now()
+	if !f.worker.isGivenUp(head) {
+		f.killAt = f.killAt.Add(grace)
+		process.Terminate(p)
+	}
 	return f.killAt
 }
 

@@ -75,6 +75,9 @@ func (sl *slot) next() *attempt {
 	w := sl.worker
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	for len(sl.waiting) > 0 && sl.waiting[0].MPI == nil && w.link.Load().lapsed() {
+		w.giveBack(sl.waiting[0])
+	}
 	if len(sl.waiting) == 0 {
 		sl.watch = nil
 		delete(w.slots, sl.id)

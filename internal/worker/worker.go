@@ -69,9 +69,12 @@ type worker struct {
 	blobs    atomic.Pointer[output.Blobs] // while the server is on this host
 	// clusterTag tells this cluster from others on the node, and is the same on all its workers.
 	clusterTag string
-	epoch      uint32
-	embedded   bool
-	oomKills   *oom.Kills
+	// clusterID tells it from every other cluster, also from one that later has the same directory.
+	clusterID string
+	link      atomic.Pointer[link] // the latest connection
+	epoch     uint32
+	embedded  bool
+	oomKills  *oom.Kills
 
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
@@ -173,7 +176,7 @@ func (w *worker) obey(batch *wire.ToWorker) {
 // discard ends attempts that count no longer, and waits, so that their cores are free before any new task starts.
 func (w *worker) discard(stale []core.AttemptID) {
 	for _, id := range stale {
-		w.stop(w.attempts[id], task.Ending{Cause: task.Stopped}).wake()
+		w.abandon(w.attempts[id], task.Ending{Cause: task.Stopped})
 	}
 	for _, id := range stale {
 		for a := w.attempts[id]; a != nil && a.report == nil && w.attempts[id] != nil; {

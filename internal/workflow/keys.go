@@ -108,7 +108,7 @@ func (l *loader) readKey(s *step, source yamlfile.Entry) bool {
 // values writes a key's value as the flag would be given on the command line.
 func (l *loader) values(flag request.Flag, source yamlfile.Entry) ([]string, bool) {
 	var values []string
-	if flag.Repeat && source.Value.Kind == yamlfile.Mapping {
+	if flag.Pairs && source.Value.Kind == yamlfile.Mapping {
 		for _, pair := range source.Value.Entries {
 			value, ok := l.Text(pair, pair.Value)
 			if !ok {

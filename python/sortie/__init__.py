@@ -15,6 +15,7 @@ from ._errors import (
 )
 from ._executor import Executor
 from ._future import Future
+from ._node.payload import Skipped
 
 __version__ = "0.1.0"
 
@@ -26,6 +27,7 @@ __all__ = [
     "Future",
     "InitializerError",
     "RemoteError",
+    "Skipped",
     "TaskError",
     "cancel",
     "collect",
@@ -34,4 +36,5 @@ __all__ = [
 
 # Tracebacks and pickles show the names that users import.
 for _name in __all__:
-    globals()[_name].__module__ = __name__
+    if _name != "Skipped":  # runners know it by its own module, and need not have sortie
+        globals()[_name].__module__ = __name__

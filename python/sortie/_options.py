@@ -13,6 +13,7 @@ Flags = Dict[str, Tuple[str, ...]]
 
 _DURATIONS = frozenset({"time", "min-time", "startup-time", "silence"})
 _PAIRS = frozenset({"env", "needs"})
+_REPEATED = _PAIRS | {"creates"}
 # Flags that mean the same for several items in one task as for each in its own.
 _SHAREABLE = frozenset(
     {"cpus", "mem", "gpus", "exclusive", "needs", "pool", "env", "clean-env", "cwd"}
@@ -72,7 +73,7 @@ def _merged(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
 def _words(flag: str, value: Any) -> tuple[str, ...]:
     if flag in _PAIRS and isinstance(value, Mapping):
         return tuple(f"{key}={_word(flag, each)}" for key, each in value.items())
-    if flag in _PAIRS and isinstance(value, (list, tuple)):
+    if flag in _REPEATED and isinstance(value, (list, tuple)):
         return tuple(_word(flag, each) for each in value)
     if flag in _DURATIONS and not isinstance(value, (str, bool)):
         seconds = value.total_seconds() if hasattr(value, "total_seconds") else _word(flag, value)

@@ -11,7 +11,7 @@ from ._bridge import Header
 from ._errors import InitializerError, RemoteError, TaskError, dependency_error
 from ._future import Future, failure_of
 from ._node.large import Value
-from ._node.payload import RANK_MARK, Arrivals, Raised, loads
+from ._node.payload import RANK_MARK, Arrivals, Raised, Skipped, loads
 from ._pickling import sent_classes
 
 # As with subprocess.run, a command that fails by itself gives a result.
@@ -56,11 +56,13 @@ def _settle_in_detail(
         _guarded(future._set_cancelled)
     elif detail["state"] == "done" and values:
         _settle_values(future, values)
-    elif detail["state"] == "done" and detail["reason"] and not future._command:
-        _guarded(future.set_result, None)  # skipped, as what it creates exists
+    elif detail.get("skipped") and not future._command:
+        _guarded(future.set_result, Skipped())
     elif detail["state"] == "done" or (future._command and detail["cause"] in _COMMAND_ENDINGS):
+        # This output may be a result, so bytes that are not UTF-8 must survive. ASCII needs no copy.
+        text = future.stdout if stdout.isascii() else stdout.decode(errors="surrogateescape")
         process = subprocess.CompletedProcess(
-            future._command or "", detail["exit_code"], future.stdout, future.stderr
+            future._command or "", detail["exit_code"], text, future.stderr
         )
         _guarded(future.set_result, process)
     else:

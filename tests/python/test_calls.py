@@ -207,7 +207,16 @@ def test_max_running_counts_all_the_calls_of_a_view(pool, tmp_path):
 
 
 def test_call_is_skipped_if_what_it_creates_exists(pool, tmp_path):
-    assert pool.options(creates=tmp_path).submit(lambda: 1 / 0).result() is None
+    skipped = pool.options(creates=[tmp_path, __file__]).submit(lambda: 1 / 0)
+    passed_on = pool.submit(lambda value: (value, isinstance(value, sortie.Skipped)), skipped)
+    assert isinstance(skipped.result(), sortie.Skipped)
+    assert [type(each) for each in passed_on.result()] == [sortie.Skipped, bool]
+    assert passed_on.result()[1]
+    with pytest.raises(TypeError, match="the call was skipped"):
+        bool(skipped.result())
+
+    made = pool.options(creates=tmp_path / "new").submit((tmp_path / "new").touch)
+    assert made.result() is None
 
 
 def test_shell(pool):

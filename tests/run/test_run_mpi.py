@@ -111,7 +111,7 @@ def test_all_nodes_agree_on_what_creates_skips():
     run(flags, "printenv", "SORTIE_RANK")
     for index in range(1, 31):
         assert sorted(lines(Path(str(index)))) == (["earlier"] if index == 7 else list("0123"))
-    assert len(list(Path().iterdir())) == 30
+    assert {path.name for path in Path().iterdir()} == {".sortie-creates", *map(str, range(1, 31))}
 
 
 def test_creates_goes_with_real_ranks_on_several_nodes(mpi_program):

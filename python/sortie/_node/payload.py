@@ -150,6 +150,25 @@ def extend_path(entries: list[str]) -> None:
     sys.path[:0] = [entry for entry in entries if entry not in sys.path]
 
 
+class _EitherCopy(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A call that imports sortie has two copies of this module, and so of its classes."""
+        kind = type(instance)
+        return kind.__module__ in _THIS_MODULE and kind.__name__ == cls.__name__
+
+
+class Skipped(metaclass=_EitherCopy):
+    """Stands for the value of a call that did not run, as all that it `creates` was there."""
+
+    def __repr__(self) -> str:
+        return "sortie.Skipped()"
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "the call was skipped, as what it creates exists, so it has no value; read its files"
+        )
+
+
 def input_value(position: int) -> object:
     """Stands in a pickle for the value of a future. The Unpickler supplies the real one."""
     raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
@@ -213,7 +232,7 @@ class Arrivals:
         self.used_inputs = True
         values = self._inputs[position]
         if not values:  # the call was skipped, as what it creates exists
-            return None
+            return Skipped()
         return self.load([(each, ()) if isinstance(each, bytes) else each for each in values])
 
     def load(self, values: Sequence[large.Value | str]) -> object:

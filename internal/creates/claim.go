@@ -1,0 +1,287 @@
+package creates
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// RenewEvery is how often a running attempt renews its notes. It is long, as a file server may have thousands to serve.
+	RenewEvery = 15 * time.Second
+	// CheckEvery is how often an attempt looks whether its paths are still its own, while its worker is cut off from the server.
+	CheckEvery = time.Second
+	// abandonedAfter is the age at which the note of another run's attempt is taken to have no owner.
+	abandonedAfter = 3 * RenewEvery
+	// handover is the time in which an owner that still runs notices that it has lost its paths, and ends.
+	handover = 2 * CheckEvery
+)
+
+// ErrSuperseded says that a path has passed to another attempt.
+var ErrSuperseded = errors.New("another attempt has taken over")
+
+// Claim is one attempt's hold on its paths. Call [Claim.Begin] until it no longer says to wait, then
+// [Claim.Renew] while the attempt runs, and at its end [Claim.Succeed] or [Claim.Fail]. An attempt that
+// the server has given up calls neither, and so touches nothing.
+type Claim struct {
+	Files Files
+	Owner Owner
+	Paths []string
+	// MaySkip is false if the task may have run before, as its output or its value would then be lost.
+	MaySkip bool
+	// Resumes says that the task goes on from what earlier attempts left, which therefore stays in its place.
+	Resumes bool
+	// LostNodes says that an earlier attempt ran on several nodes and lost one, whose ranks may still be writing.
+	LostNodes bool
+
+	// Remarks are what the task's owner should be told.
+	Remarks []string
+	// Doubt is set if an earlier attempt of the task may have written to the paths too.
+	Doubt string
+
+	held    map[string]Note          // the notes that it has written
+	ages    map[string]time.Duration // of other owners' notes, when it last looked
+	watched time.Duration            // for how long it has looked at those, which counts where clocks differ
+}
+
+// Next is what an attempt does after [Claim.Begin]. The zero value means that it starts.
+type Next struct {
+	Skip bool
+	// Wait is the time until Begin is called again, and Reason is set if that may go on for long.
+	Wait   time.Duration
+	Reason string
+}
+
+// Begin notes that the paths are being made, and clears away what earlier attempts left half made.
+func (c *Claim) Begin() (Next, error) {
+	if c.held == nil {
+		c.held, c.ages = map[string]Note{}, map[string]time.Duration{}
+	}
+	if c.MaySkip && len(c.held) == 0 {
+		complete, err := c.allComplete()
+		if complete || err != nil {
+			return Next{Skip: complete}, err
+		}
+	}
+	var next Next
+	for _, path := range c.Paths {
+		wait, err := c.take(path)
+		if err != nil || wait.Reason != "" {
+			return wait, err
+		}
+		next.Wait = max(next.Wait, wait.Wait)
+	}
+	if next.Wait > 0 || c.Resumes {
+		return next, nil
+	}
+	for _, path := range c.Paths {
+		moved, err := c.clear(path)
+		if err != nil {
+			return Next{}, err
+		}
+		if moved != "" {
+			c.Remarks = append(c.Remarks, "what an earlier attempt had left is now "+moved)
+		}
+	}
+	return Next{}, nil
+}
+
+func (c *Claim) allComplete() (bool, error) {
+	for _, path := range c.Paths {
+		complete, err := c.complete(path)
+		if !complete || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// complete looks for the path both before and after its note, as another attempt may begin or fail in between.
+func (c *Claim) complete(path string) (bool, error) {
+	exists, err := c.Files.Exists(path)
+	if !exists || err != nil {
+		return false, err
+	}
+	note, err := c.Files.Note(path)
+	if err != nil {
+		return false, err
+	}
+	if note == nil {
+		return c.Files.Exists(path)
+	}
+	if note.State != Made {
+		return false, nil
+	}
+	stamp, err := c.Files.Stamp(path)
+	return stamp == note.Complete, err
+}
+
+// take makes a path the attempt's own, or says how long to wait before that is settled.
+func (c *Claim) take(path string) (Next, error) {
+	earlier, err := c.Files.Note(path)
+	_, held := c.held[path]
+	switch {
+	case err != nil:
+		return Next{}, err
+	case earlier == nil:
+		return c.takeUnnoted(path)
+	case held && earlier.Owner == c.Owner:
+		return Next{}, nil
+	case held, earlier.Owner.sameTask(c.Owner) && earlier.Owner.Attempt > c.Owner.Attempt:
+		return Next{}, superseded(path)
+	}
+
+	// Two runs may take over at the same moment, so the winner is known only from a second look.
+	next := Next{Wait: time.Millisecond}
+	note := Note{State: Making, Owner: c.Owner, Complete: earlier.Complete, Rival: earlier.Rival}
+	ended := earlier.State == Made || earlier.State == Unfinished || c.Files.Gone(earlier.Owner.Worker)
+	switch {
+	case earlier.Owner.sameTask(c.Owner) && (c.LostNodes || !ended): // the server has given it up
+		note.Rival, next.Wait = &earlier.Owner, handover
+	case ended:
+	case max(earlier.Age, c.watched) < abandonedAfter:
+		return c.watch(path, earlier)
+	default:
+		note.Rival = &earlier.Owner
+	}
+	if note.Rival != nil && note.Rival.sameTask(c.Owner) {
+		c.Doubt = "an earlier attempt was not seen to end, and may have written to " + path + " too"
+	}
+	c.held[path] = note
+	return next, c.Files.WriteNote(path, note)
+}
+
+func (c *Claim) takeUnnoted(path string) (Next, error) {
+	stamp, err := c.Files.Stamp(path)
+	if err != nil {
+		return Next{}, err
+	}
+	note := Note{State: Making, Owner: c.Owner, Complete: stamp}
+	err = c.Files.AddNote(path, note)
+	if errors.Is(err, ErrNoted) {
+		return Next{Wait: CheckEvery}, nil
+	}
+	if err == nil {
+		c.held[path] = note
+	}
+	return Next{}, err
+}
+
+// watch waits until another run's note is either renewed, and so has a live owner, or abandoned.
+func (c *Claim) watch(path string, note *Note) (Next, error) {
+	before, seen := c.ages[path]
+	if seen && note.Age < before {
+		return Next{}, fmt.Errorf("%s is being made by %s; wait until that has ended, or cancel it", path, note.Owner)
+	}
+	c.ages[path], c.watched = note.Age, c.watched+CheckEvery
+	reason := fmt.Sprintf("waiting up to %s to see whether %s is still making %s", abandonedAfter, note.Owner, path)
+	return Next{Wait: CheckEvery, Reason: reason}, nil
+}
+
+// clear moves a path aside, unless it is missing or as it was when it was complete. It returns the new name.
+func (c *Claim) clear(path string) (string, error) {
+	stamp, err := c.Files.Stamp(path)
+	if stamp == "" || stamp == c.held[path].Complete || err != nil {
+		return "", err
+	}
+	return c.Files.MoveAside(path)
+}
+
+func superseded(path string) error { return fmt.Errorf("%w %s", ErrSuperseded, path) }
+
+// check returns [ErrSuperseded] if a path has another owner. A note that has vanished was deleted by
+// the user or the task, as one that has been taken over stays.
+func (c *Claim) check(path string) error {
+	note, err := c.Files.Note(path)
+	if note != nil && note.Owner != c.Owner {
+		return superseded(path)
+	}
+	return err
+}
+
+// Renew shows other runs that the attempt is alive. If it returns [ErrSuperseded], the attempt must end at once.
+func (c *Claim) Renew() (err error) {
+	for _, path := range c.Paths {
+		fault := c.check(path)
+		if fault == nil {
+			fault = c.Files.RenewNote(path)
+		}
+		err = errors.Join(err, fault)
+	}
+	return err
+}
+
+// Missing returns the first path that does not exist, or "".
+func (c *Claim) Missing() string {
+	first := slices.IndexFunc(c.Paths, func(path string) bool {
+		exists, _ := c.Files.Exists(path)
+		return !exists
+	})
+	if first < 0 {
+		return ""
+	}
+	return c.Paths[first]
+}
+
+// Succeed records the paths as complete. After an error, call [Claim.Fail].
+func (c *Claim) Succeed() error {
+	for _, path := range c.Paths {
+		if err := c.check(path); err != nil {
+			return err
+		}
+		if err := c.Files.Record(path); err != nil {
+			return err
+		}
+	}
+	for _, path := range c.Paths {
+		if err := c.release(path); err != nil {
+			return err
+		}
+		delete(c.held, path)
+	}
+	return nil
+}
+
+// release leaves a path that is complete or missing with no note, or with one that says so.
+func (c *Claim) release(path string) (err error) {
+	note := c.held[path]
+	if note.Rival == nil {
+		return c.Files.RemoveNote(path)
+	}
+	note.Complete, err = c.Files.Stamp(path)
+	if err != nil {
+		return err
+	}
+	if note.State = Made; note.Complete == "" {
+		note.State = Unfinished
+	}
+	return c.Files.WriteNote(path, note)
+}
+
+// Fail moves aside what the attempt has made. Alone says that none of its processes can still write.
+// Whatever goes wrong, a note stays with each path that may be half made.
+func (c *Claim) Fail(alone bool) {
+	for _, path := range c.Paths {
+		if _, held := c.held[path]; held && c.check(path) == nil {
+			c.abandon(path, alone)
+		}
+	}
+}
+
+func (c *Claim) abandon(path string, alone bool) {
+	cleared := false
+	if !c.Resumes {
+		moved, err := c.clear(path)
+		if moved != "" {
+			c.Remarks = append(c.Remarks, "what it had made is now "+moved)
+		}
+		cleared = err == nil
+	}
+	if cleared && alone && c.release(path) == nil {
+		return
+	}
+	note := c.held[path]
+	note.State = Unfinished
+	_ = c.Files.WriteNote(path, note) // or else it stays as Making, which counts no more
+}

@@ -1,0 +1,98 @@
+// Package creates decides whether the paths that a task is to make are there and complete. A result is
+// recorded, never inferred: before an attempt starts, it leaves a [Note] for each path, which only its
+// success takes away. A path with such a note never counts, and one with no note at all does.
+//
+// Start with [Claim]. The package does no I/O, so that the simulator runs it too. Its package store
+// has the [Files] of a real file system.
+package creates
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// State is what a note says of its path.
+type State string
+
+// The states. A note that cannot be read has none, and counts as [Making].
+const (
+	// Making says that the owner may be writing to the path.
+	Making State = "making"
+	// Unfinished says that the owner has ended without success.
+	Unfinished State = "unfinished"
+	// Made says that the owner succeeded. The note stays only because it has a Rival.
+	Made State = "made"
+)
+
+// Note says which attempt a path belongs to. Later releases read it, so a field's tag never changes.
+type Note struct {
+	Path  string `json:"path"` // for people, as a note is found by its name
+	State State  `json:"state"`
+	Owner Owner  `json:"owner"`
+	// Complete is the stamp that the path had when it was last known to be complete, if it ever was.
+	Complete string `json:"complete,omitempty"`
+	// Rival is an earlier owner that was never seen to end. A note that has one is never removed,
+	// so that the rival can tell, should it wake, that the path is no longer its own.
+	Rival *Owner `json:"rival,omitempty"`
+
+	// Age is how long ago the note was written or renewed.
+	Age time.Duration `json:"-"`
+}
+
+// Owner is an attempt, and the worker that runs it.
+type Owner struct {
+	Cluster string       `json:"cluster"`
+	Job     task.JobID   `json:"job"`
+	Ordinal task.Ordinal `json:"ordinal"`
+	Attempt uint64       `json:"attempt"` // rises with each attempt in the cluster
+	Worker  Process      `json:"worker"`
+}
+
+// Process identifies a process beyond doubt.
+type Process struct {
+	Host string `json:"host"`
+	// Namespace is equal for processes that see each other under the same numbers.
+	Namespace string `json:"namespace"`
+	PID       int    `json:"pid"`
+	Birth     uint64 `json:"birth"`
+}
+
+func (o Owner) sameTask(other Owner) bool {
+	return o.Cluster == other.Cluster && o.Job == other.Job && o.Ordinal == other.Ordinal
+}
+
+func (o Owner) String() string {
+	if o.Worker.Host == "" {
+		return "another task"
+	}
+	return fmt.Sprintf("a task of job %d on %s (under process %d)", o.Job, o.Worker.Host, o.Worker.PID)
+}
+
+// ErrNoted is the answer to adding a note where there is one.
+var ErrNoted = errors.New("the path has a note")
+
+// Files are the results of one attempt and their notes, by the paths that the user gave.
+type Files interface {
+	Exists(path string) (bool, error)
+	// Stamp differs after any change to a file, or to anything in a folder. It is empty if the path is missing.
+	Stamp(path string) (string, error)
+	// MoveAside renames a result so that nothing takes it for one, and returns its new name.
+	MoveAside(path string) (string, error)
+	// Record makes a result safe on its disk, and keeps what it was made from.
+	Record(path string) error
+
+	// Note returns nil for a path with no note.
+	Note(path string) (*Note, error)
+	// AddNote lets only one of several callers succeed. The others get [ErrNoted].
+	AddNote(path string, note Note) error
+	WriteNote(path string, note Note) error
+	// RenewNote sets a note's age to zero.
+	RenewNote(path string) error
+	RemoveNote(path string) error
+
+	// Gone reports whether a process is known to have ended.
+	Gone(Process) bool
+}
