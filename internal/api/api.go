@@ -214,6 +214,11 @@ type Output struct {
 	// More says that output is ready beyond Cursor; Final, that the task has its outcome.
 	More  bool `json:"more"`
 	Final bool `json:"final"`
+	// These count the bytes that were not kept of each stream, once the reader has come past them.
+	StdoutCut int64 `json:"stdout_cut,omitempty"`
+	StderrCut int64 `json:"stderr_cut,omitempty"`
+	// Superseded says that this is the last of an attempt whose work the next one does all over again.
+	Superseded bool `json:"superseded,omitempty"`
 }
 
 // Cancel asks for tasks to be canceled: all of the job's, when Tasks is empty.

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ type follower struct {
 	progress *progress
 	stdout   *bufio.Writer
 	stderr   taskErrors
+	// attached says that the job is this client's own, and retries that it asked for more attempts after a failure.
+	attached, retries bool
+	// incomplete says that some output was wrong or missing, and that the user has been told.
+	incomplete bool
 
 	// For --keep-order. A nil result stands for a task that has nothing to print.
 	next      task.Ordinal
@@ -162,7 +167,10 @@ func (f *follower) print(ctx context.Context, result *api.Result) error {
 	}
 	f.progress.clear()
 	if result.Long {
-		return errors.Join(f.stdout.Flush(), f.client.CopyOutput(ctx, f.job.ID, result.Ordinal, os.Stdout, &f.stderr))
+		if err := f.stdout.Flush(); err != nil {
+			return err
+		}
+		return f.tolerateCut(f.client.CopyOutput(ctx, f.job.ID, result.Ordinal, os.Stdout, &f.stderr))
 	}
 	if _, err := f.stdout.Write(result.Stdout); err != nil || len(result.Stderr) == 0 {
 		return err
@@ -183,11 +191,7 @@ func (f *follower) stream(ctx context.Context) error {
 		var explaining sync.WaitGroup
 		id := f.job.ID
 		explaining.Go(func() { explainWaits(watching, f.client, id, p) })
-		query := client.OutputQuery{Follow: true}
-		if f.cursor == 0 {
-			query.Attempt = 1
-		}
-		if err := f.client.ReadOutput(ctx, task.ID{Job: f.job.ID}, query, os.Stdout, &f.stderr); err != nil {
+		if err := f.copyLive(ctx); err != nil {
 			return err
 		}
 		stop()
@@ -199,6 +203,56 @@ func (f *follower) stream(ctx context.Context) error {
 		p.tell(&f.job)
 	}
 	return err
+}
+
+// copyLive returns when the lone task has its outcome.
+func (f *follower) copyLive(ctx context.Context) error {
+	query := client.OutputQuery{Follow: true, Live: f.attached}
+	if f.cursor == 0 {
+		query.Attempt = 1
+	}
+	stdout := newLoneStdout(f.retries)
+	var spoiled error
+	err := f.client.EachPiece(ctx, task.ID{Job: f.job.ID}, query, func(piece *api.Output) error {
+		err := client.WriteOutput(piece, stdout, &f.stderr)
+		if piece.Superseded {
+			spoiled = cmp.Or(spoiled, stdout.restart())
+		}
+		return err
+	})
+	if err := f.tolerateCut(err); err != nil {
+		return err
+	}
+	if err = stdout.finish(); errors.Is(err, errMixedAttempts) {
+		spoiled, err = err, nil
+	}
+	if spoiled != nil {
+		f.reportIncomplete(spoiled)
+	}
+	return err
+}
+
+// tolerateCut lets the printing go on after output of which some is missing.
+func (f *follower) tolerateCut(err error) error {
+	if _, cut := errors.AsType[*client.CutError](err); cut {
+		f.reportIncomplete(err)
+		return nil
+	}
+	return err
+}
+
+func (f *follower) reportIncomplete(err error) {
+	f.stderr.endLine()
+	notice("%v", err)
+	f.incomplete = true
+}
+
+// outcome is an exit code of 1 if what was printed cannot be relied on.
+func (f *follower) outcome() error {
+	if f.incomplete {
+		return exitCode(exitFailed)
+	}
+	return nil
 }
 
 // explainWaits says why a job does not move, for as long as ctx lasts.

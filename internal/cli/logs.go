@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -62,7 +63,9 @@ In a workflow, name a task as STEP:INDEX, or as STEP if it has one task.`,
 				}); err != nil {
 					return err
 				}
-				return newFollower(c, job.ID, 0, false).follow(ctx, nil)
+				f := newFollower(c, job.ID, 0, false)
+				err := f.follow(ctx, nil)
+				return cmp.Or(err, f.outcome())
 			default:
 				return printJobOutput(ctx, c, &job, states, query)
 			}
@@ -106,7 +109,7 @@ func noteFiles(ctx context.Context, c *client.Client, job *api.Job, t *api.Task)
 }
 
 func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states []string, query client.OutputQuery) error {
-	var failure error
+	var failure, incomplete error
 	labelled := job.Counts.Total() > 1 && (states != nil || term.IsTerminal(int(os.Stdout.Fd())))
 	noted := map[string]bool{} // steps
 	err := c.EachTaskWithOutput(ctx, job.ID, states, func(t *api.Task) bool {
@@ -122,7 +125,11 @@ func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states 
 		} else if t.Attempts > 0 {
 			failure = c.ReadOutput(ctx, task.ID{Job: job.ID, Ordinal: t.Ordinal}, query, os.Stdout, os.Stderr)
 		}
+		if cut, ok := errors.AsType[*client.CutError](failure); ok {
+			notice("task %s: %v", taskName(job, t), cut)
+			failure, incomplete = nil, exitCode(exitFailed)
+		}
 		return failure == nil
 	})
-	return cmp.Or(err, failure)
+	return cmp.Or(err, failure, incomplete)
 }

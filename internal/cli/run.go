@@ -122,6 +122,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 	go watchPipe(interrupt)
 
 	f := newFollower(c, id, cursor, r.keepOrder)
+	f.attached, f.retries = true, submission != nil && submission.Steps[0].Retries > 0 && !submission.Steps[0].Service
 	followed := make(chan error, 1)
 	go func() { followed <- f.follow(following, ctx.Done()) }()
 	select {
@@ -132,7 +133,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 			if f.job.State != task.Done || f.job.Skipped > 0 {
 				f.stderr.endLine()
 			}
-			return r.conclude(following, f.job)
+			return cmp.Or(r.conclude(following, f.job), f.outcome())
 		}
 		followed <- nil
 	case <-ctx.Done():

@@ -127,9 +127,8 @@ func describeFailure(job *api.Job, t *api.Task) string {
 
 func printTail(ctx context.Context, c *client.Client, id task.ID, attempt int, to io.Writer) {
 	var stderr bytes.Buffer
-	if c.ReadOutput(ctx, id, client.OutputQuery{Attempt: attempt, Tail: tailBytes}, io.Discard, &stderr) != nil {
-		return
-	}
+	// Whatever keeps it from being read whole, what was read is worth showing.
+	_ = c.ReadOutput(ctx, id, client.OutputQuery{Attempt: attempt, Tail: tailBytes}, io.Discard, &stderr)
 	lines := strings.FieldsFunc(task.WithoutEscapes(stderr.String()), func(r rune) bool { return r == '\n' || r == '\r' })
 	for _, line := range lines[max(len(lines)-tailLines, 0):] {
 		fmt.Fprintln(to, "    |", plain(line))

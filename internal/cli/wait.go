@@ -75,6 +75,7 @@ func waitFor(ctx context.Context, target cluster.Target, name string) error {
 			job, err = c.Await(ctx, job.ID)
 		}
 		if bar.clear(); err == nil && job.State.Final() {
+			bar.tell(&job)
 			err = verdict(ctx, c, job, false)
 		} else if err == nil {
 			notice("waiting: %v", absent)

@@ -155,44 +155,6 @@ func (c *Client) Task(ctx context.Context, job task.JobID, name string) (api.Tas
 	return get[api.TaskDetail](ctx, c, jobPath(job, "/task?name="+url.QueryEscape(name)))
 }
 
-// OutputQuery says which output to read.
-type OutputQuery struct {
-	Attempt int  // from 1; 0 is the latest
-	Follow  bool // go on, through later attempts too, until the task has its outcome
-	Tail    int  // if not 0, only about so many of each stream's last bytes
-}
-
-// ReadOutput copies a task's output.
-func (c *Client) ReadOutput(ctx context.Context, id task.ID, query OutputQuery, stdout, stderr io.Writer) error {
-	for cursor := ""; ; {
-		piece, err := get[api.Output](ctx, c, jobPath(id.Job, fmt.Sprintf(
-			"/output?ordinal=%d&attempt=%d&follow=%t&tail=%d&cursor=%s", id.Ordinal, query.Attempt, query.Follow, query.Tail, cursor)))
-		if err != nil {
-			return err
-		}
-		if err := WriteOutput(&piece, stdout, stderr); err != nil {
-			return err
-		}
-		if cursor = piece.Cursor; !piece.More && (piece.Final || !query.Follow) {
-			return nil
-		}
-	}
-}
-
-// WriteOutput copies one piece of output.
-func WriteOutput(piece *api.Output, stdout, stderr io.Writer) error {
-	if _, err := stdout.Write(piece.Stdout); err != nil {
-		return err
-	}
-	_, err := stderr.Write(piece.Stderr)
-	return err
-}
-
-// CopyOutput copies the output of a task's last attempt.
-func (c *Client) CopyOutput(ctx context.Context, job task.JobID, ordinal task.Ordinal, stdout, stderr io.Writer) error {
-	return c.ReadOutput(ctx, task.ID{Job: job, Ordinal: ordinal}, OutputQuery{}, stdout, stderr)
-}
-
 // Cancel cancels a job or some of its tasks.
 func (c *Client) Cancel(ctx context.Context, job task.JobID, request api.Cancel) (api.Canceled, error) {
 	return post[api.Canceled](ctx, c, jobPath(job, "/cancel"), request)

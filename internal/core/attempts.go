@@ -198,6 +198,9 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 	}
 	s.noteSpans(a, &past.Ending)
 	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: s.history.Add(a.ID, past), MinTime: minTime})})
+	if sl.job.Attached {
+		sl.job.backlog.add(len(sl.job.Finished), past)
+	}
 	if past.Ending.Skipped {
 		s.record(Record{Skipped: sl.Job})
 	}

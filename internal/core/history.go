@@ -35,6 +35,17 @@ type Product struct {
 type Stream struct {
 	Chunks []Chunk `cbor:"1,keyasint,omitempty"`
 	Rest   []byte  `cbor:"2,keyasint,omitempty"`
+	// Omitted counts the bytes that the worker left out between the head and the tail.
+	Omitted int64 `cbor:"3,keyasint,omitempty"`
+}
+
+// Size counts the stream's bytes, with its gaps.
+func (s Stream) Size() int64 {
+	size := int64(len(s.Rest))
+	for _, chunk := range s.Chunks {
+		size += int64(chunk.Size)
+	}
+	return size
 }
 
 // Chunk is some output in the history.
@@ -42,7 +53,12 @@ type Chunk struct {
 	_    struct{} `cbor:",toarray"`
 	Ref  Ref
 	Size int
+	// Passing holds the bytes in place of Ref while they are on their way to a live reader.
+	Passing []byte `cbor:"-"`
 }
+
+// IsGap reports whether the chunk stands for bytes that a live reader has had, and that were not kept.
+func (c Chunk) IsGap() bool { return c.Ref == 0 && c.Passing == nil }
 
 // Values returns what a call gave: each rank's value, or the one exception that failed it.
 func (p *Past) Values() []task.Value {

@@ -73,6 +73,7 @@ type job struct {
 	slots     int
 	cores     int // of its slots
 	pace      pace
+	backlog   backlog
 
 	queues  map[queueKey]*queue
 	parked  []*queue

@@ -70,6 +70,9 @@ func (s *State) unsure(j *job) bool { return j.ID <= s.inherited && s.awaited > 
 // room is how many more slots the limits on running tasks allow. It is negative once a limit is lowered.
 func (q *queue) room() int {
 	j, room := q.job, task.MaxTasks
+	if j.waitsForReader() {
+		return 0
+	}
 	if j.MaxRunning > 0 {
 		room = j.MaxRunning - j.slots
 	}
@@ -152,7 +155,7 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 	assignment := &Assignment{
 		Held:   Held{Attempt: a.ID, Task: task.ID{Job: j.ID, Ordinal: o}, Slot: sl.ID, Share: sl.Shares[part]},
 		Number: tries + 1, StepIndex: b.Step, Index: item.Index, Values: item.Values, Time: sl.Time,
-		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive, Again: tries > 0,
+		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive, Again: tries > 0, Reading: j.reading(),
 	}
 	if setback := j.Setbacks[o]; setback != nil {
 		assignment.Again, assignment.AfterLoss = true, setback.Losses > 0

@@ -98,8 +98,9 @@ type Assignment struct {
 	Exclusive bool `cbor:"15,keyasint,omitempty"`
 	// Again says that the task may have started before, though perhaps in no attempt that counts.
 	// AfterLoss says that one of its attempts was lost with a worker.
-	Again     bool `cbor:"17,keyasint,omitempty"`
-	AfterLoss bool `cbor:"18,keyasint,omitempty"`
+	Again     bool    `cbor:"17,keyasint,omitempty"`
+	AfterLoss bool    `cbor:"18,keyasint,omitempty"`
+	Reading   Reading `cbor:"19,keyasint,omitempty"`
 	// BackOff delays the start of a service that has just failed.
 	BackOff time.Duration `cbor:"20,keyasint,omitempty"`
 	// Services are the variables that hold the addresses of those that the task waited for.

@@ -109,6 +109,11 @@ func (s *State) whyQueued(q *queue, before int) explanation {
 	switch {
 	case s.obstacleTo(q.class) != "":
 		return s.whyUnfit(q)
+	case j.waitsForReader():
+		return explanation{
+			"its client has yet to read " + task.FormatBytes(j.backlog.bytes) + " of output",
+			"more tasks start as that is read; with --stdout the output goes to files, and nothing waits for it",
+		}
 	case j.MaxRunning > 0 && j.slots >= j.MaxRunning:
 		return explanation{
 			fmt.Sprintf("--max-running allows only %s at once", task.Plural(j.MaxRunning, "task")),

@@ -46,7 +46,7 @@ func TestSpoolReadsAcrossMemoryAndFile(t *testing.T) {
 	}
 	for offset := 0; offset < len(all); offset += 7001 {
 		got, err := s.Read(int64(offset), 9000)
-		if err != nil || !bytes.Equal(got, all[offset:min(offset+9000, len(all))]) {
+		if err != nil || !bytes.Equal(got.Data, all[offset:min(offset+9000, len(all))]) {
 			t.Fatalf("wrong bytes at %d: %v", offset, err)
 		}
 	}

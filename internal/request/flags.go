@@ -63,7 +63,7 @@ var Flags = []Flag{
 	{Name: "container", Placeholder: "IMAGE", Usage: "run tasks inside this image: a SIF file, a sandbox folder, or a name for Podman or Docker"},
 	{Name: "stdout", Placeholder: "PATH", Usage: "write each task's output to this file"},
 	{Name: "stderr", Placeholder: "PATH", Usage: "write each task's errors to this file"},
-	{Name: "max-output", Placeholder: "SIZE", Usage: "keep the head and tail of a longer stream (default 100M)"},
+	{Name: "max-output", Placeholder: "SIZE", Usage: "keep only the head and tail of a longer log (default 100M); what run prints is never cut"},
 }
 
 // Options holds the values of the flags that were given, by [Flag.Name]. A Bool is "true" or "false".

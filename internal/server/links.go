@@ -85,7 +85,7 @@ func (s *Server) receive(l *link, from io.Reader) error {
 		}
 		chunks := make([]core.Chunk, len(frame.Chunks))
 		for i := range frame.Chunks {
-			chunks[i] = core.Chunk{Ref: s.store.Append(frame.Chunks[i].Data), Size: len(frame.Chunks[i].Data)}
+			chunks[i] = storeChunk(s.store, &frame.Chunks[i])
 			frame.Chunks[i].Data = nil
 		}
 		err := s.store.Err()

@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -49,17 +49,9 @@ func streamsOf(products []core.Product) []core.Stream {
 	return streams
 }
 
-func sizeOf(stream core.Stream) int64 {
-	size := int64(len(stream.Rest))
-	for _, chunk := range stream.Chunks {
-		size += int64(chunk.Size)
-	}
-	return size
-}
-
 func (c outputCursor) behind(streams []core.Stream) bool {
 	for i, stream := range streams {
-		if size := sizeOf(stream); size > 0 && (i >= len(c.offsets) || c.offsets[i] < size) {
+		if size := stream.Size(); size > 0 && (i >= len(c.offsets) || c.offsets[i] < size) {
 			return true
 		}
 	}
@@ -69,6 +61,8 @@ func (c outputCursor) behind(streams []core.Stream) bool {
 func (s *Server) getOutput(r *http.Request) (any, error) {
 	cursor, follow := parseCursor(r.FormValue("cursor")), r.FormValue("follow") == "true"
 	cursor.attempt = cmp.Or(cursor.attempt, number(r, "attempt"))
+	live, tail := r.FormValue("live") == "true", int64(number(r, "tail"))
+	var whole bool // the output is that of all attempts, as each went on from the one before
 	var view core.TaskView
 	var streams []core.Stream
 	err := s.withJob(r, pollPatience, func(job task.JobID) (bool, error) {
@@ -77,12 +71,20 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 			return true, fmt.Errorf("job %d has no task %d; `sortie tasks %[1]d` lists them", job, ordinal)
 		}
 		view, streams = s.core.TaskView(task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}), nil
-		if cursor.attempt == 0 {
+		whole = view.Step.Resumes() && number(r, "attempt") == 0 && tail == 0
+		if cursor.attempt == 0 && whole {
+			cursor.attempt = 1
+		} else if cursor.attempt == 0 {
 			if cursor.attempt = view.Tries; view.State == task.Running || (follow && !view.State.Final()) || view.Tries == 0 {
 				cursor.attempt++
 			}
 		}
 		if u := s.underway[view.Attempt]; u != nil && cursor.attempt == view.Tries+1 {
+			if live {
+				for worker, news := range u.release(view.Attempt, cursor.offsets) {
+					s.links[worker].send(item{outputRead: news})
+				}
+			}
 			streams = streamsOf(u.products)
 		}
 		return !follow || cursor.attempt <= view.Tries || view.State.Final() || cursor.behind(streams), nil
@@ -100,46 +102,56 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	}
 
 	var piece api.Output
-	tail := int64(number(r, "tail"))
+	data, cut := [2]*[]byte{&piece.Stdout, &piece.Stderr}, [2]*int64{&piece.StdoutCut, &piece.StderrCut}
 	for i, stream := range streams {
 		if i == len(cursor.offsets) {
 			if cursor.offsets = append(cursor.offsets, 0); tail > 0 {
-				cursor.offsets[i] = max(sizeOf(stream)-tail, 0)
+				cursor.offsets[i] = max(stream.Size()-tail, 0)
 			}
 		}
-		into := [2]*[]byte{&piece.Stdout, &piece.Stderr}[i%2]
-		if *into, err = s.appendStream(*into, stream, &cursor.offsets[i]); err != nil {
+		if err := readStream(s.store, stream, &cursor.offsets[i], data[i%2], cut[i%2]); err != nil {
 			return nil, err
 		}
 	}
 	piece.More = cursor.behind(streams)
 	piece.Final = view.State.Final() && cursor.attempt >= view.Tries
-	if follow && ended && !piece.More && !piece.Final {
+	for i := 0; i < len(streams) && !piece.More; i++ {
+		*cut[i%2] += streams[i].Omitted
+	}
+	if (follow || whole) && ended && !piece.More && !piece.Final {
 		cursor = outputCursor{attempt: cursor.attempt + 1}
+		piece.More, piece.Superseded = !follow, !view.Step.Resumes() && !view.Step.Service
 	}
 	piece.Cursor = cursor.String()
 	return piece, nil
 }
 
-// appendStream adds to data what a stream holds from an offset on, until data is a page long.
-func (s *Server) appendStream(data []byte, stream core.Stream, offset *int64) ([]byte, error) {
-	var start int64
-	for _, chunk := range append(slices.Clip(stream.Chunks), core.Chunk{Size: len(stream.Rest)}) {
-		end := start + int64(chunk.Size)
-		if *offset < end {
-			if len(data) >= pageBytes {
-				break
-			}
-			bytes := stream.Rest
-			if chunk.Ref != 0 {
-				var err error
-				if bytes, err = s.store.Read(chunk.Ref); err != nil {
-					return nil, err
-				}
-			}
-			data, *offset = append(data, bytes[*offset-start:]...), end
+// readStream adds to data what a stream holds from an offset on, until data is a page long. It adds the gaps to cut.
+func readStream(store *output.Store, stream core.Stream, offset *int64, data *[]byte, cut *int64) (err error) {
+	var end int64
+	for _, chunk := range stream.Chunks {
+		start := end
+		if end += int64(chunk.Size); *offset >= end {
+			continue
 		}
-		start = end
+		if len(*data) >= pageBytes {
+			return nil
+		}
+		bytes := chunk.Passing
+		if chunk.Ref != 0 {
+			if bytes, err = store.Read(chunk.Ref); err != nil {
+				return err
+			}
+		}
+		if chunk.IsGap() {
+			*data, *cut = append(*data, "\n"+output.Omission(end-*offset)...), *cut+end-*offset
+		} else {
+			*data = append(*data, bytes[*offset-start:]...)
+		}
+		*offset = end
 	}
-	return data, nil
+	if rest := end + int64(len(stream.Rest)) - *offset; rest > 0 {
+		*data, *offset = append(*data, stream.Rest[*offset-end:]...), *offset+rest
+	}
+	return nil
 }

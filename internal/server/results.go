@@ -44,6 +44,7 @@ func (s *Server) results(ctx context.Context, job string, cursor int) (api.Resul
 	asked := time.Now()
 	// The loop asks after every batch, so the job is summed up only for an answer.
 	err := s.withNamedJob(ctx, job, forever, func(id task.JobID) (bool, error) {
+		s.core.ResultsRead(id, cursor)
 		finished, waited := s.core.Finished(id, page.Cursor), time.Since(asked)
 		answered := len(finished) > 0 || s.core.Over(id) || waited > pollPatience
 		// A call that ends at once is not worth an answer that says it is running.
@@ -94,7 +95,9 @@ func (s *Server) result(view *core.TaskView) api.Result {
 	if view.Step.Service && view.State == task.Done { // it may have been between two attempts
 		result.Ending.Cause, result.Ending.ExitCode, result.Ending.Signal, result.Values = task.Succeeded, 0, 0, nil
 	}
-	result.Long = slices.ContainsFunc(past.Products, func(p core.Product) bool { return p.Stdout.Chunks != nil || p.Stderr.Chunks != nil })
+	notInline := func(stream core.Stream) bool { return stream.Chunks != nil || stream.Omitted > 0 }
+	result.Long = slices.ContainsFunc(past.Products, func(p core.Product) bool { return notInline(p.Stdout) || notInline(p.Stderr) }) ||
+		(view.Step.Resumes() && view.Tries > 1)
 	for i := 0; i < len(past.Products) && !result.Long; i++ {
 		result.Stdout = append(result.Stdout, past.Products[i].Stdout.Rest...)
 		result.Stderr = append(result.Stderr, past.Products[i].Stderr.Rest...)

@@ -62,8 +62,8 @@ func (s *Server) routes() http.Handler {
 	}
 	mux.HandleFunc("GET /v1/jobs/{job}/attach", s.attach)
 	mux.HandleFunc("GET /v1/jobs/{job}/blobs/{name}", s.getBlob)
-	mux.HandleFunc("GET /v1/jobs/{job}/stdout", s.getStream(func(o api.Output) []byte { return o.Stdout }))
-	mux.HandleFunc("GET /v1/jobs/{job}/stderr", s.getStream(func(o api.Output) []byte { return o.Stderr }))
+	mux.HandleFunc("GET /v1/jobs/{job}/stdout", s.getStream(func(o api.Output) ([]byte, int64) { return o.Stdout, o.StdoutCut }))
+	mux.HandleFunc("GET /v1/jobs/{job}/stderr", s.getStream(func(o api.Output) ([]byte, int64) { return o.Stderr, o.StderrCut }))
 	mux.HandleFunc("GET /metrics", s.getMetrics)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, r, nil, fmt.Errorf("%w %s %.200s; docs/api.md lists them", errNoRoute, r.Method, r.URL.Path))

@@ -11,13 +11,14 @@ import (
 )
 
 // getStream sends one of a task's streams as it is, by paging through its output.
-func (s *Server) getStream(of func(api.Output) []byte) http.HandlerFunc {
+func (s *Server) getStream(of func(api.Output) (data []byte, cut int64)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if err := cmp.Or(checkNumbers(r, "attempt", "tail"), s.nameOrdinal(r)); err != nil {
 			reply(w, r, nil, err)
 			return
 		}
 		follow := r.FormValue("follow") == "true"
+		whole, missing := r.FormValue("tail") == "", false
 		for first := true; ; first = false {
 			page, err := s.getOutput(r)
 			if err != nil && first {
@@ -28,10 +29,17 @@ func (s *Server) getStream(of func(api.Output) []byte) http.HandlerFunc {
 			}
 			piece := page.(api.Output)
 			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-			if _, err := w.Write(of(piece)); err != nil || (!piece.More && (piece.Final || !follow)) {
+			data, cut := of(piece)
+			_, err = w.Write(data)
+			missing = missing || cut > 0
+			last := !piece.More && (piece.Final || !follow)
+			if err != nil || (last && !(whole && missing)) {
 				return
 			}
 			_ = http.NewResponseController(w).Flush()
+			if last {
+				panic(http.ErrAbortHandler) // a log that was cut is only a part too
+			}
 			r.Form.Set("cursor", piece.Cursor)
 			r.Form.Del("tail")
 		}

@@ -115,8 +115,8 @@ func (h history) Add(id core.AttemptID, past *core.Past) core.Ref {
 	if u := h.underway[id]; u != nil {
 		delete(h.underway, id)
 		for part := range past.Products {
-			past.Products[part].Stdout.Chunks = u.products[part].Stdout.Chunks
-			past.Products[part].Stderr.Chunks = u.products[part].Stderr.Chunks
+			past.Products[part].Stdout.Chunks = storeUnread(h.store, u.products[part].Stdout.Chunks)
+			past.Products[part].Stderr.Chunks = storeUnread(h.store, u.products[part].Stderr.Chunks)
 		}
 	}
 	h.entry = codec.Append(h.entry[:0], past)

@@ -107,7 +107,10 @@ const (
 	DefaultLostRetries = 3
 )
 
-// OutputLimit is how many bytes of each stream are kept.
+// Resumes reports whether an attempt goes on from what the one before it has saved.
+func (s *Step) Resumes() bool { return s.Checkpoint.Signal != 0 }
+
+// OutputLimit is how many bytes of each stream a log keeps.
 func (s *Step) OutputLimit() int64 {
 	if s.MaxOutput == 0 {
 		return DefaultMaxOutput

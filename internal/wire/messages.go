@@ -38,7 +38,8 @@ type ToWorker struct {
 	// Release lists jobs that have ended, whose runners and cached values can go.
 	Release []task.JobID `cbor:"3,keyasint,omitempty"`
 	// Refusal says why the worker may not join. It exits.
-	Refusal string `cbor:"4,keyasint,omitempty"`
+	Refusal    string       `cbor:"4,keyasint,omitempty"`
+	OutputRead []OutputRead `cbor:"9,keyasint,omitempty"`
 
 	Stacks []StacksQuestion `cbor:"20,keyasint,omitempty"`
 	// SampleFor asks the worker to send its load every [SampleInterval], for so long.
@@ -90,6 +91,15 @@ type Chunk struct {
 	Attempt core.AttemptID `cbor:"1,keyasint"`
 	Stderr  bool           `cbor:"2,keyasint,omitempty"`
 	Data    []byte         `cbor:"4,keyasint"`
+	// Passing says that Data is beyond the log of a live stream. Gap stands for such bytes that were released.
+	Passing bool  `cbor:"5,keyasint,omitempty"`
+	Gap     int64 `cbor:"6,keyasint,omitempty"`
+}
+
+// OutputRead says up to where a live reader has had an attempt's stdout and stderr.
+type OutputRead struct {
+	Attempt core.AttemptID `cbor:"1,keyasint"`
+	Offsets [2]int64       `cbor:"2,keyasint"`
 }
 
 // Piece is part of a blob that a call returned. Pieces come in order, before the call's report.

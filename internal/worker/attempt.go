@@ -24,31 +24,33 @@ type attempt struct {
 	slot *slot
 
 	// The worker's lock guards these.
-	taken     bool            // out of its slot's queue, and so perhaps started
-	stop      *task.Ending    // asks it to end
-	givenUp   bool            // it counts no longer, and a later attempt may be running
-	stopping  context.Context // made on first use
-	interrupt context.CancelFunc
-	unwatch   context.CancelFunc // its silence
-	pmi       *pmiSession        // of its latest world
-	early     []wire.Signal      // of a world that has yet to start here
-	notes     notes
-	stranded  time.Time // since when it has waited for an absent server
-	service   service
-	report    *core.Report // once it has finished
-	streamDue bool
-	streams   int
-	running   []rankProcess // its processes on this node, for `sortie stacks`
+	taken      bool            // out of its slot's queue, and so perhaps started
+	stop       *task.Ending    // asks it to end
+	givenUp    bool            // it counts no longer, and a later attempt may be running
+	stopping   context.Context // made on first use
+	interrupt  context.CancelFunc
+	unwatch    context.CancelFunc // its silence
+	pmi        *pmiSession        // of its latest world
+	early      []wire.Signal      // of a world that has yet to start here
+	notes      notes
+	stranded   time.Time // since when it has waited for an absent server
+	service    service
+	report     *core.Report // once it has finished
+	streamDue  bool
+	streams    int
+	unstreamed int           // bytes printed since it last asked for them to be sent
+	running    []rankProcess // its processes on this node, for `sortie stacks`
 
 	sounded atomic.Pointer[time.Time] // when it last printed, if that matters
 
 	// Its slot's goroutine fills these in, until it has finished.
-	began  time.Time
-	ended  time.Time // if that was before it was noticed
-	output [2]output.Spool
-	values []task.Value
-	files  []valueFile
-	litter []string // files to remove once it is acknowledged
+	began   time.Time
+	ended   time.Time // if that was before it was noticed
+	output  [2]output.Spool
+	omitted [2]int64 // from each, between its head and its tail
+	values  []task.Value
+	files   []valueFile
+	litter  []string // files to remove once it is acknowledged
 }
 
 // rankProcess is a process that an attempt has started. Rank is -1 for one that is no rank.
@@ -163,6 +165,7 @@ func (w *worker) finish(a *attempt, ending task.Ending) {
 		ending.Cause, ending.Reason = a.stop.Cause, a.stop.Reason
 	}
 	a.report = &core.Report{Attempt: a.Attempt, Ending: ending, Product: core.Product{Values: a.values}}
+	a.report.Product.Stdout.Omitted, a.report.Product.Stderr.Omitted = a.omitted[0], a.omitted[1]
 	a.service.stopWatching()
 	sl := a.slot
 	if len(sl.offered) > 0 && sl.offered[0] == a {

@@ -32,18 +32,19 @@ const (
 // One goroutine runs it, and others reach it by [group.post].
 type group struct {
 	*launch
-	worker  *worker
-	watch   *process.Watch
-	seated  *slot           // if the group is a command that starts from that slot's seat
-	stopped context.Context // ends when the attempt is asked to
-	world   *world          // nil for a command
-	env     []string        // of a command, if not the usual
-	stdin   *os.File        // of rank 0, if any
-	print   func(stream int, data []byte)
-	starter starter
-	members []*member
-	readers map[int]func() (open bool) // by descriptor
-	pipes   int                        // of output, still open
+	worker   *worker
+	watch    *process.Watch
+	seated   *slot           // if the group is a command that starts from that slot's seat
+	stopped  context.Context // ends when the attempt is asked to
+	world    *world          // nil for a command
+	env      []string        // of a command, if not the usual
+	stdin    *os.File        // of rank 0, if any
+	print    func(stream int, data []byte)
+	starter  starter
+	members  []*member
+	readers  map[int]func() (open bool) // by descriptor
+	pipes    int                        // of output, still open
+	throttle throttle
 
 	posting sync.Mutex
 	posted  []func()
@@ -203,13 +204,13 @@ func (g *group) supervise() {
 			}
 		} else {
 			if allExited.IsZero() {
-				allExited = now
+				allExited, g.throttle.draining = now, true
 			}
 			if next = allExited.Add(pipeGrace); g.pipes == 0 || !now.Before(next) {
 				return
 			}
 		}
-		for _, fd := range g.watch.Wait(next) {
+		for _, fd := range g.watch.Wait(earliest(next, g.throttle.resume(g, now))) {
 			g.serve(fd)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/mpi"
@@ -163,6 +164,8 @@ func (g *group) readOutput(m *member, stream, fd int) (open bool) {
 	})
 	if !open {
 		g.pipes--
+	} else if g.Reading == core.ReadLive {
+		g.throttle.afterRead(g, fd)
 	}
 	return open
 }

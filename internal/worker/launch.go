@@ -140,6 +140,9 @@ func (l *launch) close(ending task.Ending) task.Ending {
 			continue
 		}
 		omitted, err := s.limiter.Close()
+		if s.file == nil {
+			l.omitted[i] = omitted
+		}
 		if failure = errors.Join(failure, err); omitted > 0 {
 			notes = append(notes, fmt.Sprintf("%s of %s was left out", task.FormatBytes(omitted), [2]string{"stdout", "stderr"}[i]))
 		}

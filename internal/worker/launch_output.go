@@ -5,12 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -28,7 +29,7 @@ func (w *worker) openOutput(l *launch) (*task.Ending, error) {
 		return nil, nil
 	}
 	// Work that is abandoned must share nothing that changes with the attempt.
-	own := &launch{attempt: &attempt{Assignment: l.Assignment}, command: l.command, cwd: l.cwd}
+	own := &launch{attempt: &attempt{Assignment: l.Assignment, step: l.step}, command: l.command, cwd: l.cwd}
 	var err error
 	ending := w.unlessStuck(l.attempt, "its output file", func(ctx context.Context) { err = own.openFiles(ctx) }, func() {
 		_, _ = own.sinks[0].file.Close(), own.sinks[1].file.Close()
@@ -76,7 +77,13 @@ func (l *launch) openFile(ctx context.Context, path string) (*os.File, error) {
 	if ctx.Err() != nil { // the file may be a later attempt's by now
 		return nil, ctx.Err()
 	}
-	if l.MPI == nil || len(l.MPI.Hosts) == 1 || (err == nil && !info.Mode().IsRegular()) {
+	regular := err == nil && info.Mode().IsRegular()
+	switch {
+	case l.Again && l.step.Resumes():
+		return os.OpenFile(path, flags, 0o666)
+	case l.Again && l.parts() == 1 && regular && !isSystemPath(path):
+		return replaceFile(path, flags, info.Mode().Perm())
+	case l.parts() == 1 || (err == nil && !regular):
 		return os.OpenFile(path, flags|os.O_TRUNC, 0o666)
 	}
 	// No node may empty a file that another already writes. So all append to a file that is new
@@ -90,6 +97,21 @@ func (l *launch) openFile(ctx context.Context, path string) (*os.File, error) {
 		}
 	}
 	return file, err
+}
+
+// isSystemPath reports whether a path is like /dev/fd/3, which leads to a file that someone else has opened.
+func isSystemPath(path string) bool {
+	return strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/fd/")
+}
+
+// replaceFile puts a new file in the place of an earlier attempt's, which that attempt may still be writing to.
+func replaceFile(path string, flags int, mode os.FileMode) (*os.File, error) {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	_ = os.Remove(target) // if its folder forbids that, it is emptied
+	return os.OpenFile(target, flags|os.O_TRUNC, mode)
 }
 
 func (l *launch) sinkOf(stream int) int {
@@ -114,24 +136,40 @@ func (w *worker) print(l *launch, stream int, data []byte) {
 	stream = l.sinkOf(stream)
 	s := &l.sinks[stream]
 	if s.limiter == nil {
-		var to io.Writer = &l.output[stream]
-		limit := l.step.OutputLimit()
-		if s.file != nil {
-			to, limit = s.file, cmp.Or(l.step.MaxOutput, math.MaxInt64)
-		}
-		s.limiter = output.NewLimiter(to, limit)
+		s.limiter = l.newLimiter(stream)
 	}
 	_, _ = s.limiter.Write(data)
 	if s.file == nil {
-		w.printed(l.attempt)
+		w.printed(l.attempt, len(data))
 	}
+}
+
+// newLimiter cuts only a log that nobody is reading, and a file for which the user has set a limit.
+func (l *launch) newLimiter(stream int) *output.Limiter {
+	const unlimited = math.MaxInt64
+	file, spool := l.sinks[stream].file, &l.output[stream]
+	switch {
+	case file != nil && l.parts() > 1:
+		return output.NewLimiter(output.SharedAppender(file), cmp.Or(l.step.MaxOutput, unlimited))
+	case file != nil:
+		return output.NewLimiter(file, cmp.Or(l.step.MaxOutput, unlimited))
+	case l.Reading == core.Unread:
+		return output.NewLimiter(spool, l.step.OutputLimit())
+	case l.Reading == core.ReadLive:
+		spool.Live(l.step.OutputLimit())
+	}
+	return output.NewLimiter(spool, unlimited)
 }
 
 // printed arranges for new output to be sent. It waits a little, as most tasks end first, and
 // longer as the attempt goes on, so that a chatty one does not make millions of chunks.
-func (w *worker) printed(a *attempt) {
+func (w *worker) printed(a *attempt, bytes int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if a.unstreamed += bytes; a.unstreamed >= frameBudget { // it fills a chunk, so waiting gains nothing
+		a.unstreamed = 0
+		w.outbox.stream(a)
+	}
 	if a.streamDue {
 		return
 	}

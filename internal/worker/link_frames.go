@@ -43,6 +43,7 @@ type progress struct {
 	offsets    [2]int64
 	file       int
 	fileOffset int64
+	lost       error // why some of its output could not be read
 }
 
 func (o *outbox) progressOf(a *attempt) *progress {
@@ -64,31 +65,36 @@ func (o *outbox) addOutput(f *frame, a *attempt, keep int64) bool {
 		if unsent <= keep {
 			continue
 		}
-		data := readSpool(spool, *offset, int(min(unsent, frameBudget)))
+		part := o.read(a, i, *offset, int(min(unsent, frameBudget)))
 		// Whole lines keep the output of several nodes apart for one who follows it.
-		if end := bytes.LastIndexByte(data, '\n'); end >= 0 && int64(len(data)) < unsent {
-			data = data[:end+1]
+		if end := bytes.LastIndexByte(part.Data, '\n'); end >= 0 && part.Size() < unsent {
+			part.Data = part.Data[:end+1]
 		}
-		f.Chunks = append(f.Chunks, wire.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: data})
-		f.size += len(data)
-		if *offset += int64(len(data)); unsent-int64(len(data)) > keep {
+		f.Chunks = append(f.Chunks, wire.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: part.Data, Passing: part.Passing, Gap: part.Gap})
+		f.size += len(part.Data)
+		if *offset += part.Size(); unsent-part.Size() > keep {
 			return false
 		}
 	}
 	return true
 }
 
-// readSpool keeps the stream's length right even if the node's disk fails.
-func readSpool(spool *output.Spool, offset int64, limit int) []byte {
-	data, err := spool.Read(offset, limit)
+// read keeps a stream's length right even if the node's disk fails. The attempt then fails with its report.
+func (o *outbox) read(a *attempt, stream int, offset int64, limit int) output.Part {
+	part, err := a.output[stream].Read(offset, limit)
 	if err != nil {
-		copy(data, fmt.Sprintf("\n[sortie: this part of the output was lost: %v]\n", err))
+		copy(part.Data, fmt.Sprintf("\n[sortie: this part of the output was lost: %v]\n", err))
+		o.progressOf(a).lost = err
 	}
-	return data
+	return part
 }
 
 func (o *outbox) addFinished(f *frame, a *attempt) bool {
-	if !o.addOutput(f, a, inlineOutput) {
+	inline := int64(inlineOutput)
+	if a.output[0].PastLog() || a.output[1].PastLog() {
+		inline = 0
+	}
+	if !o.addOutput(f, a, inline) {
 		return false
 	}
 	report := *a.report
@@ -104,10 +110,13 @@ func (o *outbox) addFinished(f *frame, a *attempt) bool {
 	var offsets [2]int64
 	if sent := o.sent[a]; sent != nil {
 		offsets = sent.offsets
-		delete(o.sent, a)
 	}
-	report.Product.Stdout.Rest = readSpool(&a.output[0], offsets[0], inlineOutput)
-	report.Product.Stderr.Rest = readSpool(&a.output[1], offsets[1], inlineOutput)
+	report.Product.Stdout.Rest = o.read(a, 0, offsets[0], inlineOutput).Data
+	report.Product.Stderr.Rest = o.read(a, 1, offsets[1], inlineOutput).Data
+	if sent := o.sent[a]; sent != nil && sent.lost != nil && report.Ending.Cause == task.Succeeded {
+		report.Ending.Cause, report.Ending.Reason = task.Exited, "its output was lost on the node: "+sent.lost.Error()
+	}
+	delete(o.sent, a)
 	f.Reports = append(f.Reports, report)
 	f.size += 64 + len(report.Product.Stdout.Rest) + len(report.Product.Stderr.Rest)
 	for _, value := range report.Product.Values {

@@ -88,7 +88,7 @@ func newClaim(l *launch, cluster string) *creates.Claim {
 		Owner: creates.Owner{
 			Cluster: cluster, Job: l.Task.Job, Ordinal: l.Task.Ordinal, Attempt: uint64(l.Attempt), Worker: store.Self(),
 		},
-		MaySkip: !l.Again, Resumes: l.step.Checkpoint.Signal != 0, LostNodes: l.AfterLoss && l.MPI != nil,
+		MaySkip: !l.Again, Resumes: l.step.Resumes(), LostNodes: l.AfterLoss && l.MPI != nil,
 	}
 }
 
@@ -104,7 +104,7 @@ func (r *results) begin() (skip bool, ending *task.Ending) {
 			if next.Reason != "" && next.Reason != told {
 				told = next.Reason
 				fmt.Fprintln(&r.attempt.output[1], "sortie:", told)
-				r.worker.printed(r.attempt)
+				r.worker.printed(r.attempt, len(told))
 			}
 			select {
 			case <-time.After(next.Wait):

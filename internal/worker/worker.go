@@ -158,6 +158,13 @@ func (w *worker) obey(batch *wire.ToWorker) {
 			w.takeSignal(a, signal)
 		}
 	}
+	for _, read := range batch.OutputRead {
+		if a := w.attempts[read.Attempt]; a != nil {
+			a.output[0].Release(read.Offsets[0])
+			a.output[1].Release(read.Offsets[1])
+			touched = append(touched, a.slot)
+		}
+	}
 	for _, question := range batch.Stacks {
 		go w.answerStacks(question)
 	}

@@ -8,7 +8,7 @@ from subprocess import PIPE
 import pytest
 from running import meet, run, shell
 
-from harness import lines, sortie, wait_until
+from harness import sortie
 
 
 def test_the_streams_stay_apart_and_a_pipe_gets_no_bar():
@@ -91,30 +91,11 @@ def test_a_full_disk_fails_the_task():
     assert "no space left on device" in done.stderr
 
 
-@pytest.mark.parametrize("path", ["", "out"])
-def test_max_output_keeps_the_head_and_the_tail(path):
-    done = run(f"--max-output 2K {path and '--stdout ' + path}", "seq", 100_000)
+def test_max_output_keeps_the_head_and_the_tail_of_a_file():
+    run("--max-output 2K --stdout out", "seq", 100_000)
     whole = "".join(f"{n + 1}\n" for n in range(100_000))
-    kept = re.split(
-        r"\n(?:\[sortie: .*--max-output.*\n){2}", Path(path).read_text() if path else done.stdout
-    )
+    kept = re.split(r"\n(?:\[sortie: .*--max-output.*\n){2}", Path("out").read_text())
     assert kept == [whole[:1024], whole[-1024:]]
-
-
-def size_of(directory):
-    return sum(path.stat().st_size for path in Path(directory).rglob("*") if path.is_file())
-
-
-def test_an_endless_printer_costs_only_its_limit(background):
-    text = "yes | head -c 300M; echo $PPID > worker; yes"
-    process = background("--dir", "state", "--max-output", "20K", "--shell", text)
-    (worker,) = wait_until(lambda: lines(Path("worker")))
-    peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker}/status").read_text())[1]
-    held = [fd.stat().st_size for fd in Path(f"/proc/{worker}/fd").iterdir() if fd.is_file()]
-    process.terminate()
-    assert 20 << 10 < len(process.communicate()[0]) < 21 << 10
-    assert int(peak_kib) < 150 << 10
-    assert sum(held) + size_of("state") < 1 << 20
 
 
 def test_ten_thousand_printing_tasks_make_few_files():

@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"hash"
+	"io"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/sortie-hpc/sortie/internal/output"
+)
+
+var errMixedAttempts = errors.New("the task started again after it had printed, and then printed something else, " +
+	"so what went to stdout is not the output of any one attempt; with --retries 1, or with stdout in a file, " +
+	"only the last attempt's is passed on")
+
+// loneStdout passes on the stdout of a job's only task, so that the reader is left with that of its last attempt.
+type loneStdout interface {
+	io.Writer
+	// restart says that what follows is a new attempt's, which begins from nothing.
+	restart() error
+	finish() error
+}
+
+// newLoneStdout chooses by what stdout is. Retries says that further attempts are to be expected.
+func newLoneStdout(retries bool) loneStdout {
+	stdout, err := os.Stdout.Stat()
+	stderr, _ := os.Stderr.Stat()
+	switch {
+	case err != nil || stdout.Mode()&os.ModeDevice != 0 || term.IsTerminal(int(os.Stdout.Fd())) || os.SameFile(stdout, stderr):
+		return logStdout{os.Stdout}
+	case stdout.Mode().IsRegular():
+		return &fileStdout{file: os.Stdout, start: stdout.Size()}
+	case retries:
+		return &heldStdout{to: os.Stdout}
+	default:
+		return &pipeStdout{to: os.Stdout, sum: sha256.New()}
+	}
+}
+
+// logStdout is read by a person, along with stderr, who wants to see every attempt.
+type logStdout struct{ io.Writer }
+
+func (logStdout) restart() error { return nil }
+
+func (logStdout) finish() error { return nil }
+
+// fileStdout takes an earlier attempt's output out of its file again.
+type fileStdout struct {
+	file           *os.File
+	start, written int64
+}
+
+func (f *fileStdout) Write(data []byte) (int, error) {
+	n, err := f.file.Write(data)
+	f.written += int64(n)
+	return n, err
+}
+
+func (f *fileStdout) restart() error {
+	info, err := f.file.Stat()
+	if err != nil || f.written == 0 {
+		return err
+	}
+	if info.Size() != f.start+f.written {
+		return errors.New("the task started again after it had printed, and that cannot be taken out of stdout, " +
+			"as another process writes to the same file; give each run a file of its own")
+	}
+	if err := f.file.Truncate(f.start); err != nil {
+		return err
+	}
+	f.written = 0
+	_, err = f.file.Seek(f.start, io.SeekStart)
+	return err
+}
+
+func (*fileStdout) finish() error { return nil }
+
+// heldStdout holds back an attempt's output until it is known to be the last.
+type heldStdout struct {
+	to   io.Writer
+	held output.Spool
+}
+
+func (h *heldStdout) Write(data []byte) (int, error) { return h.held.Write(data) }
+
+func (h *heldStdout) restart() error {
+	h.held.Close()
+	return nil
+}
+
+func (h *heldStdout) finish() error {
+	defer h.held.Close()
+	for offset := int64(0); offset < h.held.Size(); {
+		part, err := h.held.Read(offset, 1<<20)
+		if err != nil {
+			return err
+		}
+		if _, err := h.to.Write(part.Data); err != nil {
+			return err
+		}
+		offset += part.Size()
+	}
+	return nil
+}
+
+// pipeStdout cannot take anything back. It goes on from where it was, if a new attempt prints the same up to there.
+type pipeStdout struct {
+	to      io.Writer
+	written int64
+	sum     hash.Hash // of what was written
+
+	repeated    int64 // how much of that the latest attempt has yet to print again
+	repeatedSum hash.Hash
+	mixed       bool
+}
+
+func (p *pipeStdout) Write(data []byte) (int, error) {
+	again := data[:min(int64(len(data)), p.repeated)]
+	if len(again) > 0 {
+		p.repeatedSum.Write(again)
+		p.repeated -= int64(len(again))
+		p.mixed = p.repeated == 0 && !bytes.Equal(p.repeatedSum.Sum(nil), p.sum.Sum(nil))
+	}
+	fresh := data[len(again):]
+	p.sum.Write(fresh)
+	p.written += int64(len(fresh))
+	n, err := p.to.Write(fresh)
+	return len(again) + n, err
+}
+
+func (p *pipeStdout) restart() error {
+	p.repeated, p.repeatedSum = p.written, sha256.New()
+	return nil
+}
+
+func (p *pipeStdout) finish() error {
+	if p.mixed || p.repeated > 0 {
+		return errMixedAttempts
+	}
+	return nil
+}

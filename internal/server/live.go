@@ -1,0 +1,88 @@
+package server
+
+import (
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/wire"
+)
+
+// The output of a task that is read live passes through the server's memory once its log is full.
+// The worker keeps it too, until it hears that the reader has it, so a restart of the server loses none.
+
+// liveTail is how much the log keeps of a live stream's end, which says why a task failed.
+const liveTail = 1 << 20
+
+// storeChunk writes a chunk to the store, unless it is only passing.
+func storeChunk(store *output.Store, chunk *wire.Chunk) core.Chunk {
+	switch {
+	case chunk.Gap > 0:
+		return core.Chunk{Size: int(chunk.Gap)}
+	case chunk.Passing:
+		return core.Chunk{Size: len(chunk.Data), Passing: chunk.Data}
+	default:
+		return core.Chunk{Size: len(chunk.Data), Ref: store.Append(chunk.Data)}
+	}
+}
+
+// storeUnread writes what is still passing to the store, when its attempt has ended.
+func storeUnread(store *output.Store, chunks []core.Chunk) []core.Chunk {
+	if !slices.ContainsFunc(chunks, isPassing) {
+		return chunks
+	}
+	chunks = slices.Clone(chunks) // a request may be reading them
+	for i, chunk := range chunks {
+		if isPassing(chunk) {
+			chunks[i] = core.Chunk{Size: chunk.Size, Ref: store.Append(chunk.Passing)}
+		}
+	}
+	return chunks
+}
+
+func isPassing(chunk core.Chunk) bool { return chunk.Passing != nil }
+
+// release drops what the reader has had, by its offset in each stream, and returns what to tell each part that has lost some.
+func (u *underway) release(id core.AttemptID, read []int64) map[placement.WorkerID]*wire.OutputRead {
+	var news map[placement.WorkerID]*wire.OutputRead
+	for i, offset := range read[:min(len(read), 2*len(u.parts))] {
+		worker, product := u.parts[i/2], &u.products[i/2]
+		stream := [2]*core.Stream{&product.Stdout, &product.Stderr}[i%2]
+		released := dropPassing(stream, offset-liveTail)
+		if released == 0 {
+			continue
+		}
+		if news == nil {
+			news = map[placement.WorkerID]*wire.OutputRead{}
+		}
+		if news[worker] == nil {
+			news[worker] = &wire.OutputRead{Attempt: id}
+		}
+		news[worker].Offsets[i%2] = released
+	}
+	return news
+}
+
+// dropPassing turns the passing chunks before an offset into one gap, and returns where that ends, or 0 with none.
+func dropPassing(stream *core.Stream, before int64) (end int64) {
+	first := slices.IndexFunc(stream.Chunks, isPassing)
+	if first < 0 {
+		return 0
+	}
+	end = core.Stream{Chunks: stream.Chunks[:first]}.Size()
+	gap, next := core.Chunk{}, first
+	for ; next < len(stream.Chunks) && end+int64(stream.Chunks[next].Size) <= before; next++ {
+		gap.Size += stream.Chunks[next].Size
+		end += int64(stream.Chunks[next].Size)
+	}
+	if next == first {
+		return 0
+	}
+	if first > 0 && stream.Chunks[first-1].IsGap() {
+		first--
+		gap.Size += stream.Chunks[first].Size
+	}
+	stream.Chunks = slices.Concat(stream.Chunks[:first], []core.Chunk{gap}, stream.Chunks[next:])
+	return end
+}
