@@ -158,7 +158,7 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive, Again: tries > 0, Reading: j.reading(),
 	}
 	if setback := j.Setbacks[o]; setback != nil {
-		assignment.Again, assignment.AfterLoss = true, setback.Losses > 0
+		assignment.Again, assignment.AfterLoss = true, setback.Losses > 0 || tries == 0 // or was sent ahead to a lost worker
 	}
 	if a.service() != nil {
 		assignment.Time, assignment.BackOff = max(j.timeLeft(o), time.Millisecond), j.backOff(o)

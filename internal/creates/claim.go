@@ -32,8 +32,10 @@ type Claim struct {
 	MaySkip bool
 	// Resumes says that the task goes on from what earlier attempts left, which therefore stays in its place.
 	Resumes bool
-	// LostNodes says that an earlier attempt ran on several nodes and lost one, whose ranks may still be writing.
-	LostNodes bool
+	// AfterLoss says that a worker was lost with an earlier attempt, which may be running or be about to start.
+	AfterLoss bool
+	// Ranks says that the task may span nodes, so that an attempt which has ended on its first may go on elsewhere.
+	Ranks bool
 
 	// Remarks are what the task's owner should be told.
 	Remarks []string
@@ -110,8 +112,8 @@ func (c *Claim) complete(path string) (bool, error) {
 	if note == nil {
 		return c.Files.Exists(path)
 	}
-	if note.State != Made {
-		return false, nil
+	if note.State != Made || note.Rival == nil || *note.Rival == (Owner{}) {
+		return note.State == Made, nil
 	}
 	stamp, err := c.Files.Stamp(path)
 	return stamp == note.Complete, err
@@ -137,7 +139,7 @@ func (c *Claim) take(path string) (Next, error) {
 	note := Note{State: Making, Owner: c.Owner, Complete: earlier.Complete, Rival: earlier.Rival}
 	ended := earlier.State == Made || earlier.State == Unfinished || c.Files.Gone(earlier.Owner.Worker)
 	switch {
-	case earlier.Owner.sameTask(c.Owner) && (c.LostNodes || !ended): // the server has given it up
+	case earlier.Owner.sameTask(c.Owner) && (!ended || (c.AfterLoss && c.Ranks)): // the server has given it up
 		note.Rival, next.Wait = &earlier.Owner, handover
 	case ended:
 	case max(earlier.Age, c.watched) < abandonedAfter:
@@ -158,6 +160,9 @@ func (c *Claim) takeUnnoted(path string) (Next, error) {
 		return Next{}, err
 	}
 	note := Note{State: Making, Owner: c.Owner, Complete: stamp}
+	if c.AfterLoss {
+		note.Rival = &Owner{} // the lost attempt has not begun, and must find a note if it ever does
+	}
 	err = c.Files.AddNote(path, note)
 	if errors.Is(err, ErrNoted) {
 		return Next{Wait: CheckEvery}, nil

@@ -35,7 +35,8 @@ type Note struct {
 	// Complete is the stamp that the path had when it was last known to be complete, if it ever was.
 	Complete string `json:"complete,omitempty"`
 	// Rival is an earlier owner that was never seen to end. A note that has one is never removed,
-	// so that the rival can tell, should it wake, that the path is no longer its own.
+	// so that the rival can tell, should it wake, that the path is no longer its own. It is the zero
+	// Owner for an attempt that was lost before it had begun, and so has written nothing.
 	Rival *Owner `json:"rival,omitempty"`
 
 	// Age is how long ago the note was written or renewed.

@@ -22,6 +22,7 @@ type item struct {
 	step   *task.Step
 	inputs []*item
 	runs   []*attempt
+	result result
 	// life counts the times that a user may have reopened it.
 	life      int
 	killed    bool // by a cancel that does not ask whether it has started
@@ -42,6 +43,7 @@ type attempt struct {
 	partsLeft int // that have not succeeded
 	// excused says that one of its workers died, left or was given up on.
 	excused bool
+	creates bool // the task's result
 	// address is that of a service, once it has listened.
 	address string
 }

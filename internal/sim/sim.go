@@ -2,7 +2,8 @@
 // promises at every step. Start with [Run]. Nothing here reads a clock or starts a goroutine, so a
 // seed always gives the same run.
 //
-// server.go, worker.go and client.go model what surrounds the core. oracle.go judges by what the
+// server.go, worker.go and client.go model what surrounds the core, and files.go the results that tasks create.
+// oracle.go judges by what the
 // model workers really ran and what clients were told, not by what the core believes.
 package sim
 
@@ -66,6 +67,7 @@ func Run(seed uint64) (tally Tally, err error) {
 	}
 	w.server.checkReplay()
 	w.checkAcknowledged()
+	w.checkResults()
 	return w.tally, nil
 }
 

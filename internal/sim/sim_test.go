@@ -52,7 +52,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		"tasks done", "tasks failed", "tasks canceled", "attempts sent ahead", "returned attempts", "stale attempts",
 		"reruns", "withdrawn tasks", "retried tasks", "forgotten jobs", "snapshots", "drains",
 		"crashes with records in flight", "cut links", "dead workers", "frozen workers", "leaving workers",
-		"ready services", "users of services",
+		"ready services", "users of services", "results that count", "results moved aside", "doubtful results", "superseded attempts",
 	} {
 		if count >= 100 && total[name] == 0 {
 			t.Errorf("no run had any %s", name)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/creates"
 	"github.com/sortie-hpc/sortie/internal/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -33,6 +34,7 @@ type part struct {
 	started task.Instant
 	report  *core.Report
 	ready   *core.Ready
+	claim   *creates.Claim // while it holds its result
 }
 
 func (p *part) running() bool { return p.started != 0 && p.report == nil }
@@ -42,7 +44,7 @@ func (p *part) waiting() bool { return p.started == 0 && p.report == nil }
 func (w *world) spawn(size placement.Size) {
 	w.spawned++
 	name := fmt.Sprint("node", w.spawned)
-	k := &worker{world: w, identity: core.Identity{Token: name, Host: name, Size: size}, owed: map[core.AttemptID]*attempt{}}
+	k := &worker{world: w, identity: core.Identity{Token: name, Host: name, PID: w.spawned, Size: size}, owed: map[core.AttemptID]*attempt{}}
 	w.workers = append(w.workers, k)
 	k.redial()
 }
@@ -216,10 +218,21 @@ func (k *worker) begin(p *part) {
 	if p.Step.Service {
 		duration, cause = k.serve(p, cause)
 	}
-	k.whileRunning(p, duration, func() {
-		k.finish(p, cause)
-		k.proceed()
-	})
+	run := func() {
+		if p.claim != nil {
+			k.write(p, duration, cause)
+		}
+		k.whileRunning(p, duration, func() {
+			k.finish(p, cause)
+			k.proceed()
+		})
+	}
+	if p.Step.Creates == nil || p.MPI != nil {
+		run()
+		return
+	}
+	k.attempts[p.Attempt].creates = true
+	k.whileRunning(p, 1, func() { k.claimThen(p, run) })
 }
 
 func (k *worker) whileRunning(p *part, delay time.Duration, happen func()) {
@@ -233,6 +246,9 @@ func (k *worker) whileRunning(p *part, delay time.Duration, happen func()) {
 }
 
 func (k *worker) finish(p *part, cause task.Cause) {
+	if p.claim != nil {
+		cause = k.conclude(p, cause)
+	}
 	if cause == task.Succeeded {
 		k.attempts[p.Attempt].partsLeft--
 	}

@@ -50,6 +50,9 @@ func (w *world) drawStep(source task.Source) task.Step {
 	if source != task.Calls {
 		step.Argv, step.Service = []string{"work"}, w.chance(0.1)
 	}
+	if !step.Service && w.chance(0.5) {
+		step.Creates = task.Paths{"result{index}"}
+	}
 	return step
 }
 

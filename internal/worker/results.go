@@ -88,7 +88,7 @@ func newClaim(l *launch, cluster string) *creates.Claim {
 		Owner: creates.Owner{
 			Cluster: cluster, Job: l.Task.Job, Ordinal: l.Task.Ordinal, Attempt: uint64(l.Attempt), Worker: store.Self(),
 		},
-		MaySkip: !l.Again, Resumes: l.step.Resumes(), LostNodes: l.AfterLoss && l.MPI != nil,
+		MaySkip: !l.Again, Resumes: l.step.Resumes(), AfterLoss: l.AfterLoss, Ranks: l.MPI != nil,
 	}
 }
 
