@@ -79,6 +79,7 @@ type Task struct {
 	Ended    *time.Time   `json:"ended"`
 	Reason   string       `json:"reason"`
 	Item     string       `json:"item"`
+	Location string       `json:"location,omitempty"` // the item's file and line, as in params.csv:17
 	Ordinal  task.Ordinal `json:"ordinal"`
 	History  []Attempt    `json:"history"`           // the attempts that have ended, oldest first
 	Address  string       `json:"address,omitempty"` // of a service that is ready
@@ -92,8 +93,6 @@ type TaskDetail struct {
 	Command string `json:"command"` // as shell text; empty for a Python call
 	Needs   string `json:"needs"`   // in words
 	task.OutputFiles
-	// Step has only what a corrected input is checked against: its kind, its columns and the paths.
-	Step task.Step `json:"step,omitzero"`
 }
 
 // Attempt is one try at a task.
@@ -243,6 +242,10 @@ type Retry struct {
 	Change   task.Change    `json:"change,omitzero"`
 	// Corrections apply to the tasks that are then still to run.
 	Corrections []task.Correction `json:"corrections,omitempty"`
+	// Origins are the files that the corrections are from, by the position of their step.
+	Origins map[int]*task.Origin `json:"origins,omitempty"`
+	// KeepInput, or any correction, keeps the server from reading the job's files again.
+	KeepInput bool `json:"keep_input,omitempty"`
 	// Attach makes the job end with this client, as one of `run` does.
 	Attach bool `json:"attach,omitempty"`
 }
@@ -252,6 +255,8 @@ type Retried struct {
 	Tasks     int `json:"tasks"`
 	Cursor    int `json:"cursor"` // their results come after this
 	Corrected int `json:"corrected,omitempty"`
+	// Notices name the job's files that could not be read again.
+	Notices []string `json:"notices,omitempty"`
 }
 
 // Update changes a job and its waiting tasks. What is absent stays.

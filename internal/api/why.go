@@ -20,15 +20,16 @@ type Failures struct {
 	Groups   []FailureGroup `json:"groups"` // largest first
 }
 
-// FailureGroup is tasks that failed alike. Reason, Message and Item are those of the first in Tasks.
+// FailureGroup is tasks that failed alike. Reason, Message, Item and Location are those of the first in Tasks.
 type FailureGroup struct {
 	Count    int        `json:"count"`
 	Cause    task.Cause `json:"cause"`
 	ExitCode *int       `json:"exit_code"`
 	Reason   string     `json:"reason"`
-	Message  string     `json:"message"`        // the last line of stderr, or the Python exception
-	Item     string     `json:"item,omitempty"` // the line or row, if it has one
-	Tasks    []TaskRef  `json:"tasks"`          // a few examples
+	Message  string     `json:"message"`            // the last line of stderr, or the Python exception
+	Item     string     `json:"item,omitempty"`     // the line or row, if it has one
+	Location string     `json:"location,omitempty"` // its file and line
+	Tasks    []TaskRef  `json:"tasks"`              // a few examples
 }
 
 // TaskRef names a task to a program, and to a command such as `sortie logs`.

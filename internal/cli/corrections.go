@@ -2,11 +2,9 @@ package cli
 
 import (
 	"context"
-	"encoding/csv"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -14,140 +12,86 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/correction"
+	"github.com/sortie-hpc/sortie/internal/items"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
 )
 
-// likenessSample is how many done tasks show whether an input is a job's own, edited, or another.
-const likenessSample = 1000
-
-// revision is how the items of a submission differ from those of an earlier job, place by place.
-type revision struct {
-	corrections []task.Correction
-	// conflict says why the items cannot replace the job's. Related says that they are mostly the same even so.
-	conflict error
-	related  bool
+func correctable(ctx context.Context, c *client.Client, job *api.Job) correction.Job {
+	eachTask := func(visit func(*api.Task) bool) error { return c.EachTask(ctx, job.ID, nil, visit) }
+	return correction.Job{Job: *job, EachTask: eachTask}
 }
 
-// revise compares items. Those of done tasks must stay, as their results would otherwise be for other values.
-func revise(ctx context.Context, c *client.Client, job *api.Job, submission *task.Submission) (r revision, err error) {
-	if !slices.ContainsFunc(submission.Batches, func(b task.Batch) bool { return len(b.Values) > 0 }) {
-		return r, nil
-	}
-	count := 0
-	for _, batch := range submission.Batches {
-		count += batch.Len(&submission.Steps[batch.Step])
-	}
-	if count != job.Counts.Total() {
-		r.conflict = fmt.Errorf("job %d has %s, and the input now makes %s; correct rows in their places, and add or delete none",
-			job.ID, task.Plural(job.Counts.Total(), "task"), humanize.Comma(int64(count)))
-	}
-	batches, first := submission.Batches, 0
-	var sample []string
-	err = c.EachTask(ctx, job.ID, nil, func(t *api.Task) bool {
-		if t.State == task.Done && len(sample) < likenessSample {
-			sample = append(sample, t.Item)
-		}
-		if r.conflict != nil {
-			return len(sample) < likenessSample
-		}
-		for int(t.Ordinal)-first >= batches[0].Len(&submission.Steps[batches[0].Step]) {
-			batches, first = batches[1:], first+batches[0].Len(&submission.Steps[batches[0].Step])
-		}
-		r.compare(job, t, &submission.Steps[batches[0].Step], &batches[0], int(t.Ordinal)-first)
-		return true
-	})
-	r.related = r.conflict == nil || holdsMost(submission, sample)
-	return r, err
+// retryInput says where a retry takes its values from. The zero value reads the job's own files again.
+type retryInput struct {
+	flag, path string // of a file that is given in place of the job's own
+	keep       bool
 }
 
-func (r *revision) compare(job *api.Job, t *api.Task, step *task.Step, batch *task.Batch, position int) {
-	item := batch.Item(step, position)
-	switch text := template.ItemText(step, item); {
-	case item.Index != t.Index:
-		r.conflict = fmt.Errorf("the steps of job %d have other numbers of tasks; correct rows in their places, and add or delete none", job.ID)
-	case text == t.Item:
-	case t.State != task.Failed && step.Source == task.Rows && respelt(t.Item, item.Values): // a failed row's 1.0 may be its fault
-	case t.State != task.Done:
-		correction := task.Correction{Ordinal: t.Ordinal, Values: item.Values}
-		if batch.Needs != nil {
-			correction.Needs = &batch.Needs[batch.Variant(position)]
-		}
-		r.corrections = append(r.corrections, correction)
-	default:
-		r.conflict = fmt.Errorf("task %s of job %d is done with (%s), and the input now has (%s) in its place; keep the order of the rows, and change none that is done",
-			taskName(job, t), job.ID, shorten(t.Item, 80), shorten(text, 80))
-	}
-}
-
-// respelt reports whether a row differs only as a spreadsheet saves it anew, with 1.5 for 1.50.
-func respelt(row string, values []string) bool {
-	earlier, _ := csv.NewReader(strings.NewReader(row)).Read() // it was written as CSV
-	return slices.EqualFunc(earlier, values, func(a, b string) bool { return a == b || sameNumber(a, b) })
-}
-
-func sameNumber(a, b string) bool {
-	const exactDigits = 15 // longer numbers, such as seeds, may differ beyond what a float holds
-	x, errA := strconv.ParseFloat(a, 64)
-	y, errB := strconv.ParseFloat(b, 64)
-	return errA == nil && errB == nil && x == y && max(len(a), len(b)) <= exactDigits
-}
-
-// holdsMost reports whether most of some items are anywhere in a submission.
-func holdsMost(submission *task.Submission, items []string) bool {
-	missing := map[string]bool{}
-	for _, item := range items {
-		missing[item] = true
-	}
-	sought := len(missing)
-	for _, batch := range submission.Batches {
-		step := &submission.Steps[batch.Step]
-		for position := range batch.Len(step) {
-			delete(missing, template.ItemText(step, batch.Item(step, position)))
-		}
-	}
-	return len(missing)*2 < sought
-}
-
-// correctedFile is the file that `retry` is given in place of the job's own.
-type correctedFile struct{ flag, path string }
-
-func (f *correctedFile) addFlags(command *cobra.Command) {
+func (in *retryInput) addFlags(command *cobra.Command) {
 	flags := []string{task.Rows.Flag(), task.Lines.Flag(), task.Commands.Flag()}
 	for _, flag := range flags {
 		command.Flags().Var(parsed{"FILE", func(path string) error {
-			*f = correctedFile{flag, path}
+			in.flag, in.path = flag, path
 			return nil
 		}}, flag, "take the tasks' values from this corrected copy of the job's --"+flag+" file")
 	}
-	command.MarkFlagsMutuallyExclusive(flags...)
+	command.Flags().BoolVar(&in.keep, "keep-input", false, "do not read the job's files again; the tasks keep their values")
+	command.MarkFlagsMutuallyExclusive(append(flags, "keep-input")...)
 }
 
-func (f *correctedFile) read(ctx context.Context, c *client.Client, job *api.Job) ([]task.Correction, error) {
-	if f.flag == "" {
-		return nil, nil
+func (in *retryInput) read(ctx context.Context, c *client.Client, job *api.Job) (r correction.Revision, _ error) {
+	if in.keep {
+		return r, nil
 	}
-	var name string
-	if err := c.EachTask(ctx, job.ID, nil, func(t *api.Task) bool { name = taskName(job, t); return false }); err != nil || name == "" {
-		return nil, err
+	inputs, err := c.Inputs(ctx, job.ID)
+	switch {
+	case err != nil:
+	case in.flag == "":
+		r, err = correctable(ctx, c, job).Reread(inputs)
+	default:
+		r, err = in.replace(correctable(ctx, c, job), inputs)
 	}
-	if strings.Contains(name, ":") {
-		return nil, usagef("job %d is a workflow; correct its files, and run `sortie run --resume-failed --file FILE`", job.ID)
+	if err == nil && r.Conflict != nil {
+		err = usageError{r.Conflict}
 	}
-	first, err := c.Task(ctx, job.ID, name)
+	return r, err
+}
+
+func (in *retryInput) replace(job correction.Job, inputs api.Inputs) (none correction.Revision, _ error) {
+	if len(inputs.Steps) == 0 {
+		return none, usagef("these tasks were not made from a file; leave out --%s", in.flag)
+	}
+	input := &inputs.Steps[0]
+	if input.Step.Name != "" { // only a workflow's steps have names
+		return none, usagef("job %d is a workflow; correct its steps' files in their places, and leave out --%s", job.ID, in.flag)
+	}
+	if own := input.Step.Source.Flag(); own != in.flag {
+		return none, usagef("these tasks were made by --%s; give that in place of --%s", own, in.flag)
+	}
+	file, err := items.Open(in.path, "", os.Stdin)
 	if err != nil {
-		return nil, err
+		return none, usageError{err}
 	}
-	batch, err := request.Reread(f.flag, f.path, &first.Step, request.Context{Stdin: os.Stdin})
-	if err != nil {
-		return nil, usageError{err}
+	return job.Replace(input, file)
+}
+
+// explain says on stderr where the values of a retry came from.
+func (in *retryInput) explain(revision correction.Revision, retried api.Retried) {
+	for _, text := range revision.Notices {
+		notice("%s", text)
 	}
-	r, err := revise(ctx, c, job, &task.Submission{Steps: []task.Step{first.Step}, Batches: []task.Batch{batch}})
-	if err == nil && r.conflict != nil {
-		err = usageError{r.conflict}
+	var files []string
+	for _, origin := range revision.Origins {
+		files = append(files, origin.Name)
 	}
-	return r.corrections, err
+	slices.Sort(files)
+	switch {
+	case in.flag != "" && retried.Corrected == 0:
+		notice("%s has the same values for them as before", in.path)
+	case in.flag == "" && retried.Corrected > 0:
+		notice("the corrected values are from %s", strings.Join(slices.Compact(files), " and "))
+	}
 }
 
 // describeRetried says what a retry did.

@@ -47,9 +47,6 @@ func addTaskFlags(command *cobra.Command, options request.Options) {
 	heading := ""
 	for _, flag := range request.Flags {
 		value := parsed{flag.Placeholder, func(text string) error {
-			if !flag.Repeat {
-				options[flag.Name] = nil
-			}
 			options[flag.Name] = append(options[flag.Name], text)
 			return nil
 		}}

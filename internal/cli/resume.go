@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/cluster"
 	"github.com/sortie-hpc/sortie/internal/codec"
+	"github.com/sortie-hpc/sortie/internal/correction"
 	"github.com/sortie-hpc/sortie/internal/items"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
@@ -35,8 +36,9 @@ func fingerprint(submission *task.Submission) string {
 	return fmt.Sprintf("%x%x", command.Sum(nil)[:commandDigits/2], values.Sum(nil)[:6])
 }
 
-func (r *run) reopen(ctx context.Context, job *api.Job, request api.Retry) (cursor int, err error) {
-	request.Canceled, request.Failed, request.Attach = true, r.failedToo, true
+func (r *run) reopen(ctx context.Context, job *api.Job, change task.Change, revision correction.Revision) (int, error) {
+	request := api.Retry{Canceled: true, Failed: r.failedToo, Attach: true, Change: change}
+	revision.AddTo(&request)
 	retried, err := r.session.Client.Retry(ctx, job.ID, request)
 	if err != nil {
 		return 0, err
@@ -50,6 +52,7 @@ func (r *run) reopen(ctx context.Context, job *api.Job, request api.Retry) (curs
 	if retried.Corrected > 0 {
 		notice("%s", describeRetried(retried, job.ID))
 	}
+	new(retryInput).explain(revision, retried)
 	if counts.Failed > 0 && !r.failedToo {
 		notice("its %s will stay so; --resume-failed runs what failed again", task.Plural(counts.Failed, "failed task"))
 	}
@@ -90,10 +93,10 @@ func (r *run) findKeptRun(ctx context.Context, submission *task.Submission) erro
 }
 
 // findSame returns the newest job of the same work, or else the newest of which the submission corrects some items.
-func (r *run) findSame(ctx context.Context, c *client.Client, submission *task.Submission) (*api.Job, []task.Correction, error) {
+func (r *run) findSame(ctx context.Context, c *client.Client, submission *task.Submission) (_ *api.Job, none correction.Revision, _ error) {
 	status, err := c.Status(ctx)
 	if err != nil {
-		return nil, nil, err
+		return nil, none, err
 	}
 	fingerprint, standing := submission.Job.Fingerprint, status.Server.PID != 0 && !status.Server.Embedded
 	var same, alike []api.Job
@@ -109,16 +112,16 @@ func (r *run) findSame(ctx context.Context, c *client.Client, submission *task.S
 	}
 	var conflict error
 	for _, job := range append(same, alike...) {
-		revised, err := revise(ctx, c, &job, submission)
-		if err != nil || revised.conflict == nil {
-			return &job, revised.corrections, err
+		revised, err := correctable(ctx, c, &job).Revise(submission)
+		if err != nil || revised.Conflict == nil {
+			return &job, revised, err
 		}
 		// Running everything again is too dear a guess at what was meant.
-		if conflict == nil && revised.related && r.failedToo && job.Counts.Failed > 0 {
-			conflict = usagef("%w. To run every task anew, leave out --resume-failed", revised.conflict)
+		if conflict == nil && revised.Related && r.failedToo && job.Counts.Failed > 0 {
+			conflict = usagef("%w. To run every task anew, leave out --resume-failed", revised.Conflict)
 		}
 	}
-	return nil, nil, conflict
+	return nil, none, conflict
 }
 
 // findInterrupted returns the job that --name gives, or else the newest that was canceled.

@@ -53,6 +53,9 @@ func Main() int {
 	if code, silent := errors.AsType[exitCode](err); silent || err == nil {
 		return int(code)
 	}
+	if repeated, is := errors.AsType[repeatError](err); is {
+		err = repeated // without the parser's words around it
+	}
 	notice("%v", err)
 	if !parsed {
 		fmt.Fprintf(os.Stderr, "Usage: %s\nSee `%s --help`.\n", command.UseLine(), command.CommandPath())
@@ -114,6 +117,7 @@ be up. "up" starts one that stays, for "submit" and the commands that follow job
 	root.AddCommand(launchCommand(), bridgeCommand(), changedVariablesCommand(), lookCommand(), doctorSurveyCommand())
 	root.AddCommand(relayCommand())
 	root.AddCommand(insideCommand())
+	refuseRepeats(root)
 	return root
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/correction"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
 )
@@ -84,6 +85,8 @@ func (r *run) execute(ctx context.Context, argv []string) (err error) {
 		submission.Job.Attached, r.where.Demand, r.where.Fingerprint = true, cores, submission.Job.Fingerprint
 	} else if r.dryRun {
 		return usagef("--dry-run needs a command")
+	} else if flag := r.taskFlag(); flag != "" {
+		return usagef("--%s has no effect without a command; repeat the job's command with it, or leave it out", flag)
 	}
 
 	if r.where.Resume && submission != nil {
@@ -170,17 +173,20 @@ func (r *run) begin(ctx context.Context, submission *task.Submission) (id task.J
 	c := r.session.Client
 	if r.where.Resume {
 		var job *api.Job
-		var corrections []task.Correction
+		var revision correction.Revision
 		if submission == nil {
 			job, err = r.findInterrupted(ctx)
 		} else {
-			job, corrections, err = r.findSame(ctx, c, submission)
+			job, revision, err = r.findSame(ctx, c, submission)
+		}
+		if err == nil && submission == nil && r.failedToo {
+			revision, err = new(retryInput).read(ctx, c, job)
 		}
 		if err != nil {
 			return 0, 0, err
 		}
 		if job != nil {
-			cursor, err = r.reopen(ctx, job, api.Retry{Change: newLimits(submission), Corrections: corrections})
+			cursor, err = r.reopen(ctx, job, newLimits(submission), revision)
 			return job.ID, cursor, err
 		}
 		notice("no earlier job has this command, input and directory, so it starts from the beginning")

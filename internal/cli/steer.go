@@ -64,8 +64,9 @@ func spelledOut(names []string) (all []string) {
 			all = append(all, name)
 			continue
 		}
+		index := numbers.Index()
 		for position := range numbers.Len() {
-			all = append(all, fmt.Sprint(numbers.At(position)))
+			all = append(all, fmt.Sprint(index.At(position)))
 		}
 	}
 	return all
@@ -73,7 +74,7 @@ func spelledOut(names []string) (all []string) {
 
 func retryCommand() *cobra.Command {
 	request := api.Retry{Failed: true}
-	var corrected correctedFile
+	var input retryInput
 	command := &cobra.Command{
 		Use:   "retry JOB [INDEX...]",
 		Short: "Run a job's failed tasks again, and what was canceled because of them",
@@ -81,10 +82,10 @@ func retryCommand() *cobra.Command {
 
 With INDEX, only those tasks run again, whether they failed or were canceled.
 
-If the input was at fault, correct its rows or lines in their places, and give the file again.
+The job's files are read again, so if the input was at fault, first correct its rows or lines in their places.
 Tasks that are done keep their results, and so must keep their values.`,
 		Example: `  sortie retry sweep
-  sortie retry sweep --each-row params.csv
+  sortie retry sweep --each-row corrected.csv
   sortie retry sweep --mem 8G --time 2h
   sortie retry sweep 17 20-29`,
 		Args:              cobra.MinimumNArgs(1),
@@ -95,17 +96,17 @@ Tasks that are done keep their results, and so must keep their values.`,
 					return err
 				}
 				request.Canceled = request.Canceled || request.Tasks != nil
-				if request.Corrections, err = corrected.read(ctx, c, &job); err != nil {
+				revision, err := input.read(ctx, c, &job)
+				if err != nil {
 					return err
 				}
+				revision.AddTo(&request)
 				retried, err := c.Retry(ctx, job.ID, request)
 				switch {
 				case err != nil:
 				case retried.Tasks+retried.Corrected > 0:
 					fmt.Println(describeRetried(retried, job.ID))
-					if corrected.flag != "" && retried.Corrected == 0 {
-						notice("%s has the same values for them as before", corrected.path)
-					}
+					input.explain(revision, retried)
 				case request.Tasks != nil:
 					notice("none of those tasks has failed or was canceled by a user; `sortie why %d INDEX` says how one stands", job.ID)
 				case job.Counts.Canceled > 0 && !request.Canceled:
@@ -117,7 +118,7 @@ Tasks that are done keep their results, and so must keep their values.`,
 			})
 		},
 	}
-	corrected.addFlags(command)
+	input.addFlags(command)
 	addChangeFlags(command, &request.Change)
 	command.Flags().BoolVar(&request.Canceled, "canceled", false, "also run the tasks that were canceled")
 	return command

@@ -113,6 +113,9 @@ func listAsTable(job *api.Job) listing {
 		if t.Address != "" {
 			t.Reason = "it is ready at " + t.Address
 		}
+		if t.State == task.Failed {
+			t.Reason = located(t.Location, t.Reason)
+		}
 		out.row(taskName(job, t), t.State, optional(t.ExitCode, strconv.Itoa), t.Attempts,
 			shorten(strings.Join(t.Hosts, ","), 30), took, cpu, mem, shorten(t.Item, 40), t.Reason)
 	}}
@@ -125,7 +128,7 @@ func listAsCSV() listing {
 		cell = func(text string) string { return inert(plain(text)) }
 	}
 	// Error has the first failure.
-	_ = out.Write([]string{"index", "name", "state", "exit_code", "attempts", "hosts", "started", "ended", "reason", "item", "cpu_seconds", "peak_mem"})
+	_ = out.Write([]string{"index", "name", "state", "exit_code", "attempts", "hosts", "started", "ended", "reason", "item", "cpu_seconds", "peak_mem", "location"})
 	stamp := func(t time.Time) string { return t.Format(time.RFC3339Nano) }
 	return listing{
 		add: func(t *api.Task) {
@@ -136,6 +139,7 @@ func listAsCSV() listing {
 			_ = out.Write([]string{
 				fmt.Sprint(t.Index), cell(t.Name), string(t.State), optional(t.ExitCode, strconv.Itoa), strconv.Itoa(t.Attempts),
 				cell(strings.Join(t.Hosts, " ")), optional(t.Started, stamp), optional(t.Ended, stamp), cell(t.Reason), cell(t.Item), cpu, mem,
+				cell(t.Location),
 			})
 		},
 		finish: func() error {

@@ -122,7 +122,15 @@ func describeFailure(job *api.Job, t *api.Task) string {
 	if t.Attempts > 1 {
 		text += fmt.Sprintf(", in each of %d attempts", t.Attempts)
 	}
-	return text + ": " + plain(t.Reason)
+	return located(t.Location, text+": "+plain(t.Reason))
+}
+
+// located puts an item's file and line before what is said of it, where editors find them.
+func located(location, text string) string {
+	if location == "" {
+		return text
+	}
+	return plain(location) + ": " + text
 }
 
 func printTail(ctx context.Context, c *client.Client, id task.ID, attempt int, to io.Writer) {

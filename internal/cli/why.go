@@ -82,6 +82,9 @@ func printReason(to io.Writer, job *api.Job, name string, why *api.Why, live boo
 	if job.Name != "" {
 		subject += " (" + job.Name + ")"
 	}
+	if why.Task != nil && why.Task.Location != "" {
+		subject += ", from " + why.Task.Location + ","
+	}
 	verb := stateVerbs[why.State]
 	if why.State == task.Running && !live {
 		verb = "was running"
@@ -128,7 +131,8 @@ func printFailures(to io.Writer, failures *api.Failures) {
 			fmt.Fprintln(to, "    |", plain(group.Message))
 		}
 		if group.Item != "" {
-			fmt.Fprintln(to, plain(fmt.Sprintf("    task %s has the input: %s", names[0], shorten(group.Item, 80))))
+			input := fmt.Sprintf("task %s has the input: %s", names[0], shorten(group.Item, 80))
+			fmt.Fprintln(to, "   ", located(group.Location, plain(input)))
 		}
 	}
 	if left > 0 {

@@ -55,12 +55,23 @@ func (w *work) given(argv []string) bool {
 	return len(argv) > 0 || w.file != "" || w.options.HasInput()
 }
 
+// taskFlag names a given flag that describes tasks, or is empty. A name also serves to find a job.
+func (w *work) taskFlag() string {
+	for _, flag := range slices.Sorted(maps.Keys(w.options)) {
+		if flag != "name" {
+			return flag
+		}
+	}
+	return ""
+}
+
 func submitter() (request.Context, error) {
 	cwd, err := os.Getwd()
 	if err != nil {
 		err = usagef("the current directory cannot be found (%w); cd to one that exists", err)
 	}
-	return request.Context{Cwd: cwd, Env: os.Environ(), Stdin: os.Stdin}, err
+	notify := func(text string) { notice("%s", text) }
+	return request.Context{Cwd: cwd, Env: os.Environ(), Stdin: os.Stdin, Notify: notify}, err
 }
 
 // build reads and checks everything that can be before a task runs.
@@ -126,6 +137,7 @@ func (w *work) buildWorkflow(submission *task.Submission, argv []string, from re
 	}
 	request.LiftToJob(&whole, submission.Job)
 	submission.Job.Name = cmp.Or(submission.Job.Name, loaded.Name)
+	submission.Job.Workflow = loaded.Origin
 	submission.Steps, submission.Batches = loaded.Steps, loaded.Batches
 	return nil
 }
@@ -170,8 +182,9 @@ func printCommands(submission *task.Submission) error {
 		if step.Name != "" {
 			fmt.Fprintln(out, "# step", strconv.Quote(step.Name))
 		}
+		items := batch.Items(step)
 		for position := range batch.Len(step) {
-			command, err := compiled.Expand(batch.Item(step, position))
+			command, err := compiled.Expand(items.At(position))
 			if err != nil {
 				return err
 			}

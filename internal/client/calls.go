@@ -160,6 +160,11 @@ func (c *Client) Cancel(ctx context.Context, job task.JobID, request api.Cancel)
 	return post[api.Canceled](ctx, c, jobPath(job, "/cancel"), request)
 }
 
+// Inputs describes the files that a job was made from.
+func (c *Client) Inputs(ctx context.Context, job task.JobID) (api.Inputs, error) {
+	return get[api.Inputs](ctx, c, jobPath(job, "/inputs"))
+}
+
 // Retry reopens tasks.
 func (c *Client) Retry(ctx context.Context, job task.JobID, request api.Retry) (api.Retried, error) {
 	return post[api.Retried](ctx, c, jobPath(job, "/retry"), request)

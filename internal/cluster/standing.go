@@ -145,7 +145,7 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 		return err
 	}
 	defer reader.Close()
-	command := exec.Command(self, append(argv, "--dir", string(dir))...)
+	command := exec.Command(self, withDir(argv, dir)...)
 	command.Stdout, command.Stderr, command.ExtraFiles = logFile, logFile, []*os.File{writer}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = command.Start()
@@ -234,4 +234,16 @@ func awaitExits(workers []api.Worker) {
 			time.Sleep(5 * time.Millisecond)
 		}
 	}
+}
+
+// withDir names the directory in full, in place of the user's own spelling, as a flag cannot have two values.
+func withDir(argv []string, dir clusterdir.Dir) (replaced []string) {
+	for i := 0; i < len(argv); i++ {
+		if argv[i] == "--dir" {
+			i++
+		} else if !strings.HasPrefix(argv[i], "--dir=") {
+			replaced = append(replaced, argv[i])
+		}
+	}
+	return append(replaced, "--dir", string(dir))
 }

@@ -94,6 +94,9 @@ type batch struct {
 	task.Batch
 	First, Count int
 	Seq          uint64 // orders submissions across jobs
+
+	items *task.Items
+	lines *task.RangeIndex // of its origin
 }
 
 // setback is what has gone wrong so far for a task that is to run again.
@@ -146,7 +149,7 @@ func (j *job) statedNeeds(b *batch, o task.Ordinal) task.Needs {
 }
 
 func (j *job) itemOf(b *batch, o task.Ordinal) task.Item {
-	item := b.Item(j.Steps[b.Step], int(o)-b.First)
+	item := b.items.At(int(o) - b.First)
 	if values, ok := j.Corrected[o]; ok {
 		item.Values = values
 	}

@@ -89,8 +89,9 @@ type reopened struct {
 	Failed, Canceled bool
 	Change           task.Change
 	Attached         bool
-	Tasks            []task.Ordinal    `cbor:",omitempty"` // empty: the whole job
-	Corrections      []task.Correction `cbor:",omitempty"`
+	Tasks            []task.Ordinal       `cbor:",omitempty"` // empty: the whole job
+	Corrections      []task.Correction    `cbor:",omitempty"`
+	Origins          map[int]*task.Origin `cbor:",omitempty"`
 }
 
 type updated struct {

@@ -117,7 +117,7 @@ func (j *job) eachTask(visit func(*batch, task.Ordinal)) {
 // Retry reopens tasks that have an outcome, and whatever was canceled because of them.
 func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	j := s.Jobs[id]
-	if err := cmp.Or(checkChange(request.Change), j.checkOrdinals(request.Tasks)); err != nil {
+	if err := cmp.Or(checkChange(request.Change), j.checkOrdinals(request.Tasks), j.checkOrigins(request.Origins)); err != nil {
 		return api.Retried{}, err
 	}
 	if j.Spec.Python != nil && j.Attached {
@@ -128,7 +128,7 @@ func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	}
 	before := j.unfinished()
 	retried := api.Retried{Cursor: len(j.Finished)}
-	r := &reopened{id, request.Failed, request.Canceled, request.Change, request.Attach, request.Tasks, nil}
+	r := &reopened{id, request.Failed, request.Canceled, request.Change, request.Attach, request.Tasks, nil, request.Origins}
 	if len(r.Tasks) > 0 && !slices.ContainsFunc(r.Tasks, func(o task.Ordinal) bool { return r.takes(j.Phases[o]) }) {
 		return retried, nil
 	}
@@ -162,6 +162,7 @@ func (s *State) applyReopened(r *reopened) {
 	for _, c := range r.Corrections {
 		j.correct(c)
 	}
+	j.replaceOrigins(r.Origins)
 	reopen := func(b *batch, o task.Ordinal) {
 		if r.takes(j.Phases[o]) {
 			if r.Change != (task.Change{}) {

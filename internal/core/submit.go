@@ -80,7 +80,7 @@ func (s *State) checkFit(b *task.Batch, step *task.Step) error {
 		}
 		which := "the task"
 		if position := slices.Index(b.NeedsOf, uint32(variant)); position >= 0 {
-			which = fmt.Sprint("task ", b.Item(step, position).Index)
+			which = fmt.Sprint("task ", b.Items(step).At(position).Index)
 		}
 		if step.Name != "" {
 			which += " of " + step.Name
@@ -180,6 +180,8 @@ func (j *job) indexTasks(b *batch, count int) {
 	step.total += count
 	if n := len(step.batches); n == 0 || step.batches[n-1] != b {
 		step.batches = append(step.batches, b)
+		b.items = b.Items(j.Steps[b.Step])
+		b.setOrigin(b.Origin)
 	}
 }
 

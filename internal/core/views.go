@@ -94,10 +94,13 @@ type TaskView struct {
 	Name   string
 	Step   *task.Step
 	Item   task.Item
-	Needs  task.Needs
-	JobCwd string
-	Last   Ref
-	Tries  int
+	// Location is the item's file and line, as in params.csv:17.
+	Location string
+	Origin   *task.Origin
+	Needs    task.Needs
+	JobCwd   string
+	Last     Ref
+	Tries    int
 
 	// These describe the attempt that is running.
 	Attempt AttemptID
@@ -133,6 +136,7 @@ func (s *State) TaskView(id task.ID) TaskView {
 	b := j.batchOf(o)
 	view := TaskView{Ordinal: o, State: s.StateOf(id), Step: j.Steps[b.Step], Item: j.itemOf(b, o), Needs: j.statedNeeds(b, o), JobCwd: j.Spec.Cwd}
 	view.Name = cmp.Or(view.Step.Name, j.Spec.Name)
+	view.Location, view.Origin = b.location(o), b.Origin
 	view.Last, view.Tries = j.pastOf(o)
 	switch j.Phases[o] {
 	case blocked, skipped:
@@ -192,7 +196,7 @@ func (s *State) Locate(id task.JobID, name string) (task.Ordinal, error) {
 			position = int(index) - b.First
 			within = position >= 0 && position < b.Count
 		case step.Source == task.Array && err == nil:
-			position, within = b.Range.Position(index)
+			position, within = b.items.Numbers.Position(index)
 		}
 		if within {
 			found = append(found, task.Ordinal(b.First+position))

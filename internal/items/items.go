@@ -4,6 +4,8 @@
 package items
 
 import (
+	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -11,7 +13,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -25,6 +29,7 @@ const Stdin = "-"
 type File struct {
 	Name string // for messages
 	Text string
+	Path string // absolute, and empty if the file cannot be read a second time
 }
 
 // List is the items of one file.
@@ -44,6 +49,9 @@ func Open(path, dir string, stdin io.Reader) (File, error) {
 		}
 		return read("stdin", stdin)
 	}
+	if dir == "" {
+		dir, _ = os.Getwd() // without it the path stays relative
+	}
 	resolved := path
 	if !filepath.IsAbs(path) && dir != "" {
 		resolved = dir + string(filepath.Separator) + path // Join would resolve ".." across a link
@@ -53,7 +61,45 @@ func Open(path, dir string, stdin io.Reader) (File, error) {
 		return File{}, unreadable(path, err)
 	}
 	defer func() { _ = file.Close() }() // it was only read
-	return read(path, file)
+	opened, err := read(path, file)
+	if isLasting(resolved) {
+		opened.Path = resolved
+	}
+	return opened, err
+}
+
+// Reopen reads the file of an origin again.
+func Reopen(origin *task.Origin) (File, error) {
+	if !isLasting(origin.Path) { // opening a pipe would wait for a writer
+		_, err := os.Stat(origin.Path)
+		return File{}, unreadable(origin.Path, cmp.Or(err, fs.ErrNotExist))
+	}
+	file, err := Open(origin.Path, "", nil)
+	file.Name = origin.Name
+	return file, err
+}
+
+// isLasting reports whether a path will mean the same file to another process, which /dev/stdin does not.
+func isLasting(path string) bool {
+	info, err := os.Stat(path)
+	ofProcess := path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/")
+	return err == nil && info.Mode().IsRegular() && filepath.IsAbs(path) && !ofProcess
+}
+
+// Digest changes with the file's text.
+func (f File) Digest() string { return fmt.Sprintf("%.16x", sha256.Sum256([]byte(f.Text))) }
+
+// Origin records the file, with the lines on which its items start.
+func (f File) Origin(lines []int) *task.Origin {
+	return &task.Origin{Name: f.Name, Path: f.Path, Digest: f.Digest(), Lines: task.RangeOf(lines)}
+}
+
+// UTF8 reads text that is not valid UTF-8 as Windows-1252, in which Excel saves CSV.
+func (f File) UTF8() File {
+	if !utf8.ValidString(f.Text) {
+		f.Text, _ = charmap.Windows1252.NewDecoder().String(f.Text) // every byte has a character
+	}
+	return f
 }
 
 var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
@@ -63,6 +109,10 @@ func read(name string, source io.Reader) (File, error) {
 	data, err := io.ReadAll(io.LimitReader(decoded, task.MaxSubmission+1))
 	if err != nil {
 		return File{}, unreadable(name, err)
+	}
+	if kind := workbookKind(data); kind != "" {
+		return File{}, fmt.Errorf(`%s is %s, not text; open it, choose File > Save As with the type "CSV UTF-8" `+
+			`or "Text CSV", and give that file`, name, kind)
 	}
 	text := lineEndings.Replace(string(data))
 	if before, _, found := strings.Cut(text, "\x00"); found {

@@ -49,7 +49,7 @@ func TestOpenStartsFromTheDirectory(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "list"), []byte("a"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if file, err := Open("list", dir, nil); err != nil || file != (File{"list", "a"}) {
+	if file, err := Open("list", dir, nil); err != nil || file != (File{"list", "a", filepath.Join(dir, "list")}) {
 		t.Errorf("got %+v, %v", file, err)
 	}
 	if _, err := Open("gone", dir, nil); err == nil || err.Error() != "cannot read gone: no such file or directory" {
@@ -130,8 +130,52 @@ func TestBadRows(t *testing.T) {
 	}
 }
 
+func TestWindows1252GivesTheSameRows(t *testing.T) {
+	list, err := readRows("Site;Temp (\xb0C)\r\nZ\xfcrich \x96 \x80;20\r\n", "Temp (°C)")
+	if err != nil || !slices.Equal(slices.Concat(list.Columns, list.Values), []string{"Site", "Temp (°C)", "Zürich – €", "20"}) {
+		t.Errorf("got %+v, %v", list, err)
+	}
+}
+
+func TestUnitsAndTotals(t *testing.T) {
+	for text, want := range map[string]string{ // rows are separated by |
+		"name,T,p|,K,bar|a,300,1|b,310,2":            ":2: this row (,K,bar) looks like units",
+		"T,q|[K],(l/s)|300,1":                        ":2: this row ([K],(l/s)) looks like units",
+		"name;T|Units;°C|a;20,5|b;bad|c;21":          ":2: this row (Units,°C) looks like units",
+		"name,length|-,furlongs|a,1|b,2":             ":2: this row (-,furlongs) looks like units",
+		"name,dose|text,cells/ml|a,1e5|b,2e5":        ":2: this row (text,cells/ml) looks like units",
+		"name,n|a,1|b,2||Total,3":                    ":5: this row (Total,3) looks like totals",
+		"name;n|a;1,5|b;bad|c;2|Summe:;3,5":          ":5: this row (Summe:,3,5) looks like totals",
+		"seed,n|1,10|2,20|TOTAL,":                    ":4: this row (TOTAL,) looks like totals",
+		"name,n,m|a,1,5|b,2,6|,3,11":                 ":4: this row (,3,11) looks like totals",
+		"name,n|a,1|b,3|Mean,2|SD,1.41":              ":4: this row (Mean,2) looks like totals",
+		"name,n|a,1|b,2|all,=SUM(B2:B3)":             ":4: this row (all,=SUM(B2:B3)) looks like totals",
+		"n|1|2|3":                                    "",
+		"name,n|a,1|b,2|c,3":                         "",
+		"name,n|a,bad|b,2|c,3":                       "",
+		"name,dose,time|control,NA,none|a,1,2|b,2,2": "",
+		"name,n|a,1|total,1|b,2|c,3":                 "",
+		"fraction,n|nuclear,4|cytosol,4|total,4":     "",
+		"method,seed|max,1|mean,1|min,1|median,1":    "",
+		"method,seed|max,1|min,1|mean,1":             "",
+		"name,op|a,max|b,min|c,sum":                  "",
+		"element,unit|K,m|Na,s":                      "",
+		"element,Z|K,19|Na,11":                       "",
+		"chromosome|X|1|2":                           "",
+		"name,n,note|a,1,x|b,2,y|c,3,":               "",
+	} {
+		list, err := readRows(strings.ReplaceAll(text, "|", "\n"))
+		if err == nil {
+			err = list.CheckData()
+		}
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+}
+
 func TestWrittenTablesReadBack(t *testing.T) {
-	pieces := []string{"x", "1", " ", ",", ";", "\t", `"`, "\n", "é", "\xe9", "#"}
+	pieces := []string{"x", "1", " ", ",", ";", "\t", `"`, "\n", "é", "#"}
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		rows := [][]string{[]string{"id", "a", "b", "c"}[:2+random.IntN(3)]}

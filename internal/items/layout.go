@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/template"
 )
 
 // sampleRows is how many rows decide the layout. Titles and notes above a header are far fewer.
@@ -130,7 +132,7 @@ func isNumber(cell string) bool {
 func countMatches(row record, wanted []string) int {
 	matches := 0
 	for _, name := range wanted {
-		if slices.ContainsFunc(row.cells, func(cell string) bool { return strings.EqualFold(columnName(cell), name) }) {
+		if slices.ContainsFunc(row.cells, func(cell string) bool { return template.SameName(columnName(cell), name) }) {
 			matches++
 		}
 	}

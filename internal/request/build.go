@@ -11,7 +11,7 @@ import (
 )
 
 // Build makes a step and its batch from flags and a command. It reads the file that the flags
-// name, and nothing else. Several faults come as one joined error, a line each.
+// name, and the command if that is a script. Several faults come as one joined error, a line each.
 func Build(options Options, command []string, ctx Context) (task.Step, task.Batch, error) {
 	// These faults are known without waiting for stdin.
 	f := newForm(options, ctx)
@@ -42,7 +42,19 @@ func (in Input) Build(options Options, command []string, ctx Context) (task.Step
 	} else if len(command) > 0 {
 		step.Argv = slices.Clone(command)
 	}
-	return f.finish(step, in)
+	step, batch, err := f.finish(step, in)
+	if err != nil {
+		return task.Step{}, task.Batch{}, err
+	}
+	if f.checkIntent(&step, in); f.err() != nil {
+		return task.Step{}, task.Batch{}, f.err()
+	}
+	if ctx.Notify != nil {
+		for _, text := range f.notices {
+			ctx.Notify(text)
+		}
+	}
+	return step, batch, nil
 }
 
 // BuildFor makes a step of Calls or Commands for an executor, and a batch that has its Needs but
@@ -86,6 +98,10 @@ func (f *form) finish(step task.Step, input Input) (task.Step, task.Batch, error
 	f.checkPlaceholders(step)
 	batch := task.Batch{Range: input.numbers, Values: input.list.Values}
 	batch.Needs, batch.NeedsOf = f.readNeeds(&step, &batch, input)
+	batch.Origin = f.originOf(input, &batch)
+	if f.has("all-rows") && step.Source != task.Rows {
+		f.refuse("all-rows", "%s is for a CSV file; add %s, or leave it out", f.spell("all-rows"), f.spell("each-row"))
+	}
 	if f.err() != nil {
 		return task.Step{}, task.Batch{}, f.err()
 	}
@@ -118,10 +134,20 @@ func (f *form) readSettings(step *task.Step) {
 	read(f, "max-output", &step.MaxOutput, ParseBytes)
 	read(f, "clean-env", &step.CleanEnv, parseBool)
 	step.Env = slices.Clone(f.options["env"])
-	for _, variable := range step.Env {
-		if strings.IndexByte(variable, '=') < 1 {
+	f.checkVariables(step.Env)
+}
+
+func (f *form) checkVariables(variables []string) {
+	earlier := map[string]string{}
+	for _, variable := range variables {
+		name, _, hasValue := strings.Cut(variable, "=")
+		switch first := earlier[name]; {
+		case name == "" || !hasValue:
 			f.blame("env", fmt.Errorf("%q is not NAME=VALUE; give the value too, as in OMP_NUM_THREADS=4", variable))
+		case first != "" && first != variable:
+			f.refuse("env", "%s is given twice, as %q and as %q; give each name once", f.spell("env"), first, variable)
 		}
+		earlier[name] = variable
 	}
 }
 
@@ -130,8 +156,12 @@ func splitColumn(step *task.Step) string {
 	for _, name := range template.Names(strings.Join(step.Argv, " ")) {
 		placeholder := "{" + name + "}"
 		whole := slices.ContainsFunc(step.Argv, func(word string) bool { return strings.Contains(word, placeholder) })
-		if text, _ := template.CompileText(step, placeholder); !whole && text.Varies() {
+		text, _ := template.CompileText(step, placeholder)
+		if !whole && text.Varies() {
 			return name
+		}
+		if meant := template.Resembles(name, step.Columns); !whole && meant != "" {
+			return meant
 		}
 	}
 	return ""

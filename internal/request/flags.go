@@ -25,6 +25,7 @@ var Flags = []Flag{
 	{Heading: "What to run", Name: "array", Placeholder: "RANGE", Usage: "a task per number, as in 1-100, 0-99:2 or 1,5,9: {index}"},
 	{Name: "each-line", Placeholder: "FILE", Usage: "a task per line (- is stdin): {}, {.}, {/}, {/.}"},
 	{Name: "each-row", Placeholder: "FILE", Usage: "a task per CSV row (- is stdin): {COLUMN}"},
+	{Name: "all-rows", Bool: true, Usage: "make a task of every CSV row, even one that looks like units or totals"},
 	{Name: "commands", Placeholder: "FILE", Usage: "a task per line of shell (- is stdin)"},
 	{Name: "shell", Bool: true, Usage: "the command is shell text, and values are quoted into it"},
 	{Name: "service", Bool: true, Usage: "a task that stays up: it listens on $SORTIE_PORT and is restarted, for 12h in all unless --time says otherwise"},
@@ -76,6 +77,8 @@ type Context struct {
 	Stdin io.Reader
 	// Elsewhere, if set, reports whether tasks may find programs and directories that this machine lacks.
 	Elsewhere func() bool
+	// Notify, if set, is told of what is likely a slip, but may be meant.
+	Notify func(text string)
 	// Spell writes a flag as this user types it. If it is nil, flags are written as --ranks-per-node.
 	Spell func(flag string) string
 }

@@ -14,6 +14,7 @@ type form struct {
 	Context
 	options Options
 	faults  []error
+	notices []string
 }
 
 func newForm(options Options, ctx Context) *form {
@@ -75,6 +76,10 @@ func (f *form) blame(flag string, err error) { f.refuse(flag, "%s: %w", f.spell(
 
 func (f *form) refuse(flag, format string, arguments ...any) {
 	f.faults = append(f.faults, &FlagError{Flag: flag, Err: fmt.Errorf(format, arguments...)})
+}
+
+func (f *form) notify(format string, arguments ...any) {
+	f.notices = append(f.notices, fmt.Sprintf(format, arguments...))
 }
 
 func (f *form) err() error { return errors.Join(f.faults...) }

@@ -21,6 +21,7 @@ type Input struct {
 	source  task.Source
 	numbers task.Range
 	list    items.List
+	origin  *task.Origin
 }
 
 // HasInput reports whether the options make items of their own.
@@ -45,17 +46,28 @@ func ReadInput(options Options, command []string, ctx Context) (Input, error) {
 			numbers, err := ParseRange(value)
 			return Input{source: task.Array, numbers: numbers}, err
 		}
-		return readFile(given[0], value, wantedColumns(options, command), ctx)
+		return f.readFile(given[0], value, wantedColumns(options, command))
 	})
 	return input, f.err()
 }
 
-func readFile(flag, path string, wanted []string, ctx Context) (Input, error) {
-	file, err := items.Open(path, ctx.Cwd, ctx.Stdin)
+func (f *form) readFile(flag, path string, wanted []string) (Input, error) {
+	file, err := items.Open(path, f.Cwd, f.Stdin)
 	if err != nil {
 		return Input{}, err
 	}
-	source := sourceOf[flag]
+	input, err := readItems(file, sourceOf[flag], wanted)
+	var allRows bool
+	if read(f, "all-rows", &allRows, parseBool); err != nil || allRows || input.source != task.Rows {
+		return input, err
+	}
+	if err := input.list.CheckData(); err != nil {
+		return Input{}, fmt.Errorf("%w, or add %s to run it", err, f.spell("all-rows"))
+	}
+	return input, nil
+}
+
+func readItems(file items.File, source task.Source, wanted []string) (_ Input, err error) {
 	var list *items.List
 	if source == task.Rows {
 		list, err = items.ReadRows(file, wanted)
@@ -65,24 +77,7 @@ func readFile(flag, path string, wanted []string, ctx Context) (Input, error) {
 	if err != nil {
 		return Input{}, err
 	}
-	return Input{source: source, list: *list}, nil
-}
-
-// Reread reads a corrected file for a step, of which it needs the source and the columns. The batch has no needs.
-func Reread(flag, path string, step *task.Step, ctx Context) (task.Batch, error) {
-	if own := step.Source.Flag(); own == "" {
-		return task.Batch{}, fmt.Errorf("these tasks were not made from a file; leave out %s", ctx.spell(flag))
-	} else if own != flag {
-		return task.Batch{}, fmt.Errorf("these tasks were made by %s; give that in place of %s", ctx.spell(own), ctx.spell(flag))
-	}
-	input, err := readFile(flag, path, step.Columns, ctx)
-	if err != nil {
-		return task.Batch{}, err
-	} else if !slices.Equal(input.list.Columns, step.Columns) {
-		return task.Batch{}, fmt.Errorf("%s has the columns %q, and the job has %q; keep the header as it was", input.list.Name, input.list.Columns, step.Columns)
-	}
-	batch := task.Batch{Values: input.list.Values}
-	return batch, CheckItems(step, &batch, ctx)
+	return Input{source: source, list: *list, origin: file.Origin(list.Lines)}, nil
 }
 
 // wantedColumns lists, once each, the names that the command and the flags hold in braces.
@@ -125,7 +120,8 @@ func (in Input) Inherited() Input {
 // where names the item at a position, for a message.
 func (in Input) where(position int) string {
 	if in.source == task.Array {
-		return fmt.Sprintf("index %d", in.numbers.At(position))
+		numbers := in.numbers.Index()
+		return fmt.Sprintf("index %d", numbers.At(position))
 	}
 	return fmt.Sprintf("%s:%d", in.list.Name, in.list.Lines[position])
 }

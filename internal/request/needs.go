@@ -57,7 +57,7 @@ func (f *form) readNeeds(step *task.Step, batch *task.Batch, input Input) ([]tas
 	case input.Len() == 0:
 		return []task.Needs{{CPUs: 1}}, nil
 	default:
-		return f.varyNeeds(fixed, varying, input, func(position int) task.Item { return batch.Item(step, position) })
+		return f.varyNeeds(fixed, varying, input, batch.Items(step).At)
 	}
 }
 

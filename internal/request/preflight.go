@@ -20,7 +20,7 @@ func Preflight(step *task.Step, batch *task.Batch, ctx Context) error {
 	if batch.Len(step) == 0 || len(step.After)+len(step.AfterEach) > 0 {
 		return nil
 	}
-	if err := checkFiles(step, batch.Item(step, 0), ctx); err != nil && (ctx.Elsewhere == nil || !ctx.Elsewhere()) {
+	if err := checkFiles(step, batch.Items(step).At(0), ctx); err != nil && (ctx.Elsewhere == nil || !ctx.Elsewhere()) {
 		return err
 	}
 	return nil
@@ -40,9 +40,10 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 	}
 	type output struct{ flag, path string }
 	var outputs []output
+	items := batch.Items(step)
 	writers := map[string]int64{}
 	for position := range count {
-		item := batch.Item(step, position)
+		item := items.At(position)
 		command, err := compiled.Expand(item)
 		if err != nil {
 			return fmt.Errorf("task %d (%.60s): %w", item.Index, template.ItemText(step, item), err)

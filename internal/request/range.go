@@ -67,7 +67,7 @@ func repeatedNumber(numbers task.Range) (int64, bool) {
 	sorted := slices.SortedFunc(slices.Values(numbers), func(a, b task.Stride) int { return cmp.Compare(a.First, b.First) })
 	for i, earlier := range sorted {
 		for _, later := range sorted[i+1:] {
-			if later.First > lastOf(earlier) {
+			if later.First > earlier.Last() {
 				break
 			}
 			if number, found := firstShared(earlier, later); found {
@@ -91,7 +91,5 @@ func firstShared(earlier, later task.Stride) (int64, bool) {
 		return 0, false
 	}
 	number := later.First + steps.Int64()*later.Step
-	return number, number <= lastOf(earlier)
+	return number, number <= earlier.Last()
 }
-
-func lastOf(stride task.Stride) int64 { return stride.First + int64(stride.Count-1)*stride.Step }

@@ -23,8 +23,15 @@ func TestRangeAgreesWithListingIt(t *testing.T) {
 		repeats := len(slices.Compact(slices.Sorted(slices.Values(want)))) < len(want)
 		numbers, err := ParseRange(strings.Join(parts, ","))
 		var got []int64
+		index := numbers.Index()
 		for position := range numbers.Len() {
-			got = append(got, numbers.At(position))
+			got = append(got, index.At(position))
+		}
+		for number := range int64(90) {
+			position, found := index.Position(number)
+			if found != slices.Contains(got, number) || found && got[position] != number {
+				t.Fatalf("seed %d: %d is at %d, %v, in %v", seed, number, position, found, parts)
+			}
 		}
 		if repeats != (err != nil) || !repeats && !slices.Equal(got, want) {
 			t.Fatalf("seed %d: %v gave %v, %v; want %v", seed, parts, got, err, want)

@@ -103,6 +103,7 @@ func (s *Server) examine(f *failure) (group *api.FailureGroup, read int) {
 	group = &api.FailureGroup{Count: 1, Cause: task.Unplaced, Reason: f.view.Reason, Tasks: []api.TaskRef{{Ordinal: f.view.Ordinal, Name: f.name}}}
 	if f.view.Item.Values != nil {
 		group.Item = cutMessage([]byte(template.ItemText(f.view.Step, f.view.Item)))
+		group.Location = f.view.Location
 	}
 	if f.view.Reason != "" { // no attempt decided it
 		return group, 0

@@ -98,6 +98,10 @@ func (s *Server) postRetry(r *http.Request) (any, error) {
 	if err := checkChosen(request.Tasks); err != nil {
 		return nil, err
 	}
+	notices, err := rereadInputs(s, r, request)
+	if err != nil {
+		return nil, err
+	}
 	var retried api.Retried
 	err = s.onJob(r, func(id task.JobID) (err error) {
 		if request.Tasks, err = s.chosenTasks(r, id, request.Tasks); err != nil {
@@ -109,6 +113,7 @@ func (s *Server) postRetry(r *http.Request) (any, error) {
 		retried, err = s.core.Retry(id, *request)
 		return err
 	})
+	retried.Notices = notices
 	return retried, err
 }
 

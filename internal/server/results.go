@@ -165,8 +165,6 @@ func (s *Server) getTask(r *http.Request) (any, error) {
 		return nil, err
 	}
 	detail := api.TaskDetail{Task: s.describe(&view), Needs: view.Needs.String()}
-	step := view.Step
-	detail.Step = task.Step{Source: step.Source, Columns: step.Columns, Cwd: step.Cwd, Stdout: step.Stdout, Stderr: step.Stderr, Creates: step.Creates}
 	detail.Command, detail.OutputFiles = view.Command()
 	return detail, nil
 }
@@ -190,7 +188,8 @@ func (s *Server) locate(r *http.Request, job task.JobID) (id task.ID, err error)
 func (s *Server) describe(view *core.TaskView) api.Task {
 	t := api.Task{
 		Index: view.Item.Index, Name: view.Name, State: view.State, Attempts: view.Tries, Reason: view.Reason,
-		Address: view.Address, Ordinal: view.Ordinal, Item: template.ItemText(view.Step, view.Item), Hosts: []string{}, History: []api.Attempt{},
+		Location: view.Location,
+		Address:  view.Address, Ordinal: view.Ordinal, Item: template.ItemText(view.Step, view.Item), Hosts: []string{}, History: []api.Attempt{},
 	}
 	for ref := view.Last; ref != 0; {
 		past, err := s.readPast(ref)

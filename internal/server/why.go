@@ -59,7 +59,7 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 		_, files := sample[example].view.Command()
 		why.Advice = cure(id.Job, group, files)
 		if step := sample[example].view.Step; group.Cause == task.Exited && step.Source.Flag() != "" {
-			why.Advice += ", or with a corrected input " + correctingCommand(id.Job, step)
+			why.Advice += correctingAdvice(id.Job, step, sample[example].view.Origin)
 		}
 	}
 	if summary.Executor && summary.Attached && (why.State == task.Failed || (named && why.State == task.Canceled)) {
@@ -68,11 +68,16 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 	return why, nil
 }
 
-func correctingCommand(job task.JobID, step *task.Step) string {
-	if step.Name != "" { // only a workflow's steps have names
-		return "`sortie run --resume-failed --file WORKFLOW`"
+// correctingAdvice ends the advice to retry.
+func correctingAdvice(job task.JobID, step *task.Step, origin *task.Origin) string {
+	switch {
+	case origin != nil && origin.Path != "":
+		return ", which takes any corrections from " + origin.Name
+	case step.Name != "": // only a workflow's steps have names
+		return ", or with a corrected input `sortie run --resume-failed --file WORKFLOW`"
+	default:
+		return fmt.Sprintf(", or with a corrected input `sortie retry %d --%s FILE`", job, step.Source.Flag())
 	}
-	return fmt.Sprintf("`sortie retry %d --%s FILE`", job, step.Source.Flag())
 }
 
 // cure is the next step for tasks that failed alike. The files are those of the first.

@@ -13,6 +13,8 @@ type Batch struct {
 	// Needs has one entry, unless it comes from placeholders. Then NeedsOf picks one for each task.
 	Needs   []Needs  `json:"needs"`
 	NeedsOf []uint32 `json:"needs_of,omitempty"`
+
+	Origin *Origin `json:"origin,omitempty"` // nil unless the values are from a file
 }
 
 // Item is what tells one task of a step from the others.
@@ -37,17 +39,27 @@ func (b *Batch) Len(step *Step) int {
 	}
 }
 
-// Item returns the item at a position of the batch.
-func (b *Batch) Item(step *Step, position int) Item {
+// Items finds the items of one batch.
+type Items struct {
+	Numbers RangeIndex // of an array
+	step    *Step
+	values  []string
+}
+
+// Items prepares the batch for look-ups. That visits each part of an array, so a loop should call it once.
+func (b *Batch) Items(step *Step) *Items { return &Items{b.Range.Index(), step, b.Values} }
+
+// At returns the item at a position of the batch.
+func (x *Items) At(position int) Item {
 	item := Item{Index: int64(position)}
-	switch step.Source {
+	switch x.step.Source {
 	case Array:
-		item.Index = b.Range.At(position)
+		item.Index = x.Numbers.At(position)
 	case Lines, Commands:
-		item.Values = b.Values[position : position+1]
+		item.Values = x.values[position : position+1]
 	case Rows:
-		width := len(step.Columns)
-		item.Values = b.Values[position*width : (position+1)*width]
+		width := len(x.step.Columns)
+		item.Values = x.values[position*width : (position+1)*width]
 	}
 	return item
 }

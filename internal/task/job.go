@@ -34,6 +34,7 @@ type Job struct {
 	// Fingerprint is equal for jobs that ask for the same commands, so that --resume finds its job.
 	Fingerprint string  `json:"fingerprint,omitempty"`
 	Python      *Python `json:"python,omitempty"`
+	Workflow    *Origin `json:"workflow,omitempty"` // the file of its steps
 }
 
 // Source says what a step's tasks are made from, and so which placeholders it has.

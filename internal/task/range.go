@@ -1,6 +1,12 @@
 package task
 
-// Range is the numbers of an array, in order. It is never expanded.
+import (
+	"cmp"
+	"slices"
+	"sort"
+)
+
+// Range is numbers in a given order, such as those of an array. It is never expanded.
 type Range []Stride
 
 // Stride is Count numbers, from First and Step apart.
@@ -10,7 +16,27 @@ type Stride struct {
 	Count int   `json:"count"`
 }
 
-// Len counts the numbers.
+// Last is the stride's largest number.
+func (s Stride) Last() int64 { return s.First + int64(s.Count-1)*s.Step }
+
+// RangeOf packs rising numbers, so that those at even distances share a stride.
+func RangeOf(numbers []int) Range {
+	var r Range
+	for _, number := range numbers {
+		n, last := int64(number), len(r)-1
+		switch {
+		case last >= 0 && r[last].Count == 1:
+			r[last].Step, r[last].Count = n-r[last].First, 2
+		case last >= 0 && n == r[last].Last()+r[last].Step:
+			r[last].Count++
+		default:
+			r = append(r, Stride{First: n, Step: 1, Count: 1})
+		}
+	}
+	return r
+}
+
+// Len counts the numbers. It visits every stride, so a loop should call it once.
 func (r Range) Len() int {
 	total := 0
 	for _, stride := range r {
@@ -19,26 +45,47 @@ func (r Range) Len() int {
 	return total
 }
 
-// At returns the number at a position.
-func (r Range) At(position int) int64 {
-	for _, stride := range r {
-		if position < stride.Count {
-			return stride.First + int64(position)*stride.Step
-		}
-		position -= stride.Count
+// RangeIndex finds a range's numbers by binary search, as a range may have a stride for each of them.
+type RangeIndex struct {
+	strides Range
+	starts  []int   // the position of each stride's first number
+	rising  []int   // the strides, in the order of their first numbers
+	reach   []int64 // the largest number of the strides up to each place in rising
+}
+
+// Index prepares a range for look-ups.
+func (r Range) Index() RangeIndex {
+	x := RangeIndex{r, make([]int, len(r)), make([]int, len(r)), make([]int64, len(r))}
+	total := 0
+	for i, stride := range r {
+		x.starts[i], x.rising[i] = total, i
+		total += stride.Count
 	}
-	panic("position outside the range")
+	slices.SortFunc(x.rising, func(a, b int) int { return cmp.Compare(r[a].First, r[b].First) })
+	var largest int64
+	for place, i := range x.rising {
+		largest = max(largest, r[i].Last())
+		x.reach[place] = largest
+	}
+	return x
+}
+
+// At returns the number at a position.
+func (x *RangeIndex) At(position int) int64 {
+	i := sort.SearchInts(x.starts, position+1) - 1
+	return x.strides[i].First + int64(position-x.starts[i])*x.strides[i].Step
 }
 
 // Position finds a number.
-func (r Range) Position(number int64) (int, bool) {
-	before := 0
-	for _, stride := range r {
-		distance := number - stride.First
-		if distance >= 0 && distance%stride.Step == 0 && distance/stride.Step < int64(stride.Count) {
-			return before + int(distance/stride.Step), true
+func (x *RangeIndex) Position(number int64) (int, bool) {
+	beyond := sort.Search(len(x.rising), func(place int) bool { return x.strides[x.rising[place]].First > number })
+	// Strides may interleave, as the odd and the even numbers do.
+	for place := beyond - 1; place >= 0 && x.reach[place] >= number; place-- {
+		i := x.rising[place]
+		stride := x.strides[i]
+		if distance := number - stride.First; distance%stride.Step == 0 && number <= stride.Last() {
+			return x.starts[i] + int(distance/stride.Step), true
 		}
-		before += stride.Count
 	}
 	return 0, false
 }

@@ -225,7 +225,7 @@ func (b *Batch) validate(step *Step, firstOrdinal int) error {
 	if step.Service && b.Len(step) > MaxServices {
 		return fmt.Errorf("a step has at most %s", Plural(MaxServices, "service"))
 	}
-	return b.validateNeeds(b.Len(step))
+	return cmp.Or(b.validateNeeds(b.Len(step)), b.Origin.Validate(b.Len(step)))
 }
 
 func (b *Batch) validateNeeds(tasks int) error {

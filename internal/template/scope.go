@@ -1,6 +1,7 @@
 package template
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
@@ -100,7 +101,7 @@ func (s scope) lookUp(name string) (*field, error) {
 		return nil, nil
 	case s.formats(name):
 		return nil, fmt.Errorf("{%s} has a format, and the only one is a width for the index, as in {index:03d}; for the text itself, write {{%[1]s}}", name)
-	case word().MatchString(name) || s.resemblesColumn(name):
+	case s.isSlip(name):
 		return nil, s.unknown(name)
 	default:
 		return nil, nil
@@ -116,24 +117,11 @@ func (s scope) matchingColumns(name string) []int {
 	}
 	var matches []int
 	for i, column := range s.columns {
-		if strings.EqualFold(column, name) {
+		if SameName(column, name) {
 			matches = append(matches, i)
 		}
 	}
 	return matches
-}
-
-// resemblesColumn catches a slip in a name that is no word, such as {Temperatur (K)}.
-// Short names and foreign punctuation do not count: those braces belong to awk, jq or the shell.
-func (s scope) resemblesColumn(name string) bool {
-	const shortestName, mostSlips = 5, 2
-	return slices.ContainsFunc(s.columns, func(column string) bool {
-		foreign := func(r rune) bool {
-			return !isNameStart(r) && !unicode.IsDigit(r) && r != ' ' && !strings.ContainsRune(column, r)
-		}
-		return len(column) >= shortestName && max(len(name)-len(column), len(column)-len(name)) <= mostSlips &&
-			!strings.ContainsFunc(name, foreign) && distance(name, column) <= mostSlips
-	})
 }
 
 func (s scope) unknown(name string) error {
@@ -147,7 +135,8 @@ func (s scope) unknown(name string) error {
 	default:
 		message = fmt.Sprintf("{%s} is not a placeholder; an array has only {index}", name)
 	}
-	if nearest, found := Nearest(name, append(names, counterName)); found {
+	nearest, _ := Nearest(name, append(names, counterName))
+	if nearest = cmp.Or(Resembles(name, names), nearest); nearest != "" {
 		message += fmt.Sprintf("; did you mean {%s}? for", nearest)
 	} else {
 		message += "; for"

@@ -77,9 +77,36 @@ func TestRefusals(t *testing.T) {
 		{rows(task.Step{Shell: "true\necho '{ID}"}), "syntax error on its line 2"},
 		{task.Step{Source: task.Array, Argv: []string{"{idx}"}}, "an array has only {index}; did you mean {index}?"},
 		{task.Step{Source: task.Lines, Argv: []string{"{file}"}}, "a line has {}"},
+		{task.Step{Source: task.Lines, Argv: []string{"{//}"}}, "a line has {}"},
 	} {
 		if _, err := expand(test.step, "1", "2", "3", ""); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
+		}
+	}
+}
+
+func TestNearMisses(t *testing.T) {
+	columns := []string{"name", "n", "Flow (l/s)", "Temp (°C)", "sample_id", "Größe (µm)", "Dose, mg"}
+	for text, want := range map[string]string{
+		"{Flow (l/min)}": "did you mean {Flow (l/s)}?", "{Flow [m3/h]}": "did you mean {Flow (l/s)}?",
+		"{Temperature (K)}": "is not a column", "{Pressure (bar)}": "is not a column", "{inlet speed}": "is not a column",
+		"{Temp °C}": "did you mean {Temp (°C)}?", "{sample id}": "did you mean {sample_id}?", "{Dose, g}": "{Dose, mg}?",
+		"{ name }": "did you mean {name}?", "{name }": "did you mean {name}?", "{ index }": "did you mean {index}?",
+		"{name/.}": "did you mean {name}?", "{index+1}": "is not a column", "{n * 2}": "is not a column",
+	} {
+		_, err := Compile(&task.Step{Source: task.Rows, Columns: columns, Argv: []string{text}})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", text, err, want)
+		}
+	}
+	const code = `{print NR} { print } {n++} { n += $1 } {exit 1} {print length(name)} {"name": 1} {name: .x} {name,n} ` +
+		`${name} n{2} n{2,3} {1 2} {len(x)} {a - b} { echo name; } {.name} {{.name}} {{ name }} {}`
+	for text, want := range map[string]string{
+		code: code, "{{sample id}}": "{sample id}", "{Gro\u0308ße (\u03bcm)}": "6", "{Flow\u00a0(l/s)}": "3",
+	} {
+		step := task.Step{Source: task.Rows, Columns: columns, Argv: []string{text}}
+		if command, err := expand(step, "1", "2", "3", "4", "5", "6", "7"); err != nil || command.Argv[0] != want {
+			t.Errorf("%s gave %q, %v", text, command.Argv, err)
 		}
 	}
 }

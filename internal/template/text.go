@@ -1,6 +1,7 @@
 package template
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ func Names(text string) []string {
 	var names []string
 	for pair := range bracePairs(text) {
 		if !pair.doubled && pair.name != counterName && strings.ContainsFunc(pair.name, isNameStart) {
-			names = append(names, pair.name)
+			names = append(names, strings.TrimSpace(pair.name))
 		}
 	}
 	return names
@@ -59,6 +60,11 @@ func (s scope) compile(text string) (Text, error) {
 		field, err := s.lookUp(pair.name)
 		switch {
 		case field == nil && err == nil:
+			// Doubled braces with spaces inside are Jinja's, and stay as they are.
+			if meant := s.paddedName(pair.name); meant != "" && !pair.doubled {
+				return Text{}, fmt.Errorf("{%s} has spaces inside its braces; did you mean {%s}? for text, write {{%s}}",
+					pair.name, meant, strings.TrimSpace(pair.name))
+			}
 		case pair.doubled:
 			literal.WriteString(text[done:pair.start-1] + text[pair.start:pair.end])
 			done = pair.end + 1

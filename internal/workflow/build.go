@@ -30,7 +30,9 @@ func (l *loader) build(s *step) (task.Step, task.Batch) {
 	if len(s.command) > 0 {
 		s.options["shell"] = []string{"true"}
 	}
-	built, batch, err := s.input.Build(s.options, s.command, l.ctx)
+	ctx := l.ctx
+	ctx.Notify = func(text string) { l.Note(cmp.Or(s.lines["run"], s.line), "step %s: %s", s.name, text) }
+	built, batch, err := s.input.Build(s.options, s.command, ctx)
 	if err == nil {
 		built.Name, batch.Step = cmp.Or(built.Name, s.name), s.position
 		built.After, built.AfterEach = distinct(after), distinct(afterEach)

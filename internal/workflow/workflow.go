@@ -14,6 +14,7 @@ type Workflow struct {
 	Name    string // empty unless the file gives one
 	Steps   []task.Step
 	Batches []task.Batch
+	Origin  *task.Origin
 }
 
 // Load reads a workflow file, and runs [request.Preflight] on its steps. Every path, the file's
@@ -33,12 +34,12 @@ func Load(path string, ctx request.Context) (*Workflow, error) {
 func Parse(file items.File, ctx request.Context) (*Workflow, error) {
 	ctx.Spell = request.Underscored
 	l := &loader{File: &yamlfile.File{Name: file.Name}, ctx: ctx}
-	root := l.Parse(file.Text)
+	root := l.Parse(file.UTF8().Text)
 	if root == nil {
 		return nil, l.Err()
 	}
 	name, steps := l.readFile(root)
-	workflow := &Workflow{Name: name}
+	workflow := &Workflow{Name: name, Origin: file.Origin(nil)}
 	for position, step := range l.order(steps) {
 		step.position = position
 		built, batch := l.build(step)
@@ -46,6 +47,11 @@ func Parse(file items.File, ctx request.Context) (*Workflow, error) {
 	}
 	if err := l.Err(); err != nil {
 		return nil, err
+	}
+	if ctx.Notify != nil {
+		for _, note := range l.Notes() {
+			ctx.Notify(note.String())
+		}
 	}
 	return workflow, nil
 }

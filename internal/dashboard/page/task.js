@@ -92,7 +92,7 @@ export function Task({ job: id, ordinal, now }) {
     </div>
     <dl class="card facts">
       ${task.command && html`<dt>Command</dt><dd><code>${task.command}</code></dd>`}
-      ${task.item && task.item !== String(task.index) && html`<dt>Item</dt><dd><code>${task.item}</code></dd>`}
+      ${task.item && task.item !== String(task.index) && html`<dt>Item</dt><dd><code>${task.item}</code>${task.location && ` (${task.location})`}</dd>`}
       <dt>Needs</dt><dd>${task.needs}</dd>
     </dl>
     ${task.state === "waiting" ? html`<${Why} why=${why} />` : !shown && html`<${Why} why=${task} />`}

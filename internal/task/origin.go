@@ -1,0 +1,29 @@
+package task
+
+import (
+	"errors"
+	"slices"
+)
+
+// Origin is the file that a batch or a workflow was read from. Failures name its lines, and a retry reads it again.
+type Origin struct {
+	Name string `json:"name"`           // as the user gave it
+	Path string `json:"path,omitempty"` // absolute, and empty for what can be read only once, such as a pipe
+	// Digest is that of the file's text, as long as the tasks are known to agree with that text.
+	Digest string `json:"digest,omitempty"`
+	Lines  Range  `json:"lines,omitempty"` // on which each item starts
+	// Resources holds the resource flags if any has a placeholder, as a corrected row then needs other resources.
+	Resources map[string][]string `json:"resources,omitempty"`
+}
+
+// Validate refuses an origin that does not suit a batch of so many tasks.
+func (o *Origin) Validate(tasks int) error {
+	if o == nil {
+		return nil
+	}
+	malformed := func(s Stride) bool { return s.Count < 1 || s.Count > tasks || s.Step < 1 }
+	if slices.ContainsFunc(o.Lines, malformed) || o.Lines.Len() != tasks {
+		return errors.New("the origin of its items does not give a line for each")
+	}
+	return validateText("the name of a file", o.Name, o.Path)
+}
