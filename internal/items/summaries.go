@@ -30,8 +30,8 @@ var (
 	formula   = lazy.Regexp(`(?i)^=(sum|subtotal|average)\w*\(`)
 )
 
-// CheckData refuses a table with a row of units under its header, or of totals at its end.
-// Either might be data all the same, so the caller adds to the error how to keep it.
+// CheckData refuses a table with a row of units under its header, a second header, or totals or a note at its end.
+// Each might be data all the same, so the caller adds to the error how to keep it.
 func (l *List) CheckData() error {
 	count := len(l.Lines)
 	if count < 2 {
@@ -43,6 +43,14 @@ func (l *List) CheckData() error {
 	for position := max(count-summaryRows, 1); position < count; position++ {
 		if l.sumsUp(position) {
 			return l.notData(position, "totals")
+		}
+		if l.isNote(position) {
+			return l.notData(position, "a note")
+		}
+	}
+	for position := range count {
+		if l.repeatsHeader(position) {
+			return l.notData(position, "a second header")
 		}
 	}
 	return nil
@@ -73,25 +81,56 @@ func (l *List) holdsFigures(column, from, to int) bool {
 	return balance > 0
 }
 
-// startsWithUnits looks for a first row with no number, that has words over columns of numbers. A word alone may
-// be a slip or a setting, so it must read as a unit, or else the row must leave out the names that the others have.
+// startsWithUnits looks for a first row with no number, over columns of numbers. A word there may be a slip
+// or a setting, so it must read as a unit, or else the row must leave out the names that the others have.
 func (l *List) startsWithUnits() bool {
-	var words, units, named, unnamed bool
+	var figures, units, named, unnamed bool
 	for column := range l.Columns {
 		cell := l.cell(0, column)
 		switch {
 		case figure().MatchString(cell):
 			return false
 		case l.holdsFigures(column, 1, len(l.Lines)):
-			words = words || !missing().MatchString(cell)
-			units = units || isUnit(cell)
+			figures, units = true, units || isUnit(cell)
 		case missing().MatchString(cell) || isUnit(cell):
 			unnamed = unnamed || !missing().MatchString(l.cell(1, column)) && !isUnit(l.cell(1, column))
 		default:
 			named = true
 		}
 	}
-	return units || words && unnamed && !named
+	dashes := strings.Trim(strings.Join(l.row(0), ""), "-–— ") == ""
+	return units || figures && (dashes || unnamed && !named)
+}
+
+// repeatsHeader finds the header of a second file that was appended. One word alone may well be a value.
+func (l *List) repeatsHeader(position int) bool {
+	same := func(cell, name string) bool { return strings.TrimPrefix(columnName(cell), "\ufeff") == name }
+	return slices.EqualFunc(l.row(position), l.Columns, same) && !slices.ContainsFunc(l.Columns, figure().MatchString) &&
+		(len(l.Columns) > 1 || l.holdsFigures(0, 0, len(l.Lines)))
+}
+
+// isNote reports whether a row has only a first cell, of several words, where the rows above have numbers.
+func (l *List) isNote(position int) bool {
+	first := l.cell(position, 0)
+	if !strings.Contains(first, " ") || slices.ContainsFunc(l.row(position)[1:], isFilled) {
+		return false
+	}
+	for column := 1; column < len(l.Columns); column++ {
+		if l.filledAbove(position, column) && l.holdsFigures(column, 0, position) {
+			return strings.Count(first, " ") > strings.Count(l.cell(0, 0), " ")
+		}
+	}
+	return false
+}
+
+// HeaderHasNumbers reports whether a header may be a row of data, as it has a number over a column of numbers.
+func (l *List) HeaderHasNumbers() bool {
+	for column, name := range l.Columns {
+		if figure().MatchString(name) && l.holdsFigures(column, 0, len(l.Lines)) {
+			return true
+		}
+	}
+	return false
 }
 
 func isUnit(cell string) bool {
@@ -111,7 +150,7 @@ func isUnit(cell string) bool {
 // sumsUp reports whether a row gives the sums or the means of the rows above it. A label such as "total" is
 // not enough, as it may name a sample, and neither is a sum, as 3 follows 1 and 2.
 func (l *List) sumsUp(position int) bool {
-	var total, mean, gap bool
+	var total, mean bool
 	for column := range l.Columns {
 		cell := l.cell(position, column)
 		labelled := totalLabel().MatchString(cell) || meanLabel().MatchString(cell)
@@ -120,9 +159,12 @@ func (l *List) sumsUp(position int) bool {
 			return true
 		}
 		total, mean = total || totalLabel().MatchString(cell), mean || meanLabel().MatchString(cell)
-		gap = gap || cell == "" && l.filledAbove(position, column) && !l.holdsFigures(column, 0, position)
 	}
-	if !total && !mean && (!gap || position < 2) {
+	nameless := l.cell(position, 0) == "" && l.filledAbove(position, 0)
+	if position < 2 && (!total || position < len(l.Lines)-1) { // any row may happen to equal the one above it
+		return false
+	}
+	if !total && !mean && !nameless {
 		return false
 	}
 	var sums, nearSums, means, others int
@@ -143,8 +185,14 @@ func (l *List) sumsUp(position int) bool {
 			others++
 		}
 	}
-	numbers := sums + nearSums + means + others
-	return total && (sums+nearSums > 0 || gap) || mean && (means > 0 || gap) || gap && sums > 0 && sums == numbers
+	switch {
+	case total:
+		return sums+nearSums > 0 || nameless
+	case mean:
+		return means > 0 || nameless
+	default:
+		return sums > 0 && nearSums+means+others == 0
+	}
 }
 
 func (l *List) filledAbove(position, column int) bool {

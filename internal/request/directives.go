@@ -90,11 +90,17 @@ func (s script) directives() (directives []directive) {
 	return directives
 }
 
-// checkCommandLines looks for the directives of schedulers and of disBatch in a file of commands.
+// checkCommandLines looks for the directives of schedulers and of disBatch in a file of commands,
+// and for other lines that are meant to act on the rest.
 func (f *form) checkCommandLines(step *task.Step, input Input) {
 	var directives []directive
 	for position, line := range input.list.Values {
 		line = strings.TrimSpace(line)
+		if position < input.Len()-1 && onlyPrepares(line) {
+			f.refuse("commands", "%s: %.80q has no effect on the lines after it, as each line has a shell of its own; "+
+				"put it before each command, with && between them", input.where(position), line)
+			return
+		}
 		if !strings.HasPrefix(line, "#") {
 			continue
 		}
@@ -106,6 +112,13 @@ func (f *form) checkCommandLines(step *task.Step, input Input) {
 		directives = append(directives, parseDirectives(input.where(position), line)...)
 	}
 	f.checkDirectives(step, directives, "")
+}
+
+// onlyPrepares reports whether a line changes nothing but its own shell.
+func onlyPrepares(line string) bool {
+	starts := func(command string) bool { return strings.HasPrefix(line, command) }
+	return slices.ContainsFunc([]string{"cd ", "export ", "module load ", "conda activate "}, starts) &&
+		!strings.ContainsAny(line, ";&|<>(`")
 }
 
 func (f *form) disBatchCure(line string) string {

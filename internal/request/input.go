@@ -104,6 +104,11 @@ func (in Input) Len() int {
 	}
 }
 
+// HasColumn reports whether the input is a table with such a column.
+func (in Input) HasColumn(name string) bool {
+	return slices.ContainsFunc(in.list.Columns, func(column string) bool { return template.SameName(column, name) })
+}
+
 // Inherited is the input for a step that follows this one task by task with a command of its own.
 // Lines of shell are of no use to it, so only their indexes pass on.
 func (in Input) Inherited() Input {

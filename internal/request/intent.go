@@ -41,9 +41,16 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 	case task.Array, task.Rows:
 		f.checkLineBraces(step, command)
 	}
-	if step.Source != task.Array && input.Len() > 0 && !f.varies(step) && firstIn(command+program.text, itemVariables) == "" {
-		f.notify("the command has no placeholder, so it is the same for every item of %s; put %s in it, unless it reads $SORTIE_ITEM",
-			input.list.Name, examplePlaceholder(step))
+	if input.origin == nil || input.Len() == 0 {
+		return
+	}
+	if input.list.HeaderHasNumbers() && !f.anyText(step, template.Text.UsesValues) {
+		f.refuse("each-row", "the header of %s (%.80s) looks like data, and would make no task; add a header, or use %s",
+			input.list.Name, strings.Join(step.Columns, ","), f.spell("each-line"))
+	}
+	if !f.anyText(step, template.Text.Varies) && firstIn(command+program.text, itemVariables) == "" {
+		f.notify("the command has no placeholder, so it is the same for every item of %s; "+
+			"put %s in it, unless it reads $SORTIE_ITEM", input.list.Name, examplePlaceholder(step))
 	}
 }
 
@@ -95,23 +102,24 @@ func examplePlaceholder(step *task.Step) string {
 	}
 }
 
-// varies reports whether the command or any flag has a placeholder.
-func (f *form) varies(step *task.Step) bool {
-	for flag, texts := range f.options {
-		if !slices.Contains(inputFlags, flag) && anyVaries(step, texts) {
-			return true
+// anyText reports whether some text of the command or of a flag has a property, such as a placeholder.
+func (f *form) anyText(step *task.Step, has func(template.Text) bool) bool {
+	texts := append(slices.Clone(step.Argv), step.Shell)
+	for flag, values := range f.options {
+		if !slices.Contains(inputFlags, flag) {
+			texts = append(texts, values...)
 		}
 	}
-	return commandVaries(step)
+	return anyOf(step, texts, has)
 }
 
 func commandVaries(step *task.Step) bool {
-	return anyVaries(step, step.Argv) || anyVaries(step, []string{step.Shell})
+	return anyOf(step, append(slices.Clone(step.Argv), step.Shell), template.Text.Varies)
 }
 
-func anyVaries(step *task.Step, texts []string) bool {
+func anyOf(step *task.Step, texts []string, has func(template.Text) bool) bool {
 	return slices.ContainsFunc(texts, func(text string) bool {
 		compiled, _ := template.CompileText(step, text) // a fault has been reported
-		return compiled.Varies()
+		return has(compiled)
 	})
 }

@@ -30,6 +30,9 @@ func FromJSON(body []byte, ctx Context) (*Posted, error) {
 	if err := decoder.Decode(&keys); err != nil {
 		return nil, err
 	}
+	if key := repeatedKey(json.NewDecoder(bytes.NewReader(body))); key != "" {
+		return nil, fmt.Errorf("%.80s is given twice; give it once", key)
+	}
 	ctx.Spell = Underscored
 	o := object{options: Options{}}
 	var faults []error
@@ -48,6 +51,29 @@ func FromJSON(body []byte, ctx Context) (*Posted, error) {
 		return nil, errors.Join(faults...)
 	}
 	return o.build(ctx)
+}
+
+// repeatedKey reads one value of valid JSON, and finds a key that some object in it has twice.
+func repeatedKey(decoder *json.Decoder) string {
+	opening, _ := decoder.Token()
+	if _, nests := opening.(json.Delim); !nests {
+		return ""
+	}
+	seen := map[json.Token]bool{}
+	for decoder.More() {
+		if opening == json.Delim('{') {
+			key, _ := decoder.Token()
+			if seen[key] {
+				return fmt.Sprint(key)
+			}
+			seen[key] = true
+		}
+		if key := repeatedKey(decoder); key != "" {
+			return key
+		}
+	}
+	_, _ = decoder.Token() // the closing bracket
+	return ""
 }
 
 // object is what the keys have said so far.

@@ -92,7 +92,7 @@ func (t *Template) Expand(item task.Item) (Command, error) {
 // CanFail reports whether some value could make [Template.Expand] fail. An index never does.
 func (t *Template) CanFail() bool {
 	paths := append([]Text{t.cwd, t.stdout, t.stderr, t.container}, t.creates...)
-	return t.shell.canFail() || slices.ContainsFunc(paths, Text.usesValues)
+	return t.shell.canFail() || slices.ContainsFunc(paths, Text.UsesValues)
 }
 
 func expandAll(texts []Text, item task.Item) []string {

@@ -39,7 +39,8 @@ func (t Text) Expand(item task.Item) string {
 	return expanded.String()
 }
 
-func (t Text) usesValues() bool { return slices.ContainsFunc(t.fields, field.usesValues) }
+// UsesValues reports whether the text holds a placeholder other than the index.
+func (t Text) UsesValues() bool { return slices.ContainsFunc(t.fields, field.usesValues) }
 
 // Names lists what a text holds in braces that could be a column, before the columns are known.
 func Names(text string) []string {

@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/items"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/template"
 )
 
 // build makes a step whose waits have been built. After a fault, the results mean nothing.
@@ -39,7 +40,23 @@ func (l *loader) build(s *step) (task.Step, task.Batch) {
 		err = request.Preflight(&built, &batch, l.ctx)
 	}
 	l.blame(s, err)
+	l.noteColumns(s, &built)
 	return built, batch
+}
+
+// noteColumns finds a step of one task that names a column of a step that it waits for. Its braces are only text.
+func (l *loader) noteColumns(s *step, built *task.Step) {
+	if built.Source != task.Single {
+		return
+	}
+	for _, wait := range s.waits {
+		for _, name := range template.Names(built.Shell) {
+			if wait.step.input != nil && wait.step.input.HasColumn(name) {
+				l.Note(s.lines["run"], "step %s: {%s} stays as it is, as the step has only one task; "+
+					"for a task for each row, write after_each: %s", s.name, name, wait.name)
+			}
+		}
+	}
 }
 
 // readInput gives a step its own items, or else those of its first after_each.

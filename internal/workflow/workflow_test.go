@@ -79,7 +79,14 @@ func TestStepsComeInDependencyOrder(t *testing.T) {
 		"Windows": "\ufeff" + strings.ReplaceAll(campaign, "\n", "\r\n"),
 		"markers": "%YAML 1.2\n---\n# a comment\n" + campaign + "...\n",
 	} {
-		if got := mustLoad(t, text); !reflect.DeepEqual(got, want) {
+		got := mustLoad(t, text)
+		for _, batch := range got.Batches[1:3] {
+			if lines := (task.Range{{First: 2, Step: 1, Count: 2}}); !slices.Equal(batch.Origin.Lines, lines) {
+				t.Errorf("%s: step %d has the lines %v", name, batch.Step, batch.Origin.Lines)
+			}
+		}
+		got.Origin, got.Batches[1].Origin, got.Batches[2].Origin = nil, nil, nil // they hold the test's own paths
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s:\n got %+v\nwant %+v", name, got, want)
 		}
 	}

@@ -1,5 +1,6 @@
 """Arrays, lists and tables become the right commands."""
 
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -23,7 +24,10 @@ AWKWARD = [
 
 def test_a_command_keeps_its_arguments_and_braces():
     done = run("", "printf", "<%s>", "a b", "", "--cpus", "{index}", "{word}")
-    assert (done.stdout, done.stderr) == ("<a b><><--cpus><{index}><{word}>", "")
+    assert done.stdout == "<a b><><--cpus><{index}><{word}>"
+    (message,) = done.stderr.splitlines()
+    assert "{index} stays as it is" in message
+    assert run("", "echo", "{word} {} ${index}").stderr == ""
 
 
 @pytest.mark.parametrize(
@@ -187,3 +191,133 @@ def test_a_column_that_the_shell_has_split_is_refused():
 
     assert "as in '{Diameter mm}'" in words("echo", "{Case}", "{Diameter", "mm}", code=2).stderr
     assert words("echo", "{Diameter mm}", "{a", "b}").stdout == "echo 3 '{a' 'b}'\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run --array 1-2 --array 7-8 true", "for both, write --array 1-2,7-8"),
+        ("run --each-line a --each-line b true", '--each-line is given twice, as "a" and as "b"'),
+        ("submit -n 2 --ranks 4 true", '--ranks (-n) is given twice, as "2" and as "4"'),
+        ("retry 1 --mem 1G --mem-per-rank 2G", '--mem is given twice, as "1G" and as "2G"'),
+        ("--dir a status --dir b", '--dir is given twice, as "a" and as "b"'),
+        ("run --env A=1 --env B=1 --env A=2 true", 'as "A=1" and as "A=2"; give each name once'),
+        ("run --needs a=1 --needs a=2 true", "both 1 and 2"),
+        ("check --set a=1 --set b=1 --set a=2 f", 'as "a=1" and as "a=2"; give each name once'),
+        ("worker --label a=1 --label a=2", 'as "a=1" and as "a=2"; give each name once'),
+        ("check twice.yaml", 'twice.yaml:4: step a: env is given twice, as "A=1" and as "A=2"'),
+        ("run --resume --mem 8G", "--mem has no effect without a command"),
+    ],
+)
+def test_no_flag_loses_a_value(words, message):
+    Path("twice.yaml").write_text("steps:\n  a:\n    run: env\n    env: [A=1, A=2]\n")
+    assert message in sortie(*words.split(), code=2).stderr
+
+
+def test_a_flag_may_be_repeated_with_the_same_value():
+    flags = "--dry-run --array 1 --array 1 --env A=1 --env A=1"
+    assert run(flags, "echo", "{index}").stdout == "A=1 A=1 echo 1\n"
+
+
+def dry(flags, *argv, **options):
+    return run(f"--dry-run {flags}", *argv, **options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_table_in_windows_1252_runs_the_same_tasks(encoding):
+    Path("rows.csv").write_text("Site,Temp (°C)\nZürich,20\n", encoding=encoding)
+    assert dry("--each-row rows.csv", "echo", "{Site}", "{Temp (°C)}").stdout == "echo Zürich 20\n"
+    said = dry("--each-row rows.csv", "echo", "{Site}", "{Temp (K)}", code=2).stderr
+    assert "did you mean {Temp (°C)}?" in said
+
+
+def test_a_workbook_is_refused_by_that_name():
+    with zipfile.ZipFile("xlsx", "w") as book:
+        book.writestr("xl/workbook.xml", "<workbook/>")
+    with zipfile.ZipFile("ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+    Path("xls").write_bytes(bytes.fromhex("d0cf11e0a1b11ae1") + bytes(504))
+    for kind in ("xlsx", "ods", "xls"):
+        said = dry(f"--each-row {kind}", "echo", "{a}", code=2).stderr
+        assert f"workbook (.{kind})" in said
+        assert "Save As" in said
+
+
+@pytest.mark.parametrize(
+    ("table", "line"), [("name,t\n,K\na,1\nb,2\n", 2), ("name,t\na,1\nb,2\nTotal,3\n", 4)]
+)
+def test_a_row_of_units_or_totals_runs_only_if_asked(table, line):
+    Path("rows.csv").write_text(table)
+    said = dry("--each-row rows.csv", "echo", "{t}", code=2).stderr
+    assert f"rows.csv:{line}: " in said
+    assert "delete the line, or add --all-rows" in said
+    assert len(printed(dry("--each-row rows.csv --all-rows", "echo", "{t}"))) == 3
+    Path("w.yaml").write_text("steps:\n  a: {run: 'echo {t}', each_row: rows.csv, all_rows: true}")
+    assert "3 tasks" in sortie("check", "w.yaml").stdout
+
+
+def test_a_table_with_no_header_does_not_lose_its_first_row():
+    said = dry("--each-row - --shell", "echo $SORTIE_ITEM", input="a,1\nb,2\n", code=2).stderr
+    assert "(a,1) looks like data" in said
+
+
+def test_items_that_reach_no_placeholder_get_a_message():
+    def said(flags, *argv):
+        return dry(flags, *argv, input="name\na\n").stderr
+
+    assert "put {} in it" in said("--each-line -", "md5sum")
+    assert "such as {name}" in said("--each-row - --shell", "echo $name")
+    assert said("--each-line - --shell", 'md5sum "$SORTIE_ITEM"') == ""
+    assert said("--each-line -", script("reads", "echo $SORTIE_INDEX")) == ""
+    assert said("--each-row - --cwd {name}", "make") == ""
+    assert said("--array 1-2", "true") == ""
+    Path("w.yaml").write_text("steps:\n  a:\n    each_line: w.yaml\n    run: md5sum\n")
+    assert "w.yaml:4: step a: the command has no" in sortie("check", "w.yaml").stderr
+
+
+def test_a_step_of_one_task_that_names_a_column_gets_a_message():
+    Path("t.csv").write_text("name\na\n")
+    steps = "a: {each_row: t.csv, run: 'make {name}'}, b: {after: a, run: 'plot {name}'}"
+    said = sortie("check", "-", input=f"steps: {{{steps}}}").stderr
+    assert "step b: {name} stays as it is" in said
+    assert "after_each: a" in said
+
+
+def test_the_braces_of_a_line_are_refused_where_there_are_no_lines():
+    assert "write {index}" in dry("--array 1-2", "echo", "in/{}.txt", code=2).stderr
+    assert "such as {a}" in dry("--each-row -", "echo", "{}", input="a\n1\n", code=2).stderr
+    assert "--stdout: {.}" in dry("--array 1 --stdout {.}.log", "true", code=2).stderr
+    for text in ("find . -exec rm {} +", "sim {index} --config {}", "python -c 'd = {}'"):
+        assert dry("--array 1 --shell", text).stdout == text.replace("{index}", "1") + "\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("#DISBATCH REPEAT 3", 2, "give its command with --array"),
+        ("#DISBATCH PREFIX cd data;", 2, "write its text into each command"),
+        ("#SBATCH --array=1-9", 2, "give the numbers with --array"),
+        ("#SBATCH -D data", 2, "give that with --cwd"),
+        ("#PBS -v A=1", 2, "give that with --env"),
+        ("cd data", 2, "no effect on the lines after it"),
+        ("#SBATCH -c4 --time 10 # --array", 0, "with --cpus, --time\n"),
+        ("#PBS -l walltime=1:00:00,mem=4gb", 0, "with --time, --mem\n"),
+        ("#SBATCH --export=ALL", 0, "does not obey #SBATCH lines"),
+    ],
+)
+def test_a_directive_among_commands_is_never_ignored_in_silence(line, code, message):
+    said = dry("--commands -", input=f"# runs\n{line}\necho a\n", code=code).stderr
+    assert "stdin:2: " in said
+    assert message in said
+
+
+def test_a_batch_script_runs_only_with_the_flags_that_stand_in_for_its_array():
+    job = script("job.sh", "#SBATCH --array=1-2\n#SBATCH --mem 1G\necho $SLURM_ARRAY_TASK_ID")
+    for flags, argv in [("", [job]), ("--array 1-2", ["bash", job]), ("--shell", ["./job.sh a"])]:
+        assert "job.sh:2: sortie does not obey" in dry(flags, *argv, code=2).stderr
+    done = run("--array 1-2 --env SLURM_ARRAY_TASK_ID={index}", job)
+    assert printed(done) == ["1", "2"]
+    assert "give what they ask for with --mem" in done.stderr
+    assert "the shell text:1: " in dry("--shell", "#SBATCH -n 4\ntrue").stderr
+    assert dry("", "sbatch", job).stderr == ""
+    assert dry("--shell", "sbatch <<END\n#SBATCH --array=1-2\nEND").stderr == ""

@@ -89,16 +89,20 @@ def test_a_kept_run_is_found_again_after_its_input_has_changed(sheet):
     assert sortie("run", "--resume-failed", *WORK).stdout == "5\n" * 4
 
 
+@pytest.mark.parametrize("how", ["retry", "run"])
 @pytest.mark.parametrize("first", [2, 1])
-def test_a_correction_brings_its_rows_resources(cluster, sheet, first):
+def test_a_correction_brings_its_rows_resources(cluster, sheet, first, how):
     check = "[ {name} = a ] || [ $SORTIE_CPUS = 2 ]"
     work = ["--each-row", sheet, "--cpus", "{size}", "--shell", check]
     cluster("up", "--local-cpus", 2)
     sheet.write_text(f"name,size\na,{first}\nb,1\n")
     cluster("run", *work, code=1)
     sheet.write_text(f"name,size\na,{first}\nb,2\n")
-    assert "--resume-failed" in cluster("retry", 1, "--each-row", sheet, code=None).stderr
-    cluster("run", "--resume-failed", *work)
+    if how == "retry":
+        cluster("retry", 1)
+        cluster("wait", 1)
+    else:
+        cluster("run", "--resume-failed", *work)
     assert [task["attempts"] for task in cluster.json("tasks", 1)] == [1, 2]
 
 
@@ -135,3 +139,72 @@ def test_a_run_that_goes_on_is_not_repeated_beside_itself(sheet):
         finally:
             Path("gate").touch()
             first.communicate()
+
+
+def test_a_plain_retry_takes_the_corrected_rows(cluster, sheet):
+    cluster("up")
+    sheet.write_text(SHEET.replace("c,3", "\nc,3"))
+    assert "in.csv:6: task 3 (d,bad) failed" in cluster("run", *WORK, code=1).stderr
+    cluster.kill_server()
+    cluster("up")
+    assert "in.csv:3: task 1 has the input: b,bad" in cluster("why", 1).stdout
+    assert "from in.csv:6, failed" in cluster("why", 1, 3).stdout
+    assert "in.csv:6: it exited" in cluster("tasks", 1).stdout
+
+    sheet.write_text(SHEET.replace("bad", "2"))
+    retried = cluster("retry", 1, 1, cwd="/")
+    assert retried.stdout == "1 task of job 1 will run again, 1 with corrected values\n"
+    assert "the corrected values are from in.csv" in retried.stderr
+    assert "in.csv:5: task 3 (d,bad) failed" in cluster("wait", 1, code=1).stderr
+    assert cluster("run", "--resume-failed").stdout == "2\n"
+    assert cluster("logs", 1).stdout == "1.50\n2\n3\n2\n"
+    assert starts() == "abbcdd"
+
+
+def test_a_retry_goes_on_with_the_file_that_it_was_last_given(cluster, sheet):
+    cluster("up")
+    cluster("run", *WORK, code=1)
+    Path("copy.csv").write_text(SHEET.replace("b,bad", "b,2"))
+    cluster("retry", 1, "--each-row", "copy.csv")
+    assert "copy.csv:5: task 3" in cluster("wait", 1, code=1).stderr
+    for _ in ("the record", "the snapshot"):
+        cluster.kill_server()
+        cluster("up")
+    Path("copy.csv").write_text(SHEET.replace("bad", "2"))
+    cluster("retry", 1)
+    cluster("wait", 1)
+
+
+def test_a_retry_says_when_it_runs_the_old_rows(cluster, sheet):
+    cluster("up")
+    cluster("run", *WORK, code=1)
+    sheet.write_text(SHEET.replace("c,3", "c,4"))
+    said = cluster("retry", 1, code=2).stderr
+    assert "in.csv:4: task 2 of job 1 is done with (c,3)" in said
+    assert "`sortie retry 1 --keep-input`" in said
+    assert cluster("retry", 1, "--keep-input").stdout == "2 tasks of job 1 will run again\n"
+    cluster("wait", 1, code=1)
+    sheet.unlink()
+    assert "in.csv is gone, so the tasks run as they were" in cluster("retry", 1).stderr
+
+    for job, name in [(2, "-"), (3, "/dev/stdin")]:
+        cluster("run", "--each-line", name, "false", "{}", input="a\n", code=1)
+        assert "stdin cannot be read again" in cluster("retry", job, input="b\n").stderr
+        assert cluster.json("tasks", job)[0]["item"] == "a"
+
+
+def test_a_plain_retry_corrects_every_step_of_a_workflow(cluster, sheet):
+    steps = """steps:
+      check: {each_row: in.csv, run: "[ {size} != bad ]"}
+      show: {after_each: check, run: "echo {size}"}
+    """
+    Path("w.yaml").write_text(steps)
+    cluster("up")
+    cluster("run", "--file", "w.yaml", code=1)
+    sheet.write_text(SHEET.replace("bad", "2"))
+    Path("w.yaml").write_text(steps.replace("echo", "printf"))
+    assert "w.yaml has changed" in cluster("retry", 1, code=2).stderr
+    Path("w.yaml").write_text(steps)
+    assert "4 with corrected values" in cluster("retry", 1).stdout
+    cluster("wait", 1)
+    assert cluster("logs", 1).stdout == "1.50\n2\n3\n2\n"
