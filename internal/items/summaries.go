@@ -92,15 +92,16 @@ func (l *List) startsWithUnits() bool {
 			return false
 		case l.holdsFigures(column, 1, len(l.Lines)):
 			figures, units = true, units || isUnit(cell)
-		case missing().MatchString(cell) || isUnit(cell):
-			unnamed = unnamed || !missing().MatchString(l.cell(1, column)) && !isUnit(l.cell(1, column))
+		case isVoid(cell) || isUnit(cell):
+			unnamed = unnamed || !isVoid(l.cell(1, column)) && !isUnit(l.cell(1, column))
 		default:
 			named = true
 		}
 	}
-	dashes := strings.Trim(strings.Join(l.row(0), ""), "-–— ") == ""
-	return units || figures && (dashes || unnamed && !named)
+	return units || figures && (unnamed && !named || isVoid(strings.Join(l.row(0), "")))
 }
+
+func isVoid(cell string) bool { return strings.Trim(cell, "-–—()[] ") == "" }
 
 // repeatsHeader finds the header of a second file that was appended. One word alone may well be a value.
 func (l *List) repeatsHeader(position int) bool {

@@ -28,7 +28,7 @@ def test_only_the_corrected_rows_run_again(user):
     assert said.count("5 tasks (") == 3
     for line in ("concentration is not a number: 2,5", "concentration is empty", "is outside 250"):
         assert line in said
-    assert "`sortie retry 1 --each-row FILE`" in said
+    assert "`sortie retry 1`, which takes any corrections from params.csv" in said
 
     # A spreadsheet program saves it with its own delimiter, and with 2.5 for 2.50.
     saved = sheet(slips=False, delimiter=";").replace("2.50", "2.5")

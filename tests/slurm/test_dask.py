@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import tomllib
 
-from harness import ROOT, Cluster, alive, lines, processes_with, wait_until
+from harness import ROOT, Cluster, alive, lines, processes_with, sortie, wait_until
 
 SITE = {"provider": "slurm", "walltime": "10m", "poll": "1s", "cpus": 1, "max_blocks": 3}
 
@@ -279,5 +279,7 @@ def test_start_fails_when_its_only_pool_does(login, lab, tmp_path):
 )
 def test_start_refuses_bad_input_before_it_starts_anything(cluster, flags, words, monkeypatch):
     Path("notes.txt").write_text("mine")
-    assert words in cluster("dask", "start", "--python", sys.executable, *flags, code=2).stderr
+    given = {"--dir": cluster.dir, "--python": sys.executable, flags[0]: flags[1]}
+    said = sortie("dask", "start", *(f"{flag}={value}" for flag, value in given.items()), code=2)
+    assert words in said.stderr
     assert not cluster.dir.exists()

@@ -170,3 +170,21 @@ def test_metrics_tell_the_truth_in_series_that_do_not_grow(cluster):
 
     (block,) = cluster.json("blocks")
     assert block["ends"][14:] == block["started"][14:] and block["ends"] != block["started"]
+
+
+def test_a_retry_by_a_program_takes_the_corrected_lines(api, tmp_path):
+    names = tmp_path / "names"
+    names.write_text("good\nbad\n")
+    job = f"/v1/jobs/{api('/v1/jobs', {'each_line': str(names), 'run': '[ {} != bad ]'})['id']}"
+    assert api(f"{job}?wait=60")["state"] == "failed"
+    names.write_text("good\n")
+    assert "add or delete none" in str(api(f"{job}/retry", {}, status=400))
+    names.write_text("good\n\nmended\n")
+    assert api(f"{job}/retry", {})["corrected"] == 1
+    assert api(f"{job}?wait=60")["state"] == "done"
+    assert api(f"{job}/task?name=1")["location"] == f"{names}:3"
+
+
+def test_a_repeated_key_is_refused(api):
+    body = '{"run": "env", "env": {"A": 1, "A": 2}}'
+    assert "A is given twice" in str(api("/v1/jobs", body, status=400))

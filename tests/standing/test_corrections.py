@@ -59,7 +59,7 @@ def test_a_file_that_is_not_the_jobs_own_changes_nothing(cluster, sheet):
             SHEET.replace("c,3", "c,4"),
             "is done with (c,3), and the input now has (c,4)",
         ),
-        ("--each-row", SHEET.replace("b,bad\n", ""), "has 4 tasks, and the input now makes 3"),
+        ("--each-row", SHEET.replace("b,bad\n", ""), "has 4 tasks, and in.csv now makes 3"),
         ("--each-row", SHEET.replace("size", "mass"), "keep the header as it was"),
         ("--each-line", SHEET, "made by --each-row; give that in place of --each-line"),
     ]:
