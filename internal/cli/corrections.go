@@ -36,7 +36,7 @@ func (in *retryInput) addFlags(command *cobra.Command) {
 			return nil
 		}}, flag, "take the tasks' values from this corrected copy of the job's --"+flag+" file")
 	}
-	command.Flags().BoolVar(&in.keep, "keep-input", false, "do not read the job's files again; the tasks keep their values")
+	command.Flags().BoolVar(&in.keep, "keep-input", false, "keep the tasks' values, and do not read the job's files")
 	command.MarkFlagsMutuallyExclusive(append(flags, "keep-input")...)
 }
 
@@ -64,7 +64,8 @@ func (in *retryInput) replace(job correction.Job, inputs api.Inputs) (none corre
 	}
 	input := &inputs.Steps[0]
 	if input.Step.Name != "" { // only a workflow's steps have names
-		return none, usagef("job %d is a workflow; correct its steps' files in their places, and leave out --%s", job.ID, in.flag)
+		return none, usagef("job %d is a workflow; correct its steps' files in their places, and leave out --%s",
+			job.ID, in.flag)
 	}
 	if own := input.Step.Source.Flag(); own != in.flag {
 		return none, usagef("these tasks were made by --%s; give that in place of --%s", own, in.flag)

@@ -93,7 +93,9 @@ func (r *run) findKeptRun(ctx context.Context, submission *task.Submission) erro
 }
 
 // findSame returns the newest job of the same work, or else the newest of which the submission corrects some items.
-func (r *run) findSame(ctx context.Context, c *client.Client, submission *task.Submission) (_ *api.Job, none correction.Revision, _ error) {
+func (r *run) findSame(
+	ctx context.Context, c *client.Client, submission *task.Submission,
+) (_ *api.Job, none correction.Revision, _ error) {
 	status, err := c.Status(ctx)
 	if err != nil {
 		return nil, none, err

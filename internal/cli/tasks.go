@@ -128,7 +128,10 @@ func listAsCSV() listing {
 		cell = func(text string) string { return inert(plain(text)) }
 	}
 	// Error has the first failure.
-	_ = out.Write([]string{"index", "name", "state", "exit_code", "attempts", "hosts", "started", "ended", "reason", "item", "cpu_seconds", "peak_mem", "location"})
+	_ = out.Write([]string{
+		"index", "name", "state", "exit_code", "attempts", "hosts", "started", "ended", "reason", "item",
+		"cpu_seconds", "peak_mem", "location",
+	})
 	stamp := func(t time.Time) string { return t.Format(time.RFC3339Nano) }
 	return listing{
 		add: func(t *api.Task) {

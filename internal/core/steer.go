@@ -117,7 +117,8 @@ func (j *job) eachTask(visit func(*batch, task.Ordinal)) {
 // Retry reopens tasks that have an outcome, and whatever was canceled because of them.
 func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	j := s.Jobs[id]
-	if err := cmp.Or(checkChange(request.Change), j.checkOrdinals(request.Tasks), j.checkOrigins(request.Origins)); err != nil {
+	err := cmp.Or(checkChange(request.Change), j.checkOrdinals(request.Tasks), j.checkOrigins(request.Origins))
+	if err != nil {
 		return api.Retried{}, err
 	}
 	if j.Spec.Python != nil && j.Attached {
@@ -128,11 +129,11 @@ func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	}
 	before := j.unfinished()
 	retried := api.Retried{Cursor: len(j.Finished)}
-	r := &reopened{id, request.Failed, request.Canceled, request.Change, request.Attach, request.Tasks, nil, request.Origins}
+	r := &reopened{id, request.Failed, request.Canceled, request.Change, request.Attach, request.Tasks, nil, nil}
+	r.Origins = request.Origins
 	if len(r.Tasks) > 0 && !slices.ContainsFunc(r.Tasks, func(o task.Ordinal) bool { return r.takes(j.Phases[o]) }) {
 		return retried, nil
 	}
-	var err error
 	if r.Corrections, err = s.admitCorrections(j, r, request.Corrections); err != nil {
 		return api.Retried{}, err
 	}

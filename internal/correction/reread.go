@@ -20,7 +20,8 @@ func (j Job) Reread(inputs api.Inputs) (r Revision, err error) {
 		err = j.compare(&r, parts)
 	}
 	if r.Conflict != nil {
-		r.Conflict = fmt.Errorf("%w. To run the tasks again as they are, use `sortie retry %d --keep-input`", r.Conflict, j.ID)
+		r.Conflict = fmt.Errorf("%w. To run the tasks again as they are, use `sortie retry %d --keep-input`",
+			r.Conflict, j.ID)
 	}
 	return r, err
 }
@@ -36,7 +37,8 @@ func (j Job) changedParts(r *Revision, inputs api.Inputs) (parts []part, _ error
 	}
 	for _, input := range inputs.Steps {
 		if input.Origin == nil {
-			r.notify("job %d has no record of its --%s file, so its tasks keep their values", j.ID, input.Step.Source.Flag())
+			r.notify("job %d has no record of its --%s file, so its tasks keep their values",
+				j.ID, input.Step.Source.Flag())
 		}
 		file, err := r.reopen(input.Origin)
 		if err != nil {

@@ -132,7 +132,8 @@ func TestBadRows(t *testing.T) {
 
 func TestWindows1252GivesTheSameRows(t *testing.T) {
 	list, err := readRows("Site;Temp (\xb0C)\r\nZ\xfcrich \x96 \x80;20\r\n", "Temp (°C)")
-	if err != nil || !slices.Equal(slices.Concat(list.Columns, list.Values), []string{"Site", "Temp (°C)", "Zürich – €", "20"}) {
+	want := []string{"Site", "Temp (°C)", "Zürich – €", "20"}
+	if err != nil || !slices.Equal(slices.Concat(list.Columns, list.Values), want) {
 		t.Errorf("got %+v, %v", list, err)
 	}
 }

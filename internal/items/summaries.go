@@ -17,9 +17,10 @@ var (
 	// figure matches numbers as people write them, and dates and times too.
 	figure = lazy.Regexp(`^[-+−<>~(\p{Sc} ]*[.,]?\d[\d.,:/'’ \x{a0}\x{202f}-]*([eEdD][-+]?\d+)?[ \x{a0}]*[%)\p{Sc}]?$`)
 	// missing matches what stands in a column of numbers where there is none.
-	missing = lazy.Regexp(`(?i)^[(\[]?([-–—?.]*|#?n[./]?[ad]\.?|nan|[-+]?inf(inity)?|none|null|nil|auto|default|unknown|` +
-		`missing|tbd|all|any|off|on|no|yes|true|false|min|max|control|blank|ref)[)\]]?$`)
-	unitSymbol = lazy.Regexp(`^([fpnuµμmcdhkMGT]?(m|g|s|l|L|K|A|V|W|J|N|Pa|Hz|M|mol|eV|bar|Da|bp|b|B|iB|T|cal|Wh|Ω|ohm|rad)|` +
+	missing = lazy.Regexp(`(?i)^[(\[]?([-–—?.]*|#?n[./]?[ad]\.?|nan|[-+]?inf(inity)?|none|null|nil|auto|default|` +
+		`unknown|missing|tbd|all|any|off|on|no|yes|true|false|min|max|control|blank|ref)[)\]]?$`)
+	unitSymbol = lazy.Regexp(`^([fpnuµμmcdhkMGT]?(m|g|s|l|L|K|A|V|W|J|N|Pa|Hz|M|mol|eV|bar|Da|` +
+		`bp|b|B|iB|T|cal|Wh|Ω|ohm|rad)|` +
 		`(?i:[cfåh]|min|hr|d|yr|deg[cfk]?|atm|psi|torr|rpm|pp[mb]|ft|in|lb|au|wt|usd|eur|yyyy|yy|mm|dd|hh|ss|` +
 		`(sec|second|minute|hour|day|week|month|year|degree|percent|count|step|core|byte|unit|kelvin|celsius|angstrom|` +
 		`(nano|micro|milli|centi|kilo)?(met(er|re)|gram|lit(er|re)))s?))$`)
@@ -145,7 +146,8 @@ func isUnit(cell string) bool {
 	if strings.ContainsAny(cell, "/^²³") { // one known part is enough, as in cells/ml
 		return slices.ContainsFunc(words, unitSymbol().MatchString)
 	}
-	return len(words) > 0 && !slices.ContainsFunc(words, func(word string) bool { return !unitSymbol().MatchString(word) })
+	unknown := func(word string) bool { return !unitSymbol().MatchString(word) }
+	return len(words) > 0 && !slices.ContainsFunc(words, unknown)
 }
 
 // sumsUp reports whether a row gives the sums or the means of the rows above it. A label such as "total" is

@@ -27,7 +27,8 @@ var directiveFlags = map[string]map[string]string{
 		"--job-name": "name", "-J": "name", "--signal": "checkpoint", "--dependency": "after", "-d": "after",
 	},
 	"#PBS": {
-		"-J": "array", "-t": "array", "-d": "cwd", "-w": "cwd", "-v": "env", "-o": "stdout", "-e": "stderr", "-N": "name",
+		"-J": "array", "-t": "array", "-d": "cwd", "-w": "cwd", "-v": "env",
+		"-o": "stdout", "-e": "stderr", "-N": "name",
 		"walltime": "time", "ncpus": "cpus", "ppn": "cpus", "mem": "mem", "ngpus": "gpus", "mpiprocs": "ranks-per-node",
 		"select": "nodes", "nodes": "nodes", "depend": "after",
 	},

@@ -56,8 +56,10 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 
 // checkLoneBraces only gives a notice, as the braces of a lone task are promised to be text.
 func (f *form) checkLoneBraces(command string) {
-	texts := slices.Concat([]string{command}, f.options["env"], f.options["stdout"], f.options["stderr"], f.options["creates"])
-	text := strings.Join(texts, " ")
+	text := command
+	for _, flag := range f.given("env", "stdout", "stderr", "creates") {
+		text += " " + strings.Join(f.options[flag], " ")
+	}
 	if !strings.Contains(text, "{index") || fillsBraces().MatchString(command) {
 		return
 	}
@@ -85,9 +87,12 @@ func (f *form) checkLineBraces(step *task.Step, command string) {
 		}
 	}
 	braces := find(command)
-	if braces != "" && !commandVaries(step) && !fillsBraces().MatchString(command) && firstIn(command, itemVariables) == "" {
-		f.faults = append(f.faults, fmt.Errorf(fault+", or { } for empty JSON", braces, f.spell("each-line"), examplePlaceholder(step)))
+	if braces == "" || commandVaries(step) || fillsBraces().MatchString(command) ||
+		firstIn(command, itemVariables) != "" {
+		return
 	}
+	err := fmt.Errorf(fault+", or { } for empty JSON", braces, f.spell("each-line"), examplePlaceholder(step))
+	f.faults = append(f.faults, err)
 }
 
 func examplePlaceholder(step *task.Step) string {

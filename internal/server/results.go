@@ -188,8 +188,8 @@ func (s *Server) locate(r *http.Request, job task.JobID) (id task.ID, err error)
 func (s *Server) describe(view *core.TaskView) api.Task {
 	t := api.Task{
 		Index: view.Item.Index, Name: view.Name, State: view.State, Attempts: view.Tries, Reason: view.Reason,
-		Location: view.Location,
-		Address:  view.Address, Ordinal: view.Ordinal, Item: template.ItemText(view.Step, view.Item), Hosts: []string{}, History: []api.Attempt{},
+		Location: view.Location, Address: view.Address, Ordinal: view.Ordinal,
+		Item: template.ItemText(view.Step, view.Item), Hosts: []string{}, History: []api.Attempt{},
 	}
 	for ref := view.Last; ref != 0; {
 		past, err := s.readPast(ref)

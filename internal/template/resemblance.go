@@ -14,8 +14,11 @@ import (
 var (
 	// phrase matches words with spaces between them, which a unit in brackets may follow.
 	phrase = lazy.Regexp(`^[\pL\pN_][\pL\pM\pN\p{So}_./%#-]*( +[\pL\pM\pN\p{So}_./%#-]+| +[(\[][^$;"=]*[)\]])+$`)
+	// quantity matches a capitalised word and a unit with no space between them, as in Pressure(bar).
+	quantity = lazy.Regexp(`^\p{Lu}\p{Ll}{2,}[\pL\pN_]*[(\[/%°][^$;"=,:]*$`)
 	// statement matches the start of a program in awk, Perl or Tcl that has no punctuation to show what it is.
-	statement = lazy.Regexp(`^(printf?|say|puts|exit|return|delete|getline|next|if|for|while|do|close|system)\b|\+\+|--| [-/%] `)
+	statement = lazy.Regexp(`^(printf?|say|puts|exit|return|delete|getline|next|if|for|while|do|close|system)\b|` +
+		`\+\+|--| [-/%] `)
 	// arithmetic matches a name and a sum, as in index+1.
 	arithmetic = lazy.Regexp(`^(.+?) *[-+*/] *[\d.]+$`)
 )
@@ -41,7 +44,8 @@ func (s scope) isSlip(name string) bool {
 	case s.source != task.Rows || isPadded(name) || !strings.ContainsFunc(name, unicode.IsLetter):
 		return false
 	default:
-		return Resembles(name, s.columns) != "" || phrase().MatchString(name) && !statement().MatchString(name)
+		return Resembles(name, s.columns) != "" || quantity().MatchString(name) ||
+			phrase().MatchString(name) && !statement().MatchString(name)
 	}
 }
 
@@ -81,7 +85,7 @@ func Resembles(name string, columns []string) string {
 		}
 		slips := distance(name, column)
 		alike := len(column) >= shortestName && slips <= mostSlips ||
-			sameWords(name, column) || sameWords(withoutUnit(name), withoutUnit(column))
+			sameWords(name, column) || sameQuantity(name, column)
 		if alike && (nearest == "" || slips < least) {
 			nearest, least = column, slips
 		}
@@ -97,6 +101,14 @@ func sameWords(a, b string) bool {
 		return strings.Join(strings.FieldsFunc(norm.NFKD.String(name), func(r rune) bool { return !isWordPart(r) }), "")
 	}
 	return bare(a) != "" && strings.EqualFold(bare(a), bare(b))
+}
+
+// sameQuantity compares two names without their units. If both have one, either name may be short for the other.
+func sameQuantity(a, b string) bool {
+	const shortest = 3
+	x, y := strings.ToLower(strings.TrimSpace(withoutUnit(a))), strings.ToLower(strings.TrimSpace(withoutUnit(b)))
+	abbreviated := min(len(x), len(y)) >= shortest && (strings.HasPrefix(x, y) || strings.HasPrefix(y, x))
+	return sameWords(x, y) || abbreviated && withoutUnit(a) != a && withoutUnit(b) != b
 }
 
 func withoutUnit(name string) string {

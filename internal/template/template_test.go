@@ -88,19 +88,30 @@ func TestRefusals(t *testing.T) {
 func TestNearMisses(t *testing.T) {
 	columns := []string{"name", "n", "Flow (l/s)", "Temp (°C)", "sample_id", "Größe (µm)", "Dose, mg"}
 	for text, want := range map[string]string{
-		"{Flow (l/min)}": "did you mean {Flow (l/s)}?", "{Flow [m3/h]}": "did you mean {Flow (l/s)}?",
-		"{Temperature (K)}": "is not a column", "{Pressure (bar)}": "is not a column", "{inlet speed}": "is not a column",
-		"{Temp °C}": "did you mean {Temp (°C)}?", "{sample id}": "did you mean {sample_id}?", "{Dose, g}": "{Dose, mg}?",
-		"{ name }": "did you mean {name}?", "{name }": "did you mean {name}?", "{ index }": "did you mean {index}?",
-		"{name/.}": "did you mean {name}?", "{index+1}": "is not a column", "{n * 2}": "is not a column",
+		"{Flow (l/min)}":    "{Flow (l/s)}?",
+		"{Flow [m3/h]}":     "{Flow (l/s)}?",
+		"{Temperature (K)}": "{Temp (°C)}?",
+		"{temperature(K)}":  "{Temp (°C)}?",
+		"{Temp °C}":         "{Temp (°C)}?",
+		"{sample id}":       "{sample_id}?",
+		"{Dose, g}":         "{Dose, mg}?",
+		"{ name }":          "{name}?",
+		"{name }":           "{name}?",
+		"{ index }":         "{index}?",
+		"{name/.}":          "{name}?",
+		"{Pressure (bar)}":  "is not a column",
+		"{Pressure(bar)}":   "is not a column",
+		"{inlet speed}":     "is not a column",
+		"{index+1}":         "is not a column",
+		"{n * 2}":           "is not a column",
 	} {
 		_, err := Compile(&task.Step{Source: task.Rows, Columns: columns, Argv: []string{text}})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
 		}
 	}
-	const code = `{print NR} { print } {n++} { n += $1 } {exit 1} {print length(name)} {"name": 1} {name: .x} {name,n} ` +
-		`${name} n{2} n{2,3} {1 2} {len(x)} {a - b} { echo name; } {.name} {{.name}} {{ name }} {}`
+	const code = `{print NR} { print } {n++} { n += $1 } {exit 1} {print length(name)} {"name": 1} {name: .x} ` +
+		`{name,n} ${name} n{2} n{2,3} {1 2} {len(x)} {a - b} { echo name; } {.name} {{.name}} {{ name }} {}`
 	for text, want := range map[string]string{
 		code: code, "{{sample id}}": "{sample id}", "{Gro\u0308ße (\u03bcm)}": "6", "{Flow\u00a0(l/s)}": "3",
 	} {
