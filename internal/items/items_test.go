@@ -155,6 +155,7 @@ func TestUnitsAndTotals(t *testing.T) {
 		"name,n|a,1|b,2|Source: lab book,":           ":4: this row (Source: lab book,) looks like a note",
 		"name,n|a,1|name,n|b,2":                      ":3: this row (name,n) looks like a second header",
 		"name,n|site a,1|site b,":                    "",
+		"```|n|1|```":                                ":4: this row (```) looks like a Markdown fence",
 		"n|1|2|3":                                    "",
 		"name,n|a,1|b,2|c,3":                         "",
 		"name,n|a,bad|b,2|c,3":                       "",

@@ -38,6 +38,9 @@ func (l *List) CheckData() error {
 	if count < 2 {
 		return nil
 	}
+	if l.cell(count-1, 0) == "```" {
+		return l.notData(count-1, "a Markdown fence")
+	}
 	if l.startsWithUnits() {
 		return l.notData(0, "units")
 	}
