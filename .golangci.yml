@@ -27,6 +27,7 @@ linters:
             - github.com/sortie-hpc/sortie/internal/codec$
             - github.com/sortie-hpc/sortie/internal/core$
             - github.com/sortie-hpc/sortie/internal/creates$
+            - github.com/sortie-hpc/sortie/internal/lazy$
             - github.com/sortie-hpc/sortie/internal/mpi$
             - github.com/sortie-hpc/sortie/internal/placement$
             - github.com/sortie-hpc/sortie/internal/scaling$

@@ -56,10 +56,11 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 
 // checkLoneBraces only gives a notice, as the braces of a lone task are promised to be text.
 func (f *form) checkLoneBraces(command string) {
-	text := command
+	texts := []string{command}
 	for _, flag := range f.given("env", "stdout", "stderr", "creates") {
-		text += " " + strings.Join(f.options[flag], " ")
+		texts = append(texts, f.options[flag]...)
 	}
+	text := strings.Join(texts, " ")
 	if !strings.Contains(text, "{index") || fillsBraces().MatchString(command) {
 		return
 	}
