@@ -30,7 +30,9 @@ def test_the_end_names_the_failed_tasks_with_their_last_lines():
         "--each-line -", "[ {} = good ] || { seq 8 >&2; exit 3; }", input="good\nbad\n", code=1
     )
     failure, *tail, total = done.stderr.splitlines()[8:]
-    assert re.fullmatch(r"sortie: task 1 \(bad\) failed on \S+: it exited with code 3", failure)
+    assert re.fullmatch(
+        r"sortie: stdin:2: task 1 \(bad\) failed on \S+: it exited with code 3", failure
+    )
     assert tail == [f"    | {n}" for n in range(4, 9)]
     assert total == "sortie: 1 of 2 tasks done, 1 failed"
 
