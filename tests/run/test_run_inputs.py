@@ -275,6 +275,12 @@ def test_items_that_reach_no_placeholder_get_a_message():
     assert "w.yaml:4: step a: the command has no" in sortie("check", "w.yaml").stderr
 
 
+def test_space_around_a_value_gets_a_message():
+    rows = dry("--each-row -", "echo", "{size}", input="name,size\na,big\nb,small \n")
+    assert 'stdin:3: the value "small " has space around it' in rows.stderr
+    assert 'stdin:2: the value " b"' in dry("--each-line -", "echo", "{}", input="a\n b\n").stderr
+
+
 def test_a_step_of_one_task_that_names_a_column_gets_a_message():
     Path("t.csv").write_text("name\na\n")
     steps = "a: {each_row: t.csv, run: 'make {name}'}, b: {after: a, run: 'plot {name}'}"

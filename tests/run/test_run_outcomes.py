@@ -66,9 +66,10 @@ def test_a_script_needs_no_first_line():
 
 @pytest.mark.parametrize(("retries", "attempts", "code"), [(0, 1, 5), (1, 2, 5), (9, 3, 0)])
 def test_retries_stop_at_success_or_at_their_count(retries, attempts, code):
-    text = "echo $SORTIE_ATTEMPT; [ $SORTIE_ATTEMPT = 3 ] || exit 5"
+    text = "echo $SORTIE_ATTEMPT | tee -a attempts; [ $SORTIE_ATTEMPT = 3 ] || exit 5"
     done = shell(f"--retries {retries}", text, code=code)
-    assert done.stdout.split() == [str(n + 1) for n in range(attempts)]
+    assert lines(Path("attempts")) == [str(n + 1) for n in range(attempts)]
+    assert done.stdout == f"{attempts}\n"
 
 
 def test_a_time_limit_ends_each_attempt():
