@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -69,7 +70,7 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 		options: map[int]request.Options{},
 		next: task.Submission{Client: rand.Text(), Job: &task.Job{
 			Name: m.Name, MaxRunning: m.MaxRunning, Env: os.Environ(), Cwd: cwd, Attached: true,
-			Python: &task.Python{Executable: m.Executable, Source: parts[0]},
+			Python: &task.Python{Executable: m.Executable, Source: parts[0]}, Settings: inherit.Own(),
 		}},
 	}
 	if b.far != nil {

@@ -1,9 +1,13 @@
 package cli
 
 import (
+	"encoding/json"
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/remote"
 	"github.com/sortie-hpc/sortie/internal/self"
 )
@@ -18,5 +22,15 @@ func relayCommand() *cobra.Command {
 			self.KeepDescriptorsFromChildren()
 			return cluster.Relay(command.Context())
 		},
+	}
+}
+
+func printSettingsCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    remote.SettingsCommand,
+		Short:  "Print the umask and limits of this process",
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   func(*cobra.Command, []string) error { return json.NewEncoder(os.Stdout).Encode(inherit.Own()) },
 	}
 }

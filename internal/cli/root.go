@@ -115,7 +115,7 @@ be up. "up" starts one that stays, for "submit" and the commands that follow job
 		}
 	}
 	root.AddCommand(launchCommand(), bridgeCommand(), changedVariablesCommand(), lookCommand(), doctorSurveyCommand())
-	root.AddCommand(relayCommand())
+	root.AddCommand(relayCommand(), printSettingsCommand())
 	root.AddCommand(insideCommand())
 	refuseRepeats(root)
 	return root

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
@@ -81,7 +82,7 @@ func (w *work) build(argv []string) (*task.Submission, error) {
 		return nil, err
 	}
 	from.Elsewhere = w.elsewhere
-	job := &task.Job{Cwd: from.Cwd, Env: from.Env}
+	job := &task.Job{Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own()}
 	submission := &task.Submission{Client: rand.Text(), Job: job}
 	if w.file != "" {
 		err = w.buildWorkflow(submission, argv, from)

@@ -13,6 +13,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/cluster"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/wire"
@@ -116,7 +117,7 @@ func changedVariablesCommand() *cobra.Command {
 		Hidden:             true,
 		DisableFlagParsing: true,
 		Run: func(_ *cobra.Command, args []string) {
-			words := environ.Digest(os.Environ())
+			words := environ.Digest(append(os.Environ(), inherit.AsVariables()...))
 			if len(args) > 0 {
 				words = append(environ.Changed(strings.Fields(args[0]), words), args[1:]...)
 			}

@@ -14,8 +14,10 @@ import (
 	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/remote"
 	"github.com/sortie-hpc/sortie/internal/server"
+	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/tunnel"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -58,6 +60,7 @@ type relayReply struct {
 	PID            int
 	Home           string
 	Env            []string
+	Settings       *task.Settings
 	Prospect       Prospect
 }
 
@@ -130,7 +133,7 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 	case down:
 		reply.Changed, err = Down(r.ctx, dir)
 	case origin:
-		reply.Env = os.Environ()
+		reply.Env, reply.Settings = os.Environ(), inherit.Own()
 		reply.Home, err = os.Getwd()
 	default:
 		err = fmt.Errorf("its sortie does not know the request %q; install a newer one", request.Action)

@@ -181,11 +181,12 @@ func (r *Remote) session(ctx context.Context, options Options) (_ *Session, err 
 	return &Session{Client: r.Patient(r.notices), Kept: true, Remote: r}, nil
 }
 
-// Adopt makes a job start from the home directory and login environment over there, in place of this machine's.
+// Adopt makes a job start from the home directory, variables and settings of a login over there.
 func (r *Remote) Adopt(ctx context.Context, job *task.Job) error {
 	defer time.AfterFunc(2*quietWait, func() { fmt.Fprintf(r.notices, "sortie: waiting for your login shell on %s\n", r.address.Host) }).Stop()
 	reply, err := r.ask(ctx, relayRequest{Action: origin})
-	if job.Cwd, job.Grace = reply.Home, remoteGrace; job.Env != nil {
+	job.Cwd, job.Settings, job.Grace = reply.Home, reply.Settings, remoteGrace
+	if job.Env != nil {
 		job.Env = reply.Env
 	}
 	return err

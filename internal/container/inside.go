@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/program"
 )
@@ -28,13 +29,11 @@ func Inside(socket string) (code int, err error) {
 	if order.Supervise {
 		_ = unix.Dup3(int(files[2]), 2, 0) // an engine may relay the container's own stderr late, or never
 	}
-	if order.Umask >= 0 {
-		syscall.Umask(order.Umask)
-	}
 	if err := os.Chdir(order.Dir); err != nil {
 		return program.CodeOtherFault, fmt.Errorf("there is no directory %s, on the node or in the image %s", order.Dir, order.Image)
 	}
 	spec := &process.Spec{Env: order.Env.Apply(os.Environ()), Files: files, CPUs: order.CPUs}
+	spec.Change = inherit.Resolve(order.Settings, nil).Change
 	var name string
 	for _, name = range order.Programs {
 		spec.Path = program.Search(name, cmp.Or(environ.Get(spec.Env, "PATH"), program.DefaultPath), order.Dir)
@@ -74,6 +73,9 @@ func become(spec *process.Spec) (*process.Process, error) {
 	}
 	runtime.LockOSThread()
 	_ = unix.SchedSetaffinity(0, &cpus) // they are inherited too, unless the runtime made a cgroup
+	if spec.Change != nil {
+		return nil, spec.Change.Become(spec.Path, spec.Argv, spec.Env)
+	}
 	return nil, syscall.Exec(spec.Path, spec.Argv, spec.Env)
 }
 

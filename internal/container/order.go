@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/codec"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Order is what this binary is to start inside a container.
@@ -23,7 +24,7 @@ type Order struct {
 	Args     []string
 	Dir      string
 	CPUs     []int
-	Umask    int
+	Settings *task.Settings
 	Env      Environment
 	// Supervise is set where the container may not descend from the worker. The order then comes with
 	// the descriptors, and the program must be ended when the connection closes.

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -65,7 +64,7 @@ func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, e
 	}
 	c := &started{runtime: r, reaper: reaper, name: "sortie-" + strings.ToLower(rand.Text()), order: spec.Order, hostEnv: spec.HostEnv}
 	c.socket = filepath.Join(spec.Scratch, c.name)
-	c.order.Supervise, c.order.Umask = !slices.Contains(fileRuntimes, r.kind), umask()
+	c.order.Supervise = !slices.Contains(fileRuntimes, r.kind)
 	if c.order.CPUs == nil {
 		c.order.CPUs = ownCPUs()
 	}
@@ -235,16 +234,4 @@ var ownCPUs = sync.OnceValue(func() (cpus []int) {
 		}
 	}
 	return cpus
-})
-
-// umask reads the worker's, which the system call could do only by changing it. It is -1 if unknown.
-var umask = sync.OnceValue(func() int {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "Umask:\t")
-	digits, _, _ := strings.Cut(rest, "\n")
-	mask, err := strconv.ParseInt(digits, 8, 0)
-	if err != nil {
-		return -1
-	}
-	return int(mask)
 })

@@ -21,6 +21,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/codec"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -116,7 +117,7 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 	scheduler.LastExits = map[int]string{exitShutDown: "a client shut it down", exitIdle: "it had no work for " + p.IdleText()}
 	return &task.Submission{
 		Client: fmt.Sprint("dask-after-", latest(jobs).ID),
-		Job:    &task.Job{Name: JobName, Cwd: from.Cwd, Env: from.Env, Fingerprint: p.Fingerprint()},
+		Job:    &task.Job{Name: JobName, Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own(), Fingerprint: p.Fingerprint()},
 		Steps:  []task.Step{scheduler, worker}, Batches: []task.Batch{one, workers},
 	}, err
 }

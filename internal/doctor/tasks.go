@@ -15,6 +15,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/doctor/survey"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -88,7 +89,7 @@ func (e *Exam) run(ctx context.Context, t errand) result {
 		step.Launcher = cmp.Or(t.launcher, task.NoMPI)
 	}
 	job, err := e.session.Client.Submit(ctx, task.Submission{
-		Client: rand.Text(), Job: &task.Job{Cwd: e.cwd, Env: os.Environ()},
+		Client: rand.Text(), Job: &task.Job{Cwd: e.cwd, Env: os.Environ(), Settings: inherit.Own()},
 		Steps: []task.Step{step}, Batches: []task.Batch{{Needs: []task.Needs{t.needs}}},
 	})
 	if err != nil {

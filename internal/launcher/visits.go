@@ -1,12 +1,14 @@
 package launcher
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/visit"
 )
 
@@ -37,5 +39,6 @@ func Mpiexec(args []string) (visit.Farewell, error) {
 	if err != nil {
 		return visit.Farewell{}, err
 	}
-	return (&visit.Visit{Argv: args, Env: os.Environ(), Dir: dir}).Pay(0, 0, 1, 2)
+	own, _ := json.Marshal(inherit.Own()) // strings and numbers cannot fail
+	return (&visit.Visit{Argv: args, Env: os.Environ(), Dir: dir, Settings: string(own)}).Pay(0, 0, 1, 2)
 }

@@ -107,6 +107,8 @@ type Spec struct {
 	Files []uintptr // become descriptors 0, 1, 2 and so on
 	CPUs  []int     // ids to bind to; nil leaves it unbound
 	Seat  *Seat     // that the caller is in, on those CPUs; [Seat.Await] must follow
+	// Change is nil for a process that has the umask and limits of this one.
+	Change *self.Change
 }
 
 // Start starts a process in a group of its own.
@@ -133,6 +135,9 @@ func (r *Reaper) fork(spec *Spec, attributes *syscall.ProcAttr) (int, error) {
 			return 0, fmt.Errorf("bind to cores %v: %w", spec.CPUs, err)
 		}
 		defer unix.SchedSetaffinity(0, &r.mask) //nolint:errcheck // this mask was the thread's a moment ago
+	}
+	if spec.Change != nil {
+		return forkChanged(spec, *attributes)
 	}
 	return syscall.ForkExec(spec.Path, spec.Argv, attributes)
 }

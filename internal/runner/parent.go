@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -42,7 +43,9 @@ type Parent struct {
 }
 
 // StartParent starts the interpreter and waits until it can fork. Its files go into scratch.
-func StartParent(ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string) (*Parent, error) {
+func StartParent(
+	ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string, change *self.Change,
+) (*Parent, error) {
 	scratch, err := os.MkdirTemp(scratch, "parent")
 	if err != nil {
 		return nil, err
@@ -63,7 +66,7 @@ func StartParent(ctx context.Context, reaper *process.Reaper, python *task.Pytho
 	p := &Parent{reaper: reaper, scratch: scratch, control: control}
 	p.process, err = reaper.Start(&process.Spec{
 		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source}, Env: env, Dir: cwd,
-		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)},
+		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)}, Change: change,
 	})
 	_ = unix.Close(theirs)
 	if err != nil {

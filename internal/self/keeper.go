@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -68,6 +69,8 @@ func runChild(variable string) (status syscall.WaitStatus, err error) {
 	if err != nil {
 		return 0, err
 	}
+	runtime.LockOSThread()
+	unblockSignals()
 	child, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{
 		Env: append(os.Environ(), variable), Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM},

@@ -1,4 +1,5 @@
-// Package self is about this program's own process: its threads, and the keeper above a worker.
+// Package self is about this program's own process: its threads, the keeper above a worker, and the
+// step that gives a task its umask and limits.
 //
 // It imports little, so Go initialises it before the large libraries. What it does in init is then
 // spared their start-up, which is most of the program's.
@@ -11,6 +12,10 @@ import (
 )
 
 func init() {
+	if len(os.Args) > 4 && os.Args[1] == changeArgument {
+		changeAndBecome(os.Args[2], os.Args[3], os.Args[4:])
+		os.Exit(1)
+	}
 	capThreads()
 	// A launcher's agent and $SORTIE_MPIEXEC have other names, and may be given a host or a program called worker.
 	if len(os.Args) > 1 && os.Args[1] == "worker" && baseName(os.Args[0]) == "sortie" && Scratch() == "" {

@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -16,6 +17,11 @@ func (s *Server) postJob(r *http.Request) (any, error) {
 	posted, err := s.readJob(r)
 	if err != nil {
 		return nil, err
+	}
+	if posted.Job != nil {
+		if err := inherit.Admit(posted.Job.Settings); err != nil {
+			return nil, err
+		}
 	}
 	var submitted api.Submitted
 	stopped := s.ask(r.Context(), func() {

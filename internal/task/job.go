@@ -27,6 +27,8 @@ type Job struct {
 	// Env and Cwd are the submitter's. Env is empty under --clean-env.
 	Env []string `json:"env,omitempty"`
 	Cwd string   `json:"cwd,omitempty"`
+	// Settings are the submitter's too. Without them, tasks have their worker's.
+	Settings *Settings `json:"settings,omitempty"`
 	// Attached jobs are canceled when their client has gone.
 	Attached bool `json:"attached,omitempty"`
 	// Grace, if it is longer than the usual, is how long the client may be away.

@@ -40,6 +40,8 @@ type Visit struct {
 	Argv []string
 	Env  []string
 	Dir  string
+	// Settings are the umask and limits of $SORTIE_MPIEXEC, as JSON.
+	Settings string
 	// Variables name the descriptors that a shim brings. $SORTIE_MPIEXEC brings its standard streams.
 	Variables []string
 }
@@ -95,7 +97,8 @@ func (v *Visit) Pay(part int, descriptors ...int) (Farewell, error) {
 	if err := syscall.Sendmsg(socket, []byte{0}, rights, nil, syscall.MSG_NOSIGNAL); err != nil {
 		return Farewell{}, err
 	}
-	if err := writeLists(conn, []string{strconv.Itoa(v.Rank), v.Host, v.Dir}, v.Argv, v.Env, v.Variables); err != nil {
+	head := []string{strconv.Itoa(v.Rank), v.Host, v.Dir, v.Settings}
+	if err := writeLists(conn, head, v.Argv, v.Env, v.Variables); err != nil {
 		return Farewell{}, err
 	}
 	var words []string
@@ -112,10 +115,10 @@ func (v *Visit) Read(from io.Reader) (err error) {
 	if err := readLists(from, &head, &v.Argv, &v.Env, &v.Variables); err != nil {
 		return err
 	}
-	if len(head) != 3 {
+	if len(head) != 4 {
 		return errors.New("this is not a visit")
 	}
-	v.Host, v.Dir = head[1], head[2]
+	v.Host, v.Dir, v.Settings = head[1], head[2], head[3]
 	v.Rank, err = strconv.Atoi(head[0])
 	return err
 }

@@ -7,9 +7,9 @@ import (
 )
 
 func TestAVisitArrivesUnchangedOrNotAtAll(t *testing.T) {
-	want := Visit{Rank: 12, Dir: "/a b", Argv: []string{"", "\xff\n", ""}, Env: []string{""}}
+	want := Visit{Rank: 12, Dir: "/a b", Settings: "{}", Argv: []string{"", "\xff\n", ""}, Env: []string{""}}
 	var sent bytes.Buffer
-	if err := writeLists(&sent, []string{"12", "", want.Dir}, want.Argv, want.Env, nil); err != nil {
+	if err := writeLists(&sent, []string{"12", "", want.Dir, want.Settings}, want.Argv, want.Env, nil); err != nil {
 		t.Fatal(err)
 	}
 	for size := range sent.Len() {

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -39,6 +40,7 @@ type group struct {
 	world    *world          // nil for a command
 	env      []string        // of a command, if not the usual
 	stdin    *os.File        // of rank 0, if any
+	settings *inherit.Local
 	print    func(stream int, data []byte)
 	starter  starter
 	members  []*member
@@ -83,7 +85,7 @@ func (sl *slot) runGroup(a *attempt) task.Ending {
 
 func (w *worker) newGroup(l *launch, watch *process.Watch) *group {
 	return &group{
-		launch: l, worker: w, watch: watch, readers: map[int]func() bool{},
+		launch: l, worker: w, watch: watch, readers: map[int]func() bool{}, settings: l.job.settings,
 		print: func(stream int, data []byte) { w.print(l, stream, data) },
 	}
 }

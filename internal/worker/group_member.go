@@ -63,6 +63,9 @@ func (g *group) startProgram(l *launch, m *member, files []uintptr) (*process.Pr
 	}
 	cores, _ := g.shareOf(m.local)
 	spec := &process.Spec{Env: m.env, Dir: l.cwd, Files: files, CPUs: g.worker.node.Bind(cores)}
+	if !m.aide { // a launcher and its shims may need more than the task's limits allow
+		spec.Change = g.settings.Change
+	}
 	if g.seated != nil {
 		spec.Seat = g.seated.seat
 	}

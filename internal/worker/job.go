@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/runner"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
@@ -19,9 +21,12 @@ import (
 // job is what the worker keeps for one job until the server releases it.
 type job struct {
 	*task.Job
-	values  *valuecache.Cache
-	choices sync.Map               // how the ranks of each program start
-	reached atomic.Pointer[string] // the last directory whose file system answered
+	values   *valuecache.Cache
+	settings *inherit.Local         // its umask and limits on this node
+	choices  sync.Map               // how the ranks of each program start
+	reached  atomic.Pointer[string] // the last directory whose file system answered
+	// wrongGroup fails every task, whose files would belong to another group than the submitter's.
+	wrongGroup error
 
 	// The worker's lock guards these.
 	steps    map[int]*step
@@ -66,6 +71,10 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	if j == nil {
 		j = &job{Job: w.localised(a.Job), steps: map[int]*step{}, parents: map[string]*runner.Parent{}, failures: map[string]startFailure{}, proven: map[string]bool{}}
 		j.values = valuecache.New(w.fetchBlob, a.Task.Job, filepath.Join(w.Scratch, fmt.Sprint(a.Task.Job, "-", a.Attempt)), w.node.Size.Mem)
+		j.settings = resolveSettings(j.Settings)
+		if !w.OwnEnv {
+			j.wrongGroup = inherit.CheckGroup(j.Settings)
+		}
 		w.jobs[a.Task.Job] = j
 	}
 	s := j.steps[a.StepIndex]
@@ -75,7 +84,7 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 		s.prepare = sync.OnceValue(func() (err error) {
 			s.env = inheritedEnv(j.Job, s.Step)
 			s.template, err = template.Compile(s.Step)
-			return err
+			return cmp.Or(j.wrongGroup, err)
 		})
 		j.steps[a.StepIndex] = s
 	}

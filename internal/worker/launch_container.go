@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/container"
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/program"
@@ -30,7 +31,10 @@ func (w *worker) startInContainer(l *launch, spec *process.Spec, programs ...str
 	dir := cmp.Or(spec.Dir, l.cwd)
 	mounts := []string{dir, l.job.Cwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
 	return runtime.Start(w.reaper, &container.Spec{
-		Order: container.Order{Image: l.image, Programs: programs, Args: spec.Argv[1:], Dir: dir, CPUs: spec.CPUs, Env: w.containerEnv(l, spec.Env)},
+		Order: container.Order{
+			Image: l.image, Programs: programs, Args: spec.Argv[1:], Dir: dir, CPUs: spec.CPUs, Env: w.containerEnv(l, spec.Env),
+			Settings: inherit.ForContainer(spec.Change),
+		},
 		Files: spec.Files, HostEnv: l.step.env, Scratch: w.Scratch, GPUs: w.containerGPUs(l),
 		Mounts: append(mounts, launcher.Folders(spec.Env)...),
 	})

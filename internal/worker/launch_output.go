@@ -29,7 +29,7 @@ func (w *worker) openOutput(l *launch) (*task.Ending, error) {
 		return nil, nil
 	}
 	// Work that is abandoned must share nothing that changes with the attempt.
-	own := &launch{attempt: &attempt{Assignment: l.Assignment, step: l.step}, command: l.command, cwd: l.cwd}
+	own := &launch{attempt: &attempt{Assignment: l.Assignment, job: l.job, step: l.step}, command: l.command, cwd: l.cwd}
 	var err error
 	ending := w.unlessStuck(l.attempt, "its output file", func(ctx context.Context) { err = own.openFiles(ctx) }, func() {
 		_, _ = own.sinks[0].file.Close(), own.sinks[1].file.Close()
@@ -70,7 +70,7 @@ func (l *launch) openFile(ctx context.Context, path string) (*os.File, error) {
 	if err := program.CheckDirectory(l.cwd); err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+	if err := l.job.settings.MkdirAll(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
 	info, err := os.Stat(path)
@@ -80,16 +80,16 @@ func (l *launch) openFile(ctx context.Context, path string) (*os.File, error) {
 	regular := err == nil && info.Mode().IsRegular()
 	switch {
 	case l.Again && l.step.Resumes():
-		return os.OpenFile(path, flags, 0o666)
+		return l.job.settings.OpenFile(path, flags)
 	case l.Again && l.parts() == 1 && regular && !isSystemPath(path):
 		return replaceFile(path, flags, info.Mode().Perm())
 	case l.parts() == 1 || (err == nil && !regular):
-		return os.OpenFile(path, flags|os.O_TRUNC, 0o666)
+		return l.job.settings.OpenFile(path, flags|os.O_TRUNC)
 	}
 	// No node may empty a file that another already writes. So all append to a file that is new
 	// with this attempt, and the first gives it the wanted name as well.
 	shared := filepath.Join(filepath.Dir(path), fmt.Sprintf(".%s.%d.%s", filepath.Base(path), l.Task.Job, l.Attempt))
-	file, err := os.OpenFile(shared, flags, 0o666)
+	file, err := l.job.settings.OpenFile(shared, flags)
 	if l.litter = append(l.litter, shared); err == nil && l.MPI.Part == 0 {
 		_ = os.Remove(path)
 		if err := os.Link(shared, path); err != nil {

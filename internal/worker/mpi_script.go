@@ -1,8 +1,10 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/mpi"
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -140,6 +143,11 @@ func (s *script) plan(v *launcher.Visitor) (p plan, stated task.Launcher, err er
 		stated = pools
 	}
 	p = plan{Layout: all.Prefix(*ranks), Argv: flags.Args(), Dir: v.Dir, Env: setSince(s.env, v.Env)}
+	var theirs task.Settings
+	if err := cmp.Or(json.Unmarshal([]byte(v.Settings), &theirs), inherit.CheckGroup(&theirs)); err != nil {
+		return p, "", err
+	}
+	p.Settings = inherit.Everywhere(theirs)
 	for _, variable := range environ.Without(s.env, environ.Names(v.Env)) {
 		p.Unset = append(p.Unset, environ.Name(variable))
 	}

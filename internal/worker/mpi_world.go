@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
+	"github.com/sortie-hpc/sortie/internal/inherit"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/mpi"
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -26,11 +27,12 @@ type plan struct {
 	Layout mpi.Layout // empty when the script has ended
 	Door   string
 	// These are of a script's world, which counts from 1.
-	Number int
-	Argv   []string
-	Dir    string
-	Env    []string // what the script has set
-	Unset  []string
+	Number   int
+	Argv     []string
+	Dir      string
+	Env      []string // what the script has set
+	Unset    []string
+	Settings *task.Settings
 }
 
 // world is this node's part of one.
@@ -149,6 +151,9 @@ func (w *worker) newWorld(l *launch, watch *process.Watch, p plan) *group {
 	part := l.MPI.Part
 	g := w.newGroup(l, watch)
 	g.world = &world{plan: p, first: p.Layout.First(part), ranks: make([]*member, p.Layout[part])}
+	if p.Settings != nil {
+		g.settings = inherit.Resolve(p.Settings, nil)
+	}
 	g.world.pmi = w.newPMISession(g)
 	return g
 }

@@ -79,7 +79,7 @@ func (w *worker) parentFor(ctx context.Context, j *job, env []string, cwd string
 	if err := errors.Join(os.MkdirAll(j.values.Dir(), 0o700), program.CheckDirectory(cwd)); err != nil {
 		return nil, err
 	}
-	parent, err := runner.StartParent(ctx, w.reaper, findPython(j.Python, env, cwd), env, cwd, j.values.Dir())
+	parent, err := runner.StartParent(ctx, w.reaper, findPython(j.Python, env, cwd), env, cwd, j.values.Dir(), j.settings.Change)
 	if err == nil {
 		j.parents[key] = parent
 	} else if ctx.Err() == nil { // or else it was killed for this attempt's sake
@@ -110,6 +110,7 @@ func (w *worker) startSolo(ctx context.Context, l *launch, spec *runner.Spec, ke
 		return nil, err
 	}
 	r, err := solo.Start(ctx, func(spec *process.Spec, programs ...string) (*process.Process, error) {
+		spec.Change = j.settings.Change
 		return w.startInContainer(l, spec, programs...)
 	}, w.pythonIn(l.image), spec, wait)
 	j.mu.Lock()
