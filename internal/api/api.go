@@ -106,6 +106,7 @@ type Attempt struct {
 	PeakMem    int64      `json:"peak_mem"` // bytes
 	Cause      task.Cause `json:"cause"`    // empty for a success
 	Reason     string     `json:"reason"`
+	StdinRead  int64      `json:"stdin_read,omitempty"` // bytes
 }
 
 // Tasks is one page of a job's tasks.

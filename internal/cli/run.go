@@ -38,7 +38,7 @@ type run struct {
 }
 
 func runCommand() *cobra.Command {
-	var r run
+	r := run{work: work{stays: true}}
 	command := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND [ARGUMENT...]",
 		Short: "Run tasks, print their output and wait for them",
@@ -123,6 +123,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 	defer stop()
 	go func() { _ = c.Attach(following, id) }() // the follower reports any failure of the server
 	go watchPipe(interrupt)
+	finishStdin := serveStdin(following, c, id, submission)
 
 	f := newFollower(c, id, cursor, r.keepOrder)
 	f.attached, f.retries = true, submission != nil && submission.Steps[0].Retries > 0 && !submission.Steps[0].Service
@@ -136,7 +137,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 			if f.job.State != task.Done || f.job.Skipped > 0 {
 				f.stderr.endLine()
 			}
-			return cmp.Or(r.conclude(following, f.job), f.outcome())
+			return cmp.Or(r.conclude(following, f.job), f.outcome(), finishStdin())
 		}
 		followed <- nil
 	case <-ctx.Done():

@@ -29,6 +29,7 @@ type work struct {
 	file    string
 	after   []string
 	dryRun  bool
+	stays   bool // with the job, as `run` does
 	// elsewhere reports whether tasks may find programs and directories that this machine lacks.
 	elsewhere func() bool
 }
@@ -81,7 +82,8 @@ func (w *work) build(argv []string) (*task.Submission, error) {
 	if err != nil {
 		return nil, err
 	}
-	from.Elsewhere = w.elsewhere
+	input := &watchedReader{Reader: from.Stdin}
+	from.Elsewhere, from.Stdin = w.elsewhere, input
 	job := &task.Job{Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own()}
 	submission := &task.Submission{Client: rand.Text(), Job: job}
 	if w.file != "" {
@@ -97,6 +99,9 @@ func (w *work) build(argv []string) (*task.Submission, error) {
 	}
 	if !slices.ContainsFunc(submission.Steps, func(step task.Step) bool { return !step.CleanEnv }) {
 		job.Env = nil // it may hold secrets, and would go into the journal
+	}
+	if !input.used {
+		job.Stdin = describeStdin(submission, w.stays)
 	}
 	job.Fingerprint = fingerprint(submission)
 	return submission, nil

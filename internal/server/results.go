@@ -218,6 +218,7 @@ func describeAttempt(past *core.Past) api.Attempt {
 	attempt := api.Attempt{
 		Hosts: past.Hosts, Started: ending.Started.Time(), Ended: ending.Ended.Time(), Signal: ending.Signal,
 		CPUSeconds: ending.CPUTime.Seconds(), PeakMem: ending.PeakMem, Cause: ending.Cause, Reason: ending.Reason,
+		StdinRead: ending.StdinRead,
 	}
 	if ending.ExitCode != 0 || ending.Cause == task.Succeeded || ending.Cause == task.NotCreated {
 		attempt.ExitCode = &ending.ExitCode

@@ -22,6 +22,7 @@ const pollPatience = 750 * time.Millisecond
 
 func (s *Server) routes() http.Handler {
 	mux := http.NewServeMux()
+	stdin := &stdinRoutes{server: s}
 	for pattern, handle := range map[string]func(*http.Request) (any, error){
 		"GET /v1/server":                     s.getServer,
 		"GET /v1/status":                     s.getStatus,
@@ -49,6 +50,8 @@ func (s *Server) routes() http.Handler {
 		"GET /v1/jobs/{job}/failures":        s.getFailures,
 		"GET /v1/jobs/{job}/output":          s.getOutput,
 		"GET /v1/jobs/{job}/stacks":          s.getStacks,
+		"POST /v1/jobs/{job}/stdin/ask":      stdin.ask,
+		"POST /v1/jobs/{job}/stdin/answer":   stdin.answer,
 		"PUT /v1/jobs/{job}/blobs/{name}":    s.putBlob,
 		"DELETE /v1/jobs/{job}/blobs/{name}": s.deleteBlob,
 	} {

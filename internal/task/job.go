@@ -29,6 +29,8 @@ type Job struct {
 	Cwd string   `json:"cwd,omitempty"`
 	// Settings are the submitter's too. Without them, tasks have their worker's.
 	Settings *Settings `json:"settings,omitempty"`
+	// Stdin is nil if the tasks' standard input is empty.
+	Stdin *Stdin `json:"stdin,omitempty"`
 	// Attached jobs are canceled when their client has gone.
 	Attached bool `json:"attached,omitempty"`
 	// Grace, if it is longer than the usual, is how long the client may be away.

@@ -55,6 +55,7 @@ const (
 	OutOfMemory  Cause = "memory"       // past --mem
 	NotStarted   Cause = "not_started"  // its program, directory or output file was wrong
 	NotCreated   Cause = "not_created"  // --creates is missing afterwards
+	NoStdin      Cause = "no_stdin"     // it read a standard input that it could not be given
 	Stopped      Cause = "stopped"      // on the server's order
 	Interrupted  Cause = "interrupted"  // its worker was told to leave
 	Checkpointed Cause = "checkpointed" // it ended after its --checkpoint signal, and goes on in a later block
@@ -85,6 +86,8 @@ type Ending struct {
 	Skipped bool `json:"skipped,omitempty" cbor:"11,keyasint,omitempty"`
 	// Doubtful says that it succeeded, but that an earlier attempt may have written to its results too.
 	Doubtful bool `json:"doubtful,omitempty" cbor:"12,keyasint,omitempty"`
+	// StdinRead is how many bytes of its standard input it took.
+	StdinRead int64 `json:"-" cbor:"20,keyasint,omitempty"`
 }
 
 // With returns the ending with some remarks after its reason.

@@ -50,6 +50,7 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 			whole.Started, whole.Ended = min(whole.Started, ending.Started), max(whole.Ended, ending.Ended)
 			whole.CPUTime += ending.CPUTime
 			whole.PeakMem += ending.PeakMem
+			whole.StdinRead += ending.StdinRead
 		}
 	}
 	whole.Abort = nil

@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/stdin"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -47,7 +48,8 @@ type attempt struct {
 	began   time.Time
 	ended   time.Time // if that was before it was noticed
 	output  [2]output.Spool
-	omitted [2]int64 // from each, between its head and its tail
+	omitted [2]int64    // from each, between its head and its tail
+	feed    *stdin.Feed // its standard input, if it has one
 	values  []task.Value
 	files   []valueFile
 	litter  []string // files to remove once it is acknowledged

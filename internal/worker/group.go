@@ -73,13 +73,13 @@ func (sl *slot) runGroup(a *attempt) task.Ending {
 	case ending != nil:
 		return a.markUnstarted(*ending)
 	case a.MPI != nil:
-		return a.markUnstarted(l.close(w.runRanks(l, sl.groupWatch)))
+		return a.markUnstarted(l.close(w.withStdin(l, func() task.Ending { return w.runRanks(l, sl.groupWatch) })))
 	default:
 		g := w.newGroup(l, sl.groupWatch)
 		if sl.takeSeat(l); sl.seat != nil {
 			g.seated = sl
 		}
-		return l.close(g.run())
+		return l.close(w.withStdin(l, g.run))
 	}
 }
 

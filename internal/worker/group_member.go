@@ -96,10 +96,7 @@ func (g *group) fork(ctx context.Context, m *member, streams []uintptr, details 
 }
 
 func (g *group) startMember(m *member, start starter) (err error) {
-	streams := []uintptr{process.Null()}
-	if g.stdin != nil && m.local == 0 {
-		streams[0] = g.stdin.Fd()
-	}
+	streams := []uintptr{g.stdinOf(m)}
 	for stream := range 2 {
 		if file := g.direct(stream); file != nil {
 			streams = append(streams, file.Fd())
@@ -132,6 +129,20 @@ func (g *group) startMember(m *member, start starter) (err error) {
 		g.running = append(g.running, rankProcess{g.rankOf(m), m.Process, m.python})
 	}
 	return nil
+}
+
+// stdinOf gives the attempt's input to a command or to rank 0, and in a script's world that of $SORTIE_MPIEXEC.
+func (g *group) stdinOf(m *member) uintptr {
+	switch {
+	case m.aide || g.rankOf(m) > 0:
+		return process.Null()
+	case g.stdin != nil:
+		return g.stdin.Fd()
+	case g.feed != nil:
+		return g.feed.Fd()
+	default:
+		return process.Null()
+	}
 }
 
 // rankOf is -1 for a process that is no rank.

@@ -1,0 +1,56 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/stdin"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// withStdin runs a launch with its job's standard input open, if it has one and this is its first node.
+func (w *worker) withStdin(l *launch, run func() task.Ending) task.Ending {
+	described := l.job.Stdin
+	if described == nil || !l.onFirstNode() {
+		return run()
+	}
+	if described.File != nil {
+		var found *stdin.Feed
+		ending := w.unlessStuck(l.attempt, described.File.Path, func(context.Context) {
+			found = stdin.OpenFile(described.File)
+		}, func() {
+			if found != nil {
+				_, _ = found.Close()
+			}
+		})
+		if ending != nil {
+			return *ending
+		}
+		l.feed = found
+	}
+	if l.feed == nil {
+		var err error
+		l.feed, err = stdin.OpenPipe(w.client, l.Task.Job, described.Withheld, func(fault error) {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.stop(l.attempt, withoutStdin(task.Ending{}, fault)).wake()
+		})
+		if err != nil {
+			return w.cannotStart(err)
+		}
+	}
+	ending := run()
+	read, fault := l.feed.Close()
+	ending.StdinRead = read
+	if fault != nil && (ending.Cause == task.Succeeded || ending.Cause == task.Exited || ending.Cause == task.NoStdin) {
+		return withoutStdin(ending, fault)
+	}
+	return ending
+}
+
+func withoutStdin(ending task.Ending, fault error) task.Ending {
+	ending.Cause, ending.ExitCode, ending.Signal = task.NoStdin, program.CodeOtherFault, 0
+	ending.Reason = fmt.Sprint("it read its standard input, but ", fault)
+	return ending
+}
