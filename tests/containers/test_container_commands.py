@@ -206,3 +206,11 @@ def test_a_dry_run_prints_lines_that_do_the_same(image):
     flags = ["--array", "1", "--env", "A=a {index}", "--shell", 'inside "$A" {index}']
     line = run(image, "--dry-run", *flags).stdout
     assert subprocess.check_output(["bash", "-c", line], text=True) == "inside a 1 1\n"
+
+
+def test_a_contained_task_has_its_submitters_input_umask_and_limits(either, cluster):
+    cluster("up")
+    strict = ["bash", "-c", 'umask 077; ulimit -S -n 200 -s 4000; exec "$@"', "-"]
+    show = "read x; echo $x $(umask) $(ulimit -n) $(ulimit -s)"
+    done = cluster("run", "--container", either, "--shell", show, input="given\n", prefix=strict)
+    assert done.stdout == "given 0077 200 4000\n"

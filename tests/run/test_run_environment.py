@@ -66,8 +66,7 @@ def test_the_program_is_found_from_the_tasks_directory_and_path():
     assert run(f"--env PATH={program.parent}:/usr/bin", "where").stdout == f"{Path.cwd()}\n" * 2
 
 
-def test_a_task_has_an_empty_input_and_no_other_descriptor():
-    assert run("", "cat", input="not for the task").stdout == ""
+def test_a_task_has_no_descriptor_but_its_standard_three():
     assert printed(run("", "ls", "/proc/self/fd")) == ["0", "1", "2", "3"]  # the last is that of ls
 
 

@@ -179,3 +179,19 @@ def test_the_ring_test_of_mpi4py_runs_across_three_nodes(allocate):
     done = allocate("sbatch -N3", f"sortie run -n 3 -- {sys.executable} -m mpi4py.bench ringtest")
     assert "(3 processes, " in done.stdout
     assert_nothing_is_left()
+
+
+@pytest.mark.one_slurm
+def test_a_task_on_another_node_has_its_input_and_the_settings_that_sbatch_gives(allocate):
+    show = "echo $(umask; ulimit -S -c -d -f -l -n -s -t -u -v | awk '{print $NF}')"
+    Path("show").write_text(f"#!/bin/bash\n{show}\n")
+    strict = "umask 077; ulimit -S -c 7 -f 90000 -l 32 -n 200 -s 4000 -t 900 -u 9000 -v 9000000"
+    Path("site.yaml").write_text("pools: {a: {provider: slurm, nodes: 2, cpus: 1, walltime: 1h}}")
+    done = allocate(
+        "env",
+        f"""export SORTIE_DIR=$PWD/cluster; trap 'sortie down >&2' EXIT
+        sortie up --site site.yaml >&2; {strict}; sbatch -Q -o expected show
+        seq 500000 | sortie run --nodes 2 --mpi srun --shell 'bash show; wc -l'""",
+    )
+    expected = wait_until(lambda: lines(Path("expected")))
+    assert sorted(done.stdout.splitlines()) == sorted([*expected, *expected, "0", "500000"])

@@ -127,8 +127,10 @@ def site(shelf):
     modules = shelf.dir / "modules"
     modules.mkdir()
     (modules / f"python3.{sys.version_info[1]}").symlink_to(sys.executable)
-    (home / ".bash_profile").write_text(f"echo Quota\nexport SITE=hpc PATH={modules}:$PATH\n")
-    (shelf.home("node2") / ".login").write_text("setenv SITE csh\n")
+    (home / ".bash_profile").write_text(
+        f"echo Quota\nexport SITE=hpc PATH={modules}:$PATH\numask 027\nulimit -Ss 9000\n"
+    )
+    (shelf.home("node2") / ".login").write_text("setenv SITE csh\numask 007\n")
     (shelf.dir / "banner").write_text("Authorised use only\n")
     hashed = subprocess.check_output(["openssl", "passwd", "-6", PASSWORD], text=True).strip()
     (shelf.dir / "shadow").write_text(f"root:{hashed}:::::::\n")
@@ -189,6 +191,14 @@ def test_a_day_of_commands_takes_one_login(laptop, monkeypatch):
     assert laptop("logs", job).stdout == "kept\n"
     assert laptop.logins() == 1
     wait_until(lambda: not laptop.relays())
+
+
+def test_a_task_has_the_laptops_input_and_the_settings_of_the_login(laptop):
+    laptop.there("up")
+    show = "echo $(wc -l) $(umask) $(ulimit -s)"
+    assert laptop("run", "--shell", show, input="x\n" * 10**6).stdout == "1000000 0027 9000\n"
+    in_csh = ["--dir", f"hpc-other-login:{laptop.there.dir}", "--shell", "umask"]
+    assert sortie("run", *in_csh, prefix=laptop.prefix).stdout == "0007\n"
 
 
 def test_commands_ride_through_a_dropped_link_and_a_restart(laptop):
