@@ -31,9 +31,9 @@ func describeStdin(submission *task.Submission, stays bool) *task.Stdin {
 	return stdin.ForOtherTasks()
 }
 
-// serveStdin passes the standard input to a job until ctx ends. Call finish when the job has ended.
+// serveStdin passes the standard input to a job until ctx ends. Call what it returns when the job has ended.
 // A job that is resumed without its command has no submission, and gets nothing.
-func serveStdin(ctx context.Context, c *client.Client, job task.JobID, submission *task.Submission) (finish func() error) {
+func serveStdin(ctx context.Context, c *client.Client, job task.JobID, submission *task.Submission) func() error {
 	if submission == nil {
 		go stdin.NewSource(nil).Serve(ctx, c, job)
 	}

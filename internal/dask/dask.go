@@ -117,8 +117,10 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 	scheduler.LastExits = map[int]string{exitShutDown: "a client shut it down", exitIdle: "it had no work for " + p.IdleText()}
 	return &task.Submission{
 		Client: fmt.Sprint("dask-after-", latest(jobs).ID),
-		Job:    &task.Job{Name: JobName, Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own(), Fingerprint: p.Fingerprint()},
-		Steps:  []task.Step{scheduler, worker}, Batches: []task.Batch{one, workers},
+		Job: &task.Job{
+			Name: JobName, Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own(), Fingerprint: p.Fingerprint(),
+		},
+		Steps: []task.Step{scheduler, worker}, Batches: []task.Batch{one, workers},
 	}, err
 }
 

@@ -36,12 +36,14 @@ func Resolve(wanted *task.Settings, bySetup []string) *Local {
 			here.Soft = min(limit.Soft, limitOf(resource.number).Max)
 		}
 	}
-	if l.settings.Umask == own.Umask && slices.Equal(l.settings.Limits, own.Limits) {
+	sameLimits := slices.Equal(l.settings.Limits, own.Limits)
+	if l.settings.Umask == own.Umask && sameLimits {
 		return l
 	}
-	l.Change = &self.Change{Umask: l.settings.Umask}
+	l.Change = &self.Change{Umask: l.settings.Umask, OnlyUmask: sameLimits}
 	for i, resource := range resources {
-		l.Change.Limits = append(l.Change.Limits, self.Limit{Resource: resource.number, Soft: l.settings.Limits[i].Soft})
+		limit := self.Limit{Resource: resource.number, Soft: l.settings.Limits[i].Soft}
+		l.Change.Limits = append(l.Change.Limits, limit)
 	}
 	return l
 }

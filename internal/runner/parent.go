@@ -44,7 +44,8 @@ type Parent struct {
 
 // StartParent starts the interpreter and waits until it can fork. Its files go into scratch.
 func StartParent(
-	ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string, change *self.Change,
+	ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string,
+	change *self.Change,
 ) (*Parent, error) {
 	scratch, err := os.MkdirTemp(scratch, "parent")
 	if err != nil {

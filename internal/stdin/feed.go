@@ -21,7 +21,7 @@ const (
 )
 
 var errWithheld = errors.New("only a lone task of `sortie run` gets that; redirect it within --shell text, " +
-	"or if the task needs none, add < /dev/null to the sortie command")
+	"or if the task needs none, start a new job with < /dev/null after the sortie command")
 
 // Feed is the standard input of one attempt.
 type Feed struct {

@@ -32,8 +32,8 @@ func (w *worker) startInContainer(l *launch, spec *process.Spec, programs ...str
 	mounts := []string{dir, l.job.Cwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
 	return runtime.Start(w.reaper, &container.Spec{
 		Order: container.Order{
-			Image: l.image, Programs: programs, Args: spec.Argv[1:], Dir: dir, CPUs: spec.CPUs, Env: w.containerEnv(l, spec.Env),
-			Settings: inherit.ForContainer(spec.Change),
+			Image: l.image, Programs: programs, Args: spec.Argv[1:], Dir: dir, CPUs: spec.CPUs,
+			Env: w.containerEnv(l, spec.Env), Settings: inherit.ForContainer(spec.Change),
 		},
 		Files: spec.Files, HostEnv: l.step.env, Scratch: w.Scratch, GPUs: w.containerGPUs(l),
 		Mounts: append(mounts, launcher.Folders(spec.Env)...),

@@ -79,7 +79,8 @@ func (w *worker) parentFor(ctx context.Context, j *job, env []string, cwd string
 	if err := errors.Join(os.MkdirAll(j.values.Dir(), 0o700), program.CheckDirectory(cwd)); err != nil {
 		return nil, err
 	}
-	parent, err := runner.StartParent(ctx, w.reaper, findPython(j.Python, env, cwd), env, cwd, j.values.Dir(), j.settings.Change)
+	python := findPython(j.Python, env, cwd)
+	parent, err := runner.StartParent(ctx, w.reaper, python, env, cwd, j.values.Dir(), j.settings.Change)
 	if err == nil {
 		j.parents[key] = parent
 	} else if ctx.Err() == nil { // or else it was killed for this attempt's sake

@@ -58,9 +58,12 @@ def test_jobs_on_one_worker_each_have_their_own_umask_and_limits(cluster):
 
 
 def test_brief_tasks_have_them_and_a_failed_start_is_still_explained(cluster):
-    cluster("up", "--local-cpus", 1)
-    brief = cluster("run", "--array", "1-200", "--shell", "umask", prefix=under(STRICT))
-    assert brief.stdout == "0077\n" * 200
+    cluster("up", "--local-cpus", 3, prefix=under("umask 022"))
+    masks = ["0077", "0002", "0022"]
+    command = ["run", "--array", "1-100", "--shell", "umask"]
+    runs = [cluster.start(*command, prefix=under(f"umask {mask}")) for mask in masks]
+    assert [run.communicate()[0] for run in runs] == [f"{mask}\n" * 100 for mask in masks]
+    assert cluster(*command, prefix=under(STRICT)).stdout == "0077\n" * 100
     Path("plain").write_text("umask\n")
     Path("plain").chmod(0o755)
     assert cluster("run", "./plain", prefix=under(STRICT)).stdout == "0077\n"
