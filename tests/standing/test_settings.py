@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import stat
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -122,3 +123,12 @@ def test_another_group_is_refused(cluster):
     cluster.add_worker(group=1)
     assert "would make your files in that" in cluster("run", "touch", "made", code=1).stderr
     assert not Path("made").exists()
+
+
+def test_a_default_acl_decides_in_place_of_the_umask(up):
+    entries = (0x01, 7), (0x04, 7), (0x20, 0)  # the user and the group may do all, others nothing
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each, -1) for each in entries)
+    Path("shared").mkdir()
+    os.setxattr("shared", "system.posix_acl_default", acl)
+    up("run", "--stdout", "shared/new/out", "touch", "shared/made", prefix=under(STRICT))
+    assert modes("shared/made", "shared/new/out", "shared/new") == [0o660, 0o660, 0o770]
