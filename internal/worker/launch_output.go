@@ -111,7 +111,11 @@ func replaceFile(path string, flags int, mode os.FileMode) (*os.File, error) {
 		return nil, err
 	}
 	_ = os.Remove(target) // if its folder forbids that, it is emptied
-	return os.OpenFile(target, flags|os.O_TRUNC, mode)
+	file, err := os.OpenFile(target, flags|os.O_TRUNC, mode)
+	if err == nil {
+		_ = file.Chmod(mode) // the worker's umask is not the job's; some file systems have no modes
+	}
+	return file, err
 }
 
 func (l *launch) sinkOf(stream int) int {

@@ -87,6 +87,12 @@ def test_a_script_passes_its_own_to_its_ranks(up):
     assert done.stdout == in_bash(LOOSE) * 3 + in_bash(f"{LOOSE}; {STRICT}") * 3
 
 
+def test_a_later_attempts_file_has_the_same_mode(up):
+    command = ["--retries", 1, "--stdout", "out", "--shell", "[ $SORTIE_ATTEMPT = 2 ]"]
+    up("run", *command, prefix=under(LOOSE))
+    assert modes("out") == [0o664]
+
+
 def test_python_calls_have_them(up):
     program = f"""
 import subprocess, sortie
