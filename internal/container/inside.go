@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -62,7 +63,7 @@ func Inside(socket string) (code int, err error) {
 	for _, file := range files {
 		process.Close(int(file))
 	}
-	return supervise(p, signals, link), nil
+	return supervise(p, signals, link)
 }
 
 // become replaces this process, whose descriptors are already the program's.
@@ -80,7 +81,7 @@ func become(spec *process.Spec) (*process.Process, error) {
 }
 
 // supervise passes signals on, kills the program's tree when the link closes, and returns its exit code.
-func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) int {
+func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) (int, error) {
 	exited, dropped := make(chan struct{}, 1), make(chan struct{})
 	p.Notify(func() { exited <- struct{}{} })
 	go func() {
@@ -103,6 +104,30 @@ func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) int
 			}
 		}
 	}
-	process.Release(true, p)
-	return p.Exit().Code
+	defer process.Release(true, p)
+	if p.Exit().Code != 0 || dropped == nil {
+		return p.Exit().Code, nil
+	}
+	return awaitBackground(p, dropped)
+}
+
+// awaitBackground keeps the container for what its program left running, which the worker cannot see.
+func awaitBackground(p *process.Process, dropped <-chan struct{}) (int, error) {
+	left := process.FindBackground(p)
+	if left == nil {
+		return 0, nil
+	}
+	for {
+		next, err := left.Look(time.Now())
+		if err != nil {
+			return program.CodeOtherFault, err
+		} else if next.IsZero() {
+			return 0, nil
+		}
+		select {
+		case <-time.After(time.Until(next)):
+		case <-dropped:
+			return program.CodeOtherFault, nil
+		}
+	}
 }

@@ -48,6 +48,8 @@ func (w *worker) interruption() task.Ending {
 	return task.Ending{Cause: task.Interrupted, Reason: w.leaving}
 }
 
+const toldToEnd = "its worker was told to end"
+
 // sharedSignal is how long after a task dies of SIGTERM the worker looks for one of its own.
 const sharedSignal = 200 * time.Millisecond
 
@@ -64,6 +66,29 @@ func (w *worker) excuse(a *attempt, ending task.Ending) task.Ending {
 		ending.Cause, ending.Reason = stop.Cause, stop.Reason
 	}
 	return ending
+}
+
+// doubt takes back a success if the worker has had SIGTERM. A scheduler sends that to every process, and a
+// program that catches it may stop early and exit with 0, before the worker has seen its own. Under a
+// scheduler the worker therefore waits for its signal, for a hundredth of the attempt's time at most.
+func (w *worker) doubt(a *attempt, ending task.Ending) task.Ending {
+	if ending.Cause != task.Succeeded {
+		return ending
+	}
+	ran := time.Since(a.began)
+	if ran >= time.Second && (w.Tag != "" || w.node.Allocation != "") {
+		select {
+		case <-w.signaled:
+		case <-time.After(min(ran/100, sharedSignal)):
+		}
+	}
+	select {
+	case <-w.signaled:
+		w.leave(toldToEnd)
+		return withUse(w.interruption(), ending)
+	default:
+		return ending
+	}
 }
 
 // withUse adds to an ending what another has used.

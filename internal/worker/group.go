@@ -21,7 +21,7 @@ const (
 	termGrace = 2 * time.Second
 	// peerGrace lets the other ranks print why they fail too, before they are killed.
 	peerGrace = 200 * time.Millisecond
-	// pipeGrace is how long output is awaited from what a task left behind, such as a `tee`.
+	// pipeGrace is how long output is awaited from what a failed task left behind, such as a `tee`.
 	pipeGrace = 250 * time.Millisecond
 	// unkillable is how long a process may ignore SIGKILL, as one stuck on a dead file system does.
 	unkillable = 10 * time.Second
@@ -195,6 +195,7 @@ func (g *group) processes(aides bool) []*process.Process {
 // supervise returns when every process has exited and its output has been read.
 func (g *group) supervise() {
 	var allExited time.Time
+	var behind background
 	for {
 		g.doPosted()
 		running := g.noteExits() || (g.world != nil && g.verdict == nil && slices.Contains(g.world.ranks, nil))
@@ -204,6 +205,8 @@ func (g *group) supervise() {
 			if next = g.enforce(now); g.allKilled && !now.Before(next) {
 				return
 			}
+		} else if look := behind.await(g, now); !look.IsZero() {
+			next = earliest(look, g.enforce(now))
 		} else {
 			if allExited.IsZero() {
 				allExited, g.throttle.draining = now, true
@@ -312,5 +315,5 @@ func (g *group) conclude() task.Ending {
 	if g.concludeMembers(ending.Cause == task.Succeeded); g.world != nil {
 		ending = g.concludeWorld(ending)
 	}
-	return g.worker.excuse(g.attempt, ending)
+	return g.worker.excuse(g.attempt, g.worker.doubt(g.attempt, ending))
 }

@@ -193,7 +193,16 @@ func (f *feed) collect() {
 		if result.Raised {
 			ending.Cause, ending.ExitCode, ending.Reason = task.Raised, program.CodeOtherFault, "it raised "+result.Summary
 		}
-		f.worker.keep(l.attempt, result, 0)
+		l.began = f.since
+		if f.target == l.attempt { // it may have caught SIGTERM, and returned early
+			ending = withUse(f.verdict, ending)
+		}
+		ending = f.worker.doubt(l.attempt, ending)
+		if ending.Cause == task.Succeeded || ending.Cause == task.Raised {
+			f.worker.keep(l.attempt, result, 0)
+		} else if result.File != "" {
+			l.litter = append(l.litter, result.File)
+		}
 		f.finish(l, ending, result.Ended)
 		size += len(result.Value)
 	}

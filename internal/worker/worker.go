@@ -75,6 +75,7 @@ type worker struct {
 	epoch     uint32
 	embedded  bool
 	oomKills  *oom.Kills
+	signaled  <-chan struct{} // closed once the worker has had SIGTERM or the like
 
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
@@ -112,7 +113,7 @@ func Run(ctx context.Context, config Config) error {
 		w.identity.Size.End = task.At(w.End)
 		defer time.AfterFunc(time.Until(w.End), func() { w.leave("its block reached its walltime") }).Stop()
 	}
-	w.changed.L, w.client.Patience = &w.mu, config.Patience
+	w.changed.L, w.client.Patience, w.signaled = &w.mu, config.Patience, ctx.Done()
 	w.identity.Birth, _ = process.Birth(w.identity.PID)
 	if w.identity.Host, err = os.Hostname(); err != nil {
 		return err
@@ -123,7 +124,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
 	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * wire.SampleInterval}
-	defer context.AfterFunc(ctx, func() { w.leave("its worker was told to end") })()
+	defer context.AfterFunc(ctx, func() { w.leave(toldToEnd) })()
 	defer container.Settle()
 
 	err = w.stayConnected()

@@ -1,0 +1,155 @@
+package process
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// idleJob is how long a background job may do nothing before it is taken never to end.
+	idleJob = 5 * time.Second
+	// idleDaemon is the same for a process in a session of its own, such as an ssh master, which is meant to stay.
+	idleDaemon = 250 * time.Millisecond
+	// busyShare is the part of a core above which processes are at work. A monitor that wakes now and then is below it.
+	busyShare = 0.5
+	// longestLook bounds the pause between two looks, each of which reads all of /proc.
+	longestLook = time.Second
+)
+
+// Background follows what some processes left running when they exited, as after `./simulate > out &`
+// or `./simulate > >(gzip > out.gz)`. To kill that at once would cut its output short.
+type Background struct {
+	leaders     []*Process
+	began, next time.Time
+	active      time.Time            // when they last did some work
+	cpuSeconds  map[identity]float64 // of each, at that time
+	left        []procfs.ProcStat
+}
+
+// FindBackground returns nil if processes that have exited left nothing. That answer takes a few system calls.
+func FindBackground(leaders ...*Process) *Background {
+	if !slices.ContainsFunc(leaders, func(p *Process) bool { return p.groupLives() || p.hasOrphan() }) {
+		return nil
+	}
+	now := time.Now()
+	return &Background{leaders: leaders, began: now, active: now}
+}
+
+// groupLives reaps first, as a zombie still counts as a member.
+func (p *Process) groupLives() bool {
+	var peak inheritedPeak
+	for syscall.Kill(-p.PID, 0) == nil {
+		if reaped, _ := p.reaper.reapOne(-p.PID, unix.WNOHANG, &peak); !reaped {
+			return true
+		}
+	}
+	return false
+}
+
+// hasOrphan finds a descendant that has left the group, as `timeout` and `setsid` do.
+func (p *Process) hasOrphan() bool {
+	return slices.ContainsFunc(p.reaper.orphans(), func(pid int) bool {
+		environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		// A process in the middle of an exec shows no environment.
+		return err == nil && (len(environment) == 0 || strings.Contains(string(environment), p.mark+"\x00"))
+	})
+}
+
+// childList is that of the main thread, to which Linux hands orphans. Some kernels are built without it.
+var childList = sync.OnceValue(func() *os.File {
+	file, _ := os.Open(fmt.Sprintf("/proc/self/task/%d/children", os.Getpid()))
+	return file
+})
+
+func (r *Reaper) orphans() (pids []int) {
+	var list [8 << 10]byte
+	size, _ := childList().ReadAt(list[:], 0)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for word := range strings.FieldsSeq(string(list[:size])) {
+		if pid, _ := strconv.Atoi(word); r.running[pid] == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Look returns when to look again, or a zero time once the wait is over. The error then names a job that would never end.
+func (b *Background) Look(now time.Time) (next time.Time, err error) {
+	if now.Before(b.next) {
+		return b.next, nil
+	}
+	b.left = b.find()
+	if len(b.left) == 0 && !slices.ContainsFunc(b.leaders, (*Process).groupLives) {
+		return time.Time{}, nil
+	}
+	b.noteWork(now)
+	session, _ := unix.Getsid(0)
+	jobs := slices.DeleteFunc(slices.Clone(b.left), func(stat procfs.ProcStat) bool { return stat.Session != session })
+	switch idle := now.Sub(b.active); {
+	case len(jobs) == 0 && idle >= idleDaemon:
+		return time.Time{}, nil
+	case idle >= idleJob:
+		return time.Time{}, fmt.Errorf("it left %s in the background, which was ended after %s of doing nothing; "+
+			"end the script with `wait`, or with `kill` for a helper that it no longer needs", names(jobs), idleJob)
+	}
+	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, longestLook))
+	return b.next, nil
+}
+
+// Overdue names what is left once it has outlasted any idle job, and is empty until then.
+func (b *Background) Overdue(now time.Time) string {
+	if now.Sub(b.began) < 2*idleJob {
+		return ""
+	}
+	return names(b.left)
+}
+
+func (b *Background) find() (left []procfs.ProcStat) {
+	r, children := b.leaders[0].reaper, readChildren()
+	r.mu.Lock()
+	running := maps.Clone(r.running)
+	r.mu.Unlock()
+	roots := children[os.Getpid()]
+	for _, root := range roots {
+		if owner, _ := new(sweeper).ownerOf(root, running, roots); slices.Contains(b.leaders, owner) {
+			left = children.appendTree(left, root)
+		}
+	}
+	return left
+}
+
+// noteWork counts a wait for a core or for a disk as work too.
+func (b *Background) noteWork(now time.Time) {
+	seconds, used, running := map[identity]float64{}, 0.0, false
+	for _, stat := range b.left {
+		id := identity{stat.PID, stat.Starttime}
+		stat.UTime += uint(stat.CUTime + stat.CSTime) // a loop of brief commands works through its children
+		seconds[id] = stat.CPUTime()
+		used += seconds[id] - b.cpuSeconds[id]
+		running = running || stat.State == "R" || stat.State == "D"
+	}
+	if running || used > busyShare*max(now.Sub(b.active), time.Second).Seconds() {
+		b.active, b.cpuSeconds = now, seconds
+	}
+}
+
+func names(processes []procfs.ProcStat) string {
+	const most = 5
+	var all []string
+	for _, stat := range processes {
+		all = append(all, stat.Comm)
+	}
+	all = slices.Compact(slices.Sorted(slices.Values(all)))
+	return strings.Join(all[:min(len(all), most)], ", ")
+}

@@ -1,0 +1,39 @@
+package worker
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// background is a group's wait for what its commands left running when they exited with 0.
+type background struct {
+	left                *process.Background
+	sought, over, noted bool
+}
+
+// await returns when to look again, or a zero time if there is nothing to wait for. All members must have exited.
+func (b *background) await(g *group, now time.Time) time.Time {
+	if b.over || g.verdict != nil || g.step.Service || g.isCall() {
+		return time.Time{}
+	}
+	if !b.sought {
+		b.sought, b.left = true, process.FindBackground(g.processes(false)...)
+	}
+	if b.left == nil {
+		return time.Time{}
+	}
+	next, err := b.left.Look(now)
+	if err != nil {
+		g.decide(task.Ending{Cause: task.Exited, ExitCode: program.CodeOtherFault, Reason: err.Error()}, 0)
+	}
+	b.over = next.IsZero()
+	if names := b.left.Overdue(now); names != "" && !b.over && !b.noted {
+		b.noted = true
+		g.print(1, fmt.Appendf(nil, "sortie: the command has exited, and the task waits for what it left at work: %s\n", names))
+	}
+	return next
+}
