@@ -61,7 +61,7 @@ type Job struct {
 	Unplaced int `json:"unplaced,omitempty"`
 	// Stranded says that some tasks wait for pools that are paused, down, stalled or out of budget.
 	Stranded bool `json:"stranded,omitempty"`
-	// Notices are what its owner should hear once, such as a pool's setup that failed.
+	// Notices are what its owner should hear once, such as a task that starts again after its checkpoint.
 	Notices []string `json:"notices,omitempty"`
 	// Services lists those that have no outcome yet.
 	Services []Service `json:"services,omitempty"`

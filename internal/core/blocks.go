@@ -125,7 +125,7 @@ func (s *State) admit(identity *Identity) error {
 	}
 	size := &identity.Size
 	if b.Joined == 0 {
-		s.learn(b, *size, identity.SetupFailure)
+		s.learn(b, *size)
 		s.beginMuster(b)
 	}
 	scaling.Confine(size, b.Pool)

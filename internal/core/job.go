@@ -84,9 +84,8 @@ type job struct {
 	toWithdraw []api.Cancel
 	clients    int
 	lastSeen   task.Instant
-	// These are told to whoever follows the job: its last restart after a checkpoint, and the failed setups that it met.
+	// restarted tells whoever follows the job of its last restart after a checkpoint.
 	restarted string
-	badSetups []string
 }
 
 // batch is a task.Batch with its place in the job. Its calls are in job.Calls.

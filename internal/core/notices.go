@@ -2,18 +2,12 @@ package core
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-func setupNotice(pool, failure string) string {
-	return fmt.Sprintf("the setup of pool %s failed at %s, and tasks run without what that was to give them; `sortie doctor --site FILE` shows its output", pool, failure)
-}
-
-// Notices names the workers and hosts that are set aside or down, the pools that are paused or stalled,
-// and those whose last block had a command of its setup fail.
+// Notices names the workers and hosts that are set aside or down, and the pools that are paused or stalled.
 func (s *State) Notices() (notices []string) {
 	for _, w := range someInOrder(s.Workers, func(w *worker) bool { return w.aside != nil && w.connected && !w.leaving }) {
 		notices = append(notices, fmt.Sprintf("worker %d on %s is set aside: %s", w.ID, w.Host, w.aside.reason))
@@ -26,9 +20,6 @@ func (s *State) Notices() (notices []string) {
 	}
 	notices = append(notices, s.stallNotices()...)
 	for _, p := range s.sitePools() {
-		if failure := s.Pools[p.Name].SetupFailure; failure != "" {
-			notices = append(notices, setupNotice(p.Name, failure))
-		}
 		for _, host := range p.Hosts {
 			if wait := s.backOffs[[2]string{p.Name, host}]; wait != nil && !s.Pools[p.Name].Paused {
 				notices = append(notices, fmt.Sprintf("pool %s does without %s, and tries it again while there is work: %s", p.Name, host, wait.reason))
@@ -38,21 +29,10 @@ func (s *State) Notices() (notices []string) {
 	return notices
 }
 
-// noteSetup warns a job whose task goes to a worker with a failed setup.
-func (j *job) noteSetup(w *worker) {
-	if w.SetupFailure == "" {
-		return
-	}
-	if text := setupNotice(w.Size.Pool, w.SetupFailure); !slices.Contains(j.badSetups, text) {
-		j.badSetups = append(j.badSetups, text)
-	}
-}
-
 // mostDoubts bounds the doubtful tasks that a job names.
 const mostDoubts = 10
 
-func (s *State) jobNotices(j *job) []string {
-	notices := slices.Clone(j.badSetups)
+func (s *State) jobNotices(j *job) (notices []string) {
 	for _, o := range j.Doubted[:min(len(j.Doubted), mostDoubts)] {
 		notices = append(notices, fmt.Sprintf("task %s is done, but an earlier attempt of it was not seen to end, "+
 			"and may have written to its results too; to be sure of them, delete them and run it again",

@@ -45,7 +45,6 @@ type pool struct {
 	Failures, Futile int
 	Reason           string
 	Paused           bool
-	SetupFailure     string `cbor:",omitempty"` // that of its last block
 }
 
 type recipeSum [sha256.Size]byte
@@ -153,7 +152,7 @@ func (s *State) changePool(name string, change func(*pool)) {
 }
 
 // learn takes the size of a block's first worker as a sample of its pool's.
-func (s *State) learn(b *block, size placement.Size, setupFailure string) {
+func (s *State) learn(b *block, size placement.Size) {
 	if !s.current(b) {
 		return
 	}
@@ -168,7 +167,7 @@ func (s *State) learn(b *block, size placement.Size, setupFailure string) {
 				return cmp.Or(cmp.Compare(a.GPUs, b.GPUs), cmp.Compare(a.CPUs, b.CPUs), cmp.Compare(a.Mem, b.Mem))
 			})
 		}
-		p.Learnt, p.SetupFailure = maps.Clone(p.Learnt), setupFailure
+		p.Learnt = maps.Clone(p.Learnt)
 		put(&p.Learnt, b.Host, size)
 		if p.Failures = 0; p.Futile < maxFailures {
 			p.Reason, p.Paused = "", false

@@ -32,8 +32,6 @@ type Identity struct {
 	Size            placement.Size
 	// FirstPort starts a row of free ports, one for each core.
 	FirstPort int
-	// SetupFailure quotes the commands of its pool's setup that failed.
-	SetupFailure string `cbor:",omitempty"`
 }
 
 // Hello is a worker's first message on each connection.

@@ -90,15 +90,16 @@ func exampleBlock(pool *site.Pool) *provider.Block {
 	return &provider.Block{Tag: "sortie-example-1", Pool: pool, Dir: "/"}
 }
 
-// watched adds to a setup what shows how it went, as a block goes on past a command that fails.
-// The block's script lists those in $sortie_failed.
+// watched adds to a setup what shows how it went. The block's script lists the commands that failed in
+// $sortie_failed, and would start no worker. The doctor clears that list, so that it can examine the rest too.
 func watched(setup string) string {
 	text := "export " + binaryVariable + `="$sortie"` + "\n"
 	if strings.TrimSpace(setup) == "" {
 		return text
 	}
 	return text + `echo '` + setupBegins + `' >&2
-` + strings.TrimSpace(setup) + "\n" + provider.NoteLastCode + `export ` + setupVariable + `="$sortie_failed"
+` + strings.TrimSpace(setup) + "\n\n" + `export ` + setupVariable + `="$sortie_failed"
+sortie_failed=
 echo '` + setupEnds + `' >&2`
 }
 

@@ -18,23 +18,8 @@ func (b *Block) LogPath() string { return filepath.Join(b.Dir, "blocks", b.Tag+"
 // AccessPath is the access file, for nodes that see the cluster's directory.
 func (b *Block) AccessPath() string { return filepath.Join(b.Dir, "access.json") }
 
-// watchSetup has bash list each failed command in $sortie_failed. For a function such as module,
-// bash names the last command inside it, so the script's own line is quoted in its place.
-const watchSetup = `sortie_failed=
-[ -z "${BASH_VERSION:-}" ] || trap 'sortie_code=$? sortie_at=$LINENO sortie_command=$BASH_COMMAND; ((${#BASH_SOURCE[@]} > 1 || ${#sortie_failed} > 1000)) || {
-  sortie_line=$(sed -n "${sortie_at}s/^ *//p" "${BASH_SOURCE:-}" 2>/dev/null) || sortie_line=
-  [[ -z $sortie_line || $sortie_line == *"$sortie_command"* ]] || sortie_command=$sortie_line
-  sortie_failed+="${sortie_command:0:200} (exit code $sortie_code); "; }' ERR
-`
-
-// NoteLastCode follows a setup, for the shells that tell only how its last command went.
-const NoteLastCode = `
-sortie_code=$?
-[ -n "${BASH_VERSION:-}" ] || [ $sortie_code = 0 ] || sortie_failed="its last command (exit code $sortie_code)"
-`
-
 // Prepare is shell text, for any POSIX shell, that runs the pool's setup and sets its variables.
-// It notes what they changed, which workers pass on to tasks, and what failed. $sortie must hold the binary's path.
+// It notes what they changed, which workers pass on to tasks. $sortie must hold the binary's path.
 func (b *Block) Prepare() string {
 	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
 		return ""
@@ -43,7 +28,7 @@ func (b *Block) Prepare() string {
 	text.WriteString("sortie_before=$(\"$sortie\" changed-variables)\n")
 	setup := strings.TrimSpace(b.Pool.Setup)
 	if setup != "" {
-		text.WriteString(watchSetup + setup + "\n" + NoteLastCode + `[ -z "${BASH_VERSION:-}" ] || trap - ERR` + "\n")
+		text.WriteString(guardedSetup(setup))
 	}
 	var names strings.Builder
 	for _, variable := range b.Pool.Env {
@@ -52,9 +37,6 @@ func (b *Block) Prepare() string {
 		names.WriteString(" " + name)
 	}
 	fmt.Fprintf(&text, "SORTIE_SETUP_VARIABLES=$(\"$sortie\" changed-variables \"$sortie_before\"%s)\nexport SORTIE_SETUP_VARIABLES\n", &names)
-	if setup != "" {
-		text.WriteString(`export SORTIE_SETUP_FAILURE="$sortie_failed"` + "\n")
-	}
 	return text.String()
 }
 

@@ -118,7 +118,7 @@ func Run(ctx context.Context, config Config) error {
 	if w.identity.Host, err = os.Hostname(); err != nil {
 		return err
 	}
-	w.identity.Node, w.identity.SetupFailure = allocation.NodeName(os.Getenv), setupFailure()
+	w.identity.Node = allocation.NodeName(os.Getenv)
 	if w.reaper, err = process.NewReaper(); err != nil {
 		return err
 	}

@@ -81,18 +81,18 @@ def test_reload_and_resume_need_a_site_file(cluster):
         assert "start it with `sortie up --site FILE`" in cluster(command, code=2).stderr
 
 
-def test_a_failed_line_of_the_setup_is_quoted_once(cluster):
-    setup = ["module() { false; }", "module load solver", "source /nope", "false || true"]
+def test_a_failed_line_of_the_setup_starts_no_task(cluster):
+    setup = ["module() { false; }", "module load solver", "module load a && cd /", "false || true"]
     cluster("up", "--site", site(p={"setup": setup}))
-    warning = "failed at module load solver (exit code 1); source /nope (exit code 1), and tasks"
-    for work in (["true"], ["--array", "1-3", "true"]):
-        assert cluster("run", *work).stderr.count(warning) == 1
-    assert warning in cluster("status").stdout
-    assert "sortie doctor" in cluster("status").stdout
+    job = cluster.submit("touch", "ran")
+    wait_until(lambda: "failed" in states(cluster))
+    reason = cluster.json("blocks")[0]["reason"]
+    assert "at module load solver (exit code 1); module load a && cd / (exit code 1)" in reason
+    assert not Path("ran").exists()
 
-    site(p={"setup": "false || true"})
+    site(p={"setup": ["false || true", "[ -e nothing ] && exit 1"]})
     cluster("reload")
-    assert "setup" not in cluster("status").stdout
+    cluster("wait", job)
 
 
 def test_a_pool_with_no_lost_retries_runs_a_task_once(cluster):
@@ -137,10 +137,9 @@ def test_a_bad_interface_is_blamed_on_the_file(cluster):
     assert "site.yaml: this host has no" in cluster("up", "--site", "site.yaml", code=None).stderr
 
 
-def test_an_executor_hears_of_a_failed_setup_and_of_a_stalled_pool(cluster):
+def test_an_executor_hears_of_a_stalled_pool(cluster):
     def said(file):
         text = f"import sortie\nwith sortie.Executor(site='{file}') as e: e.shell('true').result()"
         return subprocess.run([sys.executable, "-c", text], capture_output=True, text=True).stderr
 
-    assert "failed at source /nope (exit code 1)" in said(site(p={"setup": "source /nope"}))
     assert "mend the site file, and run the program" in said(site(0.5, p={"walltime": "1h"}))

@@ -1,0 +1,76 @@
+package provider
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// watchSetup has bash list each failed command in $sortie_failed, but for those inside a sourced file. For a
+// function such as module, bash names the last command inside it, so the script's own line is quoted in its place.
+// Other shells have no such trap, and stop at the first failure.
+const watchSetup = `sortie_failed=
+[ -n "${BASH_VERSION:-}" ] || set -e
+[ -z "${BASH_VERSION:-}" ] || eval 'sortie_depth=${#BASH_SOURCE[@]}'
+[ -z "${BASH_VERSION:-}" ] || trap 'sortie_code=$? sortie_at=$LINENO sortie_command=$BASH_COMMAND; ((${#BASH_SOURCE[@]} > sortie_depth || ${#sortie_failed} > 1000)) || {
+  sortie_line=$(sed -n "${sortie_at}s/^ *//p" "${BASH_SOURCE:-}" 2>/dev/null) || sortie_line=
+  [[ -z $sortie_line || $sortie_line == *"$sortie_command"* ]] || sortie_command=$sortie_line
+  sortie_failed+="${sortie_command:0:200} (exit code $sortie_code); "; }' ERR
+`
+
+// judgeSetup starts no worker after a failure, as tasks would then run with other software than was asked for.
+const judgeSetup = `
+if [ -n "${BASH_VERSION:-}" ]; then trap - ERR; else set +e; fi
+if [ -n "$sortie_failed" ]; then
+  printf '%s\n' "sortie: the pool's setup failed at ${sortie_failed}correct it, or add '|| true' to a line that may fail" >&2
+  exit 1
+fi
+`
+
+// guardedSetup is shell text that runs a pool's setup, and exits if any of it failed.
+func guardedSetup(setup string) string { return watchSetup + watchLists(setup) + "\n" + judgeSetup }
+
+// watchLists notes the failure of a line such as `module load python && . env/bin/activate`. A shell
+// takes the left of && for a question, so neither its trap nor `set -e` sees that fail.
+func watchLists(setup string) string {
+	file, err := syntax.NewParser().Parse(strings.NewReader(setup), "")
+	if err != nil {
+		return setup // the site file's reader has refused what is not shell text
+	}
+	for _, statement := range slices.Backward(file.Stmts) {
+		list, ok := statement.Cmd.(*syntax.BinaryCmd)
+		if !ok || list.Op != syntax.AndStmt || statement.Background || asks(list) {
+			continue
+		}
+		end := list.End().Offset()
+		text := setup[list.Pos().Offset():end]
+		if strings.Contains(text, "<<") { // nothing may follow a here-document on its last line
+			continue
+		}
+		note := fmt.Sprintf(` || sortie_failed="$sortie_failed"%s" (exit code $?); "`, QuotePOSIX(fmt.Sprintf("%.200s", text)))
+		setup = setup[:end] + note + setup[end:]
+	}
+	return setup
+}
+
+// questions are the commands whose failure is an answer, as in `[ -d env ] && . env/bin/activate`.
+var questions = []string{"[", "test", "command", "type", "which", "hash", "grep"}
+
+// asks reports whether a question stands before the last && of a list.
+func asks(list *syntax.BinaryCmd) (found bool) {
+	syntax.Walk(list.X, func(node syntax.Node) bool {
+		switch node := node.(type) {
+		case *syntax.TestClause, *syntax.ArithmCmd:
+			found = true
+		case *syntax.Stmt:
+			found = found || node.Negated
+		case *syntax.CallExpr:
+			found = found || (len(node.Args) > 0 && slices.Contains(questions, node.Args[0].Lit()))
+			return false
+		}
+		return true
+	})
+	return found
+}
