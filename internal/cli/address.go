@@ -53,7 +53,9 @@ The exit code is 1 if they have ended.`,
 				return context.Cause(ctx)
 			}
 			for _, service := range services {
-				fmt.Println(plain(service.Address))
+				if _, err := fmt.Println(plain(service.Address)); err != nil {
+					return err
+				}
 			}
 			return err
 		},

@@ -97,16 +97,16 @@ func (c siteCheck) run(source items.File, dir string) error {
 	}
 	switch {
 	case c.script:
-		fmt.Print(scripts)
+		_, err = fmt.Print(scripts)
 	case c.convert:
-		fmt.Print(file.Native())
+		_, err = fmt.Print(file.Native())
 	default:
 		fmt.Printf("%s is sound: %s\n", source.Name, task.Plural(len(file.Site.Pools), "pool"))
 		for _, pool := range file.Site.Pools {
 			fmt.Printf("  %s: %s\n", pool.Name, summarizePool(&pool))
 		}
 	}
-	return nil
+	return err
 }
 
 // exampleScripts gives a lone pool's script bare, so that it can be piped to `sbatch --test-only`.

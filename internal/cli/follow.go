@@ -40,6 +40,8 @@ type follower struct {
 	heldBytes int
 	// printFrom is where the results of this run begin. Nothing is released before the cursor is at settled.
 	printFrom, settled int
+
+	repetition *repetition // nil unless what earlier runs printed is printed again
 }
 
 // taskErrors passes the tasks' stderr on to ours.
@@ -79,6 +81,9 @@ func (f *follower) follow(ctx context.Context, hurry <-chan struct{}) (err error
 	if f.job.Counts.Total() == 1 {
 		return f.stream(ctx)
 	}
+	if f.repetition != nil {
+		f.cursor = 0
+	}
 	f.printFrom = f.cursor
 	if f.held != nil {
 		f.cursor = 0 // to learn which tasks of a resumed job not to wait for
@@ -116,6 +121,9 @@ func closed(c <-chan struct{}) bool {
 func (f *follower) takePage(ctx context.Context, page *api.Results) error {
 	for i := range page.Results {
 		result := &page.Results[i]
+		if f.repetition.repeats(result) {
+			continue
+		}
 		if result.Cursor < f.printFrom {
 			// The task may have run again and ended since. It is then listed once more, before the job's cursor.
 			result, f.settled = &api.Result{Ordinal: result.Ordinal}, page.Job.Cursor
@@ -185,7 +193,7 @@ func (f *follower) print(ctx context.Context, result *api.Result) error {
 // stream prints a lone task's output as it comes.
 func (f *follower) stream(ctx context.Context) error {
 	p := &progress{}
-	if !f.job.State.Final() || f.job.Cursor > f.cursor {
+	if !f.job.State.Final() || f.job.Cursor > f.cursor || f.repetition != nil {
 		watching, stop := context.WithCancel(ctx)
 		defer stop()
 		var explaining sync.WaitGroup

@@ -51,7 +51,7 @@ func (r *run) reopen(ctx context.Context, job *api.Job, change task.Change, revi
 	counts := job.Counts
 	counts.Failed, counts.Waiting = counts.Failed-job.Unplaced, counts.Waiting+job.Unplaced // they never ran
 	notice("resuming job %d: %s", job.ID, summary(counts))
-	if counts.Done > 0 {
+	if counts.Done > 0 && !r.wholeOutput {
 		notice("what the done tasks printed is not repeated; for all of it: sortie logs %d --dir %s", job.ID, template.Quote(r.session.String()))
 	}
 	if retried.Corrected > 0 {
@@ -176,5 +176,5 @@ func (r *run) offerRerun() {
 	if r.failedToo {
 		how = "repeat this command"
 	}
-	notice("next: %s, and %s, which runs and prints only what is not done", what, how)
+	notice("next: %s, and %s, which runs only what is not done", what, how)
 }

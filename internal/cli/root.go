@@ -50,6 +50,9 @@ func Main() int {
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	command, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		err = closeStdout()
+	}
 	if code, silent := errors.AsType[exitCode](err); silent || err == nil {
 		return int(code)
 	}
@@ -68,6 +71,14 @@ func Main() int {
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// closeStdout finds the failure of a write that a network file system has held back, as at a full quota.
+func closeStdout() error {
+	if err := os.Stdout.Close(); !errors.Is(err, os.ErrClosed) {
+		return err
+	}
+	return nil
 }
 
 func newRoot() *cobra.Command {

@@ -34,7 +34,9 @@ type run struct {
 	where     cluster.Options
 	keepOrder bool
 	failedToo bool
-	session   *cluster.Session
+	// wholeOutput says that a resumed job is printed from its start.
+	wholeOutput bool
+	session     *cluster.Session
 }
 
 func runCommand() *cobra.Command {
@@ -56,6 +58,7 @@ usage or input, and otherwise 1.`,
 		RunE: func(command *cobra.Command, argv []string) error {
 			r.where.Dir, r.where.Notices = givenDir(command), os.Stderr
 			r.where.Resume = r.where.Resume || r.failedToo
+			r.wholeOutput = r.where.Resume && needsWholeOutput() // before any notice, which may go to the same file
 			return r.execute(command.Context(), argv)
 		},
 	}
@@ -77,11 +80,7 @@ func (r *run) execute(ctx context.Context, argv []string) (err error) {
 		if r.dryRun {
 			return printCommands(submission)
 		}
-		tasks, cores := size(submission)
-		if tasks == 0 {
-			notice("the input is empty, so there is nothing to run")
-			return nil
-		}
+		_, cores := size(submission)
 		submission.Job.Attached, r.where.Demand, r.where.Fingerprint = true, cores, submission.Job.Fingerprint
 	} else if r.dryRun {
 		return usagef("--dry-run needs a command")
@@ -111,7 +110,7 @@ func (r *run) execute(ctx context.Context, argv []string) (err error) {
 
 // attend starts the job and stays with it, to its end or to an interruption.
 func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, submission *task.Submission) error {
-	c := r.session.Client
+	c, began := r.session.Client, time.Now()
 	id, cursor, err := r.begin(ctx, submission)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusUnprocessableEntity {
 		return usagef("%w; %s", err, r.fitAdvice())
@@ -127,6 +126,9 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 
 	f := newFollower(c, id, cursor, r.keepOrder)
 	f.attached, f.retries = true, submission != nil && submission.Steps[0].Retries > 0 && !submission.Steps[0].Service
+	if cursor > 0 && r.wholeOutput {
+		f.repetition = &repetition{cursor, map[task.Ordinal]task.Instant{}}
+	}
 	followed := make(chan error, 1)
 	go func() { followed <- f.follow(following, ctx.Done()) }()
 	select {
@@ -137,7 +139,10 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 			if f.job.State != task.Done || f.job.Skipped > 0 {
 				f.stderr.endLine()
 			}
-			return cmp.Or(r.conclude(following, f.job), f.outcome(), finishStdin())
+			if err := cmp.Or(r.conclude(following, f.job), f.outcome(), finishStdin()); err != nil || !r.session.Embedded {
+				return err
+			}
+			return judgeSubmitted(ctx, c, id, began)
 		}
 		followed <- nil
 	case <-ctx.Done():
@@ -182,6 +187,9 @@ func (r *run) begin(ctx context.Context, submission *task.Submission) (id task.J
 		}
 		if err == nil && submission == nil && r.failedToo {
 			revision, err = new(retryInput).read(ctx, c, job)
+		}
+		if err == nil && job != nil && submission != nil {
+			job, err = r.keepIfSame(ctx, job, submission)
 		}
 		if err != nil {
 			return 0, 0, err

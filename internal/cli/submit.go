@@ -49,7 +49,9 @@ The cluster must be up: see "sortie up". Other commands take the job's id, or it
 			if err != nil {
 				return err
 			}
-			fmt.Println(id)
+			if _, err := fmt.Println(id); err != nil {
+				return fmt.Errorf("job %d was submitted, but its id cannot be printed: %w", id, err)
+			}
 			if job, err := c.Job(command.Context(), fmt.Sprint(id)); err == nil && job.Reason != "" && w.after == nil {
 				fmt.Fprint(os.Stderr, client.Waits(&job))
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -38,8 +39,9 @@ The exit code is 0 when all tasks are done, a lone task's own when it fails, and
 			if timeout > 0 {
 				defer time.AfterFunc(timeout, func() { stop(exitCode(exitTimedOut)) }).Stop()
 			}
-			for _, name := range names {
-				err := waitFor(ctx, target, name)
+			ids := pinJobs(ctx, target, names)
+			for i, name := range names {
+				err := waitFor(ctx, target, ids[i])
 				if cause, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
 					return cause.code()
 				} else if ctx.Err() != nil {
@@ -56,6 +58,26 @@ The exit code is 0 when all tasks are done, a lone task's own when it fails, and
 	}
 	addFlag(command.Flags(), &timeout, request.ParseDuration, "timeout", "TIME", "give up after this long, with exit code 124")
 	return command
+}
+
+// pinJobs turns names into ids at once, as a newer job may take a name while an earlier one is waited for.
+// A name that it cannot resolve stays, for waitFor to say why.
+func pinJobs(ctx context.Context, target cluster.Target, names []string) []string {
+	if len(names) == 1 {
+		return names
+	}
+	c, _, err := target.Inspect(ctx, io.Discard)
+	if err != nil {
+		return names
+	}
+	c.Patience = time.Second
+	ids := slices.Clone(names)
+	for i, name := range names {
+		if job, err := c.Job(ctx, name); err == nil {
+			ids[i] = fmt.Sprint(job.ID)
+		}
+	}
+	return ids
 }
 
 // waitFor looks at the directory whenever the server is away, as the job may have ended just before.

@@ -155,6 +155,11 @@ func (c *Client) Task(ctx context.Context, job task.JobID, name string) (api.Tas
 	return get[api.TaskDetail](ctx, c, jobPath(job, "/task?name="+url.QueryEscape(name)))
 }
 
+// Work gives what decides a job's results beside its commands.
+func (c *Client) Work(ctx context.Context, job task.JobID) (api.Work, error) {
+	return get[api.Work](ctx, c, jobPath(job, "/work"))
+}
+
 // Cancel cancels a job or some of its tasks.
 func (c *Client) Cancel(ctx context.Context, job task.JobID, request api.Cancel) (api.Canceled, error) {
 	return post[api.Canceled](ctx, c, jobPath(job, "/cancel"), request)

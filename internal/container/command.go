@@ -124,6 +124,7 @@ func (r *Runtime) engineOptions(l line) (options []string) {
 		unlessGiven("keep-id", "--userns", "--user", "-u")
 		unlessGiven("keep-groups", "--group-add") // a project's files are often readable only through a group
 	}
+	unlessGiven("true", "--read-only") // as under Apptainer; a result written into the image would go with the container
 	options = append(options, "--env=HOME")
 	options = append(options, "--security-opt=label=disable") // or SELinux would deny the mounts and the socket
 	return append(options, r.engineGPUs(l.gpus)...)

@@ -74,7 +74,7 @@ func commandLine(kind string, gpus GPUs, args ...string) string {
 }
 
 func TestCommandLines(t *testing.T) {
-	const shared = "--env=HOME --security-opt=label=disable --env=NVIDIA_VISIBLE_DEVICES=void "
+	const shared = "--read-only=true --env=HOME --security-opt=label=disable --env=NVIDIA_VISIBLE_DEVICES=void "
 	for got, want := range map[string]string{
 		commandLine(Singularity, GPUs{}, "-e"): "singularity --silent exec --bind /work:/work -e app /sortie in",
 		commandLine(Docker, GPUs{}): "docker run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 --group-add=9 " +

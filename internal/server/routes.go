@@ -46,6 +46,7 @@ func (s *Server) routes() http.Handler {
 		"GET /v1/jobs/{job}/tasks":           s.getTasks,
 		"GET /v1/jobs/{job}/task":            s.getTask,
 		"GET /v1/jobs/{job}/inputs":          s.getInputs,
+		"GET /v1/jobs/{job}/work":            s.getWork,
 		"GET /v1/jobs/{job}/why":             s.getWhy,
 		"GET /v1/jobs/{job}/failures":        s.getFailures,
 		"GET /v1/jobs/{job}/output":          s.getOutput,

@@ -31,6 +31,9 @@ var foreignPrefixes = []string{
 	"OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm", visit.VariablePrefix, core.ServiceVariable,
 }
 
+// workVariables are those of the scheduler that say which work a batch script is to do, and where. No MPI reads them.
+var workVariables = []string{"SLURM_ARRAY_", "SLURM_SUBMIT_DIR=", "PBS_ARRAY_INDEX=", "PBS_ARRAYID=", "PBS_O_WORKDIR="}
+
 // ownVariables are set by the worker, or are absent.
 var ownVariables = []string{
 	"SORTIE_JOB", "SORTIE_INDEX", "SORTIE_ITEM", "SORTIE_ATTEMPT", "SORTIE_CPUS", "SORTIE_DEADLINE", "SORTIE_DIR",
@@ -58,10 +61,11 @@ func inheritedEnv(job *task.Job, step *task.Step) []string {
 	env = slices.DeleteFunc(env, func(variable string) bool {
 		name := environ.Name(variable)
 		foreign := environ.HasAnyPrefix(variable, foreignPrefixes) && !launcher.IsSetting(variable)
+		foreign = foreign && !environ.HasAnyPrefix(variable, workVariables)
 		return foreign || slices.Contains(ownVariables, name) || slices.Contains(hardware.GPUVariables, name) ||
 			allocation.GrantsNetwork(variable) || slices.Contains(launcher.GuardVariables, variable)
 	})
-	host := slices.Concat(environ.Own("TMPDIR"), allocation.HostVariables(os.Environ()))
+	host := slices.Concat(environ.Own("TMPDIR", "SLURM_TMPDIR"), allocation.HostVariables(os.Environ()))
 	if name, err := os.Hostname(); err == nil {
 		host = append(host, "HOSTNAME="+name)
 	}

@@ -11,7 +11,7 @@ import sortie
 
 
 def test_a_task_that_exits_with_0_at_the_end_of_its_block_runs_again(cluster):
-    # A scheduler signals every process. The worker waits a hundredth of the task's time for its own.
+    # A scheduler signals every process, and the worker waits for its own the longer a task has run.
     stop = "trap 'echo half > out; kill $PPID; exit 0' TERM; sleep 3; kill $$"
     text = f"if [ $SORTIE_ATTEMPT = 1 ]; then {stop}; fi; echo whole > out"
     cluster("run", "--site", site(p={}), "--shell", text)

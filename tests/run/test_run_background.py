@@ -19,7 +19,7 @@ def test_work_in_the_background_is_finished():
         "./slow < in > {} &",
         "cat in > >(./slow > {})",
         "nohup ./slow < in > {} 2>&1 &",
-        "timeout 60 ./slow < in > {} 2>&1 & until [ $(cut -d' ' -f5 /proc/$!/stat) = $! ]; do :; done",
+        "timeout 60 ./slow < in > {} 2>&1 & until kill -0 -- -$!; do :; done",
         "setsid ./busy < in > {} 2>&1 &",
     ]
     Path("commands").write_text(

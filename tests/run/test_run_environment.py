@@ -86,3 +86,10 @@ def test_a_local_run_leaves_nothing_behind(monkeypatch, workdir):
     run("--local-workers 2 --array 1-4", "seq", 100_000)
     assert not survivors()
     assert not [*workdir.iterdir(), *Path.home().iterdir()]
+
+
+def test_a_task_knows_its_place_in_a_job_array_and_where_that_was_submitted(monkeypatch):
+    kept = {"SLURM_ARRAY_TASK_ID": "7", "SLURM_SUBMIT_DIR": "/work", "PBS_O_WORKDIR": "/work"}
+    for name, value in kept.items():
+        monkeypatch.setenv(name, value)
+    assert kept.items() <= environment("").items()

@@ -1,7 +1,5 @@
 """A corrected input gives new values to the tasks that are not done, and to no others."""
 
-import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -45,7 +43,7 @@ def test_corrections_outlast_a_restart(cluster, sheet):
         ]
 
     sheet.write_text("name,size\na,1.50\nb,2\nc,3\nd,4\n")
-    assert cluster("run", "--resume-failed", *WORK).stdout == "4\n"
+    assert cluster("run", "--resume-failed", *WORK).stdout.endswith("\n4\n")
     assert cluster("logs", 1).stdout == "1.50\n2\n3\n4\n"
     assert starts() == "abbcddd"
 
@@ -78,11 +76,9 @@ def test_a_kept_run_is_found_again_after_its_input_has_changed(sheet):
     assert "add or delete none. To run every task anew, leave out --resume-failed" in said
 
     sheet.write_text(SHEET.replace("bad", "2"))
-    resumed = sortie("run", "--resume-failed", *WORK)
-    assert resumed.stdout == "2\n2\n"
-    everything = re.search("for all of it: sortie (.*)", resumed.stderr)[1]
-    assert sortie(*shlex.split(everything)).stdout == "1.50\n2\n3\n2\n"
-    assert sortie("run", "--resume", *WORK).stdout == ""
+    whole = ["1.50", "2", "2", "3"]
+    assert sorted(sortie("run", "--resume-failed", *WORK).stdout.split()) == whole
+    assert sorted(sortie("run", "--resume", *WORK).stdout.split()) == whole
     assert starts() == "abbcdd"
 
     sheet.write_text("name,size\nw,5\nx,5\ny,5\nz,5\n")

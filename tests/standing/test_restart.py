@@ -235,13 +235,14 @@ def test_an_interrupted_run_resumes(cluster, tmp_path, how):
     wait_until(lambda: not processes_with(str(cluster.dir)))
     (tmp_path / "gate").touch()
 
+    whole = "0\n1\n2\n3\n4\n5\n"
     if how == signal.SIGINT:
         printed = shlex.split(said.rpartition("to go on with it: sortie ")[2])
-        assert sorted(sortie(*printed).stdout.split()) == ["2", "3", "4", "5"]
+        assert sorted(sortie(*printed).stdout.split()) == list("012345")
     else:
-        assert cluster("run", "--resume", *WORK, TEXT + "echo {index}").stdout == "2\n3\n4\n5\n"
+        assert cluster("run", "--resume", *WORK, TEXT + "echo {index}").stdout == whole
     assert sorted(lines(tmp_path / "starts")[4:]) == ["2", "3", "4", "5"]
-    assert cluster("run", "--resume", *WORK, TEXT + "echo {index}").stdout == ""
+    assert cluster("run", "--resume", *WORK, TEXT + "echo {index}").stdout == whole
     assert cluster.json("status", 1)["state"] == "done"
 
 

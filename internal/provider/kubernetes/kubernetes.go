@@ -64,9 +64,15 @@ func (k *Provider) locate(block *provider.Block) (space *namespace, name string,
 	return space, name, nil
 }
 
-// Script returns the pod's manifest.
+// Script returns the pod's manifest, and the pool's setup as a comment.
 func (*Provider) Script(block *provider.Block) (string, error) {
 	text, err := yaml.MarshalWithOptions(podManifest(block), yaml.UseLiteralStyleIfMultiline(true))
+	if setup := block.Prepare(); setup != "" {
+		text = fmt.Appendf(text, "# The file %s in the pod's Secret:\n", setupName)
+		for line := range strings.Lines(setup) {
+			text = append(text, "# "+line...)
+		}
+	}
 	return string(text), err
 }
 
@@ -80,7 +86,7 @@ func (k *Provider) Submit(ctx context.Context, block *provider.Block, access *wi
 	if err := space.call(ctx, http.MethodPost, "pods", nil, podManifest(block), &made); err != nil {
 		return "", asRefusal(err)
 	}
-	if err := k.writeSecret(ctx, space, &made, access); err != nil {
+	if err := k.writeSecret(ctx, space, &made, block, access); err != nil {
 		if space.remove(ctx, "pods/"+name) != nil {
 			return "", err
 		}
@@ -112,8 +118,8 @@ func asRefusal(err error) error {
 	return err
 }
 
-func (k *Provider) writeSecret(ctx context.Context, space *namespace, owner *pod, access *wire.Access) error {
-	secret, err := secretManifest(owner, access)
+func (k *Provider) writeSecret(ctx context.Context, space *namespace, owner *pod, block *provider.Block, access *wire.Access) error {
+	secret, err := secretManifest(owner, block, access)
 	if err != nil {
 		return err
 	}
@@ -164,7 +170,7 @@ func (k *Provider) supply(ctx context.Context, space *namespace, block *provider
 	k.mu.Unlock()
 	if !hasSecret {
 		if access, err := clusterdir.ReadAccess(block.AccessPath()); err == nil {
-			if err := k.writeSecret(ctx, space, live, access); err != nil && !status.Stalled && !status.Hopeless {
+			if err := k.writeSecret(ctx, space, live, block, access); err != nil && !status.Stalled && !status.Hopeless {
 				status.Reason = "cannot write the pod's Secret: " + err.Error()
 			}
 		}

@@ -19,6 +19,8 @@ const (
 	container  = "worker"
 	accessDir  = "/.sortie/access"
 	accessName = "access.json"
+	// setupName holds the pool's setup and env in the Secret, as they may hold passwords, and many may read a pod's manifest.
+	setupName  = "setup"
 	binaryDir  = "/.sortie/bin"
 	binaryPath = binaryDir + "/sortie"
 	// sharedMemory is a volume, because the 64 MB that a container has by default is too little for MPI.
@@ -59,7 +61,8 @@ func workerScript(block *provider.Block) string {
 	if pool.Binary == "" {
 		script += awaitBinary
 	}
-	return script + block.Prepare() + `exec "$sortie" ` + provider.QuotePOSIX(block.WorkerArgs(accessDir+"/"+accessName)...) + until + "\n"
+	script += ". " + accessDir + "/" + setupName + "\n"
+	return script + `exec "$sortie" ` + provider.QuotePOSIX(block.WorkerArgs(accessDir+"/"+accessName)...) + until + "\n"
 }
 
 func seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
@@ -145,7 +148,7 @@ func securityContext(pod *site.Pod) object {
 }
 
 // secretManifest makes the pod the Secret's owner, so that it goes with the pod whoever deletes that.
-func secretManifest(owner *pod, access *wire.Access) (object, error) {
+func secretManifest(owner *pod, block *provider.Block, access *wire.Access) (object, error) {
 	text, err := json.Marshal(access)
 	return object{
 		"apiVersion": "v1", "kind": "Secret",
@@ -153,6 +156,6 @@ func secretManifest(owner *pod, access *wire.Access) (object, error) {
 			"name": owner.Metadata.Name, "labels": object{tagLabel: owner.tag()},
 			"ownerReferences": []object{{"apiVersion": "v1", "kind": "Pod", "name": owner.Metadata.Name, "uid": owner.Metadata.UID}},
 		},
-		"data": object{accessName: text},
+		"data": object{accessName: text, setupName: []byte(block.Prepare() + ":\n")},
 	}, err
 }

@@ -1,0 +1,49 @@
+"""A resumed run gives what one whole run would have given, or refuses."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from running import run, script, shell
+
+from harness import lines
+
+
+@pytest.mark.parametrize("order", ["", "--keep-order"])
+def test_a_file_or_a_pipe_gets_the_whole_output_once(order):
+    text = "echo {index} >> starts; [ {index} != 2 ] || [ -e mended ] || exit 1; echo {index}"
+    flags = f"--resume-failed --array 1-3 {order}"
+    shell(flags, text, code=1)
+    Path("mended").touch()
+    for _ in range(2):
+        printed = shell(flags, text).stdout.split()
+        assert (printed if order else sorted(printed)) == ["1", "2", "3"]
+    assert sorted(lines(Path("starts"))) == ["1", "2", "2", "3"]
+
+
+def test_a_lone_task_is_printed_again_unless_the_file_is_appended_to():
+    for mode in "wwa":
+        with open("out", mode) as out:
+            run("--resume", "echo", "x", capture_output=False, stdout=out, stderr=subprocess.PIPE)
+        assert Path("out").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("flag", ["--ranks 2", "--container app.sif", "--clean-env"])
+def test_a_flag_that_changes_the_result_is_not_ignored(flag):
+    Path("app.sif").touch()
+    run("--resume --local-cpus 2", "true")
+    said = run(f"--resume --local-cpus 2 {flag}", "true", code=2).stderr
+    assert f"has this command, but another {flag.split()[0]};" in said
+
+
+def test_a_variable_that_the_program_reads_is_not_ignored():
+    def simulate(flags="", code=0, **variables):
+        return run(f"--resume-failed {flags}", "./sim", env={**os.environ, **variables}, code=code)
+
+    script("sim", '[ -n "$SEED" ] && echo $SEED $SSH_TTY')
+    simulate(code=1)
+    assert simulate(SEED="1").stdout == "1\n"  # the job had no result to keep
+    assert simulate(SEED="1", SSH_TTY="other", SITES_OWN="other").stdout == "1\n"
+    assert "but another $SEED;" in simulate(SEED="2", code=2).stderr
+    assert simulate("--name second", SEED="2").stdout == "2\n"
