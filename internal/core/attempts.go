@@ -168,7 +168,7 @@ func (s *State) repeatOrders(a *attempt) {
 		switch {
 		case a.reports != nil && a.reports[part] != nil:
 		case doomed:
-			s.promise(share.Worker, Order{Stop: a.ID})
+			s.promise(share.Worker, Order{Stop: a.ID, Retire: a.Retired && !a.Stopped})
 		case a.Withdrawn:
 			s.promise(share.Worker, Order{Recall: []AttemptID{a.ID}})
 		}

@@ -59,6 +59,8 @@ type Order struct {
 	Recall []AttemptID `cbor:"3,keyasint,omitempty"`
 	// Stop ends an attempt. The worker answers with its [Report], or [Recalled] if it had not started.
 	Stop AttemptID `cbor:"4,keyasint,omitempty"`
+	// Retire goes with Stop for a service that has outlived its job's other tasks, which gets [RetireGrace] to end.
+	Retire bool `cbor:"12,keyasint,omitempty"`
 	// Ack lets the worker forget an attempt, whose end is now safe.
 	Ack AttemptID `cbor:"5,keyasint,omitempty"`
 	// Leave tells the worker to end its attempts, report them and exit.

@@ -19,7 +19,12 @@ const (
 	slowStart = 5 * time.Second
 
 	retiredReason = "it was stopped, as the job's other tasks had ended"
+	// killSignal is SIGKILL.
+	killSignal = 9
 )
+
+// RetireGrace is how long a service has to save its data and exit, once its job's other tasks have ended.
+const RetireGrace = time.Minute
 
 // service is what is kept of a task that stays up.
 type service struct {
@@ -133,6 +138,11 @@ func (s *State) fateOf(a *attempt, cause task.Cause, now task.Instant) (next set
 
 // judgeService words the ending of a service's attempt, for which even exit code 0 is no success.
 func (s *State) judgeService(a *attempt, ending *task.Ending) {
+	if a.Retired && ending.Signal == killSignal {
+		ending.Cause, ending.Reason = task.Unsaved, fmt.Sprintf("it was killed before it had shut down, so it may not have "+
+			"saved its data; when its job's other tasks have ended, a service has %s to exit at SIGTERM", RetireGrace)
+		return
+	}
 	if a.Retired {
 		ending.Cause, ending.Reason, ending.ExitCode, ending.Signal = task.Succeeded, retiredReason, 0, 0
 		return
@@ -160,6 +170,8 @@ func (s *State) phaseAfterService(a *attempt, cause task.Cause) phase {
 	next, end := s.fateOf(a, cause, s.Clock)
 	v.Spent, v.Since, v.Closed = v.Spent+s.Clock.Since(a.slot.Since), 0, false
 	switch {
+	case a.Retired && j.outlived() && cause == task.Unsaved:
+		return failed
 	case a.Retired && j.outlived():
 		return done
 	case a.Stopped:

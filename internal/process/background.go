@@ -45,6 +45,9 @@ func FindBackground(leaders ...*Process) *Background {
 	return &Background{leaders: leaders, began: now, active: now}
 }
 
+// GroupsLive reports whether the group of any of some processes still has a member.
+func GroupsLive(leaders ...*Process) bool { return slices.ContainsFunc(leaders, (*Process).groupLives) }
+
 // groupLives reaps first, as a zombie still counts as a member.
 func (p *Process) groupLives() bool {
 	var peak inheritedPeak
@@ -74,14 +77,22 @@ var childList = sync.OnceValue(func() *os.File {
 func (r *Reaper) orphans() (pids []int) {
 	var list [8 << 10]byte
 	size, _ := childList().ReadAt(list[:], 0)
+	for word := range strings.FieldsSeq(string(list[:size])) {
+		pid, _ := strconv.Atoi(word)
+		pids = append(pids, pid)
+	}
+	if pids = r.unknown(pids); len(pids) == 0 {
+		return nil
+	}
+	r.starting.Lock() // a child that has only just been started is then known
+	defer r.starting.Unlock()
+	return r.unknown(pids)
+}
+
+func (r *Reaper) unknown(pids []int) []int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for word := range strings.FieldsSeq(string(list[:size])) {
-		if pid, _ := strconv.Atoi(word); r.running[pid] == nil {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
+	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil })
 }
 
 // Look returns when to look again, or a zero time once the wait is over. The error then names a job that would never end.
@@ -90,7 +101,7 @@ func (b *Background) Look(now time.Time) (next time.Time, err error) {
 		return b.next, nil
 	}
 	b.left = b.find()
-	if len(b.left) == 0 && !slices.ContainsFunc(b.leaders, (*Process).groupLives) {
+	if len(b.left) == 0 && !GroupsLive(b.leaders...) {
 		return time.Time{}, nil
 	}
 	b.noteWork(now)

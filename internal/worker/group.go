@@ -205,6 +205,8 @@ func (g *group) supervise() {
 			if next = g.enforce(now); g.allKilled && !now.Before(next) {
 				return
 			}
+		} else if stillRetiring(g) && now.Before(g.killAt) {
+			next = now.Add(savingPoll)
 		} else if look := behind.await(g, now); !look.IsZero() {
 			next = earliest(look, g.enforce(now))
 		} else {
@@ -292,6 +294,9 @@ func (g *group) conclude() task.Ending {
 	var ending task.Ending
 	if g.verdict != nil {
 		ending = *g.verdict
+	}
+	if stillRetiring(g) { // its time is up
+		ending.ExitCode, ending.Signal = 128+int(unix.SIGKILL), int(unix.SIGKILL)
 	}
 	ended := ending.Cause != task.Succeeded && ending.Cause != task.Exited
 	process.Release(g.pipes > 0 || ended || (g.MPI != nil && g.verdict != nil), g.processes(true)...)

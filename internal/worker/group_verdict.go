@@ -36,8 +36,8 @@ func (g *group) terminate(ending task.Ending) {
 		g.verdict = nil
 	}
 	if g.verdict == nil {
-		grace := termGrace
-		if g.MPI != nil && ending.Cause == task.Stopped {
+		grace := graceFor(ending)
+		if g.MPI != nil && ending.Cause == task.Stopped && grace == termGrace {
 			grace = termGrace / 2 // a peer on another node may have died, and the task must fail soon
 		}
 		if g.worker.isGivenUp(g.attempt) {

@@ -61,6 +61,9 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 		l.command, err = a.step.template.Expand(task.Item{Index: a.Index, Values: a.Values})
 	}
 	l.cwd, l.image = program.Within(a.job.Cwd, l.command.Cwd), cmp.Or(l.command.Container, w.Placing.Container)
+	if err == nil && w.OwnEnv {
+		err = checkLasting(l.cwd, l.command.Stdout, l.command.Stderr, l.command.Creates)
+	}
 	if a.Services != nil {
 		l.command.Env = slices.Concat(a.Services, l.command.Env)
 	}

@@ -238,7 +238,7 @@ func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 	grace := termGrace
 	switch {
 	case stop != nil:
-		f.verdict = *stop
+		f.verdict, grace = *stop, graceFor(*stop)
 	case head.Share.Mem > 0 && p.PeakMem() > head.Share.Mem:
 		f.verdict, grace = outOfMemory("it", p.PeakMem(), head.Share.Mem), 0
 	case head.Time > 0 && !time.Now().Before(next):

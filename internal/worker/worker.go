@@ -147,7 +147,7 @@ func (w *worker) obey(batch *wire.ToWorker) {
 		case order.Recall != nil:
 			touched = append(touched, w.recall(order.Recall)...)
 		case order.Stop != 0:
-			touched = append(touched, w.stop(w.attempts[order.Stop], task.Ending{Cause: task.Stopped, Reason: "it was stopped"}))
+			touched = append(touched, w.stop(w.attempts[order.Stop], stopEnding(order)))
 		case order.Welcome != nil:
 			w.discard(order.Welcome.Stale)
 		case order.Leave:

@@ -44,6 +44,16 @@ def test_a_run_on_a_stock_image_leaves_nothing(space):
     space.await_empty()
 
 
+def test_a_pod_shows_no_secret_and_takes_no_result_with_it(space, standing):
+    standing("up", *space.site(setup="export A=hush1", env={"B": "hush2"}))
+    assert standing("run", "--shell", "echo $A $B").stdout == "hush1 hush2\n"
+    assert "hush" not in str(space.get("pods"))
+    for flag in ("--stdout", "--creates"):
+        said = standing("run", flag, "out", "touch", "out", code=None).stderr
+        assert "out would be lost with its pod" in said
+    standing("run", "--stdout", "/dev/null", "true")
+
+
 @pytest.mark.timeout(400)  # this counts the making of the image, as it is the first to need it
 def test_a_mixed_campaign(space, standing, science_image):
     standing("up", *space.site(image=science_image, max_blocks=2))

@@ -91,6 +91,18 @@ steps:
     assert not any(map(alive, pids))
 
 
+def test_a_service_has_time_to_save_when_its_job_ends_and_fails_if_it_is_killed(tmp_path):
+    def run(text, at_the_end, code):
+        (tmp_path / "db").write_text(f"trap '{at_the_end}' TERM; {shlex.join(SERVE)} & wait")
+        steps = f"db: {{run: '{text}', service: true}}, use: {{run: ls, after: db}}"
+        (tmp_path / "flow.yaml").write_text(f"steps: {{{steps}}}")
+        return sortie("run", "--file", "flow.yaml", "--local-cpus", 2, cwd=tmp_path, code=code)
+
+    run("bash db; echo unreached", "sleep 2.5; touch saved", code=0)  # other tasks have 2 s
+    assert (tmp_path / "saved").exists()
+    assert "before it had shut down" in run("exec bash db", "kill -KILL $$", code=1).stderr
+
+
 def test_a_service_that_is_between_attempts_when_its_job_ends_has_not_failed(cluster):
     cluster("up", "--local-workers", 0)
     keeper, _ = cluster.add_worker()
