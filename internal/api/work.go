@@ -20,7 +20,8 @@ type Work struct {
 func DecidingFlags(step *task.Step, needs []task.Needs) map[string]string {
 	flags := map[string]string{
 		"--container": step.Container, "--clean-env": strconv.FormatBool(step.CleanEnv), "--mpi": string(step.Launcher),
-		"--service": strconv.FormatBool(step.Service), "after": fmt.Sprint(step.After), "after_each": fmt.Sprint(step.AfterEach),
+		"--service": strconv.FormatBool(step.Service), "--creates": fmt.Sprintf("%q", step.Creates),
+		"after": fmt.Sprint(step.After), "after_each": fmt.Sprint(step.AfterEach),
 	}
 	for name, value := range map[string]func(task.Needs) any{
 		"--ranks":          func(n task.Needs) any { return n.Ranks },

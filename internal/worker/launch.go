@@ -62,7 +62,7 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 	}
 	l.cwd, l.image = program.Within(a.job.Cwd, l.command.Cwd), cmp.Or(l.command.Container, w.Placing.Container)
 	if err == nil && w.OwnEnv {
-		err = checkLasting(l.cwd, l.command.Stdout, l.command.Stderr, l.command.Creates)
+		err = checkLasting(l.cwd, append([]string{l.command.Stdout, l.command.Stderr}, l.command.Creates...)...)
 	}
 	if a.Services != nil {
 		l.command.Env = slices.Concat(a.Services, l.command.Env)
