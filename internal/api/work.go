@@ -16,7 +16,8 @@ type Work struct {
 	Variables []string `json:"variables"`
 }
 
-// DecidingFlags gives one entry of [Work.Flags]. It leaves out what differs between the tasks, as that comes from their rows.
+// DecidingFlags gives one entry of [Work.Flags]. It leaves out what differs between the tasks, as that
+// comes from their rows.
 func DecidingFlags(step *task.Step, needs []task.Needs) map[string]string {
 	flags := map[string]string{
 		"--container": step.Container, "--clean-env": strconv.FormatBool(step.CleanEnv), "--mpi": string(step.Launcher),
@@ -30,7 +31,8 @@ func DecidingFlags(step *task.Step, needs []task.Needs) map[string]string {
 		"--pool":           func(n task.Needs) any { return n.Pool },
 		"--needs":          func(n task.Needs) any { return n.Labels },
 	} {
-		if len(needs) > 0 && !slices.ContainsFunc(needs, func(n task.Needs) bool { return value(n) != value(needs[0]) }) {
+		differs := func(n task.Needs) bool { return value(n) != value(needs[0]) }
+		if len(needs) > 0 && !slices.ContainsFunc(needs, differs) {
 			flags[name] = fmt.Sprint(value(needs[0]))
 		}
 	}

@@ -26,9 +26,9 @@ const (
 
 // sessionVariables start the variables that differ from one login or allocation to the next, and choose no work.
 var sessionVariables = []string{
-	"SLURM", "SRUN_", "PBS_", "PALS_", "PMI", "SLINGSHOT_", "SORTIE_", "SSH_", "XDG_", "DBUS_", "TMUX", "TERM", "LC_", "LANG",
+	"SLURM", "SRUN_", "PBS_", "PALS_", "PMI", "SLINGSHOT_", "SORTIE_", "SSH_", "XDG_", "DBUS_", "TMUX", "LC_",
+	"TERM=", "TERM_", "LANG=", "OMP_NUM_THREADS=", "ENVIRONMENT=",
 	"PATH=", "TMPDIR=", "TMP=", "TEMP=", "HOSTNAME=", "HOST=", "DISPLAY=", "COLUMNS=", "LINES=", "KRB5CCNAME=", "NCPUS=",
-	"OMP_NUM_THREADS=", "ENVIRONMENT=",
 }
 
 // arrayIndexes are the scheduler's variables that do choose work.
@@ -51,8 +51,8 @@ func (r *run) keepIfSame(ctx context.Context, job *api.Job, submission *task.Sub
 	case job.Counts.Done == 0 && job.State.Final():
 		return nil, nil
 	}
-	return nil, usagef("job %d has this command, but another %s; give the same to go on with it, or give this work a --name of its own",
-		job.ID, strings.Join(differences, " and "))
+	return nil, usagef("job %d has this command, but another %s; give the same to go on with it, "+
+		"or give this work a --name of its own", job.ID, strings.Join(differences, " and "))
 }
 
 func changedFlags(first []map[string]string, submission *task.Submission) (names []string) {
@@ -104,7 +104,8 @@ func commandText(submission *task.Submission) string {
 }
 
 func firstWords(text string) (words []string) {
-	for word := range strings.FieldsFuncSeq(text, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"';&|()`, r) }) {
+	separates := func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`"';&|()`, r) }
+	for word := range strings.FieldsFuncSeq(text, separates) {
 		if len(words) < searchedWords && !slices.Contains(words, word) {
 			words = append(words, word)
 		}

@@ -18,7 +18,8 @@ func judgeSubmitted(ctx context.Context, c *client.Client, own task.JobID, began
 		}
 		before := last
 		for _, job := range status.Jobs {
-			if job.ID <= last || job.Submitted.Before(began) || job.Attached { // an attached job has a client to judge it
+			// An attached job has a client to judge it.
+			if job.ID <= last || job.Submitted.Before(began) || job.Attached {
 				continue
 			}
 			last = job.ID

@@ -121,7 +121,8 @@ func refuseEmpty(submission *task.Submission) error {
 		if step.Name != "" {
 			input += " of step " + step.Name
 		}
-		return fmt.Errorf("%s is empty, so there is nothing to run; check what made it, or where that may be, test it first with `[ -s FILE ]`", input)
+		return fmt.Errorf("%s is empty, so there is nothing to run; check what made it, "+
+			"or if it may be empty, test it first with `[ -s FILE ]`", input)
 	}
 	return nil
 }

@@ -139,8 +139,9 @@ func (s *State) fateOf(a *attempt, cause task.Cause, now task.Instant) (next set
 // judgeService words the ending of a service's attempt, for which even exit code 0 is no success.
 func (s *State) judgeService(a *attempt, ending *task.Ending) {
 	if a.Retired && ending.Signal == killSignal {
-		ending.Cause, ending.Reason = task.Unsaved, fmt.Sprintf("it was killed before it had shut down, so it may not have "+
-			"saved its data; when its job's other tasks have ended, a service has %s to exit at SIGTERM", RetireGrace)
+		ending.Cause = task.Unsaved
+		ending.Reason = fmt.Sprintf("it was killed before it had shut down, so it may not have saved its data; "+
+			"when its job's other tasks have ended, a service has %s to exit at SIGTERM", RetireGrace)
 		return
 	}
 	if a.Retired {

@@ -95,7 +95,8 @@ func (r *Reaper) unknown(pids []int) []int {
 	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil })
 }
 
-// Look returns when to look again, or a zero time once the wait is over. The error then names a job that would never end.
+// Look returns when to look again, or a zero time once the wait is over.
+// The error then names a job that would never end.
 func (b *Background) Look(now time.Time) (next time.Time, err error) {
 	if now.Before(b.next) {
 		return b.next, nil

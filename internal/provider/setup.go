@@ -24,7 +24,7 @@ const watchSetup = `sortie_failed=
 const judgeSetup = `
 if [ -n "${BASH_VERSION:-}" ]; then trap - ERR; else set +e; fi
 if [ -n "$sortie_failed" ]; then
-  printf '%s\n' "sortie: the pool's setup failed at ${sortie_failed}correct it, or add '|| true' to a line that may fail" >&2
+  printf "sortie: the pool's setup failed at %scorrect it, or add '|| true' if it may fail\n" "$sortie_failed" >&2
   exit 1
 fi
 `
@@ -49,7 +49,8 @@ func watchLists(setup string) string {
 		if strings.Contains(text, "<<") { // nothing may follow a here-document on its last line
 			continue
 		}
-		note := fmt.Sprintf(` || sortie_failed="$sortie_failed"%s" (exit code $?); "`, QuotePOSIX(fmt.Sprintf("%.200s", text)))
+		quoted := QuotePOSIX(fmt.Sprintf("%.200s", text))
+		note := ` || sortie_failed="$sortie_failed"` + quoted + `" (exit code $?); "`
 		setup = setup[:end] + note + setup[end:]
 	}
 	return setup

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -33,7 +32,7 @@ func (b *background) await(g *group, now time.Time) time.Time {
 	b.over = next.IsZero()
 	if names := b.left.Overdue(now); names != "" && !b.over && !b.noted {
 		b.noted = true
-		g.print(1, fmt.Appendf(nil, "sortie: the command has exited, and the task waits for what it left at work: %s\n", names))
+		g.print(1, []byte("sortie: the command has exited, and the task waits for what it left at work: "+names+"\n"))
 	}
 	return next
 }

@@ -16,7 +16,8 @@ func checkLasting(cwd string, paths ...string) error {
 	}
 	for _, path := range paths {
 		if _, stream := ownStreams[path]; path != "" && !stream && deviceOf(program.Within(cwd, path)) == deviceOf("/") {
-			return fmt.Errorf("%s would be lost with its pod; put it on one of the pool's volumes, or leave output to sortie", program.Within(cwd, path))
+			return fmt.Errorf("%s would be lost with its pod; put it on one of the pool's volumes, "+
+				"or leave output to sortie", program.Within(cwd, path))
 		}
 	}
 	return nil

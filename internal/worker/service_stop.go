@@ -33,5 +33,6 @@ func graceFor(ending task.Ending) time.Duration {
 // stillRetiring reports whether any process of a retired service is left. A wrapper
 // script dies of SIGTERM at once, while the program that it started saves.
 func stillRetiring(g *group) bool {
-	return g.verdict != nil && g.verdict.Reason == retired.Reason && !g.killed && process.GroupsLive(g.processes(false)...)
+	isRetired := g.verdict != nil && g.verdict.Reason == retired.Reason
+	return isRetired && !g.killed && process.GroupsLive(g.processes(false)...)
 }

@@ -118,7 +118,9 @@ func asRefusal(err error) error {
 	return err
 }
 
-func (k *Provider) writeSecret(ctx context.Context, space *namespace, owner *pod, block *provider.Block, access *wire.Access) error {
+func (k *Provider) writeSecret(
+	ctx context.Context, space *namespace, owner *pod, block *provider.Block, access *wire.Access,
+) error {
 	secret, err := secretManifest(owner, block, access)
 	if err != nil {
 		return err

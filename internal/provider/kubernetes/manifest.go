@@ -19,7 +19,8 @@ const (
 	container  = "worker"
 	accessDir  = "/.sortie/access"
 	accessName = "access.json"
-	// setupName holds the pool's setup and env in the Secret, as they may hold passwords, and many may read a pod's manifest.
+	// setupName holds the pool's setup and env in the Secret, as they may hold passwords,
+	// and many may read a pod's manifest.
 	setupName  = "setup"
 	binaryDir  = "/.sortie/bin"
 	binaryPath = binaryDir + "/sortie"
