@@ -43,7 +43,8 @@ def test_corrections_outlast_a_restart(cluster, sheet):
         ]
 
     sheet.write_text("name,size\na,1.50\nb,2\nc,3\nd,4\n")
-    assert cluster("run", "--resume-failed", *WORK).stdout.endswith("\n4\n")
+    resumed = cluster("run", "--resume-failed", *WORK)
+    assert sorted(resumed.stdout.split()) == ["1.50", "2", "3", "4"]
     assert cluster("logs", 1).stdout == "1.50\n2\n3\n4\n"
     assert starts() == "abbcddd"
 
@@ -152,7 +153,7 @@ def test_a_plain_retry_takes_the_corrected_rows(cluster, sheet):
     assert retried.stdout == "1 task of job 1 will run again, 1 with corrected values\n"
     assert "the corrected values are from in.csv" in retried.stderr
     assert "in.csv:5: task 3 (d,bad) failed" in cluster("wait", 1, code=1).stderr
-    assert cluster("run", "--resume-failed").stdout == "2\n"
+    assert sorted(cluster("run", "--resume-failed").stdout.split()) == ["1.50", "2", "2", "3"]
     assert cluster("logs", 1).stdout == "1.50\n2\n3\n2\n"
     assert starts() == "abbcdd"
 
