@@ -88,6 +88,9 @@ func printTaskOutput(ctx context.Context, c *client.Client, job task.JobID, name
 	case !query.Follow && query.Attempt > t.Attempts:
 		return usagef("task %s has had only %s", name, task.Plural(t.Attempts, "attempt"))
 	}
+	if !query.Follow && query.Attempt == 0 && !t.State.Final() {
+		notice("task %s has not ended, so more may come; --follow waits for it", plain(name))
+	}
 	if routes := t.Routes(); routes != "" {
 		notice("task %s writes %s", plain(name), plain(routes))
 	}
@@ -131,5 +134,8 @@ func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states 
 		}
 		return failure == nil
 	})
+	if states == nil && !job.State.Final() {
+		notice("job %d has not ended, so more may come: %s; --follow waits for it", job.ID, summary(job.Counts))
+	}
 	return cmp.Or(err, failure, incomplete)
 }

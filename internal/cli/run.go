@@ -80,7 +80,11 @@ func (r *run) execute(ctx context.Context, argv []string) (err error) {
 		if r.dryRun {
 			return printCommands(submission)
 		}
-		_, cores := size(submission)
+		tasks, cores := size(submission)
+		if tasks == 0 {
+			notice("the input is empty, so there is nothing to run")
+			return nil
+		}
 		submission.Job.Attached, r.where.Demand, r.where.Fingerprint = true, cores, submission.Job.Fingerprint
 	} else if r.dryRun {
 		return usagef("--dry-run needs a command")

@@ -94,9 +94,6 @@ func (w *work) build(argv []string) (*task.Submission, error) {
 	if err == nil {
 		err = submission.Validate(nil, 0)
 	}
-	if err == nil {
-		err = refuseEmpty(submission)
-	}
 	if err != nil {
 		return nil, usageError{err}
 	}
@@ -108,23 +105,6 @@ func (w *work) build(argv []string) (*task.Submission, error) {
 	}
 	job.Fingerprint = fingerprint(submission)
 	return submission, nil
-}
-
-// refuseEmpty takes no input for a fault, as it is what a command that failed upstream leaves.
-func refuseEmpty(submission *task.Submission) error {
-	for _, batch := range submission.Batches {
-		step := &submission.Steps[batch.Step]
-		if batch.Len(step) > 0 {
-			continue
-		}
-		input := "the input"
-		if step.Name != "" {
-			input += " of step " + step.Name
-		}
-		return fmt.Errorf("%s is empty, so there is nothing to run; check what made it, "+
-			"or if it may be empty, test it first with `[ -s FILE ]`", input)
-	}
-	return nil
 }
 
 func (w *work) buildCommand(submission *task.Submission, argv []string, from request.Context) error {

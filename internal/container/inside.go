@@ -108,26 +108,25 @@ func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) (in
 	if p.Exit().Code != 0 || dropped == nil {
 		return p.Exit().Code, nil
 	}
-	return awaitBackground(p, dropped)
+	return awaitBackground(p, dropped), nil
 }
 
 // awaitBackground keeps the container for what its program left running, which the worker cannot see.
-func awaitBackground(p *process.Process, dropped <-chan struct{}) (int, error) {
+func awaitBackground(p *process.Process, dropped <-chan struct{}) (code int) {
 	left := process.FindBackground(p)
 	if left == nil {
-		return 0, nil
+		return 0
 	}
 	for {
-		next, err := left.Look(time.Now())
-		if err != nil {
-			return program.CodeOtherFault, err
-		} else if next.IsZero() {
-			return 0, nil
+		next, message := left.Look(time.Now())
+		if next.IsZero() {
+			fmt.Fprint(os.Stderr, message)
+			return 0
 		}
 		select {
 		case <-time.After(time.Until(next)):
 		case <-dropped:
-			return program.CodeOtherFault, nil
+			return program.CodeOtherFault
 		}
 	}
 }

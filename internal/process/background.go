@@ -22,6 +22,8 @@ const (
 	idleDaemon = 250 * time.Millisecond
 	// busyShare is the part of a core above which processes are at work. A monitor that wakes now and then is below it.
 	busyShare = 0.5
+	// busyBytes is the same for what they read and write in a second, as an upload needs little of a core.
+	busyBytes = 256 << 10
 	// longestLook bounds the pause between two looks, each of which reads all of /proc.
 	longestLook = time.Second
 )
@@ -32,7 +34,7 @@ type Background struct {
 	leaders     []*Process
 	began, next time.Time
 	active      time.Time            // when they last did some work
-	cpuSeconds  map[identity]float64 // of each, at that time
+	work        map[identity]float64 // that each had done at that time, in seconds of being busy
 	left        []procfs.ProcStat
 }
 
@@ -96,27 +98,27 @@ func (r *Reaper) unknown(pids []int) []int {
 }
 
 // Look returns when to look again, or a zero time once the wait is over.
-// The error then names a job that would never end.
-func (b *Background) Look(now time.Time) (next time.Time, err error) {
+// If it has given up on jobs that were idle, it then has a line for the task's stderr.
+func (b *Background) Look(now time.Time) (next time.Time, message string) {
 	if now.Before(b.next) {
-		return b.next, nil
+		return b.next, ""
 	}
 	b.left = b.find()
 	if len(b.left) == 0 && !GroupsLive(b.leaders...) {
-		return time.Time{}, nil
+		return time.Time{}, ""
 	}
 	b.noteWork(now)
 	session, _ := unix.Getsid(0)
 	jobs := slices.DeleteFunc(slices.Clone(b.left), func(stat procfs.ProcStat) bool { return stat.Session != session })
-	switch idle := now.Sub(b.active); {
-	case len(jobs) == 0 && idle >= idleDaemon:
-		return time.Time{}, nil
-	case idle >= idleJob:
-		return time.Time{}, fmt.Errorf("it left %s in the background, which was ended after %s of doing nothing; "+
-			"end the script with `wait`, or with `kill` for a helper that it no longer needs", names(jobs), idleJob)
+	switch idleFor := now.Sub(b.active); {
+	case len(jobs) == 0 && idleFor >= idleDaemon:
+		return time.Time{}, ""
+	case idleFor >= idleJob:
+		return time.Time{}, "sortie: the command left " + names(jobs) + " idle in the background, which is now killed; " +
+			"if it had work to do, end the script with `wait`\n"
 	}
 	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, longestLook))
-	return b.next, nil
+	return b.next, ""
 }
 
 // Overdue names what is left once it has outlasted any idle job, and is empty until then.
@@ -141,19 +143,31 @@ func (b *Background) find() (left []procfs.ProcStat) {
 	return left
 }
 
-// noteWork counts a wait for a core or for a disk as work too.
+// noteWork counts a wait for a core, for a disk or for a slow reader as work too.
 func (b *Background) noteWork(now time.Time) {
-	seconds, used, running := map[identity]float64{}, 0.0, false
+	work, added, running := map[identity]float64{}, 0.0, false
 	for _, stat := range b.left {
 		id := identity{stat.PID, stat.Starttime}
 		stat.UTime += uint(stat.CUTime + stat.CSTime) // a loop of brief commands works through its children
-		seconds[id] = stat.CPUTime()
-		used += seconds[id] - b.cpuSeconds[id]
-		running = running || stat.State == "R" || stat.State == "D"
+		work[id] = stat.CPUTime()/busyShare + float64(bytesMoved(stat.PID))/busyBytes
+		added += work[id] - b.work[id]
+		running = running || stat.State == "R" || stat.State == "D" || waitsForReader(stat.PID)
 	}
-	if running || used > busyShare*max(now.Sub(b.active), time.Second).Seconds() {
-		b.active, b.cpuSeconds = now, seconds
+	if running || added > max(now.Sub(b.active), time.Second).Seconds() {
+		b.active, b.work = now, work
 	}
+}
+
+func waitsForReader(pid int) bool {
+	channel, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", pid))
+	return strings.Contains(string(channel), "pipe_write")
+}
+
+// bytesMoved is 0 where Linux does not tell.
+func bytesMoved(pid int) uint64 {
+	proc, _ := procfs.NewProc(pid)
+	counts, _ := proc.IO()
+	return counts.RChar + counts.WChar
 }
 
 func names(processes []procfs.ProcStat) string {

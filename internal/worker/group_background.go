@@ -4,8 +4,6 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // background is a group's wait for what its commands left running when they exited with 0.
@@ -25,9 +23,9 @@ func (b *background) await(g *group, now time.Time) time.Time {
 	if b.left == nil {
 		return time.Time{}
 	}
-	next, err := b.left.Look(now)
-	if err != nil {
-		g.decide(task.Ending{Cause: task.Exited, ExitCode: program.CodeOtherFault, Reason: err.Error()}, 0)
+	next, message := b.left.Look(now)
+	if message != "" {
+		g.print(1, []byte(message))
 	}
 	b.over = next.IsZero()
 	if names := b.left.Overdue(now); names != "" && !b.over && !b.noted {

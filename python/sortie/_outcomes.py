@@ -56,10 +56,10 @@ def _settle_in_detail(
         _guarded(future._set_cancelled)
     elif detail["state"] == "done" and values:
         _settle_values(future, values)
-    elif detail.get("skipped") and not future._command:
-        _guarded(future.set_result, Skipped())
+    elif detail["state"] == "done" and not future._command:  # skipped, or a stopped service
+        _guarded(future.set_result, Skipped() if detail.get("skipped") else None)
     elif detail["state"] == "done" or (future._command and detail["cause"] in _COMMAND_ENDINGS):
-        # This output may be a result, so bytes that are not UTF-8 must survive. ASCII needs no copy.
+        # This may be a result, so bytes that are not UTF-8 must survive. ASCII needs no copy.
         text = future.stdout if stdout.isascii() else stdout.decode(errors="surrogateescape")
         process = subprocess.CompletedProcess(
             future._command or "", detail["exit_code"], text, future.stderr

@@ -214,6 +214,8 @@ def test_a_contained_task_has_its_submitters_input_umask_and_limits(either, clus
     show = "read x; echo $x $(umask) $(ulimit -n) $(ulimit -s)"
     done = cluster("run", "--container", either, "--shell", show, input="given\n", prefix=strict)
     assert done.stdout == "given 0077 200 4000\n"
+
+
 def test_work_in_the_background_of_a_container_is_finished(either):
     sortie("run", "--container", either, "sh", "-c", "(sleep 0.5; echo whole) > out &")
     assert Path("out").read_text() == "whole\n"

@@ -37,10 +37,28 @@ def test_a_late_filter_keeps_its_output(flags):
     assert {gzip.decompress(Path(name).read_bytes()) for name in names} == {b"whole\n"}
 
 
-def test_a_job_that_stays_idle_fails_its_task_and_a_busy_one_meets_the_time_limit():
-    Path("rows").write_text("text,limit\nsleep 600,1h\nyes,1s\n")
-    flags = "--local-cpus 2 --each-row rows --time {limit}"
-    said = run(flags, "sh", "-c", "$0 > /dev/null &", "{text}", code=1).stderr
-    assert "it left sleep in the background" in said
-    assert "past its time limit of 1s" in said
+def test_a_job_that_waits_for_a_slow_reader_is_not_idle(background):
+    process = background("--max-output", "1K", "--shell", "head -c 50M /dev/zero &")
+    process.stdout.read(1)
+    shell("", "sleep 1; sleep 600 &")  # which lasts longer than an idle job may
+    assert (len(process.stdout.read()), process.wait()) == ((50 << 20) - 1, 0)
+
+
+def test_an_idle_job_is_killed_and_named_but_one_that_moves_data_or_computes_is_not():
+    script("idle", "exec sleep 600")
+    script("busy", "exec yes > /dev/null")
+    mover = (
+        "f = open('/dev/null', 'wb', 0)\nfor _ in range(60): f.write(bytes(100_000)); sleep(0.1)"
+    )
+    script("mover", f"exec python3 -c \"from time import sleep\n{mover}\nprint('moved')\"")
+    Path("rows").write_text("job,limit\nidle,1h\nbusy,1s\nmover,1h\n")
+    done = run(
+        "--local-cpus 3 --each-row rows --time {limit}", "sh", "-c", "./$0 &", "{job}", code=1
+    )
+    assert "the command left sleep idle in the background" in done.stderr
+    assert "past its time limit of 1s" in done.stderr
+    assert (done.stdout, done.stderr.splitlines()[-1]) == (
+        "moved\n",
+        "sortie: 2 of 3 tasks done, 1 failed",
+    )
     assert not survivors()

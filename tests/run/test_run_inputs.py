@@ -116,12 +116,8 @@ def test_a_dry_run_prints_the_commands_and_runs_none():
     assert not list(Path().iterdir())
 
 
-def test_an_empty_input_is_refused():
-    assert "the input is empty" in run("--each-line -", "true", input="\n", code=2).stderr
-    Path("none").touch()
-    Path("flow.yaml").write_text("steps: {a: {run: 'echo {}', each_line: none}, b: {run: ls}}")
-    for command in ("run", "submit"):
-        assert "of step a is empty" in sortie(command, "--file", "flow.yaml", code=2).stderr
+def test_an_empty_input_succeeds_and_says_so():
+    assert "nothing to run" in run("--each-line -", "false", input="\n").stderr
 
 
 @pytest.mark.parametrize(

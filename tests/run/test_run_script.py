@@ -49,7 +49,7 @@ def test_ranks_end_with_their_mpiexec_and_with_the_script():
     start = "$SORTIE_MPIEXEC sh -c 'echo $$ >> pids; exec sleep 600' &"
     await_ranks = "until [ $(cat pids | wc -l) = {} ]; do sleep 0.02; done"
     text = f"touch pids; {start} {await_ranks.format(3)}; kill $!; {start} {await_ranks.format(6)}"
-    shell(SCRIPT, f"{text}; exit 3", code=3)
+    shell(SCRIPT, text)
     assert not survivors()
 
 

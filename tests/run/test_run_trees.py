@@ -114,8 +114,7 @@ def test_with_no_lost_retries_a_task_runs_at_most_once(background, tree):
 def test_a_time_limit_or_an_exit_ends_the_tree_while_the_run_goes_on(
     background, tree, first, limit
 ):
-    grown = f"until [ $(wc -l < pids) = {DESCENDANTS} ]; do sleep 0.02; done"
-    script("quitter", f"{tree} & {grown}; exit 1")
+    script("quitter", f"{tree} & until [ $(wc -l < pids) = {DESCENDANTS} ]; do sleep 0.02; done")
     script("second", "touch next; sleep 600")
     Path("rows").write_text(f"program,limit\n{first},{limit}\nsecond,1h\n")
     process = background(
