@@ -185,8 +185,9 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 		endings = append(endings, report.Ending)
 	}
 	past.Ending, past.Decider = task.Combine(endings)
-	judgeCheckpoint(a, &past.Ending)
 	minTime := s.judgeWalltime(a, &past.Ending)
+	judgeCheckpoint(a, &past.Ending)
+	judgeInterruption(a, &past.Ending)
 	s.explainRerun(a, &past.Ending)
 	if sl.queue != nil {
 		sl.queue.learn(past.Ending.Ended.Since(past.Ending.Started))
@@ -250,8 +251,9 @@ func (s *State) phaseAfter(a *attempt, step *task.Step, r *ended) phase {
 	switch cause {
 	case task.Interrupted, task.Stopped:
 		again, setback.MinTime = !s.runsOnce(step, a.slot), max(setback.MinTime, r.MinTime)
+		setback.Interruptions++
 	case task.Checkpointed:
-		again, setback.Unsaved = true, 0
+		again, setback.Unsaved, setback.Interruptions = true, 0, 0
 	case task.Unsaved:
 		setback.Unsaved++
 		again = mayGoUnsaved(step, setback.Unsaved)

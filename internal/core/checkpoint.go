@@ -23,10 +23,10 @@ func mayGoUnsaved(step *task.Step, attempts int) bool { return attempts < maxUns
 func judgeCheckpoint(a *attempt, ending *task.Ending) {
 	sl := a.slot
 	checkpoint := sl.job.Steps[sl.Step].Checkpoint
-	if checkpoint.Signal == 0 || a.service() != nil || (ending.Cause != task.Checkpointed && ending.Cause != task.Interrupted) {
+	if checkpoint.Signal == 0 || a.service() != nil || ending.Cause != task.Interrupted {
 		return
 	}
-	if sl.End != 0 && ending.Ended >= sl.End && ending.Ended <= sl.End.Add(LeaveMargin+Silence) {
+	if sl.End != 0 && ending.Ended >= sl.End.Add(-LeaveMargin) && ending.Ended <= sl.End.Add(LeaveMargin+Silence) {
 		ending.Cause = task.Unsaved
 		ending.Reason = fmt.Sprintf("it was still running at its block's end, %s after its checkpoint signal", task.FormatDuration(checkpoint.Before))
 	}

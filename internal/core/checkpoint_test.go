@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -49,5 +50,19 @@ func TestARefusalSaysWhenTheCheckpointSignalIsTooEarly(t *testing.T) {
 	_, err := y.Submit(then(&task.Submission{Client: "c", Job: &task.Job{}}, step, 1, task.Needs{CPUs: 1, MinTime: 5*time.Minute + 2*time.Second}))
 	if err == nil || !strings.Contains(err.Error(), "its checkpoint signal is due 5m") {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestATaskThatIsCutOffInEveryBlockFailsInTheEnd(t *testing.T) {
+	y := newYard(t, pool("p", brief))
+	y.fateOf = func(*core.Errand) fate { return fate{preempt: 20 * time.Second} }
+	y.lasting(time.Minute)
+	work := array(1, cores(1))
+	work.Steps[0].LostRetries = 2
+	y.submit(work)
+	y.run(2 * time.Hour)
+	y.expectStates(1, "failed")
+	if tries := y.TaskView(id(1, 0)).Tries; tries != 20+1+2 {
+		t.Fatalf("it had %d attempts", tries)
 	}
 }

@@ -86,6 +86,7 @@ type job struct {
 	lastSeen   task.Instant
 	// restarted tells whoever follows the job of its last restart after a checkpoint.
 	restarted string
+	ulimit    string // the notice of a worker whose limits hold it back
 }
 
 // batch is a task.Batch with its place in the job. Its calls are in job.Calls.
@@ -107,6 +108,8 @@ type setback struct {
 	LostRetries int `cbor:",omitempty"`
 	// Unsaved counts the attempts in a row that did not save and exit at its checkpoint signal.
 	Unsaved int `cbor:",omitempty"`
+	// Interruptions counts the attempts that were cut off since it last saved.
+	Interruptions int `cbor:",omitempty"`
 
 	avoidedSince task.Instant
 	relented     bool // it avoids that worker no longer; a restart begins its patience anew

@@ -13,14 +13,16 @@ func blame(cause Cause) int {
 		return 0
 	case Stopped:
 		return 1
-	case Unlaunched:
+	case Checkpointed:
 		return 2
-	case Exited:
+	case Unlaunched:
 		return 3
-	case Lost, Interrupted, Checkpointed:
-		return 5
-	default:
+	case Exited:
 		return 4
+	case Lost, Interrupted:
+		return 6
+	default:
+		return 5
 	}
 }
 

@@ -10,6 +10,7 @@ func TestThePartThatCausedAnEndDecidesIt(t *testing.T) {
 		{{Cause: Exited, Ended: 1}, {Cause: Exited, Ended: 2}, {Cause: Unlaunched}},
 		{{Cause: Exited, Ended: 1}, {Cause: Aborted, Ended: 2}, {Cause: Stopped}},
 		{{Cause: Aborted, Ended: 1}, {Cause: Succeeded}, {Cause: Lost, Ended: 9}},
+		{{Cause: Checkpointed}, {Cause: Checkpointed}, {Cause: Stopped}, {Cause: Exited, Ended: 9}},
 	} {
 		if whole, got := Combine(parts); got != want || whole.Cause != parts[want].Cause {
 			t.Errorf("%v: part %d decided %q, want part %d", parts, got, whole.Cause, want)

@@ -199,12 +199,14 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 			g.worker.keep(g.attempt, m.result, max(g.rankOf(m), 0))
 		}
 	case exit.Code != 0 || (m.python != nil && m.result == nil):
-		g.blame(exited(g.who(m), exit))
+		g.blame(g.behindWrapper(m.PID, exited(g.who(m), exit)))
 	case g.world != nil:
 		g.ask(func(engine *mpi.Engine) mpi.Step { return engine.Exited(g.rankOf(m)) })
 		g.noteRanksExited()
 	}
-	if m.shim != nil {
+	if m.shim != nil && g.saving {
+		m.shim.Dismiss(visit.Farewell{}) // at another code the launcher would end the ranks that still save
+	} else if m.shim != nil {
 		m.shim.Dismiss(visit.Farewell{Code: exit.Code})
 	}
 }

@@ -19,7 +19,7 @@ import (
 // decide sets how the attempt ends, unless that is settled, and when what is left of it is killed.
 func (g *group) decide(ending task.Ending, grace time.Duration) {
 	if g.verdict == nil {
-		if g.saving = g.warned && (ending.Cause == task.Exited || ending.Cause == task.Raised); g.saving {
+		if g.saving = g.othersMaySave(ending); g.saving {
 			grace = time.Until(g.worker.End) + termGrace
 		}
 		g.verdict, g.killAt = &ending, time.Now().Add(grace)
@@ -53,6 +53,9 @@ func (g *group) terminate(ending task.Ending) {
 func (g *group) blame(ending task.Ending) (first bool) {
 	if g.blamesLauncher() {
 		g.verdict = nil // the launcher only reacted to this
+	}
+	if g.saving && g.stoppedAsTold(*g.verdict) && !g.stoppedAsTold(ending) {
+		g.verdict = nil // one rank has saved, but this one has not
 	}
 	first = g.verdict == nil
 	if g.world == nil {
@@ -90,6 +93,9 @@ func (g *group) describeAbort(abort *mpi.Abort) *task.Abort {
 // aborted blames a rank that has called MPI_Abort.
 func (g *group) aborted(abort *mpi.Abort) {
 	ending := task.Ending{}.By(g.describeAbort(abort))
+	if g.saving && g.stoppedAsTold(*g.verdict) {
+		g.verdict = nil
+	}
 	if g.verdict != nil && slices.Contains([]task.Cause{task.Exited, task.Unlaunched}, g.verdict.Cause) {
 		g.verdict = &ending // the peer that crashed first did so because of this
 	}

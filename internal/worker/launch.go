@@ -26,6 +26,7 @@ type launch struct {
 	pinned  []string // in the job's value cache
 	warned  bool     // it has had its checkpoint signal
 	results *results // nil unless it holds --creates paths
+	savers  savers
 }
 
 // with returns a launch of another program for the same attempt.

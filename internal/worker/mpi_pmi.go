@@ -160,7 +160,7 @@ func (g *group) tendDeserter(now time.Time) time.Time {
 		}
 	}
 	since := &g.world.deserting
-	if !deserted {
+	if !deserted || g.warned { // after the checkpoint signal a rank may exit while the others still save
 		*since = time.Time{}
 		return next
 	}

@@ -41,6 +41,7 @@ type script struct {
 	used   task.Ending
 	// refused is the ending of its first world, if Slurm had no step for that. After a later one, work has been done.
 	refused *task.Ending
+	unsaved bool // the checkpoint signal has killed the ranks of a world
 }
 
 // news is what a part tells the lead about a script's world: output, and at last its ending.
@@ -85,6 +86,9 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 	if ending.Cause != task.Succeeded && w.stopRequest(l.attempt) == nil && s.refused != nil {
 		ending.Cause, ending.Reason = s.refused.Cause, s.refused.Reason
 	}
+	if s.unsaved && l.stoppedAsTold(ending) {
+		ending.Cause, ending.Reason = task.Unsaved, l.programKilled()
+	}
 	return withUse(ending, s.used)
 }
 
@@ -108,6 +112,7 @@ func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) visit.
 	if ending.Cause == task.Succeeded {
 		return visit.Farewell{}
 	}
+	s.unsaved = s.unsaved || s.base.lostToSignal(ending)
 	if ending.Cause == task.OutOfSteps && p.Number == 1 {
 		s.refused = &ending
 	}
