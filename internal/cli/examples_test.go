@@ -66,6 +66,32 @@ func TestWrongExamplesAreRefused(t *testing.T) {
 	}
 }
 
+var (
+	advised = regexp.MustCompile("`(sortie [^`\"]* --[^`\"]*)`")
+	blank   = regexp.MustCompile(`%(\[\d\])?[dsv]|\b[A-Z]+\b`)
+)
+
+func TestFlagsThatMessagesAdviseExist(t *testing.T) {
+	sources, _ := filepath.Glob("../*/*.go")
+	checked := 0
+	for _, path := range slices.DeleteFunc(sources, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+		text, _ := os.ReadFile(path)
+		for _, match := range advised.FindAllStringSubmatch(string(text), -1) {
+			words := strings.Fields(blank.ReplaceAllString(match[1], "1"))
+			command, _, _ := newRoot().Find(words[1:])
+			for _, word := range words {
+				name, isFlag := strings.CutPrefix(word, "--")
+				if checked++; isFlag && name != "1" && name != "help" && name != "" && command.Flag(name) == nil {
+					t.Errorf("%s advises `%s`, and there is no such flag", path, match[1])
+				}
+			}
+		}
+	}
+	if checked == 0 {
+		t.Fatal("no advice was found")
+	}
+}
+
 func TestExamplesOfTheHelpParse(t *testing.T) {
 	for _, command := range visible(newRoot()) {
 		if err := refusals(command.Example); err != nil {

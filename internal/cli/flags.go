@@ -89,7 +89,11 @@ func addChangeFlags(command *cobra.Command, into *task.Change) {
 	flags := command.Flags()
 	addFlag(flags, &into.CPUs, request.ParseCount, "cpus", "N", "cores for each task, or each rank of an MPI task")
 	addFlag(flags, &into.Mem, request.ParseBytes, "mem", "SIZE", "memory for each task, or each rank")
-	addFlag(flags, &into.GPUs, request.ParseGPUs, "gpus", "X", "GPUs for each task, or each rank")
+	addFlag(flags, &into.GPUs, func(text string) (task.MilliGPUs, error) {
+		gpus, err := request.ParseGPUs(text)
+		into.NoGPUs = gpus == 0
+		return gpus, err
+	}, "gpus", "X", "GPUs for each task, or each rank")
 	addFlag(flags, &into.Time, request.ParseDuration, "time", "TIME", "time limit of each attempt")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.TrimSuffix(name, "-per-rank"))

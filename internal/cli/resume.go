@@ -65,12 +65,13 @@ func (r *run) reopen(ctx context.Context, job *api.Job, change task.Change, revi
 }
 
 // newLimits is what a resumed job's tasks are given, when the command says the same for all of them.
-func newLimits(submission *task.Submission) task.Change {
+func (r *run) newLimits(submission *task.Submission) task.Change {
 	if submission == nil || len(submission.Batches) != 1 || len(submission.Batches[0].Needs) != 1 {
 		return task.Change{}
 	}
 	needs := submission.Batches[0].Needs[0]
-	return task.Change{CPUs: needs.CPUs, Mem: needs.Mem, GPUs: needs.GPUs, Time: needs.Time}
+	noGPUs := needs.GPUs == 0 && (r.options["gpus"] != nil || r.options["gpus-per-rank"] != nil)
+	return task.Change{CPUs: needs.CPUs, Mem: needs.Mem, GPUs: needs.GPUs, NoGPUs: noGPUs, Time: needs.Time}
 }
 
 // findKeptRun points the options at the kept run that the submission corrects, unless one has its very items.

@@ -199,7 +199,7 @@ func (r *run) begin(ctx context.Context, submission *task.Submission) (id task.J
 			return 0, 0, err
 		}
 		if job != nil {
-			cursor, err = r.reopen(ctx, job, newLimits(submission), revision)
+			cursor, err = r.reopen(ctx, job, r.newLimits(submission), revision)
 			return job.ID, cursor, err
 		}
 		notice("no earlier job has this command, input and directory, so it starts from the beginning")
@@ -235,7 +235,7 @@ func cancelAndWait(ctx context.Context, c *client.Client, id task.JobID, reason 
 
 func (r *run) conclude(ctx context.Context, job api.Job) error {
 	err := verdict(ctx, r.session.Client, job, true)
-	if job.Counts.Failed > failuresInFull && !r.session.Kept {
+	if job.Counts.Failed > failuresInFull && !r.session.Kept && r.session.Embedded {
 		notice("this run kept no state; start one with --resume, and --resume-failed can later run only its failed tasks")
 	}
 	if err != nil && r.session.Kept {

@@ -51,7 +51,11 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	if InTask() && options.Dir == "" {
-		return join(dir, options.Notices), nil
+		// The cluster of an outer run ends with that run, and only that run can be resumed.
+		access, _ := dir.Access()
+		session := join(dir, options.Notices)
+		session.Kept = access == nil || !access.Embedded
+		return session, nil
 	}
 	job, allocated, err := allocation.Current(os.Getenv)
 	if err != nil {
@@ -63,7 +67,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	if (!allocated || options.Dir != "") && !begun {
 		switch access, err := reach(ctx, dir); {
 		case err == nil && !access.Embedded:
-			if err := checkFlags(dir, options.Flags); err != nil {
+			if err := checkFlags(ctx, dir, options.Flags); err != nil {
 				return nil, err
 			}
 			fmt.Fprintf(options.Notices, "sortie: using the cluster in %s, whose server is on %s\n", dir, access.Host)

@@ -18,6 +18,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
+	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
 )
@@ -128,8 +129,9 @@ func (f Flags) agreesWith(own Flags) bool {
 // localWorkers sizes the workers of this machine, and says so if it holds back.
 func (o *Options) localWorkers() (local.Workers, error) {
 	workers := local.Workers{Count: o.workerCount(), CPUs: o.LocalCPUs, GPUs: o.LocalGPUs, Mem: o.LocalMem}
-	if workers.Count == 0 || workers.CPUs > 0 {
-		return workers, nil
+	err := self.CheckProcessRoom(workers.Count * self.WorkerThreads)
+	if err != nil || workers.Count == 0 || workers.CPUs > 0 {
+		return workers, err
 	}
 	node, err := hardware.Measure()
 	if err != nil {

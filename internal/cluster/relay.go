@@ -168,7 +168,7 @@ func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply)
 	}
 	access, err := reach(r.ctx, dir)
 	if err == nil && !access.Embedded {
-		err = checkFlags(dir, flags)
+		err = checkFlags(r.ctx, dir, flags)
 	} else {
 		notices := &remote.Transcript{}
 		access, reply.Changed, err = Up(r.ctx, Options{Flags: flags, Dir: string(dir), Notices: notices}, append([]string{"up", "--report"}, flags.args()...))

@@ -18,6 +18,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/server"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -51,9 +52,17 @@ func StopsWhenIdle(dir clusterdir.Dir) bool {
 	return err == nil && !access.Stopped && !access.Embedded && clusterdir.ReadJSON(dir.Settings(), &last) == nil && last.UntilIdle
 }
 
-func checkFlags(dir clusterdir.Dir, given Flags) error {
+func checkFlags(ctx context.Context, dir clusterdir.Dir, given Flags) error {
 	if !given.Given() {
 		return nil
+	}
+	// A server that is still starting can be dialled, but writes its flags only just before its first answer.
+	c := Patient(dir, io.Discard)
+	defer c.Close()
+	c.Patience = commandPatience
+	_, err := c.Server(ctx)
+	if err != nil {
+		return err
 	}
 	own, err := lastFlags(dir)
 	if err == nil && !given.agreesWith(own) {
@@ -83,13 +92,14 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 	if config.Local, err = options.localWorkers(); err != nil {
 		return err
 	}
+	config.Settle = func(untilIdle bool) error {
+		return clusterdir.WriteJSON(dir.Settings(), settings{options.Flags, untilIdle})
+	}
 	s, err := server.Start(ctx, config)
 	if err != nil {
 		return options.blameInterface(err)
 	}
-	if err = clusterdir.WriteJSON(dir.Settings(), settings{options.Flags, s.UntilIdle}); err == nil {
-		err = s.AwaitLocals(ctx, localPatience)
-	}
+	err = s.AwaitLocals(ctx, localPatience)
 	if err != nil && ctx.Err() == nil {
 		return errors.Join(err, s.Suspend()) // the tasks that outlived the last server must outlive this one too
 	}
@@ -118,6 +128,9 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {
 			return nil, false, err
 		}
+		if err := self.CheckProcessRoom(self.WorkerThreads); err != nil { // about what a server takes
+			return nil, false, err
+		}
 		failure := startInBackground(dir, argv, options.Notices)
 		// Of two that start at once, the loser finds the winner.
 		if access, err = reach(ctx, dir); failure == nil || err != nil {
@@ -127,11 +140,11 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	if access.Embedded || !access.Here() {
 		return nil, false, fmt.Errorf("%w; use it from here as it is, or stop it first with `sortie down`", &clusterdir.OwnedError{Dir: dir, Access: access})
 	}
-	return access, false, checkFlags(dir, options.Flags)
+	return access, false, checkFlags(ctx, dir, options.Flags)
 }
 
 func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) error {
-	self, err := os.Executable()
+	program, err := os.Executable()
 	if err != nil {
 		return err
 	}
@@ -145,7 +158,7 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 		return err
 	}
 	defer reader.Close()
-	command := exec.Command(self, withDir(argv, dir)...)
+	command := exec.Command(program, withDir(argv, dir)...)
 	command.Stdout, command.Stderr, command.ExtraFiles = logFile, logFile, []*os.File{writer}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = command.Start()

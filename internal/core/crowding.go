@@ -113,12 +113,16 @@ func (s *State) whyNoRoom(q *queue, before int) explanation {
 		why.reason = "it has failed on the only worker with room"
 	case placement.TaskLimit:
 		why.reason = "the nodes with room for it run as many tasks as their pool allows" + census.describeHolders(q.job)
+	case placement.Ulimit:
+		why.reason = "cores are free, but " + cmp.Or(ulimitNotice(s.Workers), "a ulimit allows no more tasks at once")
 	default:
 		why.reason = fmt.Sprintf("it needs %s, and there %s free%s", describeNeeds(c.Needs), shortage, census.describeHolders(q.job))
 	}
 	if ahead > 0 && first != q.job {
 		why.reason += fmt.Sprintf("; it is behind %s, first those of %s", task.Plural(ahead+before, "waiting task"), first.title())
-		why.advice += fmt.Sprintf("; `sortie update %d --priority %d` puts it first", q.job.ID, q.job.Priority+census.line[0].priority-q.key.priority+1)
+		if above := q.job.Priority + census.line[0].priority - q.key.priority + 1; above <= task.MaxPriority {
+			why.advice += fmt.Sprintf("; `sortie update %d --priority %d` puts it first", q.job.ID, above)
+		}
 	} else if ahead+before > 0 {
 		why.reason += "; it is behind " + task.Plural(ahead+before, "waiting task")
 	}

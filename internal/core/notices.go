@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -29,6 +30,27 @@ func (s *State) Notices() (notices []string) {
 	return notices
 }
 
+// ulimitNotice speaks of the first of some workers whose limits leave cores unused, or is "".
+func ulimitNotice(workers map[placement.WorkerID]*worker) string {
+	limited := someInOrder(workers, func(w *worker) bool { return w.Size.MaxProcesses > 0 })
+	if len(limited) == 0 {
+		return ""
+	}
+	return limited[0].describeUlimit()
+}
+
+func (w *worker) describeUlimit() string {
+	return fmt.Sprintf("`%s` on %s has room for only %s at once; start sortie where it is higher to use all %d cores",
+		w.Size.Ulimit, w.Host, task.Plural(w.Size.MaxProcesses, "task"), w.Size.CPUs)
+}
+
+// noteUlimit tells a job whose task goes to a worker that cannot run all its tasks at once for a ulimit.
+func (j *job) noteUlimit(w *worker) {
+	if limit := w.Size.MaxProcesses; limit > 0 && j.ulimit == "" && j.unfinished() > limit {
+		j.ulimit = w.describeUlimit()
+	}
+}
+
 // mostDoubts bounds the doubtful tasks that a job names.
 const mostDoubts = 10
 
@@ -40,6 +62,9 @@ func (s *State) jobNotices(j *job) (notices []string) {
 	}
 	if len(j.Doubted) > mostDoubts {
 		notices = append(notices, fmt.Sprintf("the same holds for more tasks, as `sortie tasks %d` shows", j.ID))
+	}
+	if j.ulimit != "" {
+		notices = append(notices, j.ulimit)
 	}
 	if j.restarted != "" && !j.over() {
 		notices = append(notices, j.restarted)

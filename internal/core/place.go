@@ -141,6 +141,7 @@ func (s *State) dispatch(q *queue, b *batch, o task.Ordinal, slotID AttemptID, s
 	}
 	if shares != nil {
 		q.job.tallyOn(shares[0].Worker)
+		q.job.noteUlimit(s.Workers[shares[0].Worker])
 	}
 	return a.slot
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/mpi"
+	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/visit"
 )
@@ -87,7 +88,7 @@ func (l *Launch) aroundOptions(c Command, rankVariable string) Command {
 
 // shimCommand has each node expand the variable for itself, as nodes may keep different binaries in different places.
 func shimCommand(rankVariable string) []string {
-	return []string{"/bin/sh", "-c", fmt.Sprintf(`exec "$%s" %s "$%s"`, selfVariable, visit.ShimArgument, rankVariable)}
+	return []string{"/bin/sh", "-c", fmt.Sprintf(`exec "$%s" %s "$%s"`, selfVariable, self.ShimArgument, rankVariable)}
 }
 
 // byRank names the host of each rank.

@@ -34,6 +34,10 @@ type Size struct {
 	// MaxMPITasks caps the MPI tasks with a rank on the worker, and MaxGroupMPITasks those in its Group.
 	MaxMPITasks      int `json:"max_mpi_tasks,omitempty"`
 	MaxGroupMPITasks int `json:"max_group_mpi_tasks,omitempty"`
+	// MaxProcesses caps the plain tasks and ranks on the worker, and Ulimit names the limit that asks for that.
+	// The cap is an estimate, so it never keeps a task off an idle worker.
+	MaxProcesses int    `json:"max_processes,omitempty"`
+	Ulimit       string `json:"ulimit,omitempty"`
 	// GPUEach gives a plain task that asks for no GPU a whole one, with an equal part of the cores.
 	GPUEach bool `json:"gpu_each,omitempty"`
 

@@ -20,6 +20,7 @@ type node struct {
 	freeCores int
 	usedMem   int64
 	tasks     int
+	processes int           // plain tasks and ranks
 	left      time.Duration // until its end
 
 	mpiTasks   int
@@ -41,7 +42,8 @@ type amount struct {
 	mem   int64
 	gpus  int
 	// mpiTasks is 1 in the amount of an MPI task.
-	mpiTasks int
+	mpiTasks  int
+	processes int
 }
 
 func (n *node) count(share *Share, sign int) {
@@ -58,6 +60,7 @@ func (n *node) count(share *Share, sign int) {
 		n.gpuUsed[gpu] += task.MilliGPUs(sign) * share.OfEach
 	}
 	n.usedMem += int64(sign) * share.Mem
+	n.processes += sign * share.Ranks
 	if n.tasks += sign; share.MPI {
 		n.mpiTasks += sign
 	}
@@ -118,6 +121,18 @@ func (n *node) capacity(needs *task.Needs) int {
 
 // room counts the ranks that the node can hold now, and still keep an amount aside.
 func (n *node) room(needs *task.Needs, aside amount) int {
+	return n.withinUlimit(n.resourceRoom(needs, aside), aside)
+}
+
+func (n *node) withinUlimit(ranks int, aside amount) int {
+	taken := n.processes + aside.processes
+	if n.size.MaxProcesses == 0 || taken == 0 {
+		return ranks
+	}
+	return min(ranks, max(n.size.MaxProcesses-taken, 0))
+}
+
+func (n *node) resourceRoom(needs *task.Needs, aside amount) int {
 	free := amount{cores: n.freeCores - aside.cores, mem: n.size.Mem - n.usedMem - aside.mem}
 	if n.atTaskLimit(needs, aside) || (needs.Exclusive && free.cores < n.size.CPUs) || !n.admits(needs) {
 		return 0
@@ -163,6 +178,7 @@ func ranksOnGPUs(devices int, each task.MilliGPUs) int {
 // amountFor is what so many ranks take of the node.
 func (n *node) amountFor(needs *task.Needs, ranks int) amount {
 	taken := amount{cores: ranks * n.coresOf(needs), mem: int64(ranks) * needs.Mem, mpiTasks: min(needs.Ranks, 1)}
+	taken.processes = ranks
 	if needs.Exclusive {
 		taken.cores = n.size.CPUs
 	}

@@ -84,6 +84,7 @@ const (
 	FewGPUs      Shortage = "are too few GPUs"
 
 	TaskLimit      Shortage = "limit"   // a pool allows no more tasks on a node or in a block
+	Ulimit         Shortage = "ulimit"  // a worker's limit on open files or processes allows no more
 	HeldForAnother Shortage = "held"    // the room is in a reservation
 	OnlyAvoided    Shortage = "avoided" // the room is on the worker that the request avoids
 	NoShortage     Shortage = ""
@@ -121,8 +122,10 @@ func (l *Ledger) Shortage(r Request, now task.Instant) Shortage {
 		return LittleMemory
 	case lacks(func(n *node) int { return unlimited(n, free(n, needs)) }):
 		return TaskLimit
-	case lacks(func(n *node) int { return unlimited(n, n.room(needs, amount{})) }):
+	case lacks(func(n *node) int { return unlimited(n, n.resourceRoom(needs, amount{})) }):
 		return FewGPUs
+	case lacks(func(n *node) int { return unlimited(n, n.room(needs, amount{})) }):
+		return Ulimit
 	default:
 		return HeldForAnother
 	}

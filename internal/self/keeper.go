@@ -31,6 +31,9 @@ func SharedMemory(scratch string) string { return "/dev/shm/" + baseName(scratch
 func Keep() (code int) {
 	KeepDescriptorsFromChildren()
 	scratch, err := nameScratch()
+	if err == nil {
+		err = CheckProcessRoom(WorkerThreads - firstThreads)
+	}
 	var status syscall.WaitStatus
 	if err == nil {
 		status, err = runChild(scratchVariable + "=" + scratch)

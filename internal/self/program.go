@@ -6,10 +6,14 @@
 package self
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"sync"
 )
+
+// ShimArgument makes this program a shim. Its rank follows.
+const ShimArgument = "--shim-for-rank"
 
 func init() {
 	if len(os.Args) > 4 && os.Args[1] == changeArgument {
@@ -20,6 +24,14 @@ func init() {
 	// A launcher's agent and $SORTIE_MPIEXEC have other names, and may be given a host or a program called worker.
 	if len(os.Args) > 1 && os.Args[1] == "worker" && baseName(os.Args[0]) == "sortie" && Scratch() == "" {
 		os.Exit(Keep())
+	}
+	if len(os.Args) > 1 && os.Args[1] == ShimArgument { // it needs no more threads, and a node may have hundreds
+		return
+	}
+	err := errors.Join(checkFileLimit(), holdThreads())
+	if err != nil {
+		_, _ = os.Stderr.WriteString("sortie: " + err.Error() + "\n")
+		os.Exit(1)
 	}
 }
 

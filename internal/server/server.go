@@ -55,6 +55,8 @@ type Config struct {
 	Site     *site.Site
 	ReadSite func() (*site.Site, error)
 	Log      *log.Logger
+	// Settle, if set, is called once the directory is this server's, and before any request is answered.
+	Settle func(untilIdle bool) error
 }
 
 // Server is a running server.
@@ -142,6 +144,14 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	s.core.Begin(access.Epoch, s.Embedded, history{s})
 	s.idleness.used, _ = s.core.Business()
 	s.UntilIdle = s.UntilIdle || (s.WasUntilIdle && s.idleness.used)
+	if s.Settle != nil {
+		err = s.Settle(s.UntilIdle)
+	}
+	if err != nil {
+		err = errors.Join(explainDisk(s.Dir, err), s.journal.Close())
+		s.claim.Release(err, false)
+		return nil, err
+	}
 	if s.Draining {
 		s.core.Drain()
 	} else if s.Site != nil || s.core.HasErrands() {

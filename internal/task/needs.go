@@ -78,6 +78,8 @@ type Change struct {
 	Mem  int64         `json:"mem,omitempty"`
 	GPUs MilliGPUs     `json:"gpus,omitempty"`
 	Time time.Duration `json:"time,omitempty"`
+	// NoGPUs takes the GPUs away.
+	NoGPUs bool `json:"no_gpus,omitempty"`
 }
 
 // With returns the needs after a change.
@@ -85,6 +87,9 @@ func (n Needs) With(c Change) Needs {
 	n.CPUs = cmp.Or(c.CPUs, n.CPUs)
 	n.Mem = cmp.Or(c.Mem, n.Mem)
 	n.GPUs = cmp.Or(c.GPUs, n.GPUs)
+	if c.NoGPUs {
+		n.GPUs = 0
+	}
 	n.Time = cmp.Or(c.Time, n.Time)
 	return n
 }

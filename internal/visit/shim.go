@@ -7,13 +7,12 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/sortie-hpc/sortie/internal/self"
 )
 
-// ShimArgument makes this program a shim. Its rank follows.
-const ShimArgument = "--shim-for-rank"
-
 func init() {
-	if len(os.Args) != 3 || os.Args[1] != ShimArgument {
+	if len(os.Args) != 3 || os.Args[1] != self.ShimArgument {
 		return
 	}
 	farewell, err := shim(os.Args[2])

@@ -67,7 +67,7 @@ func (sl *slot) runCalls(a *attempt) {
 
 	if alive := f.run(); alive {
 		f.runner.Process.LimitMemory(0)
-		a.job.shelve(f.runner, 2*w.node.Size.CPUs)
+		a.job.shelve(f.runner, cmp.Or((w.node.Size.MaxProcesses+1)/2, 2*w.node.Size.CPUs))
 	} else {
 		f.runner.close()
 	}

@@ -85,6 +85,7 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 	if n.Size.CPUs > ports.MaxRow {
 		return nil, fmt.Errorf("a worker may have at most %d cores, not %d", ports.MaxRow, n.Size.CPUs)
 	}
+	n.heedLimits(sharing)
 	n.cpus = coresFor(&found, request, n.Size.CPUs)
 	if request.placing.Affinity != "" {
 		return n, n.followAffinity(&request.placing)
