@@ -23,7 +23,7 @@ func identifyCommand() *cobra.Command {
 		RunE: func(command *cobra.Command, args []string) error {
 			library := launcher.Library{Family: launcher.Family(family)}
 			if !command.Flags().Changed("family") {
-				library = launcher.Identify(command.Context(), args)
+				library = launcher.Identify(command.Context(), args, task.Launcher(stated))
 			}
 			return json.NewEncoder(os.Stdout).Encode(launcher.Choose(command.Context(), task.Launcher(stated), library))
 		},

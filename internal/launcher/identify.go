@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/lazy"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Family groups the MPIs that start in the same way.
@@ -39,11 +40,15 @@ type Library struct {
 	Path   string `json:"path"`
 	// Expected says that the ranks should be seen to start MPI. A Python may have mpi4py, and not use it.
 	Expected bool `json:"expected"`
+	// Unwrapped says that the command is the MPI program itself, so nothing can clear its environment.
+	Unwrapped bool `json:"unwrapped"`
 }
 
 // UnjoinedReason fails ranks that were expected to start MPI, and exited with 0 without.
 const UnjoinedReason = "no rank began MPI's start-up, so its MPI program may have run as separate one-rank jobs; " +
-	"a wrapper must keep the PMI_ variables; for an image use --container, " +
+	wrapperAdvice
+
+const wrapperAdvice = "a wrapper must keep the launcher's variables, such as PMI_* and PMIX_*; for an image use --container, " +
 	"for a script with its own mpiexec --mpi script, and for ranks that use no MPI --mpi none"
 
 var (
@@ -59,29 +64,37 @@ func (l Library) SpeaksPMI() bool { return l.Family != Cray && l.Family != PMIx 
 
 // Identify finds the MPI of a command that would run in this process's directory and environment.
 // A compiled program counts before a Python, which may have mpi4py and not use it.
-func Identify(ctx context.Context, command []string) Library {
+// Under --mpi pmi a Python is not asked, as that may be slow and could change nothing.
+func Identify(ctx context.Context, command []string, stated task.Launcher) Library {
 	cwd, _ := os.Getwd()
 	env := os.Environ()
 	programs := ProgramsBehind(command, env, cwd)
-	for _, libraries := range []func(context.Context, string) []string{linkedBy, loadedByMPI4Py} {
+	looks := []func(context.Context, string) []string{linkedBy}
+	if stated != task.PMI {
+		looks = append(looks, loadedByMPI4Py)
+	}
+	for _, libraries := range looks {
 		for i, program := range programs {
 			if slices.Index(programs, program) < i {
 				continue
 			}
 			if library := classify(libraries(ctx, program)); library.Family != "" {
 				library.Expected = !isPython(program)
+				library.Unwrapped = library.Expected && !separators().MatchString(command[0]) &&
+					slices.Equal(Programs(command[:1], env, []string{cwd}), []string{program})
 				return library
 			}
 		}
 	}
+	hidden := slices.ContainsFunc(programs, func(path string) bool { return runtimeName().MatchString(filepath.Base(path)) })
 	// Nothing makes these two fail without their launcher, so while one is set up, whatever may hide it is taken to.
 	switch {
 	case os.Getenv("PALS_PMI") == "pmix":
-		return Library{Family: PMIx}
+		return Library{Family: PMIx, Expected: hidden}
 	case os.Getenv("CRAY_MPICH_VERSION") != "":
-		return Library{Family: Cray}
+		return Library{Family: Cray, Expected: hidden}
 	}
-	return Library{Expected: slices.ContainsFunc(programs, func(path string) bool { return runtimeName().MatchString(filepath.Base(path)) })}
+	return Library{Expected: hidden}
 }
 
 var libraryPaths = lazy.Regexp(`\S*lib[^/\s]*\.so\S*`)

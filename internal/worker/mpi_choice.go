@@ -38,14 +38,15 @@ func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Ch
 	case ranks > 1 && (!stated.Stated() || stated.Outside()):
 		return launcher.Choice{Fault: "sortie starts the ranks, and each would run " + first + " again; leave that and its flags out"}, nil
 	}
-	if stated.Stated() && !stated.Outside() {
+	// Under --mpi pmi the look still tells whether the ranks must be seen to start MPI.
+	if stated.Stated() && !stated.Outside() && (stated != task.PMI || ranks == 1 || l.isCall()) {
 		return launcher.Choice{Launcher: stated}, nil
 	}
 	own := *l // work that is abandoned must share nothing that changes
 	var choice launcher.Choice
 	var err error
 	if ending := w.unlessStuck(l.attempt, "a look at its program", func(context.Context) {
-		key := fmt.Sprint(stated, alone, own.image, own.identity())
+		key := fmt.Sprint(stated, alone, own.image, first, first == own.words()[0], own.identity())
 		identify, _ := own.job.choices.LoadOrStore(key, sync.OnceValues(func() (launcher.Choice, error) {
 			found, err := w.identify(&own, stated)
 			if alone {

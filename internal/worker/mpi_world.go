@@ -43,6 +43,7 @@ type world struct {
 	pmi     *pmiSession
 	outside *outside // nil if the worker needs no launcher
 	startup startup
+	alone   aloneCheck
 
 	deserting         time.Time // when a rank was first seen to have left its peers waiting
 	probeAt           time.Time // when Open MPI is next asked whether any rank waits so, and
@@ -154,7 +155,7 @@ func (w *worker) newWorld(l *launch, watch *process.Watch, p plan) *group {
 	if p.Settings != nil {
 		g.settings = inherit.Resolve(p.Settings, nil)
 	}
-	g.world.pmi = w.newPMISession(g)
+	g.world.pmi, g.world.alone.group = w.newPMISession(g), g
 	return g
 }
 
@@ -202,8 +203,9 @@ func (g *group) startRank(local int, shim *launcher.Visitor) error {
 			return err
 		}
 	}
-	if size > 1 && g.world.Launcher != task.NoMPI && environ.Get(given, "PMIX_NAMESPACE") == "" {
-		g.world.guarded, given = true, append(given, launcher.GuardVariables...)
+	given, err := g.world.alone.equip(given)
+	if err != nil {
+		return err
 	}
 	if !g.worker.node.Binds() { // ranks that spin would starve each other of the cores that are really there
 		given = append(given, "OMPI_MCA_mpi_yield_when_idle=1")
@@ -249,7 +251,8 @@ func (g *group) rankName(rank int) string {
 
 // tendWorld fails a world that hangs, and returns when to look again.
 func (g *group) tendWorld(now time.Time) time.Time {
-	return earliest(earliest(g.tendDeserter(now), g.tendStartup(now)), g.tendLingering(now))
+	next := earliest(g.tendDeserter(now), g.tendStartup(now))
+	return earliest(next, earliest(g.tendLingering(now), g.world.alone.tend(now)))
 }
 
 const guardReason = "it uses Open MPI, and was not started by Open MPI's launcher, so its ranks would have run as " +
@@ -263,25 +266,15 @@ func (g *group) concludeWorld(ending task.Ending) task.Ending {
 	if g.world.outside != nil {
 		ending = g.concludeOutside(ending)
 	}
-	if ending.Cause == task.Succeeded && g.ranAlone() {
-		ending.Cause, ending.ExitCode, ending.Reason = task.Exited, program.CodeOtherFault, launcher.UnjoinedReason
+	alone := g.world.alone.conclude()
+	if ending.Cause == task.Succeeded && alone != "" {
+		ending.Cause, ending.ExitCode, ending.Reason = task.Exited, program.CodeOtherFault, alone
 	}
 	// A wrapper script may hide the abort behind the success of its last line.
 	if g.world.sawGuard && slices.Contains([]task.Cause{task.Succeeded, task.Exited, task.Raised, task.Unlaunched}, ending.Cause) {
 		ending.Cause, ending.ExitCode, ending.Reason = task.Aborted, max(ending.ExitCode, program.CodeOtherFault), guardReason
 	}
 	return ending
-}
-
-// ranAlone reports whether the ranks of an MPI program have all ended without looking for each other.
-// That is known only where they would have done so through the worker.
-func (g *group) ranAlone() (alone bool) {
-	world := g.world
-	overheard := world.Launcher == task.PMI || (world.Library.Family == launcher.MPICH && world.guarded)
-	if overheard && world.Library.Expected && g.onFirstNode() {
-		g.inspect(func(engine *mpi.Engine) { alone = !engine.Joined() })
-	}
-	return alone
 }
 
 // privateDir makes a folder in the node's memory, where sockets and shared memory work whatever TMPDIR is.

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -177,7 +178,40 @@ def test_a_launcher_that_is_not_there_says_what_to_do():
     assert "its worker is not in a Slurm job" in done.stderr
 
 
-@pytest.mark.parametrize("launcher", ["auto", "hydra"])
+@pytest.mark.parametrize("mpi", ["openmpi", "openmpi5"])
+def test_open_mpi_whose_environment_is_cleared_fails_its_task(mpi_program, mpi):
+    wrapper = script("wrapper", 'exec env -i HOME="$HOME" PATH="$PATH" OMPI_MCA_btl=self "$@"')
+    done = run("--local-cpus 2 -n 2", wrapper, mpi_program(mpi), code=1)
+    assert done.stdout == "1 ranks sum to 0\n" * 2
+    assert "no rank began MPI's start-up" in done.stderr
+
+
+@pytest.mark.parametrize("mpi", ["openmpi", "openmpi5"])
+def test_a_wrapper_cannot_hide_that_open_mpi_failed_to_start(mpi_program, mpi):
+    Path("name").write_text(str(mpi_program(mpi)))
+    done = run("--local-cpus 2 -n 2", script("wrapper", "$(cat name) &> /dev/null; true"), code=1)
+    assert "add --mpi openmpi" in done.stderr
+
+
+def test_a_hidden_program_whose_environment_is_cleared_is_seen_as_it_runs(mpi_program):
+    """The look is periodic, so the program has to last for a few of them."""
+    Path("name").write_text(str(mpi_program()))
+    wrapper = script("wrapper", "env -i $(cat name) gate open | (read; sleep 1; touch open; cat)")
+    done = run("--local-cpus 2 -n 2", wrapper, code=1)
+    assert "mpich ran without the launcher's variables" in done.stderr
+
+
+@pytest.mark.parametrize("compiler", ["mpicc.mpich", "mpicc.openmpi"])
+def test_a_program_may_give_its_help_and_not_start_mpi(mpi_program, compiler):
+    mpi_program(compiler.partition(".")[2])
+    Path("help.c").write_text(
+        "#include <mpi.h>\nint main(int n) { return n < 2 && MPI_Init(0, 0); }"
+    )
+    subprocess.run([compiler, "-w", "help.c", "-o", "solver"], check=True)
+    run("--local-cpus 2 -n 2", "env", "./solver", "--help")
+
+
+@pytest.mark.parametrize("launcher", ["auto", "pmi", "hydra"])
 def test_a_wrapper_that_clears_the_environment_fails_its_task(mpi_program, launcher):
     wrapper = script("wrapper", 'exec env -i "$@"')
     done = run(f"--local-cpus 2 -n 2 --mpi {launcher}", wrapper, mpi_program(), code=1)

@@ -54,6 +54,12 @@ def test_ranks_that_would_each_run_alone_do_not_start(aurora, monkeypatch):
     assert done.stdout == ""
 
 
+def test_ranks_that_run_alone_under_a_stated_pmi_fail_their_task(aurora):
+    done = run("--local-cpus 2 -n 2 --mpi pmi", "env", "-u", "PMI_FD", aurora, code=1)
+    assert done.stdout == "alone\n" * 2
+    assert "separate one-rank jobs" in done.stderr
+
+
 def test_one_rank_whose_launcher_is_absent_gets_no_foreign_pmi(aurora, binary, monkeypatch):
     monkeypatch.setenv("PATH", str(binary.parent))
     assert run("-n 1", aurora).stdout == "alone\n"
