@@ -162,7 +162,7 @@ func (l *launch) close(ending task.Ending) task.Ending {
 	switch {
 	case ending.Cause == task.Exited && l.sinks[1].file != nil:
 		notes = append(notes, "its stderr is in "+l.command.Stderr)
-	case ending.Cause != task.Succeeded:
+	case ending.Cause != task.Succeeded && ending.Cause != task.Checkpointed:
 	case failure != nil:
 		ending.Cause, ending.ExitCode, notes[0] = task.Exited, program.CodeOtherFault, "its output could not be written: "+failure.Error()
 	}

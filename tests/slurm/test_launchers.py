@@ -54,8 +54,10 @@ def test_a_rank_that_aborts_on_another_node_is_named(allocate, mpi_program, mpi,
     assert re.search(r"rank 1 on node\d called MPI_Abort with code 7", done.stderr)
 
 
-def test_ranks_that_each_run_alone_under_srun_fail_their_task(allocate, mpi_program):
-    text = f"sortie run --nodes 2 --mpi srun -- env -i {mpi_program()}"
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_ranks_that_each_run_alone_under_srun_fail_their_task(allocate, mpi_program, mpi):
+    clean = "env -i PATH=/usr/bin:/bin OMPI_MCA_btl=self"
+    text = f"sortie run --nodes 2 --mpi srun -- {clean} {mpi_program(mpi)}"
     assert "no rank began MPI's start-up" in allocate("salloc -N2", text, code=1).stderr
 
 
