@@ -74,7 +74,8 @@ var (
 func TestFlagsThatMessagesAdviseExist(t *testing.T) {
 	sources, _ := filepath.Glob("../*/*.go")
 	checked := 0
-	for _, path := range slices.DeleteFunc(sources, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+	isTest := func(path string) bool { return strings.HasSuffix(path, "_test.go") }
+	for _, path := range slices.DeleteFunc(sources, isTest) {
 		text, _ := os.ReadFile(path)
 		for _, match := range advised.FindAllStringSubmatch(string(text), -1) {
 			words := strings.Fields(blank.ReplaceAllString(match[1], "1"))

@@ -149,7 +149,9 @@ func (s *State) whyUnfit(q *queue) explanation {
 func askForLess(q *queue) string {
 	var flags []string
 	needs := &q.class.Needs
-	for flag, used := range map[string]bool{"--cpus N": needs.CPUs > 1, "--gpus N": needs.GPUs > 0, "--mem SIZE": needs.Mem > 0, "--time TIME": needs.Time > 0} {
+	for flag, used := range map[string]bool{
+		"--cpus N": needs.CPUs > 1, "--gpus N": needs.GPUs > 0, "--mem SIZE": needs.Mem > 0, "--time TIME": needs.Time > 0,
+	} {
 		if used {
 			flags = append(flags, flag)
 		}

@@ -48,7 +48,8 @@ type Library struct {
 const UnjoinedReason = "no rank began MPI's start-up, so its MPI program may have run as separate one-rank jobs; " +
 	wrapperAdvice
 
-const wrapperAdvice = "a wrapper must keep the launcher's variables, such as PMI_* and PMIX_*; for an image use --container, " +
+const wrapperAdvice = "a wrapper must keep the launcher's variables, such as PMI_* and PMIX_*; " +
+	"for an image use --container, " +
 	"for a script with its own mpiexec --mpi script, and for ranks that use no MPI --mpi none"
 
 var (
@@ -86,7 +87,9 @@ func Identify(ctx context.Context, command []string, stated task.Launcher) Libra
 			}
 		}
 	}
-	hidden := slices.ContainsFunc(programs, func(path string) bool { return runtimeName().MatchString(filepath.Base(path)) })
+	hidden := slices.ContainsFunc(programs, func(path string) bool {
+		return runtimeName().MatchString(filepath.Base(path))
+	})
 	// Nothing makes these two fail without their launcher, so while one is set up, whatever may hide it is taken to.
 	switch {
 	case os.Getenv("PALS_PMI") == "pmix":

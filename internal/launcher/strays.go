@@ -42,9 +42,11 @@ func (s *Strays) Look(groups []int, launcher task.Launcher) {
 		switch {
 		case !readable:
 		case !LeadsToPeers(env):
-			s.reason.Store(new(proc.Comm + " ran without the launcher's variables, and so as separate one-rank jobs; " + wrapperAdvice))
+			s.reason.Store(new(proc.Comm + " ran without the launcher's variables, and so as separate one-rank jobs; " +
+				wrapperAdvice))
 		case launcher == task.PMI && !library.SpeaksPMI():
-			s.reason.Store(new(proc.Comm + " has an MPI that needs its own launcher, and so ran as separate one-rank jobs; " +
+			s.reason.Store(new(proc.Comm + " has an MPI that needs its own launcher, " +
+				"and so ran as separate one-rank jobs; " +
 				"name one with --mpi, such as srun or pals, or for ranks that use no MPI --mpi none"))
 		default:
 			s.connected.Store(true)
@@ -57,7 +59,8 @@ func startingEnv(pid int) (env []string, readable bool) {
 	text, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/environ"))
 	// That of a process that is exiting reads as empty, and its command line then does too.
 	command, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline"))
-	return strings.Split(string(text), "\x00"), err == nil && len(command) > 0 && !strings.Contains(string(text), "\x00\x00")
+	overwritten := strings.Contains(string(text), "\x00\x00")
+	return strings.Split(string(text), "\x00"), err == nil && len(command) > 0 && !overwritten
 }
 
 // Settled reports whether further looks can change nothing.
