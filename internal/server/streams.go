@@ -31,9 +31,9 @@ func (s *Server) getStream(of func(api.Output) (data []byte, cut int64)) http.Ha
 			w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 			data, cut := of(piece)
 			_, err = w.Write(data)
-			missing = missing || cut > 0
+			missing = missing || (whole && cut > 0)
 			last := !piece.More && (piece.Final || !follow)
-			if err != nil || (last && !(whole && missing)) {
+			if err != nil || (last && !missing) {
 				return
 			}
 			_ = http.NewResponseController(w).Flush()
