@@ -17,7 +17,7 @@ linters:
       rules:
         pure:
           files:
-            - "**/internal/{api,codec,core,mpi,placement,scaling,sim,site,task,template}/**"
+            - "**/internal/{api,codec,core,mpi,placement,scaling,shell,sim,site,task,template}/**"
             - "**/internal/creates/*.go"
             - "!$test"
           # The longest match wins, so a new package of ours is denied until it is listed as pure.
@@ -31,6 +31,7 @@ linters:
             - github.com/sortie-hpc/sortie/internal/mpi$
             - github.com/sortie-hpc/sortie/internal/placement$
             - github.com/sortie-hpc/sortie/internal/scaling$
+            - github.com/sortie-hpc/sortie/internal/shell$
             - github.com/sortie-hpc/sortie/internal/site$
             - github.com/sortie-hpc/sortie/internal/task$
             - github.com/sortie-hpc/sortie/internal/template$

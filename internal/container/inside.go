@@ -42,6 +42,9 @@ func Inside(socket string) (code int, err error) {
 			break
 		}
 	}
+	if _, err := os.Stat(spec.Path); err != nil && order.ShArgs != nil {
+		name, spec.Path, order.Args = "/bin/sh", "/bin/sh", order.ShArgs
+	}
 	if spec.Path == "" {
 		return program.CodeNotFound, fmt.Errorf("there is no program %s on the PATH of the image %s", strings.Join(order.Programs, " or "), order.Image)
 	}

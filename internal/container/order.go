@@ -22,6 +22,7 @@ type Order struct {
 	Image    string   // as the user named it
 	Programs []string // the first that the image has
 	Args     []string
+	ShArgs   []string // if set, /bin/sh gets these in an image with none of the programs
 	Dir      string
 	CPUs     []int
 	Settings *task.Settings

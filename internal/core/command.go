@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 
@@ -31,7 +32,7 @@ func (v *TaskView) Command() (text string, files task.OutputFiles) {
 			return filepath.Join(v.JobCwd, command.Cwd, path)
 		}
 	}
-	text = template.Command{Argv: command.Argv, Shell: command.Shell}.String()
+	text = cmp.Or(command.Shell, template.Command{Argv: command.Argv}.String())
 	return text, task.OutputFiles{Stdout: resolve(command.Stdout), Stderr: resolve(command.Stderr)}
 }
 

@@ -6,13 +6,14 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/shell"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Command is what one task runs. It has Argv or Shell, or neither for a Python call.
 type Command struct {
 	Argv  []string
-	Shell string   // text for `bash -c`
+	Shell string   // text for bash, which stops at its first failing command
 	Env   []string // K=V
 	// An empty path was not given.
 	Cwd, Stdout, Stderr, Container string
@@ -22,8 +23,9 @@ type Command struct {
 // String writes the command so that a shell, given the text, does what the task would do.
 func (c Command) String() string {
 	line := c.Shell
-	if line == "" || len(c.Env) > 0 || c.Cwd+c.Stdout+c.Stderr+c.Container != "" {
-		line = strings.Join(c.words(), " ")
+	checked := !shell.Check(c.Shell, shell.Bash).Plain()
+	if line == "" || checked || len(c.Env) > 0 || c.Cwd+c.Stdout+c.Stderr+c.Container != "" {
+		line = strings.Join(c.words(checked), " ")
 	}
 	if c.Cwd != "" {
 		// The subshell keeps this line from moving the next one.
@@ -32,7 +34,7 @@ func (c Command) String() string {
 	return line
 }
 
-func (c Command) words() []string {
+func (c Command) words(checked bool) []string {
 	var words []string
 	for _, variable := range c.Env {
 		name, value, _ := strings.Cut(variable, "=")
@@ -44,6 +46,9 @@ func (c Command) words() []string {
 	argv := c.Argv
 	if c.Shell != "" {
 		argv = []string{"bash", "-c", c.Shell}
+	}
+	if checked { // a shell by itself would go on past a failure
+		argv = []string{"sortie", "run", "--shell", "--", c.Shell}
 	}
 	if c.Container != "" { // only the worker knows the runtime
 		contained := []string{"sortie", "run", "--container", c.Container}

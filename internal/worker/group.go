@@ -226,6 +226,9 @@ func (g *group) supervise() {
 func (g *group) noteExits() (running bool) {
 	for _, m := range g.members {
 		exit := m.Exit()
+		if !m.exited && m.shell.awaitsFilters(m.Process) {
+			exit = nil
+		}
 		if running = running || exit == nil; exit == nil || m.exited {
 			continue
 		}
@@ -248,6 +251,9 @@ func (g *group) enforce(now time.Time) (next time.Time) {
 	for _, m := range g.members {
 		if limit := g.memoryOf(m); limit > 0 && m.PeakMem() > limit {
 			g.decide(outOfMemory(g.who(m), m.PeakMem(), limit), 0)
+		}
+		if m.shell != nil && !m.exited && !m.shell.ended.IsZero() {
+			next = earliest(next, now.Add(filterPoll))
 		}
 	}
 	if g.step.Checkpoint.Signal != 0 {

@@ -29,6 +29,7 @@ type member struct {
 	variables []string
 	lines     [2]output.LineBuffer
 
+	shell  *shellRun
 	python *runner.Runner
 	result *runner.Result
 
@@ -69,7 +70,10 @@ func (g *group) startProgram(l *launch, m *member, files []uintptr) (*process.Pr
 	if g.seated != nil {
 		spec.Seat = g.seated.seat
 	}
-	return g.worker.startProgram(l, spec)
+	if l.command.Argv == nil {
+		m.shell = &shellRun{text: l.command.Shell, open: g.worker.shellReports}
+	}
+	return g.worker.startProgram(l, spec, m.shell)
 }
 
 // fork starts a runner for this one call.
@@ -118,6 +122,7 @@ func (g *group) startMember(m *member, start starter) (err error) {
 		}
 	}
 	if m.Process, err = start(m, streams); err != nil {
+		m.shell.close()
 		return err
 	}
 	g.members = append(g.members, m)
@@ -191,9 +196,13 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 	if m.python != nil {
 		g.serve(m.python.Results)
 	}
+	failure := m.shell.ending(g.who(m), exit)
+	m.shell.close()
 	switch {
 	case m.aide:
 		g.aideExited(exit)
+	case failure != nil:
+		g.blame(*failure)
 	case m.result != nil && m.result.Raised:
 		if g.blame(task.Ending{Cause: task.Raised, ExitCode: exit.Code, Reason: g.who(m) + " raised " + m.result.Summary}) {
 			g.worker.keep(g.attempt, m.result, max(g.rankOf(m), 0))

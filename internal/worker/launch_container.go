@@ -16,7 +16,8 @@ import (
 )
 
 // startInContainer starts the first of some programs that the launch's image has, with the arguments in spec.Argv[1:].
-func (w *worker) startInContainer(l *launch, spec *process.Spec, programs ...string) (*process.Process, error) {
+// If it has none, and there are shArgs, it starts /bin/sh with those.
+func (w *worker) startInContainer(l *launch, spec *process.Spec, shArgs []string, programs ...string) (*process.Process, error) {
 	own := environ.Overlay(l.step.env, slices.DeleteFunc(slices.Clone(l.command.Env), func(v string) bool { return !strings.HasPrefix(v, "SORTIE_CONTAINER_") })...)
 	runtime, err := container.Find(container.Wish{
 		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{l.cwd, l.job.Cwd},
@@ -32,7 +33,7 @@ func (w *worker) startInContainer(l *launch, spec *process.Spec, programs ...str
 	mounts := []string{dir, l.job.Cwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
 	return runtime.Start(w.reaper, &container.Spec{
 		Order: container.Order{
-			Image: l.image, Programs: programs, Args: spec.Argv[1:], Dir: dir, CPUs: spec.CPUs,
+			Image: l.image, Programs: programs, Args: spec.Argv[1:], ShArgs: shArgs, Dir: dir, CPUs: spec.CPUs,
 			Env: w.containerEnv(l, spec.Env), Settings: inherit.ForContainer(spec.Change),
 		},
 		Files: spec.Files, HostEnv: l.step.env, Scratch: w.Scratch, GPUs: w.containerGPUs(l),

@@ -18,6 +18,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/shell"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -74,7 +75,7 @@ func (l *launch) words() []string {
 	case l.isCall():
 		return []string{findPython(l.job.Python, l.sharedEnv(), l.cwd).Executable}
 	case l.command.Argv == nil:
-		return []string{l.command.Shell}
+		return []string{strings.TrimPrefix(l.command.Shell, shell.Unchecked)}
 	default:
 		return l.command.Argv
 	}
@@ -119,7 +120,7 @@ func (w *worker) askSelf(l *launch, flags ...string) (choice launcher.Choice, er
 		streams[i], files = stream, append(files, uintptr(fd))
 	}
 	look := l.with(slices.Concat([]string{self, "launch", "identify"}, flags, l.words()))
-	p, err := w.startProgram(look, &process.Spec{Env: l.sharedEnv(), Dir: l.cwd, Files: files})
+	p, err := w.startProgram(look, &process.Spec{Env: l.sharedEnv(), Dir: l.cwd, Files: files}, nil)
 	if err != nil {
 		return choice, err
 	}

@@ -112,7 +112,7 @@ func (w *worker) startSolo(ctx context.Context, l *launch, spec *runner.Spec, ke
 	}
 	r, err := solo.Start(ctx, func(spec *process.Spec, programs ...string) (*process.Process, error) {
 		spec.Change = j.settings.Change
-		return w.startInContainer(l, spec, programs...)
+		return w.startInContainer(l, spec, nil, programs...)
 	}, w.pythonIn(l.image), spec, wait)
 	j.mu.Lock()
 	defer j.mu.Unlock()

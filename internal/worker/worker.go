@@ -38,6 +38,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/oom"
 	"github.com/sortie-hpc/sortie/internal/worker/ports"
+	"github.com/sortie-hpc/sortie/internal/worker/shellreport"
 )
 
 // leavePatience is how long a leaving worker waits for its attempts to end and be acknowledged.
@@ -76,6 +77,8 @@ type worker struct {
 	embedded  bool
 	oomKills  *oom.Kills
 	signaled  <-chan struct{} // closed once the worker has had SIGTERM or the like
+	// shellReports opens its pipe for the first shell text that needs it.
+	shellReports func() *shellreport.Pipe
 
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
@@ -123,6 +126,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
+	w.shellReports = sync.OnceValue(func() *shellreport.Pipe { return openShellReports(w.Scratch) })
 	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * wire.SampleInterval}
 	defer context.AfterFunc(ctx, func() { w.leave(toldToEnd) })()
 	defer container.Settle()

@@ -15,6 +15,8 @@ Task = Dict[str, Any]
 # The last four ask Dragon for pipes and services. Here output is always kept.
 _TEMPLATE_KEYS = ("cwd", "env", "policy", "stdin", "stdout", "stderr", "options")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{index(:0[1-9][0-9]?d?)?\}")
+# As under RHAPSODY's own back ends, shell text goes on past a command that fails.
+_LAST_DECIDES = "set +e +o pipefail; "
 _LAYOUT_FLAGS = ("ranks", "nodes", "ranks_per_node")
 
 
@@ -100,14 +102,14 @@ class Launch:
         words = [os.fsdecode(w) if isinstance(w, (bytes, os.PathLike)) else str(w) for w in words]
         command = " ".join(words) if self._keys.get("shell") else "exec " + shlex.join(words)
         if self._alike:
-            return command
+            return _LAST_DECIDES + command
         branches, end = [], 0
         for group in self._groups:
             end += group.size
             steps = [f"cd -- {shlex.quote(group.cwd)} || exit"] if group.cwd else [":"]
             steps += [f"export {shlex.quote(f'{k}={v}')}" for k, v in group.env.items()]
             branches.append(f'[ "$SORTIE_RANK" -lt {end} ]; then {"; ".join(steps)}')
-        return f"if {'; elif '.join(branches)}; fi\n{command}"
+        return f"{_LAST_DECIDES}if {'; elif '.join(branches)}; fi\n{command}"
 
 
 def _group(size: int, template: Mapping[str, Any], keys: Mapping[str, Any]) -> _Group:

@@ -1,0 +1,138 @@
+package shell
+
+import "strings"
+
+// parts are the optional parts of the prelude. Bash reads it anew for each task, so a text gets only what it uses.
+type parts struct {
+	pipelines, jobs, exit, errexit bool
+	traced                         bool   // the checks run with stderr set aside
+	killed                         string // a pattern for the codes of background jobs that the text ends itself
+}
+
+// The functions take a command's number and flags: t if the text tests the command, p if a SIGPIPE only means that
+// its reader has enough, q if it asks a question, to which code 1 is an answer, and m for an early member of a pipeline.
+//
+// A function cannot know from its text how it will be called, so variables say the same:
+//
+//	_sortie_tested, _sortie_piped  the flags t and p
+//	_sortie_lax, _sortie_last      `set +e` and `set +o pipefail`
+//	_sortie_inner                  this subshell's exit code goes unread, so its failure must kill the whole text
+//	_sortie_ran                    a compound command has run, so its code is not that of a failed redirection
+//
+// The signal that kills the text is SIGPIPE, as a shell runs its EXIT trap for it, and prints nothing.
+const (
+	baseFunctions = `
+unset _sortie_tested _sortie_piped _sortie_lax _sortie_last _sortie_inner _sortie_ran _sortie_owner;
+_sortie_tell() { command echo ID "$@" 2>/dev/null >>PIPE || :; };
+_sortie_keep() { return "$1"; };
+_sortie_stop() {
+	case ${_sortie_lax-}${_sortie_tested-}${_sortie_ran-} in ?*) _sortie_ran=; return "$1";; esac;
+	case $1:$3${_sortie_piped-}${_sortie_last-} in *t* | 141:*p* | 1:*q* | *m*l) return "$1";; esac;
+	case ${_sortie_inner-} in ?*) _sortie_tell aborted "$1" "$2"; kill -s PIPE "$$" 0;; esac;
+	_sortie_tell failed "$1" "$2";
+	exit "$1"STDERR;
+};
+_sortie_check() { case $1 in 0) _sortie_ran=;; *) _sortie_stop "$@";; esac; };`
+
+	// This one is for bash alone.
+	pipelineFunctions = `
+_sortie_pipe() {
+	_sortie_codes=("${PIPESTATUS[@]}");
+	local _sortie_number=$1 _sortie_code;
+	for _sortie_code in "${_sortie_codes[@]}"; do
+		shift;
+		case $_sortie_code:$1${_sortie_last-} in
+			0:* | 141:*m* | 1:*q*m* | *m*l) ;;
+			*) _sortie_stop "$_sortie_code" "$_sortie_number" "$1"; return "$_sortie_code";;
+		esac;
+		_sortie_number=$((_sortie_number + 1));
+	done;
+};`
+
+	// _sortie_jobs lists PID:NUMBER for each job of this subshell that nothing has waited for.
+	// A trapped signal interrupts a wait, which is no failure. Only a second wait tells that from a job's own code.
+	jobFunctions = `
+_sortie_own() {
+	local _sortie_pid="${BASHPID-}" _sortie_rest;
+	[ -n "$_sortie_pid" ] || IFS=' ' read -r _sortie_pid _sortie_rest </proc/self/stat;
+	[ "$_sortie_pid" = "${_sortie_owner-}" ] || _sortie_jobs=' ' _sortie_owner=$_sortie_pid;
+};
+_sortie_job() { _sortie_own; [ -n "${_sortie_lax-}${_sortie_tested-}" ] || _sortie_jobs="$_sortie_jobs$!:$1 "; };
+_sortie_wait() {
+	local _sortie_number="$1" _sortie_flags="$2" _sortie_all= _sortie_first= _sortie_code=0 _sortie_pid _sortie_at _sortie_rest;
+	shift 2;
+	_sortie_own;
+	case ${1-} in
+		-*) wait "$@" || _sortie_stop "$?" "$_sortie_number" "$_sortie_flags"; return;;
+		'') _sortie_all=1; eval "set -- $_sortie_jobs";;
+	esac;
+	for _sortie_pid in "$@"; do
+		_sortie_pid=${_sortie_pid%:*} _sortie_code=0 _sortie_at=$_sortie_number;
+		wait "$_sortie_pid" || _sortie_code=$?;
+		if [ "$_sortie_code" -gt 128 ]; then
+			if kill -0 "$_sortie_pid" 2>/dev/null; then return "$_sortie_code"; fi;
+			wait "$_sortie_pid" 2>/dev/null && _sortie_code=0 || { _sortie_rest=$?; [ "$_sortie_rest" = 127 ] || _sortie_code=$_sortie_rest; };
+		fi;
+		case $_sortie_jobs in *" $_sortie_pid:"*)
+			_sortie_rest=${_sortie_jobs#*" $_sortie_pid:"};
+			_sortie_at=${_sortie_rest%% *} _sortie_jobs="${_sortie_jobs%%" $_sortie_pid:"*} ${_sortie_rest#* }";;
+		esac;
+		case $_sortie_code in KILLED) ;; *) _sortie_first=${_sortie_first:-"$_sortie_code $_sortie_at"};; esac;
+	done;
+	[ -z "$_sortie_first" ] || _sortie_stop "${_sortie_first% *}" "${_sortie_first#* }" "$_sortie_flags" || return;
+	[ -n "$_sortie_all" ] || return "$_sortie_code";
+	wait;
+};
+_sortie_end() {
+	local _sortie_status="$1" _sortie_each;
+	_sortie_own;
+	eval "set -- $_sortie_jobs";
+	for _sortie_each in "$@"; do kill -0 "${_sortie_each%:*}" 2>/dev/null || _sortie_wait 0 - "$_sortie_each" || :; done;
+	return "$_sortie_status";
+};`
+
+	exitFunction = `
+_sortie_exit() {
+	set -- "$1" "${2-$?}";
+	case $2:${_sortie_inner-} in 0:*) ENDJOBS;; *:?*) _sortie_stop "$2" "$1" - || :;; esac;
+	exit "$2";
+};`
+
+	// With its own `set -e`, bash exits before a check is reached, so this trap names the command.
+	errexitTrap = `
+_sortie_blame() {
+	local _sortie_code=$1 _sortie_number=${_sortie_at--1};
+	while shift && [ "${1-$_sortie_code}" != "$_sortie_code" ]; do _sortie_number=$((_sortie_number + 1)); done;
+	case $- in *e*) _sortie_stop "$_sortie_code" "$_sortie_number" - || :;; esac;
+};
+set -E;
+trap '{ _sortie_blame "$?" "${PIPESTATUS[@]}"; }QUIET' ERR;`
+)
+
+// quiet keeps a check out of the trace of `set -x`. The real stderr is kept for the user's EXIT trap.
+const (
+	quiet     = " 97>&2 2>/dev/null"
+	unquieted = " 2>&97"
+)
+
+// prelude defines the functions that the checks call, in one line, so that the text's lines keep their numbers.
+func prelude(uses parts, pipe, id string) string {
+	text, endJobs, stderr, hush := baseFunctions, ":", "", ""
+	if uses.pipelines {
+		text += pipelineFunctions
+	}
+	if uses.jobs {
+		text, endJobs = text+jobFunctions, "_sortie_end 0"
+	}
+	if uses.exit {
+		text += exitFunction
+	}
+	if uses.errexit {
+		text += errexitTrap
+	}
+	if uses.traced {
+		text, stderr, hush = "exec 97>&2;"+text, unquieted, quiet
+	}
+	return strings.NewReplacer("\n", " ", "\t", "", " ID ", " "+id+" ", ">>PIPE", ">>"+pipe, "STDERR", stderr, "QUIET", hush,
+		"KILLED", "0"+uses.killed, "ENDJOBS", endJobs).Replace(text) + " "
+}

@@ -1,0 +1,172 @@
+// Package shell makes shell text stop at its first failing command. Start with [Check].
+//
+// `set -eo pipefail` would not do. It misses failures before &&, in substitutions and in background jobs, takes a
+// harmless SIGPIPE for one, and breaks sourced scripts. So the text is parsed, and a check is put after each command
+// that the text does not test itself. No line moves, and bash's options and traps stay the user's.
+// The package does no I/O.
+package shell
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// Dialect is the shell that is to run the text.
+type Dialect int
+
+// The dialects. Sh does not tell how each member of a pipeline ended.
+const (
+	Bash Dialect = iota
+	Sh
+)
+
+// Unchecked starts a text that wants the shell's own rule, by which the last command decides.
+const Unchecked = "set +e +o pipefail; "
+
+// maxArgument is a little under the most that Linux allows for one argument.
+const maxArgument = 128<<10 - 16
+
+// Script is shell text with its checks.
+type Script struct {
+	text     string
+	commands []syntax.Node // that a report can name, by number
+	edits    []edit
+	uses     parts
+	filters  bool   // it has a >(...) that reports its start and end
+	refusal  string // why the text must not run
+}
+
+// Check finds what a text needs in order to stop at its first failing command.
+func Check(text string, dialect Dialect) *Script {
+	if rest, found := strings.CutPrefix(text, Unchecked); found && !strings.Contains(rest, "set -") {
+		return &Script{text: rest}
+	}
+	s := &Script{text: text}
+	if !strings.ContainsAny(text, "\n;&|(`") { // most lines of a list are one command, and need no parser
+		return s
+	}
+	file, err := syntax.NewParser().Parse(strings.NewReader(asBashReads(text)), "")
+	if err != nil {
+		s.refusal = fmt.Sprintf("its shell text has a syntax error at %v; correct it, or put it in a script", err)
+		return s
+	}
+	newRewriter(s, dialect, file).rewrite(file)
+	return s
+}
+
+// asBashReads hides the bytes that are mere letters to bash, but a line's end or bad UTF-8 to the parser.
+func asBashReads(text string) string {
+	masked := []byte(text)
+	for i, b := range masked {
+		if b == '\r' || b >= 0x80 {
+			masked[i] = '%'
+		}
+	}
+	return string(masked)
+}
+
+// Plain reports whether the text needs no checks, as one simple command does.
+func (s *Script) Plain() bool { return len(s.edits) == 0 && s.refusal == "" }
+
+// Args returns the shell's arguments. The script will write its reports to a pipe, whose path is given as a
+// word of shell text. Each report is a line that starts with the id and a space.
+func (s *Script) Args(pipe, id string) []string {
+	if s.Plain() {
+		return []string{"-c", "--", s.text}
+	}
+	text := prelude(s.uses, pipe, id)
+	if s.refusal != "" {
+		text += "_sortie_tell " + refused + " 2 0; exit 2"
+	} else {
+		text = apply(s.text, s.edits, text)
+	}
+	if len(text) <= maxArgument {
+		return []string{"-c", "--", text}
+	}
+	// The checks have made the text too long for one argument, so it comes in several.
+	args := []string{"-c", "--", `eval "set --; $(printf %s "$@")"`, "bash"}
+	for ; len(text) > maxArgument; text = text[maxArgument:] {
+		args = append(args, text[:maxArgument])
+	}
+	return append(args, text)
+}
+
+// The first word of a report, which an exit code and a command's number follow.
+const (
+	failed  = "failed"  // the command has ended its shell or subshell
+	aborted = "aborted" // it failed where no shell would notice, so the whole text was killed
+	reached = "reached" // the last command starts, and may take the shell's place
+	refused = "refused"
+	opened  = "opened" // a >(...) has started
+	closed  = "closed" // and has ended
+)
+
+// Failure is why a text stopped.
+type Failure struct {
+	Code  int
+	Where string // as in "`cat a` on line 2"
+	Fault string // in place of Where, if no command is to blame
+}
+
+// Failure explains the shell's exit code by its reports, less their ids. It is nil if they add nothing to that code.
+// A text can have failed though its shell exited with 0.
+func (s *Script) Failure(reports []string, exitCode int) *Failure {
+	var found, last *Failure
+	for _, report := range reports {
+		var kind string
+		var code, number int
+		_, err := fmt.Sscan(report, &kind, &code, &number)
+		switch {
+		case kind == refused:
+			return &Failure{Code: code, Fault: s.refusal}
+		case err != nil || number < 0 || number >= len(s.commands):
+		case kind == aborted:
+			return &Failure{Code: code, Where: s.where(number)}
+		case kind == reached && exitCode != 0:
+			last = &Failure{Code: exitCode, Where: s.where(number)}
+		case kind == failed && code == exitCode && found == nil: // the first is the innermost
+			found = &Failure{Code: code, Where: s.where(number)}
+		}
+	}
+	if exitCode == 0 && Filtering(reports) {
+		return &Failure{Code: 1, Fault: "a >(...) of its shell text was ended before it had finished; use a pipeline or a file"}
+	}
+	return cmp.Or(found, last)
+}
+
+// HasFilters reports whether the text has a >(...), for which its shell does not wait.
+func (s *Script) HasFilters() bool { return s.filters }
+
+// Filtering reports whether a >(...) has started and not ended.
+func Filtering(reports []string) bool {
+	running := 0
+	for _, report := range reports {
+		switch report {
+		case opened:
+			running++
+		case closed:
+			running--
+		}
+	}
+	return running > 0
+}
+
+// shownLength is how many characters of a command a reason holds.
+const shownLength = 80
+
+func (s *Script) where(number int) string {
+	command := s.commands[number]
+	shown, _, cut := strings.Cut(s.text[startOf(command):endOf(command)], "\n")
+	if letters := []rune(shown); cut || len(letters) > shownLength {
+		shown = strings.TrimRight(string(letters[:min(len(letters), shownLength)]), `\ `) + " ..."
+	}
+	shown = "`" + strings.ToValidUTF8(shown, "?") + "`"
+	if !strings.Contains(strings.TrimSpace(s.text), "\n") {
+		return shown
+	}
+	return shown + " on line " + strconv.Itoa(1+strings.Count(s.text[:startOf(command)], "\n"))
+}

@@ -1,0 +1,111 @@
+package shell
+
+import (
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// expansions checks the substitutions in a node's words. The exit code of sole, if any, is checked by the caller.
+func (r *rewriter) expansions(node syntax.Node, at place, sole *syntax.CmdSubst) {
+	afterPipeline, nearDocument := r.afterPipeline, r.nearDocument
+	defer func() { r.nearDocument = nearDocument }()
+	syntax.Walk(node, func(node syntax.Node) bool {
+		switch node := node.(type) {
+		case *syntax.ParamExp:
+			if afterPipeline && node.Param != nil && node.Param.Value == "PIPESTATUS" {
+				r.replace(node.Param, "_sortie_codes")
+			}
+		case *syntax.CmdSubst:
+			r.nearDocument = r.dialect == Bash && hasDocument(node)
+			r.commandSubstitution(node, at, node == sole)
+			return false
+		case *syntax.ProcSubst:
+			r.nearDocument = r.dialect == Bash && hasDocument(node)
+			r.processSubstitution(node, at.within())
+			return false
+		}
+		return true
+	})
+}
+
+func (r *rewriter) processSubstitution(node *syntax.ProcSubst, at place) {
+	at.piped = at.piped || node.Op == syntax.CmdIn
+	// One that a background job or `exec` writes to may never see the end of its input.
+	// One that leaves early could not report its end.
+	source := r.text[startOf(node):endOf(node)]
+	awaited := node.Op == syntax.CmdOut && len(node.Stmts) > 0 && !r.background && !slices.Contains(r.execOutputs, node) &&
+		!strings.Contains(source, "exit") && !strings.Contains(source, "exec")
+	if !awaited {
+		r.unread(node.Stmts, at, "")
+		return
+	}
+	r.filters = true
+	r.unread(node.Stmts, at, "; _sortie_tell "+opened)
+	r.insert(endOf(node.Stmts[len(node.Stmts)-1]), "; "+r.quietly("_sortie_tell "+closed))
+}
+
+// passesCodeOn reports whether any code but 0 from a substitution is a failure.
+func passesCodeOn(substitution *syntax.CmdSubst) bool {
+	stmts := substitution.Stmts
+	return len(stmts) == 0 || isSimple(stmts[len(stmts)-1]) || isPipeline(stmts[len(stmts)-1])
+}
+
+func (r *rewriter) commandSubstitution(node *syntax.CmdSubst, at place, sole bool) {
+	at = place{tested: at.tested, inner: at.inner}
+	start, end := startOf(node), endOf(node)
+	oneCommand := len(node.Stmts) == 1 && isSimple(node.Stmts[0]) && !node.Stmts[0].Background
+	switch {
+	case len(node.Stmts) == 0:
+	case node.Backquotes && strings.Contains(r.text[start:end], `\`):
+		// Bash removes backslashes before it parses this, so the places of its commands are not known.
+		if !at.tested {
+			r.enter(start+1, "")
+			r.insert(start+1, "{ ")
+			r.insert(end-1, "; "+r.check(r.number(node), "-")+"; }")
+		}
+	case sole && oneCommand:
+		r.inside(node.Stmts[0], at) // with no check after it, bash needs one process less
+	case sole && passesCodeOn(node):
+		r.statements(node.Stmts, at)
+	case oneCommand && node.Stmts[0].Cmd == nil && !at.tested:
+		// $(< file) prints the file only while nothing is beside it.
+		stmt := node.Stmts[0]
+		r.enter(startOf(stmt), "")
+		number := r.number(stmt)
+		r.open(stmt, number)
+		r.insert(startOf(stmt), "command -p cat ")
+		r.close(stmt, r.check(number, "-"))
+	default:
+		r.unread(node.Stmts, at, "")
+	}
+}
+
+// unread checks the statements of a subshell whose exit code nothing reads.
+func (r *rewriter) unread(stmts []*syntax.Stmt, at place, then string) {
+	if len(stmts) == 0 {
+		return
+	}
+	at.inner = true
+	r.enter(int(stmts[0].Pos().Offset()), then)
+	lone := r.lone
+	r.lone = false
+	r.statements(stmts, at)
+	r.lone = lone
+}
+
+func (r *rewriter) markInner() string {
+	if r.errexit && !r.uses.errexit {
+		return "_sortie_inner=1; set +e" // or the subshell would exit before its check
+	}
+	return "_sortie_inner=1"
+}
+
+// enter marks the start of such a subshell, and then runs some more text.
+func (r *rewriter) enter(at int, then string) {
+	if r.lone {
+		r.edits = append(r.edits, edit{start: at, text: "; ", prelude: true})
+	}
+	r.insert(at, " "+r.aside(r.markInner()+then)+"; ")
+}

@@ -1,0 +1,75 @@
+package shell
+
+import (
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// survey is what a text does anywhere in it that bears on the checks elsewhere.
+type survey struct {
+	functions   []string
+	exported    []string            // functions that another shell may run, which lacks the prelude
+	execOutputs []*syntax.ProcSubst // as in `exec > >(tee log)`
+	background  bool
+	errexit     bool // it has `set -e`
+	traced      bool // it has `set -x`
+	noPipefail  bool // it has `set +o pipefail`
+}
+
+func newSurvey(file *syntax.File) (s survey) {
+	syntax.Walk(file, func(node syntax.Node) bool {
+		switch node := node.(type) {
+		case *syntax.FuncDecl:
+			if node.Name != nil {
+				s.functions = append(s.functions, node.Name.Value)
+			}
+		case *syntax.DeclClause:
+			s.exported = append(s.exported, functionsNamedBy(node)...)
+		case *syntax.Stmt:
+			s.background = s.background || node.Background
+			for _, redirect := range node.Redirs {
+				if output, ok := redirect.Word.Parts[0].(*syntax.ProcSubst); ok && calls(node, "exec") {
+					s.execOutputs = append(s.execOutputs, output)
+				}
+			}
+			for _, o := range optionsOf(node) {
+				s.errexit = s.errexit || o.on && (o.name == "e" || o.name == "errexit")
+				s.traced = s.traced || o.on && (o.name == "x" || o.name == "xtrace")
+				s.noPipefail = s.noPipefail || !o.on && o.name == "pipefail"
+			}
+		}
+		return true
+	})
+	return s
+}
+
+// functionsNamedBy returns the names in `export -f` or `declare -f`.
+func functionsNamedBy(clause *syntax.DeclClause) (names []string) {
+	if !slices.ContainsFunc(clause.Args, func(arg *syntax.Assign) bool {
+		return arg.Name == nil && arg.Value != nil && strings.HasPrefix(arg.Value.Lit(), "-") && strings.Contains(arg.Value.Lit(), "f")
+	}) {
+		return nil
+	}
+	for _, arg := range clause.Args {
+		if arg.Name != nil {
+			names = append(names, arg.Name.Value)
+		} else if arg.Value != nil {
+			names = append(names, arg.Value.Lit())
+		}
+	}
+	return names
+}
+
+// killedCodes is a pattern for the codes of the background jobs that a text may end itself, also in a trap.
+func killedCodes(text string) string {
+	switch {
+	case !strings.Contains(text, "kill"):
+		return ""
+	case strings.Contains(text, "kill -9") || strings.Contains(text, "KILL"):
+		return " | 143 | 137"
+	default:
+		return " | 143"
+	}
+}

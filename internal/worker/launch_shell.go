@@ -1,0 +1,123 @@
+package worker
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/shell"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/worker/shellreport"
+)
+
+// filterPoll is how often the worker looks whether the >(...) of an ended shell have ended too.
+const filterPoll = 5 * time.Millisecond
+
+// shellRun is one start of shell text. It is nil for any other process.
+type shellRun struct {
+	text string
+	open func() *shellreport.Pipe
+	// The shell of an image is chosen inside it, so there may be a script for each dialect.
+	scripts map[string]*shell.Script // by the id of its reports
+	pipe    *shellreport.Pipe
+	ended   time.Time // when the shell was first seen to have exited with 0
+}
+
+// openShellReports returns nil on a node with no room for the pipe. A text fails there too, but names no command.
+func openShellReports(scratch string) *shellreport.Pipe {
+	err := os.MkdirAll(scratch, 0o700)
+	var pipe *shellreport.Pipe
+	if err == nil {
+		pipe, err = shellreport.Open(filepath.Join(scratch, "shell-reports"))
+	}
+	if err != nil {
+		log.Printf("%v, so a failed task cannot name its command; check $TMPDIR on this node", err)
+	}
+	return pipe
+}
+
+// args returns the arguments for a shell.
+func (r *shellRun) args(dialect shell.Dialect) []string {
+	script := shell.Check(r.text, dialect)
+	if !script.Plain() {
+		r.pipe = r.open()
+	}
+	if r.pipe == nil {
+		return script.Args(os.DevNull, "0")
+	}
+	id := r.pipe.Expect()
+	if r.scripts == nil {
+		r.scripts = map[string]*shell.Script{}
+	}
+	r.scripts[id] = script
+	return script.Args(template.Quote(r.pipe.Path), id)
+}
+
+// reports returns the script that ran and what it has reported, if anything.
+func (r *shellRun) reports() (*shell.Script, []string) {
+	if r == nil {
+		return nil, nil
+	}
+	for id, script := range r.scripts {
+		if reports := r.pipe.Reports(id); len(reports) > 0 {
+			return script, reports
+		}
+	}
+	return nil, nil
+}
+
+// awaitsFilters reports whether a shell has succeeded and left a >(...) at work, whose output a kill would cut short.
+func (r *shellRun) awaitsFilters(p *process.Process) bool {
+	if r == nil || !r.hasFilters() || p.Exit() == nil || p.Exit().Code != 0 || syscall.Kill(-p.PID, 0) != nil {
+		return false
+	}
+	if r.ended.IsZero() {
+		r.ended = time.Now()
+	}
+	// One that has only just started may not have said so yet.
+	_, reports := r.reports()
+	return shell.Filtering(reports) || time.Since(r.ended) < pipeGrace
+}
+
+func (r *shellRun) hasFilters() bool {
+	for _, script := range r.scripts {
+		if script.HasFilters() {
+			return true
+		}
+	}
+	return false
+}
+
+// ending is how the text failed, or nil if its reports add nothing to the shell's own exit.
+func (r *shellRun) ending(who string, exit *process.Exit) *task.Ending {
+	script, reports := r.reports()
+	if script == nil {
+		return nil
+	}
+	failure := script.Failure(reports, exit.Code)
+	switch {
+	case failure == nil:
+		return nil
+	case failure.Fault != "":
+		return &task.Ending{Cause: task.Exited, ExitCode: failure.Code, Reason: failure.Fault}
+	case failure.Code != exit.Code:
+		exit = &process.Exit{Code: failure.Code}
+	}
+	ending := exited(who, exit)
+	ending.Reason = fmt.Sprintf("%s at %s", ending.Reason, failure.Where)
+	return &ending
+}
+
+func (r *shellRun) close() {
+	if r == nil {
+		return
+	}
+	for id := range r.scripts {
+		r.pipe.Forget(id)
+	}
+}
