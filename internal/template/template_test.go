@@ -126,8 +126,9 @@ func TestCommandString(t *testing.T) {
 	for want, command := range map[string]Command{
 		`./a --n=1 'b c' '' 'it'\''s' done`:     {Argv: []string{"./a", "--n=1", "b c", "", "it's", "done"}},
 		`'a=b' $'x\ny'`:                         {Argv: []string{"a=b", "x\ny"}},
-		"a | b":                                 {Shell: "a | b", Creates: []string{"c"}},
-		"A='1 2' bash -c 'a | b' > o 2>&1":      {Shell: "a | b", Env: []string{"A=1 2"}, Stdout: "o", Stderr: "o"},
+		"a > b":                                 {Shell: "a > b", Creates: []string{"c"}},
+		"sortie run --shell -- 'a | b'":         {Shell: "a | b"},
+		"A='1 2' bash -c 'a < b' > o 2>&1":      {Shell: "a < b", Env: []string{"A=1 2"}, Stdout: "o", Stderr: "o"},
 		"(cd 'my dir' && env a.b=1 run 2> err)": {Argv: []string{"run"}, Env: []string{"a.b=1"}, Cwd: "my dir", Stderr: "err"},
 	} {
 		if got := command.String(); got != want {
