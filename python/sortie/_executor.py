@@ -178,6 +178,7 @@ class Executor(concurrent.futures.Executor):
     ) -> Future[CompletedProcess[str]]:
         """Runs shell text, or a list of arguments, as a task.
 
+        Shell text stops at its first failing command.
         As with `subprocess.run`, an exit code other than 0 is part of the result.
         """
         return self._calls.command(self._options, command)

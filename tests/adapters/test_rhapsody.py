@@ -68,7 +68,7 @@ async def test_functions_and_executables(session):
         session,
         ComputeTask(function=scale, args=(6,), kwargs={"by": 7}),
         command("printf", "%s", ODD_TEXT),
-        command("echo", "loud", "|", "tr", "a-z", "A-Z", ">&2", shell=True),
+        command("false | true; false; echo", "loud", "|", "tr", "a-z", "A-Z", ">&2", shell=True),
         {"uid": "plain", "function": functools.partial(pow, 2, 5)},
     )
     assert await scaled is scaled

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -219,3 +220,16 @@ def test_a_contained_task_has_its_submitters_input_umask_and_limits(either, clus
 def test_work_in_the_background_of_a_container_is_finished(either):
     sortie("run", "--container", either, "sh", "-c", "(sleep 0.5; echo whole) > out &")
     assert Path("out").read_text() == "whole\n"
+
+
+def test_shell_text_names_its_failed_command(either):
+    done = run(either, "--shell", "cat missing | cat; echo on", code=1)
+    assert done.stdout == "" and "code 1 at `cat missing`" in done.stderr
+
+
+def test_shell_text_stops_in_an_image_with_no_bash(image):
+    small = Path("small").resolve()
+    shutil.copytree(image, small, symlinks=True, ignore=shutil.ignore_patterns("bash", "image"))
+    done = run(small, "--shell", "echo ${BASH_VERSION:-sh}; cat missing | cat; echo on", code=1)
+    assert done.stdout == "sh\n" and "code 1 at `cat missing`" in done.stderr
+    assert "no bash here" in run(small, "--shell", "cat missing | cat || exit", code=2).stderr

@@ -39,7 +39,7 @@ def test_all_output_of_other_nodes_reaches_the_scripts_pipe():
 
 
 def test_a_world_that_fails_leaves_the_script_to_decide(mpi_program):
-    text = f"$SORTIE_MPIEXEC {mpi_program()} abort 2; echo $?; $SORTIE_MPIEXEC {mpi_program()}"
+    text = f"$SORTIE_MPIEXEC {mpi_program()} abort 2 || echo $?; $SORTIE_MPIEXEC {mpi_program()}"
     done = shell(SCRIPT, text)
     assert done.stdout == "7\n3 ranks sum to 3\n"
     assert f"rank 2 on {socket.gethostname()} called MPI_Abort with code 7" in done.stderr

@@ -56,7 +56,9 @@ def test_a_slow_reader_in_a_process_substitution_is_awaited():
 
 
 def test_programs_get_no_descriptor_variable_or_option_from_the_checks():
-    text = "ls /proc/self/fd | cat; env | grep -e ^_sortie -e ^SHELLOPTS || bash -c 'false; echo on'"
+    text = (
+        "ls /proc/self/fd | cat; env | grep -e ^_sortie -e ^SHELLOPTS || bash -c 'false; echo on'"
+    )
     assert shell("", text).stdout == "0\n1\n2\n3\non\n"
 
 
