@@ -10,7 +10,8 @@ type parts struct {
 }
 
 // The functions take a command's number and flags: t if the text tests the command, p if a SIGPIPE only means that
-// its reader has enough, q if it asks a question, to which code 1 is an answer, and m for an early member of a pipeline.
+// its reader has enough, q if it asks a question, to which code 1 is an answer, and m for a member of
+// a pipeline that is not its last.
 //
 // A function cannot know from its text how it will be called, so variables say the same:
 //
@@ -30,7 +31,7 @@ _sortie_stop() {
 	case $1:$3${_sortie_piped-}${_sortie_last-} in *t* | 141:*p* | 1:*q* | *m*l) return "$1";; esac;
 	case ${_sortie_inner-} in ?*) _sortie_tell aborted "$1" "$2"; kill -s PIPE "$$" 0;; esac;
 	_sortie_tell failed "$1" "$2";
-	exit "$1"STDERR;
+	UNQUIET exit "$1";
 };
 _sortie_check() { case $1 in 0) _sortie_ran=;; *) _sortie_stop "$@";; esac; };`
 
@@ -59,7 +60,8 @@ _sortie_own() {
 };
 _sortie_job() { _sortie_own; [ -n "${_sortie_lax-}${_sortie_tested-}" ] || _sortie_jobs="$_sortie_jobs$!:$1 "; };
 _sortie_wait() {
-	local _sortie_number="$1" _sortie_flags="$2" _sortie_all= _sortie_first= _sortie_code=0 _sortie_pid _sortie_at _sortie_rest;
+	local _sortie_number="$1" _sortie_flags="$2" _sortie_all= _sortie_first= _sortie_code=0;
+	local _sortie_pid _sortie_at _sortie_rest;
 	shift 2;
 	_sortie_own;
 	case ${1-} in
@@ -71,7 +73,9 @@ _sortie_wait() {
 		wait "$_sortie_pid" || _sortie_code=$?;
 		if [ "$_sortie_code" -gt 128 ]; then
 			if kill -0 "$_sortie_pid" 2>/dev/null; then return "$_sortie_code"; fi;
-			wait "$_sortie_pid" 2>/dev/null && _sortie_code=0 || { _sortie_rest=$?; [ "$_sortie_rest" = 127 ] || _sortie_code=$_sortie_rest; };
+			_sortie_rest=0;
+			wait "$_sortie_pid" 2>/dev/null || _sortie_rest=$?;
+			[ "$_sortie_rest" = 127 ] || _sortie_code=$_sortie_rest;
 		fi;
 		case $_sortie_jobs in *" $_sortie_pid:"*)
 			_sortie_rest=${_sortie_jobs#*" $_sortie_pid:"};
@@ -87,7 +91,9 @@ _sortie_end() {
 	local _sortie_status="$1" _sortie_each;
 	_sortie_own;
 	eval "set -- $_sortie_jobs";
-	for _sortie_each in "$@"; do kill -0 "${_sortie_each%:*}" 2>/dev/null || _sortie_wait 0 - "$_sortie_each" || :; done;
+	for _sortie_each in "$@"; do
+		kill -0 "${_sortie_each%:*}" 2>/dev/null || _sortie_wait 0 - "$_sortie_each" || :;
+	done;
 	return "$_sortie_status";
 };`
 
@@ -112,12 +118,12 @@ trap '{ _sortie_blame "$?" "${PIPESTATUS[@]}"; }QUIET' ERR;`
 // quiet keeps a check out of the trace of `set -x`. The real stderr is kept for the user's EXIT trap.
 const (
 	quiet     = " 97>&2 2>/dev/null"
-	unquieted = " 2>&97"
+	unquieted = `{ : >&97; } 2>/dev/null && exit "$1" 2>&97;`
 )
 
 // prelude defines the functions that the checks call, in one line, so that the text's lines keep their numbers.
 func prelude(uses parts, pipe, id string) string {
-	text, endJobs, stderr, hush := baseFunctions, ":", "", ""
+	text, endJobs, unquiet, hush := baseFunctions, ":", "", ""
 	if uses.pipelines {
 		text += pipelineFunctions
 	}
@@ -131,8 +137,13 @@ func prelude(uses parts, pipe, id string) string {
 		text += errexitTrap
 	}
 	if uses.traced {
-		text, stderr, hush = "exec 97>&2;"+text, unquieted, quiet
+		unquiet, hush = unquieted, quiet
 	}
-	return strings.NewReplacer("\n", " ", "\t", "", " ID ", " "+id+" ", ">>PIPE", ">>"+pipe, "STDERR", stderr, "QUIET", hush,
-		"KILLED", "0"+uses.killed, "ENDJOBS", endJobs).Replace(text) + " "
+	for _, pair := range [][2]string{
+		{"\n", " "}, {"\t", ""}, {"UNQUIET", unquiet}, {"QUIET", hush}, {"KILLED", "0" + uses.killed},
+		{"ENDJOBS", endJobs}, {" ID ", " " + id + " "}, {">>PIPE", ">>" + pipe},
+	} {
+		text = strings.ReplaceAll(text, pair[0], pair[1])
+	}
+	return text
 }

@@ -114,7 +114,8 @@ func (r *rewriter) quietly(commands string) string {
 
 // aside runs a command between the user's, and keeps $? and $_. The && keeps an ERR trap from firing twice.
 func (r *rewriter) aside(command string) string {
-	return r.quietly(`_sortie_was=$? _sortie_word=${_-}; ` + command + `; _sortie_keep $_sortie_was && : "$_sortie_word"`)
+	const save, restore = `_sortie_was=$? _sortie_word=${_-}; `, `; _sortie_keep $_sortie_was && : "$_sortie_word"`
+	return r.quietly(save + command + restore)
 }
 
 // check follows a command. It keeps $? and $_ too.
@@ -265,18 +266,19 @@ func (r *rewriter) simple(stmt *syntax.Stmt, at place) {
 	}
 }
 
+// offVariables are set while an option is off.
+var offVariables = map[string]string{"e": "_sortie_lax", "errexit": "_sortie_lax", "pipefail": "_sortie_last"}
+
 // set lets the text turn the checks off and on with the options that it would use for that in bash.
 func (r *rewriter) set(stmt *syntax.Stmt, at place) {
 	var changes []string
 	number := r.number(stmt)
 	r.open(stmt, number)
 	for _, o := range optionsOf(stmt) {
-		change := map[string]string{"e": "_sortie_lax=l", "errexit": "_sortie_lax=l", "pipefail": "_sortie_last=l"}[o.name]
-		if o.on {
-			change = strings.TrimSuffix(change, "l")
-		}
-		if change != "" {
-			changes = append(changes, change)
+		if variable := offVariables[o.name]; variable != "" && o.on {
+			changes = append(changes, variable+"=")
+		} else if variable != "" {
+			changes = append(changes, variable+"=l")
 		}
 		if o.name == "pipefail" && r.dialect == Sh {
 			r.replace(o.word, "ignoreeof") // sh may lack the option, and this one does nothing in a script
@@ -291,7 +293,9 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 	first, flags := len(r.commands), make([]string, len(all))
 	for i, member := range all {
 		r.number(member)
-		flags[i] = place{tested: at.tested, piped: at.piped, question: at.question && asks(member), decides: at.decides}.flags()
+		own := at
+		own.question = at.question && asks(member)
+		flags[i] = own.flags()
 		if i < len(all)-1 {
 			flags[i] += "pm"
 		}
@@ -320,7 +324,8 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 		r.close(stmt, r.quietly(fmt.Sprintf("_sortie_pipe %d %s && :", first, strings.Join(flags, " "))))
 	case at.tested && !r.noPipefail:
 		r.refusal = cmp.Or(r.refusal, "there is no bash here, and sh cannot tell the text whether "+r.where(first)+
-			" fails in its pipeline; install bash, or start the text with `set +o pipefail` to test only the last command")
+			" fails in its pipeline; install bash, "+
+			"or start the text with `set +o pipefail` to test only the last command")
 	default:
 		r.close(stmt, r.check(first+len(all)-1, flags[len(all)-1]))
 	}

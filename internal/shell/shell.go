@@ -133,7 +133,8 @@ func (s *Script) Failure(reports []string, exitCode int) *Failure {
 		}
 	}
 	if exitCode == 0 && Filtering(reports) {
-		return &Failure{Code: 1, Fault: "a >(...) of its shell text was ended before it had finished; use a pipeline or a file"}
+		const cut = "a >(...) of its shell text was ended before it had finished; use a pipeline or a file"
+		return &Failure{Code: 1, Fault: cut}
 	}
 	return cmp.Or(found, last)
 }

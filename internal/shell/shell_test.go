@@ -26,7 +26,8 @@ type outcome struct {
 func run(t *testing.T, program string, script *Script) (o outcome) {
 	t.Helper()
 	dir := t.TempDir()
-	for name, text := range map[string]string{"data": "a\nb\n", "lib": "false; libf() { false | true; false; echo lib; }; true"} {
+	files := map[string]string{"data": "a\nb\n", "lib": "false; libf() { false | true; false; echo lib; }; true"}
+	for name, text := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
 			t.Fatal(err)
 		}
@@ -123,6 +124,8 @@ var failingInBash = []failing{
 	{"set -euo pipefail; true | (exit 3) | cat; echo on", 3, "`(exit 3)`", ""},
 	{"set -e\nf() {\n  false\n}\nf\necho on", 1, "`false` on line 3", ""},
 	{"set -e; sort <(false); echo on", 1, "`false`", ""},
+	{"exec 2>&1; trap '{ set +x; } 2>/dev/null; echo end >&2' EXIT; set -x; false; true",
+		1, "`false`", "+ false\nend\n"},
 	{"set -e; source lib; echo on", 1, "`source lib`", ""},
 	{strings.Repeat("true\n", 5000) + "false\necho on", 1, "`false` on line 5001", ""},
 }
@@ -131,7 +134,8 @@ func TestTextStopsAtItsFirstFailingCommand(t *testing.T) {
 	t.Parallel()
 	expect := func(program string, dialect Dialect, cases []failing) {
 		for _, c := range cases {
-			if got := run(t, program, Check(c.text, dialect)); got.code != c.code || got.where != c.where || got.stdout != c.stdout {
+			got := run(t, program, Check(c.text, dialect))
+			if got.code != c.code || got.where != c.where || got.stdout != c.stdout {
 				t.Errorf("%s: %.200q gave %+v", program, c.text, got)
 			}
 		}
@@ -163,7 +167,8 @@ var unchangedAnywhere = []string{
 	"true & (true & wait); wait; true &",
 	"cat <<A | sort; cat <<-B # note\nb\na $(echo c)\nA\n\tb\n\tB\nx=$(cat <<C\nc\nC\n); echo $x",
 	"echo \"$(cat <<A | sort\nb\na\nA\necho c)\"",
-	"echo \"$(cat <<A || true\na\nA\ncat <<B | grep -q b && echo b\nb\nB\nwhile read x; do echo $x; done <<C\nc\nC\n(cat <<D\nd\nD\n)\n)\"",
+	"echo \"$(cat <<A || true\na\nA\ncat <<B | grep -q b && echo b\nb\nB\n" +
+		"while read x; do echo $x; done <<C\nc\nC\n(cat <<D\nd\nD\n)\n)\"",
 	"f() { cat <<A | cat\na\nA\necho b; }; echo $(f; true\nmissing-program || true)",
 	"echo $(true; missing-program || true) $(case a in (a) echo a;; esac)",
 	"case a in a) true & ;; esac; wait; { true & }; wait",
@@ -211,7 +216,8 @@ func TestTextWithNoUntestedFailureDoesWhatThePlainShellDoes(t *testing.T) {
 func TestTheLastCommandTakesTheShellsPlaceWhereItDidBefore(t *testing.T) {
 	t.Parallel()
 	const leads = `sh -c 'read pid name state parent group rest < /proc/$$/stat; test $pid = $group'`
-	for _, text := range []string{"X", "A=$(echo a | cat) X $(true)", "cd . && X", "cd .; X", "set -e\ntrue | true\nX"} {
+	texts := []string{"X", "A=$(echo a | cat) X $(true)", "cd . && X", "cd .; X", "set -e\ntrue | true\nX"}
+	for _, text := range texts {
 		text = strings.ReplaceAll(text, "X", leads)
 		if got, want := run(t, bash, Check(text, Bash)), run(t, bash, &Script{text: text}); got.code > want.code {
 			t.Errorf("%q gave %+v", text, got)
@@ -224,7 +230,8 @@ func TestTextThatCannotBeCheckedIsRefused(t *testing.T) {
 		"echo a\nif true; then":       "syntax error",
 		"echo a; false | cat || exit": "there is no bash here",
 	} {
-		if got := run(t, sh, Check(text, Sh)); got.code != 2 || got.stdout != "" || !strings.Contains(got.where, words) {
+		got := run(t, sh, Check(text, Sh))
+		if got.code != 2 || got.stdout != "" || !strings.Contains(got.where, words) {
 			t.Errorf("%q gave %+v", text, got)
 		}
 	}

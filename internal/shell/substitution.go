@@ -35,8 +35,8 @@ func (r *rewriter) processSubstitution(node *syntax.ProcSubst, at place) {
 	// One that a background job or `exec` writes to may never see the end of its input.
 	// One that leaves early could not report its end.
 	source := r.text[startOf(node):endOf(node)]
-	awaited := node.Op == syntax.CmdOut && len(node.Stmts) > 0 && !r.background && !slices.Contains(r.execOutputs, node) &&
-		!strings.Contains(source, "exit") && !strings.Contains(source, "exec")
+	awaited := node.Op == syntax.CmdOut && len(node.Stmts) > 0 && !r.background &&
+		!slices.Contains(r.execOutputs, node) && !strings.Contains(source, "exit") && !strings.Contains(source, "exec")
 	if !awaited {
 		r.unread(node.Stmts, at, "")
 		return

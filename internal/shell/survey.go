@@ -48,7 +48,8 @@ func newSurvey(file *syntax.File) (s survey) {
 // functionsNamedBy returns the names in `export -f` or `declare -f`.
 func functionsNamedBy(clause *syntax.DeclClause) (names []string) {
 	if !slices.ContainsFunc(clause.Args, func(arg *syntax.Assign) bool {
-		return arg.Name == nil && arg.Value != nil && strings.HasPrefix(arg.Value.Lit(), "-") && strings.Contains(arg.Value.Lit(), "f")
+		return arg.Name == nil && arg.Value != nil &&
+			strings.HasPrefix(arg.Value.Lit(), "-") && strings.Contains(arg.Value.Lit(), "f")
 	}) {
 		return nil
 	}
