@@ -26,13 +26,13 @@ func (p place) asTested() place { return place{tested: true, piped: p.piped, inn
 
 // flags are for the functions of the prelude.
 func (p place) flags() string {
-	flags := "-"
+	flags := []byte("-")
 	for i, set := range []bool{p.tested, p.piped, p.question && !p.decides} {
 		if set {
-			flags += "tpq"[i : i+1]
+			flags = append(flags, "tpq"[i])
 		}
 	}
-	return flags
+	return string(flags)
 }
 
 // rewriter walks a text in order, and notes the edits that add its checks.
