@@ -113,7 +113,8 @@ def test_open_mpi_starts_by_the_images_own_mpirun(image):
 def stubborn(cluster, image):
     """Starts a task that outlasts SIGTERM and has a daemon. Returns its job and their pids."""
     daemon = "setsid sh -c 'trap \"\" TERM; echo $$ >> pids; exec sleep 600' &"
-    text = f"trap 'touch told' TERM; {daemon} echo $$ >> pids; while :; do sleep 0.02; done"
+    wait = "while :; do sleep 0.02 || true; done"
+    text = f"trap 'touch told' TERM; {daemon} echo $$ >> pids; {wait}"
     job = cluster.submit("--container", image, "--lost-retries", 0, "--shell", text)
     wait_until(lambda: len(lines(Path("pids"))) == 2)
     return job, lines(Path("pids"))

@@ -56,7 +56,7 @@ def test_a_signal_to_run_ends_every_tree(background, tree, flags, number):
 
 
 def test_a_task_gets_sigterm_first_and_sigkill_if_it_stays(background):
-    text = "trap 'echo warned' TERM; echo ready; while :; do sleep 600 & wait; done"
+    text = "trap 'echo warned' TERM; echo ready; while :; do sleep 600 & wait || :; done"
     process = background("--shell", text)
     assert process.stdout.readline() == "ready\n"
     process.send_signal(signal.SIGINT)
