@@ -53,7 +53,7 @@ type rewriter struct {
 func newRewriter(s *Script, dialect Dialect, file *syntax.File) *rewriter {
 	r := &rewriter{Script: s, survey: newSurvey(file), dialect: dialect}
 	s.uses = parts{
-		jobs: r.background, killed: killedCodes(s.text), traced: r.traced && dialect == Bash,
+		jobs: r.background && tendsJobs(s.text), killed: killedCodes(s.text), traced: r.traced && dialect == Bash,
 		errexit: r.errexit && dialect == Bash && !strings.Contains(s.text, "ERR"),
 	}
 	return r
@@ -76,13 +76,15 @@ func (r *rewriter) rewrite(file *syntax.File) {
 	others := file.Stmts[:len(file.Stmts)-1]
 	r.statements(others, place{})
 	switch {
-	case r.background:
+	case r.uses.jobs:
 		r.statement(last, place{})
 		if end := r.quietly("_sortie_end $? && :"); last.Background {
 			r.insert(int(last.Semicolon.Offset())+1, end)
 		} else {
 			r.insert(endOf(last), "; "+end)
 		}
+	case r.background:
+		r.statement(last, place{})
 	case r.mayExec(last):
 		r.insert(endOf(others[len(others)-1]), "; "+r.reach(last)) // bash 4.4 execs only what has a line to itself
 		r.inside(last, place{})
@@ -157,6 +159,12 @@ func (r *rewriter) statement(stmt *syntax.Stmt, at place) {
 		return
 	}
 	r.insert(int(stmt.Pos().Offset()), " { ")
+	if !r.uses.jobs { // nothing will read its exit code, and it may outlast the shell
+		r.enter(int(stmt.Pos().Offset()))
+		r.foreground(stmt, place{piped: at.piped, inner: true})
+		r.insert(endOf(stmt), "; } ")
+		return
+	}
 	if isSimple(stmt) {
 		r.inside(stmt, at.within()) // $! must stay the program's own id
 	} else {
@@ -246,10 +254,10 @@ func (r *rewriter) simple(stmt *syntax.Stmt, at place) {
 	switch {
 	case calls(stmt, "set"):
 		r.set(stmt, at)
-	case calls(stmt, "wait") && r.background:
+	case calls(stmt, "wait") && r.uses.jobs:
 		r.replace(stmt.Cmd.(*syntax.CallExpr).Args[0], fmt.Sprint("_sortie_wait ", r.number(stmt), " ", at.flags()))
 		r.inside(stmt, inside)
-	case calls(stmt, "exit") && !at.tested && (at.inner || r.background) && !r.uses.traced:
+	case calls(stmt, "exit") && !at.tested && (at.inner || r.uses.jobs) && !r.uses.traced:
 		r.uses.exit = true
 		r.replace(stmt.Cmd.(*syntax.CallExpr).Args[0], fmt.Sprint("_sortie_exit ", r.number(stmt)))
 		r.inside(stmt, inside)

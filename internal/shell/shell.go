@@ -36,7 +36,6 @@ type Script struct {
 	commands []syntax.Node // that a report can name, by number
 	edits    []edit
 	uses     parts
-	filters  bool   // it has a >(...) that reports its start and end
 	refusal  string // why the text must not run
 }
 
@@ -101,15 +100,13 @@ const (
 	aborted = "aborted" // it failed where no shell would notice, so the whole text was killed
 	reached = "reached" // the last command starts, and may take the shell's place
 	refused = "refused"
-	opened  = "opened" // a >(...) has started
-	closed  = "closed" // and has ended
 )
 
 // Failure is why a text stopped.
 type Failure struct {
 	Code  int
 	Where string // as in "`cat a` on line 2"
-	Fault string // in place of Where, if no command is to blame
+	Fault string // in place of Where, if the text did not run
 }
 
 // Failure explains the shell's exit code by its reports, less their ids. It is nil if they add nothing to that code.
@@ -132,28 +129,7 @@ func (s *Script) Failure(reports []string, exitCode int) *Failure {
 			found = &Failure{Code: code, Where: s.where(number)}
 		}
 	}
-	if exitCode == 0 && Filtering(reports) {
-		const cut = "a >(...) of its shell text was ended before it had finished; use a pipeline or a file"
-		return &Failure{Code: 1, Fault: cut}
-	}
 	return cmp.Or(found, last)
-}
-
-// HasFilters reports whether the text has a >(...), for which its shell does not wait.
-func (s *Script) HasFilters() bool { return s.filters }
-
-// Filtering reports whether a >(...) has started and not ended.
-func Filtering(reports []string) bool {
-	running := 0
-	for _, report := range reports {
-		switch report {
-		case opened:
-			running++
-		case closed:
-			running--
-		}
-	}
-	return running > 0
 }
 
 // shownLength is how many characters of a command a reason holds.

@@ -101,6 +101,7 @@ var failingAnywhere = []failing{
 	{"case a in a) false;; esac; echo on", 1, "`false`", ""},
 	{"sh -c 'exit 3' & true & wait; echo on", 3, "`sh -c 'exit 3'`", ""},
 	{"false & a=$!; true & wait $a $!; echo on", 1, "`false`", ""},
+	{"(sleep 0.05; false) & true", 1, "`false`", ""},
 	{"false | cat & wait; echo on", 1, "`false`", ""},
 	{"false & p=$!; while kill -0 $p 2>/dev/null; do sleep 0.01; done", 1, "`false`", ""},
 	{"set +e; false; set -e; false | cat; echo on", 1, "`false`", ""},
@@ -165,6 +166,7 @@ var unchangedAnywhere = []string{
 	". ./lib; libf; eval 'false; echo on'",
 	"sleep 60 & sleep 0.05; kill $!; wait 2>/dev/null; false & wait $! || echo $?",
 	"true & (true & wait); wait; true &",
+	"echo a & ! true &",
 	"cat <<A | sort; cat <<-B # note\nb\na $(echo c)\nA\n\tb\n\tB\nx=$(cat <<C\nc\nC\n); echo $x",
 	"echo \"$(cat <<A | sort\nb\na\nA\necho c)\"",
 	"echo \"$(cat <<A || true\na\nA\ncat <<B | grep -q b && echo b\nb\nB\n" +

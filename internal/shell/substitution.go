@@ -1,7 +1,6 @@
 package shell
 
 import (
-	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -23,27 +22,13 @@ func (r *rewriter) expansions(node syntax.Node, at place, sole *syntax.CmdSubst)
 			return false
 		case *syntax.ProcSubst:
 			r.nearDocument = r.dialect == Bash && hasDocument(node)
-			r.processSubstitution(node, at.within())
+			inside := at.within()
+			inside.piped = at.piped || node.Op == syntax.CmdIn
+			r.unread(node.Stmts, inside)
 			return false
 		}
 		return true
 	})
-}
-
-func (r *rewriter) processSubstitution(node *syntax.ProcSubst, at place) {
-	at.piped = at.piped || node.Op == syntax.CmdIn
-	// One that a background job or `exec` writes to may never see the end of its input.
-	// One that leaves early could not report its end.
-	source := r.text[startOf(node):endOf(node)]
-	awaited := node.Op == syntax.CmdOut && len(node.Stmts) > 0 && !r.background &&
-		!slices.Contains(r.execOutputs, node) && !strings.Contains(source, "exit") && !strings.Contains(source, "exec")
-	if !awaited {
-		r.unread(node.Stmts, at, "")
-		return
-	}
-	r.filters = true
-	r.unread(node.Stmts, at, "; _sortie_tell "+opened)
-	r.insert(endOf(node.Stmts[len(node.Stmts)-1]), "; "+r.quietly("_sortie_tell "+closed))
 }
 
 // passesCodeOn reports whether any code but 0 from a substitution is a failure.
@@ -61,7 +46,7 @@ func (r *rewriter) commandSubstitution(node *syntax.CmdSubst, at place, sole boo
 	case node.Backquotes && strings.Contains(r.text[start:end], `\`):
 		// Bash removes backslashes before it parses this, so the places of its commands are not known.
 		if !at.tested {
-			r.enter(start+1, "")
+			r.enter(start + 1)
 			r.insert(start+1, "{ ")
 			r.insert(end-1, "; "+r.check(r.number(node), "-")+"; }")
 		}
@@ -72,23 +57,23 @@ func (r *rewriter) commandSubstitution(node *syntax.CmdSubst, at place, sole boo
 	case oneCommand && node.Stmts[0].Cmd == nil && !at.tested:
 		// $(< file) prints the file only while nothing is beside it.
 		stmt := node.Stmts[0]
-		r.enter(startOf(stmt), "")
+		r.enter(startOf(stmt))
 		number := r.number(stmt)
 		r.open(stmt, number)
 		r.insert(startOf(stmt), "command -p cat ")
 		r.close(stmt, r.check(number, "-"))
 	default:
-		r.unread(node.Stmts, at, "")
+		r.unread(node.Stmts, at)
 	}
 }
 
 // unread checks the statements of a subshell whose exit code nothing reads.
-func (r *rewriter) unread(stmts []*syntax.Stmt, at place, then string) {
+func (r *rewriter) unread(stmts []*syntax.Stmt, at place) {
 	if len(stmts) == 0 {
 		return
 	}
 	at.inner = true
-	r.enter(int(stmts[0].Pos().Offset()), then)
+	r.enter(int(stmts[0].Pos().Offset()))
 	lone := r.lone
 	r.lone = false
 	r.statements(stmts, at)
@@ -102,10 +87,10 @@ func (r *rewriter) markInner() string {
 	return "_sortie_inner=1"
 }
 
-// enter marks the start of such a subshell, and then runs some more text.
-func (r *rewriter) enter(at int, then string) {
+// enter marks the start of such a subshell.
+func (r *rewriter) enter(at int) {
 	if r.lone {
 		r.edits = append(r.edits, edit{start: at, text: "; ", prelude: true})
 	}
-	r.insert(at, " "+r.aside(r.markInner()+then)+"; ")
+	r.insert(at, " "+r.aside(r.markInner())+"; ")
 }

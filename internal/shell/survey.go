@@ -9,13 +9,12 @@ import (
 
 // survey is what a text does anywhere in it that bears on the checks elsewhere.
 type survey struct {
-	functions   []string
-	exported    []string            // functions that another shell may run, which lacks the prelude
-	execOutputs []*syntax.ProcSubst // as in `exec > >(tee log)`
-	background  bool
-	errexit     bool // it has `set -e`
-	traced      bool // it has `set -x`
-	noPipefail  bool // it has `set +o pipefail`
+	functions  []string
+	exported   []string // functions that another shell may run, which lacks the prelude
+	background bool
+	errexit    bool // it has `set -e`
+	traced     bool // it has `set -x`
+	noPipefail bool // it has `set +o pipefail`
 }
 
 func newSurvey(file *syntax.File) (s survey) {
@@ -29,11 +28,6 @@ func newSurvey(file *syntax.File) (s survey) {
 			s.exported = append(s.exported, functionsNamedBy(node)...)
 		case *syntax.Stmt:
 			s.background = s.background || node.Background
-			for _, redirect := range node.Redirs {
-				if output, ok := redirect.Word.Parts[0].(*syntax.ProcSubst); ok && calls(node, "exec") {
-					s.execOutputs = append(s.execOutputs, output)
-				}
-			}
 			for _, o := range optionsOf(node) {
 				s.errexit = s.errexit || o.on && (o.name == "e" || o.name == "errexit")
 				s.traced = s.traced || o.on && (o.name == "x" || o.name == "xtrace")
@@ -61,6 +55,13 @@ func functionsNamedBy(clause *syntax.DeclClause) (names []string) {
 		}
 	}
 	return names
+}
+
+// tendsJobs reports whether a text may wait for its background jobs, or send them signals.
+func tendsJobs(text string) bool {
+	return slices.ContainsFunc([]string{"wait", "kill", "jobs", "$!", "${!}"}, func(word string) bool {
+		return strings.Contains(text, word)
+	})
 }
 
 // killedCodes is a pattern for the codes of the background jobs that a text may end itself, also in a trap.

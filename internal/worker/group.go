@@ -226,9 +226,6 @@ func (g *group) supervise() {
 func (g *group) noteExits() (running bool) {
 	for _, m := range g.members {
 		exit := m.Exit()
-		if !m.exited && m.shell.awaitsFilters(m.Process) {
-			exit = nil
-		}
 		if running = running || exit == nil; exit == nil || m.exited {
 			continue
 		}
@@ -251,9 +248,6 @@ func (g *group) enforce(now time.Time) (next time.Time) {
 	for _, m := range g.members {
 		if limit := g.memoryOf(m); limit > 0 && m.PeakMem() > limit {
 			g.decide(outOfMemory(g.who(m), m.PeakMem(), limit), 0)
-		}
-		if m.shell != nil && !m.exited && !m.shell.ended.IsZero() {
-			next = earliest(next, now.Add(filterPoll))
 		}
 	}
 	if g.step.Checkpoint.Signal != 0 {
@@ -297,6 +291,7 @@ func earliest(a, b time.Time) time.Time {
 
 // conclude clears up, and sums up how the processes ended.
 func (g *group) conclude() task.Ending {
+	g.blameLateFailures()
 	var ending task.Ending
 	if g.verdict != nil {
 		ending = *g.verdict

@@ -197,7 +197,6 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 		g.serve(m.python.Results)
 	}
 	failure := m.shell.ending(g.who(m), exit)
-	m.shell.close()
 	switch {
 	case m.aide:
 		g.aideExited(exit)

@@ -5,8 +5,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/shell"
@@ -15,9 +13,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/shellreport"
 )
 
-// filterPoll is how often the worker looks whether the >(...) of an ended shell have ended too.
-const filterPoll = 5 * time.Millisecond
-
 // shellRun is one start of shell text. It is nil for any other process.
 type shellRun struct {
 	text string
@@ -25,7 +20,6 @@ type shellRun struct {
 	// The shell of an image is chosen inside it, so there may be a script for each dialect.
 	scripts map[string]*shell.Script // by the id of its reports
 	pipe    *shellreport.Pipe
-	ended   time.Time // when the shell was first seen to have exited with 0
 }
 
 // openShellReports returns nil on a node with no room for the pipe. A text fails there too, but names no command.
@@ -71,28 +65,6 @@ func (r *shellRun) reports() (*shell.Script, []string) {
 	return nil, nil
 }
 
-// awaitsFilters reports whether a shell has succeeded and left a >(...) at work, whose output a kill would cut short.
-func (r *shellRun) awaitsFilters(p *process.Process) bool {
-	if r == nil || !r.hasFilters() || p.Exit() == nil || p.Exit().Code != 0 || syscall.Kill(-p.PID, 0) != nil {
-		return false
-	}
-	if r.ended.IsZero() {
-		r.ended = time.Now()
-	}
-	// One that has only just started may not have said so yet.
-	_, reports := r.reports()
-	return shell.Filtering(reports) || time.Since(r.ended) < pipeGrace
-}
-
-func (r *shellRun) hasFilters() bool {
-	for _, script := range r.scripts {
-		if script.HasFilters() {
-			return true
-		}
-	}
-	return false
-}
-
 // ending is how the text failed, or nil if its reports add nothing to the shell's own exit.
 func (r *shellRun) ending(who string, exit *process.Exit) *task.Ending {
 	script, reports := r.reports()
@@ -111,6 +83,16 @@ func (r *shellRun) ending(who string, exit *process.Exit) *task.Ending {
 	ending := exited(who, exit)
 	ending.Reason = fmt.Sprintf("%s at %s", ending.Reason, failure.Where)
 	return &ending
+}
+
+// blameLateFailures looks for a failure in what shell text left at work when it exited with 0.
+func (g *group) blameLateFailures() {
+	for _, m := range g.members {
+		if failure := m.shell.ending(g.who(m), &process.Exit{}); failure != nil && m.exited {
+			g.decide(*failure, 0)
+		}
+		m.shell.close()
+	}
 }
 
 func (r *shellRun) close() {

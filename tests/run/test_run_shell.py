@@ -48,11 +48,11 @@ def test_a_rank_and_a_script_name_their_failure():
     assert not Path("on").exists()
 
 
-def test_a_slow_reader_in_a_process_substitution_is_awaited():
+def test_a_failure_after_the_shell_has_exited_counts():
     flags = "--stdout out --stderr out"
-    shell(flags, "echo a | tee >(sleep 0.5; cat > copy)")
-    assert Path("copy").read_text() == "a\n"
-    assert "at `false`" in shell(flags, "echo a > >(sleep 0.5; false)", code=1).stderr
+    late = "sh -c 'sleep 0.3; exit 3'"
+    assert f"at `{late}`" in shell(flags, f"{late} & true", code=3).stderr
+    assert "at `false`" in shell(flags, "echo a > >(sleep 0.3; false)", code=1).stderr
 
 
 def test_programs_get_no_descriptor_variable_or_option_from_the_checks():

@@ -14,7 +14,7 @@ import (
 )
 
 // maxReports bounds what is kept for one shell, which may report in a loop.
-const maxReports = 1 << 20
+const maxReports = 1024
 
 // Pipe is the worker's end. Goroutines may share it.
 type Pipe struct {
