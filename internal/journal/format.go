@@ -9,7 +9,7 @@ import (
 )
 
 // Version is the format that this package writes, and the newest that it reads.
-const Version = 1
+const Version = 2
 
 // A file is a header, a frame with the snapshot, and a frame for each commit.
 // Numbers are 32-bit little-endian, and sums are CRC-32C.

@@ -39,7 +39,7 @@ func (s *Server) readParcel(path string) error {
 	if err := wire.ReadFrame(file, &greeting); err != nil {
 		return err
 	}
-	if greeting.Protocol != wire.Protocol {
+	if greeting.Protocol > wire.Protocol { // what a worker sends has only ever gained fields
 		return fmt.Errorf("it was written by sortie %s", greeting.Release)
 	}
 	if err := s.receive(newLink(nil), bufio.NewReader(file)); !errors.Is(err, io.EOF) {

@@ -15,7 +15,7 @@ import (
 )
 
 // Protocol is the version of these messages.
-const Protocol = 1
+const Protocol = 2
 
 // Heartbeat is the longest that either side stays silent.
 const Heartbeat = 3 * time.Second

@@ -3,6 +3,8 @@
 Start with `Executor`, which is a `concurrent.futures.Executor`.
 """
 
+from typing import TYPE_CHECKING
+
 from ._cancel import cancel, kill
 from ._collect import collect
 from ._errors import (
@@ -15,7 +17,9 @@ from ._errors import (
 )
 from ._executor import Executor
 from ._future import Future
-from ._node.payload import Skipped
+
+if TYPE_CHECKING:
+    from ._node.payload import Skipped
 
 __version__ = "0.1.0"
 
@@ -38,3 +42,12 @@ __all__ = [
 for _name in __all__:
     if _name != "Skipped":  # runners know it by its own module, and need not have sortie
         globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """Loads Skipped on first use, as its module brings cloudpickle, which is slow to import."""
+    if name != "Skipped":
+        raise AttributeError(f"module 'sortie' has no attribute {name!r}")
+    from ._node.payload import Skipped
+
+    return Skipped

@@ -56,7 +56,8 @@ def _settle_in_detail(
         _guarded(future._set_cancelled)
     elif detail["state"] == "done" and values:
         _settle_values(future, values)
-    elif detail["state"] == "done" and not future._command:  # skipped, or a stopped service
+    elif detail["state"] == "done" and detail["reason"] and not future._command:
+        # It has no value, as it was skipped or is a service that was stopped.
         _guarded(future.set_result, Skipped() if detail.get("skipped") else None)
     elif detail["state"] == "done" or (future._command and detail["cause"] in _COMMAND_ENDINGS):
         # This may be a result, so bytes that are not UTF-8 must survive. ASCII needs no copy.

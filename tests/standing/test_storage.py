@@ -97,7 +97,7 @@ def test_a_full_disk_stops_the_server_and_loses_nothing(small_disk, tmp_path):
     assert len(cluster("logs", job).stdout.split()) == 400 * 1001
 
 
-@pytest.mark.parametrize("saved", ["v1"])
+@pytest.mark.parametrize("saved", ["v1", "v2"])
 def test_a_directory_of_each_format_opens_whole(cluster, saved):
     """formats/make says what each directory holds."""
     shutil.copytree(Path(__file__).parent / "formats" / saved, cluster.dir)
