@@ -13,7 +13,8 @@ type Work struct {
 	// Flags holds, for each step, the values of such flags by their names.
 	Flags []map[string]string `json:"flags"`
 	// Variables is a digest of the submitter's environment, which holds no values.
-	Variables []string `json:"variables"`
+	Variables []string    `json:"variables"`
+	Stdin     *task.Stdin `json:"stdin,omitempty"`
 }
 
 // DecidingFlags gives one entry of [Work.Flags]. It leaves out what differs between the tasks, as that

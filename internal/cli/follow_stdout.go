@@ -9,12 +9,10 @@ import (
 	"os"
 
 	"golang.org/x/term"
-
-	"github.com/sortie-hpc/sortie/internal/output"
 )
 
 var errMixedAttempts = errors.New("the task started again after it had printed, and then printed something else, " +
-	"so what went to stdout is not the output of any one attempt; with --retries 1, or with stdout in a file, " +
+	"so what went to stdout is not the output of any one attempt; with stdout in a file, " +
 	"only the last attempt's is passed on")
 
 // loneStdout passes on the stdout of a job's only task, so that the reader is left with that of its last attempt.
@@ -35,7 +33,7 @@ func newLoneStdout(retries bool) loneStdout {
 	case stdout.Mode().IsRegular():
 		return &fileStdout{file: os.Stdout, start: stdout.Size()}
 	case retries:
-		return &heldStdout{to: os.Stdout}
+		return &heldStdout{pipeStdout: &pipeStdout{to: os.Stdout, sum: sha256.New()}}
 	default:
 		return &pipeStdout{to: os.Stdout, sum: sha256.New()}
 	}
@@ -79,32 +77,34 @@ func (f *fileStdout) restart() error {
 
 func (*fileStdout) finish() error { return nil }
 
-// heldStdout holds back an attempt's output until it is known to be the last.
+// mostHeld bounds what is held back of an attempt's output, so that a long one still streams.
+const mostHeld = 16 << 20
+
+// heldStdout holds back an attempt's output until it is known to be the last, or has grown too long for that.
 type heldStdout struct {
-	to   io.Writer
-	held output.Spool
+	*pipeStdout
+	held bytes.Buffer
 }
 
-func (h *heldStdout) Write(data []byte) (int, error) { return h.held.Write(data) }
+func (h *heldStdout) Write(data []byte) (int, error) {
+	h.held.Write(data)
+	if h.written == 0 && h.held.Len() <= mostHeld {
+		return len(data), nil
+	}
+	_, err := h.held.WriteTo(h.pipeStdout)
+	return len(data), err
+}
 
 func (h *heldStdout) restart() error {
-	h.held.Close()
-	return nil
+	h.held.Reset()
+	return h.pipeStdout.restart()
 }
 
 func (h *heldStdout) finish() error {
-	defer h.held.Close()
-	for offset := int64(0); offset < h.held.Size(); {
-		part, err := h.held.Read(offset, 1<<20)
-		if err != nil {
-			return err
-		}
-		if _, err := h.to.Write(part.Data); err != nil {
-			return err
-		}
-		offset += part.Size()
+	if _, err := h.held.WriteTo(h.pipeStdout); err != nil {
+		return err
 	}
-	return nil
+	return h.pipeStdout.finish()
 }
 
 // pipeStdout cannot take anything back. It goes on from where it was, if a new attempt prints the same up to there.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -29,10 +28,6 @@ func fingerprint(submission *task.Submission) string {
 	command.Write(codec.Encode([]string{submission.Job.Cwd, submission.Job.Name}))
 	for _, s := range submission.Steps {
 		command.Write(codec.Encode([]any{s.Name, s.Columns, s.Argv, s.Shell, s.Env, s.Cwd, s.Stdout, s.Stderr}))
-	}
-	if stdin := submission.Job.Stdin; stdin != nil && !stdin.Withheld { // another input is other work
-		file := cmp.Or(stdin.File, &task.StdinFile{})
-		command.Write(codec.Encode([]any{file.Path, file.Offset}))
 	}
 	for _, b := range submission.Batches {
 		command.Write(codec.Encode(b.Range))

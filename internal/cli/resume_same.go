@@ -41,6 +41,10 @@ func (r *run) keepIfSame(ctx context.Context, job *api.Job, submission *task.Sub
 	if err != nil {
 		return nil, err
 	}
+	same, err := sameStdin(ctx, r.session.Client, job, first.Stdin, submission.Job.Stdin)
+	if !same || err != nil {
+		return nil, err
+	}
 	differences := changedFlags(first.Flags, submission)
 	if r.session.Remote == nil { // or else the environment is not this one
 		differences = append(differences, changedVariables(first.Variables, submission)...)

@@ -42,6 +42,8 @@ type Claim struct {
 	// Doubt is set if an earlier attempt of the task may have written to the paths too.
 	Doubt string
 
+	// remakes says that the results are complete, but that the attempt which made them was never reported.
+	remakes bool
 	held    map[string]Note          // the notes that it has written
 	ages    map[string]time.Duration // of other owners' notes, when it last looked
 	watched time.Duration            // for how long it has looked at those, which counts where clocks differ
@@ -60,11 +62,12 @@ func (c *Claim) Begin() (Next, error) {
 	if c.held == nil {
 		c.held, c.ages = map[string]Note{}, map[string]time.Duration{}
 	}
-	if c.MaySkip && len(c.held) == 0 {
+	if len(c.held) == 0 {
 		complete, err := c.allComplete()
-		if complete || err != nil {
+		if err != nil || (complete && c.MaySkip) {
 			return Next{Skip: complete}, err
 		}
+		c.remakes = complete
 	}
 	var next Next
 	for _, path := range c.Paths {
@@ -78,6 +81,11 @@ func (c *Claim) Begin() (Next, error) {
 		return next, nil
 	}
 	for _, path := range c.Paths {
+		if c.remakes { // a task that appends would otherwise double its result
+			note := c.held[path]
+			note.Complete = ""
+			c.held[path] = note
+		}
 		moved, err := c.clear(path)
 		if err != nil {
 			return Next{}, err

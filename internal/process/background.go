@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,7 +110,9 @@ func (b *Background) Look(now time.Time) (next time.Time, message string) {
 	}
 	b.noteWork(now)
 	session, _ := unix.Getsid(0)
-	jobs := slices.DeleteFunc(slices.Clone(b.left), func(stat procfs.ProcStat) bool { return stat.Session != session })
+	jobs := slices.DeleteFunc(slices.Clone(b.left), func(stat procfs.ProcStat) bool {
+		return stat.Session != session && writtenFiles(stat.PID) == nil // a daemon with an open file may not have finished it
+	})
 	switch idleFor := now.Sub(b.active); {
 	case len(jobs) == 0 && idleFor >= idleDaemon:
 		return time.Time{}, ""
@@ -119,6 +122,28 @@ func (b *Background) Look(now time.Time) (next time.Time, message string) {
 	}
 	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, longestLook))
 	return b.next, ""
+}
+
+// WrittenFiles lists the files that the processes which were left at the last look have open for writing.
+func (b *Background) WrittenFiles() (files []string) {
+	for _, stat := range b.left {
+		files = append(files, writtenFiles(stat.PID)...)
+	}
+	return files
+}
+
+func writtenFiles(pid int) (files []string) {
+	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+	for _, link := range links {
+		// The mode of such a link says how its descriptor was opened.
+		opened, closed := os.Lstat(link)
+		target, gone := os.Stat(link)
+		if closed == nil && gone == nil && opened.Mode()&0o200 != 0 && target.Mode().IsRegular() {
+			path, _ := os.Readlink(link)
+			files = append(files, path)
+		}
+	}
+	return files
 }
 
 // Overdue names what is left once it has outlasted any idle job, and is empty until then.

@@ -30,6 +30,8 @@ const forkPatience = 30 * time.Second
 // Reaper is the parent of every process that this program starts. There can be only one, and
 // os/exec must not be used beside it, as it waits for any child.
 type Reaper struct {
+	orphanFailures failedOrphans
+
 	// starting is held for reading from a fork until its pid is in running.
 	starting sync.RWMutex
 	mu       sync.Mutex
@@ -277,6 +279,8 @@ func (r *Reaper) reaped(pid int, exit *Exit) {
 		}
 		p.exit.Store(exit)
 		p.tell()
+	} else {
+		r.orphanFailures.note(pid, exit.Code)
 	}
 }
 

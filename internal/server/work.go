@@ -19,7 +19,7 @@ func (s *Server) getWork(r *http.Request) (any, error) {
 		for i, step := range job.Steps {
 			work.Flags = append(work.Flags, api.DecidingFlags(step, needs[i]))
 		}
-		work.Variables = environ.Digest(job.Spec.Env)
+		work.Variables, work.Stdin = environ.Digest(job.Spec.Env), job.Spec.Stdin
 		return nil
 	})
 	return work, err

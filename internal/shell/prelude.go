@@ -29,7 +29,7 @@ _sortie_keep() { return "$1"; };
 _sortie_stop() {
 	case ${_sortie_lax-}${_sortie_tested-}${_sortie_ran-} in ?*) _sortie_ran=; return "$1";; esac;
 	case $1:$3${_sortie_piped-}${_sortie_last-} in *t* | 141:*p* | 1:*q* | *m*l) return "$1";; esac;
-	case ${_sortie_inner-} in ?*) _sortie_tell aborted "$1" "$2"; kill -s PIPE "$$" 0;; esac;
+	case ${_sortie_inner-} in ?*) _sortie_tell aborted "$1" "$2"; kill -s PIPE "$$" 0 2>/dev/null;; esac;
 	_sortie_tell failed "$1" "$2";
 	UNQUIET exit "$1";
 };
@@ -92,7 +92,7 @@ _sortie_end() {
 	_sortie_own;
 	eval "set -- $_sortie_jobs";
 	for _sortie_each in "$@"; do
-		kill -0 "${_sortie_each%:*}" 2>/dev/null || _sortie_wait 0 - "$_sortie_each" || :;
+		if kill -0 "${_sortie_each%:*}" 2>/dev/null; then LEAVE; else _sortie_wait 0 - "$_sortie_each" || :; fi;
 	done;
 	return "$_sortie_status";
 };`
@@ -130,6 +130,10 @@ func prelude(uses parts, pipe, id string) string {
 	if uses.jobs {
 		text, endJobs = text+jobFunctions, "_sortie_end 0"
 	}
+	leave := `_sortie_tell left "${_sortie_each%:*}" "${_sortie_each#*:}"`
+	if uses.killed != "" { // a job that has just been told to end may do so with any code
+		leave = ":"
+	}
 	if uses.exit {
 		text += exitFunction
 	}
@@ -141,7 +145,7 @@ func prelude(uses parts, pipe, id string) string {
 	}
 	for _, pair := range [][2]string{
 		{"\n", " "}, {"\t", ""}, {"UNQUIET", unquiet}, {"QUIET", hush}, {"KILLED", "0" + uses.killed},
-		{"ENDJOBS", endJobs}, {" ID ", " " + id + " "}, {">>PIPE", ">>" + pipe},
+		{"ENDJOBS", endJobs}, {"LEAVE", leave}, {" ID ", " " + id + " "}, {">>PIPE", ">>" + pipe},
 	} {
 		text = strings.ReplaceAll(text, pair[0], pair[1])
 	}

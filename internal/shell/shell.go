@@ -100,6 +100,7 @@ const (
 	aborted = "aborted" // it failed where no shell would notice, so the whole text was killed
 	reached = "reached" // the last command starts, and may take the shell's place
 	refused = "refused"
+	left    = "left" // a background job, whose pid stands in place of the code, has outlasted its shell
 )
 
 // Failure is why a text stopped.
@@ -130,6 +131,22 @@ func (s *Script) Failure(reports []string, exitCode int) *Failure {
 		}
 	}
 	return cmp.Or(found, last)
+}
+
+// LateFailure looks at the background jobs that outlasted their shell. Only whoever adopted them knows their exit codes.
+func (s *Script) LateFailure(reports []string, exitCodeOf func(pid int) int) *Failure {
+	for _, report := range reports {
+		var kind string
+		var pid, number int
+		_, err := fmt.Sscan(report, &kind, &pid, &number)
+		if err != nil || kind != left || number < 0 || number >= len(s.commands) {
+			continue
+		}
+		if code := exitCodeOf(pid); code != 0 {
+			return &Failure{Code: code, Where: s.where(number)}
+		}
+	}
+	return nil
 }
 
 // shownLength is how many characters of a command a reason holds.

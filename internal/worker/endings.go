@@ -68,10 +68,10 @@ func (w *worker) excuse(a *attempt, ending task.Ending) task.Ending {
 	return ending
 }
 
-// doubt takes back a success if the worker has had SIGTERM. A scheduler sends that to every process, and a
+// unlessCutShort takes back a success if the worker has had SIGTERM. A scheduler sends that to every process, and a
 // program that catches it may stop early and exit with 0, before the worker has seen its own. Under a
 // scheduler the worker therefore waits for its signal, for a hundredth of the attempt's time at most.
-func (w *worker) doubt(a *attempt, ending task.Ending) task.Ending {
+func (w *worker) unlessCutShort(a *attempt, ending task.Ending) task.Ending {
 	if ending.Cause != task.Succeeded {
 		return ending
 	}

@@ -321,5 +321,5 @@ func (g *group) conclude() task.Ending {
 	if g.concludeMembers(ending.Cause == task.Succeeded); g.world != nil {
 		ending = g.concludeWorld(ending)
 	}
-	return g.worker.excuse(g.attempt, g.worker.doubt(g.attempt, ending))
+	return g.worker.excuse(g.attempt, g.worker.unlessCutShort(g.attempt, ending))
 }

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // background is a group's wait for what its commands left running when they exited with 0.
@@ -21,6 +23,8 @@ func (b *background) await(g *group, now time.Time) time.Time {
 		b.sought, b.left = true, process.FindBackground(g.processes(false)...)
 	}
 	if b.left == nil {
+		b.over = true
+		g.blameAdoptedJobs()
 		return time.Time{}
 	}
 	next, message := b.left.Look(now)
@@ -28,6 +32,13 @@ func (b *background) await(g *group, now time.Time) time.Time {
 		g.print(1, []byte(message))
 	}
 	b.over = next.IsZero()
+	if b.over {
+		g.blameAdoptedJobs()
+		if path := g.results.among(b.left.WrittenFiles()); path != "" {
+			reason := "it left a process in the background that was still writing to " + path + "; end the script with `wait`"
+			g.decide(task.Ending{Cause: task.Exited, ExitCode: program.CodeOtherFault, Reason: reason}, 0)
+		}
+	}
 	if names := b.left.Overdue(now); names != "" && !b.over && !b.noted {
 		b.noted = true
 		g.print(1, []byte("sortie: the command has exited, and the task waits for what it left at work: "+names+"\n"))

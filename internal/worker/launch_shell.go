@@ -71,7 +71,19 @@ func (r *shellRun) ending(who string, exit *process.Exit) *task.Ending {
 	if script == nil {
 		return nil
 	}
-	failure := script.Failure(reports, exit.Code)
+	return describeShellFailure(script.Failure(reports, exit.Code), who, exit)
+}
+
+// lateEnding is how a background job failed after its shell had exited, or nil.
+func (r *shellRun) lateEnding(who string, reaper *process.Reaper) *task.Ending {
+	script, reports := r.reports()
+	if script == nil {
+		return nil
+	}
+	return describeShellFailure(script.LateFailure(reports, reaper.OrphanFailure), who, &process.Exit{})
+}
+
+func describeShellFailure(failure *shell.Failure, who string, exit *process.Exit) *task.Ending {
 	switch {
 	case failure == nil:
 		return nil
@@ -83,6 +95,16 @@ func (r *shellRun) ending(who string, exit *process.Exit) *task.Ending {
 	ending := exited(who, exit)
 	ending.Reason = fmt.Sprintf("%s at %s", ending.Reason, failure.Where)
 	return &ending
+}
+
+// blameAdoptedJobs must come before the worker kills what is left, as that is no failure of the job's own.
+// The pids in a container may not be the node's.
+func (g *group) blameAdoptedJobs() {
+	for _, m := range g.members {
+		if failure := m.shell.lateEnding(g.who(m), g.worker.reaper); failure != nil && g.image == "" {
+			g.decide(*failure, 0)
+		}
+	}
 }
 
 // blameLateFailures looks for a failure in what shell text left at work when it exited with 0.

@@ -197,7 +197,7 @@ func (f *feed) collect() {
 		if f.target == l.attempt { // it may have caught SIGTERM, and returned early
 			ending = withUse(f.verdict, ending)
 		}
-		ending = f.worker.doubt(l.attempt, ending)
+		ending = f.worker.unlessCutShort(l.attempt, ending)
 		if ending.Cause == task.Succeeded || ending.Cause == task.Raised {
 			f.worker.keep(l.attempt, result, 0)
 		} else if result.File != "" {

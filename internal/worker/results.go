@@ -24,6 +24,7 @@ type results struct {
 	worker  *worker
 	attempt *attempt
 	cwd     string
+	paths   []string
 	ended   chan struct{}
 	// madeBeforeWarning says that the paths were all there at the checkpoint signal.
 	madeBeforeWarning bool
@@ -39,7 +40,7 @@ func (w *worker) claimResults(l *launch) *task.Ending {
 	}
 	ctx, cancel := w.context(l.attempt)
 	defer cancel()
-	r := &results{worker: w, attempt: l.attempt, cwd: l.cwd, ended: make(chan struct{})}
+	r := &results{worker: w, attempt: l.attempt, cwd: l.cwd, paths: l.command.Creates, ended: make(chan struct{})}
 	var skip bool
 	if l.onFirstNode() {
 		var ending *task.Ending
@@ -187,6 +188,21 @@ func (r *results) provesFinished() bool {
 	defer r.mu.Unlock()
 	isFile := func(path string) bool { return program.CheckDirectory(program.Within(r.cwd, path)) != nil }
 	return !r.madeBeforeWarning && r.claim.Missing() == "" && slices.ContainsFunc(r.claim.Paths, isFile)
+}
+
+// among returns the first of some files that is a result, or is within one, or else "".
+func (r *results) among(files []string) string {
+	if r == nil {
+		return ""
+	}
+	for _, path := range r.paths {
+		whole, err := filepath.EvalSymlinks(program.Within(r.cwd, path))
+		within := func(file string) bool { return file == whole || strings.HasPrefix(file, whole+"/") }
+		if err == nil && slices.ContainsFunc(files, within) {
+			return path
+		}
+	}
+	return ""
 }
 
 // conclude records the results of a success, or moves aside those of a failure. It adds to the ending what it did.

@@ -37,6 +37,20 @@ def test_a_late_filter_keeps_its_output(flags):
     assert {gzip.decompress(Path(name).read_bytes()) for name in names} == {b"whole\n"}
 
 
+def test_a_job_that_fails_after_its_shell_has_exited_fails_the_task():
+    script("late", "while [ -e /proc/$1 ]; do sleep 0.02; done; exit 7")
+    assert "at `./late $$`" in shell("", "./late $$ & echo $! > pid", code=7).stderr
+
+
+def test_a_result_that_an_idle_job_still_has_open_never_counts():
+    script("pause", "echo half; exec sleep 600")
+    Path("rows").write_text("name,way\nplain,env\ndaemon,setsid\n")
+    flags = "--local-cpus 2 --each-row rows --creates {name}"
+    said = shell(flags, "{way} ./pause > {name} &", code=1).stderr
+    assert said.count("in the background that was still writing to") == 2
+    assert sorted(map(str, Path().glob("*.partial"))) == ["daemon.partial", "plain.partial"]
+
+
 def test_a_job_that_waits_for_a_slow_reader_is_not_idle(background):
     process = background("--max-output", "1K", "--shell", "head -c 50M /dev/zero &")
     process.stdout.read(1)

@@ -139,13 +139,31 @@ def test_retry_and_resume_never_pass_with_a_lost_input(cluster):
     resumed = cluster("run", "--resume-failed", "--name", "1", code=1)
     assert "went with the `sortie run` that started it" in resumed.stderr
     assert resumed.stdout == ""
-    resumed = cluster("run", "--resume-failed", *command, input="a\nb\n")
-    assert ("resuming job 1" in resumed.stderr, resumed.stdout) == (True, "2\n")
+    assert cluster("run", "--resume-failed", *command, input="a\nb\n").stdout == "2\n"
 
     cluster("retry", "2")
     cluster("wait", "2")
     assert cluster("logs", "2").stdout == "3\n"
     assert cluster("run", "--resume", *command).stdout == "0\n"
+
+
+def test_a_resumed_run_never_gives_the_result_of_another_input(cluster):
+    cluster("up")
+    for text in ("a\n", "b\n"):
+        assert cluster("run", "--resume", "cat", input=text).stdout == text
+    for text, resumed in (("a\n", False), (None, True), ("longer\n", False)):
+        if text:
+            Path("in").write_text(text)
+        with open("in") as file:
+            done = cluster("run", "--resume", "sort", stdin=file)
+        assert (done.stdout, "resuming" in done.stderr) == (Path("in").read_text(), resumed)
+
+
+def test_an_input_that_the_task_does_not_read_leaves_it_the_same_work(cluster):
+    cluster("up")
+    for options in ({}, {"input": ""}, {}):
+        cluster("run", "--resume", "--shell", "echo >> ran", **options)
+    assert Path("ran").read_text() == "\n"
 
 
 def test_tasks_that_get_no_input_fail_if_they_read_one_that_was_given(cluster):

@@ -145,6 +145,14 @@ def test_a_file_or_a_pipe_is_left_with_the_last_attempts_output():
     assert lines(Path("out")) == ["before", "start 2"]
 
 
+def test_a_long_output_streams_in_spite_of_retries():
+    process = start("run", "--retries", 1, "yes")
+    assert process.stdout.readline() == "y\n"
+    process.stdout.close()
+    assert process.wait() == 128 + signal.SIGPIPE
+    process.stderr.close()
+
+
 def test_a_log_of_both_streams_shows_every_attempt():
     streams = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     assert sortie("run", "--retries", 1, "--shell", FLAKY, **streams).stdout == "start 1\nstart 2\n"

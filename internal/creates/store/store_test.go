@@ -107,3 +107,13 @@ func TestNotesAreAsOpenAsTheirDirectoryUnlessThatIsPublic(t *testing.T) {
 		}
 	}
 }
+
+func TestAResultWhoseAttemptWasNeverReportedIsMadeFromNothing(t *testing.T) {
+	dir, _, first := halfMade(t)
+	must(t, first.Succeed())
+	again := claimOn(dir, "first")
+	again.MaySkip, again.Owner.Attempt = false, 1
+	if skip, _ := begin(t, again); skip || again.Missing() != "out" {
+		t.Error("the next attempt finds the result in its place")
+	}
+}
