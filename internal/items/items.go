@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -100,6 +101,23 @@ func (f File) UTF8() File {
 		f.Text, _ = charmap.Windows1252.NewDecoder().String(f.Text) // every byte has a character
 	}
 	return f
+}
+
+// checkOneEncoding refuses a file that was pasted together from two, as either reading would garble one part.
+func (f File) checkOneEncoding() error {
+	if utf8.ValidString(f.Text) {
+		return nil
+	}
+	lines := strings.Split(f.Text, "\n")
+	other := slices.IndexFunc(lines, func(line string) bool { return !utf8.ValidString(line) })
+	accented := slices.IndexFunc(lines, func(line string) bool {
+		return utf8.ValidString(line) && utf8.RuneCountInString(line) < len(line)
+	})
+	if accented < 0 {
+		return nil
+	}
+	return fmt.Errorf(`%s:%d is not UTF-8, but line %d is; correct its accented letters, and save the file as "CSV UTF-8"`,
+		f.Name, other+1, accented+1)
 }
 
 var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")

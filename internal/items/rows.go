@@ -10,6 +10,9 @@ import (
 // ReadRows makes an item of each row below the header of a CSV file. The names that the command
 // wants as columns help to tell the header from a title above it.
 func ReadRows(file File, wanted []string) (*List, error) {
+	if err := file.checkOneEncoding(); err != nil {
+		return nil, err
+	}
 	file = file.UTF8()
 	layout, text, err := findLayout(file, wanted)
 	if err != nil {

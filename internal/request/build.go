@@ -111,6 +111,11 @@ func (f *form) finish(step task.Step, input Input) (task.Step, task.Batch, error
 func (f *form) readSettings(step *task.Step) {
 	step.Name, step.Cwd, step.Creates = f.text("name"), f.text("cwd"), slices.Clone(f.options["creates"])
 	step.Stdout, step.Stderr = f.text("stdout"), f.text("stderr")
+	for _, flag := range f.given("cwd", "stdout", "stderr", "creates") {
+		if slices.ContainsFunc(f.options[flag], func(path string) bool { return strings.HasPrefix(path, "~/") }) {
+			f.blame(flag, errors.New("only a shell knows what ~ means; write the path in full"))
+		}
+	}
 	step.LostRetries = task.DefaultLostRetries
 	if read(f, "service", &step.Service, parseBool); step.Service {
 		step.Retries = task.DefaultServiceRetries

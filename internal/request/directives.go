@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -118,9 +119,16 @@ func (f *form) checkCommandLines(step *task.Step, input Input) {
 // onlyPrepares reports whether a line changes nothing but its own shell.
 func onlyPrepares(line string) bool {
 	starts := func(command string) bool { return strings.HasPrefix(line, command) }
-	return slices.ContainsFunc([]string{"cd ", "export ", "module load ", "conda activate "}, starts) &&
-		!strings.ContainsAny(line, ";&|<>(`")
+	prepares := slices.ContainsFunc([]string{"cd ", "export ", "module load ", "conda activate ", "umask ", "ulimit "}, starts) ||
+		assignment().MatchString(line) || activation().MatchString(line)
+	return prepares && !strings.ContainsAny(line, ";&|<>(`")
 }
+
+var (
+	assignment = lazy.Regexp(`^[A-Za-z_]\w*=(?:"[^"]*"|'[^']*'|\S*)\s*$`)
+	// activation matches the sourcing of what only sets variables. Another sourced script may be a task.
+	activation = lazy.Regexp(`^(?:source|\.) +\S*(?:activate|env\.sh|bashrc|profile)\b`)
+)
 
 func (f *form) disBatchCure(line string) string {
 	switch kind := strings.Fields(strings.ToUpper(line))[1]; kind {

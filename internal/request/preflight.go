@@ -79,3 +79,33 @@ func resolve(dir, path string) string {
 	}
 	return cmp.Or(dir, ".") + string(filepath.Separator) + path
 }
+
+// Results finds a --creates path that tasks of two steps share. The later one would be skipped.
+type Results struct{ steps map[string]string }
+
+// resultsCompared bounds the tasks of each step that are compared, as an array may be huge.
+const resultsCompared = 100_000
+
+// Add takes in a step that has passed [CheckItems].
+func (r *Results) Add(name string, step *task.Step, batch *task.Batch, ctx Context) error {
+	compiled, err := template.Compile(step)
+	if len(step.Creates) == 0 || err != nil {
+		return err
+	}
+	if r.steps == nil {
+		r.steps = map[string]string{}
+	}
+	items := batch.Items(step)
+	for position := range min(batch.Len(step), resultsCompared) {
+		command, _ := compiled.Expand(items.At(position))
+		for _, path := range command.Creates {
+			whole := filepath.Clean(resolve(resolve(ctx.Cwd, command.Cwd), path))
+			if other := r.steps[whole]; other != "" && other != name {
+				return &FlagError{"creates", fmt.Errorf("step %s creates %s too, so one of the two would be skipped; "+
+					"give each a path of its own", other, path)}
+			}
+			r.steps[whole] = name
+		}
+	}
+	return nil
+}

@@ -48,6 +48,8 @@ type rewriter struct {
 	// nearDocument is set in a $(...) that has a here-document. Bash 5.2 loses the next semicolon
 	// after that, unless a redirection comes between.
 	nearDocument bool
+	// unwaited is set in a subshell that leaves its background jobs, for which no other shell can wait.
+	unwaited bool
 }
 
 func newRewriter(s *Script, dialect Dialect, file *syntax.File) *rewriter {
@@ -74,7 +76,15 @@ func (r *rewriter) rewrite(file *syntax.File) {
 	}
 	r.edits = append(r.edits, edit{start: int(first.Pos().Offset()), text: joint, prelude: true})
 	others := file.Stmts[:len(file.Stmts)-1]
+	// After an error in arithmetic, bash drops the rest of the line and goes on. Braces make all lines one.
+	joined := len(others) > 0 && r.mayDropLine && !r.needsLines
+	if joined {
+		r.insert(int(first.Pos().Offset()), "{ ")
+	}
 	r.statements(others, place{})
+	if joined {
+		r.insert(int(last.Pos().Offset()), " }; ")
+	}
 	switch {
 	case r.uses.jobs:
 		r.statement(last, place{})
@@ -159,7 +169,7 @@ func (r *rewriter) statement(stmt *syntax.Stmt, at place) {
 		return
 	}
 	r.insert(int(stmt.Pos().Offset()), " { ")
-	if !r.uses.jobs { // nothing will read its exit code, and it may outlast the shell
+	if !r.uses.jobs || r.unwaited { // nothing will read its exit code, and it may outlast the shell
 		r.enter(int(stmt.Pos().Offset()))
 		r.foreground(stmt, place{piped: at.piped, inner: true})
 		r.insert(endOf(stmt), "; } ")
@@ -309,7 +319,7 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 		}
 	}
 	// In `if a | grep -q b` the answer is grep's, whatever became of a.
-	checked := !at.tested || !asks(stmt)
+	checked := !at.tested || !asks(stmt) || (r.dialect == Bash && filters(all[len(all)-1]))
 	if checked {
 		r.open(stmt, first)
 	}
@@ -317,7 +327,7 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 		inside := at.within()
 		inside.piped = at.piped || i < len(all)-1
 		if r.dialect == Bash || i == len(all)-1 || at.tested {
-			r.inside(member, inside)
+			r.inSubshell(member, func() { r.inside(member, inside) })
 			continue
 		}
 		r.open(member, first+i)
@@ -338,6 +348,14 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 		r.close(stmt, r.check(first+len(all)-1, flags[len(all)-1]))
 	}
 	r.afterPipeline = checked && r.dialect == Bash
+}
+
+// inSubshell checks a part of the text that has a process, and so background jobs, of its own.
+func (r *rewriter) inSubshell(part syntax.Node, check func()) {
+	outer := r.unwaited
+	r.unwaited = r.uses.killed == "" && !tendsJobs(r.text[startOf(part):endOf(part)])
+	check()
+	r.unwaited = outer
 }
 
 // inside checks what is in a statement, and leaves the statement's own exit code to the caller.
@@ -369,7 +387,7 @@ func (r *rewriter) compound(command syntax.Command, at place) {
 	case *syntax.Block:
 		r.statements(command.Stmts, at)
 	case *syntax.Subshell:
-		r.statements(command.Stmts, at)
+		r.inSubshell(command, func() { r.statements(command.Stmts, at) })
 	case *syntax.IfClause:
 		for branch := command; branch != nil; branch = branch.Else {
 			r.statements(branch.Cond, at.asTested())
@@ -391,7 +409,7 @@ func (r *rewriter) compound(command syntax.Command, at place) {
 			r.statement(command.Stmt, at)
 		}
 	case *syntax.FuncDecl:
-		if command.Name != nil && !slices.Contains(r.exported, command.Name.Value) {
+		if command.Name != nil && !r.exportsAll && !slices.Contains(r.exported, command.Name.Value) {
 			r.inside(command.Body, place{inner: true})
 		}
 	}

@@ -15,6 +15,11 @@ type survey struct {
 	errexit    bool // it has `set -e`
 	traced     bool // it has `set -x`
 	noPipefail bool // it has `set +o pipefail`
+	exportsAll bool // it has `set -a`, which exports functions too
+	// mayDropLine says that it has an expansion at whose error bash goes on with the next line.
+	mayDropLine bool
+	// needsLines says that bash must run each line before it reads the next, or that the text wants to go on after errors.
+	needsLines bool
 }
 
 func newSurvey(file *syntax.File) (s survey) {
@@ -26,11 +31,22 @@ func newSurvey(file *syntax.File) (s survey) {
 			}
 		case *syntax.DeclClause:
 			s.exported = append(s.exported, functionsNamedBy(node)...)
+		case *syntax.ArithmExp:
+			s.mayDropLine = true
+		case *syntax.ParamExp:
+			s.mayDropLine = s.mayDropLine || node.Slice != nil || node.Index != nil
+		case *syntax.Lit:
+			s.mayDropLine = s.mayDropLine || node.Value == "failglob"
+			s.needsLines = s.needsLines || node.Value == "alias"
+		case *syntax.ExtGlob:
+			s.needsLines = true
 		case *syntax.Stmt:
 			s.background = s.background || node.Background
 			for _, o := range optionsOf(node) {
 				s.errexit = s.errexit || o.on && (o.name == "e" || o.name == "errexit")
 				s.traced = s.traced || o.on && (o.name == "x" || o.name == "xtrace")
+				s.exportsAll = s.exportsAll || o.on && (o.name == "a" || o.name == "allexport")
+				s.needsLines = s.needsLines || !o.on && (o.name == "e" || o.name == "errexit")
 				s.noPipefail = s.noPipefail || !o.on && o.name == "pipefail"
 			}
 		}

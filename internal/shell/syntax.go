@@ -127,6 +127,15 @@ func asks(stmt *syntax.Stmt) bool {
 		slices.Contains([]string{"command -v", "kill -0"}, words[0]+" "+words[1])
 }
 
+// filters reports whether a question is run for its output, as in `grep -v "^#"` or `grep x > found`.
+func filters(stmt *syntax.Stmt) bool {
+	toFile := func(r *syntax.Redirect) bool {
+		return (r.Op == syntax.RdrOut || r.Op == syntax.AppOut) && r.N == nil && r.Word.Lit() != "/dev/null"
+	}
+	return slices.ContainsFunc(stmt.Redirs, toFile) ||
+		(slices.Contains(wordsOf(stmt), "-v") && !slices.Contains(wordsOf(stmt), "-q"))
+}
+
 // option is one that a `set` command turns on or off.
 type option struct {
 	name string // a letter, or the word after -o

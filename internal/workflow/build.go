@@ -39,6 +39,9 @@ func (l *loader) build(s *step) (task.Step, task.Batch) {
 		built.After, built.AfterEach = distinct(after), distinct(afterEach)
 		err = request.Preflight(&built, &batch, l.ctx)
 	}
+	if err == nil {
+		err = l.results.Add(s.name, &built, &batch, l.ctx)
+	}
 	l.blame(s, err)
 	l.noteColumns(s, &built)
 	return built, batch

@@ -57,6 +57,7 @@ func Parse(file items.File, ctx request.Context) (*Workflow, error) {
 }
 
 type loader struct {
+	results request.Results
 	*yamlfile.File
 	ctx request.Context
 }

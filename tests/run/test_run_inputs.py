@@ -231,6 +231,18 @@ def test_a_table_in_windows_1252_runs_the_same_tasks(encoding):
     assert "did you mean {Temp (°C)}?" in said
 
 
+def test_a_table_in_two_encodings_is_refused():
+    Path("rows.csv").write_bytes("Site\nZürich\n".encode() + "Genève\n".encode("cp1252"))
+    said = dry("--each-row rows.csv", "echo", "{Site}", code=2).stderr
+    assert "rows.csv:3 is not UTF-8, but line 2 is" in said
+
+
+@pytest.mark.parametrize("line", ["X=5", "umask 077", "source env/bin/activate"])
+def test_a_line_of_commands_that_only_prepares_its_own_shell_is_refused(line):
+    assert "stdin:1" in dry("--commands -", input=f"{line}\necho $X\n", code=2).stderr
+    dry("--commands -", input="X=5 printenv X\nsource simulate.sh\ntrue\n")
+
+
 def test_a_workbook_is_refused_by_that_name():
     with zipfile.ZipFile("xlsx", "w") as book:
         book.writestr("xl/workbook.xml", "<workbook/>")

@@ -53,6 +53,21 @@ def test_what_a_killed_run_left_is_made_again_from_any_directory(later):
     assert "skipped 1 of 1 task" in run(later, "false").stderr
 
 
+def test_a_result_behind_a_link_is_moved_aside_where_it_lies():
+    Path("scratch").mkdir()
+    Path("out").symlink_to("scratch/out")
+    assert "scratch/out.partial" in run("--creates out", "echo half > out; false", code=1).stderr
+    run("--creates out", "echo whole > out")
+    assert lines(Path("scratch/out")) == ["whole"]
+
+
+def test_two_steps_may_not_create_one_path_and_a_tilde_is_no_folder():
+    steps = "a: {run: touch 2, array: 1-2, creates: '{index}'}, b: {run: ls, creates: ./2}"
+    Path("flow.yaml").write_text(f"steps: {{{steps}}}")
+    assert "step a creates ./2 too" in sortie("check", "flow.yaml", code=2).stderr
+    assert "write the path in full" in run("--stdout ~/log", "true", code=2).stderr
+
+
 def test_creates_repeats_and_a_failure_leaves_alone_what_was_there():
     Path("one").write_text("by hand\n")
     assert "did not create two" in run("--creates one --creates two", "true", code=1).stderr

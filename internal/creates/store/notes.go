@@ -40,11 +40,29 @@ func (f *Files) resolve(path string) string {
 		f.resolved, f.homes = map[string]string{}, map[string]string{}
 	}
 	if f.resolved[path] == "" {
-		whole := program.Within(withoutLinks(f.Dir), path)
-		whole = filepath.Clean(whole)
-		f.resolved[path] = filepath.Join(withoutLinks(filepath.Dir(whole)), filepath.Base(whole))
+		f.resolved[path] = beyondLink(program.Within(withoutLinks(f.Dir), path), maxLinks)
 	}
 	return f.resolved[path]
+}
+
+// maxLinks ends a chain of links that runs in a circle.
+const maxLinks = 8
+
+// beyondLink follows a link through which a task is to write, or has begun to. Any other link is itself the result.
+func beyondLink(path string, links int) string {
+	path = filepath.Clean(path)
+	path = filepath.Join(withoutLinks(filepath.Dir(path)), filepath.Base(path))
+	target, err := os.Readlink(path)
+	if err != nil || links == 0 {
+		return path
+	}
+	target = beyondLink(program.Within(filepath.Dir(path), target), links-1)
+	_, err = os.Stat(target)
+	note, _ := (&Files{resolved: map[string]string{target: target}, homes: map[string]string{}}).Note(target)
+	if missing(err) || note != nil {
+		return target
+	}
+	return path
 }
 
 // withoutLinks resolves the part of a directory's path that exists.

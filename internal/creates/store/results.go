@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/program"
 )
 
 func missing(err error) bool {
@@ -18,7 +19,7 @@ func missing(err error) bool {
 
 // Exists follows links, so one that leads nowhere is no result.
 func (f *Files) Exists(path string) (bool, error) {
-	_, err := os.Stat(f.resolve(path))
+	_, err := os.Stat(program.Within(withoutLinks(f.Dir), path))
 	if missing(err) {
 		return false, nil
 	}
@@ -27,7 +28,7 @@ func (f *Files) Exists(path string) (bool, error) {
 
 // walk visits a result and all that is in it. It follows a link only if that is the result itself.
 func (f *Files) walk(path string, visit func(file string, info fs.FileInfo) error) error {
-	root, err := filepath.EvalSymlinks(f.resolve(path))
+	root, err := filepath.EvalSymlinks(program.Within(withoutLinks(f.Dir), path))
 	if err != nil {
 		return err
 	}
@@ -70,6 +71,9 @@ func (f *Files) MoveAside(path string) (string, error) {
 	}
 	if err := os.Rename(whole, whole+suffix); err != nil {
 		return "", err
+	}
+	if taken(program.Within(f.Dir, path)) { // it was behind a link
+		return whole + suffix, nil
 	}
 	return filepath.Clean(path) + suffix, nil
 }
