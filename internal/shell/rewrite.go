@@ -50,6 +50,8 @@ type rewriter struct {
 	nearDocument bool
 	// unwaited is set in a subshell that leaves its background jobs, for which no other shell can wait.
 	unwaited bool
+	// codeUnread is set in a substitution whose exit code nothing reads, so that no test depends on it.
+	codeUnread bool
 }
 
 func newRewriter(s *Script, dialect Dialect, file *syntax.File) *rewriter {
@@ -340,7 +342,7 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 	case r.dialect == Bash:
 		r.uses.pipelines = true
 		r.close(stmt, r.quietly(fmt.Sprintf("_sortie_pipe %d %s && :", first, strings.Join(flags, " "))))
-	case at.tested && !r.noPipefail:
+	case at.tested && !r.noPipefail && !r.codeUnread:
 		r.refusal = cmp.Or(r.refusal, "there is no bash here, and sh cannot tell the text whether "+r.where(first)+
 			" fails in its pipeline; install bash, "+
 			"or start the text with `set +o pipefail` to test only the last command")

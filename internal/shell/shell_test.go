@@ -171,6 +171,7 @@ var unchangedAnywhere = []string{
 	"set +e; false; echo $?; echo $(false); false & wait; cd missing && echo no; sh -c 'exit 3'; exit",
 	"set +e; (set -e; false; echo no); echo $?",
 	". ./lib; libf; eval 'false; echo on'",
+	"[ $(echo 3 | cat) -ge 3 ] || echo less",
 	"x=$((1+1))\n# so\necho $x\necho $((x*2))",
 	`set -a; f() { echo $1 | cat && echo b; }; bash -c "f 1 2>&1 | grep -c _sortie" || true`,
 	"sleep 60 & sleep 0.05; kill $!; wait 2>/dev/null; false & wait $! || echo $?",

@@ -74,10 +74,10 @@ func (r *rewriter) unread(stmts []*syntax.Stmt, at place) {
 	}
 	at.inner = true
 	r.enter(int(stmts[0].Pos().Offset()))
-	lone := r.lone
-	r.lone = false
+	lone, codeUnread := r.lone, r.codeUnread
+	r.lone, r.codeUnread = false, true
 	r.statements(stmts, at)
-	r.lone = lone
+	r.lone, r.codeUnread = lone, codeUnread
 }
 
 func (r *rewriter) markInner() string {

@@ -77,7 +77,8 @@ def test_tasks_keep_only_what_their_own_srun_needs(allocate):
     done = allocate("salloc -N2 srun --mpi=pmi2 -N1 -n1", "sortie run -- env")
     names = {line.partition("=")[0] for line in done.stdout.splitlines()}
     launch = {name for name in names if "SLURM" in name or name.startswith(("PMI", "SRUN"))}
-    assert launch - {"SLURM_CONF", "SLURM_MPI_TYPE"} == {"SLURM_JOB_ID", "SLURM_OVERLAP"}
+    kept = {"SLURM_JOB_ID", "SLURM_OVERLAP", "SLURM_SUBMIT_DIR"}
+    assert launch - {"SLURM_CONF", "SLURM_MPI_TYPE"} == kept
 
 
 def test_the_users_slurm_mpi_type_holds_for_a_program_of_no_known_mpi(allocate):
