@@ -258,6 +258,7 @@ def test_the_bug_report_holds_no_secret(monkeypatch, ending):
     flags = site(setup=setup, env=env, mpi="pals", mpi_args="--env D=hush8-of-an-option")
     flags += ("--import", "leaky", "--report", "report.txt", "--", "KEY=hush9", "./solver")
     assert "hush1" in sortie("doctor", *flags, code=1).stdout
+    Path("launched").touch()  # so that the setup's loop ends where no launcher ran
     report = Path("report.txt").read_text()
     assert "hush" not in report
     assert "FAULT    setup" in report
