@@ -48,19 +48,10 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 		f.refuse("each-row", "the header of %s (%.80s) looks like data, and would make no task; add a header, or use %s",
 			input.list.Name, strings.Join(step.Columns, ","), f.spell("each-line"))
 	}
-	f.checkPadding(input)
+	f.checkValues(input)
 	if !f.anyText(step, template.Text.Varies) && firstIn(command+program.text, itemVariables) == "" {
 		f.notify("the command has no placeholder, so it is the same for every item of %s; "+
 			"put %s in it, unless it reads $SORTIE_ITEM", input.list.Name, examplePlaceholder(step))
-	}
-}
-
-// checkPadding points out the first value with space around it, which no editor shows. It may be meant, so it is passed on.
-func (f *form) checkPadding(input Input) {
-	padded := slices.IndexFunc(input.list.Values, func(value string) bool { return value != strings.TrimSpace(value) })
-	if padded >= 0 {
-		f.notify("%s: the value %.60q has space around it, which its task gets too; delete that unless it is meant",
-			input.where(padded/max(len(input.list.Columns), 1)), input.list.Values[padded])
 	}
 }
 

@@ -293,6 +293,13 @@ def test_space_around_a_value_gets_a_message():
     assert 'stdin:2: the value " b"' in dry("--each-line -", "echo", "{}", input="a\n b\n").stderr
 
 
+@pytest.mark.parametrize("value", ["1,5", "-1.200,5", "1\u00a0200", "#DIV/0!", "#N/A"])
+def test_a_cell_that_a_program_may_misread_gets_a_message(value):
+    rows = f"name;flow\na,b;1.5\n#3;{value}\n"
+    assert "stdin:3: the value" in dry("--each-row -", "echo", "{flow}", input=rows).stderr
+    assert dry("--each-row -", "echo", "{flow}", input=rows.replace(value, "2")).stderr == ""
+
+
 def test_a_step_of_one_task_that_names_a_column_gets_a_message():
     Path("t.csv").write_text("name\na\n")
     steps = "a: {each_row: t.csv, run: 'make {name}'}, b: {after: a, run: 'plot {name}'}"
