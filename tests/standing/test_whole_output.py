@@ -71,6 +71,7 @@ def test_the_output_of_a_shell_future_arrives_whole():
         assert os.fsencode(binary.result().stdout) == b"a\xffb"
 
 
+@pytest.mark.plain_binary
 def test_a_lone_task_waits_for_its_reader_and_fills_neither_disk_nor_memory(cluster):
     cluster("up", "--local-cpus", 1)
     text = "echo $$ $PPID > pids; exec yes"
@@ -127,6 +128,7 @@ def test_whoever_reads_a_cut_log_is_told(cluster):
     assert cluster("logs", job, 2).stdout == "end 2\n"
 
 
+@pytest.mark.plain_binary
 def test_a_log_that_nobody_reads_costs_only_its_limit(cluster):
     cluster("up", "--local-cpus", 1)
     cluster("wait", cluster.submit("--max-output", "20K", "--", "head", "-c", "300M", "/dev/zero"))
