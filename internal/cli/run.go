@@ -34,6 +34,8 @@ type run struct {
 	where     cluster.Options
 	keepOrder bool
 	failedToo bool
+	// ignoredVariables may differ from those of the job that is resumed.
+	ignoredVariables []string
 	// wholeOutput says that a resumed job is printed from its start.
 	wholeOutput bool
 	session     *cluster.Session
@@ -66,6 +68,7 @@ usage or input, and otherwise 1.`,
 	command.Flags().BoolVar(&r.keepOrder, "keep-order", false, "print the output in the tasks' order")
 	command.Flags().BoolVar(&r.where.Resume, "resume", false, "go on with an interrupted job: this one, or with no command the last")
 	command.Flags().BoolVar(&r.failedToo, "resume-failed", false, "like --resume, and run its failed tasks again too")
+	command.Flags().StringSliceVar(&r.ignoredVariables, "ignore-env", nil, "resume although these `variables` have changed")
 	addClusterFlags(command, &r.where.Flags)
 	return command
 }
