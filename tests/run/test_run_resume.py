@@ -45,9 +45,17 @@ def test_a_variable_that_the_program_reads_is_not_ignored():
     simulate(code=1)
     assert simulate(SEED="1").stdout == "1\n"  # the job had no result to keep
     assert simulate(SEED="1", SSH_TTY="other").stdout == "1\n"
-    assert simulate(SEED="1", SITES_OWN="other", code=2).stderr.endswith("add --ignore-env SITES_OWN\n")
+    assert simulate(SEED="1", SITES_OWN="other", code=2).stderr.endswith(
+        "add --ignore-env SITES_OWN\n"
+    )
     assert simulate("--ignore-env SITES_OWN", SEED="1", SITES_OWN="other").stdout == "1\n"
-    assert "but another $SEED;" in simulate("--ignore-env SITES_OWN", SEED="2", SITES_OWN="other", code=2).stderr
+    assert (
+        simulate("--ignore-env A --ignore-env B,C", SEED="1", A="a", B="b", C="c").stdout == "1\n"
+    )
+    assert (
+        "but another $SEED;"
+        in simulate("--ignore-env SITES_OWN", SEED="2", SITES_OWN="other", code=2).stderr
+    )
     assert "but another $SEED;" in simulate(SEED="2", code=2).stderr
     assert simulate("--name second", SEED="2").stdout == "2\n"
 
@@ -56,4 +64,7 @@ def test_a_variable_that_only_a_library_reads_is_not_ignored():
     Path("library").write_text("echo $SEED\n")
     script("sim", ". ./library")
     assert run("--resume", "./sim", env={**os.environ, "SEED": "1"}).stdout == "1\n"
-    assert "but another $SEED;" in run("--resume", "./sim", env={**os.environ, "SEED": "2"}, code=2).stderr
+    assert (
+        "but another $SEED;"
+        in run("--resume", "./sim", env={**os.environ, "SEED": "2"}, code=2).stderr
+    )
