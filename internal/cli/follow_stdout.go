@@ -7,8 +7,6 @@ import (
 	"hash"
 	"io"
 	"os"
-
-	"golang.org/x/term"
 )
 
 var errMixedAttempts = errors.New("the task started again after it had printed, and then printed something else, " +
@@ -28,7 +26,7 @@ func newLoneStdout(retries bool) loneStdout {
 	stdout, err := os.Stdout.Stat()
 	stderr, _ := os.Stderr.Stat()
 	switch {
-	case err != nil || stdout.Mode()&os.ModeDevice != 0 || term.IsTerminal(int(os.Stdout.Fd())) || os.SameFile(stdout, stderr):
+	case err != nil || stdout.Mode()&os.ModeDevice != 0 || os.SameFile(stdout, stderr):
 		return logStdout{os.Stdout}
 	case stdout.Mode().IsRegular():
 		return &fileStdout{file: os.Stdout, start: stdout.Size()}

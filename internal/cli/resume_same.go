@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/hardware"
+	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -18,9 +19,6 @@ var sessionVariables = []string{
 	"PATH=", "TMPDIR=", "TMP=", "TEMP=", "HOSTNAME=", "HOST=", "DISPLAY=", "COLUMNS=", "LINES=", "KRB5CCNAME=", "NCPUS=",
 	"STY=", "WINDOW=", "WINDOWID=", "GPG_TTY=", "XAUTHORITY=", "GNOME_TERMINAL_", "KONSOLE_", "KITTY_", "VSCODE_",
 }
-
-// arrayIndexes are the scheduler's variables that do choose work.
-var arrayIndexes = []string{"SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID"}
 
 // keepIfSame returns the job unless the submission would give other results. A job that has none
 // yet gives way to a new one. Otherwise either guess at what was meant could be dear, so it refuses.
@@ -69,6 +67,6 @@ func changedVariables(first, env, ignored []string) []string {
 	}
 	return slices.DeleteFunc(environ.Changed(first, environ.Digest(env)), func(name string) bool {
 		ofSession := environ.HasAnyPrefix(name+"=", sessionVariables) || slices.Contains(hardware.GPUVariables, name)
-		return slices.Contains(ignored, name) || ofSession && !slices.Contains(arrayIndexes, name)
+		return slices.Contains(ignored, name) || ofSession && !slices.Contains(request.ArrayVariables, name)
 	})
 }

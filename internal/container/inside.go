@@ -66,7 +66,7 @@ func Inside(socket string) (code int, err error) {
 	for _, file := range files {
 		process.Close(int(file))
 	}
-	return supervise(p, signals, link)
+	return supervise(p, signals, link), nil
 }
 
 // become replaces this process, whose descriptors are already the program's.
@@ -84,7 +84,7 @@ func become(spec *process.Spec) (*process.Process, error) {
 }
 
 // supervise passes signals on, kills the program's tree when the link closes, and returns its exit code.
-func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) (int, error) {
+func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) int {
 	exited, dropped := make(chan struct{}, 1), make(chan struct{})
 	p.Notify(func() { exited <- struct{}{} })
 	go func() {
@@ -109,9 +109,9 @@ func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) (in
 	}
 	defer process.Release(true, p)
 	if p.Exit().Code != 0 || dropped == nil {
-		return p.Exit().Code, nil
+		return p.Exit().Code
 	}
-	return awaitBackground(p, dropped), nil
+	return awaitBackground(p, dropped)
 }
 
 // awaitBackground keeps the container for what its program left running, which the worker cannot see.

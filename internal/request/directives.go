@@ -1,16 +1,14 @@
 package request
 
 import (
-	"bufio"
 	"cmp"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/lazy"
+	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -35,8 +33,8 @@ var directiveFlags = map[string]map[string]string{
 	},
 }
 
-// arrayVariables tell the tasks of a scheduler's array apart.
-var arrayVariables = []string{"SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID"}
+// ArrayVariables tell the tasks of a scheduler's array apart.
+var ArrayVariables = []string{"SLURM_ARRAY_TASK_ID", "PBS_ARRAY_INDEX", "PBS_ARRAYID"}
 
 // script is text that may have been written for a scheduler.
 type script struct {
@@ -150,7 +148,7 @@ func (f *form) checkDirectives(step *task.Step, directives []directive, text str
 	for _, d := range directives {
 		switch {
 		case d.flag == "array" && !f.standsInForArray(step, text):
-			variable := cmp.Or(firstIn(text, arrayVariables), arrayVariables[0])
+			variable := cmp.Or(firstIn(text, ArrayVariables), ArrayVariables[0])
 			f.refuseDirective(d, fmt.Sprintf("give the numbers with %s, and pass each on with %s %s={index}",
 				f.spell("array"), f.spell("env"), variable))
 			return
@@ -179,9 +177,9 @@ func (f *form) refuseDirective(d directive, cure string) {
 
 // standsInForArray reports whether the tasks of a scheduler's array script are told apart in some other way.
 func (f *form) standsInForArray(step *task.Step, text string) bool {
-	variable := firstIn(text, arrayVariables)
+	variable := firstIn(text, ArrayVariables)
 	sets := func(pair string) bool {
-		return slices.ContainsFunc(arrayVariables, func(name string) bool { return strings.HasPrefix(pair, name+"=") })
+		return slices.ContainsFunc(ArrayVariables, func(name string) bool { return strings.HasPrefix(pair, name+"=") })
 	}
 	switch {
 	case slices.ContainsFunc(slices.Concat(f.Env, step.Env), sets):
@@ -224,19 +222,8 @@ func scriptOf(step *task.Step, ctx Context) script {
 
 // readScript is empty unless the file starts with a comment, as a script with directives does.
 func readScript(path string) string {
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() { // reading a pipe would take its text from the task
-		return ""
+	if text := program.ReadStart(path, scriptLimit); strings.HasPrefix(text, "#") {
+		return text
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return ""
-	}
-	defer func() { _ = file.Close() }() // it was only read
-	reader := bufio.NewReader(io.LimitReader(file, scriptLimit))
-	if first, _ := reader.Peek(1); string(first) != "#" {
-		return ""
-	}
-	text, _ := io.ReadAll(reader) // what was read before a failure still counts
-	return string(text)
+	return ""
 }

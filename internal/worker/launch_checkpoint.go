@@ -2,8 +2,6 @@ package worker
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -65,17 +63,7 @@ func (l *launch) shellText(args []string) string {
 	case slices.Contains(args[:first], "-c"):
 		return args[first]
 	}
-	script, err := os.OpenFile(program.Within(l.cwd, args[first]), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
-	}
-	defer script.Close()
-	info, err := script.Stat()
-	if err != nil || !info.Mode().IsRegular() {
-		return ""
-	}
-	text, _ := io.ReadAll(io.LimitReader(script, maxWrapper))
-	return string(text)
+	return program.ReadStart(program.Within(l.cwd, args[first]), maxWrapper)
 }
 
 // onlyExits reports whether shell text sets a trap, and each of its traps is a plain exit.

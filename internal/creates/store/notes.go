@@ -40,7 +40,7 @@ func (f *Files) resolve(path string) string {
 		f.resolved, f.homes = map[string]string{}, map[string]string{}
 	}
 	if f.resolved[path] == "" {
-		f.resolved[path] = beyondLink(program.Within(withoutLinks(f.Dir), path), maxLinks)
+		f.resolved[path] = beyondLink(f.absolute(path), maxLinks)
 	}
 	return f.resolved[path]
 }
@@ -63,6 +63,11 @@ func beyondLink(path string, links int) string {
 		return target
 	}
 	return path
+}
+
+// absolute starts from the real directory, so that ".." in a path means what it means to the task.
+func (f *Files) absolute(path string) string {
+	return program.Within(withoutLinks(f.Dir), path)
 }
 
 // withoutLinks resolves the part of a directory's path that exists.

@@ -19,7 +19,7 @@ func missing(err error) bool {
 
 // Exists follows links, so one that leads nowhere is no result.
 func (f *Files) Exists(path string) (bool, error) {
-	_, err := os.Stat(program.Within(withoutLinks(f.Dir), path))
+	_, err := os.Stat(f.absolute(path))
 	if missing(err) {
 		return false, nil
 	}
@@ -28,7 +28,7 @@ func (f *Files) Exists(path string) (bool, error) {
 
 // walk visits a result and all that is in it. It follows a link only if that is the result itself.
 func (f *Files) walk(path string, visit func(file string, info fs.FileInfo) error) error {
-	root, err := filepath.EvalSymlinks(program.Within(withoutLinks(f.Dir), path))
+	root, err := filepath.EvalSymlinks(f.absolute(path))
 	if err != nil {
 		return err
 	}
