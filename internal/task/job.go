@@ -93,6 +93,8 @@ type Step struct {
 	Checkpoint     Checkpoint `json:"checkpoint,omitzero"`
 	Priority       int        `json:"priority,omitempty"`    // added to the job's
 	MaxRunning     int        `json:"max_running,omitempty"` // 0 is no limit
+	// SharesLimit is 1 + the position of an earlier step whose MaxRunning counts the tasks of both, or 0.
+	SharesLimit int `json:"shares_limit,omitempty"`
 
 	// After and AfterEach hold positions of earlier steps. A task waits for every task of
 	// each step in After, and for the task at its own position in each step of AfterEach.
