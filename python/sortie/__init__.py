@@ -19,7 +19,7 @@ from ._executor import Executor
 from ._future import Future
 
 if TYPE_CHECKING:
-    from ._node.payload import Skipped
+    from ._node.pickling import Skipped
 
 __version__ = "0.1.0"
 
@@ -48,6 +48,6 @@ def __getattr__(name: str) -> object:
     """Loads Skipped on first use, as its module brings cloudpickle, which is slow to import."""
     if name != "Skipped":
         raise AttributeError(f"module 'sortie' has no attribute {name!r}")
-    from ._node.payload import Skipped
+    from ._node.pickling import Skipped
 
     return Skipped

@@ -11,18 +11,17 @@ import concurrent.futures
 import heapq
 import queue
 import threading
-from typing import Any, Generator, Iterable, Iterator, NamedTuple, Sequence
+from typing import Any, Generator, Iterator, NamedTuple
 
 from ._calls import Calls
-from ._functions import Pickled
 from ._future import Future, failure_of
+from ._items import Items
 from ._map import consume, time_left
-from ._node import payload
+from ._node import chunks
 from ._options import Options
-from ._parts import Unchanged
 from ._progress import Progress
 
-# Long enough to hide the cost of a task, and well below payload.CHUNK_SECONDS.
+# Long enough to hide the cost of a task, and well below chunks.CHUNK_SECONDS.
 _TARGET_SECONDS = 0.01
 _TARGET_BYTES = 1 << 20
 _MAX_ITEMS = 16384
@@ -50,40 +49,30 @@ class _Piece(NamedTuple):
 class AdaptiveMap:
     """Submits from a thread of its own, so that the work goes on whether or not it is read."""
 
-    def __init__(
-        self,
-        calls: Calls,
-        options: Options,
-        function: Pickled,
-        iterables: tuple[Iterable[Any], ...],
-        bar: Progress | None,
-    ) -> None:
+    def __init__(self, calls: Calls, options: Options, items: Items, bar: Progress | None) -> None:
         self._bar = bar
         self._interrupted = False
         self._calls = calls
         self._options = options
-        self._function = function
-        self._mode = payload.CHUNK | payload.TIMED
-        self._items: Sequence[Any]
-        if len(iterables) != 1:
-            self._mode |= payload.STAR
-            self._items = list(zip(*iterables))
-        else:
-            self._items = iterables[0] if isinstance(iterables[0], range) else list(iterables[0])
+        self._function, self._mode, self._keywords = items.function, items.mode, items.keywords()
+        self._items = items.values
         self._count = len(self._items)
         if bar:
             bar.set_total(self._count)
-        self._spans = [_Span(0, self._count, 0)] if self._count else []
-        self._in_flight: dict[Future[Any], tuple[int, int]] = {}
+        self._alone = set(items.alone.values())
+        self._in_flight = {future: (start, start + 1) for start, future in items.alone.items()}
+        bounds = zip([-1, *items.alone], [*items.alone, self._count])
+        self._spans = [_Span(before + 1, end, 0) for before, end in bounds if before + 1 < end]
         self._by_time = 1  # the most items in a chunk, by the latest one's duration
         self._by_size = _MAX_ITEMS  # and by its pickle
-        self._steady: Unchanged = {}  # the items are taken as they were when the map began
         self._finished: queue.SimpleQueue[Future[Any] | None] = queue.SimpleQueue()
         self._pieces: queue.SimpleQueue[_Piece | BaseException] = queue.SimpleQueue()
 
     def start(self, deadline: float | None) -> Iterator[Any]:
         self._calls.job.add_feeder()
         try:
+            for future in self._alone:
+                future.add_done_callback(self._finished.put)  # type: ignore[arg-type]
             self._fill_window()
             threading.Thread(target=self._feed, name="sortie-map", daemon=True).start()
         except BaseException:
@@ -137,7 +126,7 @@ class AdaptiveMap:
         except BaseException as error:
             obstacle = error
         finally:
-            self._items, self._steady = (), {}
+            self._items = ()
             self._pieces.put(obstacle)  # read only if a piece is missing
             self._calls.job.remove_feeder()
 
@@ -150,15 +139,8 @@ class AdaptiveMap:
         if future is None:
             return False
         start, end = self._in_flight.pop(future)
-        failure = failure_of(future)
-        if failure is None:
-            results = future.result()
-            seconds = results.pop()
-            self._by_time = int(_TARGET_SECONDS * len(results) / max(seconds, 1e-9))
-            rest = start + len(results)
-        else:
-            results = list(future._chunk_results)
-            rest = end if future.cancelled() else start + len(results) + 1
+        results, failure = self._outcome_of(future)
+        rest = end if future.cancelled() else start + len(results) + (failure is not None)
         if self._bar and not future.cancelled():
             self._bar.advance(rest - start)
         self._pieces.put(_Piece(start, results, failure))
@@ -166,9 +148,22 @@ class AdaptiveMap:
             heapq.heappush(self._spans, _Span(rest, end, rest))
         return True
 
+    def _outcome_of(self, future: Future[Any]) -> tuple[list[Any], BaseException | None]:
+        failure = failure_of(future)
+        if future in self._alone:
+            self._alone.remove(future)
+            return [future.result()] if failure is None else [], failure
+        fields = future.result() if failure is None else future._chunk_results
+        if not fields:
+            return [], failure
+        chunk = chunks.Results(*fields)
+        self._by_time = int(_TARGET_SECONDS * len(chunk.values) / max(chunk.seconds, 1e-9))
+        results, obstacle = chunks.unpack(chunk)
+        return results, failure if obstacle is None else obstacle
+
     def _fill_window(self) -> None:
         job = self._calls.job
-        while self._spans and len(self._in_flight) < _WINDOW + 2 * job.running:
+        while self._spans and len(self._in_flight) - len(self._alone) < _WINDOW + 2 * job.running:
             start, end, origin = heapq.heappop(self._spans)
             # Small near the origin, where slow items may follow, so that each core gets some.
             # Small again toward the end, so that all cores finish together.
@@ -180,17 +175,9 @@ class AdaptiveMap:
             self._submit(start, stop)
 
     def _submit(self, start: int, end: int) -> None:
-        items = self._items[start:end]
         future, step, data = self._calls.prepare(
-            self._options, self._function, items, {}, self._mode, self._steady
+            self._options, self._function, self._items[start:end], self._keywords, self._mode
         )
-        shared_inputs = len(self._function.inputs)
-        if end - start > 1 and (step is None or len(future._inputs) > shared_inputs):
-            # An item that cannot be pickled, or whose input fails, must not fail its neighbours.
-            middle = (start + end) // 2
-            self._submit(start, middle)
-            self._submit(middle, end)
-            return
         if step:
             size = len(data) + (future._parts.new_bytes if future._parts else 0)
             self._by_size = _TARGET_BYTES * (end - start) // size

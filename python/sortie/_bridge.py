@@ -14,7 +14,7 @@ from ._binary import find_binary
 from ._errors import ClusterError
 from ._node.large import Piece, read_exactly, read_value
 
-VERSION = 5
+VERSION = 6
 
 Header = Dict[str, Any]
 
@@ -40,12 +40,14 @@ class Frames:
         self._reader = io.BufferedReader(io.FileIO(pipe.fileno(), closefd=False), 1 << 16)
 
     def receive(self) -> tuple[Header, bytes] | None:
-        """Returns None once the bridge has gone. Each detail of a results frame gets its parts."""
+        """Returns None once the bridge has gone. A results frame gets its records and details' parts."""
         reader = self._reader
         try:
             header_size, _ = _LENGTHS.unpack(read_exactly(reader, _LENGTHS.size))
             header = _decode(read_exactly(reader, header_size).decode())[0]
             body = read_exactly(reader, sum(header.get("sizes", ())))
+            if "records" in header:
+                header["records"] = [read_exactly(reader, size) for size in header["records"]]
             for detail in header.get("details", ()):
                 detail["output"] = [read_exactly(reader, size) for size in detail["sizes"][:2]]
                 detail["values"] = [read_value(reader, size) for size in detail["sizes"][2:]]

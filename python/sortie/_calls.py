@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import shlex
 import sys
+import threading
 from typing import Any, Callable, Iterable, Sequence
 
-from ._functions import Functions, Pickled
 from ._future import Future
 from ._job import Job
 from ._node import payload
-from ._node.large import BUFFER_BYTES, Piece, check_size
+from ._node.large import BUFFER_BYTES, Piece
+from ._node.pickling import PROTOCOL, SCALARS, Pickler
 from ._options import Options
 from ._outbox import INLINE_BYTES, Step
 from ._parts import Parts, Unchanged
-from ._pickling import CallPickler
+from ._pickle.functions import Functions, Pickled, check_call_size
+from ._pickle.names import names_in
+from ._pickle.owners import script_globals
+from ._pickle.pickler import CallPickler
+from ._pickle.repeats import Repeats
+from ._pickle.state import absolute
 
 # task.MaxCommandBytes. Checked here, so that only the one task fails.
 _MAX_COMMAND_BYTES = (128 << 10) - 1
@@ -27,7 +34,7 @@ _KEPT_SMALL, _KEPT_LARGE = 1024, 32
 # How many of a call's arguments get a pickle of their own.
 _ARGUMENTS_AHEAD = 16
 
-_all_scalars = payload.SCALARS.issuperset
+_all_scalars = SCALARS.issuperset
 
 
 class Calls:
@@ -35,18 +42,31 @@ class Calls:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.functions = Functions(self._dump_function)
+        self.functions = Functions(job)
+        self.repeats = Repeats()
+        #: Held while anything of the script is pickled. Pickling may run code that submits.
+        self.lock = threading.RLock()
         self._parts = Parts(job)
         self._was_large = False
         self._bulky: set[int] = set()  # the positions at which large arguments were last seen
-        self._path = list(sys.path)
         self._small: dict[tuple[int, bytes], Step | None] = {}
         self._large: dict[tuple[int, bytes], Step | None] = {}
 
     def setup(self, initializer: Callable[..., object] | None, args: Iterable[Any]) -> bytes:
         """Returns what prepares a runner."""
-        start = CallPickler(None, []).dumps((initializer, tuple(args))) if initializer else None
-        return pickle.dumps((sys.prefix, _absolute(self._path), start), payload.PROTOCOL)
+        start = None
+        if initializer:
+            code = getattr(initializer, "__code__", None)
+            self.functions.bundles.initialized = names_in(code).stored if code else frozenset()
+            function = self.functions.pickled(functools.partial(initializer, *args), inherits=True)
+            function.set_state(self.functions.state.current())
+            self.job.hold(function.held)
+            start = function.data
+        basics = (
+            {"__file__": script_globals()["__file__"]} if "__file__" in script_globals() else {}
+        )
+        path = absolute(self.functions.state.first_path)
+        return pickle.dumps((sys.prefix, path, basics, start), PROTOCOL)
 
     def call(
         self, options: Options, function: Any, args: Any, kwargs: dict[str, Any], mode: int = 0
@@ -68,33 +88,64 @@ class Calls:
         mode: int,
         steady: Unchanged | None = None,
     ) -> tuple[Future[Any], Step | None, bytes]:
-        """Returns what Job.submit takes, or else a future that has failed and no step."""
+        """Returns what Job.submit takes, or else a future that has failed and no step.
+
+        A chunk that sortie chose goes with the function as it is, as its `map` has pickled all that.
+        """
         future: Future[Any] = Future()
         future._job = self.job
         if options.service:
             future._service = self.job.unsealed = True
+        if options.ranks:
+            mode |= payload.RANKS
         try:
-            if type(function) is not Pickled:
-                function = self.functions.pickled(function)
-            step = self._step_of(options, function)
-            inline = None if step else function.data
-            mode |= payload.RANKS if options.ranks else 0
-            inputs = function.inputs
-            call = mode, inline, args, kwargs
-            values = (*args, *kwargs.values()) if kwargs else args
-            _check_size(len(function.data))
-            if _all_scalars(map(type, values)) and sum(map(sys.getsizeof, values)) < INLINE_BYTES:
-                data = pickle.dumps(call, payload.PROTOCOL)
-            else:
-                if mode & payload.CHUNK:  # what all items have in common, the first has
-                    values = args[0] if mode & payload.STAR else args[:1]
-                data, inputs = self._pack(future, call, values, inputs, steady)
+            with self.lock:
+                if type(function) is not Pickled:
+                    function = self.functions.pickled(function)
+                step, data = self._pickle(future, options, function, (mode, args, kwargs), steady)
         except Exception as error:
+            future._inputs, future._parts = (), None
             future.set_exception(error)
             return future, None, b""
-        if inputs:
-            future._inputs = inputs
-        return future, step or options.calls, data
+        return future, step, data
+
+    def _pickle(
+        self,
+        future: Future[Any],
+        options: Options,
+        function: Pickled,
+        call: tuple[int, Any, dict[str, Any]],
+        steady: Unchanged | None,
+    ) -> tuple[Step, bytes]:
+        mode, args, kwargs = call
+        state = self.functions.state
+        if not mode & payload.TIMED:
+            function.set_state(state.current())
+        step = self._step_of(options, function)
+        head = [] if step else Pickler().pieces(function.data)
+        values = (*args, *kwargs.values()) if kwargs else args
+        is_small = (
+            _all_scalars(map(type, values)) and sum(map(sys.getsizeof, values)) < INLINE_BYTES
+        )
+        if is_small and step:
+            data, pickler = pickle.dumps(call, PROTOCOL), None
+        else:
+            if mode & payload.CHUNK:  # what all items have in common, the first has
+                values = args[0] if mode & payload.STAR and not mode & payload.TIMED else ()
+            data, pickler = self._pack(future, head, call, values, function.inputs, steady)
+            if state.has_grown() and not mode & payload.TIMED:  # the arguments name new modules
+                sent = function.data
+                function.set_state(state.current())
+                if function.data is not sent:
+                    return self._pickle(future, options, function, call, steady)
+        held, generators = function.held, function.generators + state.generators
+        if pickler:
+            held, generators = held + pickler.held, generators + pickler.generators
+        if held:
+            self.job.hold(held)
+        if generators:
+            self.repeats.note(generators, shared=options.ranks)
+        return step or options.calls, data
 
     def command(self, options: Options, command: str | Sequence[Any]) -> Future[Any]:
         text = command if isinstance(command, str) else shlex.join(map(os.fsdecode, command))
@@ -135,31 +186,39 @@ class Calls:
     def _pack(
         self,
         future: Future[Any],
+        head: list[Piece],
         call: object,
         values: Sequence[Any],
         earlier_inputs: Sequence[Future[Any]],
         steady: Unchanged | None,
-    ) -> tuple[bytes, list[Future[Any]]]:
+    ) -> tuple[bytes, CallPickler]:
         """Tries one plain pickle first, which is quicker, unless the call before was large."""
-        if not self._was_large and sys.path == self._path:
-            inputs = list(earlier_inputs)
-            pieces = CallPickler(self.job, inputs).pieces(call)
+        future._parts = None
+        if not self._was_large:
+            future._inputs = list(earlier_inputs)
+            pickler = CallPickler(self.job, self.functions.bundles, future._inputs)
+            pieces = head + pickler.pieces(call)
             if sum(map(len, pieces)) <= INLINE_BYTES:
-                return b"".join(pieces), inputs
-            del pieces
-        pickles, inputs = self._dump_call(call, values, earlier_inputs)
+                return b"".join(pieces), pickler
+            del pieces, pickler
+        pickles, pickler = self._dump_call(future, call, values, earlier_inputs)
+        pickles.insert(0, head)
         pieces = [piece for each in pickles for piece in each]
         size = sum(map(len, pieces))
-        _check_size(size)
+        check_call_size(size)
         self._was_large = size > INLINE_BYTES
         if size <= INLINE_BYTES:
-            return b"".join(pieces), inputs
+            return b"".join(pieces), pickler
         future._parts, listing = self._parts.cut(pickles, steady)
-        return listing, inputs
+        return listing, pickler
 
     def _dump_call(
-        self, call: object, values: Sequence[Any], earlier_inputs: Sequence[Future[Any]]
-    ) -> tuple[list[list[Piece]], list[Future[Any]]]:
+        self,
+        future: Future[Any],
+        call: object,
+        values: Sequence[Any],
+        earlier_inputs: Sequence[Future[Any]],
+    ) -> tuple[list[list[Piece]], CallPickler]:
         """Pickles each argument ahead of the call, the bulky ones first.
 
         A pickle depends on what was pickled before it, so only then is a bulky argument's the same
@@ -168,49 +227,22 @@ class Calls:
         positions = [
             position
             for position, value in enumerate(values)
-            if type(value) not in payload.SCALARS or sys.getsizeof(value) > INLINE_BYTES
+            if type(value) not in SCALARS or sys.getsizeof(value) > INLINE_BYTES
         ][:_ARGUMENTS_AHEAD]
-        additions = self._path_additions()
         for _ in range(2):
             expected = self._bulky
             order = sorted(positions, key=expected.__contains__, reverse=True)
-            inputs = list(earlier_inputs)
-            pickler = CallPickler(self.job, inputs)
-            pickles = [pickler.pieces([additions])] if additions else []
+            future._inputs = list(earlier_inputs)
+            pickler = CallPickler(self.job, self.functions.bundles, future._inputs)
             ahead = [pickler.pieces([values[position]]) for position in order]
             bulky = {position for position, pieces in zip(order, ahead) if _is_bulky(pieces)}
             if bulky:
                 self._bulky = bulky
             if bulky.issuperset(order[: len(bulky)]):
                 break
-        return [*pickles, *ahead, pickler.pieces(call)], inputs
-
-    def _dump_function(self, function: object) -> tuple[bytes, CallPickler, list[Future[Any]]]:
-        inputs: list[Future[Any]] = []
-        pickler = CallPickler(self.job, inputs)
-        return pickler.dumps((self._path_additions(), function)), pickler, inputs
-
-    def _path_additions(self) -> object:
-        """A notebook often extends sys.path after it has made its executor."""
-        if sys.path == self._path:
-            return None
-        added = [entry for entry in sys.path if entry not in self._path]
-        return payload.Reduced(payload.extend_path, _absolute(added))
-
-
-def _check_size(size: int) -> None:
-    check_size(size, "this call", "put its data in a file, and pass the path")
+        return [*ahead, pickler.pieces(call)], pickler
 
 
 def _is_bulky(pieces: list[Piece]) -> bool:
     """A large buffer does not count, as it is the same in any pickle."""
     return sum(size for size in map(len, pieces) if size < BUFFER_BYTES) > INLINE_BYTES
-
-
-def _absolute(path: list[str]) -> list[str]:
-    """A task may run in another directory. Entries that name no file belong to import hooks."""
-    return [
-        os.path.abspath(entry) if not entry or os.path.exists(entry) else entry
-        for entry in path
-        if isinstance(entry, str)
-    ]

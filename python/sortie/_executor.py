@@ -23,6 +23,7 @@ from ._bridge import Header, dir_value
 from ._future import Future
 from ._job import Job
 from ._options import OptionSets
+from ._surroundings import Surroundings
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -47,7 +48,9 @@ class Executor(concurrent.futures.Executor):
 
     Args:
         max_workers: The most tasks that run at once. A cluster of its own gets that many cores.
+        mp_context: Has no effect. It is here so that a ProcessPoolExecutor's arguments fit.
         initializer: Called with `initargs` in each runner process before its first call.
+        max_tasks_per_child: How many calls a runner process makes before a new one replaces it.
         name: The job's name, which `detach` and `sortie.collect` need.
         dir: The cluster's directory. The default is $SORTIE_DIR, or else ~/.sortie. "HOST:DIR"
             reaches a standing cluster through ssh.
@@ -65,9 +68,11 @@ class Executor(concurrent.futures.Executor):
     def __init__(
         self,
         max_workers: int | None = None,
-        *,
+        mp_context: object = None,
         initializer: Callable[..., object] | None = None,
         initargs: Iterable[Any] = (),
+        *,
+        max_tasks_per_child: int | None = None,
         name: str | None = None,
         dir: str | os.PathLike[str] | None = None,
         python: str | os.PathLike[str] | None = None,
@@ -81,12 +86,15 @@ class Executor(concurrent.futures.Executor):
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         max_workers = _count("max_workers", max_workers, least=1)
+        self._max_calls = _count("max_tasks_per_child", max_tasks_per_child, least=1)
+        _refuse_while_spawning()
         cluster = cluster_header(dir, site, local_workers, local_cpus, local_gpus, interface)
         cluster["set"] = {key: str(value) for key, value in (site_values or {}).items()} or None
         cluster["at_least_cpus"] = max_workers
         self._name = _text("name", name)
         self._job = Job(cluster)
         try:
+            surroundings = Surroundings(self._job)
             # Imported while the cluster starts: cloudpickle takes about as long.
             from ._calls import Calls
             from ._program import runner_program
@@ -97,6 +105,7 @@ class Executor(concurrent.futures.Executor):
                 "type": "create",
                 "name": self._name,
                 "max_running": max_workers,
+                "max_calls": self._max_calls,
                 "executable": sys.executable,
                 "python": os.fspath(python or ""),
                 "python_name": "python{}.{}".format(*sys.version_info),
@@ -110,7 +119,7 @@ class Executor(concurrent.futures.Executor):
             self._job.abort()
             self._job.wait()
             raise
-        self._option_sets = OptionSets(self._job)
+        self._option_sets = OptionSets(self._job, surroundings)
         self._options = self._option_sets.default
         self._lifetime = _Lifetime()
         weakref.finalize(self._lifetime, self._job.close).atexit = False
@@ -127,7 +136,7 @@ class Executor(concurrent.futures.Executor):
         A future anywhere in the arguments is waited for and replaced by its value. With ranks,
         each rank makes the call, and the result is the list of their values.
         """
-        return self._calls.call(self._options, fn, args, kwargs)
+        return self._calls.call(self._option_sets.now(self._options), fn, args, kwargs)
 
     def map(
         self,
@@ -147,6 +156,7 @@ class Executor(concurrent.futures.Executor):
             progress: Shows a bar of the items that have ended. It needs tqdm.
         """
         from ._adaptive import AdaptiveMap
+        from ._items import Items
         from ._map import fixed_map
         from ._progress import Progress
 
@@ -155,23 +165,22 @@ class Executor(concurrent.futures.Executor):
         buffersize = _count("buffersize", buffersize, least=1)
         self._job.check_open()
         bar = Progress(fn, iterables) if progress else None
-        try:
-            function = self._calls.functions.pickled(fn, afresh=True)
-        except Exception:  # each call meets the fault again, and reports it as a result
-            return fixed_map(self._calls, self._options, fn, iterables, deadline, 1, 1, bar)
+        calls, options = self._calls, self._option_sets.now(self._options)
         # The program that collects a named job should find one task for each item.
-        if chunksize or buffersize or self._name or not self._options.shareable:
+        is_fixed = chunksize or buffersize or self._name or self._max_calls or not options.shareable
+        try:
+            with calls.lock:
+                function = calls.functions.pickled(fn)
+                function.set_state(calls.functions.state.current())
+        except Exception:  # each call meets the fault again, and reports it as a result
+            return fixed_map(calls, options, fn, iterables, deadline, 1, 1, bar)
+        if is_fixed:
             return fixed_map(
-                self._calls,
-                self._options,
-                function,
-                iterables,
-                deadline,
-                chunksize or 1,
-                buffersize,
-                bar,
+                calls, options, function, iterables, deadline, chunksize or 1, buffersize, bar
             )
-        return AdaptiveMap(self._calls, self._options, function, iterables, bar).start(deadline)
+        items = Items(calls, options, function)
+        items.take(fn, iterables)
+        return AdaptiveMap(calls, options, items, bar).start(deadline)
 
     def shell(
         self, command: str | Sequence[str | os.PathLike[str]]
@@ -181,7 +190,7 @@ class Executor(concurrent.futures.Executor):
         Shell text stops at its first failing command.
         As with `subprocess.run`, an exit code other than 0 is part of the result.
         """
-        return self._calls.command(self._options, command)
+        return self._calls.command(self._option_sets.now(self._options), command)
 
     def options(self: Self, **flags: Any) -> Self:
         """Returns a view of this executor whose tasks have these task flags, with underscores.
@@ -214,8 +223,11 @@ class Executor(concurrent.futures.Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more tasks. Those submitted finish, unless cancel_futures drops them first."""
+        if isinstance(sys.exc_info()[1], SystemExit):  # as in a `finally` block
+            self._job.abort_if_interrupted(sys.exc_info()[1])
         self._job.close(cancel_futures)
-        self._calls.functions.clear()
+        with self._calls.lock:
+            self._calls.functions.clear()
         if wait:
             self._job.wait()
 
@@ -223,6 +235,12 @@ class Executor(concurrent.futures.Executor):
         """Shuts down at once: ends every task, running or not, and cancels its future."""
         self._job.abort()
         self.shutdown(wait)
+
+    def terminate_workers(self) -> None:
+        """Does what `kill` does, under ProcessPoolExecutor's name, and does not wait."""
+        self.kill(wait=False)
+
+    kill_workers = terminate_workers
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, KeyboardInterrupt):
@@ -301,6 +319,16 @@ def cluster_header(
         "local_gpus": _count("local_gpus", local_gpus, least=0),
         "interface": _text("interface", interface),
     }
+
+
+def _refuse_while_spawning() -> None:
+    """A process that a call spawns imports the script, and would start its whole campaign again."""
+    process = sys.modules.get("multiprocessing.process")
+    if process and getattr(process.current_process(), "_inheriting", False):
+        raise RuntimeError(
+            "the script makes an executor while multiprocessing imports it for a new process; "
+            'put that part under `if __name__ == "__main__":`'
+        )
 
 
 def _count(name: str, value: Any, least: int) -> int | None:

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable, Sequence
 from ._bridge import VERSION, Bridge, Header
 from ._errors import ClusterError, DetachedError
 from ._future import Future, is_awaited
+from ._interrupts import InterruptWatch, follows_interrupt
 from ._outbox import INLINE_BYTES, Outbox, Step
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Job:
         self.unsealed = False
         #: Where large arguments may be written for the server, if it is on this host.
         self.folder = ""
+        self._held: dict[int, object] = {}
         self._owned = owned
         self._bridge = Bridge()
         self._pending: dict[int, Future[Any]] = {}
@@ -70,6 +72,8 @@ class Job:
 
         opening = {"type": "open", "version": VERSION, "cluster": cluster}
         self._bridge.send({**opening, "results": self._bridge.their_results})
+        self._submitted = 0
+        self._interrupts = InterruptWatch(lambda: self._submitted)
         # The job holds no thread, so each goes when it ends, and not when the job is collected.
         sender = _start_thread("send", self._outbox.run)
         receiver = _start_thread("receive", lambda: self._receive(sender))
@@ -81,8 +85,13 @@ class Job:
             if self._refusal:
                 self.check_open(feeder)
             self._outbox.put((future, step, data))
+            self._submitted += not feeder
         if len(data) > INLINE_BYTES or len(step.function) > INLINE_BYTES:
             self._count_unsent(len(data) + len(step.function))
+
+    def hold(self, objects: Sequence[object]) -> None:
+        """Keeps objects alive until the job has ended, as a manager drops what no proxy refers to."""
+        self._held.update((id(each), each) for each in objects)
 
     def send_part(self, part: Part, pieces: Sequence[Piece]) -> None:
         """Returns once the pieces are with the bridge or in the part's draft, and so may change."""
@@ -127,7 +136,7 @@ class Job:
         """Sends a message after all that were submitted so far. Returns the future of its reply."""
         return self._ask(lambda number: self._bridge.send({**header, "id": number}, parts))
 
-    def _tell(self, header: Header) -> None:
+    def tell(self, header: Header) -> None:
         """Likewise, for a message that has no reply."""
         self._outbox.put(lambda: self._bridge.send(header))
 
@@ -189,7 +198,15 @@ class Job:
         """Ends the job's tasks, running or not, and cancels their futures."""
         self._refuse(RuntimeError("cannot schedule new futures after shutdown"), feeders=True)
         self._aborted = True
-        self._tell({"type": "abort"})
+        self.tell({"type": "abort"})
+
+    def abort_if_interrupted(self, error: BaseException | None) -> None:
+        """For a program that is ending. Its tasks end too if that is because of a Ctrl-C."""
+        if (follows_interrupt(error) or self._interrupts.close()) and not self._aborted:
+            if self._pending and not isinstance(error, KeyboardInterrupt):
+                count = f"{len(self._pending):,}"
+                print(f"sortie: Ctrl-C ends the unfinished tasks ({count})", file=sys.stderr)
+            self.abort()
 
     def detach(self, name: str) -> None:
         self.request({"type": "detach"}).result()
@@ -197,7 +214,7 @@ class Job:
         self._failure = DetachedError(
             f"the executor detached before this call ended; sortie.collect({name!r}) has its result"
         )
-        self._tell({"type": "close"})
+        self.tell({"type": "close"})
 
     def explain_wait(self, raised: BaseException | None) -> None:
         """Work goes on after a fault in the program, and is paid for, so a long wait says so."""
@@ -279,7 +296,7 @@ class Job:
 
     def _answer_offer(self, ordinals: list[int]) -> None:
         unwanted = [ordinal for ordinal in ordinals if not is_awaited(self._pending, ordinal)]
-        self._tell({"type": "decline", "ordinals": unwanted})
+        self.tell({"type": "decline", "ordinals": unwanted})
 
     def _wind_up(self, closed: bool, sender: threading.Thread) -> None:
         if not closed:
@@ -294,6 +311,7 @@ class Job:
         sender.join()
         self._bridge.replies.close()
         self._bridge.wait()
+        self._interrupts.close()
         for reply in self._replies.values():
             reply.set_exception(self._why_gone())
 
@@ -308,6 +326,7 @@ class Job:
                     future.set_exception(self._why_gone())
             self._pending.clear()
         finally:
+            self._held.clear()
             _live.discard(self)
             self.ended.set_result(None)
 
@@ -318,7 +337,7 @@ class Job:
                     self._outbox.put(self._close_if_idle)
         except Exception as error:  # such as MemoryError; the pipe may now be within a frame
             self._failure = ClusterError(f"cannot take in a task's output or value: {error!r}")
-            self._tell({"type": "abort"})
+            self.tell({"type": "abort"})
         finally:
             self._bridge.results.close()
 
@@ -346,6 +365,7 @@ class Job:
         self.ended = _uncancellable()
         self.ended.set_result(None)
         self._bridge.close_pipes()
+        self._interrupts.close_pipe()
 
 
 @functools.lru_cache(maxsize=None)
@@ -374,10 +394,11 @@ def _finish_jobs() -> None:
     raised = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     jobs = list(_live)
     for job in jobs:
-        if isinstance(raised, KeyboardInterrupt) or not job._owned:
-            job.abort()
-        else:
+        if job._owned:
+            job.abort_if_interrupted(raised)
             job.close()
+        else:
+            job.abort()
     for job in jobs:
         job.wait(raised)
 

@@ -8,6 +8,7 @@ from typing import Any, Dict, Mapping, Tuple
 
 from ._job import Job
 from ._outbox import Step
+from ._surroundings import Changes, Surroundings
 
 Flags = Dict[str, Tuple[str, ...]]
 
@@ -24,28 +25,31 @@ _SHAREABLE = frozenset(
 class Options:
     """A set of flags that the bridge has accepted."""
 
-    def __init__(self, number: int, flags: Flags, ranks: bool) -> None:
+    def __init__(self, number: int, flags: Flags, limit: int, ranks: bool) -> None:
         self.number = number
         self.flags = flags
+        #: Equal for the views that share one `max_running`, and 0 with none.
+        self.limit = limit
         self.ranks = ranks
         self.service = flags.get("service") == ("true",)
         self.calls = Step(number)
         self.commands = Step(number, shell=True)
-        placeholders = any("{" in value for values in flags.values() for value in values)
-        #: The limit on running tasks and {index} both count within a step.
-        self.one_step = placeholders or "max-running" in flags
+        #: Whether it has placeholders. {index} counts within a step.
+        self.one_step = any("{" in value for values in flags.values() for value in values)
         #: Whether a map may put several items in one task without being asked.
-        self.shareable = not placeholders and _SHAREABLE.issuperset(flags)
+        self.shareable = not self.one_step and _SHAREABLE.issuperset(flags)
 
 
 class OptionSets:
     """Asks the bridge about each set of flags once, so that options() is cheap in a loop."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, surroundings: Surroundings) -> None:
         self._job = job
+        self._surroundings = surroundings
         self._numbers = itertools.count(1)
-        self.default = Options(0, {}, ranks=False)
-        self._known = {frozenset(self.default.flags.items()): self.default}
+        self.default = Options(0, {}, limit=0, ranks=False)
+        self._known: dict[object, Options] = {(frozenset(), 0): self.default}
+        self._limits: dict[object, int] = {}
 
     def extend(self, base: Options, keywords: Mapping[str, Any]) -> Options:
         flags = dict(base.flags)
@@ -57,12 +61,27 @@ class OptionSets:
                 kept = flags.get(flag, ()) if flag in _PAIRS else ()
                 flags[flag] = _merged(kept, _words(flag, value)) if kept else _words(flag, value)
 
-        key = frozenset(flags.items())
+        limit = base.limit if "max-running" in flags else 0
+        if (
+            flags.get("max-running", ()) != base.flags.get("max-running", ())
+            and "max-running" in flags
+        ):
+            limit = self._limits.setdefault(frozenset(flags.items()), len(self._limits) + 1)
+        return self._find(flags, limit, {})
+
+    def now(self, options: Options) -> Options:
+        """Adds the directory and the environment that the script has at this moment."""
+        changes = self._surroundings.changes()
+        return self._find(options.flags, options.limit, changes) if changes else options
+
+    def _find(self, flags: Flags, limit: int, changes: Changes) -> Options:
+        key = (frozenset(flags.items()), limit, *changes.items())
         if key not in self._known:
             self._job.check_open()
             number = next(self._numbers)
-            reply = self._job.request({"type": "options", "options": number, "flags": flags})
-            self._known[key] = Options(number, flags, reply.result().get("ranks", False))
+            header = {"type": "options", "options": number, "flags": flags, "limit": limit}
+            reply = self._job.request({**header, **changes}).result()
+            self._known[key] = Options(number, flags, limit, reply.get("ranks", False))
         return self._known[key]
 
 

@@ -10,9 +10,10 @@ from typing import Any, Callable, Sequence
 from ._bridge import Header
 from ._errors import InitializerError, RemoteError, TaskError, dependency_error
 from ._future import Future, failure_of
+from ._logs import deliver
+from ._node.errors import Raised
 from ._node.large import Value
-from ._node.payload import RANK_MARK, Arrivals, Raised, Skipped, loads
-from ._pickling import sent_classes
+from ._node.pickling import RANK_MARK, Skipped, load_values, loads
 
 # As with subprocess.run, a command that fails by itself gives a result.
 _COMMAND_ENDINGS = ("exited", "aborted")
@@ -30,6 +31,9 @@ def settle_frame(
     for ordinal in header.get("running", ()):
         if ordinal in pending:
             pending[ordinal]._set_running()
+
+    for record in header.get("records", ()):
+        deliver(record)
 
     end = 0
     for ordinal, size in zip(header.get("ordinals", ()), header.get("sizes", ())):
@@ -80,11 +84,11 @@ def _settle_values(future: Future[Any], values: Sequence[Value | str] | bytes) -
         future._claims, future._parts = (), None
     try:
         if not isinstance(values, bytes):
-            value = Arrivals((), sent_classes).load(values)
+            value = load_values(values)
         elif values.endswith(RANK_MARK):
-            value = [loads(values, sent_classes)]
+            value = [loads(values)]
         else:
-            value = loads(values, sent_classes)
+            value = loads(values)
     except BaseException as error:
         if isinstance(error, OSError) and error.filename in list(values):
             reason = f"the call ended, but its value could not be read: {error}"
@@ -119,7 +123,7 @@ def _raised(
     try:
         if raised.exception is None:
             raise pickle.PicklingError("its class cannot be pickled")
-        error = loads(raised.exception, sent_classes)
+        error = loads(raised.exception)
     except BaseException as obstacle:
         error = RemoteError(f"{raised.summary} (this exception could not be rebuilt: {obstacle})")
     # Not by assignment, which a frozen dataclass refuses.
@@ -127,7 +131,7 @@ def _raised(
 
     if raised.results:
         try:
-            future._chunk_results = loads(raised.results, sent_classes)
+            future._chunk_results = loads(raised.results)
         except BaseException as obstacle:
             return obstacle
     if raised.in_initializer:

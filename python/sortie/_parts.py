@@ -16,7 +16,7 @@ from typing import Callable, Dict, Iterable, Iterator, Sequence, Tuple
 from ._drafts import holds, write_draft
 from ._job import Job
 from ._node.large import BUFFER_BYTES, Piece
-from ._node.payload import PROTOCOL
+from ._node.pickling import PROTOCOL
 from ._outbox import INLINE_BYTES
 
 # Each part costs a request and a file, so only this many of a call's buffers get their own.

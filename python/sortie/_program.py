@@ -10,16 +10,16 @@ from typing import Any
 
 import cloudpickle
 
+_CLOUDPICKLE = ("", ".cloudpickle", ".cloudpickle_fast")
+_RUNNER = (
+    *("", ".chunks", ".errors", ".large", ".logs", ".modules", ".payload", ".pickling"),
+    *(".reducers", ".results", ".runner", ".script", ".settings", ".stacks"),
+)
+
 # The name of each module in a runner, and its name here.
 _MODULES = {
-    "cloudpickle": "cloudpickle",
-    "cloudpickle.cloudpickle": "cloudpickle.cloudpickle",
-    "cloudpickle.cloudpickle_fast": "cloudpickle.cloudpickle_fast",
-    "_sortie_large": "sortie._node.large",
-    "_sortie_payload": "sortie._node.payload",
-    "_sortie_preload": "sortie._node.preload",
-    "_sortie_stacks": "sortie._node.stacks",
-    "_sortie_runner": "sortie._node.runner",
+    **{f"cloudpickle{module}": f"cloudpickle{module}" for module in _CLOUDPICKLE},
+    **{f"_sortie{module}": f"sortie._node{module}" for module in _RUNNER},
 }
 
 # Any Python can parse this, however old. What is attached after a NUL is bytecode, as the calls

@@ -1,1 +1,4 @@
-"""Code that is sent to the nodes. It imports only the standard library and cloudpickle."""
+"""What runs on a node. It travels with each job, so nodes need not have sortie.
+
+The script loads these modules as `sortie._node`, and a runner as `_sortie`.
+"""

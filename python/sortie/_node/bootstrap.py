@@ -36,7 +36,4 @@ def start(compiled: dict[str, bytes]) -> None:
     sys.meta_path.insert(0, SentModules(compiled))
     # Under `python -c` the task's directory comes first, where a file could hide a standard module.
     sys.path[:] = [entry for entry in sys.path if entry]
-    __import__("_sortie_payload")
-    __import__("_sortie_stacks")
-    __import__("_sortie_preload").load()
-    __import__("_sortie_runner").main()
+    __import__("_sortie.runner").runner.main()

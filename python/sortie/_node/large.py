@@ -1,7 +1,5 @@
 """How large pickles are laid out, so that neither end makes a copy of them.
 
-Both ends load this file: the client as part of the package, a runner as `_sortie_large`.
-
 Arguments with parts are a pickled list of bytes and of positions among the parts' files. Joined,
 those make ordinary pickles. A value with buffers is a table of their sizes, the buffers, and then
 the pickle that refers to them.

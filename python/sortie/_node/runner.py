@@ -24,6 +24,8 @@ import traceback
 from time import time_ns
 from typing import Any, NoReturn
 
+from . import errors, logs, payload, stacks
+
 CONTROL = 3
 MAX_MESSAGE = 64 << 10
 MAX_DESCRIPTORS = 32
@@ -33,7 +35,7 @@ MAX_INLINE_VALUE = 32 << 10
 CALL = struct.Struct("<QqII")
 # Attempt, CPU nanoseconds, peak bytes, flags, time of the end, lengths of the summary and value.
 RESULT = struct.Struct("<QqqBqII")
-RAISED, IN_FILE, SUITS_PRELOAD = 1, 2, 4
+RAISED, IN_FILE = 1, 2
 
 
 def main() -> None:
@@ -134,12 +136,12 @@ class Runner:
         self.calls = calls
         self.results = results
         self.pid = os.getpid()
-        self.session: Any = None
-        self.preload = sys.modules["_sortie_preload"].Rank() if request["rank"] else None
+        self.session: payload.Session | None = None
         self.cpu_seconds = 0.0
         self.number = 0  # of the attempt, as the environment has it
         self.index = Counter(b"SORTIE_INDEX")
-        sys.modules["_sortie_stacks"].offer(self.scratch)
+        stacks.offer(self.scratch)
+        logs.connect(calls, self.scratch)
         self.unread_output = select.poll()
         for pipe in pipes:
             os.set_inheritable(pipe, False)
@@ -169,16 +171,14 @@ class Runner:
         inputs = read_inputs(details["inputs"]) if "inputs" in details else []
         self.announce(index, number, details)
         if self.session is None:
-            self.session = sys.modules["_sortie_payload"].Session(
-                read(self.setup) if self.setup else b"", self.in_container
-            )
+            self.session = payload.Session(read(self.setup), self.scratch, self.in_container)
         function = read_function(details.get("function"))
         pieces, summary = self.session.run(function, args, details.get("parts", ()), inputs)
         flush()
         if os.getpid() != self.pid:
             os._exit(0)  # the call forked, and this copy must not answer for it
         if summary is not None:
-            print_traceback(pieces[0])
+            print_traceback(bytes(pieces[0]))
         self.report(attempt, pieces, summary)
         return summary is None
 
@@ -191,13 +191,11 @@ class Runner:
             deadline = min(time.time() + details["time"], details.get("end", float("inf")))
             environ["SORTIE_DEADLINE"] = str(int(deadline))
 
-    def report(self, attempt: int, pieces: list[bytes], summary: str | None) -> None:
+    def report(self, attempt: int, pieces: list[Any], summary: str | None) -> None:
         # The worker gives what it reads from the pipes to the oldest call without a result.
         while (ready := self.unread_output.poll(0)) and any(e & select.POLLIN for _, e in ready):
             time.sleep(0.00005)
         flags = 0 if summary is None else RAISED
-        if self.preload and self.preload.suits():
-            flags |= SUITS_PRELOAD
         if sum(map(len, pieces)) > MAX_INLINE_VALUE:
             path = os.path.join(self.scratch, f"result-{attempt}-{self.pid}")
             with open(path, "wb") as file:
@@ -257,7 +255,7 @@ def flush() -> None:
 
 def print_traceback(report: bytes) -> None:
     """For `sortie logs`, which cannot open a pickle. The call may have replaced sys.stderr."""
-    text = sys.modules["_sortie_payload"].traceback_in(report)
+    text = errors.traceback_in(report)
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
         stderr.write(text.encode(errors="backslashreplace"))
 

@@ -10,7 +10,7 @@ from typing import Any, Callable, Sequence
 import cloudpickle
 
 from .._node.large import BUFFER_BYTES, Piece, piece_of
-from .._node.payload import PROTOCOL
+from .._node.pickling import PROTOCOL
 from .._outbox import INLINE_BYTES
 from ._worker import Pieces
 

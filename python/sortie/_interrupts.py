@@ -1,0 +1,55 @@
+"""Learns of a Ctrl-C, whatever the script does with it."""
+
+from __future__ import annotations
+
+import signal
+import subprocess
+import threading
+from typing import Callable
+
+
+class InterruptWatch:
+    """Keeps a small process in the script's process group, which a Ctrl-C at the terminal ends.
+
+    That is how the workers of ProcessPoolExecutor learn of it. A handler would get in the way of the
+    script's own, and Python does not tell an exit function why the program ends.
+    """
+
+    def __init__(self, count_tasks: Callable[[], int]) -> None:
+        self._count_tasks = count_tasks
+        self._tasks_then = -1
+        self._process = subprocess.Popen(
+            ["/bin/sh", "-c", "read line"],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        self._thread = threading.Thread(target=self._wait, name="sortie-interrupts", daemon=True)
+        self._thread.start()
+
+    def _wait(self) -> None:
+        if self._process.wait() == -signal.SIGINT:
+            self._tasks_then = self._count_tasks()
+
+    def close(self) -> bool:
+        """Reports whether a Ctrl-C came after the last task."""
+        self._process.kill()  # which changes nothing if an interrupt is on its way to end it
+        self._thread.join()
+        self.close_pipe()
+        return self._tasks_then == self._count_tasks()
+
+    def close_pipe(self) -> None:
+        assert self._process.stdin
+        self._process.stdin.close()
+
+
+def follows_interrupt(error: BaseException | None) -> bool:
+    """Whether an exception is a Ctrl-C, or an exit that the script made of one."""
+    if isinstance(error, SystemExit):
+        handler = getattr(signal.getsignal(signal.SIGINT), "__code__", None)
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code is not handler:
+            frames = frames.tb_next
+        return frames is not None or follows_interrupt(error.__context__)
+    return isinstance(error, KeyboardInterrupt)

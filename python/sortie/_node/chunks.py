@@ -1,0 +1,114 @@
+"""Runs several items of a `map` as one task."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from types import CoroutineType
+from typing import Any, Callable, Iterable, NamedTuple
+
+from .errors import Outcome, report
+from .pickling import SCALARS, Reduced, loads, unchanging_types
+from .results import ResultPickler, dump_result, pickle_value
+
+# A timed chunk hands back its remaining items after this long, so that other cores can have them.
+CHUNK_SECONDS = 0.05
+
+
+class Results(NamedTuple):
+    """What a timed chunk returns."""
+
+    values: list[Any]
+    #: The positions of the values that are pickles, made before the next item could change them.
+    pickled: list[int]
+    #: The script's classes that those name.
+    classes: list[Any]
+    seconds: float
+
+
+def finish(coroutine: Any) -> object:
+    import asyncio
+
+    return asyncio.run(coroutine)
+
+
+def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home: str) -> Outcome:
+    """Runs each item as if it were a call of its own, until the time is up."""
+    values: list[Any] = []
+    pickled: list[int] = []
+    pickler = ResultPickler()
+    pickler.classes = {}
+    failure = None
+    unchanging = unchanging_types()
+    clock, getcwd = time.perf_counter, os.getcwd
+    started = clock()
+    deadline = started + CHUNK_SECONDS
+    try:
+        for item in items:
+            value = callee(*item) if star else callee(item)
+            if type(value) not in unchanging:
+                value = finish(value) if type(value) is CoroutineType else value
+                pickler.start_afresh()
+                value = pickler.dumps(value)
+                pickled.append(len(values))
+            values.append(value)
+            try:
+                if clock() > deadline or getcwd() != home:
+                    break  # the next call starts at home again
+            except OSError:
+                break
+    except BaseException as error:
+        failure = error
+    results = (_packed(values), pickled, list(pickler.classes.values()), clock() - started)
+    if failure is None:
+        return pickle_value(results, of_rank=False), None
+    return report(failure, dump_result(results))
+
+
+def _packed(values: list[Any]) -> object:
+    """NumPy's numbers are slow to pickle one by one."""
+    kinds = set(map(type, values))
+    if len(kinds) == 1 and not kinds & SCALARS:
+        return Reduced(list, sys.modules["numpy"].array(values, dtype=kinds.pop()))
+    return values
+
+
+def unpack(results: Results) -> tuple[list[Any], BaseException | None]:
+    """Runs in the script. Returns the values up to the first that cannot be unpickled, and its error."""
+    values = results.values
+    for position in results.pickled:
+        try:
+            values[position] = loads(values[position])
+        except BaseException as error:
+            return values[:position], error
+    return values, None
+
+
+def run_fixed(
+    callee: Callable[..., Any], items: Iterable[Any], of_rank: bool, go_home: Callable[[], None]
+) -> Outcome:
+    """As in ProcessPoolExecutor, the items of a chunk that the user asked for share one pickle."""
+    results: list[object] = []
+    failure = None
+    try:
+        for item in items:
+            value = callee(*item)
+            results.append(finish(value) if type(value) is CoroutineType else value)
+            go_home()
+    except BaseException as error:
+        failure = error
+
+    if failure is None:
+        try:
+            return pickle_value(results, of_rank), None
+        except Exception as error:
+            failure = error
+    for position, value in enumerate(results):
+        try:
+            dump_result(value)
+        except Exception as error:
+            failure = error
+            del results[position:]
+            break
+    return report(failure, None if of_rank else dump_result(results))

@@ -1,0 +1,245 @@
+"""The pickler and unpickler that both the script and its runners use."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import os
+import pickle
+import sys
+import weakref
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import IO, Any, Callable, Iterable, List, Sequence, Union
+
+import cloudpickle
+
+from . import large, reducers
+
+#: For each input of a call, its values: pickles, or the paths of large ones.
+Inputs = Sequence[List[Union[bytes, str]]]
+
+PROTOCOL = 5
+SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+# Unpickling stops at the end of a pickle, so a mark may follow. It lets a reader who did not
+# make the call tell a list of one rank from a plain value.
+RANK_MARK = b"R"
+
+# No shorter pickle has room to name a function that the Unpickler replaces.
+_PLAIN_BYTES = 32
+_SEARCHED_BYTES = 4096
+_PACKAGES = ("sortie._node.", "_sortie.")
+# Where the functions are that values in a cluster directory of format 1 name.
+_FORMAT_1_MODULE = "_sortie_payload"
+_FORMAT_1_NAMES = {"cached_function": "reducers", "bare_exception": "errors", "Skipped": "pickling"}
+
+#: The script's classes that have travelled, by cloudpickle's id. No copy of one may alter it.
+script_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
+
+
+class Reduced:
+    """Unpickles as function(*args)."""
+
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._reduction = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduction
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Adds sortie's reducers to cloudpickle's, and writes without copying what is large."""
+
+    #: Whether it pickles what a forked process would have inherited, such as a global.
+    inherits = False
+
+    def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+        self._written: list[object] = []
+        self._cells: dict[int, tuple[object, object]] = {}
+        super().__init__(SimpleNamespace(write=self._written.append), PROTOCOL, buffer_callback)
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if kind is FunctionType:
+            return self.reduce_function(obj)
+        if issubclass(kind, type):
+            return self.reduce_class(obj)
+        reduce = reducers.reducer_for(kind, self.inherits)
+        return reduce(obj) if reduce else NotImplemented
+
+    def reduce_function(self, function: FunctionType) -> Any:
+        # A function that replaces a library's may have taken over its name.
+        in_script = function.__globals__ is vars(sys.modules["__main__"])
+        reduce = self._dynamic_function_reduce if in_script else self._function_reduce
+        reduction = reduce(function)
+        if reduction is NotImplemented or not function.__closure__:
+            return reduction
+        # cloudpickle gives each function cells of its own, where closures may share a variable.
+        make, (*args, empty_cells), *rest = reduction
+        pairs = zip(function.__closure__, empty_cells)
+        cells = tuple(self._cells.setdefault(id(pair[0]), pair)[1] for pair in pairs)
+        return (make, (*args, cells), *rest)
+
+    def reduce_class(self, cls: type) -> Any:
+        return reducers.with_enum_members(cls, super().reducer_override(cls))
+
+    def pieces(self, obj: object) -> list[large.Piece]:
+        """Pickles obj without copying what is large. It may refer to earlier pickles' objects."""
+        self.dump(obj)
+        pieces = list(map(large.piece_of, self._written))
+        self._written.clear()
+        return pieces
+
+    def dumps(self, obj: object) -> bytes:
+        return b"".join(self.pieces(obj))
+
+    def start_afresh(self) -> None:
+        """Makes the next pickle share nothing with the earlier ones. It is quicker than a new pickler."""
+        self.clear_memo()
+        self._written.clear()
+        self._cells.clear()
+        self.globals_ref.clear()
+
+
+def is_copy(reduction: Any) -> bool:
+    """Whether a function or class is pickled by value. Only then does its reduction have state."""
+    return reduction is not NotImplemented and len(reduction) > 2
+
+
+def class_id(reduction: Any) -> str:
+    """Returns the id by which cloudpickle knows a class in every process."""
+    return str(reduction[1][-2])
+
+
+class _Fingerprinter(Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is not int and issubclass(type(obj), (type, FunctionType, ModuleType, CodeType)):
+            return int, (id(obj),)
+        return super().reducer_override(obj)
+
+
+def fingerprint(obj: object, inherits: bool = False) -> bytes | None:
+    """Returns bytes that change when the data in obj does, or None if it cannot be pickled."""
+    pickler = _Fingerprinter()
+    pickler.inherits = inherits
+    try:
+        return pickler.dumps(obj)
+    except Exception:
+        return None
+
+
+def unchanging_types() -> frozenset[type]:
+    """Returns the types of single numbers and texts, which can be shared without being copied."""
+    return _with_numpy_numbers() if "numpy" in sys.modules else SCALARS
+
+
+@functools.lru_cache(maxsize=None)
+def _with_numpy_numbers() -> frozenset[type]:
+    numpy = importlib.import_module("numpy")
+    codes = numpy.typecodes["AllInteger"] + numpy.typecodes["AllFloat"] + "?"
+    return SCALARS.union(numpy.dtype(code).type for code in codes)
+
+
+class _EitherCopy(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        """A call that imports sortie has two copies of this module, and so of its classes."""
+        kind = type(instance)
+        return kind.__module__.startswith(_PACKAGES) and kind.__name__ == cls.__name__
+
+
+class Skipped(metaclass=_EitherCopy):
+    """Stands for the value of a call that did not run, as all that it `creates` was there."""
+
+    def __repr__(self) -> str:
+        return "sortie.Skipped()"
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "the call was skipped, as what it creates exists, so it has no value; read its files"
+        )
+
+
+def input_value(position: int) -> object:
+    """Stands in a pickle for the value of a future. The Unpickler supplies the real one."""
+    raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
+
+
+def script_class(identity: str, data: bytes = b"") -> type:
+    """Returns a class of the script. Only a process that lacks it, such as a later program, needs its pickle."""
+    return script_classes.get(identity) or loads(data)
+
+
+class Unpickler(pickle.Unpickler):
+    """Finds this package under either of its names, and supplies a call's inputs."""
+
+    def __init__(
+        self, data: bytes | IO[bytes], inputs: Inputs = (), buffers: Iterable[Any] = ()
+    ) -> None:
+        super().__init__(io.BytesIO(data) if isinstance(data, bytes) else data, buffers=buffers)
+        #: What stands in for functions of this package, by their names.
+        self.supplied: dict[str, Callable[..., object]] = {}
+        if inputs:
+            self.supplied["input_value"] = functools.partial(_load_input, inputs)
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(_PACKAGES):
+            return self.supplied.get(name) or _find_here(module.rpartition(".")[2], name)
+        if module == _FORMAT_1_MODULE:
+            return _find_here(_FORMAT_1_NAMES[name], name)
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle."):
+            if name.startswith("_make_skeleton_"):
+                return functools.partial(_make_class, found)
+            if name == "_class_setstate":
+                return functools.partial(fill_copy, found)
+        return found
+
+
+@functools.lru_cache(maxsize=None)
+def _find_here(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(f".{module}", __package__), name)
+
+
+def _make_class(make: Callable[..., type], *args: Any) -> type:
+    # cloudpickle would make a second class before it drops it, and its bases would see that.
+    return script_classes.get(args[-2]) or make(*args)
+
+
+def fill_copy(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
+    if not is_script_class(cls):
+        fill(cls, state)
+
+
+def is_script_class(cls: type) -> bool:
+    return any(cls is known for known in list(script_classes.values()))
+
+
+def _load_input(inputs: Inputs, position: int) -> object:
+    values = inputs[position]
+    if not values:  # the call was skipped, as what it creates exists
+        return Skipped()
+    return load_values([(each, ()) if isinstance(each, bytes) else each for each in values])
+
+
+def load_values(values: Sequence[large.Value | str]) -> object:
+    """Unpickles what a call returned, or the list of what its ranks did. A string is a path."""
+    loaded = []
+    for value in values:
+        file, buffers = large.open_value(value)
+        with file:
+            loaded.append(Unpickler(file, buffers=buffers).load())
+            file.seek(-len(RANK_MARK), os.SEEK_END)
+            of_ranks = file.read() == RANK_MARK
+    return loaded if of_ranks else loaded[0]
+
+
+def loads(data: bytes) -> Any:
+    return pickle.loads(data) if is_plain(data) else Unpickler(data).load()
+
+
+def is_plain(data: bytes) -> bool:
+    """Whether a pickle names nothing that the Unpickler replaces, so the quicker C one will do."""
+    return len(data) < _PLAIN_BYTES or (
+        len(data) < _SEARCHED_BYTES and b"cloudpickle" not in data and b"sortie" not in data
+    )

@@ -1,0 +1,91 @@
+"""Pickles what a call returns."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import weakref
+from types import FunctionType
+from typing import Any, Callable
+
+from . import large
+from .pickling import (
+    PROTOCOL,
+    RANK_MARK,
+    SCALARS,
+    Pickler,
+    Reduced,
+    class_id,
+    fingerprint,
+    is_copy,
+    script_class,
+    script_classes,
+)
+
+# The id and the pickle of each class of the script that has been part of a result.
+_pickled_classes: weakref.WeakKeyDictionary[type, tuple[str, bytes]] = weakref.WeakKeyDictionary()
+
+
+class ResultPickler(Pickler):
+    """Pickles each class of the script only once in a runner's life."""
+
+    def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+        super().__init__(buffer_callback)
+        #: If set, the classes are collected here, and must be unpickled first.
+        self.classes: dict[str, Reduced] | None = None
+
+    def reduce_class(self, cls: type) -> Any:
+        if cls not in _pickled_classes:
+            reduction = super().reduce_class(cls)
+            if not is_copy(reduction) or class_id(reduction) not in script_classes:
+                return reduction
+            _pickled_classes[cls] = class_id(reduction), _ClassPickler().dumps(cls)
+        identity, data = _pickled_classes[cls]
+        if self.classes is None:
+            return script_class, (identity, data)
+        self.classes[identity] = Reduced(script_class, identity, data)
+        return script_class, (identity,)
+
+
+class _ClassPickler(Pickler):
+    """Leaves out the state that only a runner has, such as a connection that an initializer opened."""
+
+    inherits = True
+
+    def reduce_function(self, function: FunctionType) -> Any:
+        reduction = super().reduce_function(function)
+        if is_copy(reduction):
+            _drop_unpicklable(reduction[2][1]["__globals__"])
+        return reduction
+
+    def reduce_class(self, cls: type) -> Any:
+        reduction = super().reduce_class(cls)
+        if is_copy(reduction):
+            _drop_unpicklable(reduction[2][0])
+        return reduction
+
+
+def _drop_unpicklable(variables: dict[str, Any]) -> None:
+    for name, value in list(variables.items()):
+        if fingerprint(value, inherits=True) is None:
+            del variables[name]
+
+
+def dump_result(value: object) -> bytes:
+    return ResultPickler().dumps(value)
+
+
+def pickle_value(value: object, of_rank: bool) -> list[large.Piece]:
+    """Large buffers stay outside the pickle, so that neither end copies them."""
+    if type(value) in SCALARS and not of_rank and sys.getsizeof(value) < large.BUFFER_BYTES:
+        return [pickle.dumps(value, PROTOCOL)]
+    buffers: list[large.Piece] = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if len(buffer.raw()) < large.BUFFER_BYTES:
+            return True
+        buffers.append(buffer.raw())
+        return False
+
+    pieces = ResultPickler(stays_inside).pieces(value)
+    return large.with_buffers([*pieces, RANK_MARK] if of_rank else pieces, buffers)

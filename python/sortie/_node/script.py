@@ -1,0 +1,265 @@
+"""A runner's copy of the script: its globals, functions and classes.
+
+All calls of a runner share one `__main__`, as they would after a fork. A function or class arrives
+as a *bundle*, with the variables that it needs: globals, and attributes of the script's classes.
+Each variable has a version, which changes when the script changes the variable. The runner takes
+the script's value only if it has another version, so what a call left in a variable stays there.
+
+Variables whose values share an object form a group. A group is taken or kept as a whole, as only
+copies from one pickle still share it. sortie/_pickle/bundles.py is the other end.
+"""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import io
+import pickle
+import sys
+from types import ModuleType
+from typing import Any, Callable, Dict, Hashable, Iterator, NamedTuple, Sequence, Tuple, Union
+
+from . import modules
+from .pickling import Unpickler, fingerprint, is_script_class, script_classes
+
+#: A namespace of globals, or a class.
+Scope = Union[Dict[str, Any], type]
+#: The number of a variable's scope in the script, and its name.
+Key = Tuple[int, str]
+
+#: The number of the script's own globals.
+MAIN = 0
+
+_KEPT_BUNDLES = 64
+
+
+class Unbound:
+    """Stands for the value of a variable that the script does not have."""
+
+
+class Group(NamedTuple):
+    versions: dict[Key, int]
+    #: Whether the bundle's own function holds one of these objects, in a default or a closure.
+    private: bool
+
+
+class _Bound(NamedTuple):
+    version: int
+    source: int  # the number of the bundle that gave the value
+    has_value: bool
+
+
+_namespaces: dict[int, dict[str, Any]] = {}
+_scopes: dict[int, Scope] = {}
+_bound: dict[Key, _Bound] = {}
+# What the initializer has set or changed, which wins over the script's values.
+_pinned: set[Key] = set()
+_bundles: dict[int, Bundle] = {}
+# The bundles whose variables are all in place.
+_active: set[int] = set()
+
+
+def make_main(basics: dict[str, Any]) -> None:
+    """Replaces the module that started the runner by one for the script."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main).update(basics, __builtins__=builtins)
+    _namespaces[MAIN] = _scopes[MAIN] = vars(main)
+
+
+def namespace(number: int, basics: dict[str, Any]) -> dict[str, Any]:
+    if number not in _namespaces:
+        _namespaces[number] = _scopes[number] = dict(basics)
+    return _namespaces[number]
+
+
+def make_class(number: int, make: Callable[..., type], *args: Any) -> type:
+    identity = args[-2]
+    cls = script_classes.get(identity)
+    if cls is None:
+        with _without_hooks(args):
+            cls = script_classes[identity] = make(*args)
+    _scopes[number] = cls
+    return cls
+
+
+@contextlib.contextmanager
+def _without_hooks(args: tuple[Any, ...]) -> Iterator[None]:
+    """What the script's bases and metaclasses do for a new class was done there, and travels as data."""
+    named = [each for arg in args for each in (arg if isinstance(arg, tuple) else [arg])]
+    named = [getattr(each, "__origin__", each) for each in named]
+    owners = {base for each in named if isinstance(each, type) for base in each.__mro__}
+    hooks = [
+        (owner, name, vars(owner)[name])
+        for owner in filter(is_script_class, owners)
+        for name in _hook_names(owner)
+        if name in vars(owner)
+    ]
+    for owner, name, _ in hooks:
+        delattr(owner, name)
+    try:
+        yield
+    finally:
+        for owner, name, hook in hooks:
+            setattr(owner, name, hook)
+
+
+def _hook_names(owner: type) -> tuple[str, ...]:
+    return ("__new__", "__init__") if issubclass(owner, type) else ("__init_subclass__",)
+
+
+def fill(obj: object, state: tuple[object, Callable[[object, Any], object], Any]) -> None:
+    """Completes a function or class. Unpickling the first of the state has bound its variables."""
+    _, fill_rest, rest = state
+    fill_rest(obj, rest)
+
+
+def fill_class(cls: type, state: tuple[object, dict[str, Any], Sequence[type]]) -> None:
+    _, attributes, virtual_subclasses = state
+    for name, value in attributes.items():
+        setattr(cls, name, value)
+    for subclass in virtual_subclasses:
+        cls.register(subclass)  # type: ignore[attr-defined]
+
+
+def bind(key: Key, value: object) -> None:
+    """Stands in a bundle for a variable. The bundle supplies the real function."""
+    raise pickle.UnpicklingError("this pickle is part of a bundle")
+
+
+def load_if_importable(data: bytes) -> object:
+    try:
+        return pickle.loads(data)
+    except ImportError:
+        return Unbound
+
+
+def given(position: int) -> object:
+    """Stands in a bundle for the value of a future."""
+    raise pickle.UnpicklingError("this pickle is part of a bundle")
+
+
+class Bundle:
+    """A function or class of the script, with its variables as they were at some submit."""
+
+    def __init__(self, number: int, data: bytes, futures: Sequence[object] = ()) -> None:
+        self.number = number
+        file = io.BytesIO(data)
+        groups, self._key = pickle.load(file)
+        self._groups = [Group(*group) for group in groups]
+        self._versions = {key: v for group in self._groups for key, v in group.versions.items()}
+        self._values: dict[Key, object] = {}
+        # Variables are bound as they come, since unpickling an object may run the script's code.
+        unpickler = Unpickler(file)
+        unpickler.supplied = {
+            "bind": functools.partial(self._receive, self._outdated()),
+            "given": futures.__getitem__,
+        }
+        self._root = unpickler.load()[0]
+        while type(unpickler.load()) is not tuple:  # the last imports the submodules that it names
+            pass
+        _active.add(number)
+
+    def value(self) -> Any:
+        """Puts the bundle's variables in place, and returns its function or class."""
+        if self.number not in _active:
+            for key in self._outdated():
+                self._bind(key)
+            _active.add(self.number)
+        if self._key is None:
+            return self._root
+        return _namespaces[self._key[0]].get(self._key[1], self._root)
+
+    def is_older_than(self, other: Bundle) -> bool:
+        return any(version < other._versions.get(key, 0) for key, version in self._versions.items())
+
+    def _outdated(self) -> set[Key]:
+        outdated: set[Key] = set()
+        for versions, private in self._groups:
+            bound = [_bound.get(key, _Bound(-1, -1, False)) for key in versions]
+            sources = {each.source for each in bound} | ({self.number} if private else set())
+            if len(sources) > 1 or [each.version for each in bound] != list(versions.values()):
+                outdated.update(versions)
+        return outdated
+
+    def _receive(self, outdated: set[Key], key: Key, value: object) -> None:
+        self._values[key] = value
+        if key in outdated:
+            self._bind(key)
+
+    def _bind(self, key: Key) -> None:
+        value, had_value = self._values[key], key in _bound and _bound[key].has_value
+        if key not in _pinned and (value is not Unbound or had_value):
+            _assign(_scopes[key[0]], key[1], modules.resolve(value))
+        if key in _bound:
+            _active.clear()
+        _bound[key] = _Bound(self._versions[key], self.number, value is not Unbound)
+
+
+def _assign(scope: Scope, name: str, value: object) -> None:
+    if isinstance(scope, dict):
+        if value is Unbound:
+            scope.pop(name, None)
+        else:
+            scope[name] = value
+    elif value is not Unbound:
+        setattr(scope, name, value)
+    elif name in vars(scope):
+        delattr(scope, name)
+
+
+def bundle(number: int, data: bytes, futures: Sequence[object] = ()) -> Bundle:
+    """Unpickles a bundle, unless the runner has it."""
+    if number not in _bundles:
+        new = Bundle(number, data, futures)
+        for old in [each for each in _bundles.values() if each.is_older_than(new)]:
+            _forget(old.number)
+        if len(_bundles) >= _KEPT_BUNDLES:
+            _forget(next(iter(_bundles)))
+        if futures:  # it serves only one call
+            return new
+        _bundles[number] = new
+    return _bundles[number]
+
+
+def _forget(number: int) -> None:
+    del _bundles[number]
+    _active.discard(number)
+
+
+def definition(number: int, data: bytes, futures: Sequence[object]) -> object:
+    """Stands in arguments for a function or class of the script."""
+    return bundle(number, data, futures).value()
+
+
+def listed(number: int) -> object:
+    """Likewise, where many pickles share a list of bundles. Their reader supplies the real function."""
+    raise pickle.UnpicklingError("this pickle needs its list of bundles")
+
+
+def load_listed(data: bytes, bundles: dict[int, Bundle], *unpickler_args: Any) -> Any:
+    unpickler = Unpickler(data, *unpickler_args)
+    unpickler.supplied["listed"] = lambda number: bundles[number].value()
+    return unpickler.load()
+
+
+@contextlib.contextmanager
+def pinning_changes() -> Iterator[None]:
+    """Keeps for good the variables that an initializer sets or changes."""
+    before = {key: (value, _state_of(value)) for key, value in _variables()}
+    yield
+    for key, value in _variables():
+        old, state = before.get(key, (Unbound, None))
+        if value is not old or _state_of(value) != state:
+            _pinned.add(key)
+
+
+def _variables() -> Iterator[tuple[Key, object]]:
+    for number, scope in list(_scopes.items()):
+        for name, value in list((scope if isinstance(scope, dict) else vars(scope)).items()):
+            if not name.startswith("__"):
+                yield (number, name), value
+
+
+def _state_of(value: object) -> Hashable:
+    return fingerprint(value, inherits=True)

@@ -1,0 +1,181 @@
+"""The settings of Python and of libraries that a forked process inherits, and that change results.
+
+The script reads each at every submit, so reading must be quick, and give something that `==`
+compares. A runner writes it once it has imported the module. Settings that a script makes by
+assignment, such as `mp.dps = 50`, need no entry: they are found in its source.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Any, Callable, NamedTuple
+
+from . import logs
+
+
+class Setting(NamedTuple):
+    read: Callable[[Any], object]
+    write: Callable[[Any, Any], object]
+    #: Turns what was read into what is written. It runs only after a change.
+    pack: Callable[[Any, Any], object] = lambda module, value: value
+
+
+def _read_sys(sys: Any) -> object:
+    digits = sys.get_int_max_str_digits() if hasattr(sys, "get_int_max_str_digits") else None
+    return sys.argv[:], sys.getrecursionlimit(), digits
+
+
+def _write_sys(sys: Any, value: Any) -> None:
+    sys.argv[:], depth, digits = value
+    sys.setrecursionlimit(depth)
+    if digits is not None and hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(digits)
+
+
+class _NamedCategory(type):
+    """A category of warnings that is known by name, so that a filter imports no library."""
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        names = [(base.__module__, base.__qualname__) for base in subclass.__mro__]
+        return (cls.__module__, cls.__qualname__) in names
+
+
+def _pack_filters(warnings: Any, filters: Any) -> object:
+    return [
+        (action, message, (category.__module__, category.__qualname__), module, line)
+        for action, message, category, module, line in filters
+        if isinstance(category, type)
+    ]
+
+
+def _write_filters(warnings: Any, filters: Any) -> None:
+    warnings.resetwarnings()
+    for action, message, (home, name), module, line in filters:
+        category = _NamedCategory(name, (Warning,), {"__module__": home, "__qualname__": name})
+        warnings.filters.append((action, message, category, module, line))
+
+
+_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+
+
+def _read_decimal(decimal: Any) -> object:
+    context = decimal.getcontext()
+    fields = context.prec, context.rounding, context.Emin, context.Emax
+    return (*fields, context.capitals, context.clamp), context.traps.copy()
+
+
+def _write_decimal(decimal: Any, value: Any) -> None:
+    fields, traps = value
+    decimal.setcontext(decimal.Context(**dict(zip(_DECIMAL_FIELDS, fields)), traps=traps))
+
+
+def _write_locale(locale: Any, name: str) -> None:
+    try:
+        locale.setlocale(locale.LC_ALL, name)
+    except locale.Error:
+        # Python itself sets LC_CTYPE, from an environment that may be another machine's.
+        chosen = [part for part in name.split(";") if not part.startswith("LC_CTYPE=")]
+        if any(part.rpartition("=")[2] != "C" for part in chosen):
+            raise locale.Error(
+                f"the script's locale is not installed on {os.uname().nodename}: {name}"
+            ) from None
+
+
+def _write_numpy(numpy: Any, value: Any) -> None:
+    numpy.seterr(**value[0])
+    numpy.set_printoptions(**value[1])
+
+
+def _flattened(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in options.items():
+        flat.update(
+            _flattened(value, f"{prefix}{name}.") if type(value) is dict else {prefix + name: value}
+        )
+    return flat
+
+
+def _pack_pandas(pandas: Any, options: dict[str, Any]) -> object:
+    defaults = pandas._config.config._registered_options
+    return {
+        name: v for name, v in options.items() if name in defaults and v != defaults[name].defval
+    }
+
+
+def _write_pandas(pandas: Any, changed: dict[str, Any]) -> None:
+    config = pandas._config.config
+    for name, value in _flattened(config._global_config).items():
+        if name in config._registered_options:
+            wanted = changed.get(name, config._registered_options[name].defval)
+            if wanted != value:
+                pandas.set_option(name, wanted)
+
+
+# Any other back end needs a screen or a notebook, which a call does not have.
+_FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
+
+
+def _pack_matplotlib(matplotlib: Any, parameters: dict[str, Any]) -> object:
+    unsent = ["interactive"]
+    if str(parameters["backend"]).lower() not in _FILE_BACKENDS:
+        unsent.append("backend")
+    return {name: value for name, value in parameters.items() if name not in unsent}
+
+
+def _read_torch(torch: Any) -> object:
+    return (
+        torch.get_default_dtype(),
+        torch.is_grad_enabled(),
+        torch.are_deterministic_algorithms_enabled(),
+        torch.is_deterministic_algorithms_warn_only_enabled(),
+        torch.get_float32_matmul_precision(),
+    )
+
+
+def _write_torch(torch: Any, value: Any) -> None:
+    dtype, grad, deterministic, warn_only, precision = value
+    torch.set_default_dtype(dtype)
+    torch.set_grad_enabled(grad)
+    if deterministic != torch.are_deterministic_algorithms_enabled():  # setting it is slow
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+    if precision != torch.get_float32_matmul_precision():
+        torch.set_float32_matmul_precision(precision)
+
+
+def _write_mpmath(mpmath: Any, value: Any) -> None:
+    mpmath.mp.prec, mpmath.iv.prec, mpmath.mp.pretty = value
+
+
+def _write_jax(jax: Any, values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        with contextlib.suppress(AttributeError):  # the node has another version
+            jax.config.update(name, value)
+
+
+_JAX_OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_debug_nans")
+
+SETTINGS = {
+    "sys": Setting(_read_sys, _write_sys),
+    "warnings": Setting(lambda warnings: warnings.filters[:], _write_filters, _pack_filters),
+    "logging": Setting(logs.read_levels, logs.write_levels),
+    "loguru": Setting(logs.read_loguru, logs.write_loguru),
+    "decimal": Setting(_read_decimal, _write_decimal),
+    "_locale": Setting(lambda locale: locale.setlocale(locale.LC_ALL), _write_locale),
+    "_csv": Setting(lambda csv: csv.field_size_limit(), lambda csv, n: csv.field_size_limit(n)),
+    "numpy": Setting(lambda numpy: (numpy.geterr(), numpy.get_printoptions()), _write_numpy),
+    "pandas": Setting(
+        lambda pandas: _flattened(pandas._config.config._global_config), _write_pandas, _pack_pandas
+    ),
+    "matplotlib": Setting(
+        lambda matplotlib: dict(dict.items(matplotlib.rcParams)),
+        lambda matplotlib, parameters: dict.update(matplotlib.rcParams, parameters),
+        _pack_matplotlib,
+    ),
+    "sklearn": Setting(
+        lambda sklearn: sklearn.get_config(), lambda sklearn, config: sklearn.set_config(**config)
+    ),
+    "torch": Setting(_read_torch, _write_torch),
+    "mpmath": Setting(lambda m: (m.mp.prec, m.iv.prec, m.mp.pretty), _write_mpmath),
+    "jax": Setting(lambda jax: {n: getattr(jax.config, n) for n in _JAX_OPTIONS}, _write_jax),
+}

@@ -1,0 +1,13 @@
+"""Pickles calls so that they see what they would see after a fork of the script, made at their submit.
+
+pickler    arguments, and the futures among them
+functions  the callable of a call, which is pickled again only after a change
+bundles    the script's functions and classes, with their variables
+variables  globals and class attributes, and their versions
+state      what the script has done to its modules
+watch      notices that a value has changed
+owners     finds the module to which an object belongs
+names      finds the names that a function uses
+source     reads from a module's source what it may change
+repeats    warns of a random generator that many calls get
+"""

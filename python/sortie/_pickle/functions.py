@@ -1,0 +1,141 @@
+"""Pickles the callable of a call. A function is pickled again only when something that it uses has changed."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import pickle
+from types import BuiltinFunctionType, FunctionType
+from typing import TYPE_CHECKING, Any, Sequence
+
+from .._future import Future
+from .._node.large import BUFFER_BYTES, check_size
+from .._node.pickling import PROTOCOL, Pickler, is_copy
+from .._node.reducers import LRU_CACHE
+from .._outbox import INLINE_BYTES
+from .bundles import Bundle, Bundles, is_global
+from .pickler import CallPickler
+from .state import ModuleState
+from .watch import is_by_name, is_constant
+
+if TYPE_CHECKING:
+    from .._job import Job
+
+_KEPT_FUNCTIONS = 256
+
+
+class Pickled:
+    """A callable, ready to send."""
+
+    def __init__(self, body: bytes, pickler: CallPickler, inputs: Sequence[Future[Any]]) -> None:
+        self._body: bytes | memoryview = pickle.dumps(bool(inputs), PROTOCOL) + body
+        self._state = b""
+        self.inputs = inputs
+        self.generators = pickler.generators
+        self.held = pickler.held
+        self.data = b""
+        #: Equal for equal data, and cheap to keep.
+        self.key = b""
+
+    def copy(self) -> Pickled:
+        """Returns one that keeps its state, whatever later calls of the function get."""
+        return copy.copy(self)
+
+    def set_state(self, state: bytes) -> None:
+        """Puts the state of the script's modules in front of it."""
+        if state is not self._state:
+            check_call_size(len(state) + len(self._body))
+            self.data, self._state = b"".join([state, self._body]), state
+            self._body = memoryview(self.data)[len(state) :]  # so that it is held only once
+            self.key = self.data if len(self.data) <= INLINE_BYTES else _digest(self.data)
+
+
+class Functions:
+    """The pickles of an executor's recent functions."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.bundles = Bundles()
+        self.state = ModuleState(self.bundles)
+        # By code and not by function, as a lambda in a loop is a new function each time.
+        self._known: dict[int, tuple[object, Bundle | None, Pickled]] = {}
+
+    def pickled(self, function: Any, inherits: bool = False) -> Pickled:
+        if self.state.check_registry():
+            self.clear()
+        identity = id(function.__code__ if type(function) is FunctionType else function)
+        if identity in self._known:
+            known, bundle, pickled = self._known[identity]
+            if bundle is None and function is known:
+                return pickled
+            if bundle and _same_globals(function, known) and bundle.fits(function):
+                return pickled
+
+        bundle = self.bundles.of(function) if _is_definition(function) else None
+        pickled = self._dump(function, bundle, inherits)
+        if (bundle and not bundle.futures) or (not bundle and is_constant(function)):
+            if len(self._known) >= _KEPT_FUNCTIONS:
+                self._known.clear()
+            self._known[identity] = function, bundle, pickled
+        return pickled
+
+    def _dump(self, function: Any, bundle: Bundle | None, inherits: bool) -> Pickled:
+        inputs: list[Future[Any]] = []
+        buffers: list[bytes] = []
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if len(buffer.raw()) >= BUFFER_BYTES:
+                buffers.append(buffer.raw().tobytes())
+            return len(buffer.raw()) < BUFFER_BYTES
+
+        inner = CallPickler(self._job, self.bundles, inputs, stays_inside)
+        inner.inherits, inner.lists_bundles = inherits, True
+        if bundle:
+            inner.add(None, bundle)
+        data = b"" if bundle else inner.dumps(function)
+        outer = CallPickler(self._job, self.bundles, inputs)
+        body = outer.dumps((inner.listed_bundles(), data, buffers, is_stateless(function)))
+        return Pickled(body, inner, inputs)
+
+    def clear(self) -> None:
+        self._known.clear()
+        self.bundles.clear()
+
+
+def _same_globals(function: Any, other: Any) -> bool:
+    return function is other or (
+        function.__globals__ is other.__globals__
+        and not is_global(function)
+        and not is_global(other)
+    )
+
+
+def _is_definition(function: Any) -> bool:
+    """Whether it is a function or a class that travels by value."""
+    if type(function) in (FunctionType, LRU_CACHE):
+        return not is_by_name(function)
+    return isinstance(function, type) and is_copy(Pickler().reduce_class(function))
+
+
+def is_stateless(function: Any) -> bool:
+    """Tells the callables that calls may share from those that hold data, such as an object's method."""
+    if type(function) is functools.partial:
+        held = (*function.args, *function.keywords.values())
+        return is_stateless(function.func) and all(map(_holds_no_data, held))
+    if type(function) is BuiltinFunctionType:
+        return is_constant(function)
+    return isinstance(function, (FunctionType, type, LRU_CACHE))
+
+
+def _holds_no_data(value: Any) -> bool:
+    return is_constant(value) or (type(value) is FunctionType and is_global(value))
+
+
+def check_call_size(size: int) -> None:
+    check_size(size, "this call", "put its data in a file, and pass the path")
+
+
+def _digest(data: bytes) -> bytes:
+    import hashlib
+
+    return hashlib.sha256(data).digest()

@@ -1,0 +1,68 @@
+"""Finds the names that a function's code uses."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import re
+import sys
+from types import CodeType
+from typing import Iterable, NamedTuple
+
+# With one of these, code can reach any global of the script, by a name that it computes.
+_LOOKING_FUNCTIONS = frozenset({"globals", "eval", "exec"})
+_LOOKING_ATTRIBUTES = frozenset({"__subclasses__", "get_type_hints"})
+# These take expressions as text, which may name globals.
+_EXPRESSION_METHODS = frozenset({"query", "eval", "evaluate"})
+_SET_BY_IMPORT = ("__name__", "__file__", "__builtins__", "__spec__", "__loader__")
+
+
+class Names(NamedTuple):
+    globals: tuple[str, ...]
+    stored: frozenset[str]  # the globals that it rebinds
+    all: frozenset[str]  # with attributes and imports
+    words: frozenset[str]  # in its strings
+
+    def looks_up_globals(self) -> bool:
+        return (
+            not _LOOKING_FUNCTIONS.isdisjoint(self.globals)
+            or not _LOOKING_ATTRIBUTES.isdisjoint(self.all)
+            or {"sys", "modules", "__name__"} <= self.all
+        )
+
+    def in_expressions(self) -> frozenset[str]:
+        """Returns the words that text such as `df.query("x > @limit")` may use as globals."""
+        uses_text = self.looks_up_globals() or not _EXPRESSION_METHODS.isdisjoint(self.all)
+        return self.words if uses_text else frozenset()
+
+
+@functools.lru_cache(maxsize=4096)
+def names_in(code: CodeType) -> Names:
+    steps = list(dis.get_instructions(code))
+    # The body of a class within a function reads globals by LOAD_NAME.
+    used = [s.argval for s in steps if s.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))]
+    stored = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    every, words = set(code.co_names), set()
+    for constant in code.co_consts:
+        if isinstance(constant, str):
+            words.update(re.findall(r"[^\W\d]\w*", constant))
+        elif isinstance(constant, CodeType):
+            inner = names_in(constant)
+            used += inner.globals
+            stored |= inner.stored
+            every |= inner.all
+            words |= inner.words
+    used = [name for name in dict.fromkeys(used) if name not in _SET_BY_IMPORT]
+    return Names(tuple(used), frozenset(stored), frozenset(every), frozenset(words))
+
+
+def submodules(packages: Iterable[str], names: set[str]) -> list[str]:
+    """Lists the loaded submodules that code with these names could reach as attributes."""
+    found = []
+    parents = list(packages)
+    for parent in parents:
+        children = [f"{parent}.{name}" for name in sorted(names)]
+        children = [child for child in children if sys.modules.get(child) is not None]
+        found += children
+        parents += children
+    return found

@@ -1,0 +1,100 @@
+"""Finds the module to which an object belongs. A call must use its own process's object, and no copy."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from types import ModuleType
+from typing import Any, Iterator
+
+from .._node.payload import is_installed
+from .._node.reducers import class_names, travels_by_value
+
+_GENERATORS = frozenset(
+    {"random.Random", "numpy.RandomState", "numpy.Generator", "numpy.BitGenerator"}
+    | {"torch.Generator"}
+)
+# A copy of one of these is of no use: it would repeat draws, write nowhere, or fail a test with `is`.
+_PROCESS_STATE = _GENERATORS | {
+    *("_io._IOBase", "os._Environ", "loguru.Core", "loguru.Logger"),
+    *("dataclasses._MISSING_TYPE", "dataclasses._HAS_DEFAULT_FACTORY_CLASS"),
+    *("dataclasses._KW_ONLY_TYPE", "matplotlib.RcParams", "mpmath.StandardBaseContext"),
+}
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+
+# The names of the modules' objects of those kinds, by id, and the modules that have been searched.
+_owned: dict[int, tuple[str, str]] = {}
+_searched: set[str] = set()
+
+
+@functools.lru_cache(maxsize=1024)
+def is_generator(kind: type) -> bool:
+    return not _GENERATORS.isdisjoint(class_names(kind))
+
+
+@functools.lru_cache(maxsize=1024)
+def is_process_state(kind: type) -> bool:
+    return kind is object or not _PROCESS_STATE.isdisjoint(class_names(kind))
+
+
+def variables_of(module: object) -> dict[str, Any]:
+    """Unlike `vars`, this does not make a lazy module load."""
+    if not issubclass(type(module), ModuleType):
+        return {}
+    return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
+
+
+def importable_modules() -> Iterator[tuple[str, dict[str, Any]]]:
+    main = sys.modules["__main__"]
+    for name, module in list(sys.modules.items()):
+        variables = variables_of(module)
+        if module is not main and variables.get("__spec__") is not None:
+            yield name, variables
+
+
+def is_users(name: str) -> bool:
+    """Whether a module is the user's own, and not an installed library, and nodes import it."""
+    module = sys.modules.get(name)
+    file = variables_of(module).get("__file__")
+    if not isinstance(file, str) or module is sys.modules["__main__"] or not file.endswith(".py"):
+        return False
+    if name.partition(".")[0] == "sortie" or file.startswith(_STANDARD_LIBRARY):
+        return False
+    return not is_installed(os.path.dirname(file)) and not travels_by_value(name)
+
+
+def owner_of_state(obj: object) -> tuple[str, str] | None:
+    """Returns the module and the name of an object that is process state, if it has any."""
+    for name in ("stdin", "stdout", "stderr"):
+        if obj is getattr(sys, name):
+            return "sys", name
+    if len(_searched) != len(sys.modules):
+        _search_new_modules()
+    module, name = _owned.get(id(obj), ("", ""))
+    if variables_of(sys.modules.get(module)).get(name) is obj and not travels_by_value(module):
+        return module, name
+    return None
+
+
+def _search_new_modules() -> None:
+    loaded = set(sys.modules)
+    for module, variables in importable_modules():
+        for name, value in list(variables.items()) if module not in _searched else ():
+            if is_process_state(type(value)) and name != "_":
+                _owned.setdefault(id(value), (module, name))
+    _searched.clear()
+    _searched.update(loaded)
+
+
+def owner_by_name(obj: object, name: str) -> str | None:
+    """Returns the first module that has this very object under this name, as `from` imports leave it."""
+    for module, variables in importable_modules():
+        if variables.get(name) is obj and module != "builtins" and not travels_by_value(module):
+            return module
+    return None
+
+
+def script_globals() -> dict[str, Any]:
+    return vars(sys.modules["__main__"])

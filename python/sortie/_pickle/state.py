@@ -1,0 +1,176 @@
+"""What the script has done to its modules since it imported them. _node/modules.py is the other end."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+from typing import Any, Callable
+
+import cloudpickle
+
+from .._node.modules import Change, Path, State
+from .._node.pickling import Pickler
+from .._node.settings import SETTINGS, Setting
+from . import changes, owners, source
+from .bundles import Bundles
+from .changes import Tracked, UserModule
+from .pickler import CallPickler
+
+_numbers = itertools.count(1)
+
+
+class ModuleState:
+    """Follows the settings of libraries, and the user's modules that an executor's calls can reach."""
+
+    def __init__(self, bundles: Bundles) -> None:
+        self._bundles = bundles
+        self._used = bundles.modules
+        #: `sys.path` as the runners get it at their start.
+        self.first_path = list(sys.path)
+        self._path = self.first_path
+        self._by_value = cloudpickle.list_registry_pickle_by_value()
+        self._sizes: tuple[int, ...] = ()
+        self._settings: dict[str, _Setting] = {}
+        self._modules: dict[str, UserModule] = {}
+        self._libraries: dict[tuple[str, Path], Tracked] = {}
+        self._searched: object = None
+        self._tracked: list[Tracked] = []
+        self._data = b""
+        #: The random generators that it holds copies of.
+        self.generators: list[object] = []
+
+    def check_registry(self) -> bool:
+        """Reports whether `register_pickle_by_value` has changed how functions travel."""
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        if by_value == self._by_value:
+            return False
+        self._by_value, self._sizes, self._data = by_value, (), b""
+        self._modules.clear()
+        self._searched = None
+        self._used.imported.clear()
+        return True
+
+    def has_grown(self) -> bool:
+        """Whether calls have named modules, or the script has imported some, since `current`."""
+        return self._measure() != self._sizes
+
+    def _measure(self) -> tuple[int, ...]:
+        used = self._used
+        return len(sys.modules), len(used.names), len(used.imported), len(source.notebook_cells())
+
+    def current(self) -> bytes:
+        """Returns the pickle of a `State`. It is the same object until something changes."""
+        changed = False
+        for module in self._modules.values():
+            if module.refresh():
+                changed, self._sizes = True, ()
+        for tracked in self._tracked:
+            changed |= tracked.refresh()
+        while self.has_grown():  # what is found may name more modules
+            self._sizes = self._measure()
+            self._search()
+            changed = True
+        for setting in self._settings.values():
+            changed |= setting.refresh()
+        if changed or sys.path != self._path or not self._data:
+            self._pickle()
+        return self._data
+
+    def _new_pickler(self) -> CallPickler:
+        return CallPickler(None, self._bundles, [])
+
+    def _search(self) -> None:
+        for name, setting in SETTINGS.items():
+            if name not in self._settings and _is_loaded(name):
+                self._settings[name] = _Setting(name, setting, self._new_pickler)
+        self._reach(list(self._used.names))
+        cells = len(source.notebook_cells())
+        loads = [(name, module.reloads) for name, module in self._modules.items()]
+        if self._searched != (cells, loads):
+            self._searched = cells, loads
+            writers = changes.importers_of(self._modules) if self._modules else []
+            for module in self._modules.values():
+                module.search(writers)
+        for name, attribute in list(self._used.imported):
+            if name in self._modules:
+                self._modules[name].track_imported(attribute)
+        for name, path, is_required in changes.library_assignments():
+            if (name, path) not in self._libraries:
+                self._libraries[name, path] = Tracked(
+                    name, path, self._new_pickler, is_required=is_required
+                )
+        self._tracked = [
+            each for module in self._modules.values() for each in module.tracked.values()
+        ]
+        self._tracked += self._libraries.values()
+
+    def _reach(self, names: list[str]) -> None:
+        names += [each for module in self._modules.values() for each in module.uses()]
+        for name in names:
+            if name not in self._modules and owners.is_users(name):
+                self._modules[name] = UserModule(name, self._new_pickler)
+                names += self._modules[name].uses()
+
+    def _pickle(self) -> None:
+        self._data = b"" if any(each.error for each in self._tracked) else self._data
+        for tracked in self._tracked:
+            if tracked.error:
+                raise tracked.error
+        self._path = list(sys.path)
+        found = [each.change for each in (*self._settings.values(), *self._tracked) if each.change]
+        is_changed = any(change.module in self._modules for change in found)
+        fields = (
+            absolute([entry for entry in sys.path if entry not in self.first_path]),
+            {name: module.reloads for name, module in self._modules.items() if module.reloads},
+            self._imported_first() if is_changed else [],
+            found,
+        )
+        if not self._data or fields != self._fields:
+            self._fields: object = fields
+            self._data = Pickler().dumps(State(next(_numbers), *fields))
+        self.generators = [each for tracked in self._tracked for each in tracked.generators]
+
+    def _imported_first(self) -> list[str]:
+        """Lists the modules that saw no change, as the script imported them before it used any of its own."""
+        script = source.of_script()
+        own = [name for name, (module, _) in script.imports.items() if owners.is_users(module)]
+        first_use = min(
+            (script.first_uses.get(name, sys.maxsize) for name in own), default=sys.maxsize
+        )
+        early = {name for name, line in script.import_lines if line < first_use}
+        late = {name for name, line in script.import_lines if line > first_use} - early
+        order = list(sys.modules)
+        if late & self._modules.keys() and not source.notebook_cells():
+            del order[1 + max((i for i, name in enumerate(order) if name in early), default=-1) :]
+        return [name for name in order if name in self._modules]
+
+
+class _Setting:
+    def __init__(self, name: str, setting: Setting, new_pickler: Callable[[], CallPickler]) -> None:
+        self._name, self._module, self._new_pickler = name, sys.modules[name], new_pickler
+        self._read, self._pack = setting.read, setting.pack
+        self._value: object = self
+        self.change: Change | None = None
+
+    def refresh(self) -> bool:
+        value = self._read(self._module)
+        if value == self._value:
+            return False
+        data = self._new_pickler().dumps(self._pack(self._module, value))
+        self._value, self.change = value, Change(self._name, (), next(changes.versions), data)
+        return True
+
+
+def _is_loaded(name: str) -> bool:
+    spec: Any = owners.variables_of(sys.modules.get(name)).get("__spec__")
+    return spec is not None and not getattr(spec, "_initializing", False)
+
+
+def absolute(path: list[str]) -> list[str]:
+    """A task may run in another directory. Entries that name no file belong to import hooks."""
+    return [
+        os.path.abspath(entry) if not entry or os.path.exists(entry) else entry
+        for entry in path
+        if isinstance(entry, str)
+    ]

@@ -1,0 +1,186 @@
+"""Notices that a value has changed, however deep within it."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import enum
+import operator
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from .._node.large import BUFFER_BYTES, Piece
+from .._node.pickling import Pickler, unchanging_types
+from .._node.reducers import LRU_CACHE, is_importable
+from . import owners
+
+_EMPTY = object()
+# Classes are the same object in every copy, and their attributes are watched as variables.
+_WITHOUT_DATA = (type, ModuleType, CodeType, range, enum.Enum)
+_WITHOUT_IDENTITY = (*_WITHOUT_DATA, str, bytes, tuple, frozenset, BuiltinFunctionType)
+
+
+class Watch:
+    """A value as it once was.
+
+    Functions are compared by what they hold, which is quick, and data by its pickle. The globals of
+    a function are no part of it.
+    """
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+        self._functions: list[tuple[FunctionType, list[object]]] = []
+        self._data: list[object] = []
+        self._snapshot: list[bytearray] = []
+        #: The objects in it that another value may share, by id.
+        self.objects: dict[int, object] = {}
+        #: Why it cannot be pickled, if so.
+        self.error: Exception | None = None
+        self.has_future = False
+        try:
+            self._take_snapshot()
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        #: The size of its data, when pickled.
+        self.size = sum(map(len, self._snapshot))
+
+    def _take_snapshot(self) -> None:
+        self._add(self._value)
+        searched = 0
+        while len(self._data) > searched:  # data may hold functions, which may hold more data
+            searched = len(self._data)
+            pickler = _Snapshotter()
+            pieces = pickler.pieces(self._data)
+            for function in pickler.functions:
+                self._add(function)
+            if len(self._data) == searched:
+                self._snapshot = list(map(bytearray, pieces))
+                self.has_future = pickler.met_future
+                self._note_objects(pickler)
+
+    def _note_objects(self, pickler: _Snapshotter) -> None:
+        for identity, (_, obj) in pickler.memo.copy().items():
+            kind = type(obj)
+            if issubclass(kind, _WITHOUT_IDENTITY) or kind is FunctionType or obj is self._data:
+                continue
+            if identity not in pickler.owned and not kind.__module__.startswith("numpy.dtype"):
+                self.objects[identity] = obj
+
+    def _add(self, value: Any) -> None:
+        kind = type(value)
+        if id(value) in self.objects or is_constant(value):
+            return
+        if kind is FunctionType:
+            held = _held_by(value)
+            self._functions.append((value, held))
+            self.objects.update((id(each), each) for each in (value, *(value.__closure__ or ())))
+            parts = held
+        elif kind in (staticmethod, classmethod):
+            parts = [value.__func__]
+        elif kind is property:
+            parts = [value.fget, value.fset, value.fdel]
+        elif kind is LRU_CACHE:
+            parts = [value.__wrapped__]
+            self.objects[id(value)] = value
+        else:
+            parts = []
+            self._data.append(value)
+        for part in parts:
+            self._add(part)
+
+    def has_generator(self) -> bool:
+        return any(owners.is_generator(type(each)) for each in self.objects.values())
+
+    def unchanged(self) -> bool:
+        for function, held in self._functions:
+            if not _same(_held_by(function), held):
+                return False
+        return not self._data or self._data_unchanged()
+
+    def fits(self, function: FunctionType) -> bool:
+        """Whether a function equals the watched one, as a lambda in a loop does the one before."""
+        is_equal = function is self._value or _same(_held_by(function), self._functions[0][1])
+        return is_equal and self.unchanged()
+
+    def _data_unchanged(self) -> bool:
+        try:
+            pieces: list[Piece] = _Snapshotter().pieces(self._data)
+        except Exception:
+            return self.error is not None
+        # With a bytearray on the left, memory is compared as bytes, and quickly.
+        return self.error is None and self._snapshot == pieces
+
+
+def _held_by(function: FunctionType) -> list[object]:
+    held: list[object] = [function.__code__, function.__name__]
+    if function.__defaults__:
+        held += function.__defaults__
+    if function.__kwdefaults__:
+        held += function.__kwdefaults__.values()
+    for cell in function.__closure__ or ():
+        try:
+            held.append(cell.cell_contents)
+        except ValueError:
+            held.append(_EMPTY)
+    if function.__dict__:
+        held += function.__dict__.values()
+    return held
+
+
+def _same(some: list[object], others: list[object]) -> bool:
+    return len(some) == len(others) and all(map(operator.is_, some, others))
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a value holds nothing that could change."""
+    kind = type(value)
+    if kind in unchanging_types() or issubclass(kind, _WITHOUT_DATA) or value is _EMPTY:
+        return True
+    if kind in (tuple, frozenset):
+        return all(map(is_constant, value))
+    if kind is BuiltinFunctionType:
+        return is_constant(value.__self__)
+    if kind in (FunctionType, LRU_CACHE):
+        return is_by_name(value)
+    return kind.__name__ == "ufunc" and kind.__module__ == "numpy"
+
+
+def is_by_name(function: Any) -> bool:
+    in_script = getattr(function, "__globals__", None) is owners.script_globals()
+    return not in_script and hasattr(function, "__qualname__") and is_importable(function)
+
+
+def _is_frozen_array(obj: Any) -> bool:
+    """Whether an array is large, and neither it nor any array that it is a view of can be written."""
+    if obj.nbytes < BUFFER_BYTES or obj.dtype.hasobject:
+        return False
+    while hasattr(obj, "flags") and not obj.flags.writeable:
+        if obj.base is None or type(obj.base) is bytes or getattr(obj, "mode", "") == "r":
+            return True
+        obj = obj.base
+    return False
+
+
+class _Snapshotter(Pickler):
+    inherits = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.functions: list[FunctionType] = []
+        self.owned: set[int] = set()
+        self.met_future = False
+
+    def reducer_override(self, obj: Any) -> Any:
+        kind = type(obj)
+        if obj is int:
+            return NotImplemented
+        if kind is FunctionType:
+            self.functions.append(obj)
+        elif issubclass(kind, concurrent.futures.Future):
+            self.met_future = True
+        elif owners.is_process_state(kind) and owners.owner_of_state(obj):
+            self.owned.add(id(obj))
+        elif kind.__name__ in ("ndarray", "memmap") and _is_frozen_array(obj):
+            pass
+        elif not issubclass(kind, (type, ModuleType, CodeType)):
+            return super().reducer_override(obj)
+        return int, (id(obj),)
