@@ -189,6 +189,9 @@ type Results struct {
 	Job     Job      `json:"job"`
 	// Running lists tasks that are running now. It is filled at most ten times a second.
 	Running []task.Ordinal `json:"running,omitempty"`
+	// Records are for the one reader who asks for them, and who asks from RecordsCursor next.
+	Records       []Records `json:"records,omitempty"`
+	RecordsCursor uint64    `json:"records_cursor,omitempty"`
 }
 
 // Result is the outcome of one task.

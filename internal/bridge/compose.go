@@ -24,7 +24,8 @@ const (
 type composer struct {
 	origin  request.Context
 	setup   task.Value
-	options map[int]request.Options
+	options map[int]optionSet
+	limits  map[int]int // the position of the first step of each shared limit
 	steps   []stepInfo
 	ordinal task.Ordinal // of the next task
 
@@ -61,16 +62,21 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 	if err != nil || len(parts) != 2 {
 		return errors.New("a create frame needs the runner's program and its setup")
 	}
+	if m.MaxCalls < 0 {
+		return fmt.Errorf("a runner cannot be limited to %d calls", m.MaxCalls)
+	}
 	cwd, err := os.Getwd()
 	if err != nil {
 		return fmt.Errorf("tasks start in the current directory, which cannot be found: %w", err)
 	}
 	c := &composer{
 		origin:  request.Context{Cwd: cwd, Env: os.Environ(), Spell: request.Underscored},
-		options: map[int]request.Options{},
+		options: map[int]optionSet{},
+		limits:  map[int]int{},
 		next: task.Submission{Client: rand.Text(), Job: &task.Job{
 			Name: m.Name, MaxRunning: m.MaxRunning, Env: os.Environ(), Cwd: cwd, Attached: true,
-			Python: &task.Python{Executable: m.Executable, Source: parts[0]}, Settings: inherit.Own(),
+			Python:   &task.Python{Executable: m.Executable, Source: parts[0], MaxCalls: m.MaxCalls, HashSeed: newHashSeed()},
+			Settings: inherit.Own(),
 		}},
 	}
 	if b.far != nil {
@@ -104,7 +110,7 @@ func (b *bridge) compose(ctx context.Context, m *message) error {
 	switch m.Type {
 	case "options":
 		step, batch, err := request.BuildFor(task.Calls, m.Flags, c.origin)
-		c.options[m.Options] = m.Flags
+		c.options[m.Options] = newOptionSet(m, b.far != nil)
 		ranks := step.Launcher != task.Script && slices.ContainsFunc(batch.Needs, func(needs task.Needs) bool { return needs.Ranks > 0 })
 		b.answer(m, reply{Ranks: ranks, Invalid: err != nil}, err)
 		return nil
@@ -127,7 +133,7 @@ func (b *bridge) addStep(ctx context.Context, m *message) error {
 	if m.Shell {
 		source = task.Commands
 	}
-	step, batch, err := request.BuildFor(source, c.options[m.Options], c.origin)
+	step, batch, err := c.buildStep(source, m.Options)
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,11 @@ const version = 5
 //
 //	open      Version, Cluster, Results       always the first
 //	survey*   Version, Cluster, Variables     or else the only one: says where open would work
-//	create*   Name, MaxRunning, Executable    body: the runner's program and its setup
+//	create*   Name, MaxRunning, MaxCalls,     body: the runner's program and its setup
+//	          Executable
 //	find*     Name                            instead of create: read another program's job
 //	follow*                                   start to send that job's results
-//	options*  Options, Flags                  gives a number to a set of task flags
+//	options*  Options, Flags, Limit, Cwd, Env gives a number to a set of task flags
 //	step      Options, Shell                  body: its function, if any; steps count from 0
 //	part      Name, File                      a blob that calls may name among their Parts: that file, or the body
 //	drop      Name                            no more calls will name that part
@@ -49,6 +50,7 @@ type message struct {
 	Name       string `json:"name"`
 	File       string `json:"file"`
 	MaxRunning int    `json:"max_running"`
+	MaxCalls   int    `json:"max_calls"` // for each runner
 	Executable string `json:"executable"`
 	// Python is the interpreter that the user named, and PythonName what ours is called anywhere.
 	Python     string `json:"python"`
@@ -58,6 +60,11 @@ type message struct {
 	Flags   request.Options `json:"flags"`
 	Shell   bool            `json:"shell"`
 	Step    int             `json:"step"`
+	// The steps of all option sets with the same Limit, unless it is 0, share one count of running tasks.
+	Limit int `json:"limit"`
+	// Cwd and Env are what the script has changed since create, as in [task.Step]. They need not be UTF-8.
+	Cwd []byte   `json:"cwd"`
+	Env [][]byte `json:"env"`
 
 	Runs   [][2]int               `json:"runs"` // a step, and how many consecutive tasks it has
 	Sizes  []int                  `json:"sizes"`
@@ -106,11 +113,13 @@ type reply struct {
 }
 
 // results holds outcomes. Most are one small value and nothing else, and go in two columns.
-// The body has their values, and then the parts of each detail.
+// The body has their values, then the log records, and then the parts of each detail.
+// A call's records come no later than the frame with its outcome.
 type results struct {
 	Type         string         `json:"type"`
 	Ordinals     []task.Ordinal `json:"ordinals,omitempty"`
 	Sizes        []int          `json:"sizes,omitempty"`
+	Records      []int          `json:"records,omitempty"` // the size of each
 	Details      []detail       `json:"details,omitempty"`
 	Running      []task.Ordinal `json:"running,omitempty"` // started since the last frame
 	RunningCount int            `json:"running_count"`

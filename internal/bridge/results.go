@@ -25,8 +25,15 @@ func (b *bridge) forwardResults(ctx context.Context, earlier bool) error {
 	failures := heldFailures{held: map[task.Ordinal]api.Result{}}
 	var stall client.Stall
 	var told api.Told
+	records := recordReader{next: map[uint64]uint64{}}
 	for cursor := 0; ; {
-		page, err := b.client.Results(ctx, b.job, cursor)
+		var page api.Results
+		var err error
+		if earlier { // the records are for the program that made the job
+			page, err = b.client.Results(ctx, b.job, cursor)
+		} else {
+			page, err = b.client.ResultsAndRecords(ctx, b.job, cursor, records.cursor)
+		}
 		if err != nil {
 			return err
 		}
@@ -44,6 +51,7 @@ func (b *bridge) forwardResults(ctx context.Context, earlier bool) error {
 		if page.Running != nil {
 			frame.header.Running, running = newlyRunning(running, page.Running)
 		}
+		frame.addRecords(records.take(&page))
 		declined, err := b.offer(ctx, page.Results)
 		if err != nil {
 			return err
@@ -193,9 +201,9 @@ func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) 
 }
 
 type resultFrame struct {
-	header          results
-	values, details [][]byte
-	bytes           int
+	header                   results
+	values, records, details [][]byte
+	bytes                    int
 }
 
 func (f *resultFrame) addValue(ordinal task.Ordinal, value []byte) {
@@ -203,6 +211,14 @@ func (f *resultFrame) addValue(ordinal task.Ordinal, value []byte) {
 	f.header.Sizes = append(f.header.Sizes, len(value))
 	f.values = append(f.values, value)
 	f.bytes += len(value)
+}
+
+func (f *resultFrame) addRecords(records [][]byte) {
+	for _, record := range records {
+		f.header.Records = append(f.header.Records, len(record))
+		f.bytes += len(record)
+	}
+	f.records = append(f.records, records...)
 }
 
 func (f *resultFrame) addDetail(d detail, parts [][]byte) {
@@ -216,9 +232,9 @@ func (f *resultFrame) addDetail(d detail, parts [][]byte) {
 
 // send writes the frame unless it is empty, and empties it.
 func (f *resultFrame) send(out *frameWriter) {
-	if len(f.values)+len(f.details)+len(f.header.Running) > 0 {
+	if len(f.values)+len(f.records)+len(f.details)+len(f.header.Running) > 0 {
 		f.header.Type = "results"
-		out.write(f.header, append(f.values, f.details...)...)
+		out.write(f.header, slices.Concat(f.values, f.records, f.details)...)
 	}
 	*f = resultFrame{header: results{RunningCount: f.header.RunningCount}}
 }

@@ -49,6 +49,7 @@ type Client struct {
 type Direct interface {
 	Submit(context.Context, *task.Submission) (task.JobID, error)
 	Results(ctx context.Context, job task.JobID, cursor int) (api.Results, error)
+	ResultsAndRecords(ctx context.Context, job task.JobID, cursor int, records uint64) (api.Results, error)
 }
 
 // Forever is the patience of a client that says why it waits.

@@ -29,7 +29,7 @@ func (v *TaskView) Command() (text string, files task.OutputFiles) {
 		case filepath.IsAbs(command.Cwd):
 			return filepath.Join(command.Cwd, path)
 		default:
-			return filepath.Join(v.JobCwd, command.Cwd, path)
+			return filepath.Join(cmp.Or(v.Step.JobCwd, v.JobCwd), command.Cwd, path)
 		}
 	}
 	text = cmp.Or(command.Shell, template.Command{Argv: command.Argv}.String())

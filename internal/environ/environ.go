@@ -52,6 +52,13 @@ func Overlay(env []string, over ...string) []string {
 	return merged
 }
 
+// Change returns a copy of env in which each NAME=VALUE of changes is set, and each bare NAME is deleted.
+func Change(env, changes []string) []string {
+	return slices.DeleteFunc(Overlay(env, changes...), func(variable string) bool {
+		return !strings.Contains(variable, "=") && slices.Contains(changes, variable)
+	})
+}
+
 // Without returns a copy of env that lacks some names.
 func Without(env, names []string) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return slices.Contains(names, Name(variable)) })

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -28,8 +29,10 @@ const (
 	// startPatience covers a Python that loads from a shared file system on which every node does the same.
 	startPatience = 5 * time.Minute
 	forkPatience  = 30 * time.Second
+	// `python -c` puts the task's directory first on the path, where a file could hide a standard module.
 	// What follows a NUL in the program is data, which would be slow to parse as a literal.
-	boot = `import sys; _source, _, _attached = open(sys.argv.pop(), 'rb').read().partition(b'\0'); exec(compile(_source, '<sortie>', 'exec'))`
+	boot = `import sys; sys.path[:] = filter(None, sys.path); ` +
+		`_source, _, _attached = open(sys.argv.pop(), 'rb').read().partition(b'\0'); exec(compile(_source, '<sortie>', 'exec'))`
 )
 
 // Parent forks the runners of one executor, environment and directory.
@@ -42,16 +45,18 @@ type Parent struct {
 	control *net.UnixConn
 }
 
-// StartParent starts the interpreter and waits until it can fork. Its files go into scratch.
+// StartParent starts the interpreter and waits until it can fork. Its runners write their large
+// results into scratch, where it keeps nothing of its own once it has started.
 func StartParent(
 	ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string,
 	change *self.Change,
 ) (*Parent, error) {
-	scratch, err := os.MkdirTemp(scratch, "parent")
+	folder, err := os.MkdirTemp(scratch, "parent")
 	if err != nil {
 		return nil, err
 	}
-	source, logPath := filepath.Join(scratch, "runner.py"), filepath.Join(scratch, "log")
+	defer os.RemoveAll(folder) //nolint:errcheck // scratch goes with the job
+	source, logPath := filepath.Join(folder, "runner.py"), filepath.Join(folder, "log")
 	if err := os.WriteFile(source, python.Source, 0o600); err != nil {
 		return nil, err
 	}
@@ -66,7 +71,7 @@ func StartParent(
 	}
 	p := &Parent{reaper: reaper, scratch: scratch, control: control}
 	p.process, err = reaper.Start(&process.Spec{
-		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source}, Env: env, Dir: cwd,
+		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source}, Env: WithHashSeed(env, python), Dir: cwd,
 		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)}, Change: change,
 	})
 	_ = unix.Close(theirs)
@@ -81,6 +86,15 @@ func StartParent(
 		return nil, fmt.Errorf("%s did not start: %s", python.Executable, cmp.Or(strings.TrimSpace(string(words)), err.Error()))
 	}
 	return p, nil
+}
+
+// WithHashSeed adds the job's seed to an interpreter's environment, unless that has one.
+func WithHashSeed(env []string, python *task.Python) []string {
+	const variable = "PYTHONHASHSEED"
+	if python.HashSeed == 0 || environ.Get(env, variable) != "" {
+		return env
+	}
+	return environ.Overlay(env, fmt.Sprint(variable, "=", python.HashSeed))
 }
 
 func controlPair() (ours *net.UnixConn, theirs int, err error) {
@@ -141,7 +155,7 @@ func (s *Spec) request(scratch string) map[string]any {
 
 // Fork starts a runner.
 func (p *Parent) Fork(spec *Spec) (*Runner, error) {
-	r, results, err := newRunner()
+	r, results, err := newRunner(p.scratch)
 	if err != nil {
 		return nil, err
 	}
@@ -158,7 +172,8 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 		request := spec.request(p.scratch)
 		request["env"], request["cpus"] = env, spec.CPUs
 		encoded, _ := json.Marshal(request)
-		path := filepath.Join(p.scratch, "request")
+		path := filepath.Join(p.scratch, fmt.Sprint("request-", p.process.PID))
+		defer os.Remove(path) //nolint:errcheck // scratch goes with the job
 		if err := os.WriteFile(path, encoded, 0o600); err != nil {
 			return 0, err
 		}

@@ -21,11 +21,12 @@ type Runner struct {
 	Results int
 	// Calls wait as messages in a socket. The worker keeps the runner's end too, to take them back.
 	calls, theirCalls int
+	folder            string // in which it writes its files
 	unread            []byte
 	scratch           []byte
 }
 
-func newRunner() (r *Runner, theirResults int, err error) {
+func newRunner(folder string) (r *Runner, theirResults int, err error) {
 	calls, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, 0, err
@@ -34,7 +35,7 @@ func newRunner() (r *Runner, theirResults int, err error) {
 	if err != nil {
 		return nil, 0, errors.Join(err, unix.Close(calls[0]), unix.Close(calls[1]))
 	}
-	return &Runner{calls: calls[0], theirCalls: calls[1], Results: ours, scratch: make([]byte, 64<<10)}, theirs, nil
+	return &Runner{calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10)}, theirs, nil
 }
 
 // Details is the part of a call that is usually the same from one to the next.
@@ -96,8 +97,6 @@ type Result struct {
 	Ended   time.Time
 	Raised  bool
 	Summary string // of the exception
-	// SuitsPreload says that a rank could have come from a parent that was started with [Preload].
-	SuitsPreload bool
 	// The pickle is in Value or, if large, in a File that the caller must remove.
 	Value []byte
 	File  string
@@ -107,11 +106,7 @@ const (
 	resultHeader = 41
 	raised       = 1
 	inFile       = 2
-	suitsPreload = 4
 )
-
-// Preload makes a [Parent] import NumPy, for ranks of one thread. See _node/preload.py.
-var Preload = []string{"SORTIE_PRELOAD=1", "OMP_NUM_THREADS=1"}
 
 // Collect returns the results that have arrived. Closed says that there will be no more.
 func (r *Runner) Collect() (results []Result, closed bool) {
@@ -133,7 +128,7 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			Attempt: core.AttemptID(order.Uint64(rest)),
 			CPUTime: time.Duration(order.Uint64(rest[8:])), PeakMem: int64(order.Uint64(rest[16:])),
 			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
-			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]), SuitsPreload: flags&suitsPreload != 0,
+			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]),
 		}
 		if flags&inFile != 0 {
 			result.File = string(rest[summaryEnd:end])

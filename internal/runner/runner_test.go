@@ -13,7 +13,7 @@ import (
 // The server's recall arrives on another goroutine than the one that reads results.
 func TestTakingBackLeavesResultsWhole(t *testing.T) {
 	const rounds = 2000
-	r, results, err := newRunner()
+	r, results, err := newRunner(t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -37,6 +37,7 @@ func NewSolo(python *task.Python, scratch string) (*Solo, error) {
 		s.programs = append([]string{name}, s.programs...)
 	}
 	if err := os.WriteFile(s.source, python.Source, 0o600); err != nil {
+		_ = os.RemoveAll(scratch)
 		return nil, err
 	}
 	return s, nil
@@ -49,7 +50,7 @@ func (s *Solo) Start(ctx context.Context, start Starter, python string, spec *Sp
 	if python != "" {
 		programs = []string{python}
 	}
-	r, results, err := newRunner()
+	r, results, err := newRunner(s.scratch)
 	if err != nil {
 		return nil, err
 	}

@@ -18,5 +18,10 @@ func (s *Server) Submit(ctx context.Context, submission *task.Submission) (job t
 
 // Results is GET /v1/jobs/JOB/results for a client in this process.
 func (s *Server) Results(ctx context.Context, job task.JobID, cursor int) (api.Results, error) {
-	return s.results(ctx, strconv.Itoa(int(job)), cursor)
+	return s.results(ctx, strconv.Itoa(int(job)), cursor, nil)
+}
+
+// ResultsAndRecords is [Server.Results] with the log records after a cursor of their own.
+func (s *Server) ResultsAndRecords(ctx context.Context, job task.JobID, cursor int, records uint64) (api.Results, error) {
+	return s.results(ctx, strconv.Itoa(int(job)), cursor, &records)
 }

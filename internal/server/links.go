@@ -154,6 +154,9 @@ func (s *Server) takeFrame(l *link, frame *wire.FromWorker, chunks []core.Chunk)
 	for i := range frame.Chunks {
 		s.noteChunk(l.worker, &frame.Chunks[i], chunks[i])
 	}
+	for i := range frame.Records {
+		s.records.add(s.core, l, &frame.Records[i])
+	}
 	for i := range frame.Reports {
 		s.noteReport(l.worker, &frame.Reports[i])
 	}

@@ -89,6 +89,7 @@ func (s *Server) tick(now time.Time) {
 	if now.Sub(s.heeded) >= time.Second {
 		s.heeded = now
 		s.heedWorkers()
+		s.records.dropUnread(s.core)
 	}
 	s.core.SetFixed(s.locals.fixed())
 	s.core.Tick()

@@ -35,10 +35,19 @@ const (
 )
 
 func (s *Server) getResults(r *http.Request) (any, error) {
-	return s.results(r.Context(), r.PathValue("job"), number(r, "cursor"))
+	var records *uint64
+	if text := r.FormValue("records"); text != "" {
+		cursor, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return nil, fmt.Errorf("records takes 0 or the records_cursor of the last answer, not %.80q", text)
+		}
+		records = &cursor
+	}
+	return s.results(r.Context(), r.PathValue("job"), number(r, "cursor"), records)
 }
 
-func (s *Server) results(ctx context.Context, job string, cursor int) (api.Results, error) {
+// results brings log records too, unless their cursor is nil.
+func (s *Server) results(ctx context.Context, job string, cursor int, records *uint64) (api.Results, error) {
 	page := api.Results{Cursor: cursor}
 	var views []core.TaskView
 	asked := time.Now()
@@ -46,7 +55,13 @@ func (s *Server) results(ctx context.Context, job string, cursor int) (api.Resul
 	err := s.withNamedJob(ctx, job, forever, func(id task.JobID) (bool, error) {
 		s.core.ResultsRead(id, cursor)
 		finished, waited := s.core.Finished(id, page.Cursor), time.Since(asked)
-		answered := len(finished) > 0 || s.core.Over(id) || waited > pollPatience
+		if records != nil {
+			s.records.confirm(id, *records)
+			var safe int
+			page.Records, page.RecordsCursor, safe = s.records.page(id, *records)
+			finished = finished[:min(len(finished), max(safe-cursor, 0))]
+		}
+		answered := len(finished)+len(page.Records) > 0 || s.core.Over(id) || waited > pollPatience
 		// A call that ends at once is not worth an answer that says it is running.
 		last, calls := s.listings[id], s.core.CallCounts(id)
 		if calls.Running > 0 && calls != last.counts && time.Since(last.at) > listingPause && (answered || waited > core.AheadTick) {

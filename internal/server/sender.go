@@ -42,14 +42,15 @@ type link struct {
 
 // item is one thing to send. One field is set.
 type item struct {
-	order      core.Order
-	signal     *wire.Signal
-	release    task.JobID
-	refusal    string
-	outputRead *wire.OutputRead
-	frame      []byte // whole, and shared with other links
-	stacks     *wire.StacksQuestion
-	sampleFor  time.Duration
+	order       core.Order
+	signal      *wire.Signal
+	release     task.JobID
+	refusal     string
+	outputRead  *wire.OutputRead
+	recordsRead *wire.RecordsRead
+	frame       []byte // whole, and shared with other links
+	stacks      *wire.StacksQuestion
+	sampleFor   time.Duration
 }
 
 func newLink(conn net.Conn) *link {
@@ -189,6 +190,9 @@ func (s *Server) add(frame *wire.ToWorker, i *item, told map[task.JobID]map[int]
 		return 0
 	case i.outputRead != nil:
 		frame.OutputRead = append(frame.OutputRead, *i.outputRead)
+		return 0
+	case i.recordsRead != nil:
+		frame.RecordsRead = append(frame.RecordsRead, *i.recordsRead)
 		return 0
 	case i.refusal != "":
 		frame.Refusal = i.refusal

@@ -92,6 +92,7 @@ type Server struct {
 	underway  map[core.AttemptID]*underway
 	listings  map[task.JobID]listing
 	inquiries map[uint64]*inquiry
+	records   logRecords
 	committer
 	compactor
 	locals   locals
@@ -141,6 +142,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		return nil, err
 	}
 	s.core.Advance(task.At(time.Now()))
+	s.records = newLogRecords(access.Epoch)
 	s.core.Begin(access.Epoch, s.Embedded, history{s})
 	s.idleness.used, _ = s.core.Business()
 	s.UntilIdle = s.UntilIdle || (s.WasUntilIdle && s.idleness.used)

@@ -76,6 +76,11 @@ type Step struct {
 	MaxOutput int64    `json:"max_output,omitempty"` // bytes for each stream; 0 is DefaultMaxOutput
 	Container string   `json:"container,omitempty"`  // an image, in place of the pool's
 
+	// JobCwd and JobEnv are what an executor's script has changed since it made the job. JobCwd replaces the
+	// job's Cwd unless it is empty. JobEnv changes the job's Env: K=V sets a variable, and K deletes it.
+	JobCwd string   `json:"job_cwd,omitempty"`
+	JobEnv []string `json:"job_env,omitempty"`
+
 	// Service makes tasks that stay up. Their time limit is for all their attempts together.
 	Service bool `json:"service,omitempty"`
 	// LastExits are the exit codes by which a service cancels its whole job, each with the reason.
@@ -130,6 +135,10 @@ type Python struct {
 	Executable string `json:"executable"`
 	// Source is a program that holds the runner and the client's cloudpickle, so nodes need neither.
 	Source []byte `json:"source"`
+	// MaxCalls is how many calls a runner takes before another replaces it. 0 is no limit.
+	MaxCalls int `json:"max_calls,omitempty"`
+	// HashSeed makes all the job's runners hash strings alike. With 0, each interpreter draws its own.
+	HashSeed uint32 `json:"hash_seed,omitempty"`
 }
 
 // Value is a pickle, which Go never opens. A large one is a blob of its job.

@@ -138,6 +138,8 @@ func (s *Submission) validateStep(step *Step, position int) error {
 		validateText("a variable", step.Env...),
 		validateText("a path", step.Cwd, step.Stdout, step.Stderr, step.Container),
 		validateText("a path", step.Creates...),
+		validateText("a variable of the environment", step.JobEnv...),
+		validateText("the directory", step.JobCwd),
 		validateBetween("the time for start-up", step.Startup, 0, MaxTime),
 		validateBetween("the silence", step.Silence, 0, MaxTime),
 		step.Setup.validate(),

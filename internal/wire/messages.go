@@ -38,8 +38,9 @@ type ToWorker struct {
 	// Release lists jobs that have ended, whose runners and cached values can go.
 	Release []task.JobID `cbor:"3,keyasint,omitempty"`
 	// Refusal says why the worker may not join. It exits.
-	Refusal    string       `cbor:"4,keyasint,omitempty"`
-	OutputRead []OutputRead `cbor:"9,keyasint,omitempty"`
+	Refusal     string        `cbor:"4,keyasint,omitempty"`
+	OutputRead  []OutputRead  `cbor:"9,keyasint,omitempty"`
+	RecordsRead []RecordsRead `cbor:"10,keyasint,omitempty"`
 
 	Stacks []StacksQuestion `cbor:"20,keyasint,omitempty"`
 	// SampleFor asks the worker to send its load every [SampleInterval], for so long.
@@ -56,6 +57,7 @@ type FromWorker struct {
 	Signals  []Signal       `cbor:"5,keyasint,omitempty"`
 	Chunks   []Chunk        `cbor:"6,keyasint,omitempty"`
 	Pieces   []Piece        `cbor:"7,keyasint,omitempty"`
+	Records  []Records      `cbor:"10,keyasint,omitempty"`
 	Reports  []core.Report  `cbor:"8,keyasint,omitempty"`
 	Stacks   []StacksAnswer `cbor:"20,keyasint,omitempty"`
 	Ready    []core.Ready   `cbor:"30,keyasint,omitempty"`

@@ -86,6 +86,11 @@ func (g *group) fork(ctx context.Context, m *member, streams []uintptr, details 
 	if err != nil {
 		return nil, err
 	}
+	if err := g.job.records.Listen(r); err != nil {
+		process.Release(false, r.Process)
+		r.Close()
+		return nil, err
+	}
 	m.python = r
 	r.Offer(g.call(details.Encode()))
 	// Should this fail, the result is still read when the rank exits.
@@ -231,8 +236,9 @@ func (g *group) concludeMembers(succeeded bool) {
 		if m.python == nil {
 			continue
 		}
-		if m.python.Close(); succeeded {
-			g.step.notePreload(m.result.SuitsPreload)
+		g.job.records.Forget(m.python)
+		m.python.Close()
+		if succeeded {
 			g.worker.keep(g.attempt, m.result, max(g.rankOf(m), 0))
 		} else if m.result != nil && m.result.File != "" {
 			g.litter = append(g.litter, m.result.File)

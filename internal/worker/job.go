@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/runner"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
 )
 
@@ -22,6 +22,7 @@ import (
 type job struct {
 	*task.Job
 	values   *valuecache.Cache
+	records  *logrecords.Queue
 	settings *inherit.Local         // its umask and limits on this node
 	choices  sync.Map               // how the ranks of each program start
 	reached  atomic.Pointer[string] // the last directory whose file system answered
@@ -33,12 +34,14 @@ type job struct {
 	attempts int
 	released bool
 
-	mu       sync.Mutex
-	parents  map[string]*runner.Parent // by environment and directory
-	idle     []*callRunner             // least recently used first
-	failures map[string]startFailure   // by the same key as parents
-	solo     *runner.Solo              // for runners in containers
-	proven   map[string]bool           // the images in which Python has started
+	parents  runner.Parents  // by environment and directory
+	failures runner.Failures // of runners in containers
+
+	mu     sync.Mutex
+	closed bool
+	idle   []*callRunner   // least recently used first
+	solo   *runner.Solo    // for runners in containers
+	proven map[string]bool // the images in which Python has started
 }
 
 // step is a task.Step made ready to run many times.
@@ -46,31 +49,22 @@ type step struct {
 	*task.Step
 	prepare  func() error
 	template *template.Template
+	jobCwd   string   // the job's directory, or the one that the step has in its place
 	env      []string // the part that is the same for every task
 	programs sync.Map // where a program was found, by its name, PATH and directory
 
 	// For calls.
 	runnerKey string
 	ownFiles  bool // each has files to check or open, so none is offered behind another
-	// preloads is set once a rank has suited a parent with NumPy, and cannotPreload once one has not, or that failed to start.
-	preloads, cannotPreload atomic.Bool
-}
-
-// notePreload takes a rank's word. Where each call brings its own function, one says nothing of the next.
-func (s *step) notePreload(suits bool) {
-	if suits && (len(s.Function.Data) > 0 || s.Function.Blob != "") {
-		s.preloads.Store(true)
-	} else {
-		s.cannotPreload.Store(true)
-	}
 }
 
 // learn returns an assignment's job and step, which it carries only the first time.
 func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	j := w.jobs[a.Task.Job]
 	if j == nil {
-		j = &job{Job: w.localised(a.Job), steps: map[int]*step{}, parents: map[string]*runner.Parent{}, failures: map[string]startFailure{}, proven: map[string]bool{}}
+		j = &job{Job: w.localised(a.Job), steps: map[int]*step{}, proven: map[string]bool{}}
 		j.values = valuecache.New(w.fetchBlob, a.Task.Job, filepath.Join(w.Scratch, fmt.Sprint(a.Task.Job, "-", a.Attempt)), w.node.Size.Mem)
+		j.records = w.records.NewQueue(a.Task.Job)
 		j.settings = resolveSettings(j.Settings)
 		if !w.OwnEnv {
 			j.wrongGroup = inherit.CheckGroup(j.Settings)
@@ -79,16 +73,29 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	}
 	s := j.steps[a.StepIndex]
 	if s == nil {
-		s = &step{Step: a.Step, ownFiles: a.Step.Stdout != "" || a.Step.Stderr != "" || len(a.Step.Creates) > 0}
-		s.runnerKey = strings.Join(append([]string{valuecache.Name(s.Setup), s.Cwd, s.Container, fmt.Sprint(s.CleanEnv)}, s.Env...), "\x00")
-		s.prepare = sync.OnceValue(func() (err error) {
-			s.env = inheritedEnv(j.Job, s.Step)
-			s.template, err = template.Compile(s.Step)
-			return cmp.Or(j.wrongGroup, err)
-		})
+		s = w.newStep(j, a.Step)
 		j.steps[a.StepIndex] = s
 	}
 	return j, s
+}
+
+func (w *worker) newStep(j *job, given *task.Step) *step {
+	own := *given
+	if w.OwnEnv { // the script's changes mean as little here as what they changed
+		own.JobCwd, own.JobEnv = "", nil
+	}
+	s := &step{Step: &own, jobCwd: cmp.Or(own.JobCwd, j.Cwd), ownFiles: own.Stdout != "" || own.Stderr != "" || len(own.Creates) > 0}
+	s.runnerKey = fmt.Sprintf("%q %q %q %q %t %q %q", valuecache.Name(s.Setup), s.jobCwd, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env)
+	s.prepare = sync.OnceValue(func() (err error) {
+		s.env = inheritedEnv(j.Job, s.Step)
+		// In a container the seed counts as inherited, so that one which the image sets still wins.
+		if s.Source == task.Calls && cmp.Or(s.Container, w.Placing.Container) != "" {
+			s.env = runner.WithHashSeed(s.env, j.Python)
+		}
+		s.template, err = template.Compile(s.Step)
+		return cmp.Or(j.wrongGroup, err)
+	})
+	return s
 }
 
 func (w *worker) release(id task.JobID) {
@@ -106,10 +113,9 @@ func (j *job) close() {
 	for _, r := range j.idle {
 		r.close()
 	}
-	for _, parent := range j.parents {
-		parent.Close()
-	}
-	j.idle, j.parents = nil, nil
+	j.idle, j.closed = nil, true
+	j.parents.Close()
+	j.records.Close()
 	_ = os.RemoveAll(j.values.Dir())
 }
 
@@ -123,7 +129,8 @@ func (w *worker) localised(job *task.Job) *task.Job {
 	}
 	if job.Python != nil && python != "" {
 		// If there is none, the error at the first call names the plain one.
-		own.Python = &task.Python{Executable: python, Source: job.Python.Source}
+		own.Python = new(*job.Python)
+		own.Python.Executable = python
 		if path, err := exec.LookPath(python); err == nil {
 			own.Python.Executable = path
 		}

@@ -61,7 +61,7 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 	if err == nil {
 		l.command, err = a.step.template.Expand(task.Item{Index: a.Index, Values: a.Values})
 	}
-	l.cwd, l.image = program.Within(a.job.Cwd, l.command.Cwd), cmp.Or(l.command.Container, w.Placing.Container)
+	l.cwd, l.image = program.Within(a.step.jobCwd, l.command.Cwd), cmp.Or(l.command.Container, w.Placing.Container)
 	if err == nil && w.OwnEnv {
 		err = checkLasting(l.cwd, append([]string{l.command.Stdout, l.command.Stderr}, l.command.Creates...)...)
 	}

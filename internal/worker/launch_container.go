@@ -20,17 +20,17 @@ import (
 func (w *worker) startInContainer(l *launch, spec *process.Spec, shArgs []string, programs ...string) (*process.Process, error) {
 	own := environ.Overlay(l.step.env, slices.DeleteFunc(slices.Clone(l.command.Env), func(v string) bool { return !strings.HasPrefix(v, "SORTIE_CONTAINER_") })...)
 	runtime, err := container.Find(container.Wish{
-		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{l.cwd, l.job.Cwd},
+		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{l.cwd, l.step.jobCwd},
 		Getenv: func(name string) string { return environ.Get(own, name) },
 		LookPath: func(name string) string {
-			return cmp.Or(program.Search(name, environ.Get(own, "PATH"), l.job.Cwd), program.Search(name, os.Getenv("PATH"), "/"))
+			return cmp.Or(program.Search(name, environ.Get(own, "PATH"), l.step.jobCwd), program.Search(name, os.Getenv("PATH"), "/"))
 		},
 	})
 	if err != nil {
 		return nil, program.StartError{Err: err, Code: program.CodeCannotRun}
 	}
 	dir := cmp.Or(spec.Dir, l.cwd)
-	mounts := []string{dir, l.job.Cwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
+	mounts := []string{dir, l.step.jobCwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
 	return runtime.Start(w.reaper, &container.Spec{
 		Order: container.Order{
 			Image: l.image, Programs: programs, Args: spec.Argv[1:], ShArgs: shArgs, Dir: dir, CPUs: spec.CPUs,
@@ -59,7 +59,7 @@ func (w *worker) containerEnv(l *launch, env []string) (inside container.Environ
 		case !inherited[variable] || slices.Contains(l.command.Env, variable):
 			inside.Over = append(inside.Over, variable)
 		case name == "PATH" && slices.Contains(stated, name):
-			inside.PathBefore, inside.PathAfter = w.splitSetupPath(l.job, environ.Get(env, name))
+			inside.PathBefore, inside.PathAfter = w.splitSetupPath(l, environ.Get(env, name))
 		case slices.Contains(stated, name):
 			inside.Over = append(inside.Over, variable)
 		case !slices.Contains(hostPaths, name):
@@ -75,10 +75,11 @@ func (w *worker) containerEnv(l *launch, env []string) (inside container.Environ
 
 // splitSetupPath tells the directories that a pool added from those that were there. A setup that
 // only loads the runtime's module must not hide the image's programs.
-func (w *worker) splitSetupPath(j *job, path string) (added, rest []string) {
+func (w *worker) splitSetupPath(l *launch, path string) (added, rest []string) {
 	usual := filepath.SplitList(program.DefaultPath + ":/usr/local/sbin:/usr/sbin:/sbin")
 	if !w.OwnEnv {
-		usual = append(usual, filepath.SplitList(environ.Get(j.Env, "PATH"))...)
+		submitters := environ.Change(l.job.Env, l.step.JobEnv)
+		usual = append(usual, filepath.SplitList(environ.Get(submitters, "PATH"))...)
 	}
 	for _, dir := range filepath.SplitList(path) {
 		if slices.Contains(usual, dir) {

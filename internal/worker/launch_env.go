@@ -54,7 +54,7 @@ func setSince(before, after []string) []string {
 
 // inheritedEnv is the submitter's environment under this host's variables.
 func inheritedEnv(job *task.Job, step *task.Step) []string {
-	env := slices.Clone(job.Env)
+	env := environ.Change(job.Env, step.JobEnv)
 	if step.CleanEnv || len(env) == 0 {
 		env = append(environ.Own("HOME", "USER", "LOGNAME"), "PATH="+program.DefaultPath)
 	}

@@ -251,6 +251,7 @@ func (w *worker) disconnect() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.outbox = nil
+	w.records.Disconnect()
 	for _, sl := range w.slots {
 		sl.takeBack()
 		for _, a := range slices.Clone(sl.waiting) {

@@ -38,6 +38,23 @@ func (f *frame) fill(attempts []*attempt, add func(*frame, *attempt) (whole bool
 	return attempts
 }
 
+// addRecords adds all of some log records, as they must not come after the frame's reports.
+// Whenever the frame is full it is written, and starts again empty.
+func (f *frame) addRecords(conn io.Writer, all []wire.Records) error {
+	for _, records := range all {
+		f.Records = append(f.Records, records)
+		f.size += records.Batch.Size()
+		if f.room() > 0 {
+			continue
+		}
+		if err := wire.WriteFrame(conn, &f.FromWorker); err != nil {
+			return err
+		}
+		*f = frame{}
+	}
+	return nil
+}
+
 // progress is how much of a long attempt has been sent.
 type progress struct {
 	offsets    [2]int64

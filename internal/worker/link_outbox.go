@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
 )
 
 const (
@@ -27,6 +28,7 @@ type outbox struct {
 	drained *sync.Cond
 	wakeUp  chan struct{}
 	loads   chan *api.Load
+	records *logrecords.Sender
 
 	urgent    wire.FromWorker
 	finished  []*attempt
@@ -44,7 +46,8 @@ func (w *worker) newOutbox() *outbox {
 	defer w.mu.Unlock()
 	w.dials++
 	box := &outbox{mu: &w.mu, drained: &w.changed, wakeUp: make(chan struct{}, 1), sent: map[*attempt]*progress{}}
-	box.loads = make(chan *api.Load, 1)
+	box.loads, box.records = make(chan *api.Load, 1), &w.records
+	w.records.Connect(box.wake)
 	box.urgent = wire.FromWorker{
 		Hello: &core.Hello{Identity: w.identity, Dial: w.dials}, Jobs: slices.Collect(maps.Keys(w.jobs)), Leaving: w.leaving != "",
 	}
@@ -184,14 +187,18 @@ func (o *outbox) flush(conn io.Writer) error {
 		finished, o.finished = append(finished, o.finished...), nil
 		streaming, o.streaming = append(streaming, o.streaming...), nil
 		streaming = slices.DeleteFunc(streaming, func(a *attempt) bool { return a.report != nil })
+		records := o.records.Unsent() // after the reports are taken, so that it has all that their calls logged
 		urgent := next.Hello != nil || next.Leaving || next.Recalled != nil || next.Signals != nil || next.Stacks != nil || next.Ready != nil
-		if o.sending = urgent || len(finished)+len(streaming) > 0; !o.sending {
+		if o.sending = urgent || len(finished)+len(streaming)+len(records) > 0; !o.sending {
 			o.drained.Broadcast()
 			o.mu.Unlock()
 			return nil
 		}
 		o.mu.Unlock()
 
+		if err := next.addRecords(conn, records); err != nil {
+			return err
+		}
 		// What does not fit goes to the back, so that one long output holds up no other report.
 		finished = next.fill(finished, o.addFinished)
 		streaming = next.fill(streaming, func(f *frame, a *attempt) bool { return o.addOutput(f, a, 0) })

@@ -1,10 +1,14 @@
 package worker
 
 import (
+	"bytes"
+	"errors"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
@@ -18,5 +22,18 @@ func TestABlocksWorkerWaitsAMinuteForItsFirstContact(t *testing.T) {
 		if err := w.giveUp(silent, time.Now().Add(-61*time.Second), false); err == nil || !strings.Contains(err.Error(), "10.0.0.1:7") {
 			t.Errorf("after a minute: %v", err)
 		}
+	}
+}
+
+func TestManyRecordsAreCutIntoFramesBehindTheHello(t *testing.T) {
+	half := wire.Records{Batch: api.Records{Data: [][]byte{make([]byte, frameBudget/2)}}}
+	f := &frame{FromWorker: wire.FromWorker{Hello: &core.Hello{}}}
+	var conn bytes.Buffer
+	var first wire.FromWorker
+	if err := errors.Join(f.addRecords(&conn, []wire.Records{half, half, half}), wire.ReadFrame(&conn, &first)); err != nil {
+		t.Fatal(err)
+	}
+	if first.Hello == nil || len(first.Records) != 2 || f.Hello != nil || len(f.Records) != 1 {
+		t.Errorf("%d batches were written with the hello %v, and %d are left with %v", len(first.Records), first.Hello, len(f.Records), f.Hello)
 	}
 }

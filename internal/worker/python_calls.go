@@ -40,6 +40,10 @@ type feed struct {
 // runCalls runs a Python call, and as many of those behind it as can follow directly.
 func (sl *slot) runCalls(a *attempt) {
 	w := sl.worker
+	if a.job.records.Overfull() {
+		w.awaitRecordsRead(a)
+		a.began = time.Now()
+	}
 	l, ending := w.prepare(a)
 	if ending != nil {
 		w.finish(a, *ending)
@@ -65,7 +69,8 @@ func (sl *slot) runCalls(a *attempt) {
 	f.runner.Offer(a.call(details.Encode()))
 	w.mu.Unlock()
 
-	if alive := f.run(); alive {
+	alive := f.run()
+	if alive && a.job.mayTake(f.runner, 0) {
 		f.runner.Process.LimitMemory(0)
 		a.job.shelve(f.runner, cmp.Or((w.node.Size.MaxProcesses+1)/2, 2*w.node.Size.CPUs))
 	} else {
@@ -133,10 +138,10 @@ func (f *feed) offer() (head *attempt, stop *task.Ending, length int) {
 	if len(f.offered) == 0 {
 		f.since = time.Now() // the runner has been idle since its last call
 	}
-	for len(f.waiting) > 0 && len(f.offered) < maxOffered && f.target == nil {
+	for len(f.waiting) > 0 && len(f.offered) < maxOffered && f.target == nil && f.first.job.mayTake(f.runner, len(f.offered)) {
 		a := f.waiting[0]
 		plain := a.step == f.first.step && a.step.Checkpoint.Signal == 0 && a.step.Silence == 0 && !a.step.ownFiles && a.Args.Blob == "" && a.Args.Parts == nil && a.Inputs == nil && a.Time == f.first.Time
-		if !plain || a.stop != nil || (len(f.offered) > 0 && f.offered[0].stop != nil) || !f.runner.Offer(a.call(f.details)) {
+		if !plain || f.runner.records.Overfull() || a.stop != nil || (len(f.offered) > 0 && f.offered[0].stop != nil) || !f.runner.Offer(a.call(f.details)) {
 			break
 		}
 		f.offered = append(f.offered, f.take())
@@ -182,6 +187,9 @@ func (f *feed) collect() {
 		f.runner.watch.Remove(f.runner.Results)
 		f.runner.Process.Kill() // it is dying, or can never answer again
 	}
+	if len(results) > 0 {
+		f.drainRecords()
+	}
 	began, size := f.since, 0
 	for i := range results {
 		result, l := &results[i], f.head()
@@ -189,6 +197,7 @@ func (f *feed) collect() {
 			f.runner.Process.Kill() // the call wrote to a descriptor that was not its own
 			return
 		}
+		f.runner.calls++
 		ending := task.Ending{CPUTime: result.CPUTime, PeakMem: result.PeakMem}
 		if result.Raised {
 			ending.Cause, ending.ExitCode, ending.Reason = task.Raised, program.CodeOtherFault, "it raised "+result.Summary
@@ -264,6 +273,7 @@ func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 // mourn fails the call that the runner died in. Those behind it go to a new runner.
 func (f *feed) mourn(exit *process.Exit) {
 	process.Release(true, f.runner.Process)
+	f.drainRecords()
 	f.worker.mu.Lock()
 	f.takeBack()
 	f.python = nil

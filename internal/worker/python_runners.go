@@ -8,15 +8,18 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
 )
 
 // callRunner is a warm Python runner with its output pipes.
 type callRunner struct {
 	*runner.Runner
-	key   runnerKey
-	watch *process.Watch
-	pipes [2]int
+	key     runnerKey
+	watch   *process.Watch
+	pipes   [2]int
+	records *logrecords.Queue
+	calls   int // that it has answered
 
 	// It pins its setup and its latest function, as it reads them when it likes.
 	values          *valuecache.Cache
@@ -42,7 +45,7 @@ func (w *worker) runnerFor(l *launch) (r *callRunner, err error) {
 	if r = l.job.reuse(key); r != nil {
 		return r, nil
 	}
-	r = &callRunner{key: key, pipes: [2]int{-1, -1}, values: l.job.values}
+	r = &callRunner{key: key, pipes: [2]int{-1, -1}, values: l.job.values, records: l.job.records}
 	if r.watch, err = process.NewWatch(); err != nil {
 		return nil, err
 	}
@@ -64,7 +67,7 @@ func (w *worker) runnerFor(l *launch) (r *callRunner, err error) {
 	}
 	if err == nil {
 		r.Process.Notify(r.watch.Wake)
-		err = r.watch.Add(r.Results)
+		err = errors.Join(r.watch.Add(r.Results), r.records.Listen(r.Runner))
 	}
 	if err != nil {
 		r.close()
@@ -76,11 +79,18 @@ func (w *worker) runnerFor(l *launch) (r *callRunner, err error) {
 func (r *callRunner) close() {
 	if r.Runner != nil {
 		process.Release(false, r.Process)
+		r.records.Forget(r.Runner)
 		r.Close()
 	}
 	r.watch.Close()
 	process.Close(r.pipes[:]...)
 	r.values.Unpin(r.setup, r.function)
+}
+
+// mayTake reports whether a runner may be given another call, beyond some that it has not answered yet.
+func (j *job) mayTake(r *callRunner, unanswered int) bool {
+	limit := j.Python.MaxCalls
+	return limit == 0 || r.calls+unanswered < limit
 }
 
 func (r *callRunner) pinFunction(path string) {
@@ -108,7 +118,7 @@ func (j *job) reuse(key runnerKey) *callRunner {
 func (j *job) shelve(r *callRunner, limit int) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.parents == nil {
+	if j.closed {
 		limit = 0
 	}
 	for j.idle = append(j.idle, r); len(j.idle) > limit; j.idle = j.idle[1:] {

@@ -74,12 +74,12 @@ func describeSkip(paths []string) string {
 
 func newClaim(l *launch, cluster string) *creates.Claim {
 	files := &store.Files{
-		Dir: l.cwd, Homes: []string{l.job.Cwd},
+		Dir: l.cwd, Homes: []string{l.step.jobCwd},
 		Command: template.Command{Argv: l.command.Argv, Shell: l.command.Shell}.String(),
 	}
 	for _, path := range l.step.Creates {
 		// All tasks of the step share the directory that comes before any placeholder, so one folder of notes serves them.
-		fixed, _, _ := strings.Cut(program.Within(program.Within(l.job.Cwd, l.step.Cwd), path), "{")
+		fixed, _, _ := strings.Cut(program.Within(program.Within(l.step.jobCwd, l.step.Cwd), path), "{")
 		for dir := filepath.Dir(fixed); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 			files.Homes = append(files.Homes, dir)
 		}

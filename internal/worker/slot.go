@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -40,7 +41,13 @@ func (sl *slot) run() {
 		if a.step.Source == task.Calls && a.MPI == nil {
 			sl.runCalls(a)
 		} else {
-			sl.worker.finish(a, sl.runGroup(a))
+			ending := sl.runGroup(a)
+			// Ranks wait at their end, as before their start they would hold up those on other nodes.
+			if a.step.Source == task.Calls && ending.Cause == task.Succeeded && a.job.records.Overfull() {
+				a.ended = cmp.Or(a.ended, time.Now())
+				sl.worker.awaitRecordsRead(a)
+			}
+			sl.worker.finish(a, ending)
 		}
 	}
 	if sl.leaveSeat(); sl.groupWatch != nil {

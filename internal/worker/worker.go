@@ -35,6 +35,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/oom"
 	"github.com/sortie-hpc/sortie/internal/worker/ports"
@@ -79,6 +80,7 @@ type worker struct {
 	signaled  <-chan struct{} // closed once the worker has had SIGTERM or the like
 	// shellReports opens its pipe for the first shell text that needs it.
 	shellReports func() *shellreport.Pipe
+	records      logrecords.Sender
 
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
@@ -168,6 +170,11 @@ func (w *worker) obey(batch *wire.ToWorker) {
 			a.output[0].Release(read.Offsets[0])
 			a.output[1].Release(read.Offsets[1])
 			touched = append(touched, a.slot)
+		}
+	}
+	for _, read := range batch.RecordsRead {
+		if j := w.jobs[read.Job]; j != nil {
+			j.records.Confirm(read)
 		}
 	}
 	for _, question := range batch.Stacks {

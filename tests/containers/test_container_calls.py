@@ -103,3 +103,9 @@ def test_a_service_in_a_container_is_known_by_its_listener(either, pool):
 
     service = pool.options(container=either, service=True, startup_time=30).submit(serve)
     assert service.address().startswith("127.0.0.1:")
+
+
+def test_runners_in_containers_hash_as_the_others_do(image, pool):
+    boxed = [pool.options(container=image, env={"KEY": key}) for key in range(2)]
+    futures = [each.submit(hash, "name") for each in [pool, *boxed]]
+    assert len({future.result() for future in futures}) == 1

@@ -1,7 +1,6 @@
 """MPI calls, with real mpi4py."""
 
 import os
-import sys
 
 import pytest
 
@@ -76,44 +75,3 @@ def test_with_mpi_script_the_call_runs_once_and_gives_one_value(pool):
         return sorted(os.popen("$SORTIE_MPIEXEC printenv SORTIE_RANK").read().split())
 
     assert pool.options(ranks=3, mpi="script").submit(start_ranks).result() == ["0", "1", "2"]
-
-
-def test_later_ranks_of_a_function_start_with_numpy_and_draw_numbers_of_their_own(pool):
-    def call():
-        found = "numpy" in sys.modules, "mpi4py.MPI" in sys.modules
-        import numpy
-        from mpi4py import MPI
-
-        return found, MPI.COMM_WORLD.size, numpy.random.random()
-
-    ranks = pool.options(ranks=2)
-    calls = [ranks.submit(call).result() for _ in range(4)]
-    assert calls[0][0][:2] == ((False, False), 2)
-    assert calls[-1][0][:2] == ((True, False), 2)
-    assert len({value[2] for values in calls for value in values}) == 8
-    assert ranks.submit(lambda: "numpy" in sys.modules).result() == [False, False]
-
-
-def test_a_function_that_sets_a_variable_for_numpy_always_imports_it_itself(pool):
-    def call():
-        found = "numpy" in sys.modules
-        os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
-        import numpy  # noqa: F401
-
-        return found
-
-    assert [pool.options(ranks=1).submit(call).result() for _ in range(4)] == [[False]] * 4
-
-
-def test_one_rank_that_sets_a_variable_keeps_numpy_from_all_later_ones(pool):
-    def call(setter):
-        found = "numpy" in sys.modules
-        if os.environ["SORTIE_RANK"] == setter:
-            os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
-        import numpy  # noqa: F401
-
-        return found
-
-    ranks = pool.options(ranks=2)
-    calls = [ranks.submit(call, setter).result() for setter in ("0", "0", "0", "none", "0")]
-    assert calls == [[False, False]] * 5

@@ -1,0 +1,186 @@
+package runner
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// maxIdleParents bounds the warm interpreters of one executor, which may give each call its own directory.
+const maxIdleParents = 8
+
+// Forker is what [Parents] needs of a [Parent].
+type Forker interface {
+	Fork(*Spec) (*Runner, error)
+	Alive() bool
+	Close()
+}
+
+// Parents holds one job's parents, each under a key. Those of different keys start side by side.
+// Any goroutine may use it, and its zero value is ready.
+type Parents struct {
+	failures Failures
+
+	mu    sync.Mutex
+	byKey map[string]*sharedParent
+	idle  []*sharedParent // least recently used first
+}
+
+type sharedParent struct {
+	key   string
+	users int // who start it, wait for it or fork from it
+
+	// The rest is set before started is closed. A start that was canceled leaves neither.
+	started chan struct{}
+	parent  Forker
+	err     error
+}
+
+// Fork forks from the key's parent. If there is none it calls start, which must return when ctx ends.
+func (ps *Parents) Fork(ctx context.Context, key string, spec *Spec, start func() (Forker, error)) (*Runner, error) {
+	for ctx.Err() == nil {
+		r, again, err := ps.tryFork(ctx, key, spec, start)
+		if !again {
+			return r, err
+		}
+	}
+	return nil, ctx.Err()
+}
+
+// tryFork says to try again if the start was canceled, which may have been for another caller's sake.
+func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start func() (Forker, error)) (r *Runner, again bool, err error) {
+	shared, isNew := ps.use(key)
+	defer ps.release(shared)
+	if isNew {
+		ps.start(ctx, shared, start)
+	}
+	select {
+	case <-shared.started:
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
+	}
+	if shared.parent == nil {
+		return nil, shared.err == nil, shared.err
+	}
+	r, err = shared.parent.Fork(spec)
+	return r, false, err
+}
+
+func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func() (Forker, error)) {
+	defer close(shared.started)
+	shared.err = ps.failures.Recent(shared.key)
+	if shared.err != nil {
+		return
+	}
+	parent, err := start()
+	if err == nil {
+		shared.parent = parent
+	} else if ctx.Err() == nil {
+		shared.err = err
+		ps.failures.Note(shared.key, err)
+	}
+}
+
+// useless reports whether its start has failed, or its parent has died since.
+func (s *sharedParent) useless() bool {
+	select {
+	case <-s.started:
+		return s.parent == nil || !s.parent.Alive()
+	default:
+		return false
+	}
+}
+
+// use keeps a parent from being closed until it is released. The caller must start a new one.
+func (ps *Parents) use(key string) (shared *sharedParent, isNew bool) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	shared = ps.byKey[key]
+	if shared != nil && !shared.useless() {
+		ps.idle = slices.DeleteFunc(ps.idle, func(other *sharedParent) bool { return other == shared })
+		shared.users++
+		return shared, false
+	}
+	if ps.byKey == nil {
+		ps.byKey = map[string]*sharedParent{}
+	}
+	shared = &sharedParent{key: key, users: 1, started: make(chan struct{})}
+	ps.byKey[key] = shared
+	return shared, true
+}
+
+// release closes the idle parents that are useless, and the longest unused beyond the limit.
+func (ps *Parents) release(shared *sharedParent) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	shared.users--
+	if shared.users > 0 {
+		return
+	}
+	var kept []*sharedParent
+	for _, other := range append(ps.idle, shared) {
+		if other.useless() {
+			ps.discard(other)
+		} else {
+			kept = append(kept, other)
+		}
+	}
+	if len(kept) > maxIdleParents {
+		ps.discard(kept[0])
+		kept = kept[1:]
+	}
+	ps.idle = kept
+}
+
+func (ps *Parents) discard(shared *sharedParent) {
+	if ps.byKey[shared.key] == shared {
+		delete(ps.byKey, shared.key)
+	}
+	if shared.parent != nil {
+		shared.parent.Close()
+	}
+}
+
+// Close ends the parents. No [Parents.Fork] may be under way.
+func (ps *Parents) Close() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, shared := range ps.idle {
+		ps.discard(shared)
+	}
+	ps.idle = nil
+}
+
+// failureMemory spares the calls behind a failed start of Python the same wait, and still lets a repair be noticed.
+const failureMemory = 5 * time.Second
+
+// Failures remembers for a short while why interpreters could not start. Any goroutine may use it.
+type Failures struct {
+	mu    sync.Mutex
+	byKey map[string]failure
+}
+
+type failure struct {
+	err error
+	at  time.Time
+}
+
+// Note records a failure.
+func (f *Failures) Note(key string, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.byKey == nil {
+		f.byKey = map[string]failure{}
+	}
+	f.byKey[key] = failure{err, time.Now()}
+}
+
+// Recent returns a key's failure, or nil if it has had none lately.
+func (f *Failures) Recent(key string) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.byKey, func(_ string, old failure) bool { return time.Since(old.at) > failureMemory })
+	return f.byKey[key].err
+}
