@@ -8,7 +8,7 @@ import (
 )
 
 // version changes with any change to the messages. python/sortie/_bridge.py has the same number.
-const version = 5
+const version = 6
 
 // message is a frame from Python. Messages take effect in order. Those marked * get a [reply].
 //

@@ -111,7 +111,7 @@ def read_levels(module: Any) -> object:
         root.isEnabledFor(_UNUSED_LEVEL)
         named = list(root.manager.loggerDict.items())
         _levels = {"": root.level}
-        _levels.update((name, each.level) for name, each in named if getattr(each, "level", 0))
+        _levels.update((name, each.level) for name, each in named if isinstance(each, logging.Logger) and each.level)
     return _levels, root.manager.disable, bool(root.handlers), dict(logging._levelToName)
 
 

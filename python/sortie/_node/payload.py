@@ -109,7 +109,7 @@ class Session:
         self._functions: dict[bytes, tuple[modules.State, _Function]] = {}
         self._failure: Outcome | None = None
         try:
-            self._prepare(*pickle.loads(setup), in_container)
+            self._prepare(in_container, *pickle.loads(setup))
             #: Where each call starts, which the initializer may have chosen.
             self._home = os.getcwd()
         except BaseException as error:
@@ -117,11 +117,11 @@ class Session:
 
     def _prepare(
         self,
+        in_container: bool,
         prefix: str,
         path: list[str],
         basics: dict[str, Any],
         initializer: bytes | None,
-        in_container: bool,
     ) -> None:
         # The caller's packages may be in sight, and would hide those of this Python.
         if in_container or os.path.realpath(prefix) != os.path.realpath(sys.prefix):

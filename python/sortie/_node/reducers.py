@@ -12,16 +12,22 @@ import struct
 import sys
 import threading
 from types import CodeType, MappingProxyType
-from typing import Any, Callable
+from typing import Any, Callable, TypeVar, cast
 
 import cloudpickle
 
 Reducer = Callable[[Any], Any]
+F = TypeVar("F", bound=Callable[..., Any])
 
 LRU_CACHE: Any = type(functools.lru_cache(len))
 
 
-@functools.lru_cache(maxsize=1024)
+def by_type(function: F) -> F:
+    """Caches what a function says about a type, as picklers ask it about every object."""
+    return cast(F, functools.lru_cache(maxsize=1024)(function))
+
+
+@by_type
 def reducer_for(kind: type, inherits: bool) -> Reducer | None:
     """Types are known by name, so that no library is imported for their sake."""
     for name in class_names(kind):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 from types import ModuleType
 from typing import Any, Iterator
 
 from .._node.payload import is_installed
-from .._node.reducers import class_names, travels_by_value
+from .._node.reducers import by_type, class_names, travels_by_value
 
 _GENERATORS = frozenset(
     {"random.Random", "numpy.RandomState", "numpy.Generator", "numpy.BitGenerator"}
@@ -29,12 +28,12 @@ _owned: dict[int, tuple[str, str]] = {}
 _searched: set[str] = set()
 
 
-@functools.lru_cache(maxsize=1024)
+@by_type
 def is_generator(kind: type) -> bool:
     return not _GENERATORS.isdisjoint(class_names(kind))
 
 
-@functools.lru_cache(maxsize=1024)
+@by_type
 def is_process_state(kind: type) -> bool:
     return kind is object or not _PROCESS_STATE.isdisjoint(class_names(kind))
 

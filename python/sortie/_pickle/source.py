@@ -156,11 +156,7 @@ def _chain(node: ast.AST) -> tuple[str, Path]:
         if isinstance(node, ast.Attribute):
             steps.append(node.attr)
         else:
-            key = (
-                node.slice.value
-                if sys.version_info < (3, 9) and hasattr(node.slice, "value")
-                else node.slice
-            )
+            key = node.slice if sys.version_info >= (3, 9) else getattr(node.slice, "value", None)
             steps.append((key.value,) if isinstance(key, ast.Constant) else None)
         node = node.value
     root = node.id if isinstance(node, ast.Name) else ""

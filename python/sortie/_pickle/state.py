@@ -118,7 +118,8 @@ class ModuleState:
             if tracked.error:
                 raise tracked.error
         self._path = list(sys.path)
-        found = [each.change for each in (*self._settings.values(), *self._tracked) if each.change]
+        found = [each.change for each in self._settings.values() if each.change]
+        found += [each.change for each in self._tracked if each.change]
         is_changed = any(change.module in self._modules for change in found)
         fields = (
             absolute([entry for entry in sys.path if entry not in self.first_path]),
