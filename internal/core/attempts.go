@@ -77,6 +77,7 @@ func (s *State) indexSlot(sl *slot) {
 	sl.job = s.Jobs[sl.Job]
 	sl.job.slots++
 	sl.job.steps[sl.Step].slots++
+	sl.job.steps[sl.job.limiterOf(sl.Step)].limitedSlots++
 	sl.job.steps[sl.Step].countWidth(sl, 1)
 	s.ledger.Take(sl.Shares)
 	for _, share := range sl.Shares {
@@ -113,6 +114,7 @@ func (s *State) removeAttempt(a *attempt) {
 	s.unload(sl)
 	j.slots--
 	j.steps[sl.Step].slots--
+	j.steps[j.limiterOf(sl.Step)].limitedSlots--
 	j.steps[sl.Step].countWidth(sl, -1)
 	s.ledger.Release(sl.Shares)
 	for _, share := range sl.Shares {

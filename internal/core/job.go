@@ -119,6 +119,7 @@ type setback struct {
 type stepTally struct {
 	total, done, bad int
 	slots            int
+	limitedSlots     int // those that its max_running counts, which other steps may share
 	widths           widths
 	batches          []*batch // a step that pairs its tasks with another's has only one
 	dependents       []int

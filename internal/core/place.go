@@ -77,7 +77,7 @@ func (q *queue) room() int {
 		room = j.MaxRunning - j.slots
 	}
 	if step := q.key.limitedStep - 1; step >= 0 {
-		room = min(room, j.Steps[step].MaxRunning-j.steps[step].slots)
+		room = min(room, j.Steps[step].MaxRunning-j.steps[step].limitedSlots)
 	}
 	return room
 }

@@ -90,6 +90,25 @@ func TestHigherPriorityGoesFirstAndIsKeptRoom(t *testing.T) {
 	c.expect("2.0 starts on a")
 }
 
+func TestStepsThatShareALimitAreCountedTogether(t *testing.T) {
+	c := newCluster(t, 8)
+	sub := then(&task.Submission{Job: &task.Job{}}, task.Step{Name: "fetch", MaxRunning: 2}, 1, cores(1))
+	sub = then(sub, task.Step{SharesLimit: 1}, 3, cores(1))
+	job := c.submit(then(sub, task.Step{}, 1, cores(1)))
+	c.expectStates(job, "running running waiting waiting running")
+	c.expectWhy(c.WhyTask(id(job, 2)), "the max_running of step fetch of job 1 allows only 2 tasks", "")
+
+	snapshot := c.Snapshot()
+	c.State = core.New()
+	c.must(c.Restore(snapshot))
+	c.Advance(c.now)
+	c.Begin(c.epoch+1, false, c)
+	c.rejoin("a")
+	c.expectStates(job, "running running waiting waiting running")
+	c.finish(job, 0, task.Succeeded)
+	c.expectStates(job, "done running running waiting running")
+}
+
 func TestUpdateChangesPriorityAndMaxRunning(t *testing.T) {
 	c := newCluster(t)
 	c.submit(array(2, cores(1)))

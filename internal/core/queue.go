@@ -68,7 +68,7 @@ type class struct {
 type queueKey struct {
 	classKey
 	priority int
-	// limitedStep is 1 + the position of a step that has its own max_running.
+	// limitedStep is 1 + the position of the step whose max_running counts these tasks.
 	limitedStep int
 }
 
@@ -157,11 +157,19 @@ func (s *State) enqueue(r stagedRun, from phase) {
 	}
 }
 
+// limiterOf returns the position of the step whose max_running counts a step's tasks.
+func (j *job) limiterOf(step int) int {
+	if shared := j.Steps[step].SharesLimit; shared > 0 {
+		return shared - 1
+	}
+	return step
+}
+
 func (j *job) keyOf(b *batch, o task.Ordinal) queueKey {
 	step := j.Steps[b.Step]
 	key := queueKey{classKey: classKey{needs: withLauncher(j.needsOf(b, o), step)}, priority: j.Priority + step.Priority}
-	if step.MaxRunning > 0 {
-		key.limitedStep = b.Step + 1
+	if limiter := j.limiterOf(b.Step); j.Steps[limiter].MaxRunning > 0 {
+		key.limitedStep = limiter + 1
 	}
 	if setback := j.Setbacks[o]; setback != nil {
 		if key.needs.MinTime = max(key.needs.MinTime, setback.MinTime); !setback.relented {

@@ -38,7 +38,8 @@ func (s *Submission) Validate(earlierSteps []*Step, earlierTasks int) error {
 	}
 	for i := range s.Steps {
 		position := len(earlierSteps) + i
-		if err := s.validateStep(&s.Steps[i], position); err != nil {
+		err := cmp.Or(s.validateStep(&s.Steps[i], position), validateSharedLimit(&s.Steps[i], position, stepAt))
+		if err != nil {
 			return stepError(&s.Steps[i], position, err)
 		}
 	}
@@ -143,6 +144,24 @@ func (s *Submission) validateStep(step *Step, position int) error {
 		step.Setup.validate(),
 		step.Function.validate(),
 	)
+}
+
+func validateSharedLimit(step *Step, position int, stepAt func(int) *Step) error {
+	if step.SharesLimit == 0 {
+		return nil
+	}
+	other := step.SharesLimit - 1
+	if other < 0 || other >= position {
+		return fmt.Errorf("it shares the limit of step %d, which is not an earlier step", other)
+	}
+	owner := stepAt(other)
+	if owner.MaxRunning == 0 || owner.SharesLimit != 0 {
+		return fmt.Errorf("it shares the limit of step %d, which has none of its own", other)
+	}
+	if step.MaxRunning != 0 && step.MaxRunning != owner.MaxRunning {
+		return fmt.Errorf("it shares the limit of step %d, but states another", other)
+	}
+	return nil
 }
 
 func (s *Step) validateSource() error {

@@ -90,6 +90,25 @@ func TestValidateAppend(t *testing.T) {
 	checkVerdict(t, more.Validate(nil, 10), "the job does not have")
 }
 
+func TestValidateSharedLimit(t *testing.T) {
+	earlier := []*Step{{Source: Calls, MaxRunning: 2}, {Source: Calls, MaxRunning: 2, SharesLimit: 1}, {Source: Calls}}
+	for _, c := range []struct {
+		shares, own int
+		want        string
+	}{
+		{1, 0, ""},
+		{1, 2, ""},
+		{1, 3, "states another"},
+		{2, 0, "none of its own"},
+		{3, 0, "none of its own"},
+		{4, 2, "not an earlier step"},
+		{-1, 0, "not an earlier step"},
+	} {
+		more := Submission{Client: "client", Seq: 1, Steps: []Step{{Source: Calls, SharesLimit: c.shares, MaxRunning: c.own}}}
+		checkVerdict(t, more.Validate(earlier, 0), c.want)
+	}
+}
+
 func TestValidateNeeds(t *testing.T) {
 	for needs, want := range map[Needs]string{
 		{CPUs: 2, GPUs: 500, Ranks: 8, Nodes: 2, RanksPerNode: 4, Labels: "a=1,b=2"}: "",
