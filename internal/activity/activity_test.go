@@ -67,6 +67,20 @@ func TestPaidTimeIsSplit(t *testing.T) {
 	}
 }
 
+func TestLentCoresCountOnce(t *testing.T) {
+	outer, inner := span(1, 0, 1, 0, 1), span(1, 0, 1, 0, 1)
+	inner.Job, inner.Borrowed = outer.Job+1, true
+	stays := []core.Stay{stay(1, "a", 0, 1)}
+	alone, _ := recorded(t, core.Activity{Spans: []core.Span{outer}, Stays: stays}, core.Activity{}, 1).Costs()
+	record := recorded(t, core.Activity{Spans: []core.Span{outer, inner}, Stays: stays}, core.Activity{}, 1)
+	if pools, _ := record.Costs(); !near(pools[0].Used, alone[0].Used) {
+		t.Errorf("%f node-hours were used, and %f without the inner task", pools[0].Used, alone[0].Used)
+	}
+	if used := record.Timeline(View{From: at(0), To: at(1)}).Used[1]; used != 1 {
+		t.Errorf("the timeline shows %f cores in use", used)
+	}
+}
+
 func TestWhatEndsAfterTheMomentOfARecordCountsOnce(t *testing.T) {
 	past := core.Activity{Spans: []core.Span{span(1, 0, 8, 0, 3)}, Stays: []core.Stay{stay(1, "a", 0, 3)}}
 	ongoing := core.Activity{Spans: []core.Span{span(1, 0, 8, 0, 2)}, Stays: []core.Stay{stay(1, "a", 0, 2)}}

@@ -72,6 +72,9 @@ func (r *Record) Costs() (pools []api.PoolCosts, steps []api.StepCosts) {
 	t := &tally{}
 	for worker, span := range r.spans(0) {
 		nodeHours := hours(span.From, span.To) * float64(span.Cores) / float64(r.workers[worker].Cores)
+		if span.Borrowed {
+			nodeHours = 0
+		}
 		used[worker], lastEnd[worker] = used[worker]+nodeHours, max(lastEnd[worker], span.To)
 		if t.Job != span.Job || t.Step != int(span.Step) {
 			if t = tallies[key{span.Job, span.Step}]; t == nil {

@@ -79,7 +79,7 @@ func (l *Log) Add(a core.Activity) {
 func join(first, next *core.Span) bool {
 	whole := func(s *core.Span) bool { return s.Width == uint32(s.Cores) && s.Outcome == core.SpanDone }
 	if !whole(first) || !whole(next) || first.Job != next.Job || first.Step != next.Step || first.Cores != next.Cores ||
-		next.To.Since(first.From) > brief || first.Attempts == 1<<16-1 {
+		first.Borrowed != next.Borrowed || next.To.Since(first.From) > brief || first.Attempts == 1<<16-1 {
 		return false
 	}
 	first.To, first.CPU, first.PeakMem = max(first.To, next.To), first.CPU+next.CPU, max(first.PeakMem, next.PeakMem)

@@ -72,7 +72,9 @@ func (r *Record) Timeline(view View) api.Timeline {
 			continue
 		}
 		from, to := x.column(span.From), x.column(span.To)
-		used.add(from, to, float64(span.Cores))
+		if !span.Borrowed {
+			used.add(from, to, float64(span.Cores))
+		}
 		if length := span.To.Since(span.From).Seconds(); span.CPU > 0 && length > 0 {
 			busy.add(from, to, min(float64(span.CPU)/length, float64(span.Width)))
 		}

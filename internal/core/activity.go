@@ -35,7 +35,8 @@ type Span struct {
 	// Attempts is above 1 where very short ones that followed each other were joined.
 	Attempts uint16
 	Outcome  Outcome
-	_        byte
+	// Borrowed says that a waiting task had lent these cores, so that its span covers them too.
+	Borrowed bool
 	GPUs     float32 // of the whole attempt too
 }
 
@@ -86,11 +87,13 @@ func spansOf(spans []Span, a *attempt, span Span) []Span {
 		whole.Ranks, whole.Mem = whole.Ranks+uint32(share.Ranks), whole.Mem+float32(share.Mem)
 		whole.GPUs += float32(len(share.GPUs)) * float32(share.OfEach) / float32(task.WholeGPU)
 		for i, core := range share.Cores {
-			if whole.Width++; i > 0 && core == share.Cores[i-1]+1 {
+			whole.Width++
+			borrowed := share.Borrows(core)
+			if i > 0 && core == share.Cores[i-1]+1 && borrowed == span.Borrowed {
 				spans[len(spans)-1].Cores++
 				continue
 			}
-			span.Worker, span.Core, span.Cores = share.Worker, uint16(core), 1
+			span.Worker, span.Core, span.Cores, span.Borrowed = share.Worker, uint16(core), 1, borrowed
 			spans = append(spans, span)
 		}
 	}
@@ -99,6 +102,7 @@ func spansOf(spans []Span, a *attempt, span Span) []Span {
 	}
 	lead := &spans[first]
 	whole.Worker, whole.Core, whole.Cores, whole.Attempts = lead.Worker, lead.Core, lead.Cores, 1
+	whole.Borrowed = lead.Borrowed
 	*lead = whole
 	return spans
 }

@@ -84,14 +84,19 @@ func (s *State) sendAhead(budget int) (more bool) {
 
 func (s *State) topUp(sl *slot, count int) {
 	q, w := sl.queue, s.Workers[sl.Shares[0].Worker]
-	if !w.open || !s.ledger.Admits(w.ID, &q.class.Needs) || s.ledger.Reserved(w.ID, &q.class.Request) || q.room() < 0 || s.held(q.job) ||
+	if !w.open || !s.ledger.Admits(w.ID, &q.class.Needs) || q.room() < 0 || s.held(q.job) ||
 		s.now.Since(sl.Since) > shortTask || q.job.tallyOn(w.ID).streak > 0 {
+		return
+	}
+	// The line could not use lent cores, so a slot on them gives way only to their lenders.
+	borrows := sl.lenders != nil
+	if (borrows && !s.stillLent(sl)) || (!borrows && s.ledger.Reserved(w.ID, &q.class.Request)) {
 		return
 	}
 	defer s.offer(q)
 	for ; count > 0; count-- {
 		b, o, found := q.peek()
-		if !found || !s.mayShareSlot(sl, b, o) || q.outranked() {
+		if !found || !s.mayShareSlot(sl, b, o) || (!borrows && q.outranked()) {
 			return
 		}
 		s.dispatch(q, b, o, sl.ID, nil)

@@ -28,6 +28,7 @@ type slot struct {
 
 	job     *job
 	queue   *queue       // that tops it up; nil when it takes nothing ahead
+	lenders []*attempt   // whose cores it has borrowed, if it takes work ahead
 	lastEnd task.Instant // of its last span
 	hungry  bool         // it is on that queue's list
 	loaded  bool         // it is in scheduler.loaded
@@ -44,6 +45,7 @@ type attempt struct {
 	Retired bool `cbor:",omitempty"`
 
 	slot     *slot
+	lastWait *wait // the last that a client inside it has spoken of
 	recalled bool
 	reports  []*Report // by share; workers send them again after a restart
 }

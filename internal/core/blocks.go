@@ -380,7 +380,7 @@ func (s *State) noteUse(sl *slot) {
 func (s *State) useOf(sl *slot, now task.Instant) (nodeSeconds float64) {
 	for _, share := range sl.Shares {
 		if w := s.Workers[share.Worker]; w != nil {
-			nodeSeconds += now.Since(sl.Opened).Seconds() * float64(len(share.Cores)) / float64(w.Size.CPUs)
+			nodeSeconds += now.Since(sl.Opened).Seconds() * float64(len(share.Cores)-len(share.Borrowed)) / float64(w.Size.CPUs)
 		}
 	}
 	return nodeSeconds

@@ -27,6 +27,8 @@ type census struct {
 	closed    []*worker
 	reserving []holder
 	shortages map[*class]placement.Shortage
+	// awaited has the shortages of the queues that may borrow cores.
+	awaited map[*queue]placement.Shortage
 }
 
 type holder struct {
@@ -56,6 +58,7 @@ func (s *State) recentCensus() *census {
 		return c
 	}
 	*c = census{taken: s.now, closed: someInOrder(s.Workers, func(w *worker) bool { return !w.open })}
+	c.awaited = s.shortagesOfAwaited()
 	for _, j := range s.Jobs {
 		if j.cores > 0 {
 			c.holders = append(c.holders, holder{j, j.cores})
@@ -95,11 +98,15 @@ func (s *State) whyNoRoom(q *queue, before int) explanation {
 		shortage = s.ledger.Shortage(c.Request, s.now)
 		put(&census.shortages, c, shortage)
 	}
+	despiteLending, borrows := census.awaited[q]
+	if borrows {
+		shortage = despiteLending
+	}
 	why := explanation{advice: "it starts as running tasks end"}
 	ahead, first := census.aheadOf(q)
 	holds := c.Reservation.Active() && len(c.queues) > 0 && c.queues[0] == q && (c.Needs.Width() > 1 || ahead > 0)
 	avoidance := s.describeAvoidance(q)
-	if holds || shortage == placement.OnlyAvoided {
+	if holds || borrows || shortage == placement.OnlyAvoided {
 		ahead = 0 // the line is not what keeps it
 	}
 	switch shortage {

@@ -63,6 +63,10 @@ func (s *State) jobNotices(j *job) (notices []string) {
 	if len(j.Doubted) > mostDoubts {
 		notices = append(notices, fmt.Sprintf("the same holds for more tasks, as `sortie tasks %d` shows", j.ID))
 	}
+	// A job that has no running task says so in its reason, which its client prints.
+	if why := s.whyDeadlocked(j); why.reason != "" && j.slots > 0 {
+		notices = append(notices, why.reason+"; "+why.advice)
+	}
 	if j.ulimit != "" {
 		notices = append(notices, j.ulimit)
 	}

@@ -29,9 +29,14 @@ func (s *State) Place() (more bool) {
 	}
 	s.retireServices()
 	s.relent()
+	nested := s.nestingToPlace()
+	budget := s.placeScarce(nested, maxPerPass)
+	if budget == 0 {
+		return true
+	}
 	s.lineUp()
 	s.line = append(s.line[:0], s.waiting...)
-	line, budget := s.line, maxPerPass
+	line := s.line
 	holders := make([]*class, 0, maxReservations)
 	for len(line) > 0 {
 		c, behind := line[0], line[1:]
@@ -58,7 +63,8 @@ func (s *State) Place() (more bool) {
 		}
 		line = behind
 	}
-	return s.sendAhead(budget)
+	budget = s.placeOnLentCores(nested, budget)
+	return budget == 0 || s.sendAhead(budget)
 }
 
 // held jobs start nothing.
@@ -90,6 +96,12 @@ func (s *State) placeOne(c *class) bool {
 	q := c.queues[0]
 	s.unreserve(c)
 	c.waitingSince = s.now
+	s.openSlot(q, shares)
+	return true
+}
+
+// openSlot starts a queue's next task on some shares.
+func (s *State) openSlot(q *queue, shares []placement.Share) *slot {
 	b, o, _ := q.peek()
 	sl := s.dispatch(q, b, o, 0, shares)
 	if s.mayShareSlot(sl, b, o) {
@@ -97,7 +109,7 @@ func (s *State) placeOne(c *class) bool {
 		s.markHungry(sl)
 	}
 	s.offer(q)
-	return true
+	return sl
 }
 
 // relent moves the retries that have waited too long for another worker to the front of the queues that avoid none.
@@ -281,14 +293,18 @@ func (s *State) failUnfit() {
 			if prospect == stalledBlocks {
 				reason = "no block could start within the pool's stall_timeout: " + why.reason
 			}
-			for _, _, found := q.peek(); found; _, _, found = q.peek() {
-				r := q.head()
-				needs := q.job.needsOf(r.batch, task.Ordinal(r.first))
-				s.record(Record{Unfit: &unfit{q.job.ID, r.first, r.count, needs, reason + s.nextStep(q.job, prospect)}})
-			}
-			s.offer(q)
+			s.failQueue(q, reason+s.nextStep(q.job, prospect))
 		}
 	}
+}
+
+func (s *State) failQueue(q *queue, reason string) {
+	for _, _, found := q.peek(); found; _, _, found = q.peek() {
+		r := q.head()
+		needs := q.job.needsOf(r.batch, task.Ordinal(r.first))
+		s.record(Record{Unfit: &unfit{q.job.ID, r.first, r.count, needs, reason}})
+	}
+	s.offer(q)
 }
 
 // nextStep ends the reason of a task that fails for want of a sound pool, in a cluster that ends with it.

@@ -42,9 +42,11 @@ type State struct {
 
 	scheduler
 	supply
-	census   census
-	recorded uint64 // how many records this server has made
-	awaited  int    // workers of earlier epochs that have not reported
+	census    census
+	waits     waits
+	deadlocks deadlocks
+	recorded  uint64 // how many records this server has made
+	awaited   int    // workers of earlier epochs that have not reported
 	// inherited is the last job of the earlier epochs.
 	inherited       task.JobID
 	begun, lastTick task.Instant

@@ -66,6 +66,7 @@ func (s *State) Tick() {
 	}
 	s.lastTick = s.now
 	s.endMusters()
+	s.tendDeadlocks()
 	if s.now.Since(s.Clock) >= clockPause {
 		s.NoteTime()
 	}

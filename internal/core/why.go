@@ -47,7 +47,7 @@ func (s *State) whyStuck(j *job) explanation {
 	case j.unfinished() == 0:
 		return explanation{}
 	}
-	why := s.whyUnserved(j)
+	why := cmp.Or(s.whyUnserved(j), s.whyDeadlocked(j))
 	if why.reason == "" && j.counts[blocked] > 0 {
 		why = s.jobInTheWay(j, blocked)
 	}
@@ -107,6 +107,8 @@ func (s *State) whyUnserved(j *job) explanation {
 func (s *State) whyQueued(q *queue, before int) explanation {
 	j, step := q.job, q.key.limitedStep-1
 	switch {
+	case s.deadlockOf(j) != nil:
+		return s.whyDeadlocked(j)
 	case s.obstacleTo(q.class) != "":
 		return s.whyUnfit(q)
 	case j.waitsForReader():
@@ -268,6 +270,8 @@ func (s *State) whyRunning(a *attempt) explanation {
 		}
 	case a.doomed():
 		return explanation{"it is being stopped on " + where, logs}
+	case s.holds(a.lastWait) && s.deadlockOf(j) != nil && s.deadlockOf(a.lastWait.job) != nil:
+		return s.whyDeadlocked(a.lastWait.job)
 	case !a.running():
 		return explanation{
 			fmt.Sprintf("it has been sent to %s, to follow task %s", where, s.TaskName(task.ID{Job: j.ID, Ordinal: sl.Attempts[0].Ordinal})),
@@ -282,6 +286,7 @@ func (s *State) whyRunning(a *attempt) explanation {
 	if sl.Time > 0 {
 		reason += ", and may take " + task.FormatDuration(sl.Time)
 	}
+	reason += s.describeWait(a)
 	return explanation{reason, fmt.Sprintf("%s, and `sortie stacks %s` shows what it is doing", logs, which)}
 }
 

@@ -63,6 +63,7 @@ func (l *Ledger) Fit(r *Request, now task.Instant) []Share {
 	shares := make([]Share, len(parts))
 	for i, p := range parts {
 		shares[i] = p.node.pick(needs, p.ranks)
+		shares[i].Borrowed = p.node.lentAmong(shares[i].Cores)
 	}
 	shares[0].Leads = shares[0].MPI
 	return shares

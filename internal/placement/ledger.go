@@ -56,6 +56,8 @@ type Share struct {
 	// MPI marks each share of an MPI task, and Leads the first of them.
 	MPI   bool `cbor:"7,keyasint,omitempty"`
 	Leads bool `cbor:"8,keyasint,omitempty"`
+	// Borrowed lists those of Cores that a waiting task has lent. Their time is counted for that task.
+	Borrowed []int `cbor:"9,keyasint,omitempty"`
 }
 
 // OfRank returns the cores and GPUs of one of the share's ranks.

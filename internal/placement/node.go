@@ -23,6 +23,8 @@ type node struct {
 	processes int           // plain tasks and ranks
 	left      time.Duration // until its end
 
+	coreLenders []int16 // nil until a task here lends its cores
+
 	mpiTasks   int
 	group      *group // nil unless it has a cap
 	led        int    // of the group's MPI tasks, those whose first rank is here
@@ -46,8 +48,8 @@ type amount struct {
 	processes int
 }
 
-func (n *node) count(share *Share, sign int) {
-	for _, core := range share.Cores {
+func (n *node) countCores(cores []int, sign int) {
+	for _, core := range cores {
 		if n.coreUsers[core] == 0 {
 			n.freeCores--
 		}
@@ -56,6 +58,10 @@ func (n *node) count(share *Share, sign int) {
 			n.freeCores++
 		}
 	}
+}
+
+func (n *node) count(share *Share, sign int) {
+	n.countCores(share.Cores, sign)
 	for _, gpu := range share.GPUs {
 		n.gpuUsed[gpu] += task.MilliGPUs(sign) * share.OfEach
 	}

@@ -15,6 +15,8 @@ type Reservation struct {
 	parts []part
 	group *group // in which it keeps a place, if any
 	stay  time.Duration
+	// lenders counts the shares that are being lent on its workers.
+	lenders int
 }
 
 // Reserve sets the request's Reservation on the emptiest workers that have none yet.
@@ -88,5 +90,5 @@ func (n *node) keptFrom(r *Request, now task.Instant) amount {
 }
 
 func (r *Reservation) keepsOut(other *Request, now task.Instant) bool {
-	return r != other.Reservation && (other.Needs.Time == 0 || now.Add(other.Needs.Time) > r.Until)
+	return r != other.Reservation && r.lenders == 0 && (other.Needs.Time == 0 || now.Add(other.Needs.Time) > r.Until)
 }
