@@ -50,6 +50,7 @@ In a workflow, name a task as STEP:INDEX, or as STEP if it has one task.`,
 			}
 			if query.Follow = query.Follow && !job.State.Final(); query.Follow {
 				c = target.Patient(os.Stderr)
+				c.SetMayGiveUp(c.RunsIn(job.ID)) // a task can follow its own job only in the background
 			}
 			switch {
 			case len(args) == 2:

@@ -12,7 +12,6 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -50,9 +49,7 @@ func (p *progress) show(job *api.Job) {
 	now := time.Now()
 	if news := p.stall.News(job, now); news != "" {
 		p.clear()
-		if fmt.Fprint(os.Stderr, news); cluster.InTask() {
-			notice("note that the task which waits here keeps its own cores")
-		}
+		fmt.Fprint(os.Stderr, news)
 	}
 
 	p.mu.Lock()

@@ -41,7 +41,7 @@ The exit code is 0 when all tasks are done, a lone task's own when it fails, and
 			}
 			ids := pinJobs(ctx, target, names)
 			for i, name := range names {
-				err := waitFor(ctx, target, ids[i])
+				err := waitFor(ctx, target, ids[i], timeout > 0)
 				if cause, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
 					return cause.code()
 				} else if ctx.Err() != nil {
@@ -81,7 +81,7 @@ func pinJobs(ctx context.Context, target cluster.Target, names []string) []strin
 }
 
 // waitFor looks at the directory whenever the server is away, as the job may have ended just before.
-func waitFor(ctx context.Context, target cluster.Target, name string) error {
+func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp bool) error {
 	bar := newProgress()
 	defer bar.stop()
 	for {
@@ -90,6 +90,7 @@ func waitFor(ctx context.Context, target cluster.Target, name string) error {
 			return err
 		}
 		c.Patience = time.Second
+		c.SetMayGiveUp(mayGiveUp)
 		job, err := c.Job(ctx, name)
 		for err == nil && absent == nil && !job.State.Final() {
 			name = fmt.Sprint(job.ID) // a newer job may take the name

@@ -85,6 +85,10 @@ func (c *Client) Submit(ctx context.Context, submission task.Submission) (task.J
 		}
 	}
 	job, err := post[api.Submitted](ctx, c, "/v1/jobs", &submission)
+	if err == nil && c.waiter.changed() {
+		// The poll that is under way names an earlier call, and the next may be most of a second away.
+		_ = c.call(waiting(ctx), http.MethodGet, jobPath(job.ID, ""), nil, nil)
+	}
 	return job.ID, err
 }
 
@@ -96,7 +100,7 @@ func (c *Client) Job(ctx context.Context, idOrName string) (api.Job, error) {
 
 // Await returns the job when it has ended, or as it is after a second.
 func (c *Client) Await(ctx context.Context, job task.JobID) (api.Job, error) {
-	return get[api.Job](ctx, c, jobPath(job, "?wait=1"))
+	return get[api.Job](waiting(ctx), c, jobPath(job, "?wait=1"))
 }
 
 // Attach keeps an attached job alive until ctx ends.
@@ -120,7 +124,7 @@ func (c *Client) Results(ctx context.Context, job task.JobID, cursor int) (api.R
 			return page, nil
 		}
 	}
-	return get[api.Results](ctx, c, jobPath(job, fmt.Sprint("/results?cursor=", cursor)))
+	return get[api.Results](waiting(ctx), c, jobPath(job, fmt.Sprint("/results?cursor=", cursor)))
 }
 
 // EachTask visits a job's tasks in order, or those in some states, until visit returns false.

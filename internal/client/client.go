@@ -43,6 +43,7 @@ type Client struct {
 
 	http      *http.Client
 	announced atomic.Bool
+	waiter    waiter
 }
 
 // Direct is a server in the client's own process.
@@ -145,6 +146,7 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, tak
 		return &api.Error{Message: err.Error()}
 	}
 	request.Header.Set("Content-Type", api.CBOR)
+	c.waiter.announce(request)
 	answer, err := c.http.Do(request)
 	if err != nil {
 		return err

@@ -28,6 +28,9 @@ func (e *CutError) Error() string {
 
 // EachPiece visits a task's output piece by piece. If some is missing, it returns a [CutError] after the last.
 func (c *Client) EachPiece(ctx context.Context, id task.ID, query OutputQuery, visit func(*api.Output) error) error {
+	if query.Follow {
+		ctx = waiting(ctx)
+	}
 	var cut int64
 	for cursor, more := "", true; more; {
 		piece, err := get[api.Output](ctx, c, jobPath(id.Job, fmt.Sprintf(

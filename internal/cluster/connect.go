@@ -68,6 +68,7 @@ func noServerFor(dir clusterdir.Dir, remoteName string, cause error) error {
 func Patient(dir clusterdir.Dir, notices io.Writer) *client.Client {
 	c := client.New(dir.Access)
 	c.Patience, c.Notices = client.Forever, notices
+	c.SetTask(ownTask(dir))
 	return c
 }
 

@@ -61,6 +61,7 @@ func (s *Server) routes() http.Handler {
 				reply(w, r, nil, fmt.Errorf("no server is running for %s; start one with `sortie up`", s.Dir))
 				return
 			}
+			s.noteWaiter(r)
 			body, err := handle(r)
 			reply(w, r, body, err)
 		})
@@ -74,6 +75,24 @@ func (s *Server) routes() http.Handler {
 		reply(w, r, nil, fmt.Errorf("%w %s %.200s; docs/api.md lists them", errNoRoute, r.Method, r.URL.Path))
 	})
 	return mux
+}
+
+// noteWaiter tells the core of a task that waits for the job in the path.
+func (s *Server) noteWaiter(r *http.Request) {
+	text, name := r.Header.Get(api.WaiterHeader), r.PathValue("job")
+	if text == "" || s.readOnly() {
+		return
+	}
+	waiter, err := api.ParseWaiter(text)
+	if err != nil {
+		return
+	}
+	s.post(func() {
+		job, err := s.core.Find(name)
+		if err == nil {
+			s.core.NoteWait(waiter.Task, job, waiter.MayGiveUp)
+		}
+	})
 }
 
 var errNoRoute = errors.New("this server has no route")

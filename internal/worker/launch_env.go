@@ -38,6 +38,7 @@ var workVariables = []string{"SLURM_ARRAY_", "SLURM_SUBMIT_DIR=", "PBS_ARRAY_IND
 var ownVariables = []string{
 	"SORTIE_JOB", "SORTIE_INDEX", "SORTIE_ITEM", "SORTIE_ATTEMPT", "SORTIE_CPUS", "SORTIE_DEADLINE", "SORTIE_DIR",
 	"SORTIE_RANK", "SORTIE_RANKS", "SORTIE_LOCAL_RANK", "SORTIE_HOSTS", "SORTIE_PORT", pagesVariable, pythonVariable, mpiexecVariable, process.MarkVariable, "PWD",
+	task.OrdinalVariable, task.OwnDirVariable,
 }
 
 const (
@@ -88,8 +89,12 @@ func (w *worker) env(l *launch, local int) []string {
 		"SORTIE_ITEM="+template.ItemText(l.step.Step, task.Item{Index: l.Index, Values: l.Values}),
 		"SORTIE_CPUS="+cpus,
 		"SORTIE_DIR="+w.dir,
+		task.OwnDirVariable+"="+w.dir,
 		"PWD="+l.cwd,
 	)
+	if l.job.Python == nil {
+		over = append(over, fmt.Sprint(task.OrdinalVariable, "=", l.Task.Ordinal))
+	}
 	if deadline := w.deadline(l.attempt); !deadline.IsZero() {
 		over = append(over, fmt.Sprint("SORTIE_DEADLINE=", deadline.Unix()))
 	}
