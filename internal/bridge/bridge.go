@@ -206,6 +206,8 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 		b.background.Go(func() { b.address(ctx, m) })
 	case "seal":
 		_, _ = b.client.Submit(ctx, b.composer.take(false)) // only a job that has been canceled refuses
+	case "task":
+		b.client.SetOrdinal(m.Ordinal)
 	case "sync":
 		b.answer(m, reply{}, nil)
 	case "detach":

@@ -32,6 +32,7 @@ const version = 6
 //	hosts*                                    the addresses at which workers may reach this host
 //	address*  Ordinals                        answered once that service is ready
 //	seal                                      the job has all its tasks, so its services end with the others
+//	task      Ordinal                         the script is a call, and is now that task of its job
 //	sync*                                     answered once the server has all that came before
 //	detach*                                   the job may outlive the bridge
 //	close                                     the job has all its tasks; leave
@@ -71,6 +72,7 @@ type message struct {
 	Inputs map[int][]task.Ordinal `json:"inputs"` // by position in this frame
 	Parts  map[int][]string       `json:"parts"`  // likewise
 
+	Ordinal   task.Ordinal   `json:"ordinal"`
 	Ordinals  []task.Ordinal `json:"ordinals"`
 	Unstarted bool           `json:"unstarted"`
 

@@ -97,6 +97,8 @@ type Result struct {
 	Ended   time.Time
 	Raised  bool
 	Summary string // of the exception
+	// SuitsPreload says that a rank could have come from a parent that was started with [Preload].
+	SuitsPreload bool
 	// The pickle is in Value or, if large, in a File that the caller must remove.
 	Value []byte
 	File  string
@@ -106,7 +108,11 @@ const (
 	resultHeader = 41
 	raised       = 1
 	inFile       = 2
+	suitsPreload = 4
 )
+
+// Preload makes a [Parent] import NumPy, for ranks of one thread. See _node/preload.py.
+var Preload = []string{"SORTIE_PRELOAD=1", "OMP_NUM_THREADS=1"}
 
 // Collect returns the results that have arrived. Closed says that there will be no more.
 func (r *Runner) Collect() (results []Result, closed bool) {
@@ -128,7 +134,7 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			Attempt: core.AttemptID(order.Uint64(rest)),
 			CPUTime: time.Duration(order.Uint64(rest[8:])), PeakMem: int64(order.Uint64(rest[16:])),
 			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
-			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]),
+			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]), SuitsPreload: flags&suitsPreload != 0,
 		}
 		if flags&inFile != 0 {
 			result.File = string(rest[summaryEnd:end])

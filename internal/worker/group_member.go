@@ -239,6 +239,7 @@ func (g *group) concludeMembers(succeeded bool) {
 		g.job.records.Forget(m.python)
 		m.python.Close()
 		if succeeded {
+			g.step.notePreload(m.result.SuitsPreload)
 			g.worker.keep(g.attempt, m.result, max(g.rankOf(m), 0))
 		} else if m.result != nil && m.result.File != "" {
 			g.litter = append(g.litter, m.result.File)

@@ -56,6 +56,17 @@ type step struct {
 	// For calls.
 	runnerKey string
 	ownFiles  bool // each has files to check or open, so none is offered behind another
+	// preloads is set once a rank has suited a parent with NumPy, and cannotPreload once one has not, or that failed to start.
+	preloads, cannotPreload atomic.Bool
+}
+
+// notePreload takes a rank's word. Where each call brings its own function, one says nothing of the next.
+func (s *step) notePreload(suits bool) {
+	if suits && (len(s.Function.Data) > 0 || s.Function.Blob != "") {
+		s.preloads.Store(true)
+	} else {
+		s.cannotPreload.Store(true)
+	}
 }
 
 // learn returns an assignment's job and step, which it carries only the first time.

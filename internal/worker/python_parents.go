@@ -22,11 +22,23 @@ func (w *worker) fork(ctx context.Context, l *launch, spec *runner.Spec) (_ *run
 		return nil, err
 	}
 	env := l.sharedEnv()
-	key := parentKey(env, l)
 	if l.image != "" {
-		return w.startSolo(ctx, l, spec, key)
+		return w.startSolo(ctx, l, spec, parentKey(env, l))
 	}
-	return j.parents.Fork(ctx, key, spec, func() (runner.Forker, error) {
+	if spec.Rank && l.step.preloads.Load() && !l.step.cannotPreload.Load() && environ.Get(spec.Env, threadsVariable) == "1" {
+		rank, err := w.forkFrom(ctx, l, spec, environ.Overlay(env, runner.Preload...))
+		if err == nil || ctx.Err() != nil {
+			return rank, err
+		}
+		l.step.cannotPreload.Store(true)
+	}
+	return w.forkFrom(ctx, l, spec, env)
+}
+
+// forkFrom starts the parent that has an environment, unless it is running.
+func (w *worker) forkFrom(ctx context.Context, l *launch, spec *runner.Spec, env []string) (*runner.Runner, error) {
+	j := l.job
+	return j.parents.Fork(ctx, parentKey(env, l), spec, func() (runner.Forker, error) {
 		if err := errors.Join(os.MkdirAll(j.values.Dir(), 0o700), program.CheckDirectory(l.cwd)); err != nil {
 			return nil, err
 		}

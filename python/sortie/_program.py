@@ -13,7 +13,7 @@ import cloudpickle
 _CLOUDPICKLE = ("", ".cloudpickle", ".cloudpickle_fast")
 _RUNNER = (
     *("", ".chunks", ".errors", ".large", ".logs", ".modules", ".payload", ".pickling"),
-    *(".reducers", ".results", ".runner", ".script", ".settings", ".stacks"),
+    *(".preload", ".reducers", ".results", ".runner", ".script", ".settings", ".stacks"),
 )
 
 # The name of each module in a runner, and its name here.

@@ -276,7 +276,7 @@ def test_calls_that_are_collected_together_keep_their_own_times(cluster):
 
 def test_a_call_that_fakes_the_clock_takes_no_time_from_the_next(cluster):
     def frozen():
-        sys.modules["_sortie_runner"].time_ns = lambda: 0  # as freezegun does in every module
+        sys.modules["_sortie.runner"].time_ns = lambda: 0  # as freezegun does in every module
         time.sleep(0.005)
 
     cluster("up", "--local-cpus", 1)

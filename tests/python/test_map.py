@@ -53,9 +53,8 @@ def test_futures_as_items(pool):
 
 def test_million_cheap_items_take_few_tasks(pool):
     assert sum(pool.map(lambda x: x + 1, range(1_000_000))) == 500_000_500_000
-    # The items of one task share a copy of an argument, so this counts tasks.
-    firsts = pool.map(lambda seen: seen.append(0) or len(seen) == 1, [[]] * 200_000)
-    assert sum(firsts) < 2000
+    tasks = pool.map(lambda _: os.environ["SORTIE_INDEX"], range(200_000))
+    assert len(set(tasks)) < 2000
 
 
 def test_slow_items_among_cheap_ones_spread_over_all_cores(pool):

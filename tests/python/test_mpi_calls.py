@@ -1,6 +1,8 @@
 """MPI calls, with real mpi4py."""
 
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -75,3 +77,29 @@ def test_with_mpi_script_the_call_runs_once_and_gives_one_value(pool):
         return sorted(os.popen("$SORTIE_MPIEXEC printenv SORTIE_RANK").read().split())
 
     assert pool.options(ranks=3, mpi="script").submit(start_ranks).result() == ["0", "1", "2"]
+
+
+def test_later_ranks_of_a_function_start_with_numpy_and_draw_numbers_of_their_own(pool):
+    def call():
+        import numpy
+        from mpi4py import MPI
+
+        parent_had_it = b"SORTIE_PRELOAD" in Path("/proc/self/environ").read_bytes()
+        return parent_had_it, MPI.COMM_WORLD.size, numpy.random.random()
+
+    ranks = pool.options(ranks=2)
+    calls = [ranks.submit(call).result() for _ in range(4)]
+    assert calls[0][0][:2] == (False, 2)
+    assert calls[-1][0][:2] == (True, 2)
+    assert len({value[2] for values in calls for value in values}) == 8
+    assert ranks.submit(lambda: "numpy" in sys.modules).result() == [False, False]
+
+
+def test_a_function_that_does_anything_before_it_imports_numpy_always_imports_it_itself(pool):
+    def call():
+        found = "numpy" in sys.modules
+        import numpy  # noqa: F401
+
+        return found
+
+    assert [pool.options(ranks=1).submit(call).result() for _ in range(4)] == [[False]] * 4

@@ -43,6 +43,14 @@ def connect(descriptor: int, scratch: str) -> None:
     warnings.showwarning = _show_and_send
 
 
+def disconnect() -> None:
+    global _descriptor
+    _descriptor = -1
+    logging.Logger.callHandlers = _call_handlers  # type: ignore[method-assign]
+    warnings.showwarning = _show_warning
+    logging.root.removeHandler(_script_handlers)
+
+
 def _send(kind: str, *details: object) -> None:
     """Each record is one message, so threads and forked children cannot mix theirs."""
     data = pickle.dumps((kind, *details), PROTOCOL)
@@ -111,7 +119,11 @@ def read_levels(module: Any) -> object:
         root.isEnabledFor(_UNUSED_LEVEL)
         named = list(root.manager.loggerDict.items())
         _levels = {"": root.level}
-        _levels.update((name, each.level) for name, each in named if isinstance(each, logging.Logger) and each.level)
+        _levels.update(
+            (name, each.level)
+            for name, each in named
+            if isinstance(each, logging.Logger) and each.level
+        )
     return _levels, root.manager.disable, bool(root.handlers), dict(logging._levelToName)
 
 
@@ -125,7 +137,7 @@ def write_levels(module: Any, value: Any) -> None:
     logging.disable(disabled)
     for level, name in names.items():
         logging.addLevelName(level, name)
-    if has_handlers:
+    if has_handlers and _descriptor >= 0:
         logging.root.addHandler(_script_handlers)
     else:
         logging.root.removeHandler(_script_handlers)
@@ -137,6 +149,8 @@ def read_loguru(loguru: Any) -> object:
 
 
 def write_loguru(loguru: Any, value: Any) -> None:
+    if _descriptor < 0:
+        return
     least, levels = value
     logger = loguru.logger
     for name, number in levels.items():

@@ -15,13 +15,12 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Callable, NamedTuple, Sequence, Tuple, Union
 
 from . import settings
-from .pickling import loads
+from .pickling import HEAP_TYPE, loads
 
 #: The way from a module to a value. A step in a list is a key, and any other is an attribute.
 Path = Tuple[Union[str, Tuple[object]], ...]
 
 ABSENT = object()
-_HEAP_TYPE = 1 << 9  # the flag of a class that was made at run time
 
 
 class Change(NamedTuple):
@@ -128,7 +127,7 @@ def is_changeable(obj: object) -> bool:
     if isinstance(obj, (dict, set, list, bytearray, SimpleNamespace)) or kind.__name__ == "ndarray":
         return True
     usual = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
-    in_python = all(base.__flags__ & _HEAP_TYPE for base in kind.__mro__[:-1])
+    in_python = all(base.__flags__ & HEAP_TYPE for base in kind.__mro__[:-1])
     return (
         usual
         and in_python

@@ -108,6 +108,8 @@ class Session:
         self._scratch = scratch
         self._functions: dict[bytes, tuple[modules.State, _Function]] = {}
         self._failure: Outcome | None = None
+        #: For a rank: its function, and whether NumPy was there once that had been unpickled.
+        self.latest_function: tuple[object, bool] = None, False
         try:
             self._prepare(in_container, *pickle.loads(setup))
             #: Where each call starts, which the initializer may have chosen.
@@ -194,6 +196,10 @@ class Session:
         uses_inputs = pickle.load(file)
         modules.loaded.apply(state)
         function = _Function(file, inputs if uses_inputs else (), self._scratch)
+        self.latest_function = (
+            function.get() if function.stateless else None,
+            "numpy" in sys.modules,
+        )
         if not uses_inputs:
             kept = self._functions
             while len(kept) >= _KEPT_FUNCTIONS or sum(map(len, kept)) > _KEPT_BYTES:

@@ -21,6 +21,8 @@ Inputs = Sequence[List[Union[bytes, str]]]
 
 PROTOCOL = 5
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
+#: The flag of a class that was made at run time, as by a `class` statement.
+HEAP_TYPE = 1 << 9
 
 # Unpickling stops at the end of a pickle, so a mark may follow. It lets a reader who did not
 # make the call tell a list of one rank from a plain value.
@@ -54,10 +56,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     #: Whether it pickles what a forked process would have inherited, such as a global.
     inherits = False
 
-    def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+    def __init__(
+        self, buffer_callback: Callable[[Any], bool] | None = None, file: Any = None
+    ) -> None:
         self._written: list[object] = []
         self._cells: dict[int, tuple[object, object]] = {}
-        super().__init__(SimpleNamespace(write=self._written.append), PROTOCOL, buffer_callback)
+        super().__init__(
+            file or SimpleNamespace(write=self._written.append), PROTOCOL, buffer_callback
+        )
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -82,7 +88,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return (make, (*args, cells), *rest)
 
     def reduce_class(self, cls: type) -> Any:
-        return reducers.with_enum_members(cls, super().reducer_override(cls))
+        reduction = super().reducer_override(cls)
+        if is_copy(reduction) and not cls.__flags__ & HEAP_TYPE:
+            raise pickle.PicklingError(f"the built-in class {cls.__name__} cannot be found by name")
+        return reducers.with_enum_members(cls, reduction)
 
     def pieces(self, obj: object) -> list[large.Piece]:
         """Pickles obj without copying what is large. It may refer to earlier pickles' objects."""

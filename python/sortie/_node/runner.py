@@ -24,7 +24,7 @@ import traceback
 from time import time_ns
 from typing import Any, NoReturn
 
-from . import errors, logs, payload, stacks
+from . import errors, logs, payload, preload, stacks
 
 CONTROL = 3
 MAX_MESSAGE = 64 << 10
@@ -35,10 +35,11 @@ MAX_INLINE_VALUE = 32 << 10
 CALL = struct.Struct("<QqII")
 # Attempt, CPU nanoseconds, peak bytes, flags, time of the end, lengths of the summary and value.
 RESULT = struct.Struct("<QqqBqII")
-RAISED, IN_FILE = 1, 2
+RAISED, IN_FILE, SUITS_PRELOAD = 1, 2, 4
 
 
 def main() -> None:
+    preload.load()
     control = socket.socket(fileno=CONTROL)
     if len(sys.argv) > 1:
         run_solo(control, json.loads(sys.argv.pop()))
@@ -137,6 +138,7 @@ class Runner:
         self.results = results
         self.pid = os.getpid()
         self.session: payload.Session | None = None
+        self.preload = preload.Rank() if request["rank"] else None
         self.cpu_seconds = 0.0
         self.number = 0  # of the attempt, as the environment has it
         self.index = Counter(b"SORTIE_INDEX")
@@ -196,6 +198,8 @@ class Runner:
         while (ready := self.unread_output.poll(0)) and any(e & select.POLLIN for _, e in ready):
             time.sleep(0.00005)
         flags = 0 if summary is None else RAISED
+        if self.preload and self.session and self.preload.suits(*self.session.latest_function):
+            flags |= SUITS_PRELOAD
         if sum(map(len, pieces)) > MAX_INLINE_VALUE:
             path = os.path.join(self.scratch, f"result-{attempt}-{self.pid}")
             with open(path, "wb") as file:

@@ -175,9 +175,10 @@ class UserModule:
             is_plain = (
                 _is_data(value) and not hasattr(type(value), "__get__") and type(value) is not cls
             )
-            if (any(attribute in each.assigned for each in sources) and (
-                is_plain or callable(value)
-            )) or (is_plain and is_open and is_constant(value) and not hasattr(cls, "__members__")):
+            if (
+                any(attribute in each.assigned for each in sources)
+                and (is_plain or callable(value))
+            ) or (is_plain and is_open and is_constant(value) and not hasattr(cls, "__members__")):
                 self.track((name, attribute))
             elif is_plain and not hasattr(cls, "__members__"):
                 self._track_object((name, attribute), value, sources)
@@ -263,5 +264,6 @@ def library_assignments() -> Iterator[tuple[str, Path, bool]]:
         if module not in sys.modules or owners.is_users(module) or not isinstance(path[0], str):
             continue
         # These belong to one process, or travel in their own way.
-        if module not in ("sys", "sortie") and not {"environ", "rcParams"} & set(path):
+        is_apart = module.partition(".")[0] in ("sys", "sortie", "concurrent", "multiprocessing")
+        if not is_apart and not {"environ", "rcParams"} & set(path):
             yield module, path, not in_function

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import ModuleType
 from typing import Any, Iterator
 
+from .._node.modules import module_attribute
 from .._node.payload import is_installed
 from .._node.reducers import by_type, class_names, travels_by_value
 
@@ -59,9 +61,21 @@ def is_users(name: str) -> bool:
     file = variables_of(module).get("__file__")
     if not isinstance(file, str) or module is sys.modules["__main__"] or not file.endswith(".py"):
         return False
-    if name.partition(".")[0] == "sortie" or file.startswith(_STANDARD_LIBRARY):
+    if name.partition(".")[0] in ("sortie", "_sortie", "cloudpickle") or travels_by_value(name):
         return False
-    return not is_installed(os.path.dirname(file)) and not travels_by_value(name)
+    depth = name.count(".") + 1 + file.endswith(os.sep + "__init__.py")
+    return not _holds_libraries(file.rsplit(os.sep, depth)[0])
+
+
+@functools.lru_cache(maxsize=None)
+def _holds_libraries(folder: str) -> bool:
+    """Also finds the folders of `pip install --target`, by the records that pip leaves there."""
+    if is_installed(folder) or (folder + os.sep).startswith(_STANDARD_LIBRARY):
+        return True
+    script = script_globals().get("__file__") or "."
+    if os.path.abspath(folder) == os.path.dirname(os.path.abspath(script)):
+        return False
+    return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
 def owner_of_state(obj: object) -> tuple[str, str] | None:
@@ -75,6 +89,12 @@ def owner_of_state(obj: object) -> tuple[str, str] | None:
     if variables_of(sys.modules.get(module)).get(name) is obj and not travels_by_value(module):
         return module, name
     return None
+
+
+def reduce_state(obj: object) -> Any:
+    """A reducer that names the process state of a module, and leaves every other object alone."""
+    owner = is_process_state(type(obj)) and owner_of_state(obj)
+    return (module_attribute, owner) if owner else NotImplemented
 
 
 def _search_new_modules() -> None:

@@ -90,12 +90,13 @@ class Variable:
 
 
 def unpicklable(what: str, value: object, error: Exception) -> Exception:
-    reason = f"{what}, a {type(value).__name__}, which cannot be sent to another process: {error}"
+    reason = f"{what} (of type {type(value).__name__}), which cannot be sent to another process"
     if "through inheritance" in str(error):
         advice = "make it with a multiprocessing.Manager(), whose objects calls can use"
     else:
         advice = "make it within the call, or in the executor's initializer"
-    failure = pickle.PicklingError(f"{reason}; {advice}")
+    kind = TypeError if isinstance(error, TypeError) else pickle.PicklingError
+    failure = kind(f"{reason}: {error}; {advice}")
     failure.__cause__ = error
     return failure
 

@@ -23,6 +23,7 @@ from .._errors import ClusterError
 from .._executor import Executor
 from .._future import Future, failure_of
 from ._comm import Backend
+from ._generators import send_by_name
 from ._idle import IdleWatch, seconds_of
 from ._keys import KEY_VARIABLE, security_of
 from ._notebook import at_prompt, close_namesakes, dashboard_links
@@ -117,6 +118,7 @@ class SortieCluster(SpecCluster):
         self.idle = (_IDLE_AT_PROMPT if at_prompt() else None) if idle == "auto" else idle
         if at_prompt():
             close_namesakes(name, [c for c in self._instances if isinstance(c, SortieCluster)])
+        send_by_name()
         key = new_key()
         where = {each: options.pop(each) for each in _CLUSTER_KEYWORDS if each in options}
         self._tasks: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # of the workers

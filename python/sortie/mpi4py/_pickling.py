@@ -7,15 +7,35 @@ import pickle
 from types import SimpleNamespace
 from typing import Any, Callable, Sequence
 
-import cloudpickle
-
 from .._node.large import BUFFER_BYTES, Piece, piece_of
-from .._node.pickling import PROTOCOL
+from .._node.pickling import PROTOCOL, Pickler
 from .._outbox import INLINE_BYTES
+from .._pickle.owners import reduce_state
 from ._worker import Pieces
 
 # How many of a call's arguments get a pickle of their own.
 _ARGUMENTS_AHEAD = 16
+
+
+class _ByName(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return reduce_state(obj)
+
+
+class _ByValue(Pickler):
+    inherits = True
+
+    def __init__(self, file: Any, protocol: int) -> None:
+        super().__init__(file=file)
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduction = reduce_state(obj)
+        return super().reducer_override(obj) if reduction is NotImplemented else reduction
+
+
+def dumps(value: object, by_name: bool) -> bytes:
+    """Pickles what the script sends to a worker at its start."""
+    return b"".join(piece for run in _runs_of([value], by_name) for piece in run)
 
 
 class CallPickler:
@@ -29,11 +49,7 @@ class CallPickler:
         """Returns pickles of lists, which only fill the memo, and then that of the call."""
         ahead = [function, *args, *kwargs.values()][: 1 + _ARGUMENTS_AHEAD]
         objects = [*([value] for value in ahead), (function, args, kwargs)]
-        runs = None
-        if self._by_name:
-            with contextlib.suppress(pickle.PicklingError, AttributeError):
-                runs = _runs(pickle.Pickler, objects)
-        return self._joined(runs or _runs(cloudpickle.Pickler, objects))
+        return self._joined(_runs_of(objects, self._by_name))
 
     def _joined(self, runs: list[list[Piece]]) -> Pieces:
         """Calls that wait here share one copy of what each has in common with the one before."""
@@ -48,6 +64,14 @@ class CallPickler:
             small = b""
         self._latest = large[:_ARGUMENTS_AHEAD]
         return tuple(filter(None, [*pieces, small]))
+
+
+def _runs_of(objects: Sequence[object], by_name: bool) -> list[list[Piece]]:
+    """Prefers names, so that all calls share the script's globals. A lambda has none."""
+    if by_name:
+        with contextlib.suppress(pickle.PicklingError, AttributeError):
+            return _runs(_ByName, objects)
+    return _runs(_ByValue, objects)
 
 
 def _runs(kind: Any, objects: Sequence[object]) -> list[list[Piece]]:

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any, Callable, Iterator, Mapping
 
 from . import _worker
-from ._pickling import CallPickler
+from ._pickling import CallPickler, dumps
 
 # Not mpi4py.futures, which a program may name only as its fallback.
 _ASKING_NAMES = frozenset({"get_comm_workers", "mpi4py.MPI"})
@@ -54,8 +54,8 @@ class Program:
             self._wdir,
             self._env,
             # These are set before the script is imported, so its own definitions travel by value.
-            _worker.dumps(self._globals, by_name=False),
-            _worker.dumps(self._start, by_name=bool(self._file)),
+            dumps(self._globals, by_name=False),
+            dumps(self._start, by_name=bool(self._file)),
         )
 
 

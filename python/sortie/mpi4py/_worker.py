@@ -55,6 +55,7 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._pid = os.getpid()
+        self._cwd = os.getcwd()
         self._started: Reply | None = None
         self.alone = setup.alone
         self.importing = False
@@ -67,6 +68,8 @@ class Worker:
             return Reply(ASKED)
         if self._started is None:
             self._started = self._attempt(self._start, BROKEN)
+        elif os.getcwd() != self._cwd:  # the runner has gone back to where each task starts
+            os.chdir(self._cwd)
         if call == START or self._started.kind != RETURNED:
             return self._started
         return self._attempt(lambda: _apply(call), RAISED)
@@ -95,6 +98,7 @@ class Worker:
         initializer, args, kwargs = pickle.loads(setup.initializer)
         if initializer is not None:
             initializer(*args, **kwargs)
+        self._cwd = os.getcwd()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: object = None
@@ -137,6 +141,8 @@ current: Worker | None = None
 def prepare(setup: Setup) -> None:
     """Makes this process a worker. The rest waits for a call, which can report a failure."""
     global current
+    # As under mpi4py, a worker sets up its own logging, and what that prints reaches the script.
+    importlib.import_module("_sortie.logs").disconnect()
     current = Worker(setup)
 
 
