@@ -2,9 +2,9 @@
 
     PYTHONPATH=python ANY_PYTHON tests/python/cpython_suite.py
 
-The cases come from that interpreter's `test` package. They run as they are, but for three things:
-`mp_context` is dropped, the executor has started before a case's clock does, and where a case
-expects BrokenProcessPool it gets the error of its own call, as a crash here breaks nothing else.
+The cases come from the `test` package that it finds. They run as they are, but for two things: the
+executor has started before a case's clock does, and where a case expects BrokenProcessPool it gets
+the error of its own call, as a crash here breaks nothing else.
 """
 
 import concurrent.futures
@@ -30,23 +30,19 @@ SKIPPED = {
         "ProcessPoolExecutor.test_idle_process_reuse_multiple",
         "ProcessPoolExecutor.test_idle_process_reuse_one",
         "ProcessPoolExecutor.test_killed_child",
+        "ProcessPoolExecutor.test_max_tasks_per_child",
+        "ProcessPoolExecutor.test_max_tasks_per_child_defaults_to_spawn_context",
         "ProcessPoolExecutor.test_python_finalization_error",
         "ProcessPoolExecutor.test_saturation",
         "ExecutorDeadlock.test_gh105829_should_not_deadlock_if_wakeup_pipe_full",
         "ExecutorDeadlock.test_shutdown_deadlock_pickle",
     ],
-    "it passes a queue or a manager's proxy, which only a child of multiprocessing can use": [
+    "it passes a queue, which only a child of multiprocessing can use": [
         "FailingInitializer.test_initializer",
-        "ProcessPoolExecutor.test_ressources_gced_in_workers",
     ],
     "it expects a call's output on the script's stdout, and sortie gives it to the future": [
         "ProcessPoolShutdown.test_hang_gh83386",
         "ProcessPoolShutdown.test_interpreter_shutdown",
-    ],
-    "sortie has no max_tasks_per_child": [
-        "ProcessPoolExecutor.test_max_tasks_early_shutdown",
-        "ProcessPoolExecutor.test_max_tasks_per_child",
-        "ProcessPoolExecutor.test_max_tasks_per_child_defaults_to_spawn_context",
     ],
     "it is for Windows": ["ProcessPoolExecutor.test_max_workers_too_large"],
 }
@@ -63,8 +59,8 @@ CASES = {}
 
 
 class ProcessPoolExecutor(sortie.Executor):
-    def __init__(self, max_workers=None, mp_context=None, **arguments):
-        super().__init__(max_workers, **arguments)
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
         self.submit(int).result()
 
 

@@ -10,6 +10,7 @@ import cloudpickle
 import pytest
 
 import sortie
+from harness import TOOLS
 
 HOST = os.uname().nodename
 
@@ -141,23 +142,31 @@ def test_a_pools_python_that_is_missing_is_named(tmp_path):
         assert "cannot run /absent/python3" in pool.submit(int).exception().reason
 
 
-def test_cpythons_own_tests_of_an_executor(tmp_path):
+@pytest.fixture(params=["installed", "newest"])
+def python_with_tests(request, pythons, tmp_path):
+    """An interpreter that finds CPython's tests, once tmp_path is on its path."""
+    if request.param == "newest":
+        python, cases = pythons("newest"), TOOLS / "cpython-tests/test_concurrent_futures"
+        if not cases.exists():
+            pytest.skip(f"{cases} is missing; tests/all installs it as root on Debian")
+        (tmp_path / "test").mkdir()
+        for part in [cases, *Path(ask(python, "__import__('test').__path__[0]")).iterdir()]:
+            (tmp_path / "test" / part.name).symlink_to(part)
+        return python
     probe = "__import__('test.test_concurrent_futures') and 'found'"
-    python = next(
-        (
-            each
-            for each in (sys.executable, "/usr/bin/python3")
-            if Path(each).exists() and ask(each, probe)
-        ),
-        None,
-    )
-    if not python:
-        pytest.skip("no Python here has its `test` package; install libpython3.11-testsuite")
+    for python in sys.executable, "/usr/bin/python3":
+        if Path(python).exists() and ask(python, probe):
+            return python
+    pytest.skip("no Python here has its `test` package; install libpython3.11-testsuite")
+
+
+@pytest.mark.timeout(400)
+def test_cpythons_own_tests_of_an_executor(python_with_tests, tmp_path):
     (tmp_path / "cloudpickle").symlink_to(Path(cloudpickle.__file__).parent)
     path = os.pathsep.join([str(Path(sortie.__file__).parent.parent), str(tmp_path)])
-    suite = Path(__file__).with_name("cpython_suite.py")
+    command = [python_with_tests, Path(__file__).with_name("cpython_suite.py")]
     done = subprocess.run(
-        [python, suite], env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True
+        command, env={**os.environ, "PYTHONPATH": path}, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     passed = {line.split()[1] for line in done.stdout.splitlines() if line.startswith("ok ")}
