@@ -58,7 +58,9 @@ class Calls:
         if initializer:
             code = getattr(initializer, "__code__", None)
             self.functions.bundles.initialized = names_in(code).stored if code else frozenset()
+            self.functions.bundles.is_initializer = True
             function = self.functions.pickled(functools.partial(initializer, *args), inherits=True)
+            self.functions.bundles.is_initializer = False
             function.set_state(self.functions.state.current())
             self.job.hold(function.held)
             start = function.data

@@ -12,7 +12,19 @@ import cloudpickle
 
 _CLOUDPICKLE = ("", ".cloudpickle", ".cloudpickle_fast")
 _RUNNER = (
-    *("", ".chunks", ".errors", ".large", ".logs", ".modules", ".payload", ".pickling"),
+    *(
+        "",
+        ".arrays",
+        ".c_libraries",
+        ".chunks",
+        ".classes",
+        ".errors",
+        ".large",
+        ".logs",
+        ".modules",
+        ".payload",
+        ".pickling",
+    ),
     *(".preload", ".reducers", ".results", ".runner", ".script", ".settings", ".stacks"),
 )
 

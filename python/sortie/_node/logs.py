@@ -145,17 +145,18 @@ def write_levels(module: Any, value: Any) -> None:
 
 def read_loguru(loguru: Any) -> object:
     core = loguru.logger._core
-    return core.min_level, {name: level.no for name, level in core.levels.items()}
+    return core.min_level, {name: level.no for name, level in core.levels.items()}, dict(core.extra)
 
 
 def write_loguru(loguru: Any, value: Any) -> None:
     if _descriptor < 0:
         return
-    least, levels = value
+    least, levels, extra = value
     logger = loguru.logger
     for name, number in levels.items():
         if name not in logger._core.levels:
             logger.level(name, no=number)
+    logger.configure(extra=extra)
     logger.remove()
     if least < float("inf"):
         logger.add(_send_loguru, level=least, format="{message}", backtrace=False, diagnose=False)

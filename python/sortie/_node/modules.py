@@ -9,27 +9,33 @@ import contextlib
 import functools
 import importlib
 import importlib.util
+import operator
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType, SimpleNamespace
-from typing import Any, Callable, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, NamedTuple, Sequence, Tuple, Union, cast
 
 from . import settings
 from .pickling import HEAP_TYPE, loads
 
 #: The way from a module to a value. A step in a list is a key, and any other is an attribute.
-Path = Tuple[Union[str, Tuple[object]], ...]
+Path = Tuple[Union[str, int, Tuple[object]], ...]
 
 ABSENT = object()
 
 
 class Change(NamedTuple):
-    """A value that a module has in the script. With no path, it is the module's `Setting`."""
+    """A value that a module has in the script.
+
+    With no path, it is the module's `Setting`. With a path of one number, it is a call that the
+    script has made to set something.
+    """
 
     module: str
     path: Path
     version: int
-    data: bytes  # it is unpickled late, as that may import the module
+    data: bytes  # it is unpickled late, as that may import the module; empty for a deleted value
     in_place: bool = False  # the script changed the object, and did not put another in its place
 
 
@@ -38,6 +44,8 @@ class State(NamedTuple):
 
     number: int
     added_paths: list[str]
+    #: The files of the user's modules, for those that the script did not find on its path.
+    files: dict[str, str]
     #: How often the script has reloaded each of its own modules.
     reloads: dict[str, int]
     #: The modules that the script had imported before it made its changes.
@@ -52,23 +60,25 @@ class Modules:
         self._number = -1
         self._reloads: dict[str, int] = {}
         self._applied: dict[tuple[str, Path], int] = {}
-        self._replaced: dict[tuple[str, Path], object] = {}
+        self.replaced: dict[tuple[str, Path], object] = {}
         self.wanted: dict[tuple[str, Path], Change] = {}
 
     def apply(self, state: State) -> None:
         if state.number == self._number:
             return
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
+        _by_file.add(state.files)
         self._reload(state.reloads)
         for name in state.imported_first:
             with contextlib.suppress(ImportError):  # then no call can use it either
                 importlib.import_module(name)
         self.wanted = {(change.module, change.path): change for change in state.changes}
-        for key in self._replaced.keys() - self.wanted.keys():  # this call is an earlier one
-            _put(*key, self._replaced.pop(key))
+        for key in self.replaced.keys() - self.wanted.keys():  # this call is an earlier one
+            _put(*key, self.replaced.pop(key))
             del self._applied[key]
-        for module in dict.fromkeys(change.module for change in state.changes):
-            after_import(module, self._apply_to)
+        # A submodule may be loaded long before its package is ready to be used.
+        for package in dict.fromkeys(_package_of(change.module) for change in state.changes):
+            after_import(package, self._apply_to)
         self._number = state.number
 
     def _reload(self, reloads: dict[str, int]) -> None:
@@ -76,31 +86,39 @@ class Modules:
             if count > self._reloads.get(name, 0) and name in sys.modules:
                 importlib.reload(sys.modules[name])
                 self._applied = {key: v for key, v in self._applied.items() if key[0] != name}
-                self._replaced = {key: v for key, v in self._replaced.items() if key[0] != name}
+                self.replaced = {key: v for key, v in self.replaced.items() if key[0] != name}
             self._reloads[name] = max(count, self._reloads.get(name, 0))
 
-    def _apply_to(self, module: str) -> None:
+    def _apply_to(self, package: str) -> None:
         for key, change in self.wanted.items():
-            if change.module != module or self._applied.get(key) == change.version:
+            module = change.module
+            if _package_of(module) != package or self._applied.get(key) == change.version:
                 continue
-            value = loads(change.data)
-            if not change.path:
+            importlib.import_module(module)
+            value: Any = loads(change.data) if change.data else ABSENT
+            if change.path and type(change.path[0]) is int:
+                value()
+            elif not change.path:
                 settings.SETTINGS[module].write(sys.modules[module], value)
             elif not (change.in_place and update_in_place(look_up(*key), value)):
-                self._replaced.setdefault(key, look_up(*key))
+                self.replaced.setdefault(key, look_up(*key))
                 _put(*key, value)
             self._applied[key] = change.version
 
 
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
 def follow(start: object, path: Path) -> Any:
     found: Any = start
-    for step in path:
+    for step in cast(Any, path):
         found = getattr(found, step) if isinstance(step, str) else found[step[0]]
     return found
 
 
 def look_up(module: str, path: Path) -> object:
-    owner, last = follow(sys.modules[module], path[:-1]), path[-1]
+    owner, last = follow(sys.modules[module], path[:-1]), cast(Any, path[-1])
     if isinstance(owner, type) and isinstance(last, str):
         return vars(owner).get(last, ABSENT)
     try:
@@ -110,9 +128,10 @@ def look_up(module: str, path: Path) -> object:
 
 
 def _put(module: str, path: Path, value: object) -> None:
-    owner, last = follow(sys.modules[module], path[:-1]), path[-1]
+    owner, last = follow(sys.modules[module], path[:-1]), cast(Any, path[-1])
     if isinstance(last, str) and value is ABSENT:
-        delattr(owner, last)
+        with contextlib.suppress(AttributeError):
+            delattr(owner, last)
     elif isinstance(last, str):
         setattr(owner, last, value)
     elif value is ABSENT:
@@ -164,7 +183,19 @@ def update_in_place(own: Any, copy: Any) -> bool:
 
 
 def module_attribute(module: str, name: str) -> object:
-    return getattr(importlib.import_module(module), name)
+    return operator.attrgetter(name)(importlib.import_module(module))
+
+
+def call_attribute(module: str, name: str, arguments: list[tuple[Any, Any]]) -> None:
+    """Calls a module's function, and with more arguments also what that returns."""
+    function: Any = module_attribute(module, name)
+    for args, keywords in arguments:
+        function = function(*args, **keywords)
+
+
+def original(module: str, name: str) -> object:
+    """Returns what a library had before the script put something else there."""
+    return loaded.replaced.get((module, (name,))) or module_attribute(module, name)
 
 
 class Imported(NamedTuple):
@@ -230,6 +261,23 @@ class _TellingLoader:
         self._tell()
 
 
+class _FileFinder:
+    """The last finder, for modules that the script has loaded from their files."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, str] = {}
+
+    def add(self, files: dict[str, str]) -> None:
+        self._files.update(files)
+        if self._files and self not in sys.meta_path:
+            sys.meta_path.append(self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        file = self._files.get(name, "")
+        return importlib.util.spec_from_file_location(name, file) if os.path.isfile(file) else None
+
+
 _watcher = _ImportWatcher()
+_by_file = _FileFinder()
 #: The modules of this runner.
 loaded = Modules()

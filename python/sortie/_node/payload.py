@@ -18,7 +18,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import chunks, large, modules, script
+from . import arrays, chunks, large, modules, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -146,6 +146,7 @@ class Session:
         try:
             self._go_home()
             outcome = self._run(function, args, parts, inputs)
+            arrays.check_shared_tensors()
             size = sum(map(len, outcome[0]))
             large.check_size(size, "the call's value", "write it to a file, and return the path")
             return outcome

@@ -14,7 +14,7 @@ from typing import IO, Any, Callable, Iterable, List, Sequence, Union
 
 import cloudpickle
 
-from . import large, reducers
+from . import c_libraries, classes, large, reducers
 
 #: For each input of a call, its values: pickles, or the paths of large ones.
 Inputs = Sequence[List[Union[bytes, str]]]
@@ -77,9 +77,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reduce_function(self, function: FunctionType) -> Any:
         # A function that replaces a library's may have taken over its name.
         in_script = function.__globals__ is vars(sys.modules["__main__"])
-        reduce = self._dynamic_function_reduce if in_script else self._function_reduce
-        reduction = reduce(function)
-        if reduction is NotImplemented or not function.__closure__:
+        if not in_script and reducers.is_importable(function):
+            return NotImplemented
+        reduction = self._dynamic_function_reduce(classes.with_annotations(function))
+        if not function.__closure__:
             return reduction
         # cloudpickle gives each function cells of its own, where closures may share a variable.
         make, (*args, empty_cells), *rest = reduction
@@ -89,9 +90,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reduce_class(self, cls: type) -> Any:
         reduction = super().reducer_override(cls)
-        if is_copy(reduction) and not cls.__flags__ & HEAP_TYPE:
+        if not is_copy(reduction):
+            return reduction
+        if not cls.__flags__ & HEAP_TYPE:
             raise pickle.PicklingError(f"the built-in class {cls.__name__} cannot be found by name")
-        return reducers.with_enum_members(cls, reduction)
+        made_on_demand = c_libraries.reduce_type(cls)
+        return (
+            classes.completed(cls, reduction)
+            if made_on_demand is NotImplemented
+            else made_on_demand
+        )
 
     def pieces(self, obj: object) -> list[large.Piece]:
         """Pickles obj without copying what is large. It may refer to earlier pickles' objects."""
@@ -177,6 +185,12 @@ def input_value(position: int) -> object:
 def script_class(identity: str, data: bytes = b"") -> type:
     """Returns a class of the script. Only a process that lacks it, such as a later program, needs its pickle."""
     return script_classes.get(identity) or loads(data)
+
+
+def script_function(name: str, code: CodeType, data: bytes) -> object:
+    """Returns the script's own function of that name, or a copy in a process that lacks it."""
+    own = vars(sys.modules["__main__"]).get(name)
+    return own if type(own) is FunctionType and own.__code__ == code else loads(data)
 
 
 class Unpickler(pickle.Unpickler):

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
-import enum
 import functools
 import importlib
+import io
 import os
 import pickle
 import struct
 import sys
 import threading
-from types import CodeType, MappingProxyType
+from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, Callable, TypeVar, cast
 
 import cloudpickle
+
+from . import arrays, c_libraries
 
 Reducer = Callable[[Any], Any]
 F = TypeVar("F", bound=Callable[..., Any])
@@ -34,7 +37,51 @@ def reducer_for(kind: type, inherits: bool) -> Reducer | None:
         reduce = _ALWAYS.get(name) or (_INHERITED.get(name) if inherits else None)
         if reduce:
             return reduce
-    return None
+    if not inherits or kind.__module__ != "__main__":
+        return None
+    # Such a dict answers when pickle asks for its hooks, most often with a KeyError.
+    if kind.__bases__ == (dict,) and type(vars(kind).get("__getattr__")) is not FunctionType:
+        return _reduce_attribute_dict if "__getattr__" in vars(kind) else None
+    return _reduce_whole if _chooses_its_state(kind) else None
+
+
+def _chooses_its_state(kind: type) -> bool:
+    """Finds the script's plain classes that have a `__getstate__`."""
+    bases = kind.__mro__[:-1]
+    in_script = all(base.__module__ == "__main__" for base in bases)
+    hooks = {name for base in bases for name in vars(base)} & _PICKLE_HOOKS
+    return in_script and hooks - {"__setstate__"} == {"__getstate__"}
+
+
+_PICKLE_HOOKS = {
+    *("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__slots__"),
+    *("__getnewargs__", "__getnewargs_ex__"),
+}
+
+
+def _reduce_whole(obj: object) -> Any:
+    """A fork keeps what `__getstate__` leaves out. So does this, unless that cannot be pickled."""
+    try:
+        kept = _kept(obj)
+        cloudpickle.dumps({name: v for name, v in vars(obj).items() if name not in kept})
+    except Exception:
+        return NotImplemented
+    return reduce_plainly(obj)
+
+
+def _kept(obj: Any) -> set[str]:
+    state = obj.__getstate__()
+    return {n for n, v in vars(obj).items() if type(state) is dict and state.get(n, state) is v}
+
+
+def reduce_plainly(obj: object) -> Any:
+    """Passes over the hooks that an object's class has for pickle."""
+    return object.__new__, (type(obj),), getattr(obj, "__dict__", {}), None, None, set_attributes
+
+
+def set_attributes(obj: object, attributes: dict[str, Any]) -> None:
+    if attributes:
+        vars(obj).update(attributes)
 
 
 def class_names(kind: type) -> list[str]:
@@ -49,6 +96,38 @@ def _reduce_code(code: CodeType) -> Any:
         code.co_filename if isinstance(field, str) and field == "<dynamic-code>" else field
         for field in fields
     )
+
+
+def _reduce_module(module: Any) -> Any:
+    """cloudpickle knows only plain modules, and some libraries have a class for theirs."""
+    if type(module) is ModuleType or sys.modules.get(module.__name__) is not module:
+        return NotImplemented
+    return importlib.import_module, (module.__name__,)
+
+
+def _reduce_new_type(new: Any) -> Any:
+    return (
+        NotImplemented
+        if is_importable(new)
+        else (script_type, (type(new), new.__name__, new.__supertype__, {}))
+    )
+
+
+def _reduce_type_alias(alias: Any) -> Any:
+    if alias.__module__ != "__main__":
+        return NotImplemented
+    return script_type, (
+        type(alias),
+        alias.__name__,
+        alias.__value__,
+        {"type_params": alias.__type_params__},
+    )
+
+
+def script_type(kind: Any, name: str, value: object, keywords: dict[str, Any]) -> object:
+    """These take their module from the code that makes them."""
+    make = eval("lambda kind, *args, **keywords: kind(*args, **keywords)", {"__name__": "__main__"})
+    return make(kind, name, value, **keywords)
 
 
 def is_importable(obj: Any) -> bool:
@@ -105,12 +184,21 @@ def connect_proxy(make: Callable[..., object], args: list[Any], keywords: dict[s
 
 def _reduce_text_file(file: Any) -> Any:
     """cloudpickle sends a file's text, so what a call wrote to it would be lost."""
-    if not file.closed and file.writable() and file not in (sys.stdout, sys.stderr):
+    if file.closed:
+        return closed_file, (file.name,)
+    if file.writable() and file not in (sys.stdout, sys.stderr):
         raise pickle.PicklingError(
             f"the file {getattr(file, 'name', '')!r} is open for writing, and cannot be shared; "
             "pass its path, and open it in the call"
         )
     return NotImplemented
+
+
+def closed_file(name: str) -> object:
+    file = io.StringIO()
+    file.name = name
+    file.close()
+    return file
 
 
 def _reduce_binary_file(file: Any) -> Any:
@@ -123,57 +211,6 @@ def open_at(path: str, position: int) -> object:
     file = open(path, "rb")  # noqa: SIM115
     file.seek(position)
     return file
-
-
-def _reduce_hdf5(node: Any) -> Any:
-    file = node.file
-    if file.mode != "r" or not os.path.isfile(file.filename):
-        return NotImplemented
-    return open_hdf5, (
-        os.path.abspath(file.filename),
-        None if type(node) is type(file) else node.name,
-    )
-
-
-def open_hdf5(path: str, name: str | None) -> object:
-    file = importlib.import_module("h5py").File(path, "r")
-    return file if name is None else file[name]
-
-
-def _reduce_array(array: Any) -> Any:
-    """A forked process shares mapped memory, so a copy must not swallow what a call writes."""
-    mapped = array
-    while hasattr(mapped.base, "base"):
-        mapped = mapped.base
-    memory = mapped.base.obj if isinstance(mapped.base, memoryview) else mapped.base
-    if memory is None or not array.flags.writeable:
-        return NotImplemented
-    if getattr(mapped, "mode", "") in ("r+", "w+") and os.path.isfile(mapped.filename or ""):
-        start = array.ctypes.data - mapped.ctypes.data
-        place = os.fspath(mapped.filename), mapped.offset, mapped.nbytes
-        return map_array, (type(array), *place, start, array.shape, array.dtype, array.strides)
-    shared = class_names(type(memory))[0] == "mmap.mmap" or hasattr(memory, "_wrapper")
-    if shared and getattr(mapped, "mode", "") != "c":
-        copy = array.view()
-        copy.flags.writeable = False
-        return read_only, (copy,)
-    return NotImplemented
-
-
-def map_array(
-    kind: type, path: str, offset: int, size: int, start: int, shape: Any, dtype: Any, strides: Any
-) -> object:
-    numpy = importlib.import_module("numpy")
-    mapped = numpy.memmap(path, "u1", "r+", offset, (size,))
-    array = numpy.ndarray(shape, dtype, mapped, start, strides).view(kind)
-    if kind is numpy.memmap:
-        vars(array).update(vars(mapped))
-    return array
-
-
-def read_only(array: Any) -> object:
-    array.flags.writeable = False
-    return array
 
 
 def _reduce_context_variable(variable: Any) -> Any:
@@ -192,58 +229,39 @@ def _reduce_thread_local(local: Any) -> Any:
     return threading.local, (), dict(vars(local))
 
 
+def _reduce_struct(layout: struct.Struct) -> Any:
+    return struct.Struct, (layout.format,)
+
+
+def _reduce_count(count: Any) -> Any:
+    """From Python 3.14 on, only its repr tells where it stands."""
+    if sys.version_info < (3, 12):
+        return NotImplemented
+    return type(count), ast.literal_eval(repr(count)[len("count") : -1] + ",)")
+
+
+def _reduce_attribute_dict(items: Any) -> Any:
+    return dict.__new__, (type(items),), None, None, iter(items.items())
+
+
 def new_lock() -> object:
     return threading.Lock()
-
-
-def with_enum_members(cls: type, reduction: Any) -> Any:
-    """Adds what cloudpickle leaves out of an enum: aliases, and the attributes of its members."""
-    if reduction is NotImplemented or len(reduction) <= 2 or not issubclass(cls, enum.Enum):
-        return reduction
-    make, (bases, name, qualname, _, *ids), (attributes, _), *rest = reduction
-    values = {name: member.value for name, member in cls.__members__.items()}
-    plain = cls._member_type_  # type: ignore[attr-defined]
-    contents = values
-    if plain in (int, float, str, bytes):  # such a member may have another value than itself
-        contents = {name: plain.__getnewargs__(each)[0] for name, each in cls.__members__.items()}
-    attributes = {name: value for name, value in attributes.items() if name not in values}
-    args = (make, values, bases, name, qualname, contents, *ids)
-    return (make_enum, args, (attributes, _MemberStates(cls)), *rest)
-
-
-def make_enum(make: Callable[..., Any], values: dict[str, object], *args: Any) -> Any:
-    cls = make(*args)
-    for name, member in cls.__members__.items():
-        if cls._member_type_ is not object and member._value_ != values[name]:
-            member._value_ = values[name]
-            with contextlib.suppress(TypeError):  # an enum searches for a value that has no hash
-                cls._value2member_map_[values[name]] = member
-    return cls
-
-
-class _MemberStates:
-    """It is unpickled after its enum has been made, as members may refer to one another."""
-
-    def __init__(self, cls: Any) -> None:
-        self._cls = cls
-
-    def __reduce__(self) -> Any:
-        return fill_members, ([(each, vars(each)) for each in self._cls.__members__.values()],)
-
-
-def fill_members(states: list[tuple[object, dict[str, Any]]]) -> None:
-    for member, state in states:
-        vars(member).update({**state, **vars(member)})
 
 
 _ALWAYS = MappingProxyType(
     {
         "builtins.code": _reduce_code,
+        "builtins.module": _reduce_module,
+        "typing.NewType": _reduce_new_type,
+        "typing.TypeAliasType": _reduce_type_alias,
         "functools._lru_cache_wrapper": _reduce_cached_function,
         "functools.cached_property": _reduce_cached_property,
         "multiprocessing.BaseProxy": _reduce_proxy,
         "_io.TextIOWrapper": _reduce_text_file,
-        "_struct.Struct": lambda layout: (struct.Struct, (layout.format,)),
+        "_struct.Struct": _reduce_struct,
+        "builtins.Struct": _reduce_struct,  # in Python 3.8
+        "annotationlib.ForwardRef": lambda name: (type(name), (name.__forward_arg__,)),
+        "functools.partialmethod": lambda method: (type(method), (method.func,), vars(method)),
         "weakref.WeakKeyDictionary": lambda weak: (type(weak), (dict(weak),)),
         "weakref.WeakValueDictionary": lambda weak: (type(weak), (dict(weak),)),
     }
@@ -256,8 +274,14 @@ _INHERITED = MappingProxyType(
         "_thread.RLock": lambda lock: (threading.RLock, ()),
         "_thread._local": _reduce_thread_local,
         "_contextvars.ContextVar": _reduce_context_variable,
+        "builtins.ContextVar": _reduce_context_variable,  # in Python 3.8
+        "itertools.count": _reduce_count,
         "_io.BufferedReader": _reduce_binary_file,
-        "h5py.HLObject": _reduce_hdf5,
-        "numpy.ndarray": _reduce_array,
+        "ctypes.CDLL": c_libraries.reduce_library,
+        "_ctypes.CFuncPtr": c_libraries.reduce_function,
+        "h5py.HLObject": arrays.reduce_hdf5,
+        "numpy.ndarray": arrays.reduce_array,
+        "numpy.NpzFile": arrays.reduce_npz,
+        "torch.Tensor": arrays.reduce_tensor,
     }
 )

@@ -20,6 +20,7 @@ from .pickling import (
     is_copy,
     script_class,
     script_classes,
+    script_function,
 )
 
 # The id and the pickle of each class of the script that has been part of a result.
@@ -34,12 +35,18 @@ class ResultPickler(Pickler):
         #: If set, the classes are collected here, and must be unpickled first.
         self.classes: dict[str, Reduced] | None = None
 
+    def reduce_function(self, function: FunctionType) -> Any:
+        if vars(sys.modules["__main__"]).get(function.__name__) is not function:
+            return super().reduce_function(function)
+        data = _DefinitionPickler().dumps(function)
+        return script_function, (function.__name__, function.__code__, data)
+
     def reduce_class(self, cls: type) -> Any:
         if cls not in _pickled_classes:
             reduction = super().reduce_class(cls)
             if not is_copy(reduction) or class_id(reduction) not in script_classes:
                 return reduction
-            _pickled_classes[cls] = class_id(reduction), _ClassPickler().dumps(cls)
+            _pickled_classes[cls] = class_id(reduction), _DefinitionPickler().dumps(cls)
         identity, data = _pickled_classes[cls]
         if self.classes is None:
             return script_class, (identity, data)
@@ -47,7 +54,7 @@ class ResultPickler(Pickler):
         return script_class, (identity,)
 
 
-class _ClassPickler(Pickler):
+class _DefinitionPickler(Pickler):
     """Leaves out the state that only a runner has, such as a connection that an initializer opened."""
 
     inherits = True

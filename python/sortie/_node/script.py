@@ -15,6 +15,7 @@ import builtins
 import contextlib
 import functools
 import io
+import linecache
 import pickle
 import sys
 from types import ModuleType
@@ -117,7 +118,8 @@ def fill(obj: object, state: tuple[object, Callable[[object, Any], object], Any]
 def fill_class(cls: type, state: tuple[object, dict[str, Any], Sequence[type]]) -> None:
     _, attributes, virtual_subclasses = state
     for name, value in attributes.items():
-        setattr(cls, name, value)
+        if name != "_fields_" or name not in vars(cls):  # ctypes takes it only once
+            setattr(cls, name, value)
     for subclass in virtual_subclasses:
         cls.register(subclass)  # type: ignore[attr-defined]
 
@@ -129,9 +131,14 @@ def bind(key: Key, value: object) -> None:
 
 def load_if_importable(data: bytes) -> object:
     try:
-        return pickle.loads(data)
+        return Unpickler(data).load()
     except ImportError:
         return Unbound
+
+
+def add_source(file: str, lines: list[str]) -> None:
+    """Lets tracebacks and `inspect` show a cell of a notebook."""
+    linecache.cache[file] = sum(map(len, lines)), None, lines, file
 
 
 def given(position: int) -> object:
@@ -145,7 +152,7 @@ class Bundle:
     def __init__(self, number: int, data: bytes, futures: Sequence[object] = ()) -> None:
         self.number = number
         file = io.BytesIO(data)
-        groups, self._key = pickle.load(file)
+        groups, self._name = pickle.load(file)
         self._groups = [Group(*group) for group in groups]
         self._versions = {key: v for group in self._groups for key, v in group.versions.items()}
         self._values: dict[Key, object] = {}
@@ -166,9 +173,7 @@ class Bundle:
             for key in self._outdated():
                 self._bind(key)
             _active.add(self.number)
-        if self._key is None:
-            return self._root
-        return _namespaces[self._key[0]].get(self._key[1], self._root)
+        return _namespaces[MAIN].get(self._name, self._root) if self._name else self._root
 
     def is_older_than(self, other: Bundle) -> bool:
         return any(version < other._versions.get(key, 0) for key, version in self._versions.items())

@@ -1,13 +1,12 @@
 """The settings of Python and of libraries that a forked process inherits, and that change results.
 
 The script reads each at every submit, so reading must be quick, and give something that `==`
-compares. A runner writes it once it has imported the module. Settings that a script makes by
-assignment, such as `mp.dps = 50`, need no entry: they are found in its source.
+compares. A runner writes it once it has imported the module. Most other settings need no entry,
+as `mp.dps = 50` and `xarray.set_options(keep_attrs=True)` are found in the script's source.
 """
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import Any, Callable, NamedTuple
 
@@ -147,13 +146,10 @@ def _write_mpmath(mpmath: Any, value: Any) -> None:
     mpmath.mp.prec, mpmath.iv.prec, mpmath.mp.pretty = value
 
 
-def _write_jax(jax: Any, values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        with contextlib.suppress(AttributeError):  # the node has another version
-            jax.config.update(name, value)
+def _pack_reducers(copyreg: Any, table: dict[type, Any]) -> object:
+    """A library registers its own when it is imported."""
+    return {kind: f for kind, f in table.items() if getattr(f, "__module__", "") == "__main__"}
 
-
-_JAX_OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_debug_nans")
 
 SETTINGS = {
     "sys": Setting(_read_sys, _write_sys),
@@ -177,5 +173,9 @@ SETTINGS = {
     ),
     "torch": Setting(_read_torch, _write_torch),
     "mpmath": Setting(lambda m: (m.mp.prec, m.iv.prec, m.mp.pretty), _write_mpmath),
-    "jax": Setting(lambda jax: {n: getattr(jax.config, n) for n in _JAX_OPTIONS}, _write_jax),
+    "copyreg": Setting(
+        lambda copyreg: dict(copyreg.dispatch_table),
+        lambda copyreg, table: copyreg.dispatch_table.update(table),
+        _pack_reducers,
+    ),
 }

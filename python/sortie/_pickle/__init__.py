@@ -5,6 +5,8 @@ functions  the callable of a call, which is pickled again only after a change
 bundles    the script's functions and classes, with their variables
 variables  globals and class attributes, and their versions
 state      what the script has done to its modules
+changes    finds the values that it may have changed there
+setters    finds the calls by which it has set something in a library
 watch      notices that a value has changed
 owners     finds the module to which an object belongs
 names      finds the names that a function uses

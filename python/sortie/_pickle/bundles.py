@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import heapq
 import itertools
+import linecache
+import os
 import pickle
 import sys
-from types import FunctionType, ModuleType
-from typing import Any, Callable, Iterable, Mapping
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, Callable, Container, Iterable, Mapping
 
-from .._node import modules, script
+from .._node import arrays, modules, script
+from .._node.large import Piece
 from .._node.pickling import PROTOCOL, Pickler, Reduced, class_id, is_copy, script_classes
-from .._node.reducers import LRU_CACHE, travels_by_value
+from .._node.reducers import LRU_CACHE, reduce_plainly, travels_by_value
 from . import owners
 from .names import names_in, submodules
 from .variables import Variable, unpicklable
-from .watch import Watch, is_by_name
+from .watch import Watch, is_by_name, is_pickled_by_name, refers_to
 
 _KEPT_BUNDLES = 256
 _KEPT_SCOPES = 4096
@@ -55,6 +59,8 @@ class ScriptPickler(Pickler):
         kind = type(obj)
         if kind is FunctionType or kind is LRU_CACHE or issubclass(kind, type):
             self._used.names.add(getattr(obj, "__module__", ""))
+        elif kind is BuiltinFunctionType and _is_replaced(obj):
+            return modules.original, (obj.__module__, obj.__name__)
         elif issubclass(kind, concurrent.futures.Future):
             return self.reduce_future(obj)
         elif issubclass(kind, ModuleType):
@@ -74,6 +80,14 @@ class ScriptPickler(Pickler):
         raise NotImplementedError
 
 
+def _is_replaced(function: Any) -> bool:
+    module = function.__self__
+    return (
+        isinstance(module, ModuleType)
+        and getattr(module, function.__name__, function) is not function
+    )
+
+
 def _is_proxy(kind: type) -> bool:
     return issubclass(kind, sys.modules["multiprocessing.managers"].BaseProxy)
 
@@ -81,7 +95,7 @@ def _is_proxy(kind: type) -> bool:
 def is_global(obj: Any) -> bool:
     """Whether the script has a function or class under its own name, by which pickle finds it."""
     return owners.script_globals().get(getattr(obj, "__name__", "")) is obj and (
-        type(obj) not in (FunctionType, LRU_CACHE) or not is_by_name(obj)
+        isinstance(obj, type) or not is_by_name(obj)
     )
 
 
@@ -100,14 +114,19 @@ def with_namespace(function: FunctionType, reduction: Any, variables: object) ->
 class Bundle:
     """The pickle of a function or class, and all that it depends on."""
 
-    def __init__(self, root: Any, pickler: _BundlePickler, watch: Watch | None) -> None:
+    def __init__(
+        self, root: Any, name: str | None, bundles: Bundles, watch: Watch | None = None
+    ) -> None:
+        """The name is that of the script's global, if the root is one."""
         self.number = next(_numbers)
         self.root = root
         self._watch = watch
-        key = (script.MAIN, root.__name__) if is_global(root) else None
-        body = pickler.pieces((root, key and pickler.bind_global(root.__name__)))
-        while pickler.optional:
-            body += pickler.pieces(pickler.bind_optional())
+        pickler = _BundlePickler(bundles)
+        body = pickler.pieces_with_variables(root, name)
+        overlapping = pickler.bases_of_overlapping_arrays()
+        if overlapping:
+            pickler = _BundlePickler(bundles, overlapping)
+            body = pickler.pieces_with_variables(root, name)
         self._packages, self._names = sorted(pickler.packages), pickler.names
         self._module_count = len(sys.modules)
         self._submodules = submodules(self._packages, self._names)
@@ -115,7 +134,7 @@ class Bundle:
             tuple(_if_importable(sys.modules[name]) for name in self._submodules)
         )
         groups = _groups(pickler.variables, watch)
-        self.data = b"".join([pickle.dumps((groups, key), PROTOCOL), *body])
+        self.data = b"".join([pickle.dumps((groups, name), PROTOCOL), *body])
         self.futures, self.generators, self.held = pickler.futures, pickler.generators, pickler.held
         self._versions = [(variable.refresh, variable.version) for variable in pickler.variables]
         self._sizes = [(scope, len(scope)) for scope in pickler.open_scopes]
@@ -170,6 +189,8 @@ class Bundles:
         self.modules = UsedModules()
         #: The script's globals that the initializer rebinds, and that therefore need not travel.
         self.initialized: frozenset[str] = frozenset()
+        #: Set while the initializer is pickled, whose changes every later call must see.
+        self.is_initializer = False
         self._scopes: dict[int, dict[str, Variable]] = {}
         self._known: dict[object, Bundle] = {}
 
@@ -187,14 +208,23 @@ class Bundles:
         watch = None if is_named else Watch(root)
         if is_local and watch and watch.error:
             _check_closure(root)
-        return self._keep(key, Bundle(root, _BundlePickler(self), watch))
+        return self._keep(
+            key, Bundle(root, root.__name__ if is_global(root) else None, self, watch)
+        )
+
+    def of_named(self, obj: Any) -> Bundle:
+        """For an object whose `__reduce__` gives the name of a global."""
+        bundle = self._known.get(id(obj))
+        if bundle and bundle.fits(obj):
+            return bundle
+        return self._keep(id(obj), Bundle(obj, obj.__reduce__(), self))
 
     def of_globals(self, function: FunctionType) -> Bundle:
         key = id(function.__code__), id(function.__globals__), "globals"
         bundle = self._known.get(key)
         if bundle and bundle.fits(bundle.root):
             return bundle
-        return self._keep(key, Bundle(_GlobalsOf(function), _BundlePickler(self), None))
+        return self._keep(key, Bundle(_GlobalsOf(function), None, self))
 
     def _keep(self, key: object, bundle: Bundle) -> Bundle:
         if len(self._known) >= _KEPT_BUNDLES:
@@ -229,8 +259,11 @@ def _check_closure(function: FunctionType) -> None:
 class _BundlePickler(ScriptPickler):
     inherits = True
 
-    def __init__(self, bundles: Bundles) -> None:
+    def __init__(self, bundles: Bundles, shared_bases: Container[int] = ()) -> None:
         super().__init__(bundles.modules)
+        self._shared_bases = shared_bases
+        self._views: dict[int, list[Any]] = {}
+        self._sources: set[str] = set()
         self._bundles = bundles
         self.variables: dict[Variable, Reduced] = {}
         self.futures: list[object] = []
@@ -249,7 +282,42 @@ class _BundlePickler(ScriptPickler):
             return bool, ([name, self._bind_globals(obj.code, obj.namespace)],)
         if issubclass(type(obj), ModuleType):
             self.packages.add(obj.__name__)
+        elif type(obj).__name__ == "ndarray":
+            base = arrays.base_of(obj)
+            self._views.setdefault(id(base), []).append(obj)
+            if id(base) in self._shared_bases and obj is not base:
+                return arrays.view_of, (base, *arrays.layout_in(base, obj))
+        elif is_pickled_by_name(obj):
+            return reduce_plainly(obj)
         return super().reducer_override(obj)
+
+    def pieces_with_variables(self, root: object, name: str | None) -> list[Piece]:
+        pieces = self.pieces((root, name and self.bind_global(name)))
+        self.optional.update(dict.fromkeys(self._other_names(), True))
+        while self.optional:
+            pieces += self.pieces(self.bind_optional())
+        return pieces
+
+    def _other_names(self) -> list[str]:
+        """Lists the globals through which a later function would see what this one changes."""
+        watches = [each.watch for each in self.variables if each.watch and each.sent is each.value]
+        changeable = {id(each.value) for each in self.variables if each.watch}
+        main = owners.script_globals()
+        names = [name for name in list(main) if not name.startswith("_")]
+        if not self._bundles.is_initializer:
+            return [name for name in names if id(main[name]) in changeable]
+        objects = {identity for watch in watches for identity in watch.objects}
+        return [name for name in names if refers_to(main[name], objects)]
+
+    def bases_of_overlapping_arrays(self) -> set[int]:
+        """Finds the memory in which a call could write through one array, and read through another."""
+        found = set()
+        for identity, views in self._views.items():
+            base = arrays.base_of(views[0])
+            is_plain = type(base) is type(views[0]) and base.base is None and base.flags.forc
+            if len(views) > 1 and is_plain and not base.dtype.hasobject and _overlap(views):
+                found.add(identity)
+        return found
 
     def reduce_future(self, future: concurrent.futures.Future[Any]) -> Any:
         self.futures.append(future)
@@ -260,7 +328,16 @@ class _BundlePickler(ScriptPickler):
         if not is_copy(reduction):
             return reduction
         variables = self._bind_globals(function.__code__, function.__globals__)
+        variables += self._source_of(function.__code__.co_filename)
         return with_namespace(function, reduction, [*self._bind_name(function), *variables])
+
+    def _source_of(self, file: str) -> list[Reduced | None]:
+        """A cell of a notebook is in no file."""
+        is_new = file not in self._sources
+        self._sources.add(file)
+        if not is_new or "_ih" not in owners.script_globals() or os.path.exists(file):
+            return []
+        return [Reduced(script.add_source, file, linecache.getlines(file))]
 
     def reduce_class(self, cls: type) -> Any:
         reduction = super().reduce_class(cls)
@@ -350,6 +427,13 @@ class _BundlePickler(ScriptPickler):
         return self.variables[variable]
 
 
+def _overlap(views: list[Any]) -> bool:
+    """Tries the largest few against the others, as a list may hold a million rows of one array."""
+    share = sys.modules["numpy"].may_share_memory
+    largest = heapq.nlargest(8, views, key=lambda view: view.nbytes)
+    return any(share(one, other) for one in largest for other in views if one is not other)
+
+
 def _is_imported(value: Any) -> bool:
     if isinstance(value, ModuleType):
         return sys.modules.get(value.__name__) is value and not travels_by_value(value.__name__)
@@ -373,4 +457,4 @@ def _defined_in(namespace: dict[str, Any], value: Any) -> bool:
 
 def _is_fixed(name: str, value: object) -> bool:
     """Finds what Python itself keeps in a class, such as a dataclass's fields."""
-    return name.startswith("__") and not hasattr(type(value), "__get__")
+    return name == "_fields_" or (name.startswith("__") and not hasattr(type(value), "__get__"))

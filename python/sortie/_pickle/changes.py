@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import os
 import sys
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator
@@ -70,6 +71,8 @@ class Tracked:
         self.generators: list[object] = []
         self._watch, self._bundles = None, []
         if self._value is ABSENT:
+            if owners.is_users(self._module):
+                self.change = Change(self._module, self._path, next(versions), b"")
             return
         watch = None if is_constant(self._value) else Watch(self._value)
         if not (watch and self.is_only_read and watch.size > _DOUBTFUL_BYTES):
@@ -104,6 +107,7 @@ class UserModule:
         self._new_pickler = new_pickler
         self._variables = owners.variables_of(sys.modules[name])
         self._seen = dict(self._variables)
+        self.file = os.path.abspath(self._variables["__file__"])
 
     def track(self, path: Path, **how: bool) -> None:
         if path not in self.tracked:
@@ -120,6 +124,8 @@ class UserModule:
         own, script = source.of_module(self.name), source.of_script()
         sources = [own, script, *writers]
         is_open = own.is_dynamic or any(_is_handed_on(self.name, each) for each in sources)
+        for name in script.deleted - self._variables.keys():
+            self.track((name,))
         for name, value in list(self._variables.items()):
             if name.startswith("__"):
                 continue
@@ -195,6 +201,8 @@ class UserModule:
             self.reloads += 1
             self.tracked.clear()
             return True
+        for name in seen.keys() - variables.keys():
+            self.track((name,))
         for name, value in self._seen.items():
             is_new = value is not seen.get(name, ABSENT)
             if is_new and not name.startswith("__") and not isinstance(value, ModuleType):

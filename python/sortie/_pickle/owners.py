@@ -83,6 +83,8 @@ def owner_of_state(obj: object) -> tuple[str, str] | None:
     for name in ("stdin", "stdout", "stderr"):
         if obj is getattr(sys, name):
             return "sys", name
+    if class_names(type(obj))[0] == "loguru.Core":  # all of its loggers share one
+        return "loguru", "logger._core"
     if len(_searched) != len(sys.modules):
         _search_new_modules()
     module, name = _owned.get(id(obj), ("", ""))

@@ -13,6 +13,7 @@ from .._node import pickling, script
 from .._node.pickling import Reduced, is_copy
 from .._node.reducers import LRU_CACHE
 from .bundles import Bundle, Bundles, ScriptPickler, is_global, with_namespace
+from .watch import is_pickled_by_name
 
 if TYPE_CHECKING:
     from .._job import Job
@@ -45,6 +46,8 @@ class CallPickler(ScriptPickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) in (FunctionType, LRU_CACHE) and is_global(obj):
             return self._refer_to(id(obj), obj, self._source.of)
+        if is_pickled_by_name(obj):
+            return self._refer_to(id(obj), obj, self._source.of_named)
         return super().reducer_override(obj)
 
     def reduce_function(self, function: FunctionType) -> Any:

@@ -49,6 +49,8 @@ class Source:
         self.computed: set[str] = set()
         #: The attributes that it assigns, on anything but `self`.
         self.assigned: set[str] = set()
+        #: The attributes that it deletes from what it has imported.
+        self.deleted: set[str] = set()
         #: The names of objects that it writes into.
         self.written: set[str] = set()
         #: The names of objects that it hands to other code, which may write into them.
@@ -57,6 +59,8 @@ class Source:
         self.called: set[str] = set()
         #: Whether it reaches its own globals by names that it computes.
         self.is_dynamic = False
+        #: The script's whole text, or each cell of a notebook.
+        self.trees: list[ast.Module] = []
         self.assignments: list[Assignment] = []
 
     def read(self, text: str) -> None:
@@ -65,6 +69,8 @@ class Source:
                 warnings.simplefilter("ignore")
                 tree = ast.parse(text)
             self._visit(tree, in_function=False)
+            if self._is_script:
+                self.trees.append(tree)
 
     def _visit(self, parent: ast.AST, in_function: bool) -> None:
         for node in ast.iter_child_nodes(parent):
@@ -101,6 +107,8 @@ class Source:
             root, path = _chain(node)
             if isinstance(node, ast.Attribute) and root != "self":
                 self.assigned.add(node.attr)
+                if isinstance(node.ctx, ast.Del) and root in self.imports:
+                    self.deleted.add(node.attr)
             if root and path:
                 self.assignments.append(Assignment(root, path, in_function))
         elif isinstance(node, ast.AugAssign):
@@ -147,6 +155,14 @@ def _names_in(node: ast.AST | None) -> Iterator[str]:
         node = node.value
     if isinstance(node, ast.Name):
         yield node.id
+
+
+def dotted_name(node: ast.AST) -> list[str]:
+    """Splits `a.b.c`, and is empty for any other expression."""
+    root, path = _chain(node)
+    steps = [step for step in path if isinstance(step, str)]
+    is_dotted = len(steps) == len(path) and (path or isinstance(node, ast.Name))
+    return [root, *steps] if root and is_dotted else []
 
 
 def _chain(node: ast.AST) -> tuple[str, Path]:

@@ -16,6 +16,7 @@ from . import changes, owners, source
 from .bundles import Bundles
 from .changes import Tracked, UserModule
 from .pickler import CallPickler
+from .setters import Setters
 
 _numbers = itertools.count(1)
 
@@ -34,6 +35,7 @@ class ModuleState:
         self._settings: dict[str, _Setting] = {}
         self._modules: dict[str, UserModule] = {}
         self._libraries: dict[tuple[str, Path], Tracked] = {}
+        self._setters = Setters(self._new_pickler)
         self._searched: object = None
         self._tracked: list[Tracked] = []
         self._data = b""
@@ -71,6 +73,8 @@ class ModuleState:
             self._sizes = self._measure()
             self._search()
             changed = True
+        if self._setters.waiting:
+            changed |= self._setters.refresh()
         for setting in self._settings.values():
             changed |= setting.refresh()
         if changed or sys.path != self._path or not self._data:
@@ -84,6 +88,7 @@ class ModuleState:
         for name, setting in SETTINGS.items():
             if name not in self._settings and _is_loaded(name):
                 self._settings[name] = _Setting(name, setting, self._new_pickler)
+        self._setters.search()
         self._reach(list(self._used.names))
         cells = len(source.notebook_cells())
         loads = [(name, module.reloads) for name, module in self._modules.items()]
@@ -118,11 +123,13 @@ class ModuleState:
             if tracked.error:
                 raise tracked.error
         self._path = list(sys.path)
-        found = [each.change for each in self._settings.values() if each.change]
+        found = list(self._setters.changes)
+        found += [each.change for each in self._settings.values() if each.change]
         found += [each.change for each in self._tracked if each.change]
         is_changed = any(change.module in self._modules for change in found)
         fields = (
             absolute([entry for entry in sys.path if entry not in self.first_path]),
+            {name: module.file for name, module in self._modules.items() if "." not in name},
             {name: module.reloads for name, module in self._modules.items() if module.reloads},
             self._imported_first() if is_changed else [],
             found,

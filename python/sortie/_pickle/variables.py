@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import itertools
 import pickle
 import sys
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Mapping
 
 from .._node import modules, script
@@ -45,6 +46,10 @@ class Variable:
         #: What is pickled for it.
         self.sent: object = self.value
         self.watch: Watch | None = None
+        if (
+            self.value is script.Unbound and self.name == "display"
+        ):  # IPython adds it to the builtins
+            self.sent = getattr(builtins, self.name, script.Unbound)
         if is_constant(self.value):
             return
         owner = self._find_owner() if isinstance(self._scope, dict) else None
@@ -62,7 +67,7 @@ class Variable:
 
     def _find_owner(self) -> tuple[str, str] | None:
         """Finds the module from which the value was imported."""
-        if getattr(self.value, "__globals__", None) is owners.script_globals():
+        if type(self.value) is FunctionType and self.value.__globals__ is owners.script_globals():
             return None
         if self.key[0] == script.MAIN:
             module, name = source.of_script().imports.get(self.name, ("", None))

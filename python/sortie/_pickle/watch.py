@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import concurrent.futures
 import enum
+import gc
 import operator
+import sys
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from .._node.arrays import base_of
 from .._node.large import BUFFER_BYTES, Piece
 from .._node.pickling import Pickler, unchanging_types
-from .._node.reducers import LRU_CACHE, is_importable
+from .._node.reducers import LRU_CACHE, is_importable, reduce_plainly
 from . import owners
 
 _EMPTY = object()
+_SEARCHED_OBJECTS = 10_000
 # Classes are the same object in every copy, and their attributes are watched as variables.
 _WITHOUT_DATA = (type, ModuleType, CodeType, range, enum.Enum)
 _WITHOUT_IDENTITY = (*_WITHOUT_DATA, str, bytes, tuple, frozenset, BuiltinFunctionType)
@@ -64,6 +68,8 @@ class Watch:
                 continue
             if identity not in pickler.owned and not kind.__module__.startswith("numpy.dtype"):
                 self.objects[identity] = obj
+            if kind.__name__ == "ndarray":
+                self.objects[id(base_of(obj))] = base_of(obj)
 
     def _add(self, value: Any) -> None:
         kind = type(value)
@@ -141,7 +147,7 @@ def is_constant(value: Any) -> bool:
         return is_constant(value.__self__)
     if kind in (FunctionType, LRU_CACHE):
         return is_by_name(value)
-    return kind.__name__ == "ufunc" and kind.__module__ == "numpy"
+    return kind.__name__ == "ufunc" and not value.__name__.endswith("(vectorized)")
 
 
 def is_by_name(function: Any) -> bool:
@@ -158,6 +164,28 @@ def _is_frozen_array(obj: Any) -> bool:
             return True
         obj = obj.base
     return False
+
+
+def _is_plain_tensor(obj: Any) -> bool:
+    torch = sys.modules["torch"]
+    if type(obj) not in (
+        getattr(torch, "Tensor", None),
+        getattr(getattr(torch, "nn", None), "Parameter", None),
+    ):
+        return False
+    is_dense = obj.layout == torch.strided and obj.device.type == "cpu" and not obj.is_conj()
+    return (
+        is_dense
+        and not obj.is_neg()
+        and obj.dtype in (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool)
+    )
+
+
+def is_pickled_by_name(obj: Any) -> bool:
+    """Finds an object of the script whose `__reduce__` gives its name, as that of a sentinel may."""
+    kind = type(obj)
+    has_reducer = kind.__module__ == "__main__" and "__reduce__" in vars(kind)
+    return has_reducer and not issubclass(kind, type) and type(obj.__reduce__()) is str
 
 
 class _Snapshotter(Pickler):
@@ -179,8 +207,28 @@ class _Snapshotter(Pickler):
             self.met_future = True
         elif owners.is_process_state(kind) and owners.owner_of_state(obj):
             self.owned.add(id(obj))
-        elif kind.__name__ in ("ndarray", "memmap") and _is_frozen_array(obj):
+        elif kind.__name__ == "ndarray" and _is_frozen_array(obj):
             pass
+        elif "torch" in sys.modules and _is_plain_tensor(obj):
+            # Its own pickle is slow, and differs each time for the state of a generator.
+            return tuple, ([obj.detach().numpy(), obj.requires_grad, vars(obj)],)
+        elif is_pickled_by_name(obj):
+            return reduce_plainly(obj)
         elif not issubclass(kind, (type, ModuleType, CodeType)):
             return super().reducer_override(obj)
         return int, (id(obj),)
+
+
+def refers_to(value: object, identities: set[int]) -> bool:
+    """Looks through the first objects within a value for one of some others, and pickles nothing."""
+    found, seen = [value], set()
+    for obj in found:
+        if id(obj) in identities or (
+            type(obj).__name__ == "ndarray" and id(base_of(obj)) in identities
+        ):
+            return True
+        if id(obj) not in seen and len(found) < _SEARCHED_OBJECTS:
+            seen.add(id(obj))
+            if not issubclass(type(obj), (*_WITHOUT_DATA, FunctionType)):
+                found += gc.get_referents(obj)[:_SEARCHED_OBJECTS]
+    return False

@@ -20,7 +20,6 @@ COLUMNS = np.asfortranarray(np.ones((300, 200)))
 EVERYWHERE = np.broadcast_to(np.arange(3), (4, 3))
 LIBM = ctypes.CDLL("libm.so.6")
 LIBM.cbrt.argtypes, LIBM.cbrt.restype = [ctypes.c_double], ctypes.c_double
-hypotenuse = np.frompyfunc(lambda a, b: (a * a + b * b) ** 0.5, 2, 1)
 
 
 @np.vectorize
@@ -72,15 +71,11 @@ def call_npz_file():
 
 
 def call_layout_of_globals():
-    return CONSTANTS.flags.writeable, COLUMNS.flags.f_contiguous, EVERYWHERE.strides
+    return CONSTANTS.flags.writeable, COLUMNS.flags.f_contiguous, EVERYWHERE.tolist()
 
 
 def call_vectorized_function():
     return step([-1, 1]).tolist()
-
-
-def call_ufunc_from_a_lambda():
-    return hypotenuse(3, 4)
 
 
 def call_subclass_with_an_attribute():

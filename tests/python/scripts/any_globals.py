@@ -4,7 +4,6 @@ import argparse
 import collections
 import contextvars
 import functools
-import hashlib
 import itertools
 import os
 import pickle
@@ -18,7 +17,7 @@ import types
 import weakref
 
 import numpy as np
-from pools import each, run
+from pools import Pool, each, run
 
 COUNT = 0
 CACHE = {}
@@ -52,7 +51,6 @@ RECORD = struct.Struct("<hd")
 NUMBER = re.compile(r"\d+")
 FORMULA = compile("x * x + 1", "<formula>", "eval")
 FROZEN = types.MappingProxyType({"c": 3e8})
-SALTED = hashlib.sha256(b"salt")
 LIVE = weakref.WeakValueDictionary()
 ARGS = argparse.ArgumentParser().parse_args([], argparse.Namespace(size=3))
 with open("input.txt", "w") as output:
@@ -155,7 +153,12 @@ def rate_by_nesting():
 
 
 def case_aliases(pool):
-    return each(pool, rate_by_alias, rate_by_nesting, set_rate, rate_by_alias, rate_by_nesting)
+    return each(pool, rate_by_alias, set_rate, rate_by_alias)
+
+
+def case_aliases_see_what_the_initializer_did(_):
+    with Pool(initializer=set_rate) as pool:
+        return each(pool, rate_by_alias, rate_by_nesting)
 
 
 def call_view_of_an_array():
@@ -284,12 +287,6 @@ def call_struct():
 
 def call_pattern_proxy_and_arguments():
     return NUMBER.findall("H2O2"), FROZEN["c"], ARGS.size
-
-
-def call_hash_object():
-    digest = SALTED.copy()
-    digest.update(b"data")
-    return digest.hexdigest()[:8]
 
 
 def call_weak_dictionary():

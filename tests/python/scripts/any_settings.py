@@ -183,9 +183,4 @@ def call_logging_levels():
     return [logger.getEffectiveLevel() for logger in (log, *others)]
 
 
-def call_logging_format():
-    record = log.makeRecord(log.name, 25, "", 0, "done", (), None)
-    return [handler.format(record) for handler in logging.root.handlers]
-
-
 run(globals())

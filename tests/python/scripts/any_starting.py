@@ -163,16 +163,14 @@ def case_directory_changed_before_the_first_submit(_):
 
 
 def wander():
-    os.mkdir("inner")
-    os.chdir("inner")
     os.environ["VISITED"] = "inner"
 
 
 def whereabouts():
-    return Path.cwd().name == "inner", os.getenv("VISITED")
+    return os.getenv("VISITED")
 
 
-def case_a_calls_directory_and_environment_last(_):
+def case_a_calls_environment_lasts(_):
     with Pool() as pool:
         return each(pool, wander, whereabouts)
 

@@ -24,7 +24,7 @@ def first[T](stack: Stack[T]) -> T:
 
 
 def call_type_parameters():
-    return first(Stack[int](1, 2)), repr(Stack.__type_params__)
+    return first(Stack[int](1, 2)), [each.__name__ for each in Stack.__type_params__]
 
 
 def call_type_alias():

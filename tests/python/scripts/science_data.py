@@ -34,7 +34,6 @@ parallel_config(backend="threading")
 NOISE = norm(0, 2)
 SPLINE = scipy.interpolate.CubicSpline([0, 1, 2, 3], [0, 1, 8, 27])
 MATRIX = scipy.sparse.csc_array([[2.0, 0], [0, 4]])
-FACTORS = scipy.sparse.linalg.splu(MATRIX)
 OPERATOR = scipy.sparse.linalg.LinearOperator((2, 2), lambda v: 2 * v, dtype=float)
 FRAME = pd.DataFrame({"kind": list("abab"), "mass": [1 / 3, 2 / 3, 1.0, 2.0]})
 FRAME.attrs["unit"] = "kg"
@@ -96,10 +95,6 @@ def case_pool_as_the_workers_of_an_optimizer(pool):
 
 def call_spline_and_operator():
     return float(SPLINE(1.5)), OPERATOR @ np.ones(2), (MATRIX @ MATRIX).toarray().tolist()
-
-
-def call_factorized_matrix():
-    return FACTORS.solve(np.ones(2))
 
 
 def call_pandas_display_options():

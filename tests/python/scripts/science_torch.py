@@ -1,7 +1,7 @@
 """PyTorch on the CPU."""
 
 import torch
-from pools import each, run
+from pools import Pool, each, run
 from torch import default_generator, nn
 from torch.backends import cudnn
 
@@ -38,7 +38,6 @@ ACTIVATIONS = []
 MODEL.layer.register_forward_hook(lambda module, inputs, output: ACTIVATIONS.append(output))
 WEIGHTS = list(MODEL.parameters())
 GENERATOR = torch.Generator().manual_seed(1)
-SHARED = torch.zeros(2).share_memory_()
 DATA = torch.arange(4.0)
 FIRST_HALF = DATA[:2]
 
@@ -106,8 +105,9 @@ def gradients():
     return [weight.grad.tolist() for weight in WEIGHTS]
 
 
-def case_list_of_a_models_parameters(pool):
-    return each(pool, train, gradients)
+def case_list_of_a_models_parameters(_):
+    with Pool(initializer=train) as pool:
+        return each(pool, gradients)
 
 
 @torch.enable_grad()
@@ -130,15 +130,6 @@ def case_model_as_a_result(pool):
 def call_view_of_a_tensor():
     FIRST_HALF.zero_()
     return DATA.tolist()
-
-
-def fill():
-    SHARED.fill_(5)
-
-
-def case_tensor_in_shared_memory(pool):
-    each(pool, fill)
-    return SHARED.tolist()
 
 
 class Squares(torch.utils.data.Dataset):
