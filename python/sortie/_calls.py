@@ -34,8 +34,6 @@ _KEPT_SMALL, _KEPT_LARGE = 1024, 32
 # How many of a call's arguments get a pickle of their own.
 _ARGUMENTS_AHEAD = 16
 
-_all_scalars = SCALARS.issuperset
-
 
 class Calls:
     """Pickles the calls of one job, and picks the step of each."""
@@ -122,32 +120,39 @@ class Calls:
         mode, args, kwargs = call
         state = self.functions.state
         if not mode & payload.TIMED:
-            function.set_state(state.current())
-        step = self._step_of(options, function)
-        head = [] if step else Pickler().pieces(function.data)
+            modules = state.current()
+            if modules is not function.state:
+                function.set_state(modules)
+        step = self._small.get((options.number, function.key)) or self._step_of(options, function)
         values = (*args, *kwargs.values()) if kwargs else args
-        is_small = (
-            _all_scalars(map(type, values)) and sum(map(sys.getsizeof, values)) < INLINE_BYTES
-        )
-        if is_small and step:
+        if step and _is_small(values):
             data, pickler = pickle.dumps(call, PROTOCOL), None
         else:
             if mode & payload.CHUNK:  # what all items have in common, the first has
                 values = args[0] if mode & payload.STAR and not mode & payload.TIMED else ()
+            head = [] if step else Pickler().pieces(function.data)
             data, pickler = self._pack(future, head, call, values, function.inputs, steady)
-            if state.has_grown() and not mode & payload.TIMED:  # the arguments name new modules
-                sent = function.data
-                function.set_state(state.current())
-                if function.data is not sent:
-                    return self._pickle(future, options, function, call, steady)
-        held, generators = function.held, function.generators + state.generators
+            # The arguments may name modules that no call has named before.
+            if (
+                not mode & payload.TIMED
+                and state.has_grown()
+                and state.current() is not function.state
+            ):
+                return self._pickle(future, options, function, call, steady)
+        if (
+            function.notable
+            or state.generators
+            or (pickler and (pickler.held or pickler.generators))
+        ):
+            self._note(options, function, pickler)
+        return step or options.calls, data
+
+    def _note(self, options: Options, function: Pickled, pickler: CallPickler | None) -> None:
+        held, generators = function.held, function.generators + self.functions.state.generators
         if pickler:
             held, generators = held + pickler.held, generators + pickler.generators
-        if held:
-            self.job.hold(held)
-        if generators:
-            self.repeats.note(generators, shared=options.ranks)
-        return step or options.calls, data
+        self.job.hold(held)
+        self.repeats.note(generators, shared=options.ranks)
 
     def command(self, options: Options, command: str | Sequence[Any]) -> Future[Any]:
         text = command if isinstance(command, str) else shlex.join(map(os.fsdecode, command))
@@ -211,7 +216,10 @@ class Calls:
         self._was_large = size > INLINE_BYTES
         if size <= INLINE_BYTES:
             return b"".join(pieces), pickler
-        future._parts, listing = self._parts.cut(pickles, steady)
+        parts, listing = self._parts.cut(pickles, steady)
+        if not parts.parts:  # no one argument is large, and a runner would not look for a listing
+            return b"".join(pieces), pickler
+        future._parts = parts
         return listing, pickler
 
     def _dump_call(
@@ -243,6 +251,16 @@ class Calls:
             if bulky.issuperset(order[: len(bulky)]):
                 break
         return [*ahead, pickler.pieces(call)], pickler
+
+
+def _is_small(values: Sequence[object]) -> bool:
+    """Whether plain `pickle` will do for some arguments, and gives no large pickle."""
+    size = 0
+    for value in values:
+        if type(value) not in SCALARS:
+            return False
+        size += value.__sizeof__()
+    return size < INLINE_BYTES
 
 
 def _is_bulky(pieces: list[Piece]) -> bool:

@@ -6,7 +6,7 @@ import _thread
 import concurrent.futures
 import threading
 import weakref
-from concurrent.futures._base import CANCELLED, PENDING, RUNNING
+from concurrent.futures._base import CANCELLED, FINISHED, PENDING, RUNNING
 from subprocess import CalledProcessError
 from typing import TYPE_CHECKING, Any, Callable, Generator, Generic, Sequence, TypeVar
 
@@ -49,6 +49,8 @@ class Future(_Base[T]):
 
     # Class defaults, because most futures never set them and each attribute costs time.
     _job: Job
+    _result = _exception = None
+    _done_callbacks: Sequence[Callable[[Any], object]] = ()
     _ordinal = -1  # the task's position in its job, once it is sent
     _inputs: Sequence[Future[Any]] = ()  # until it is sent
     _claims: Sequence[Claim] = ()  # from then on, so that their values stay on the server
@@ -62,9 +64,34 @@ class Future(_Base[T]):
     def __init__(self) -> None:
         self._condition = _Condition()  # type: ignore[assignment]
         self._state = PENDING
-        self._result = self._exception = None
         self._waiters = []
-        self._done_callbacks: list[Callable[[Any], object]] = []
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        with self._condition:
+            self._done_callbacks = (
+                self._done_callbacks if type(self._done_callbacks) is list else []
+            )
+        super().add_done_callback(fn)
+
+    def _set_value(self, value: T) -> None:
+        """Does what `set_result` does, sooner for the many futures that nothing waits for yet."""
+        with self._condition:
+            is_watched = (
+                self._waiters or self._done_callbacks or hasattr(self._condition, "_sleepers")
+            )
+            if not is_watched and self._state in (PENDING, RUNNING):
+                self._result, self._state = value, FINISHED
+                return
+        self.set_result(value)
+
+    def result(self, timeout: float | None = None) -> T:
+        # A value is set before the state is, so one that is there needs no lock.
+        if self._state == FINISHED and self._exception is None:
+            return self._result  # type: ignore[return-value]
+        try:
+            return super().result(timeout)
+        finally:
+            del self  # its exception's traceback would hold this frame, and so form a cycle
 
     def cancel(self) -> bool:
         """Cancels the task if it is known not to have started, and says whether it is canceled.

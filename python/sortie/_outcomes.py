@@ -95,7 +95,7 @@ def _settle_values(future: Future[Any], values: Sequence[Value | str] | bytes) -
             error = TaskError(reason, "lost", 0)
         _guarded(future.set_exception, error)
     else:
-        _guarded(future.set_result, value)
+        _guarded(future._set_value, value)
 
 
 def _guarded(settle: Callable[..., None], *outcome: object) -> None:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
+import contextlib
+import functools
 import os
-from typing import Any, Dict
+from typing import Any, Callable, Dict
 
 from ._job import Job
 
 # A runner sets these for each call, so they change under an executor that a call has kept.
 _INDEX = b"SORTIE_INDEX"
 _OF_THE_CALL = (_INDEX, b"SORTIE_ATTEMPT", b"SORTIE_DEADLINE")
+
+# A script that submits no more than this is spared the import of ctypes.
+_PLAIN_LOOKS = 100
+_PATH_BYTES = 4096
 
 #: The fields of an options message. They are empty while nothing has changed.
 Changes = Dict[str, Any]
@@ -21,20 +27,23 @@ class Surroundings:
         self._job = job
         # The bytes behind os.environ, as comparing through it would take longer than a submit.
         self._environ: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
-        self._first = self._seen = os.getcwd(), dict(self._environ)
+        self._first = self._seen = os.getcwdb(), dict(self._environ)
         self._changes: Changes = {}
+        self._getcwd: Callable[[], bytes | None] = _getcwd
+        self._looks = 0
 
     def changes(self) -> Changes:
         """Returns the same object until there is another change."""
-        try:
-            cwd = os.getcwd()
-        except FileNotFoundError:
-            cwd = self._seen[0]
+        self._looks += 1
+        if self._looks == _PLAIN_LOOKS:
+            with contextlib.suppress(ImportError, OSError):  # a Python may be built without ctypes
+                self._getcwd = _getcwd_with_gil()
+        cwd = self._getcwd() or self._seen[0]
         if (cwd, self._environ) != self._seen:
             self._look(cwd, dict(self._environ))
         return self._changes
 
-    def _look(self, cwd: str, environ: dict[bytes, bytes]) -> None:
+    def _look(self, cwd: bytes, environ: dict[bytes, bytes]) -> None:
         if environ.get(_INDEX) != self._seen[1].get(_INDEX) and environ.get(_INDEX, b"").isdigit():
             self._job.tell({"type": "task", "ordinal": int(environ[_INDEX])})
         first_cwd, first = self._first
@@ -45,7 +54,7 @@ class Surroundings:
         ]
         changes: Changes = {}
         if cwd != first_cwd:
-            changes["cwd"] = _encoded(os.fsencode(cwd))
+            changes["cwd"] = _encoded(cwd)
         if variables:
             changes["env"] = tuple(map(_encoded, variables))
         if changes != self._changes:
@@ -53,5 +62,22 @@ class Surroundings:
         self._seen = cwd, environ
 
 
+def _getcwd() -> bytes | None:
+    try:
+        return os.getcwdb()
+    except FileNotFoundError:
+        return None
+
+
+def _getcwd_with_gil() -> Callable[[], bytes | None]:
+    """os.getcwd lets the thread that sends take each call by itself, which halves the rate of calls."""
+    import ctypes
+
+    getcwd = ctypes.PyDLL(None).getcwd
+    getcwd.restype = ctypes.c_char_p
+    buffer = ctypes.create_string_buffer(_PATH_BYTES)
+    return functools.partial(getcwd, buffer, ctypes.c_size_t(_PATH_BYTES))
+
+
 def _encoded(text: bytes) -> str:
-    return base64.b64encode(text).decode()
+    return binascii.b2a_base64(text, newline=False).decode()

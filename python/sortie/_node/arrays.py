@@ -11,8 +11,8 @@ import os
 import weakref
 from typing import Any
 
-# The copies of tensors that were in shared memory, each with the count of its changes.
-_shared_tensors: dict[int, tuple[weakref.ref[Any], int]] = {}
+#: The copies of tensors that were in shared memory, each with the count of its changes.
+shared_tensors: dict[int, tuple[weakref.ref[Any], int]] = {}
 
 
 def base_of(array: Any) -> Any:
@@ -93,16 +93,16 @@ def reduce_tensor(tensor: Any) -> Any:
 
 def guard_tensor(make: Any, args: Any) -> object:
     tensor = make(*args)
-    _shared_tensors[id(tensor)] = weakref.ref(tensor), tensor._version
+    shared_tensors[id(tensor)] = weakref.ref(tensor), tensor._version
     return tensor
 
 
 def check_shared_tensors() -> None:
     """A tensor cannot be made read-only, so a runner looks after each call."""
-    for identity, (reference, version) in list(_shared_tensors.items()):
+    for identity, (reference, version) in list(shared_tensors.items()):
         tensor = reference()
         if tensor is None:
-            del _shared_tensors[identity]
+            del shared_tensors[identity]
         elif tensor._version != version:
             raise RuntimeError(
                 "a call has changed a tensor that the script keeps in shared memory, but calls get "

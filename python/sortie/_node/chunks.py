@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -33,6 +34,24 @@ def finish(coroutine: Any) -> object:
     return asyncio.run(coroutine)
 
 
+def is_at(directory: str) -> bool:
+    try:
+        return os.getcwd() == directory
+    except OSError:  # a call has left the runner in a folder that is gone
+        return False
+
+
+@functools.lru_cache(maxsize=None)
+def _system_call_seconds() -> float:
+    """Measures one that is quicker than `chdir`."""
+    times = []
+    for _ in range(100):
+        started = time.perf_counter()
+        os.getppid()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
 def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home: str) -> Outcome:
     """Runs each item as if it were a call of its own, until the time is up."""
     values: list[Any] = []
@@ -41,8 +60,9 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
     pickler.classes = {}
     failure = None
     unchanging = unchanging_types()
-    clock, getcwd = time.perf_counter, os.getcwd
-    started = clock()
+    clock = time.perf_counter
+    system_call = _system_call_seconds()
+    started = before = clock()
     deadline = started + CHUNK_SECONDS
     try:
         for item in items:
@@ -53,11 +73,13 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
                 value = pickler.dumps(value)
                 pickled.append(len(values))
             values.append(value)
-            try:
-                if clock() > deadline or getcwd() != home:
+            now = clock()
+            # An item that took less time than a system call has not changed the directory.
+            if not 0 < now - before < system_call:
+                if now > deadline or not is_at(home):
                     break  # the next call starts at home again
-            except OSError:
-                break
+                now = clock()
+            before = now
     except BaseException as error:
         failure = error
     results = (_packed(values), pickled, list(pickler.classes.values()), clock() - started)
@@ -86,7 +108,7 @@ def unpack(results: Results) -> tuple[list[Any], BaseException | None]:
 
 
 def run_fixed(
-    callee: Callable[..., Any], items: Iterable[Any], of_rank: bool, go_home: Callable[[], None]
+    callee: Callable[..., Any], items: Iterable[Any], of_rank: bool, home: str
 ) -> Outcome:
     """As in ProcessPoolExecutor, the items of a chunk that the user asked for share one pickle."""
     results: list[object] = []
@@ -95,7 +117,8 @@ def run_fixed(
         for item in items:
             value = callee(*item)
             results.append(finish(value) if type(value) is CoroutineType else value)
-            go_home()
+            if not is_at(home):
+                os.chdir(home)
     except BaseException as error:
         failure = error
 

@@ -44,7 +44,14 @@ def with_annotations(function: FunctionType) -> FunctionType:
         return function
     code, namespace = function.__code__, function.__globals__
     twin = FunctionType(code, namespace, function.__name__, closure=function.__closure__)
-    for name in ("__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__", "__dict__"):
+    for name in (
+        "__qualname__",
+        "__module__",
+        "__doc__",
+        "__defaults__",
+        "__kwdefaults__",
+        "__dict__",
+    ):
         setattr(twin, name, getattr(function, name))
     twin.__annotations__ = _annotations_of(function)
     return twin

@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 import warnings
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from .pickling import PROTOCOL, SCALARS, fingerprint
 from .results import dump_result
@@ -21,7 +21,8 @@ _UNUSED_LEVEL = -1
 
 _descriptor = -1
 _scratch = ""
-_levels: dict[str, int] = {}
+_levels: dict[str, int] = {}  # as the script had them at the last call
+_level_changes = 0
 _call_handlers = logging.Logger.callHandlers
 _show_warning = warnings.showwarning
 
@@ -112,19 +113,26 @@ def _show_and_send(
 
 
 def read_levels(module: Any) -> object:
-    """Runs in the script. It looks through the loggers only after some level has changed."""
-    global _levels
+    root = logging.root
+    named = [
+        each for each in list(root.manager.loggerDict.values()) if isinstance(each, logging.Logger)
+    ]
+    levels = {"": root.level, **{each.name: each.level for each in named if each.level}}
+    return levels, root.manager.disable, bool(root.handlers), dict(logging._levelToName)
+
+
+def probe_levels(module: Any) -> list[Callable[[], object]]:
+    return [_count_level_changes, logging._levelToName.__len__]
+
+
+def _count_level_changes() -> tuple[int, bool]:
+    """Spares a look at every logger, of which a program may have hundreds."""
+    global _level_changes
     root = logging.root
     if _UNUSED_LEVEL not in root._cache:  # type: ignore[attr-defined]
         root.isEnabledFor(_UNUSED_LEVEL)
-        named = list(root.manager.loggerDict.items())
-        _levels = {"": root.level}
-        _levels.update(
-            (name, each.level)
-            for name, each in named
-            if isinstance(each, logging.Logger) and each.level
-        )
-    return _levels, root.manager.disable, bool(root.handlers), dict(logging._levelToName)
+        _level_changes += 1
+    return _level_changes, not root.handlers
 
 
 def write_levels(module: Any, value: Any) -> None:

@@ -57,14 +57,14 @@ class Modules:
     """Applies each change once, so that what a call or an initializer sets afterwards stays."""
 
     def __init__(self) -> None:
-        self._number = -1
+        self.number = -1
         self._reloads: dict[str, int] = {}
         self._applied: dict[tuple[str, Path], int] = {}
         self.replaced: dict[tuple[str, Path], object] = {}
         self.wanted: dict[tuple[str, Path], Change] = {}
 
     def apply(self, state: State) -> None:
-        if state.number == self._number:
+        if state.number == self.number:
             return
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
         _by_file.add(state.files)
@@ -79,7 +79,7 @@ class Modules:
         # A submodule may be loaded long before its package is ready to be used.
         for package in dict.fromkeys(_package_of(change.module) for change in state.changes):
             after_import(package, self._apply_to)
-        self._number = state.number
+        self.number = state.number
 
     def _reload(self, reloads: dict[str, int]) -> None:
         for name, count in reloads.items():

@@ -61,11 +61,12 @@ class _Function:
         bundles, self._data, buffers, self.stateless = Unpickler(file, inputs).load()
         self._bundles = {bundle.number: bundle for bundle in bundles}
         self._buffers = [_Buffer(buffer, scratch) for buffer in buffers]
+        self._definition = None if self._data else bundles[0]  # a function or class of the script
         self._callable = self._copy() if self.stateless and self._data else None
 
     def get(self) -> Any:
-        if not self._data:  # it is a function or a class of the script
-            return next(iter(self._bundles.values())).value()
+        if self._definition:
+            return self._definition.value()
         for bundle in self._bundles.values():
             bundle.value()
         return self._callable if self.stateless else self._copy()
@@ -144,22 +145,14 @@ class Session:
         if self._failure:
             return self._failure
         try:
-            self._go_home()
+            if not chunks.is_at(self._home):
+                os.chdir(self._home)
             outcome = self._run(function, args, parts, inputs)
-            arrays.check_shared_tensors()
-            size = sum(map(len, outcome[0]))
-            large.check_size(size, "the call's value", "write it to a file, and return the path")
+            if arrays.shared_tensors:
+                arrays.check_shared_tensors()
             return outcome
         except BaseException as error:
             return report(error)
-
-    def _go_home(self) -> None:
-        try:
-            if os.getcwd() == self._home:
-                return
-        except OSError:  # a call has left the runner in a folder that is gone
-            pass
-        os.chdir(self._home)
 
     def _run(self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs) -> Outcome:
         function, call = self._unpickle(data, arguments, parts, inputs)
@@ -188,10 +181,11 @@ class Session:
         return function, call
 
     def _load(self, data: bytes, inputs: Inputs) -> _Function:
-        if data in self._functions:
-            state, function = self._functions[data]
-            modules.loaded.apply(state)
-            return function
+        known = self._functions.get(data)
+        if known:
+            if known[0].number != modules.loaded.number:
+                modules.loaded.apply(known[0])
+            return known[1]
         file = io.BytesIO(data)
         state = Unpickler(file).load()
         uses_inputs = pickle.load(file)
@@ -210,7 +204,7 @@ class Session:
 
     def _run_chunk(self, function: _Function, mode: int, items: Any, kwargs: Any) -> Outcome:
         if not mode & TIMED:
-            return chunks.run_fixed(function.get(), items, bool(mode & RANKS), self._go_home)
+            return chunks.run_fixed(function.get(), items, bool(mode & RANKS), self._home)
         if mode & PICKLED:
             items = _unpickled(items, kwargs["bundles"])
         callee = function.get() if function.stateless else function.call_copy

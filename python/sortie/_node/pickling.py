@@ -32,6 +32,7 @@ RANK_MARK = b"R"
 _PLAIN_BYTES = 32
 _SEARCHED_BYTES = 4096
 _PACKAGES = ("sortie._node.", "_sortie.")
+_HELPER_MODULES = frozenset({"cloudpickle.cloudpickle", "sortie._node.script"})
 # Where the functions are that values in a cluster directory of format 1 name.
 _FORMAT_1_MODULE = "_sortie_payload"
 _FORMAT_1_NAMES = {"cached_function": "reducers", "bare_exception": "errors", "Skipped": "pickling"}
@@ -117,6 +118,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._written.clear()
         self._cells.clear()
         self.globals_ref.clear()
+
+
+def is_helper(obj: Any) -> bool:
+    """Finds the functions that rebuild other objects, which are most of those in a pickle."""
+    return type(obj) is FunctionType and obj.__module__ in _HELPER_MODULES
 
 
 def is_copy(reduction: Any) -> bool:

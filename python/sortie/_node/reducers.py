@@ -142,7 +142,9 @@ def is_importable(obj: Any) -> bool:
 
 def travels_by_value(module: str) -> bool:
     registered = cloudpickle.list_registry_pickle_by_value()
-    return any(module == name or module.startswith(name + ".") for name in registered)
+    return bool(registered) and any(
+        module == name or module.startswith(name + ".") for name in registered
+    )
 
 
 def _reduce_cached_function(function: Any) -> Any:
@@ -230,7 +232,11 @@ def _reduce_thread_local(local: Any) -> Any:
 
 
 def _reduce_struct(layout: struct.Struct) -> Any:
-    return struct.Struct, (layout.format,)
+    return new_struct, (layout.format,)
+
+
+def new_struct(layout: str) -> object:
+    return struct.Struct(layout)
 
 
 def _reduce_count(count: Any) -> Any:

@@ -95,4 +95,7 @@ def pickle_value(value: object, of_rank: bool) -> list[large.Piece]:
         return False
 
     pieces = ResultPickler(stays_inside).pieces(value)
-    return large.with_buffers([*pieces, RANK_MARK] if of_rank else pieces, buffers)
+    pieces = large.with_buffers([*pieces, RANK_MARK] if of_rank else pieces, buffers)
+    size = sum(map(len, pieces))
+    large.check_size(size, "the call's value", "write it to a file, and return the path")
+    return pieces

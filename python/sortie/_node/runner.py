@@ -21,7 +21,7 @@ import struct
 import sys
 import time
 import traceback
-from time import time_ns
+from time import process_time_ns, time_ns
 from typing import Any, NoReturn
 
 from . import errors, logs, payload, preload, stacks
@@ -30,6 +30,8 @@ CONTROL = 3
 MAX_MESSAGE = 64 << 10
 MAX_DESCRIPTORS = 32
 MAX_INLINE_VALUE = 32 << 10
+# Asking for the peak of memory takes longer than a short call, which cannot have raised it by much.
+MEMORY_PERIOD_NS = 200_000
 
 # Attempt, index, attempt number, length of the JSON details. Those and the arguments follow.
 CALL = struct.Struct("<QqII")
@@ -139,7 +141,7 @@ class Runner:
         self.pid = os.getpid()
         self.session: payload.Session | None = None
         self.preload = preload.Rank() if request["rank"] else None
-        self.cpu_seconds = 0.0
+        self.cpu_time = self.measured_at = self.peak = 0
         self.number = 0  # of the attempt, as the environment has it
         self.index = Counter(b"SORTIE_INDEX")
         stacks.offer(self.scratch)
@@ -200,18 +202,21 @@ class Runner:
         flags = 0 if summary is None else RAISED
         if self.preload and self.session and self.preload.suits(*self.session.latest_function):
             flags |= SUITS_PRELOAD
-        if sum(map(len, pieces)) > MAX_INLINE_VALUE:
+        if len(pieces) == 1 and len(pieces[0]) <= MAX_INLINE_VALUE:
+            value = pieces[0]
+        elif sum(map(len, pieces)) > MAX_INLINE_VALUE:
             path = os.path.join(self.scratch, f"result-{attempt}-{self.pid}")
             with open(path, "wb") as file:
                 file.writelines(pieces)
             flags, value = flags | IN_FILE, os.fsencode(path)
         else:
             value = b"".join(pieces)
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        before, self.cpu_seconds = self.cpu_seconds, usage.ru_utime + usage.ru_stime
+        before, self.cpu_time = self.cpu_time, process_time_ns()
+        if self.cpu_time - self.measured_at > MEMORY_PERIOD_NS or not self.peak:
+            self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+            self.measured_at = self.cpu_time
         text = summary[:1000].encode(errors="replace") if summary else b""
-        cpu = int((self.cpu_seconds - before) * 1e9)
-        peak = usage.ru_maxrss << 10
+        cpu, peak = self.cpu_time - before, self.peak
         head = RESULT.pack(attempt, cpu, peak, flags, time_ns(), len(text), len(value))
         unsent = head + text + value
         while unsent:

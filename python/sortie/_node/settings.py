@@ -1,28 +1,36 @@
 """The settings of Python and of libraries that a forked process inherits, and that change results.
 
-The script reads each at every submit, so reading must be quick, and give something that `==`
-compares. A runner writes it once it has imported the module. Most other settings need no entry,
-as `mp.dps = 50` and `xarray.set_options(keep_attrs=True)` are found in the script's source.
+A runner writes one once it has imported the module. Most other settings need no entry, as
+`mp.dps = 50` and `xarray.set_options(keep_attrs=True)` are found in the script's source.
 """
 
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import Any, Callable, NamedTuple
 
 from . import logs
+
+Probe = Callable[[], object]
 
 
 class Setting(NamedTuple):
     read: Callable[[Any], object]
     write: Callable[[Any, Any], object]
-    #: Turns what was read into what is written. It runs only after a change.
-    pack: Callable[[Any, Any], object] = lambda module, value: value
+    #: Gives functions whose results change when the setting does. They run at every submit, so
+    #: they must be quick. With none, `read` does.
+    probes: Callable[[Any], list[Probe]] | None = None
 
 
 def _read_sys(sys: Any) -> object:
     digits = sys.get_int_max_str_digits() if hasattr(sys, "get_int_max_str_digits") else None
     return sys.argv[:], sys.getrecursionlimit(), digits
+
+
+def _probe_sys(sys: Any) -> list[Probe]:
+    digits = getattr(sys, "get_int_max_str_digits", int)
+    return [lambda: sys.argv[:], sys.getrecursionlimit, digits]
 
 
 def _write_sys(sys: Any, value: Any) -> None:
@@ -40,10 +48,10 @@ class _NamedCategory(type):
         return (cls.__module__, cls.__qualname__) in names
 
 
-def _pack_filters(warnings: Any, filters: Any) -> object:
+def _read_filters(warnings: Any) -> object:
     return [
         (action, message, (category.__module__, category.__qualname__), module, line)
-        for action, message, category, module, line in filters
+        for action, message, category, module, line in warnings.filters
         if isinstance(category, type)
     ]
 
@@ -95,7 +103,8 @@ def _flattened(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _pack_pandas(pandas: Any, options: dict[str, Any]) -> object:
+def _read_pandas(pandas: Any) -> object:
+    options = _flattened(pandas._config.config._global_config)
     defaults = pandas._config.config._registered_options
     return {
         name: v for name, v in options.items() if name in defaults and v != defaults[name].defval
@@ -115,7 +124,8 @@ def _write_pandas(pandas: Any, changed: dict[str, Any]) -> None:
 _FILE_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg")
 
 
-def _pack_matplotlib(matplotlib: Any, parameters: dict[str, Any]) -> object:
+def _read_matplotlib(matplotlib: Any) -> object:
+    parameters = dict(dict.items(matplotlib.rcParams))
     unsent = ["interactive"]
     if str(parameters["backend"]).lower() not in _FILE_BACKENDS:
         unsent.append("backend")
@@ -146,36 +156,55 @@ def _write_mpmath(mpmath: Any, value: Any) -> None:
     mpmath.mp.prec, mpmath.iv.prec, mpmath.mp.pretty = value
 
 
-def _pack_reducers(copyreg: Any, table: dict[type, Any]) -> object:
+def _read_reducers(copyreg: Any) -> object:
     """A library registers its own when it is imported."""
-    return {kind: f for kind, f in table.items() if getattr(f, "__module__", "") == "__main__"}
+    return {
+        kind: f
+        for kind, f in copyreg.dispatch_table.items()
+        if getattr(f, "__module__", "") == "__main__"
+    }
 
 
 SETTINGS = {
-    "sys": Setting(_read_sys, _write_sys),
-    "warnings": Setting(lambda warnings: warnings.filters[:], _write_filters, _pack_filters),
-    "logging": Setting(logs.read_levels, logs.write_levels),
+    "sys": Setting(_read_sys, _write_sys, _probe_sys),
+    "warnings": Setting(
+        _read_filters, _write_filters, lambda warnings: [lambda: warnings.filters[:]]
+    ),
+    "logging": Setting(logs.read_levels, logs.write_levels, logs.probe_levels),
     "loguru": Setting(logs.read_loguru, logs.write_loguru),
     "decimal": Setting(_read_decimal, _write_decimal),
-    "_locale": Setting(lambda locale: locale.setlocale(locale.LC_ALL), _write_locale),
-    "_csv": Setting(lambda csv: csv.field_size_limit(), lambda csv, n: csv.field_size_limit(n)),
+    "_locale": Setting(
+        lambda locale: locale.setlocale(locale.LC_ALL),
+        _write_locale,
+        # Asking for LC_ALL is slow, and these two are what changes numbers and their order.
+        lambda locale: [
+            partial(locale.setlocale, each) for each in (locale.LC_NUMERIC, locale.LC_COLLATE)
+        ],
+    ),
+    "_csv": Setting(
+        lambda csv: csv.field_size_limit(),
+        lambda csv, limit: csv.field_size_limit(limit),
+        lambda csv: [csv.field_size_limit],
+    ),
+    "copyreg": Setting(
+        _read_reducers,
+        lambda copyreg, table: copyreg.dispatch_table.update(table),
+        lambda copyreg: [copyreg.dispatch_table.__len__],
+    ),
     "numpy": Setting(lambda numpy: (numpy.geterr(), numpy.get_printoptions()), _write_numpy),
     "pandas": Setting(
-        lambda pandas: _flattened(pandas._config.config._global_config), _write_pandas, _pack_pandas
+        _read_pandas,
+        _write_pandas,
+        lambda pandas: [partial(_flattened, pandas._config.config._global_config)],
     ),
     "matplotlib": Setting(
-        lambda matplotlib: dict(dict.items(matplotlib.rcParams)),
+        _read_matplotlib,
         lambda matplotlib, parameters: dict.update(matplotlib.rcParams, parameters),
-        _pack_matplotlib,
+        lambda matplotlib: [lambda: list(dict.values(matplotlib.rcParams))],
     ),
     "sklearn": Setting(
         lambda sklearn: sklearn.get_config(), lambda sklearn, config: sklearn.set_config(**config)
     ),
     "torch": Setting(_read_torch, _write_torch),
     "mpmath": Setting(lambda m: (m.mp.prec, m.iv.prec, m.mp.pretty), _write_mpmath),
-    "copyreg": Setting(
-        lambda copyreg: dict(copyreg.dispatch_table),
-        lambda copyreg, table: copyreg.dispatch_table.update(table),
-        _pack_reducers,
-    ),
 }

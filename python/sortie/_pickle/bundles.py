@@ -15,7 +15,15 @@ from typing import Any, Callable, Container, Iterable, Mapping
 
 from .._node import arrays, modules, script
 from .._node.large import Piece
-from .._node.pickling import PROTOCOL, Pickler, Reduced, class_id, is_copy, script_classes
+from .._node.pickling import (
+    PROTOCOL,
+    Pickler,
+    Reduced,
+    class_id,
+    is_copy,
+    is_helper,
+    script_classes,
+)
 from .._node.reducers import LRU_CACHE, reduce_plainly, travels_by_value
 from . import owners
 from .names import names_in, submodules
@@ -277,6 +285,8 @@ class _BundlePickler(ScriptPickler):
         self._is_lenient = False
 
     def reducer_override(self, obj: Any) -> Any:
+        if is_helper(obj):
+            return NotImplemented
         if type(obj) is _GlobalsOf:
             name = Reduced(script.namespace, scope_number(obj.namespace), _basics(obj.namespace))
             return bool, ([name, self._bind_globals(obj.code, obj.namespace)],)

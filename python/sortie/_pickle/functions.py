@@ -8,6 +8,8 @@ import pickle
 from types import BuiltinFunctionType, FunctionType
 from typing import TYPE_CHECKING, Any, Sequence
 
+import cloudpickle
+
 from .._future import Future
 from .._node.large import BUFFER_BYTES, check_size
 from .._node.pickling import PROTOCOL, Pickler, is_copy
@@ -29,10 +31,11 @@ class Pickled:
 
     def __init__(self, body: bytes, pickler: CallPickler, inputs: Sequence[Future[Any]]) -> None:
         self._body: bytes | memoryview = pickle.dumps(bool(inputs), PROTOCOL) + body
-        self._state = b""
+        self.state = b""
         self.inputs = inputs
         self.generators = pickler.generators
         self.held = pickler.held
+        self.notable = bool(self.generators or self.held)
         self.data = b""
         #: Equal for equal data, and cheap to keep.
         self.key = b""
@@ -43,9 +46,9 @@ class Pickled:
 
     def set_state(self, state: bytes) -> None:
         """Puts the state of the script's modules in front of it."""
-        if state is not self._state:
+        if state is not self.state:
             check_call_size(len(state) + len(self._body))
-            self.data, self._state = b"".join([state, self._body]), state
+            self.data, self.state = b"".join([state, self._body]), state
             self._body = memoryview(self.data)[len(state) :]  # so that it is held only once
             self.key = self.data if len(self.data) <= INLINE_BYTES else _digest(self.data)
 
@@ -57,18 +60,25 @@ class Functions:
         self._job = job
         self.bundles = Bundles()
         self.state = ModuleState(self.bundles)
+        self._by_value = cloudpickle.list_registry_pickle_by_value()
         # By code and not by function, as a lambda in a loop is a new function each time.
         self._known: dict[int, tuple[object, Bundle | None, Pickled]] = {}
 
     def pickled(self, function: Any, inherits: bool = False) -> Pickled:
-        if self.state.check_registry():
+        if cloudpickle.list_registry_pickle_by_value() != self._by_value:
+            self._by_value = cloudpickle.list_registry_pickle_by_value()
+            self.state.forget_modules()
             self.clear()
         identity = id(function.__code__ if type(function) is FunctionType else function)
         if identity in self._known:
             known, bundle, pickled = self._known[identity]
             if bundle is None and function is known:
                 return pickled
-            if bundle and _same_globals(function, known) and bundle.fits(function):
+            if (
+                bundle
+                and (function is known or _are_twins(function, known))
+                and bundle.fits(function)
+            ):
                 return pickled
 
         bundle = self.bundles.of(function) if _is_definition(function) else None
@@ -102,12 +112,10 @@ class Functions:
         self.bundles.clear()
 
 
-def _same_globals(function: Any, other: Any) -> bool:
-    return function is other or (
-        function.__globals__ is other.__globals__
-        and not is_global(function)
-        and not is_global(other)
-    )
+def _are_twins(function: FunctionType, other: Any) -> bool:
+    """Whether two functions of one code could share a bundle."""
+    is_named = is_global(function) or is_global(other)
+    return function.__globals__ is other.__globals__ and not is_named
 
 
 def _is_definition(function: Any) -> bool:

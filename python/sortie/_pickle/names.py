@@ -11,7 +11,7 @@ from typing import Iterable, NamedTuple
 
 # With one of these, code can reach any global of the script, by a name that it computes.
 _LOOKING_FUNCTIONS = frozenset({"globals", "eval", "exec"})
-_LOOKING_ATTRIBUTES = frozenset({"__subclasses__", "get_type_hints"})
+_LOOKING_ATTRIBUTES = frozenset({"__subclasses__", "get_type_hints", "__main__"})
 # These take expressions as text, which may name globals.
 _EXPRESSION_METHODS = frozenset({"query", "eval", "evaluate"})
 _SET_BY_IMPORT = ("__name__", "__file__", "__builtins__", "__spec__", "__loader__")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Callable
 from .._errors import dependency_error
 from .._future import Future, failure_of
 from .._node import pickling, script
-from .._node.pickling import Reduced, is_copy
+from .._node.pickling import Reduced, is_copy, is_helper
 from .._node.reducers import LRU_CACHE
 from .bundles import Bundle, Bundles, ScriptPickler, is_global, with_namespace
 from .watch import is_pickled_by_name
@@ -44,6 +44,8 @@ class CallPickler(ScriptPickler):
         self.met_future = False
 
     def reducer_override(self, obj: Any) -> Any:
+        if is_helper(obj):
+            return NotImplemented
         if type(obj) in (FunctionType, LRU_CACHE) and is_global(obj):
             return self._refer_to(id(obj), obj, self._source.of)
         if is_pickled_by_name(obj):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import sys
 from typing import Any, Callable
 
-import cloudpickle
-
 from .._node.modules import Change, Path, State
 from .._node.pickling import Pickler
-from .._node.settings import SETTINGS, Setting
+from .._node.settings import SETTINGS, Probe, Setting
 from . import changes, owners, source
 from .bundles import Bundles
 from .changes import Tracked, UserModule
@@ -29,9 +28,13 @@ class ModuleState:
         self._used = bundles.modules
         #: `sys.path` as the runners get it at their start.
         self.first_path = list(sys.path)
-        self._path = self.first_path
-        self._by_value = cloudpickle.list_registry_pickle_by_value()
-        self._sizes: tuple[int, ...] = ()
+        sized = sys.modules, self._used.names, self._used.imported, source.notebook_cells()
+        self._size_probes: list[Probe] = [each.__len__ for each in sized]
+        self._probes = self._size_probes
+        # What the probes gave at the last look.
+        self._sizes: list[object] = []
+        self._probed: list[object] = []
+        self._fields: object = None
         self._settings: dict[str, _Setting] = {}
         self._modules: dict[str, UserModule] = {}
         self._libraries: dict[tuple[str, Path], Tracked] = {}
@@ -42,44 +45,41 @@ class ModuleState:
         #: The random generators that it holds copies of.
         self.generators: list[object] = []
 
-    def check_registry(self) -> bool:
-        """Reports whether `register_pickle_by_value` has changed how functions travel."""
-        by_value = cloudpickle.list_registry_pickle_by_value()
-        if by_value == self._by_value:
-            return False
-        self._by_value, self._sizes, self._data = by_value, (), b""
+    def forget_modules(self) -> None:
+        """For when `register_pickle_by_value` has changed which modules nodes import."""
         self._modules.clear()
-        self._searched = None
         self._used.imported.clear()
-        return True
+        self._tracked, self._searched, self._sizes, self._probed = [], None, [], []
 
     def has_grown(self) -> bool:
         """Whether calls have named modules, or the script has imported some, since `current`."""
-        return self._measure() != self._sizes
-
-    def _measure(self) -> tuple[int, ...]:
-        used = self._used
-        return len(sys.modules), len(used.names), len(used.imported), len(source.notebook_cells())
+        return [size() for size in self._size_probes] != self._sizes
 
     def current(self) -> bytes:
         """Returns the pickle of a `State`. It is the same object until something changes."""
         changed = False
         for module in self._modules.values():
             if module.refresh():
-                changed, self._sizes = True, ()
+                changed, self._sizes = True, []
         for tracked in self._tracked:
             changed |= tracked.refresh()
-        while self.has_grown():  # what is found may name more modules
-            self._sizes = self._measure()
-            self._search()
-            changed = True
-        if self._setters.waiting:
-            changed |= self._setters.refresh()
-        for setting in self._settings.values():
-            changed |= setting.refresh()
-        if changed or sys.path != self._path or not self._data:
-            self._pickle()
+        if changed or [probe() for probe in self._probes] != self._probed:
+            self._update()
+        if self._setters.waiting and self._setters.refresh():
+            self._update()
         return self._data
+
+    def _update(self) -> None:
+        self._probed = []  # so that after an error the next submit meets it too
+        while self.has_grown():  # what is found may name more modules
+            self._sizes = [size() for size in self._size_probes]
+            self._search()
+        self._probes = [*self._size_probes, lambda: sys.path[:]]
+        for setting in self._settings.values():
+            setting.refresh()
+            self._probes += setting.probes
+        self._pickle()
+        self._probed = [probe() for probe in self._probes]
 
     def _new_pickler(self) -> CallPickler:
         return CallPickler(None, self._bundles, [])
@@ -118,11 +118,9 @@ class ModuleState:
                 names += self._modules[name].uses()
 
     def _pickle(self) -> None:
-        self._data = b"" if any(each.error for each in self._tracked) else self._data
         for tracked in self._tracked:
             if tracked.error:
                 raise tracked.error
-        self._path = list(sys.path)
         found = list(self._setters.changes)
         found += [each.change for each in self._settings.values() if each.change]
         found += [each.change for each in self._tracked if each.change]
@@ -134,8 +132,8 @@ class ModuleState:
             self._imported_first() if is_changed else [],
             found,
         )
-        if not self._data or fields != self._fields:
-            self._fields: object = fields
+        if fields != self._fields:
+            self._fields = fields
             self._data = Pickler().dumps(State(next(_numbers), *fields))
         self.generators = [each for tracked in self._tracked for each in tracked.generators]
 
@@ -157,17 +155,16 @@ class ModuleState:
 class _Setting:
     def __init__(self, name: str, setting: Setting, new_pickler: Callable[[], CallPickler]) -> None:
         self._name, self._module, self._new_pickler = name, sys.modules[name], new_pickler
-        self._read, self._pack = setting.read, setting.pack
+        self._read = functools.partial(setting.read, self._module)
+        self.probes = setting.probes(self._module) if setting.probes else [self._read]
         self._value: object = self
         self.change: Change | None = None
 
-    def refresh(self) -> bool:
-        value = self._read(self._module)
-        if value == self._value:
-            return False
-        data = self._new_pickler().dumps(self._pack(self._module, value))
-        self._value, self.change = value, Change(self._name, (), next(changes.versions), data)
-        return True
+    def refresh(self) -> None:
+        value = self._read()
+        if value != self._value:
+            data = self._new_pickler().dumps(value)
+            self._value, self.change = value, Change(self._name, (), next(changes.versions), data)
 
 
 def _is_loaded(name: str) -> bool:

@@ -98,6 +98,9 @@ class Watch:
 
     def unchanged(self) -> bool:
         for function, held in self._functions:
+            is_bare = not (function.__defaults__ or function.__kwdefaults__ or function.__dict__)
+            if is_bare and len(held) == 2 and function.__code__ is held[0]:  # the usual, and quick
+                continue
             if not _same(_held_by(function), held):
                 return False
         return not self._data or self._data_unchanged()
