@@ -239,6 +239,9 @@ class Job:
             self.abort()
             self.ended.result()
             raise
+        except SystemExit as error:  # from a signal's handler
+            self.abort_if_interrupted(error)
+            raise
 
     def _refuse(self, refusal: Exception, feeders: bool) -> None:
         with self._lock:

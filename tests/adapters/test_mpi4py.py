@@ -145,6 +145,22 @@ def test_options_and_lasting_globals(prelude):
     assert (done.stdout, done.stderr) == ("__worker__ 5 w there 1 2 imported\n", "1\n")
 
 
+def test_draws_differ_and_the_workers_stay_in_their_directory(prelude):
+    script = """
+        from random import random
+
+        if __name__ == "__main__":
+            os.mkdir("work")
+            for main in True, False:
+                with MPIPoolExecutor(2, main=main, wdir="work") as pool:
+                    draws = [pool.submit(random).result() for _ in range(4)]
+                    draws += [pool.submit(lambda: random()).result() for _ in range(4)]
+                    assert len(set(draws)) == 8, draws
+                    assert {pool.submit(os.getcwd).result() for _ in range(6)} == {os.path.abspath("work")}
+    """
+    python(write(prelude, script))
+
+
 def test_cancel(prelude):
     script = """
     if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import sortie
-from harness import ROOT
+from harness import ROOT, TOOLS
 
 
 @pytest.fixture
@@ -31,6 +31,14 @@ def pythons():
         return python
 
     return find
+
+
+@pytest.fixture(scope="session")
+def science():
+    """Gives a Python that has the libraries that scientists use."""
+    if not (TOOLS / "science/packages").exists():
+        pytest.skip(f"{TOOLS / 'science'} is missing; tests/all installs it with micromamba")
+    return TOOLS / "science/bin/python"
 
 
 @pytest.fixture

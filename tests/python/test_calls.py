@@ -1,6 +1,7 @@
 """Calls, their output, their options and their failures."""
 
 import asyncio
+import collections
 import concurrent.futures
 import datetime
 import os
@@ -15,6 +16,7 @@ import numpy
 import pytest
 
 import sortie
+from harness import wait_until
 
 
 def test_call_runs_in_another_process(pool):
@@ -285,3 +287,33 @@ def test_a_call_that_fakes_the_clock_takes_no_time_from_the_next(cluster):
             pool.submit(frozen)
     tasks, at = cluster.json("tasks", pool.job_id), datetime.datetime.fromisoformat
     assert sum((at(task["ended"]) - at(task["started"])).total_seconds() for task in tasks) > 0.25
+
+
+def test_max_running_holds_for_the_views_that_are_made_from_a_view(pool, tmp_path):
+    def alone():
+        (tmp_path / "taken").mkdir()
+        time.sleep(0.05)
+        (tmp_path / "taken").rmdir()
+
+    capped = pool.options(max_running=1)
+    futures = [capped.options(mem=f"{size}M").submit(alone) for size in range(100, 106)]
+    command = capped.options(name="shell").shell(
+        f"cd {tmp_path}; mkdir taken; sleep 0.05; rmdir taken"
+    )
+    assert [future.result() for future in futures] == [None] * 6
+    assert command.result().returncode == 0
+
+
+def test_a_derived_view_may_lift_max_running(pool, gate):
+    capped = pool.options(max_running=1)
+    capped.submit(gate.hold)
+    wait_until(gate.pids)
+    assert capped.options(max_running=None).submit(abs, -1).result() == 1
+
+
+@pytest.mark.parametrize("most", [1, 3])
+def test_max_tasks_per_child(most):
+    with sortie.Executor(2, max_tasks_per_child=most) as pool:
+        pids = [future.result() for future in [pool.submit(os.getpid) for _ in range(30)]]
+        pids += pool.map(lambda _: os.getpid(), range(30))
+    assert max(collections.Counter(pids).values()) == most

@@ -214,6 +214,52 @@ def test_ctrl_c_ends_the_tasks(scripts, gate, body):
     wait_until(lambda: not any(map(alive, gate.pids())))
 
 
+CATCHING = """
+try:
+    [pool.submit(hold, sys.argv[1]) for _ in range(9)]
+    time.sleep(99)
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+EXITS = {
+    "in a with block": "with sortie.Executor(2) as pool:" + textwrap.indent(CATCHING, "    "),
+    "with no block": "pool = sortie.Executor(2)" + CATCHING,
+    "before a shutdown": "pool = sortie.Executor(2)" + CATCHING + "finally:\n    pool.shutdown()",
+    "by a handler": "signal.signal(signal.SIGINT, lambda *_: sys.exit(130))\n"
+    "with sortie.Executor(2) as pool:" + textwrap.indent(CATCHING, "    "),
+    "by a handler, while it waits": "signal.signal(signal.SIGINT, lambda *_: sys.exit(130))\n"
+    "with sortie.Executor(2) as pool: [pool.submit(hold, sys.argv[1]) for _ in range(9)]",
+}
+
+
+@pytest.mark.parametrize("exit", EXITS)
+def test_ctrl_c_that_the_script_turns_into_an_exit_ends_the_tasks(scripts, gate, exit):
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    script = scripts.start(HOLD + handler + EXITS[exit], gate.directory)
+    wait_until(lambda: len(gate.pids()) == 2)
+    os.killpg(script.pid, signal.SIGINT)
+    assert "Ctrl-C ends the unfinished tasks" in script.communicate(timeout=30)[1]
+    assert script.returncode == 130
+    wait_until(lambda: not any(map(alive, gate.pids())))
+
+
+def test_work_that_is_submitted_after_a_ctrl_c_finishes_at_exit(scripts, tmp_path):
+    scripts.run("""
+        import os, pathlib, signal, sortie, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pool = sortie.Executor(1)
+        try:
+            os.killpg(0, signal.SIGINT)
+            time.sleep(99)
+        except KeyboardInterrupt:
+            pass
+        while any(thread.name == "sortie-interrupts" for thread in threading.enumerate()):
+            time.sleep(0.01)
+        pool.submit(pathlib.Path("done").touch)
+    """)
+    assert (tmp_path / "done").exists()
+
+
 def test_death_of_the_script_ends_the_tasks_despite_a_fork(scripts, gate):
     body = """
 import ctypes

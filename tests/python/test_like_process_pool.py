@@ -14,8 +14,6 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOOLS
-
 SCRIPTS = Path(__file__).with_name("scripts")
 PYTHONS = {
     "any": ["oldest", "usual", "newest"],  # the standard library and NumPy
@@ -32,14 +30,10 @@ RUNS = [
 
 
 @pytest.fixture
-def python(which, pythons):
+def python(which, pythons, request):
     if which == "usual":
         return sys.executable
-    if which != "science":
-        return pythons(which)
-    if not (TOOLS / "science/packages").exists():
-        pytest.skip(f"{TOOLS / 'science'} is missing; tests/all installs it with micromamba")
-    return TOOLS / "science/bin/python"
+    return request.getfixturevalue("science") if which == "science" else pythons(which)
 
 
 def run(python, script, pool, directory):

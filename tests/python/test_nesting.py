@@ -63,3 +63,17 @@ def test_a_deadlock_is_named_to_the_script_and_raised_in_the_call(scripts):
     stdout, stderr = script.communicate(timeout=90)
     assert "sortie: deadlock: a task waits for job 2" in stderr
     assert "deadlock" in stdout and "too few GPUs" in stdout
+
+
+def test_an_executor_that_an_initializer_made_serves_every_later_call(scripts):
+    printed = scripts.run("""
+        import sortie
+
+        def start():
+            global inner
+            inner = sortie.Executor()
+
+        with sortie.Executor(local_cpus=1, initializer=start) as pool:
+            print([pool.submit(lambda: inner.submit(abs, -n).result()).result() for n in range(3)])
+    """)
+    assert printed == "[0, 1, 2]\n"

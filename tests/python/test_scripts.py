@@ -95,22 +95,12 @@ def test_captured_values_are_never_stale(scripts):
     """)
 
 
-def test_large_function_is_pickled_once(scripts):
-    scripts.run("""
-        import sortie
-
-        class Table:
-            picklings = []
-            def __reduce__(self):
-                self.picklings.append(1)
-                return bytes, (bytes(1_000_000),)
-
-        table = Table()
-        with sortie.Executor(1) as pool:
-            futures = [pool.submit(lambda n: len(table) + n, n) for n in range(100)]
-        assert [future.result() - 1_000_000 for future in futures] == list(range(100))
-        assert len(Table.picklings) <= 2  # once more, to learn its size
-    """)
+def test_large_function_is_sent_once(pool, traffic):
+    table = list(range(100_000))
+    size, before = len(cloudpickle.dumps(table)), traffic("written")
+    futures = [pool.submit(lambda n: len(table) + n, n) for n in range(50)]
+    assert [future.result() - 100_000 for future in futures] == list(range(50))
+    assert traffic("written") - before < 1.5 * size
 
 
 def test_globals_of_the_initializer_win(scripts):

@@ -81,11 +81,11 @@ def reduce_tensor(tensor: Any) -> Any:
     if tensor.layout != torch.strided or tensor.device.type != "cpu":
         return NotImplemented
     base = tensor._base
-    if base is not None and type(tensor) is torch.Tensor and not base.requires_grad:
-        if base.dtype == tensor.dtype and not (
-            tensor.is_conj() or tensor.is_neg() or tensor.requires_grad
-        ):
-            return torch.as_strided, (base, tensor.size(), tensor.stride(), tensor.storage_offset())
+    is_view = base is not None and type(tensor) is torch.Tensor and base.dtype == tensor.dtype
+    if is_view and not (
+        base.requires_grad or tensor.requires_grad or tensor.is_conj() or tensor.is_neg()
+    ):
+        return torch.as_strided, (base, tensor.size(), tensor.stride(), tensor.storage_offset())
     if tensor.is_shared():
         return guard_tensor, tensor.__reduce_ex__(5)
     return NotImplemented

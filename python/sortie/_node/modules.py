@@ -193,6 +193,13 @@ def call_attribute(module: str, name: str, arguments: list[tuple[Any, Any]]) -> 
         function = function(*args, **keywords)
 
 
+def import_if_there(module: str) -> None:
+    """A module that is being imported now has led here, and needs no second start."""
+    if module not in sys.modules:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+
+
 def original(module: str, name: str) -> object:
     """Returns what a library had before the script put something else there."""
     return loaded.replaced.get((module, (name,))) or module_attribute(module, name)

@@ -7,6 +7,7 @@ variables  globals and class attributes, and their versions
 state      what the script has done to its modules
 changes    finds the values that it may have changed there
 setters    finds the calls by which it has set something in a library
+plugins    finds the libraries that it imports only for their effect
 watch      notices that a value has changed
 owners     finds the module to which an object belongs
 names      finds the names that a function uses

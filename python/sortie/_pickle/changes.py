@@ -212,7 +212,7 @@ class UserModule:
     def uses(self) -> Iterator[str]:
         """Yields the names of the modules that it has imported, or that its functions may."""
         for value in list(self._variables.values()):
-            yield _home_of(value)
+            yield owners.home_of(value)
         package = self._variables.get("__package__") or ""
         for name, _ in source.of_module(self.name).import_lines:
             yield _absolute(name, package)
@@ -234,14 +234,6 @@ def _is_handed_on(module: str, writer: source.Source) -> bool:
     )
 
 
-def _home_of(value: object) -> str:
-    kind = type(value)
-    if issubclass(kind, ModuleType):
-        return str(owners.variables_of(value).get("__name__"))
-    is_definition = issubclass(kind, (type, FunctionType))
-    return str(value.__module__ if is_definition else kind.__module__)
-
-
 def _absolute(name: str, package: str) -> str:
     rest = name.lstrip(".")
     level = len(name) - len(rest)
@@ -257,7 +249,7 @@ def importers_of(names: Iterable[str]) -> list[source.Source]:
         source.of_module(name)
         for name, variables in owners.importable_modules()
         if owners.is_users(name)
-        and (name in wanted or not wanted.isdisjoint(map(_home_of, list(variables.values()))))
+        and (name in wanted or not wanted.isdisjoint(map(owners.home_of, list(variables.values()))))
     ]
 
 

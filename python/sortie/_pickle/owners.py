@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, Iterator
 
 from .._node.modules import module_attribute
@@ -67,6 +67,13 @@ def is_users(name: str) -> bool:
     return not _holds_libraries(file.rsplit(os.sep, depth)[0])
 
 
+def is_library(name: str) -> bool:
+    """Whether a module is neither the user's own nor a part of Python."""
+    file = variables_of(sys.modules.get(name)).get("__file__") or _STANDARD_LIBRARY
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
+    return not is_standard and not is_users(name)
+
+
 @functools.lru_cache(maxsize=None)
 def _holds_libraries(folder: str) -> bool:
     """Also finds the folders of `pip install --target`, by the records that pip leaves there."""
@@ -76,6 +83,15 @@ def _holds_libraries(folder: str) -> bool:
     if os.path.abspath(folder) == os.path.dirname(os.path.abspath(script)):
         return False
     return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
+
+
+def home_of(value: object) -> str:
+    """Names the module that a value is, or that defines it or its class."""
+    kind = type(value)
+    if issubclass(kind, ModuleType):
+        return str(variables_of(value).get("__name__"))
+    is_definition = issubclass(kind, (type, FunctionType))
+    return str(getattr(value, "__module__", "") if is_definition else kind.__module__)
 
 
 def owner_of_state(obj: object) -> tuple[str, str] | None:

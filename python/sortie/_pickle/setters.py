@@ -16,8 +16,8 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
 
-from .._node.modules import Change, call_attribute
-from . import changes, owners, source
+from .._node.modules import Change, call_attribute, import_if_there
+from . import changes, owners, plugins, source
 
 if TYPE_CHECKING:
     from .pickler import CallPickler
@@ -53,6 +53,7 @@ class Setters:
     def __init__(self, new_pickler: Callable[[], CallPickler]) -> None:
         self._new_pickler = new_pickler
         self._trees = 0
+        self._plugins: set[tuple[str, str]] = set()
         #: The statements that have not been seen to run.
         self.waiting: list[_Statement] = []
         self.changes: list[Change] = []
@@ -61,6 +62,10 @@ class Setters:
         script = source.of_script()
         for tree in script.trees[self._trees :]:
             self.waiting += _statements(tree, tree, "<module>", script)
+        if len(script.trees) > self._trees:
+            for plugin, host in set(plugins.unused_imports()) - self._plugins:
+                self._plugins.add((plugin, host))
+                self._repeat(host, functools.partial(import_if_there, plugin))
         self._trees = len(script.trees)
 
     def refresh(self) -> bool:
@@ -89,9 +94,13 @@ class Setters:
                 (list(map(evaluate, call.args)), {k.arg: evaluate(k.value) for k in call.keywords})
                 for call in statement.calls
             ]
-            repeat = functools.partial(call_attribute, module, attribute, arguments)
-            data, version = self._new_pickler().dumps(repeat), next(changes.versions)
-            self.changes.append(Change(statement.module, (version,), version, data))
+            self._repeat(
+                statement.module, functools.partial(call_attribute, module, attribute, arguments)
+            )
+
+    def _repeat(self, module: str, action: Callable[[], object]) -> None:
+        data, version = self._new_pickler().dumps(action), next(changes.versions)
+        self.changes.append(Change(module, (version,), version, data))
 
 
 def _statements(
