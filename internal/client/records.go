@@ -16,5 +16,5 @@ func (c *Client) ResultsAndRecords(ctx context.Context, job task.JobID, cursor i
 			return page, nil
 		}
 	}
-	return get[api.Results](ctx, c, jobPath(job, fmt.Sprint("/results?cursor=", cursor, "&records=", records)))
+	return get[api.Results](waiting(ctx), c, jobPath(job, fmt.Sprint("/results?cursor=", cursor, "&records=", records)))
 }

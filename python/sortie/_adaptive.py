@@ -72,7 +72,7 @@ class AdaptiveMap:
         self._calls.job.add_feeder()
         try:
             for future in self._alone:
-                future.add_done_callback(self._finished.put)  # type: ignore[arg-type]
+                future.add_done_callback(self._finished.put)
             self._fill_window()
             threading.Thread(target=self._feed, name="sortie-map", daemon=True).start()
         except BaseException:
@@ -183,4 +183,4 @@ class AdaptiveMap:
             self._by_size = _TARGET_BYTES * (end - start) // size
             self._calls.job.submit(future, step, data, feeder=True)
         self._in_flight[future] = start, end
-        future.add_done_callback(self._finished.put)  # type: ignore[arg-type]
+        future.add_done_callback(self._finished.put)

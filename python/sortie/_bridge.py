@@ -40,7 +40,7 @@ class Frames:
         self._reader = io.BufferedReader(io.FileIO(pipe.fileno(), closefd=False), 1 << 16)
 
     def receive(self) -> tuple[Header, bytes] | None:
-        """Returns None once the bridge has gone. A results frame gets its records and details' parts."""
+        """Returns None once the bridge has gone. It also reads a frame's records and details."""
         reader = self._reader
         try:
             header_size, _ = _LENGTHS.unpack(read_exactly(reader, _LENGTHS.size))

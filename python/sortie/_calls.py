@@ -90,7 +90,7 @@ class Calls:
     ) -> tuple[Future[Any], Step | None, bytes]:
         """Returns what Job.submit takes, or else a future that has failed and no step.
 
-        A chunk that sortie chose goes with the function as it is, as its `map` has pickled all that.
+        A chunk that sortie chose keeps the state of the modules from when its `map` began.
         """
         future: Future[Any] = Future()
         future._job = self.job

@@ -11,8 +11,8 @@ from typing import Callable
 class InterruptWatch:
     """Keeps a small process in the script's process group, which a Ctrl-C at the terminal ends.
 
-    That is how the workers of ProcessPoolExecutor learn of it. A handler would get in the way of the
-    script's own, and Python does not tell an exit function why the program ends.
+    That is how the workers of ProcessPoolExecutor learn of it. A handler would get in the way of
+    the script's own, and Python does not tell an exit function why the program ends.
     """
 
     def __init__(self, count_tasks: Callable[[], int]) -> None:

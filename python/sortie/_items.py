@@ -1,8 +1,8 @@
 """The items of a `map`, as they were when it was called.
 
-They are submitted later, in chunks, so the script may have changed them by then. And no two items of
-a chunk may share an object. So each item that is more than numbers and short texts is pickled at once,
-by itself.
+They are submitted later, in chunks, so the script may have changed them by then. And no two items
+of a chunk may share an object. So each item that is more than numbers and short texts is pickled at
+once, by itself.
 """
 
 from __future__ import annotations

@@ -90,7 +90,7 @@ class Job:
             self._count_unsent(len(data) + len(step.function))
 
     def hold(self, objects: Sequence[object]) -> None:
-        """Keeps objects alive until the job has ended, as a manager drops what no proxy refers to."""
+        """Keeps objects until the job has ended, as a manager drops what no proxy refers to."""
         self._held.update((id(each), each) for each in objects)
 
     def send_part(self, part: Part, pieces: Sequence[Piece]) -> None:

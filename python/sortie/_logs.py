@@ -1,4 +1,4 @@
-"""Hands the log records and warnings of calls to the script's handlers. _node/logs.py is the other end."""
+"""Hands the log records and warnings of calls to the script. _node/logs.py is the other end."""
 
 from __future__ import annotations
 

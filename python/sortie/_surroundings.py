@@ -1,4 +1,4 @@
-"""Notices that the script has changed its directory or its environment since it made its executor."""
+"""Notices that the script has changed its directory or environment since making its executor."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ def _getcwd() -> bytes | None:
 
 
 def _getcwd_with_gil() -> Callable[[], bytes | None]:
-    """os.getcwd lets the thread that sends take each call by itself, which halves the rate of calls."""
+    """os.getcwd lets the sending thread in, which then sends calls one by one, at half the rate."""
     import ctypes
 
     getcwd = ctypes.PyDLL(None).getcwd

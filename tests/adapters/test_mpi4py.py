@@ -156,7 +156,8 @@ def test_draws_differ_and_the_workers_stay_in_their_directory(prelude):
                     draws = [pool.submit(random).result() for _ in range(4)]
                     draws += [pool.submit(lambda: random()).result() for _ in range(4)]
                     assert len(set(draws)) == 8, draws
-                    assert {pool.submit(os.getcwd).result() for _ in range(6)} == {os.path.abspath("work")}
+                    places = {pool.submit(os.getcwd).result() for _ in range(6)}
+                    assert places == {os.path.abspath("work")}
     """
     python(write(prelude, script))
 

@@ -55,6 +55,21 @@ def test_the_example(python, tmp_path):
     ]
 
 
+def test_apps_draw_numbers_of_their_own(python):
+    script = """
+from random import random
+
+@python_app
+def draw():
+    return random()
+
+with load(max_tasks_per_child=1):
+    futures = [app for _ in range(4) for app in (draw(), call(random))]
+    print(len({future.result() for future in futures}))
+"""
+    assert python("-c", PRELUDE + script) == ["8"]
+
+
 def test_apps_their_failures_and_their_resources(python, tmp_path, mpi_program):
     program = """
 @join_app

@@ -135,6 +135,7 @@ def test_a_shared_argument_is_sent_once_whatever_the_others_are(pool, worker, tr
     def measure(before, shared, after):
         return len(before), len(shared), after
 
+    pool.submit(int).result()  # pytest has changed the environment, so this starts another Python
     sent, fetched = traffic("written"), traffic("written", worker)
     futures = [pool.submit(measure, [[] for _ in range(n)], shared, after=n) for n in range(8)]
     assert [future.result() for future in futures] == [(n, len(shared), n) for n in range(8)]

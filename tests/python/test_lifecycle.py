@@ -5,6 +5,7 @@ import concurrent.futures
 import gc
 import os
 import signal
+import textwrap
 import weakref
 
 import pytest

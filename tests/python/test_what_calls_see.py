@@ -1,4 +1,4 @@
-"""What a call sees where sortie goes beyond a forked pool, which test_like_process_pool.py compares it with."""
+"""What a call sees, in the cases that test_like_process_pool.py cannot compare with a fork."""
 
 import functools
 import itertools
@@ -22,8 +22,8 @@ def test_the_modules_generators_differ_in_every_runner_and_rank(scripts):
 
         with sortie.Executor(4, max_tasks_per_child=1) as pool:
             draws = [future.result() for future in [pool.submit(draw) for _ in range(8)]]
-            draws += [(pool.submit(random).result(), pool.submit(normal).result()) for _ in range(4)]
             for _ in range(4):
+                draws.append((pool.submit(random).result(), pool.submit(normal).result()))
                 draws += pool.options(ranks=4).submit(draw).result()
         assert [len(set(column)) for column in zip(*draws)] == [28, 28], draws
     """)
@@ -36,7 +36,8 @@ def test_a_generator_of_the_users_module_is_each_runners_own(scripts, tmp_path):
         from noise import draw, rng
 
         with sortie.Executor(2, max_tasks_per_child=1) as pool:
-            print(len({x for pair in pool.map(lambda _: (draw(), rng.random()), range(6)) for x in pair}))
+            pairs = pool.map(lambda _: (draw(), rng.random()), range(6))
+            print(len({x for pair in pairs for x in pair}))
     """)
     assert process.communicate() == ("12\n", "")
 
@@ -265,7 +266,8 @@ def test_a_spawned_process_cannot_start_the_script_again(scripts):
         import concurrent.futures, multiprocessing, sortie
 
         def spawn():
-            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as inner:
+            context = multiprocessing.get_context("spawn")
+            with concurrent.futures.ProcessPoolExecutor(1, context) as inner:
                 return inner.submit(abs, 1).result()
 
         with sortie.Executor(1) as pool:

@@ -152,6 +152,26 @@ def test_workers_use_the_pools_python_and_closing_needs_no_server(login, lab, tm
     login("-c", DEAD_SERVER, cluster.server_pid())
 
 
+DRAWS = """
+import pickle
+from random import random
+from numpy.random import normal
+from distributed import Client
+from sortie.dask import SortieCluster
+
+with SortieCluster(site="local.yaml") as cluster, Client(cluster) as client:
+    cluster.scale(1)
+    draws = client.gather([client.submit(lambda _: (random(), normal()), n) for n in range(8)])
+    assert [len(set(column)) for column in zip(*draws)] == [8, 8], draws
+    assert pickle.loads(pickle.dumps(random))() == random(), "the script's own pickle is no copy"
+"""
+
+
+def test_tasks_draw_numbers_of_their_own(login):
+    local_site()
+    login("-c", DRAWS)
+
+
 CLIENT = """
 import http.cookiejar, socket, ssl, sys, urllib.request, psutil, pytest
 from distributed import Client

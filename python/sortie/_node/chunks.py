@@ -97,7 +97,7 @@ def _packed(values: list[Any]) -> object:
 
 
 def unpack(results: Results) -> tuple[list[Any], BaseException | None]:
-    """Runs in the script. Returns the values up to the first that cannot be unpickled, and its error."""
+    """Gives the script the values up to the first that cannot be unpickled, and its error."""
     values = results.values
     for position in results.pickled:
         try:

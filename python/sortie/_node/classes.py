@@ -29,7 +29,7 @@ def completed(cls: type, reduction: Any) -> Any:
 
 
 def _annotations_of(obj: object) -> Any:
-    """From Python 3.14 on they are evaluated late, and may name what only a type checker imports."""
+    """From Python 3.14 on they are lazy, and may name what only a type checker imports."""
     annotationlib = importlib.import_module("annotationlib")
     try:
         return annotationlib.get_annotations(obj)

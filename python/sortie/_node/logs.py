@@ -28,7 +28,7 @@ _show_warning = warnings.showwarning
 
 
 class _ScriptHandlers(logging.Handler):
-    """Stands for the handlers of the script's root logger, so that `basicConfig` does nothing here either."""
+    """Stands for the script's root handlers, so that `basicConfig` does nothing here either."""
 
     def emit(self, record: logging.LogRecord) -> None:
         pass
@@ -66,7 +66,7 @@ def _send(kind: str, *details: object) -> None:
 
 
 def _portable(fields: dict[str, Any]) -> dict[str, Any]:
-    """Pickles each value that is not plain by itself, with its text in case the script cannot load it."""
+    """Pickles each object by itself, with its text in case the script cannot load it."""
     return {
         name: value
         if type(value) in SCALARS

@@ -222,7 +222,7 @@ def resolve(value: object) -> object:
 
 
 def after_import(module: str, action: Callable[[str], None]) -> None:
-    """Runs an action now if the module is loaded. If not, it waits, as no call may need the module."""
+    """Runs an action once the module is loaded, and does not load it, as no call may need it."""
     if module in sys.modules:
         action(module)
         return

@@ -167,7 +167,7 @@ class Session:
     def _unpickle(
         self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs
     ) -> tuple[_Function, tuple[Any, ...]]:
-        """The function comes first, as the arguments may need the modules as the script had them."""
+        """The function comes first, as it brings the modules' state, which arguments may need."""
         if data and not parts and is_plain(arguments):
             function, call = self._load(data, inputs), pickle.loads(arguments)
             if type(call) is tuple:

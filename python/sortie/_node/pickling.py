@@ -113,7 +113,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return b"".join(self.pieces(obj))
 
     def start_afresh(self) -> None:
-        """Makes the next pickle share nothing with the earlier ones. It is quicker than a new pickler."""
+        """Makes the next pickle share nothing with earlier ones, sooner than a new pickler."""
         self.clear_memo()
         self._written.clear()
         self._cells.clear()
@@ -189,7 +189,7 @@ def input_value(position: int) -> object:
 
 
 def script_class(identity: str, data: bytes = b"") -> type:
-    """Returns a class of the script. Only a process that lacks it, such as a later program, needs its pickle."""
+    """Returns a class of the script. Its pickle is for a process that lacks it."""
     return script_classes.get(identity) or loads(data)
 
 

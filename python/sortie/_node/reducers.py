@@ -100,9 +100,10 @@ def _reduce_code(code: CodeType) -> Any:
 
 def _reduce_module(module: Any) -> Any:
     """cloudpickle knows only plain modules, and some libraries have a class for theirs."""
-    if type(module) is ModuleType or sys.modules.get(module.__name__) is not module:
+    name = module.__name__
+    if type(module) is ModuleType or sys.modules.get(name) is not module:
         return NotImplemented
-    return importlib.import_module, (module.__name__,)
+    return importlib.import_module, (name,)
 
 
 def _reduce_new_type(new: Any) -> Any:

@@ -55,7 +55,7 @@ class ResultPickler(Pickler):
 
 
 class _DefinitionPickler(Pickler):
-    """Leaves out the state that only a runner has, such as a connection that an initializer opened."""
+    """Leaves out what only a runner has, such as a connection that an initializer opened."""
 
     inherits = True
 

@@ -86,7 +86,7 @@ def make_class(number: int, make: Callable[..., type], *args: Any) -> type:
 
 @contextlib.contextmanager
 def _without_hooks(args: tuple[Any, ...]) -> Iterator[None]:
-    """What the script's bases and metaclasses do for a new class was done there, and travels as data."""
+    """The script has run these hooks for the class already, and their effects travel as data."""
     named = [each for arg in args for each in (arg if isinstance(arg, tuple) else [arg])]
     named = [getattr(each, "__origin__", each) for each in named]
     owners = {base for each in named if isinstance(each, type) for base in each.__mro__}
@@ -238,7 +238,7 @@ def definition(number: int, data: bytes, futures: Sequence[object]) -> object:
 
 
 def listed(number: int) -> object:
-    """Likewise, where many pickles share a list of bundles. Their reader supplies the real function."""
+    """Likewise, in pickles that share a list of bundles. `load_listed` supplies the real one."""
     raise pickle.UnpicklingError("this pickle needs its list of bundles")
 
 

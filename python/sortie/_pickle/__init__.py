@@ -1,4 +1,4 @@
-"""Pickles calls so that they see what they would see after a fork of the script, made at their submit.
+"""Pickles calls so that each sees what it would if the script had forked at its submit.
 
 pickler    arguments, and the futures among them
 functions  the callable of a call, which is pickled again only after a change

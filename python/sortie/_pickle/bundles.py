@@ -1,4 +1,4 @@
-"""Pickles a function or class of the script with its variables. _node/script.py is the other end."""
+"""Pickles a function or class with its variables. _node/script.py is the other end."""
 
 from __future__ import annotations
 
@@ -320,7 +320,7 @@ class _BundlePickler(ScriptPickler):
         return [name for name in names if refers_to(main[name], objects)]
 
     def bases_of_overlapping_arrays(self) -> set[int]:
-        """Finds the memory in which a call could write through one array, and read through another."""
+        """Finds the memory that a call could write through one array, and read by another."""
         found = set()
         for identity, views in self._views.items():
             base = arrays.base_of(views[0])
@@ -400,7 +400,7 @@ class _BundlePickler(ScriptPickler):
         return bindings
 
     def bind_optional(self) -> list[Reduced | None]:
-        """From here on, a variable that cannot travel is left out, as the code may not use it at all."""
+        """From here on, a variable that cannot travel is left out, as it may never be used."""
         self._is_lenient = True
         optional, self.optional = self.optional, {}
         bindings = []

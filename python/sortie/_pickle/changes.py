@@ -148,7 +148,7 @@ class UserModule:
     ) -> None:
         if not assigned and name in own.computed and _holds_state(value):
             return  # each process has made its own
-        # With no statement that plainly rebinds it, it is most likely the object that others imported.
+        # Unless a statement rebinds it, it is most likely the object that others imported.
         in_place = not assigned and name not in own.rebound
         only_read = not any(name in each.written for each in sources)
         if (
@@ -243,7 +243,7 @@ def _absolute(name: str, package: str) -> str:
 
 
 def importers_of(names: Iterable[str]) -> list[source.Source]:
-    """Returns the sources of the user's modules that hold one of these modules, or something from it."""
+    """Returns the sources of the user's modules that hold one of these, or something from it."""
     wanted = set(names)
     return [
         source.of_module(name)
@@ -254,7 +254,7 @@ def importers_of(names: Iterable[str]) -> list[source.Source]:
 
 
 def library_assignments() -> Iterator[tuple[str, Path, bool]]:
-    """Yields what the script assigns to in libraries, as in `mp.dps = 50`, and whether it surely did."""
+    """Yields what the script sets in libraries, as in `mp.dps = 50`, and whether it surely did."""
     script = source.of_script()
     for root, path, in_function in script.assignments:
         module, name = script.imports.get(root, ("", None))

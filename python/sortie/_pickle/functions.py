@@ -1,4 +1,4 @@
-"""Pickles the callable of a call. A function is pickled again only when something that it uses has changed."""
+"""Pickles the callable of a call, and a function again only when what it uses has changed."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ def _is_definition(function: Any) -> bool:
 
 
 def is_stateless(function: Any) -> bool:
-    """Tells the callables that calls may share from those that hold data, such as an object's method."""
+    """Tells the callables that calls may share from those with data, such as a bound method."""
     if type(function) is functools.partial:
         held = (*function.args, *function.keywords.values())
         return is_stateless(function.func) and all(map(_holds_no_data, held))

@@ -1,4 +1,4 @@
-"""Finds the module to which an object belongs. A call must use its own process's object, and no copy."""
+"""Finds the module to which an object belongs, so that a call uses its own process's object."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GENERATORS = frozenset(
     {"random.Random", "numpy.RandomState", "numpy.Generator", "numpy.BitGenerator"}
     | {"torch.Generator"}
 )
-# A copy of one of these is of no use: it would repeat draws, write nowhere, or fail a test with `is`.
+# A copy of one of these would repeat draws, write nowhere, or fail a test with `is`.
 _PROCESS_STATE = _GENERATORS | {
     *("_io._IOBase", "os._Environ", "loguru.Core", "loguru.Logger"),
     *("dataclasses._MISSING_TYPE", "dataclasses._HAS_DEFAULT_FACTORY_CLASS"),
@@ -126,7 +126,7 @@ def _search_new_modules() -> None:
 
 
 def owner_by_name(obj: object, name: str) -> str | None:
-    """Returns the first module that has this very object under this name, as `from` imports leave it."""
+    """Returns the first module that has this very object under this name."""
     for module, variables in importable_modules():
         if variables.get(name) is obj and module != "builtins" and not travels_by_value(module):
             return module

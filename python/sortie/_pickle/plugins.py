@@ -1,4 +1,4 @@
-"""Finds the libraries that the script imports only for their effect on others, as `rioxarray` is."""
+"""Finds the libraries, such as rioxarray, that the script imports only to extend others."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finds the statements by which the script has set something in a library, so that runners repeat them.
+"""Finds the statements by which the script has set up a library, so that runners repeat them.
 
 No list of settings could name every library. So a statement counts if it only calls a library's
 function that has a name like `set_options`, with plain arguments, and if the
@@ -29,7 +29,7 @@ _SETTER = re.compile(
 _NOT_REPEATED = re.compile(
     r"seed|state|rng|random|thread|device|cuda|gpu|affinity|trace|profile|setup|^matplotlib\.use"
     r"|^(sortie|sys|os|signal|atexit|resource|faulthandler|multiprocessing|concurrent|asyncio"
-    r"|logging|loguru|locale|decimal|seaborn|matplotlib\.pyplot|dask|distributed|mpi4py|parsl)\.",
+    r"|logging|loguru|locale|decimal|seaborn|matplotlib\.pyplot|dask|distributed|mpi4py|parsl|cloudpickle)\.",
     re.I,
 )
 _PLAIN_NODES = (
@@ -144,7 +144,7 @@ def _library_of(call: ast.Call, script: source.Source) -> str | None:
 
 
 def _is_plain(node: ast.AST) -> bool:
-    """Whether evaluating it again has no effect. Making an object of a class is taken to have none."""
+    """Whether evaluating it again has no effect. A constructor is taken to have none."""
     if isinstance(node, ast.Call):
         return (source.dotted_name(node.func) or [""])[-1][:1].isupper()
     return isinstance(node, _PLAIN_NODES)

@@ -37,7 +37,7 @@ class Source:
         self._is_script = is_script
         #: For each imported name, its module, and its name there unless it is the module itself.
         self.imports: dict[str, tuple[str, str | None]] = {}
-        #: Each imported module's full name, with the line of its import. One in a function has none.
+        #: Each imported module's full name, with its line, which is infinite within a function.
         self.import_lines: list[tuple[str, float]] = []
         #: The line on which code that runs at the top first uses each name.
         self.first_uses: dict[str, int] = {}
@@ -166,7 +166,7 @@ def dotted_name(node: ast.AST) -> list[str]:
 
 
 def _chain(node: ast.AST) -> tuple[str, Path]:
-    """Splits `a.b["c"]` into its root and its path. The path is empty if a key is not a constant."""
+    """Splits `a.b["c"]` into its root and its path. The path is empty unless keys are constant."""
     steps: list[Any] = []
     while isinstance(node, (ast.Attribute, ast.Subscript)):
         if isinstance(node, ast.Attribute):

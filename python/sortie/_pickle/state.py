@@ -1,4 +1,4 @@
-"""What the script has done to its modules since it imported them. _node/modules.py is the other end."""
+"""What the script has done to its modules since their import. _node/modules.py is the other end."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _numbers = itertools.count(1)
 
 
 class ModuleState:
-    """Follows the settings of libraries, and the user's modules that an executor's calls can reach."""
+    """Follows the settings of libraries, and the user's modules that calls can reach."""
 
     def __init__(self, bundles: Bundles) -> None:
         self._bundles = bundles
@@ -138,7 +138,7 @@ class ModuleState:
         self.generators = [each for tracked in self._tracked for each in tracked.generators]
 
     def _imported_first(self) -> list[str]:
-        """Lists the modules that saw no change, as the script imported them before it used any of its own."""
+        """Lists the modules that the script imported before it could have changed any."""
         script = source.of_script()
         own = [name for name, (module, _) in script.imports.items() if owners.is_users(module)]
         first_use = min(

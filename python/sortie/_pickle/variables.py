@@ -20,7 +20,7 @@ _versions = itertools.count(1)
 
 class Variable:
     def __init__(self, scope: Mapping[str, Any], key: script.Key, shares_module: bool) -> None:
-        """Shares_module says that, for a module's global, calls also run other code of that module."""
+        """For a module's global, shares_module says that calls run other code of that module."""
         self._scope = scope
         self._shares_module = shares_module
         self.key = key

@@ -159,7 +159,7 @@ def is_by_name(function: Any) -> bool:
 
 
 def _is_frozen_array(obj: Any) -> bool:
-    """Whether an array is large, and neither it nor any array that it is a view of can be written."""
+    """Whether an array is large, and neither it nor any base of it can be written."""
     if obj.nbytes < BUFFER_BYTES or obj.dtype.hasobject:
         return False
     while hasattr(obj, "flags") and not obj.flags.writeable:
@@ -185,7 +185,7 @@ def _is_plain_tensor(obj: Any) -> bool:
 
 
 def is_pickled_by_name(obj: Any) -> bool:
-    """Finds an object of the script whose `__reduce__` gives its name, as that of a sentinel may."""
+    """Finds an object of the script whose `__reduce__` gives its name, as a sentinel's may."""
     kind = type(obj)
     has_reducer = kind.__module__ == "__main__" and "__reduce__" in vars(kind)
     return has_reducer and not issubclass(kind, type) and type(obj.__reduce__()) is str
@@ -223,7 +223,7 @@ class _Snapshotter(Pickler):
 
 
 def refers_to(value: object, identities: set[int]) -> bool:
-    """Looks through the first objects within a value for one of some others, and pickles nothing."""
+    """Looks through the first objects within a value for one of these, and pickles nothing."""
     found, seen = [value], set()
     for obj in found:
         if id(obj) in identities or (
