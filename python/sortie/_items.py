@@ -16,7 +16,7 @@ from typing import Any, Callable, Iterable, Sequence
 from ._calls import Calls
 from ._future import Future
 from ._node import payload
-from ._node.pickling import unchanging_types
+from ._node.pickling import flat_copy, unchanging_types
 from ._options import Options
 from ._outbox import INLINE_BYTES
 from ._parts import Unchanged
@@ -86,15 +86,20 @@ class Items:
         self.mode |= payload.STAR | payload.PICKLED
         values: list[Any] = []
         self.values = values
-        unchanging = unchanging_types() - {str, bytes}
+        unchanging = unchanging_types()
+        numbers = unchanging - {str, bytes}
         for row in rows:
-            if unchanging.issuperset(map(type, row)):
+            if numbers.issuperset(map(type, row)):
                 values.append(row)
+                continue
+            copy = flat_copy(row[0], unchanging) if len(row) == 1 else None
+            if copy is not None:
+                values.append((copy,))
                 continue
             data = self._pickle(row)
             if data is None:
                 self.alone[len(values)] = self._submit(row)
-            values.append(values[-1] if values and data == values[-1] else data)
+            values.append(values[-1] if values and type(values[-1]) is bytes and data == values[-1] else data)
 
     def _pickle(self, row: tuple[Any, ...]) -> bytes | None:
         """Returns None for an item that must be a task of its own."""

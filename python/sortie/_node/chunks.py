@@ -10,7 +10,7 @@ from types import CoroutineType
 from typing import Any, Callable, Iterable, NamedTuple
 
 from .errors import Outcome, report
-from .pickling import SCALARS, Reduced, loads, unchanging_types
+from .pickling import SCALARS, Reduced, flat_copy, loads, unchanging_types
 from .results import ResultPickler, dump_result, pickle_value
 
 # A timed chunk hands back its remaining items after this long, so that other cores can have them.
@@ -69,9 +69,12 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
             value = callee(*item) if star else callee(item)
             if type(value) not in unchanging:
                 value = finish(value) if type(value) is CoroutineType else value
-                pickler.start_afresh()
-                value = pickler.dumps(value)
-                pickled.append(len(values))
+                copy = flat_copy(value, unchanging)
+                if copy is None:
+                    pickler.start_afresh()
+                    copy = pickler.dumps(value)
+                    pickled.append(len(values))
+                value = copy
             values.append(value)
             now = clock()
             # An item that took less time than a system call has not changed the directory.
@@ -91,7 +94,7 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
 def _packed(values: list[Any]) -> object:
     """NumPy's numbers are slow to pickle one by one."""
     kinds = set(map(type, values))
-    if len(kinds) == 1 and not kinds & SCALARS:
+    if len(kinds) == 1 and kinds <= unchanging_types() - SCALARS:
         return Reduced(list, sys.modules["numpy"].array(values, dtype=kinds.pop()))
     return values
 

@@ -31,6 +31,7 @@ RANK_MARK = b"R"
 # No shorter pickle has room to name a function that the Unpickler replaces.
 _PLAIN_BYTES = 32
 _SEARCHED_BYTES = 4096
+_FLAT_ITEMS = 64
 _PACKAGES = ("sortie._node.", "_sortie.")
 _HELPER_MODULES = frozenset({"cloudpickle.cloudpickle", "sortie._node.script"})
 # Where the functions are that values in a cluster directory of format 1 name.
@@ -155,6 +156,19 @@ def fingerprint(obj: object, inherits: bool = False) -> bytes | None:
 def unchanging_types() -> frozenset[type]:
     """Returns the types of single numbers and texts, which can be shared without being copied."""
     return _with_numpy_numbers() if "numpy" in sys.modules else SCALARS
+
+
+def flat_copy(value: Any, unchanging: frozenset[type]) -> Any:
+    """Copies a short tuple, list or dict of numbers and texts, which is quicker than pickling it.
+
+    Returns None for anything else.
+    """
+    kind = type(value)
+    if kind not in (tuple, list, dict) or len(value) > _FLAT_ITEMS:
+        return None
+    if kind is dict and not unchanging.issuperset(map(type, value.values())):
+        return None
+    return kind(value) if unchanging.issuperset(map(type, value)) else None
 
 
 @functools.lru_cache(maxsize=None)
