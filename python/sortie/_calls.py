@@ -8,6 +8,7 @@ import pickle
 import shlex
 import sys
 import threading
+import weakref
 from typing import Any, Callable, Iterable, Sequence
 
 from ._future import Future
@@ -24,6 +25,7 @@ from ._pickle.owners import script_globals
 from ._pickle.pickler import CallPickler
 from ._pickle.repeats import Repeats
 from ._pickle.state import absolute
+from ._pickle.variables import unpicklable
 
 # task.MaxCommandBytes. Checked here, so that only the one task fails.
 _MAX_COMMAND_BYTES = (128 << 10) - 1
@@ -44,29 +46,35 @@ class Calls:
         self.repeats = Repeats()
         #: Held while anything of the script is pickled. Pickling may run code that submits.
         self.lock = threading.RLock()
+        _all_calls.add(self)
         self._parts = Parts(job)
         self._was_large = False
         self._bulky: set[int] = set()  # the positions at which large arguments were last seen
-        self._small: dict[tuple[int, bytes], Step | None] = {}
-        self._large: dict[tuple[int, bytes], Step | None] = {}
+        self._small: dict[tuple[int, object], Step | None] = {}
+        self._large: dict[tuple[int, object], Step | None] = {}
 
     def setup(self, initializer: Callable[..., object] | None, args: Iterable[Any]) -> bytes:
         """Returns what prepares a runner."""
-        start = None
-        if initializer:
-            code = getattr(initializer, "__code__", None)
-            self.functions.bundles.initialized = names_in(code).stored if code else frozenset()
-            self.functions.bundles.is_initializer = True
-            function = self.functions.pickled(functools.partial(initializer, *args), inherits=True)
-            self.functions.bundles.is_initializer = False
-            function.set_state(self.functions.state.current())
-            self.job.hold(function.held)
-            start = function.data
+        self.functions.state.read_settings()
+        start = self._pickle_initializer(initializer, tuple(args)) if initializer else None
         basics = (
             {"__file__": script_globals()["__file__"]} if "__file__" in script_globals() else {}
         )
         path = absolute(self.functions.state.first_path)
         return pickle.dumps((sys.prefix, path, basics, start), PROTOCOL)
+
+    def _pickle_initializer(self, initializer: Callable[..., object], args: Any) -> bytes:
+        variables, code = self.functions.bundles.variables, getattr(initializer, "__code__", None)
+        variables.initialized = names_in(code).stored if code else frozenset()
+        variables.is_initializer = True
+        try:
+            function = self.functions.pickled(functools.partial(initializer, *args), inherits=True)
+        except RuntimeError as error:
+            raise unpicklable("the executor has initargs", args, error) from error
+        variables.is_initializer = False
+        self.functions.add_state(function)
+        self.job.hold(function.held)
+        return function.for_step()
 
     def call(
         self, options: Options, function: Any, args: Any, kwargs: dict[str, Any], mode: int = 0
@@ -122,15 +130,17 @@ class Calls:
         if not mode & payload.TIMED:
             modules = state.current()
             if modules is not function.state:
-                function.set_state(modules)
+                function.set_state(modules, state.number)
         step = self._small.get((options.number, function.key)) or self._step_of(options, function)
         values = (*args, *kwargs.values()) if kwargs else args
-        if step and _is_small(values):
+        if step and function.has_state and _is_small(values):
             data, pickler = pickle.dumps(call, PROTOCOL), None
         else:
             if mode & payload.CHUNK:  # what all items have in common, the first has
                 values = args[0] if mode & payload.STAR and not mode & payload.TIMED else ()
-            head = [] if step else Pickler().pieces(function.data)
+            ahead = [] if step and function.has_state else [function.state]
+            ahead += [] if step else [function.body]
+            head = [Pickler().pieces(each) for each in ahead]
             data, pickler = self._pack(future, head, call, values, function.inputs, steady)
             # The arguments may name modules that no call has named before.
             if (
@@ -139,20 +149,22 @@ class Calls:
                 and state.current() is not function.state
             ):
                 return self._pickle(future, options, function, call, steady)
-        if (
-            function.notable
-            or state.generators
-            or (pickler and (pickler.held or pickler.generators))
-        ):
-            self._note(options, function, pickler)
+        if pickler or function.has_extras or state.generators:
+            self._note(future, options, function, pickler)
         return step or options.calls, data
 
-    def _note(self, options: Options, function: Pickled, pickler: CallPickler | None) -> None:
-        held, generators = function.held, function.generators + self.functions.state.generators
-        if pickler:
-            held, generators = held + pickler.held, generators + pickler.generators
-        self.job.hold(held)
-        self.repeats.note(generators, shared=options.ranks)
+    def _note(
+        self, future: Future[Any], options: Options, function: Pickled, pickler: CallPickler | None
+    ) -> None:
+        if self.functions.state.generators:
+            self.repeats.note(self.functions.state.generators, shared=options.ranks)
+        for source in (function, pickler) if pickler else (function,):
+            if source.held:
+                self.job.hold(source.held)
+            if source.generators:
+                self.repeats.note(source.generators, shared=options.ranks)
+            if source.classes:
+                future._classes = tuple(dict.fromkeys([*future._classes, *source.classes]))
 
     def command(self, options: Options, command: str | Sequence[Any]) -> Future[Any]:
         text = command if isinstance(command, str) else shlex.join(map(os.fsdecode, command))
@@ -178,13 +190,13 @@ class Calls:
         """
         if function.inputs or options.one_step:
             return None
-        large = len(function.data) > INLINE_BYTES
+        large = function.is_large or len(function.state) > INLINE_BYTES
         steps = self._large if large else self._small
         key = options.number, function.key
         step = steps.get(key)
         if step is None:
-            if large or key in steps:
-                step = Step(options.number, function.data)
+            if function.is_large or key in steps:
+                step = Step(options.number, function.for_step())
             if len(steps) >= (_KEPT_LARGE if large else _KEPT_SMALL):
                 steps.clear()
             steps[key] = step
@@ -193,7 +205,7 @@ class Calls:
     def _pack(
         self,
         future: Future[Any],
-        head: list[Piece],
+        head: list[list[Piece]],
         call: object,
         values: Sequence[Any],
         earlier_inputs: Sequence[Future[Any]],
@@ -204,12 +216,12 @@ class Calls:
         if not self._was_large:
             future._inputs = list(earlier_inputs)
             pickler = CallPickler(self.job, self.functions.bundles, future._inputs)
-            pieces = head + pickler.pieces(call)
+            pieces = [piece for each in head for piece in each] + pickler.pieces(call)
             if sum(map(len, pieces)) <= INLINE_BYTES:
                 return b"".join(pieces), pickler
             del pieces, pickler
         pickles, pickler = self._dump_call(future, call, values, earlier_inputs)
-        pickles.insert(0, head)
+        pickles[:0] = head
         pieces = [piece for each in pickles for piece in each]
         size = sum(map(len, pieces))
         check_call_size(size)
@@ -251,6 +263,16 @@ class Calls:
             if bulky.issuperset(order[: len(bulky)]):
                 break
         return [*ahead, pickler.pieces(call)], pickler
+
+
+def _renew_locks() -> None:
+    """In a forked child, the thread that held one is gone."""
+    for calls in _all_calls:
+        calls.lock = threading.RLock()
+
+
+_all_calls: weakref.WeakSet[Calls] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _is_small(values: Sequence[object]) -> bool:

@@ -171,7 +171,7 @@ class Executor(concurrent.futures.Executor):
         try:
             with calls.lock:
                 function = calls.functions.pickled(fn)
-                function.set_state(calls.functions.state.current())
+                calls.functions.add_state(function)
         except Exception:  # each call meets the fault again, and reports it as a result
             return fixed_map(calls, options, fn, iterables, deadline, 1, 1, bar)
         if is_fixed:

@@ -55,6 +55,7 @@ class Future(_Base[T]):
     _inputs: Sequence[Future[Any]] = ()  # until it is sent
     _claims: Sequence[Claim] = ()  # from then on, so that their values stay on the server
     _claim: weakref.ref[Claim] | None = None  # that other calls have on this one
+    _classes: Sequence[type] = ()  # those of the script that its call could use
     _parts: CallParts | None = None
     _command: str | Sequence[str] | None = None
     _cancel_asked = False

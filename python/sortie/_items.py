@@ -49,7 +49,7 @@ class Items:
         else:
             self._take_rows(zip(*iterables))
         with self._calls.lock:
-            self.function.set_state(self._calls.functions.state.current())
+            self._calls.functions.add_state(self.function)
         if len(self.values) > 1 and self.function.generators:
             self._calls.repeats.note(self.function.generators, shared=True)
 
@@ -99,7 +99,9 @@ class Items:
             data = self._pickle(row)
             if data is None:
                 self.alone[len(values)] = self._submit(row)
-            values.append(values[-1] if values and type(values[-1]) is bytes and data == values[-1] else data)
+            values.append(
+                values[-1] if values and type(values[-1]) is bytes and data == values[-1] else data
+            )
 
     def _pickle(self, row: tuple[Any, ...]) -> bytes | None:
         """Returns None for an item that must be a task of its own."""

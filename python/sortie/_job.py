@@ -123,6 +123,7 @@ class Job:
         with self._lock:
             self.check_open()
             self._feeders = (self._feeders or 0) + 1
+            self._submitted += 1
 
     def remove_feeder(self) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from types import CoroutineType
 from typing import Any, Callable, Iterable, NamedTuple
 
 from .errors import Outcome, report
+from .large import BUFFER_BYTES
 from .pickling import SCALARS, Reduced, flat_copy, loads, unchanging_types
 from .results import ResultPickler, dump_result, pickle_value
 
@@ -72,7 +73,11 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
                 copy = flat_copy(value, unchanging)
                 if copy is None:
                     pickler.start_afresh()
-                    copy = pickler.dumps(value)
+                    pieces = pickler.pieces(value)
+                    if sum(map(len, pieces)) >= BUFFER_BYTES:
+                        values.append(value)  # as the last, it needs no copy
+                        break
+                    copy = b"".join(pieces)
                     pickled.append(len(values))
                 value = copy
             values.append(value)

@@ -139,8 +139,7 @@ def write_levels(module: Any, value: Any) -> None:
     global _levels
     levels, disabled, has_handlers, names = value
     for name in {**_levels, **levels}:
-        if levels.get(name) != _levels.get(name):
-            logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
+        logging.getLogger(name).setLevel(levels.get(name, logging.NOTSET))
     _levels = levels
     logging.disable(disabled)
     for level, name in names.items():
@@ -153,13 +152,18 @@ def write_levels(module: Any, value: Any) -> None:
 
 def read_loguru(loguru: Any) -> object:
     core = loguru.logger._core
-    return core.min_level, {name: level.no for name, level in core.levels.items()}, dict(core.extra)
+    return (
+        core.min_level,
+        {name: level.no for name, level in core.levels.items()},
+        dict(core.extra),
+        len(core.handlers),
+    )
 
 
 def write_loguru(loguru: Any, value: Any) -> None:
     if _descriptor < 0:
         return
-    least, levels, extra = value
+    least, levels, extra, _ = value
     logger = loguru.logger
     for name, number in levels.items():
         if name not in logger._core.levels:

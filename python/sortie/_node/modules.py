@@ -6,37 +6,38 @@ sortie/_pickle/state.py is the other end.
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
-import importlib.util
 import operator
-import os
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
-from typing import Any, Callable, NamedTuple, Sequence, Tuple, Union, cast
+from types import ModuleType
+from typing import Any, Iterator, NamedTuple, Tuple, Union, cast
 
-from . import settings
-from .pickling import HEAP_TYPE, loads
+from . import imports, user_code
+from .in_place import update_in_place
+from .pickling import fingerprint, loads
+from .reducers import LRU_CACHE
+from .settings import SETTINGS
 
-#: The way from a module to a value. A step in a list is a key, and any other is an attribute.
-Path = Tuple[Union[str, int, Tuple[object]], ...]
+#: The way from a module to a value. A name is an attribute, a tuple of one is a key, and an empty
+#: tuple is a call.
+Path = Tuple[Union[str, Tuple[object, ...]], ...]
+Key = Tuple[str, Path]
 
 ABSENT = object()
 
+# The kinds of change.
+SETTING = "setting"  # the module's `Setting`; the path is empty
+CALL = "call"  # a call by which the script has set something; the path only tells it from others
+PUT = "put"  # a value in the place of another, or with no data its deletion
+UPDATE = "update"  # new content for an object
+
 
 class Change(NamedTuple):
-    """A value that a module has in the script.
-
-    With no path, it is the module's `Setting`. With a path of one number, it is a call that the
-    script has made to set something.
-    """
-
+    kind: str
     module: str
     path: Path
     version: int
-    data: bytes  # it is unpickled late, as that may import the module; empty for a deleted value
-    in_place: bool = False  # the script changed the object, and did not put another in its place
+    data: bytes  # it is unpickled late, as that may import the module
 
 
 class State(NamedTuple):
@@ -44,66 +45,161 @@ class State(NamedTuple):
 
     number: int
     added_paths: list[str]
-    #: The files of the user's modules, for those that the script did not find on its path.
-    files: dict[str, str]
-    #: How often the script has reloaded each of its own modules.
-    reloads: dict[str, int]
-    #: The modules that the script had imported before it made its changes.
+    #: The user's own modules that calls can reach.
+    code: dict[str, user_code.UserCode]
+    #: Those that the script had imported before it made its changes.
     imported_first: list[str]
     changes: list[Change]
 
 
 class Modules:
-    """Applies each change once, so that what a call or an initializer sets afterwards stays."""
+    """Applies each change once, so that what a call sets stays until the script changes something."""
 
     def __init__(self) -> None:
         self.number = -1
-        self._reloads: dict[str, int] = {}
-        self._applied: dict[tuple[str, Path], int] = {}
-        self.replaced: dict[tuple[str, Path], object] = {}
-        self.wanted: dict[tuple[str, Path], Change] = {}
+        self.wanted: dict[Key, Change] = {}
+        #: What the modules had in the places that were changed.
+        self.replaced: dict[Key, object] = {}
+        self._code: dict[str, user_code.UserCode] = {}
+        self._applied: dict[Key, int] = {}
+        self._pinned: set[Key] = set()
+        self._is_importing = False
 
-    def apply(self, state: State) -> None:
-        if state.number == self.number:
-            return
+    def apply(self, state: State) -> bool:
+        """Reports whether something has changed on which the results of earlier calls may rest."""
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
-        _by_file.add(state.files)
-        self._reload(state.reloads)
+        wanted = {(change.module, change.path): change for change in state.changes}
+        is_outdated = self.number >= 0 and any(
+            self._matters(wanted.get(key), self.wanted.get(key)) for key in {*wanted, *self.wanted}
+        )
+        self.wanted = wanted
+        is_outdated |= self._take_code(state.code)
         for name in state.imported_first:
             with contextlib.suppress(ImportError):  # then no call can use it either
                 importlib.import_module(name)
-        self.wanted = {(change.module, change.path): change for change in state.changes}
         for key in self.replaced.keys() - self.wanted.keys():  # this call is an earlier one
             _put(*key, self.replaced.pop(key))
-            del self._applied[key]
-        # A submodule may be loaded long before its package is ready to be used.
-        for package in dict.fromkeys(_package_of(change.module) for change in state.changes):
-            after_import(package, self._apply_to)
+            self._applied.pop(key, None)
+        if is_outdated:
+            self._forget_calls()
+        self._apply_all()
         self.number = state.number
+        return is_outdated
 
-    def _reload(self, reloads: dict[str, int]) -> None:
-        for name, count in reloads.items():
-            if count > self._reloads.get(name, 0) and name in sys.modules:
-                importlib.reload(sys.modules[name])
+    def _matters(self, new: Change | None, old: Change | None) -> bool:
+        change = new or old
+        if change is None or (new and old and new.version == old.version):
+            return False
+        if change.kind == SETTING:
+            return bool(new and old) and SETTINGS[change.module].changes_results
+        return change.module in sys.modules
+
+    def _take_code(self, code: dict[str, user_code.UserCode]) -> bool:
+        """Reports whether it has reloaded a module."""
+        reloaded = False
+        for name, new in code.items():
+            reloads = self._code[name].reloads if name in self._code else 0
+            if new.reloads >= reloads:
+                self._code[name] = new
+                imports.take_over(name, new.file, self._execute)
+            if new.reloads > reloads and name in sys.modules:
                 self._applied = {key: v for key, v in self._applied.items() if key[0] != name}
                 self.replaced = {key: v for key, v in self.replaced.items() if key[0] != name}
-            self._reloads[name] = max(count, self._reloads.get(name, 0))
+                importlib.reload(sys.modules[name])
+                reloaded = True
+        return reloaded
+
+    def _forget_calls(self) -> None:
+        """Empties the caches in the user's modules, which calls have filled under other values."""
+        for key in list(self._applied):
+            if self._is_users(key) and key not in self._pinned:
+                del self._applied[key]
+        for name in self._code.keys() & sys.modules.keys():
+            for value in list(vars(sys.modules[name]).values()):
+                is_tracked = (
+                    type(value) is LRU_CACHE and (name, (value.__name__, ())) in self.wanted
+                )
+                if type(value) is LRU_CACHE and not is_tracked:
+                    value.cache_clear()
+
+    def _is_users(self, key: Key) -> bool:
+        return key[0] in self._code and key in self.wanted and self.wanted[key].kind != CALL
+
+    def _apply_all(self) -> None:
+        # A submodule may be loaded long before its package is ready to be used.
+        for package in dict.fromkeys(_package_of(module) for module, _ in self.wanted):
+            imports.after_import(package, self._apply_to)
 
     def _apply_to(self, package: str) -> None:
         for key, change in self.wanted.items():
-            module = change.module
-            if _package_of(module) != package or self._applied.get(key) == change.version:
+            if _package_of(change.module) == package and self._applied.get(key) != change.version:
+                importlib.import_module(change.module)
+                self._apply_change(change)
+
+    def _apply_change(self, change: Change) -> None:
+        key = change.module, change.path
+        if self._applied.get(key) == change.version:  # importing its module has done it
+            return
+        value: Any = loads(change.data) if change.data else ABSENT
+        if change.kind == CALL:
+            value()
+        elif change.kind == SETTING:
+            SETTINGS[change.module].write(sys.modules[change.module], value)
+        # What a call returns, or a tuple holds, cannot be replaced.
+        elif change.kind == PUT or (
+            not update_in_place(look_up(*key), value) and isinstance(change.path[-1], str)
+        ):
+            self.replaced.setdefault(key, look_up(*key))
+            _put(*key, value)
+        self._applied[key] = change.version
+
+    def _execute(self, module: ModuleType, loader: Any) -> None:
+        name = module.__name__
+
+        def take(variable: str) -> None:
+            if (name, (variable,)) in self.wanted:
+                self._apply_change(self.wanted[name, (variable,)])
+
+        with contextlib.nullcontext() if self._is_importing else self._undoing_effects():
+            user_code.execute(module, loader, self._code[name], take)
+
+    @contextlib.contextmanager
+    def _undoing_effects(self) -> Iterator[None]:
+        """The script has what the import of its module did to others, and may have changed it since."""
+        self._is_importing, before = True, self._read_libraries()
+        try:
+            with user_code.keeping_environment(), user_code.keeping_generators():
+                yield
+        finally:
+            self._is_importing = False
+        for key, value in self._read_libraries().items():
+            if key not in before or before[key] != value:
+                self._applied.pop(key, None)
+                self._apply_change(self.wanted[key])
+
+    def _read_libraries(self) -> dict[Key, object]:
+        found: dict[Key, object] = {}
+        for (module, path), change in self.wanted.items():
+            if module in self._code or not imports.is_loaded(_package_of(module)):
                 continue
-            importlib.import_module(module)
-            value: Any = loads(change.data) if change.data else ABSENT
-            if change.path and type(change.path[0]) is int:
-                value()
-            elif not change.path:
-                settings.SETTINGS[module].write(sys.modules[module], value)
-            elif not (change.in_place and update_in_place(look_up(*key), value)):
-                self.replaced.setdefault(key, look_up(*key))
-                _put(*key, value)
-            self._applied[key] = change.version
+            if change.kind == SETTING:
+                found[module, path] = SETTINGS[module].read(sys.modules[module])
+            elif change.kind == PUT and module in sys.modules:
+                found[module, path] = fingerprint(look_up(module, path))
+        return found
+
+    @contextlib.contextmanager
+    def pinning_changes(self) -> Iterator[None]:
+        """Keeps what an initializer sets or changes in the user's modules."""
+        before = self._read_users()
+        yield
+        self._pinned.update(key for key, v in self._read_users().items() if before.get(key) != v)
+
+    def _read_users(self) -> dict[Key, object]:
+        values = {key: look_up(*key) for key in self._applied if self._is_users(key)}
+        return {
+            key: (id(value), fingerprint(value, inherits=True)) for key, value in values.items()
+        }
 
 
 def _package_of(module: str) -> str:
@@ -113,7 +209,10 @@ def _package_of(module: str) -> str:
 def follow(start: object, path: Path) -> Any:
     found: Any = start
     for step in cast(Any, path):
-        found = getattr(found, step) if isinstance(step, str) else found[step[0]]
+        if isinstance(step, str):
+            found = getattr(found, step)
+        else:
+            found = found[step[0]] if step else found()
     return found
 
 
@@ -123,7 +222,7 @@ def look_up(module: str, path: Path) -> object:
         return vars(owner).get(last, ABSENT)
     try:
         return follow(owner, (last,))
-    except (AttributeError, LookupError):
+    except (AttributeError, LookupError, ValueError):
         return ABSENT
 
 
@@ -138,48 +237,6 @@ def _put(module: str, path: Path, value: object) -> None:
         del owner[last[0]]
     else:
         owner[last[0]] = value
-
-
-def is_changeable(obj: object) -> bool:
-    """Whether `update_in_place` can reach all of an object's state."""
-    kind = type(obj)
-    if isinstance(obj, (dict, set, list, bytearray, SimpleNamespace)) or kind.__name__ == "ndarray":
-        return True
-    usual = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
-    in_python = all(base.__flags__ & HEAP_TYPE for base in kind.__mro__[:-1])
-    return (
-        usual
-        and in_python
-        and kind.__basicsize__ <= _Plain.__basicsize__
-        and hasattr(obj, "__dict__")
-    )
-
-
-class _Plain:
-    """Its instances have a __dict__, and no other state."""
-
-
-def update_in_place(own: Any, copy: Any) -> bool:
-    """Gives an object the content of its copy, so that all who hold it see that. Not all can be."""
-    if type(own) is not type(copy) or not is_changeable(own):
-        return False
-    if own is copy:
-        return True
-    if isinstance(own, (dict, set)):
-        own.clear()
-        own.update(copy)
-    elif isinstance(own, (list, bytearray)):
-        own[:] = copy
-    elif type(own).__name__ == "ndarray":
-        if (own.shape, own.dtype, own.flags.writeable) != (copy.shape, copy.dtype, True):
-            return False
-        own[...] = copy
-    if isinstance(own, SimpleNamespace):
-        update_in_place(vars(own), vars(copy))
-    elif hasattr(own, "__dict__"):
-        # They share it, as the copy's attributes may refer back to the copy.
-        object.__setattr__(own, "__dict__", vars(copy))
-    return True
 
 
 def module_attribute(module: str, name: str) -> object:
@@ -221,70 +278,5 @@ def resolve(value: object) -> object:
         return loads(loaded.wanted[value.module, (value.name,)].data)
 
 
-def after_import(module: str, action: Callable[[str], None]) -> None:
-    """Runs an action once the module is loaded, and does not load it, as no call may need it."""
-    if module in sys.modules:
-        action(module)
-        return
-    if _watcher not in sys.meta_path:
-        sys.meta_path.insert(0, _watcher)
-    _watcher.actions.setdefault(module, {})[action] = None
-
-
-class _ImportWatcher:
-    """A finder that has the other finders' loaders tell it when they are done."""
-
-    def __init__(self) -> None:
-        self.actions: dict[str, dict[Callable[[str], None], None]] = {}
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in self.actions:
-            return None
-        for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(name, path, target)
-            if spec is not None and spec.loader is not None:
-                spec.loader = _TellingLoader(spec.loader, functools.partial(self._loaded, name))  # type: ignore[assignment]
-                return spec
-        return None
-
-    def _loaded(self, name: str) -> None:
-        for action in self.actions.pop(name, ()):
-            action(name)
-
-
-class _TellingLoader:
-    def __init__(self, loader: Any, tell: Callable[[], None]) -> None:
-        self._loader = loader
-        self._tell = tell
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._tell()
-
-
-class _FileFinder:
-    """The last finder, for modules that the script has loaded from their files."""
-
-    def __init__(self) -> None:
-        self._files: dict[str, str] = {}
-
-    def add(self, files: dict[str, str]) -> None:
-        self._files.update(files)
-        if self._files and self not in sys.meta_path:
-            sys.meta_path.append(self)
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        file = self._files.get(name, "")
-        return importlib.util.spec_from_file_location(name, file) if os.path.isfile(file) else None
-
-
-_watcher = _ImportWatcher()
-_by_file = _FileFinder()
 #: The modules of this runner.
 loaded = Modules()

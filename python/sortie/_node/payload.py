@@ -1,8 +1,11 @@
 """What the pickles of a call hold, and how a runner executes them.
 
-setup      (sys.prefix, sys.path, basics of __main__, function of the initializer or None)
-function   a modules.State; whether it takes inputs; (bundles, callable, its buffers, stateless)
-arguments  the function, if the step has none; any lists pickled ahead; then (mode, args, kwargs)
+setup      (sys.prefix, sys.path, basics of __main__, step of the initializer or None)
+state      the pickle of a modules.State
+function   whether it takes inputs; then (bundles, callable, its buffers, whether it is stateless)
+step       the state, as pickled bytes that are empty if each call brings it; then the function
+arguments  the state and the function, likewise, unless the step has them; any lists that are
+           pickled ahead; then (mode, args, kwargs)
 value      what the call returned, followed by RANK_MARK if it is one rank's
 exception  the fields of an errors.Raised
 """
@@ -18,7 +21,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import arrays, chunks, large, modules, script
+from . import arrays, chunks, imports, large, modules, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -56,7 +59,9 @@ def with_shared_arguments(
 class _Function:
     """The callable of some calls. Each gets its own copy of the data in it."""
 
-    def __init__(self, file: io.BytesIO, inputs: Inputs, scratch: str) -> None:
+    def __init__(self, file: io.BytesIO, state: bytes | None, inputs: Inputs, scratch: str) -> None:
+        #: That of the modules, if its step has it.
+        self.state = state
         self._inputs = inputs
         bundles, self._data, buffers, self.stateless = Unpickler(file, inputs).load()
         self._bundles = {bundle.number: bundle for bundle in bundles}
@@ -107,7 +112,8 @@ class Session:
 
     def __init__(self, setup: bytes, scratch: str, in_container: bool) -> None:
         self._scratch = scratch
-        self._functions: dict[bytes, tuple[modules.State, _Function]] = {}
+        self._functions: dict[bytes, _Function] = {}
+        self._state: bytes | None = None  # of the modules, as it was last applied
         self._failure: Outcome | None = None
         #: For a rank: its function, and whether NumPy was there once that had been unpickled.
         self.latest_function: tuple[object, bool] = None, False
@@ -131,10 +137,11 @@ class Session:
             path = [entry for entry in path if not is_installed(entry)]
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
         script.make_main(basics)
-        modules.after_import("multiprocessing", _fork_by_default)
+        imports.after_import("multiprocessing", _act_as_child)
         if initializer:
-            start = self._load(initializer, ()).get()
-            with script.pinning_changes():
+            self._take_state(pickle.loads(initializer))
+            start = self._load(initializer, (), has_state=True).get()
+            with script.pinning_changes(), modules.loaded.pinning_changes():
                 outcome = start()
                 if type(outcome) is CoroutineType:
                     chunks.finish(outcome)
@@ -167,39 +174,44 @@ class Session:
     def _unpickle(
         self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs
     ) -> tuple[_Function, tuple[Any, ...]]:
-        """The function comes first, as it brings the modules' state, which arguments may need."""
-        if data and not parts and is_plain(arguments):
-            function, call = self._load(data, inputs), pickle.loads(arguments)
+        """The state of the modules comes first, as the function and the arguments may need it."""
+        known = self._functions.get(data)
+        if known and known.state is self._state and not parts and is_plain(arguments):
+            call = pickle.loads(arguments)
             if type(call) is tuple:
-                return function, call
+                return known, call
         with large.joined(arguments, parts) if parts else io.BytesIO(arguments) as file:
-            function = self._load(data or pickle.load(file), inputs)
+            own_state = known.state if known else data and pickle.loads(data)
+            self._take_state(own_state or pickle.load(file))
+            function = self._load(data or pickle.load(file), inputs, has_state=bool(data))
             unpickler = Unpickler(file, inputs)
             call = None
             while type(call) is not tuple:
                 call = unpickler.load()
         return function, call
 
-    def _load(self, data: bytes, inputs: Inputs) -> _Function:
-        known = self._functions.get(data)
-        if known:
-            if known[0].number != modules.loaded.number:
-                modules.loaded.apply(known[0])
-            return known[1]
+    def _take_state(self, state: bytes) -> None:
+        if state != self._state:
+            self._state = None  # if this fails, so must the next call that has it
+            if modules.loaded.apply(Unpickler(state).load()):
+                script.forget_calls()
+                self._functions.clear()
+        self._state = state
+
+    def _load(self, data: bytes, inputs: Inputs, has_state: bool) -> _Function:
+        kept = self._functions
+        if data in kept:
+            return kept[data]
         file = io.BytesIO(data)
-        state = Unpickler(file).load()
+        state = self._state if has_state and pickle.load(file) else b""
         uses_inputs = pickle.load(file)
-        modules.loaded.apply(state)
-        function = _Function(file, inputs if uses_inputs else (), self._scratch)
-        self.latest_function = (
-            function.get() if function.stateless else None,
-            "numpy" in sys.modules,
-        )
+        function = _Function(file, state, inputs if uses_inputs else (), self._scratch)
+        callee = function.get() if function.stateless else None
+        self.latest_function = callee, "numpy" in sys.modules
         if not uses_inputs:
-            kept = self._functions
             while len(kept) >= _KEPT_FUNCTIONS or sum(map(len, kept)) > _KEPT_BYTES:
                 del kept[next(iter(kept))]
-            self._functions[data] = state, function
+            kept[data] = function
         return function
 
     def _run_chunk(self, function: _Function, mode: int, items: Any, kwargs: Any) -> Outcome:
@@ -220,7 +232,10 @@ def _unpickled(items: list[Any], bundles: list[script.Bundle]) -> Iterator[Any]:
             yield pickle.loads(item) if is_plain(item) else script.load_listed(item, by_number)
 
 
-def _fork_by_default(module: str) -> None:
-    """Only a forked child has the script's functions, as the script may have no main guard."""
-    context = sys.modules[module].context
+def _act_as_child(module: str) -> None:
+    """Code asks multiprocessing whether it is in the main process, to do some things only there."""
+    process, context = sys.modules[module].process, sys.modules[module].context
+    process.current_process().name = f"SortieProcess-{os.getpid()}"
+    process._parent_process = process._ParentProcess("MainProcess", os.getppid(), None)
+    # Only a forked child has the script's functions, as the script may have no main guard.
     context._default_context._default_context = context._concrete_contexts["fork"]

@@ -35,7 +35,7 @@ _FLAT_ITEMS = 64
 _PACKAGES = ("sortie._node.", "_sortie.")
 _HELPER_MODULES = frozenset({"cloudpickle.cloudpickle", "sortie._node.script"})
 # Where the functions are that values in a cluster directory of format 1 name.
-_FORMAT_1_MODULE = "_sortie_payload"
+_FORMAT_1_MODULES = ("_sortie_payload", "sortie._node.payload")
 _FORMAT_1_NAMES = {"cached_function": "reducers", "bare_exception": "errors", "Skipped": "pickling"}
 
 #: The script's classes that have travelled, by cloudpickle's id. No copy of one may alter it.
@@ -202,6 +202,11 @@ def input_value(position: int) -> object:
     raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
 
 
+def after(_: object, value: object) -> object:
+    """Makes a pickle load one thing for its effect before another."""
+    return value
+
+
 def script_class(identity: str, data: bytes = b"") -> type:
     """Returns a class of the script. Its pickle is for a process that lacks it."""
     return script_classes.get(identity) or loads(data)
@@ -226,10 +231,10 @@ class Unpickler(pickle.Unpickler):
             self.supplied["input_value"] = functools.partial(_load_input, inputs)
 
     def find_class(self, module: str, name: str) -> Any:
+        if module in _FORMAT_1_MODULES and name in _FORMAT_1_NAMES:
+            return _find_here(_FORMAT_1_NAMES[name], name)
         if module.startswith(_PACKAGES):
             return self.supplied.get(name) or _find_here(module.rpartition(".")[2], name)
-        if module == _FORMAT_1_MODULE:
-            return _find_here(_FORMAT_1_NAMES[name], name)
         found = super().find_class(module, name)
         if module.startswith("cloudpickle."):
             if name.startswith("_make_skeleton_"):

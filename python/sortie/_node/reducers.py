@@ -22,6 +22,10 @@ from . import arrays, c_libraries
 Reducer = Callable[[Any], Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
+GENERATORS = frozenset(
+    {"random.Random", "numpy.RandomState", "numpy.Generator", "numpy.BitGenerator"}
+    | {"torch.Generator"}
+)
 LRU_CACHE: Any = type(functools.lru_cache(len))
 
 
@@ -42,36 +46,7 @@ def reducer_for(kind: type, inherits: bool) -> Reducer | None:
     # Such a dict answers when pickle asks for its hooks, most often with a KeyError.
     if kind.__bases__ == (dict,) and type(vars(kind).get("__getattr__")) is not FunctionType:
         return _reduce_attribute_dict if "__getattr__" in vars(kind) else None
-    return _reduce_whole if _chooses_its_state(kind) else None
-
-
-def _chooses_its_state(kind: type) -> bool:
-    """Finds the script's plain classes that have a `__getstate__`."""
-    bases = kind.__mro__[:-1]
-    in_script = all(base.__module__ == "__main__" for base in bases)
-    hooks = {name for base in bases for name in vars(base)} & _PICKLE_HOOKS
-    return in_script and hooks - {"__setstate__"} == {"__getstate__"}
-
-
-_PICKLE_HOOKS = {
-    *("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__slots__"),
-    *("__getnewargs__", "__getnewargs_ex__"),
-}
-
-
-def _reduce_whole(obj: object) -> Any:
-    """A fork keeps what `__getstate__` leaves out. So does this, unless that cannot be pickled."""
-    try:
-        kept = _kept(obj)
-        cloudpickle.dumps({name: v for name, v in vars(obj).items() if name not in kept})
-    except Exception:
-        return NotImplemented
-    return reduce_plainly(obj)
-
-
-def _kept(obj: Any) -> set[str]:
-    state = obj.__getstate__()
-    return {n for n, v in vars(obj).items() if type(state) is dict and state.get(n, state) is v}
+    return None
 
 
 def reduce_plainly(obj: object) -> Any:
@@ -82,6 +57,11 @@ def reduce_plainly(obj: object) -> Any:
 def set_attributes(obj: object, attributes: dict[str, Any]) -> None:
     if attributes:
         vars(obj).update(attributes)
+
+
+@by_type
+def is_generator(kind: type) -> bool:
+    return not GENERATORS.isdisjoint(class_names(kind))
 
 
 def class_names(kind: type) -> list[str]:

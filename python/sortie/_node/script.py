@@ -3,7 +3,7 @@
 All calls of a runner share one `__main__`, as they would after a fork. A function or class arrives
 as a *bundle*, with the variables that it needs: globals, and attributes of the script's classes.
 Each variable has a version, which changes when the script changes the variable. The runner takes
-the script's value only if it has another version, so what a call left in a variable stays there.
+the script's values only if one of them has another version, so what a call left stays till then.
 
 Variables whose values share an object form a group. A group is taken or kept as a whole, as only
 copies from one pickle still share it. sortie/_pickle/bundles.py is the other end.
@@ -15,9 +15,11 @@ import builtins
 import contextlib
 import functools
 import io
+import itertools
 import linecache
 import pickle
 import sys
+import weakref
 from types import ModuleType
 from typing import Any, Callable, Dict, Hashable, Iterator, NamedTuple, Sequence, Tuple, Union
 
@@ -32,7 +34,7 @@ Key = Tuple[int, str]
 #: The number of the script's own globals.
 MAIN = 0
 
-_KEPT_BUNDLES = 64
+_KEPT_BUNDLES, _KEPT_BYTES = 64, 256 << 20
 
 
 class Unbound:
@@ -49,13 +51,17 @@ class _Bound(NamedTuple):
     version: int
     source: int  # the number of the bundle that gave the value
     has_value: bool
+    bound_at: int  # these two are readings of the clock, which ticks for each bundle
+    changed_at: int
 
 
 _namespaces: dict[int, dict[str, Any]] = {}
-_scopes: dict[int, Scope] = {}
+_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+_dead_scopes: set[int] = set()  # classes that are gone, whose variables are still listed
 _bound: dict[Key, _Bound] = {}
 # What the initializer has set or changed, which wins over the script's values.
-_pinned: set[Key] = set()
+_pinned: dict[Key, Scope] = {}
+_clock = itertools.count()
 _bundles: dict[int, Bundle] = {}
 # The bundles whose variables are all in place.
 _active: set[int] = set()
@@ -65,12 +71,12 @@ def make_main(basics: dict[str, Any]) -> None:
     """Replaces the module that started the runner by one for the script."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(basics, __builtins__=builtins)
-    _namespaces[MAIN] = _scopes[MAIN] = vars(main)
+    _namespaces[MAIN] = vars(main)
 
 
 def namespace(number: int, basics: dict[str, Any]) -> dict[str, Any]:
     if number not in _namespaces:
-        _namespaces[number] = _scopes[number] = dict(basics)
+        _namespaces[number] = dict(basics)
     return _namespaces[number]
 
 
@@ -80,8 +86,14 @@ def make_class(number: int, make: Callable[..., type], *args: Any) -> type:
     if cls is None:
         with _without_hooks(args):
             cls = script_classes[identity] = make(*args)
-    _scopes[number] = cls
+    if number not in _classes:
+        _classes[number] = cls
+        weakref.finalize(cls, _dead_scopes.add, number).atexit = False
     return cls
+
+
+def _scope(number: int) -> Scope:
+    return _namespaces[number] if number in _namespaces else _classes[number]
 
 
 @contextlib.contextmanager
@@ -156,6 +168,8 @@ class Bundle:
         self._groups = [Group(*group) for group in groups]
         self._versions = {key: v for group in self._groups for key, v in group.versions.items()}
         self._values: dict[Key, object] = {}
+        self._scopes: dict[int, Scope] = {}  # which keeps its classes alive
+        self.size = len(data)
         # Variables are bound as they come, since unpickling an object may run the script's code.
         unpickler = Unpickler(file)
         unpickler.supplied = {
@@ -179,26 +193,37 @@ class Bundle:
         return any(version < other._versions.get(key, 0) for key, version in self._versions.items())
 
     def _outdated(self) -> set[Key]:
+        self._now = next(_clock)
+        known = {key: _bound[key] for key in self._versions if key in _bound}
+        # What calls left in one variable may rest on the old value of another.
+        if any(each.version != self._versions[key] for key, each in known.items()):
+            return set(self._versions)
+        if known and max(each.changed_at for each in known.values()) > min(
+            each.bound_at for each in known.values()
+        ):
+            return set(self._versions)
         outdated: set[Key] = set()
         for versions, private in self._groups:
-            bound = [_bound.get(key, _Bound(-1, -1, False)) for key in versions]
-            sources = {each.source for each in bound} | ({self.number} if private else set())
-            if len(sources) > 1 or [each.version for each in bound] != list(versions.values()):
+            sources = {known[key].source if key in known else None for key in versions}
+            if None in sources or len(sources | ({self.number} if private else set())) > 1:
                 outdated.update(versions)
         return outdated
 
     def _receive(self, outdated: set[Key], key: Key, value: object) -> None:
         self._values[key] = value
+        self._scopes[key[0]] = _scope(key[0])
         if key in outdated:
             self._bind(key)
 
     def _bind(self, key: Key) -> None:
-        value, had_value = self._values[key], key in _bound and _bound[key].has_value
-        if key not in _pinned and (value is not Unbound or had_value):
-            _assign(_scopes[key[0]], key[1], modules.resolve(value))
-        if key in _bound:
+        value, version, old = self._values[key], self._versions[key], _bound.get(key)
+        if key not in _pinned and (value is not Unbound or (old and old.has_value)):
+            _assign(self._scopes[key[0]], key[1], modules.resolve(value))
+        changed_at = -1
+        if old:
             _active.clear()
-        _bound[key] = _Bound(self._versions[key], self.number, value is not Unbound)
+            changed_at = old.changed_at if old.version == version else self._now
+        _bound[key] = _Bound(version, self.number, value is not Unbound, self._now, changed_at)
 
 
 def _assign(scope: Scope, name: str, value: object) -> None:
@@ -219,12 +244,25 @@ def bundle(number: int, data: bytes, futures: Sequence[object] = ()) -> Bundle:
         new = Bundle(number, data, futures)
         for old in [each for each in _bundles.values() if each.is_older_than(new)]:
             _forget(old.number)
-        if len(_bundles) >= _KEPT_BUNDLES:
+        while (
+            len(_bundles) >= _KEPT_BUNDLES or sum(b.size for b in _bundles.values()) > _KEPT_BYTES
+        ):
             _forget(next(iter(_bundles)))
+        while _dead_scopes:
+            dead = _dead_scopes.pop()
+            for key in [key for key in _bound if key[0] == dead and dead not in _classes]:
+                del _bound[key]
         if futures:  # it serves only one call
             return new
         _bundles[number] = new
     return _bundles[number]
+
+
+def forget_calls() -> None:
+    """Makes every variable take the script's value again, as what calls left may be out of date."""
+    _bundles.clear()
+    _active.clear()
+    _bound.update({key: each._replace(version=-1) for key, each in _bound.items()})
 
 
 def _forget(number: int) -> None:
@@ -256,11 +294,11 @@ def pinning_changes() -> Iterator[None]:
     for key, value in _variables():
         old, state = before.get(key, (Unbound, None))
         if value is not old or _state_of(value) != state:
-            _pinned.add(key)
+            _pinned[key] = _scope(key[0])
 
 
 def _variables() -> Iterator[tuple[Key, object]]:
-    for number, scope in list(_scopes.items()):
+    for number, scope in [*_namespaces.items(), *_classes.items()]:
         for name, value in list((scope if isinstance(scope, dict) else vars(scope)).items()):
             if not name.startswith("__"):
                 yield (number, name), value

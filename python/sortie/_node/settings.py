@@ -21,6 +21,10 @@ class Setting(NamedTuple):
     #: Gives functions whose results change when the setting does. They run at every submit, so
     #: they must be quick. With none, `read` does.
     probes: Callable[[Any], list[Probe]] | None = None
+    #: Whether what a call has cached may be wrong after a change.
+    changes_results: bool = True
+    #: Whether each thread has its own.
+    is_per_thread: bool = False
 
 
 def _read_sys(sys: Any) -> object:
@@ -168,11 +172,16 @@ def _read_reducers(copyreg: Any) -> object:
 SETTINGS = {
     "sys": Setting(_read_sys, _write_sys, _probe_sys),
     "warnings": Setting(
-        _read_filters, _write_filters, lambda warnings: [lambda: warnings.filters[:]]
+        _read_filters,
+        _write_filters,
+        lambda warnings: [lambda: warnings.filters[:]],
+        changes_results=False,
     ),
-    "logging": Setting(logs.read_levels, logs.write_levels, logs.probe_levels),
-    "loguru": Setting(logs.read_loguru, logs.write_loguru),
-    "decimal": Setting(_read_decimal, _write_decimal),
+    "logging": Setting(
+        logs.read_levels, logs.write_levels, logs.probe_levels, changes_results=False
+    ),
+    "loguru": Setting(logs.read_loguru, logs.write_loguru, changes_results=False),
+    "decimal": Setting(_read_decimal, _write_decimal, is_per_thread=True),
     "_locale": Setting(
         lambda locale: locale.setlocale(locale.LC_ALL),
         _write_locale,
@@ -190,8 +199,11 @@ SETTINGS = {
         _read_reducers,
         lambda copyreg, table: copyreg.dispatch_table.update(table),
         lambda copyreg: [copyreg.dispatch_table.__len__],
+        changes_results=False,
     ),
-    "numpy": Setting(lambda numpy: (numpy.geterr(), numpy.get_printoptions()), _write_numpy),
+    "numpy": Setting(
+        lambda numpy: (numpy.geterr(), numpy.get_printoptions()), _write_numpy, is_per_thread=True
+    ),
     "pandas": Setting(
         _read_pandas,
         _write_pandas,
@@ -203,8 +215,10 @@ SETTINGS = {
         lambda matplotlib: [lambda: list(dict.values(matplotlib.rcParams))],
     ),
     "sklearn": Setting(
-        lambda sklearn: sklearn.get_config(), lambda sklearn, config: sklearn.set_config(**config)
+        lambda sklearn: sklearn.get_config(),
+        lambda sklearn, config: sklearn.set_config(**config),
+        is_per_thread=True,
     ),
-    "torch": Setting(_read_torch, _write_torch),
+    "torch": Setting(_read_torch, _write_torch, is_per_thread=True),
     "mpmath": Setting(lambda m: (m.mp.prec, m.iv.prec, m.mp.pretty), _write_mpmath),
 }

@@ -1,16 +1,27 @@
 """Pickles calls so that each sees what it would if the script had forked at its submit.
 
-pickler    arguments, and the futures among them
-functions  the callable of a call, which is pickled again only after a change
-bundles    the script's functions and classes, with their variables
-variables  globals and class attributes, and their versions
-state      what the script has done to its modules
-changes    finds the values that it may have changed there
-setters    finds the calls by which it has set something in a library
-plugins    finds the libraries that it imports only for their effect
-watch      notices that a value has changed
-owners     finds the module to which an object belongs
-names      finds the names that a function uses
-source     reads from a module's source what it may change
-repeats    warns of a random generator that many calls get
+A call:
+    pickler         its arguments, and the futures among them
+    functions       its callable, which is pickled again only after a change
+    repeats         warns of a random generator that many calls get
+
+The script's functions and classes:
+    bundles         each with its variables, for as long as those stay the same
+    bundle_pickler  makes the pickle of one
+    variables       globals and class attributes, and their versions
+    names           finds the names that a function uses
+
+What the script has done to its modules:
+    state           gathers all of it
+    changes         follows one value in a module
+    user_modules    finds such values in the user's own modules
+    once            finds the statements there that a runner must not run again
+    setters         finds the calls by which the script has set up a library
+    plugins         finds the modules that it imports only for their effect
+    source          reads from a module's source what it may change
+
+For all of those:
+    script_pickler  refers to the modules' own objects by name
+    owners          finds the module to which an object belongs
+    watch           notices that a value has changed
 """

@@ -15,42 +15,46 @@ from .._node.large import BUFFER_BYTES, check_size
 from .._node.pickling import PROTOCOL, Pickler, is_copy
 from .._node.reducers import LRU_CACHE
 from .._outbox import INLINE_BYTES
-from .bundles import Bundle, Bundles, is_global
+from .bundles import Bundle, Bundles
 from .pickler import CallPickler
+from .script_pickler import is_global
 from .state import ModuleState
 from .watch import is_by_name, is_constant
 
 if TYPE_CHECKING:
     from .._job import Job
 
-_KEPT_FUNCTIONS = 256
+_KEPT_FUNCTIONS, _KEPT_BYTES = 256, 256 << 20
 
 
 class Pickled:
-    """A callable, ready to send."""
+    """A callable, ready to send. The state of the script's modules goes with it."""
 
     def __init__(self, body: bytes, pickler: CallPickler, inputs: Sequence[Future[Any]]) -> None:
-        self._body: bytes | memoryview = pickle.dumps(bool(inputs), PROTOCOL) + body
-        self.state = b""
+        self.body = pickle.dumps(bool(inputs), PROTOCOL) + body
+        check_call_size(len(self.body))
+        self.is_large = len(self.body) > INLINE_BYTES
+        self._body_key = _digest(self.body) if self.is_large else self.body
         self.inputs = inputs
-        self.generators = pickler.generators
-        self.held = pickler.held
-        self.notable = bool(self.generators or self.held)
-        self.data = b""
-        #: Equal for equal data, and cheap to keep.
-        self.key = b""
+        self.generators, self.held, self.classes = pickler.generators, pickler.held, pickler.classes
+        self.has_extras = bool(self.generators or self.held or self.classes)
+        self.state = b""
+        #: Whether its step has the state too. A large function is not sent again for a small change.
+        self.has_state = True
+        #: Equal for equal steps, and cheap to keep.
+        self.key: object = None
 
     def copy(self) -> Pickled:
         """Returns one that keeps its state, whatever later calls of the function get."""
         return copy.copy(self)
 
-    def set_state(self, state: bytes) -> None:
-        """Puts the state of the script's modules in front of it."""
+    def set_state(self, state: bytes, number: int) -> None:
         if state is not self.state:
-            check_call_size(len(state) + len(self._body))
-            self.data, self.state = b"".join([state, self._body]), state
-            self._body = memoryview(self.data)[len(state) :]  # so that it is held only once
-            self.key = self.data if len(self.data) <= INLINE_BYTES else _digest(self.data)
+            self.has_state = not (self.state and self.is_large and len(state) < len(self.body) // 8)
+            self.state, self.key = state, (self._body_key, number if self.has_state else None)
+
+    def for_step(self) -> bytes:
+        return pickle.dumps(self.state if self.has_state else b"", PROTOCOL) + self.body
 
 
 class Functions:
@@ -84,10 +88,15 @@ class Functions:
         bundle = self.bundles.of(function) if _is_definition(function) else None
         pickled = self._dump(function, bundle, inherits)
         if (bundle and not bundle.futures) or (not bundle and is_constant(function)):
-            if len(self._known) >= _KEPT_FUNCTIONS:
+            size = sum(len(each[2].body) for each in self._known.values())
+            if len(self._known) >= _KEPT_FUNCTIONS or size > _KEPT_BYTES:
                 self._known.clear()
             self._known[identity] = function, bundle, pickled
         return pickled
+
+    def add_state(self, function: Pickled) -> None:
+        """Gives a function the state that the script's modules have now."""
+        function.set_state(self.state.current(), self.state.number)
 
     def _dump(self, function: Any, bundle: Bundle | None, inherits: bool) -> Pickled:
         inputs: list[Future[Any]] = []

@@ -10,14 +10,10 @@ from typing import Any, Iterator
 
 from .._node.modules import module_attribute
 from .._node.payload import is_installed
-from .._node.reducers import by_type, class_names, travels_by_value
+from .._node.reducers import GENERATORS, by_type, class_names, travels_by_value
 
-_GENERATORS = frozenset(
-    {"random.Random", "numpy.RandomState", "numpy.Generator", "numpy.BitGenerator"}
-    | {"torch.Generator"}
-)
 # A copy of one of these would repeat draws, write nowhere, or fail a test with `is`.
-_PROCESS_STATE = _GENERATORS | {
+_PROCESS_STATE = GENERATORS | {
     *("_io._IOBase", "os._Environ", "loguru.Core", "loguru.Logger"),
     *("dataclasses._MISSING_TYPE", "dataclasses._HAS_DEFAULT_FACTORY_CLASS"),
     *("dataclasses._KW_ONLY_TYPE", "matplotlib.RcParams", "mpmath.StandardBaseContext"),
@@ -28,11 +24,6 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # The names of the modules' objects of those kinds, by id, and the modules that have been searched.
 _owned: dict[int, tuple[str, str]] = {}
 _searched: set[str] = set()
-
-
-@by_type
-def is_generator(kind: type) -> bool:
-    return not _GENERATORS.isdisjoint(class_names(kind))
 
 
 @by_type

@@ -12,7 +12,8 @@ from .._future import Future, failure_of
 from .._node import pickling, script
 from .._node.pickling import Reduced, is_copy, is_helper
 from .._node.reducers import LRU_CACHE
-from .bundles import Bundle, Bundles, ScriptPickler, is_global, with_namespace
+from .bundles import Bundle, Bundles
+from .script_pickler import ScriptPickler, is_global, with_namespace
 from .watch import is_pickled_by_name
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ class CallPickler(ScriptPickler):
         self.bundles[key] = bundle
         self.generators += bundle.generators
         self.held += bundle.held
+        self.classes += bundle.classes
 
     def listed_bundles(self) -> list[Reduced]:
         """Returns what must be sent beside the pickles that list their bundles."""
@@ -99,7 +101,13 @@ class CallPickler(ScriptPickler):
             self._inputs.append(future)
             if future._command:  # the call runs only if it succeeds; its output is not sent on
                 return subprocess.CompletedProcess, (future._command, 0)
-            return pickling.input_value, (len(self._inputs) - 1,)
+            value = Reduced(pickling.input_value, len(self._inputs) - 1)
+            # The value may be an object of one of these, whose methods must see today's globals.
+            return (
+                (pickling.after, (future._classes, value))
+                if future._classes
+                else value.__reduce__()
+            )
         if future.done():
             return next, (iter([future.result()]),)
         raise TypeError(

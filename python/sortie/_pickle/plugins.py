@@ -1,4 +1,4 @@
-"""Finds the libraries, such as rioxarray, that the script imports only to extend others."""
+"""Finds the modules, such as rioxarray, that the script imports only to extend others."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def unused_imports() -> Iterator[tuple[str, str]]:
         for name, (module, _) in script.imports.items()
         if name in script.used
     }
-    hosts = {name for name in used - _NO_HOSTS if owners.is_library(name)}
+    hosts = {name for name in used - _NO_HOSTS if owners.is_library(name) or owners.is_users(name)}
     for name, (module, attribute) in script.imports.items() if hosts else ():
         plugin = f"{module}.{attribute}" if attribute else module
         package = plugin.partition(".")[0]

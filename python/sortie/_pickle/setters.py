@@ -1,14 +1,14 @@
 """Finds the statements by which the script has set up a library, so that runners repeat them.
 
 No list of settings could name every library. So a statement counts if it only calls a library's
-function that has a name like `set_options`, with plain arguments, and if the
-script cannot have got where it is without running it.
+function that has a name like `set_options`, with plain arguments, and if the script cannot have got
+where it is without running it. Where that cannot be told, the user is asked to move it.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
+import collections
 import functools
 import re
 import sys
@@ -16,7 +16,7 @@ import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
 
-from .._node.modules import Change, call_attribute, import_if_there
+from .._node.modules import CALL, Change, call_attribute, import_if_there
 from . import changes, owners, plugins, source
 
 if TYPE_CHECKING:
@@ -27,14 +27,18 @@ _SETTER = re.compile(
 )
 # These belong to one process or one node, or are sent in their own way.
 _NOT_REPEATED = re.compile(
-    r"seed|state|rng|random|thread|device|cuda|gpu|affinity|trace|profile|setup|^matplotlib\.use"
+    r"seed|state|rng|random|thread|device|cuda|gpu|affinity|trace|profile|setup"
+    r"|password|secret|token|key|auth|login|experiment|_tag|^matplotlib\.use"
     r"|^(sortie|sys|os|signal|atexit|resource|faulthandler|multiprocessing|concurrent|asyncio"
     r"|logging|loguru|locale|decimal|seaborn|matplotlib\.pyplot|dask|distributed|mpi4py|parsl|cloudpickle)\.",
     re.I,
 )
+# Among the variables around a statement, the line that the script has reached.
+_LINE = "the line"
 _PLAIN_NODES = (
     *(ast.Constant, ast.Name, ast.Attribute, ast.Tuple, ast.List, ast.Dict, ast.Set, ast.keyword),
-    *(ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.expr_context),
+    *(ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.boolop, ast.Compare, ast.cmpop, ast.Subscript),
+    *(getattr(ast, "Index", ast.Constant), ast.operator, ast.unaryop, ast.expr_context),
 )
 
 
@@ -43,79 +47,130 @@ class _Statement(NamedTuple):
     #: The setter's call, and for a decorator with arguments the call of its result.
     calls: list[ast.Call]
     tree: ast.Module
-    is_at_top: bool
-    #: The lines at which the script has run it: the rest of its block.
-    later_lines: range
     function: str  # in which it is, or "<module>"
+    #: The statement itself and those around it, outwards, each with the block that it is in.
+    nesting: list[tuple[Any, list[Any]]]
+
+
+class _Unknown(Exception):
+    """It cannot be told whether a statement has run, or with which values."""
 
 
 class Setters:
     def __init__(self, new_pickler: Callable[[], CallPickler]) -> None:
         self._new_pickler = new_pickler
         self._trees = 0
-        self._plugins: set[tuple[str, str]] = set()
-        #: The statements that have not been seen to run.
+        #: The modules that the script imports only for their effect.
+        self.plugins: set[str] = set()
+        #: The statements that may yet run, or run again.
         self.waiting: list[_Statement] = []
-        self.changes: list[Change] = []
+        #: In the order in which they last ran.
+        self.changes: dict[object, Change] = {}
 
     def search(self) -> None:
         script = source.of_script()
+        if len(script.trees) == self._trees:
+            return
         for tree in script.trees[self._trees :]:
-            self.waiting += _statements(tree, tree, "<module>", script)
-        if len(script.trees) > self._trees:
-            for plugin, host in set(plugins.unused_imports()) - self._plugins:
-                self._plugins.add((plugin, host))
-                self._repeat(host, functools.partial(import_if_there, plugin))
+            found = _statements(tree, tree, "<module>", [], script)
+            self.waiting += [each for each in found if not owners.is_users(each.module)]
+        for plugin, host in plugins.unused_imports():
+            self.plugins.add(plugin)
+            self._repeat((plugin, host), host, functools.partial(import_if_there, plugin))
         self._trees = len(script.trees)
 
     def refresh(self) -> bool:
-        """Reports whether more statements have run."""
+        """Reports whether statements have run since the last look."""
         frames = list(_script_frames())
-        count = len(self.changes)
+        changed = False
         for statement in list(self.waiting):
-            variables = _variables_after(statement, frames)
-            if variables is not None:
-                self.waiting.remove(statement)
-                self._add(statement, variables)
-        return len(self.changes) > count
+            try:
+                variables = _variables_after(statement, frames)
+                if variables is None or statement.module not in sys.modules:
+                    continue
+                changed |= self._add(statement, variables)
+            except _Unknown:
+                if statement.calls[0] not in self.changes:
+                    _warn(statement)
+            else:
+                if statement.function != "<module>" or _is_in_loop(statement):
+                    continue
+            self.waiting.remove(statement)
+        return changed
 
-    def _add(self, statement: _Statement, variables: dict[str, Any]) -> None:
-        def evaluate(node: ast.expr) -> Any:
-            code = compile(ast.Expression(node), "<script>", "eval")
-            return eval(code, dict(owners.script_globals()), variables)
-
-        if statement.module not in sys.modules or owners.is_users(statement.module):
-            return
+    def _add(self, statement: _Statement, variables: dict[str, Any]) -> bool:
         root, *path = source.dotted_name(statement.calls[0].func)
         module, name = source.of_script().imports[root]
         attribute = ".".join(filter(None, [name, *path]))
-        with contextlib.suppress(NameError):  # the script has deleted a name since
-            arguments = [
-                (list(map(evaluate, call.args)), {k.arg: evaluate(k.value) for k in call.keywords})
-                for call in statement.calls
-            ]
-            self._repeat(
-                statement.module, functools.partial(call_attribute, module, attribute, arguments)
-            )
+        evaluate = functools.partial(_evaluate, statement, variables)
+        arguments = [
+            (list(map(evaluate, call.args)), {k.arg: evaluate(k.value) for k in call.keywords})
+            for call in statement.calls
+        ]
+        action = functools.partial(call_attribute, module, attribute, arguments)
+        return self._repeat(statement.calls[0], statement.module, action)
 
-    def _repeat(self, module: str, action: Callable[[], object]) -> None:
-        data, version = self._new_pickler().dumps(action), next(changes.versions)
-        self.changes.append(Change(module, (version,), version, data))
+    def _repeat(self, key: object, module: str, action: Callable[[], object]) -> bool:
+        try:
+            data = self._new_pickler().dumps(action)
+        except Exception as error:
+            raise _Unknown from error
+        if key in self.changes and self.changes[key].data == data:
+            return False
+        self.changes.pop(key, None)
+        version = next(changes.versions)
+        self.changes[key] = Change(CALL, module, ((version,),), version, data)
+        return True
+
+
+def _warn(statement: _Statement) -> None:
+    call = statement.calls[0]
+    print(
+        f"sortie: warning: calls may lack what `{'.'.join(source.dotted_name(call.func))}` sets on "
+        f"line {call.lineno}, as it is not clear from the script whether that ran, or with which "
+        "values; repeat it in the executor's initializer",
+        file=sys.stderr,
+    )
+
+
+def _evaluate(statement: _Statement, variables: dict[str, Any], expression: ast.expr) -> Any:
+    """A name must still have the value that it had for the statement."""
+    nodes = list(ast.walk(expression))
+    last_line = statement.nesting[-1][1][-1].end_lineno
+    rebound = {
+        node.id
+        for node in ast.walk(ast.Module(statement.nesting[-1][1], []))
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+        if expression.lineno < node.lineno <= min(variables.get(_LINE, last_line), last_line)
+    }
+    if not all(map(_is_plain, nodes)) or any(getattr(node, "id", "") in rebound for node in nodes):
+        raise _Unknown
+    try:
+        code = compile(ast.Expression(expression), "<script>", "eval")
+        return eval(code, {}, collections.ChainMap(variables, owners.script_globals()))
+    except Exception as error:
+        raise _Unknown from error
 
 
 def _statements(
-    parent: ast.AST, tree: ast.Module, function: str, script: source.Source
+    parent: Any, tree: ast.Module, function: str, outer: list[Any], script: source.Source
 ) -> Iterator[_Statement]:
     for field in ("body", "orelse", "finalbody", "handlers"):
         block = getattr(parent, field, [])
         for node in block:
-            is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
-            yield from _statements(node, tree, node.name if is_function else function, script)
+            nesting = [(node, block), *outer]
+            if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+                yield from _statements(node, tree, node.name, [], script)
+            else:
+                yield from _statements(node, tree, function, nesting, script)
             for calls in _calls_of(node):
                 module = _library_of(calls[0], script)
-                later = range(node.end_lineno + 1, block[-1].end_lineno + 1)
                 if module:
-                    yield _Statement(module, calls, tree, parent is tree, later, function)
+                    yield _Statement(module, calls, tree, function, nesting)
+
+
+def _is_in_loop(statement: _Statement) -> bool:
+    return any(isinstance(node, (ast.For, ast.While)) for node, _ in statement.nesting)
 
 
 def _calls_of(node: Any) -> Iterator[list[ast.Call]]:
@@ -135,8 +190,7 @@ def _library_of(call: ast.Call, script: source.Source) -> str | None:
     full_name = ".".join(filter(None, [module, name, *path]))
     if not module or not _SETTER.search(full_name) or _NOT_REPEATED.search(full_name):
         return None
-    nodes = [node for argument in (*call.args, *call.keywords) for node in ast.walk(argument)]
-    if not all(map(_is_plain, nodes)) or not all(keyword.arg for keyword in call.keywords):
+    if not all(keyword.arg for keyword in call.keywords):
         return None
     # A package may not import the innermost module by itself.
     loaded = [name for name in _prefixes(full_name) if name in sys.modules]
@@ -165,10 +219,24 @@ def _script_frames() -> Iterator[FrameType]:
 
 
 def _variables_after(statement: _Statement, frames: list[FrameType]) -> dict[str, Any] | None:
-    """Returns the local variables around a statement that has run, and None for any other."""
-    if statement.tree is not source.of_script().trees[-1]:  # an earlier cell has run to its end
-        return {} if statement.is_at_top else None
-    for frame in frames:
-        if frame.f_code.co_name == statement.function and frame.f_lineno in statement.later_lines:
-            return dict(frame.f_locals)
-    return None
+    """Returns the local variables around a statement that has run, and None for one that has not."""
+    if statement.tree is source.of_script().trees[-1]:
+        frame = next((each for each in frames if each.f_code.co_name == statement.function), None)
+        if frame is None or frame.f_lineno <= statement.nesting[0][0].end_lineno:
+            return None
+        local = {} if frame.f_locals is frame.f_globals else frame.f_locals
+        variables = {**local, _LINE: frame.f_lineno}
+    elif statement.function == "<module>":  # an earlier cell has run to its end
+        variables = {_LINE: sys.maxsize}
+    else:
+        return None
+    for (_, block), (outer, _) in zip(statement.nesting, statement.nesting[1:]):
+        if variables[_LINE] <= block[-1].end_lineno:
+            break
+        # The script has left this block, and may never have entered it.
+        if isinstance(outer, ast.If):
+            if bool(_evaluate(statement, variables, outer.test)) != (block is outer.body):
+                return None
+        elif not isinstance(outer, (ast.With, ast.Try, ast.ClassDef)) or block is not outer.body:
+            raise _Unknown
+    return variables

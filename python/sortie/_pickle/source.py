@@ -2,7 +2,7 @@
 
 A module has no record of what it held when it was imported. So this is how sortie tells a variable
 that the script may have changed from one that each node should compute for itself. It goes by names
-alone, and so finds too much rather than too little.
+alone, and where it is in doubt it counts a name as changed.
 """
 
 from __future__ import annotations
@@ -35,15 +35,18 @@ class Source:
 
     def __init__(self, is_script: bool) -> None:
         self._is_script = is_script
+        self.text = b""
         #: For each imported name, its module, and its name there unless it is the module itself.
         self.imports: dict[str, tuple[str, str | None]] = {}
         #: Each imported module's full name, with its line, which is infinite within a function.
         self.import_lines: list[tuple[str, float]] = []
+        #: The attributes that it reads, of any object.
+        self.attributes: set[str] = set()
         #: The line on which code that runs at the top first uses each name.
         self.first_uses: dict[str, int] = {}
         #: All the names that its code uses.
         self.used: set[str] = set()
-        #: The globals that its functions rebind.
+        #: The globals, and the variables of closures, that its functions rebind.
         self.rebound: set[str] = set()
         #: The globals that it sets at its top to the result of a call.
         self.computed: set[str] = set()
@@ -55,22 +58,21 @@ class Source:
         self.written: set[str] = set()
         #: The names of objects that it hands to other code, which may write into them.
         self.passed: set[str] = set()
-        #: The names of objects whose methods it calls.
+        #: The names of objects whose methods it calls, or through which it loops.
         self.called: set[str] = set()
         #: Whether it reaches its own globals by names that it computes.
         self.is_dynamic = False
-        #: The script's whole text, or each cell of a notebook.
+        #: Its whole text, or each cell of a notebook.
         self.trees: list[ast.Module] = []
         self.assignments: list[Assignment] = []
 
-    def read(self, text: str) -> None:
+    def read(self, text: str | bytes) -> None:
         with contextlib.suppress(SyntaxError, ValueError, RecursionError):  # it has been edited
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 tree = ast.parse(text)
             self._visit(tree, in_function=False)
-            if self._is_script:
-                self.trees.append(tree)
+            self.trees.append(tree)
 
     def _visit(self, parent: ast.AST, in_function: bool) -> None:
         for node in ast.iter_child_nodes(parent):
@@ -80,7 +82,7 @@ class Source:
                     self.first_uses.setdefault(node.id, node.lineno)
             elif isinstance(node, (ast.Import, ast.ImportFrom)):
                 self._note_import(node, in_function)
-            elif isinstance(node, ast.Global):
+            elif isinstance(node, (ast.Global, ast.Nonlocal)):
                 self.rebound.update(node.names)
             else:
                 self._note_changes(node, in_function)
@@ -100,7 +102,11 @@ class Source:
                 self.import_lines.append((alias.name, line))
 
     def _note_changes(self, node: ast.AST, in_function: bool) -> None:
-        if isinstance(node, ast.Subscript) and list(_names_in(node.value)) == ["modules", "sys"]:
+        if isinstance(node, ast.Attribute):
+            self.attributes.add(node.attr)
+        elif isinstance(node, (ast.For, ast.comprehension)):
+            self._note(self.called, node.iter, in_function)
+        if isinstance(node, ast.Subscript) and list(names_of(node.value)) == ["modules", "sys"]:
             self.is_dynamic = True
         if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             self._note(self.written, node.value, in_function)
@@ -133,7 +139,7 @@ class Source:
         self, names: set[str], node: ast.AST | None, in_function: bool, last: bool = False
     ) -> None:
         """Notes the names in `a.b[c].d`, or only the last of them."""
-        found = list(_names_in(node))
+        found = list(names_of(node))
         # What a module does at its top to its own objects, it does again on a node.
         if not found or not (in_function or self._is_script or found[-1] in self.imports):
             return
@@ -144,10 +150,12 @@ class Source:
 
     def may_change(self, name: str) -> bool:
         """Whether it could change the object of this name in place."""
+        if self._is_script and (name in self.attributes or name in self.imports):
+            return True
         return name in self.written or name in self.passed or name in self.called
 
 
-def _names_in(node: ast.AST | None) -> Iterator[str]:
+def names_of(node: ast.AST | None) -> Iterator[str]:
     """Yields the names in `a.b[c].d` from the last to the first, without those in brackets."""
     while isinstance(node, (ast.Attribute, ast.Subscript)):
         if isinstance(node, ast.Attribute):
@@ -179,15 +187,22 @@ def _chain(node: ast.AST) -> tuple[str, Path]:
     return root, () if None in steps else tuple(reversed(steps))
 
 
+_modules: dict[str, tuple[object, Source]] = {}
+
+
 def of_module(name: str) -> Source:
     variables = owners.variables_of(sys.modules[name])
-    return _of_file(variables["__file__"], id(variables["__spec__"]))
+    spec = variables.get("__spec__")  # a reload makes a new one
+    if name not in _modules or _modules[name][0] is not spec:
+        _modules[name] = spec, _of_file(variables["__file__"])
+    return _modules[name][1]
 
 
-@functools.lru_cache(maxsize=None)
-def _of_file(path: str, load: int) -> Source:
+def _of_file(path: str) -> Source:
     source = Source(is_script=False)
-    source.read(_text_of(path))
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        source.text = file.read()
+    source.read(source.text)
     return source
 
 

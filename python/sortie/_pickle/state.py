@@ -6,16 +6,19 @@ import functools
 import itertools
 import os
 import sys
-from typing import Any, Callable
+import threading
+from typing import Callable
 
-from .._node.modules import Change, Path, State
+from .._node.imports import is_loaded
+from .._node.modules import CALL, SETTING, Change, Path, State
 from .._node.pickling import Pickler
 from .._node.settings import SETTINGS, Probe, Setting
 from . import changes, owners, source
 from .bundles import Bundles
-from .changes import Tracked, UserModule
+from .changes import Tracked
 from .pickler import CallPickler
 from .setters import Setters
+from .user_modules import UserModule, importers_of
 
 _numbers = itertools.count(1)
 
@@ -42,6 +45,8 @@ class ModuleState:
         self._searched: object = None
         self._tracked: list[Tracked] = []
         self._data = b""
+        self.number = 0
+        self._thread = threading.get_ident()
         #: The random generators that it holds copies of.
         self.generators: list[object] = []
 
@@ -75,26 +80,35 @@ class ModuleState:
             self._sizes = [size() for size in self._size_probes]
             self._search()
         self._probes = [*self._size_probes, lambda: sys.path[:]]
-        for setting in self._settings.values():
-            setting.refresh()
-            self._probes += setting.probes
+        self.read_settings()
+        self._probes += [probe for setting in self._settings.values() for probe in setting.probes]
         self._pickle()
         self._probed = [probe() for probe in self._probes]
+
+    def read_settings(self) -> None:
+        """A callback runs on a thread of sortie's, whose own settings say nothing of the script's."""
+        is_elsewhere = threading.get_ident() != self._thread
+        for name, setting in SETTINGS.items():
+            if name in self._settings and not (is_elsewhere and setting.is_per_thread):
+                self._settings[name].refresh()
+            elif name not in self._settings and is_loaded(name):
+                self._settings[name] = _Setting(name, setting, self._new_pickler)
+                self._settings[name].refresh()
 
     def _new_pickler(self) -> CallPickler:
         return CallPickler(None, self._bundles, [])
 
     def _search(self) -> None:
-        for name, setting in SETTINGS.items():
-            if name not in self._settings and _is_loaded(name):
-                self._settings[name] = _Setting(name, setting, self._new_pickler)
         self._setters.search()
-        self._reach(list(self._used.names))
+        names = [*self._used.names, *self._setters.plugins]
+        if self._used.is_dynamic:
+            names += [name for name, _ in source.of_script().import_lines]
+        self._reach(names)
         cells = len(source.notebook_cells())
-        loads = [(name, module.reloads) for name, module in self._modules.items()]
+        loads = [(name, module.code.reloads) for name, module in self._modules.items()]
         if self._searched != (cells, loads):
             self._searched = cells, loads
-            writers = changes.importers_of(self._modules) if self._modules else []
+            writers = importers_of(self._modules) if self._modules else []
             for module in self._modules.values():
                 module.search(writers)
         for name, attribute in list(self._used.imported):
@@ -121,20 +135,20 @@ class ModuleState:
         for tracked in self._tracked:
             if tracked.error:
                 raise tracked.error
-        found = list(self._setters.changes)
+        found = list(self._setters.changes.values())
         found += [each.change for each in self._settings.values() if each.change]
         found += [each.change for each in self._tracked if each.change]
-        is_changed = any(change.module in self._modules for change in found)
+        is_changed = any(change.module in self._modules and change.kind != CALL for change in found)
         fields = (
             absolute([entry for entry in sys.path if entry not in self.first_path]),
-            {name: module.file for name, module in self._modules.items() if "." not in name},
-            {name: module.reloads for name, module in self._modules.items() if module.reloads},
+            {name: module.code for name, module in self._modules.items()},
             self._imported_first() if is_changed else [],
             found,
         )
         if fields != self._fields:
             self._fields = fields
-            self._data = Pickler().dumps(State(next(_numbers), *fields))
+            self.number = next(_numbers)
+            self._data = Pickler().dumps(State(self.number, *fields))
         self.generators = [each for tracked in self._tracked for each in tracked.generators]
 
     def _imported_first(self) -> list[str]:
@@ -164,12 +178,10 @@ class _Setting:
         value = self._read()
         if value != self._value:
             data = self._new_pickler().dumps(value)
-            self._value, self.change = value, Change(self._name, (), next(changes.versions), data)
-
-
-def _is_loaded(name: str) -> bool:
-    spec: Any = owners.variables_of(sys.modules.get(name)).get("__spec__")
-    return spec is not None and not getattr(spec, "_initializing", False)
+            self._value, self.change = (
+                value,
+                Change(SETTING, self._name, (), next(changes.versions), data),
+            )
 
 
 def absolute(path: list[str]) -> list[str]:

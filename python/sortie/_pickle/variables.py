@@ -6,16 +6,25 @@ import builtins
 import itertools
 import pickle
 import sys
+import time
+import weakref
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Mapping
 
 from .._node import modules, script
+from .._node.in_place import has_own_generators, is_changeable
+from .._node.large import BUFFER_BYTES
 from .._node.pickling import Reduced
 from .._node.settings import SETTINGS
 from . import owners, source
 from .watch import Watch, is_constant
 
+_KEPT_SCOPES = 512
+_SILENT_SECONDS = 10
+_seconds_spent = 0.0
+
 _versions = itertools.count(1)
+_class_numbers: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
 class Variable:
@@ -38,7 +47,7 @@ class Variable:
     def _unchanged(self, watch: Watch) -> bool:
         if type(self.sent) is modules.Imported and not _has(*self.sent, self.value):
             return False
-        return watch.unchanged()
+        return _timed(watch, self.name) if watch.size > BUFFER_BYTES else watch.unchanged()
 
     def _renew(self) -> None:
         self.version = next(_versions)
@@ -60,9 +69,11 @@ class Variable:
         if owner is None:
             return
         is_method = isinstance(self.value, (MethodType, BuiltinMethodType))
-        if self.watch.error or is_method or self.watch.has_generator():
+        # The runner's object keeps its own generators, if they are plain attributes of it.
+        has_generator = self.watch.has_generator() and not has_own_generators(self.value)
+        if self.watch.error or is_method or has_generator:
             self.sent, self.watch = Reduced(modules.module_attribute, *owner), None
-        elif owners.is_users(owner[0]) and modules.is_changeable(self.value):
+        elif owners.is_users(owner[0]) and is_changeable(self.value):
             self.sent = modules.Imported(*owner)
 
     def _find_owner(self) -> tuple[str, str] | None:
@@ -94,6 +105,38 @@ class Variable:
             raise unpicklable(f"{user} uses the {kind} {self.name!r}", self.value, error)
 
 
+class Variables:
+    """Those that an executor's calls have used, by the number of their scope."""
+
+    def __init__(self) -> None:
+        #: The script's globals that the initializer rebinds, and that therefore need not travel.
+        self.initialized: frozenset[str] = frozenset()
+        #: Set while the initializer is pickled, whose changes every later call must see.
+        self.is_initializer = False
+        self._main: dict[str, Variable] = {}
+        self._others: dict[int, dict[str, Variable]] = {}
+
+    def of_scope(self, number: int) -> dict[str, Variable]:
+        if number == script.MAIN:
+            return self._main
+        # A scope that was dropped gets new versions, so only what calls left in it is lost.
+        variables = self._others[number] = self._others.pop(number, {})
+        if len(self._others) > _KEPT_SCOPES:
+            del self._others[next(iter(self._others))]
+        return variables
+
+    def clear(self) -> None:
+        self._main.clear()
+        self._others.clear()
+
+
+def class_number(cls: type) -> int:
+    """Unlike an id, it is never another class's. It is negative, and so no namespace's either."""
+    if cls not in _class_numbers:
+        _class_numbers[cls] = -next(_versions)
+    return _class_numbers[cls]
+
+
 def unpicklable(what: str, value: object, error: Exception) -> Exception:
     reason = f"{what} (of type {type(value).__name__}), which cannot be sent to another process"
     if "through inheritance" in str(error):
@@ -104,6 +147,22 @@ def unpicklable(what: str, value: object, error: Exception) -> Exception:
     failure = kind(f"{reason}: {error}; {advice}")
     failure.__cause__ = error
     return failure
+
+
+def _timed(watch: Watch, name: str) -> bool:
+    """Looks for a change in a large value, and says once why that makes a loop slow."""
+    global _seconds_spent
+    started = time.monotonic()
+    unchanged = watch.unchanged()
+    before, _seconds_spent = _seconds_spent, _seconds_spent + time.monotonic() - started
+    if before < _SILENT_SECONDS <= _seconds_spent:
+        print(
+            f"sortie: each submit reads all of {name!r} to see whether it has changed, which has "
+            f"taken {_seconds_spent:.0f} s so far; `map` reads it once, and a call needs no copy of "
+            "what the executor's initializer loads",
+            file=sys.stderr,
+        )
+    return unchanged
 
 
 def _has(module: str, name: str, value: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import enum
 import gc
+import marshal
 import operator
 import sys
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -13,7 +14,7 @@ from typing import Any
 from .._node.arrays import base_of
 from .._node.large import BUFFER_BYTES, Piece
 from .._node.pickling import Pickler, unchanging_types
-from .._node.reducers import LRU_CACHE, is_importable, reduce_plainly
+from .._node.reducers import LRU_CACHE, is_generator, is_importable, reduce_plainly
 from . import owners
 
 _EMPTY = object()
@@ -35,11 +36,13 @@ class Watch:
         self._functions: list[tuple[FunctionType, list[object]]] = []
         self._data: list[object] = []
         self._snapshot: list[bytearray] = []
+        # For large data of built-in types, which marshal writes several times sooner than pickle.
+        self._marshaled = b""
         #: The objects in it that another value may share, by id.
         self.objects: dict[int, object] = {}
         #: Why it cannot be pickled, if so.
         self.error: Exception | None = None
-        self.has_future = False
+        self.has_future = self._has_changed = False
         try:
             self._take_snapshot()
         except Exception as error:
@@ -60,6 +63,8 @@ class Watch:
                 self._snapshot = list(map(bytearray, pieces))
                 self.has_future = pickler.met_future
                 self._note_objects(pickler)
+                if pickler.is_plain and sum(map(len, pieces)) > BUFFER_BYTES:
+                    self._marshaled = _marshaled(self._data)
 
     def _note_objects(self, pickler: _Snapshotter) -> None:
         for identity, (_, obj) in pickler.memo.copy().items():
@@ -94,7 +99,7 @@ class Watch:
             self._add(part)
 
     def has_generator(self) -> bool:
-        return any(owners.is_generator(type(each)) for each in self.objects.values())
+        return any(is_generator(type(each)) for each in self.objects.values())
 
     def unchanged(self) -> bool:
         for function, held in self._functions:
@@ -111,12 +116,28 @@ class Watch:
         return is_equal and self.unchanged()
 
     def _data_unchanged(self) -> bool:
+        if self._marshaled:
+            # It also differs when only a count of references does, so the pickle has the last word.
+            before, self._marshaled = self._marshaled, _marshaled(self._data)
+            if before == self._marshaled:
+                return not self._has_changed
+        self._has_changed = not self._pickles_alike()
+        return not self._has_changed
+
+    def _pickles_alike(self) -> bool:
         try:
             pieces: list[Piece] = _Snapshotter().pieces(self._data)
         except Exception:
             return self.error is not None
         # With a bytearray on the left, memory is compared as bytes, and quickly.
         return self.error is None and self._snapshot == pieces
+
+
+def _marshaled(data: object) -> bytes:
+    try:
+        return marshal.dumps(data)  # type: ignore[arg-type]
+    except ValueError:
+        return b""
 
 
 def _held_by(function: FunctionType) -> list[object]:
@@ -199,9 +220,10 @@ class _Snapshotter(Pickler):
         self.functions: list[FunctionType] = []
         self.owned: set[int] = set()
         self.met_future = False
+        self.is_plain = True  # it has met only the types that pickle knows by itself
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
+        kind, self.is_plain = type(obj), False
         if obj is int:
             return NotImplemented
         if kind is FunctionType:

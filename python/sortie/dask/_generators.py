@@ -12,7 +12,7 @@ import random
 import sys
 from typing import Any
 
-from .._node.modules import after_import
+from .._node.imports import after_import
 from .._node.pickling import PROTOCOL, Reduced
 from .._pickle.owners import owner_of_state
 

@@ -400,21 +400,6 @@ def case_sentinel_that_pickles_by_name(pool):
     return pool.submit(is_absent, ABSENT).result(), pool.submit(echo, ABSENT).result() is ABSENT
 
 
-class Reader:
-    def __init__(self):
-        self.handle = "open"
-
-    def __getstate__(self):
-        return {"handle": None}
-
-
-READER = Reader()
-
-
-def call_global_whose_pickle_drops_something():
-    return READER.handle
-
-
 class Attributes(dict):
     __getattr__ = dict.__getitem__
 

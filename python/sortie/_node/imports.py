@@ -1,0 +1,84 @@
+"""Takes part in a runner's imports, without starting any."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, Sequence
+
+#: Runs a module's code. It gets the module, and the loader that would have done so.
+Execute = Callable[[ModuleType, Any], None]
+
+
+class _Finder:
+    """Asks the other finders, and stands between their loaders and some modules."""
+
+    def __init__(self) -> None:
+        self.actions: dict[str, dict[Callable[[str], None], None]] = {}
+        self.executors: dict[str, tuple[str, Execute]] = {}
+
+    def install(self) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.actions and name not in self.executors:
+            return None
+        file = self.executors[name][0] if name in self.executors else ""
+        spec = importlib.util.spec_from_file_location(name, file) if os.path.isfile(file) else None
+        for finder in sys.meta_path:
+            if spec is None and finder is not self:
+                spec = finder.find_spec(name, path, target)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _Loader(spec.loader, functools.partial(self._execute, name))  # type: ignore[assignment]
+        return spec
+
+    def _execute(self, name: str, module: ModuleType, loader: Any) -> None:
+        if name in self.executors:
+            self.executors[name][1](module, loader)
+        else:
+            loader.exec_module(module)
+        for action in self.actions.pop(name, ()):
+            action(name)
+
+
+class _Loader:
+    def __init__(self, loader: Any, execute: Execute) -> None:
+        self._loader = loader
+        self._execute = execute
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._execute(module, self._loader)
+
+
+_finder = _Finder()
+
+
+def after_import(module: str, action: Callable[[str], None]) -> None:
+    """Runs an action once the module is loaded, and does not load it, as no call may need it."""
+    if module in sys.modules:
+        action(module)
+    else:
+        _finder.install()
+        _finder.actions.setdefault(module, {})[action] = None
+
+
+def take_over(module: str, file: str, execute: Execute) -> None:
+    """Has a module loaded from a file, if the node has that, and its code run by a function."""
+    _finder.install()
+    _finder.executors[module] = file, execute
+
+
+def is_loaded(name: str) -> bool:
+    spec: Any = getattr(sys.modules.get(name), "__spec__", None)
+    return spec is not None and not getattr(spec, "_initializing", False)

@@ -1,0 +1,111 @@
+"""Runs one of the user's modules in a runner, where a fork would not have run it again.
+
+sortie/_pickle/once.py is the other end.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import os
+import re
+import sys
+import zlib
+from types import ModuleType
+from typing import Any, Callable, Iterator, NamedTuple, NoReturn
+
+# The worker has chosen these for the task, so the script's environment does not have the last word.
+_OF_THE_TASK = re.compile(rb"OMP_|.*_VISIBLE_DEVICES$")
+_TAKE = "__sortie_take__"
+
+
+class UserCode(NamedTuple):
+    file: str
+    #: Compressed, and as the script found it, since the file may be edited while calls wait.
+    source: bytes
+    #: The statements that only the script runs, by line and column, with the names that they set.
+    skipped: dict[tuple[int, int], list[str]]
+    #: How often the script has reloaded it.
+    reloads: int
+
+
+def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str], None]) -> None:
+    """Take gives a variable of the module the script's value."""
+    source = zlib.decompress(code.source)
+    # A node that has the module elsewhere may have a version of its own.
+    is_the_scripts = source and (module.__file__ == code.file or _text_of(module) == source)
+    if not is_the_scripts or (not code.skipped and _text_of(module) == source):
+        loader.exec_module(module)
+        return
+    tree = _Skipper(code.skipped).visit(ast.parse(source))
+    compiled = compile(ast.fix_missing_locations(tree), code.file, "exec", dont_inherit=True)
+    vars(module)[_TAKE] = lambda *names: list(map(take, names))
+    exec(compiled, vars(module))
+
+
+def _text_of(module: ModuleType) -> bytes:
+    with contextlib.suppress(OSError), open(module.__file__ or "", "rb") as file:
+        return file.read()
+    return b""
+
+
+class _Skipper(ast.NodeTransformer):
+    def __init__(self, skipped: dict[tuple[int, int], list[str]]) -> None:
+        self._skipped = skipped
+
+    def visit(self, node: Any) -> Any:
+        is_statement = isinstance(node, ast.stmt)
+        names = self._skipped.get((node.lineno, node.col_offset)) if is_statement else None
+        if names is None:
+            return self.generic_visit(node)
+        call = ast.Call(ast.Name(_TAKE, ast.Load()), [ast.Constant(name) for name in names], [])
+        return ast.copy_location(ast.Expr(call), node)
+
+
+class Unavailable:
+    """Stands for an object that a module made in the script, and that cannot be sent."""
+
+    def __init__(self, reason: str) -> None:
+        vars(self)["_reason"] = reason
+
+    def _refuse(self, *args: object, **keywords: object) -> NoReturn:
+        raise RuntimeError(vars(self)["_reason"])
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # tools look for such names on whatever a module has
+            raise AttributeError(name)
+        self._refuse()
+
+    __setattr__ = __call__ = __enter__ = __exit__ = __getitem__ = __setitem__ = _refuse
+    __iter__ = __len__ = __bool__ = __array__ = _refuse
+
+
+@contextlib.contextmanager
+def keeping_environment() -> Iterator[None]:
+    """What an import sets, it has set in the script too, which may have changed it since."""
+    before = dict(os.environb)
+    yield
+    for name, value in before.items():
+        if os.environb.get(name) != value and not _OF_THE_TASK.match(name):
+            os.environb[name] = value
+
+
+# For each module, its functions that get and set the state of its generator, and seed it anew.
+_GENERATORS = {
+    "random": ("getstate", "setstate", "seed"),
+    "numpy.random": ("get_state", "set_state", "seed"),
+    "torch.random": ("get_rng_state", "set_rng_state", "seed"),
+}
+
+
+@contextlib.contextmanager
+def keeping_generators() -> Iterator[None]:
+    """A seed that an import sets would make every runner draw the same numbers."""
+    loaded = [name for name in _GENERATORS if name in sys.modules]
+    before = {name: getattr(sys.modules[name], _GENERATORS[name][0])() for name in loaded}
+    yield
+    for name, (_, set_state, seed) in _GENERATORS.items():
+        if name in before:
+            getattr(sys.modules[name], set_state)(before[name])
+        elif name in sys.modules:
+            getattr(sys.modules[name], seed)()

@@ -1,0 +1,130 @@
+"""Finds the statements at the top of a user's module that a runner must not run again.
+
+A forked process does not import a module a second time, but a runner does. That would empty a file
+that the script has written, give each runner a lock of its own, or put another time into the name
+of a folder. So the runner leaves out such a statement, and takes the script's values of the names
+that it sets. _node/user_code.py is the other end.
+"""
+
+from __future__ import annotations
+
+import ast
+import re
+import sys
+from typing import Any, Iterator
+
+from .._node.large import BUFFER_BYTES
+from . import owners, source
+from .watch import Watch, is_constant
+
+# These do harm when they are repeated, or make an object that only serves if it is shared.
+_HARMFUL = re.compile(
+    r"\.(rmtree|unlink|write_text|write_bytes|truncate)$|^os\.remove$|^(input|getpass\.getpass)$"
+    r"|multiprocessing\.(\w+\.)?(Raw)?(Value|Array|R?Lock|\w*Semaphore|\w*Queue|Event|Barrier"
+    r"|Condition|Manager|Pool|SharedMemory)$"
+)
+# So do these, with a mode that empties a file.
+_OPENS = re.compile(r"(open|File|Dataset|memmap|Handler|\.add|basicConfig|Store|Trajectory)$")
+_EMPTYING_MODE = re.compile(r"[wx][bt+-]*")
+# These may give another value later, or in another directory.
+_CHANGING = re.compile(
+    r"(^|\.)(time|time_ns|strftime|now|utcnow|today|uuid\d|parse_(known_)?args|open|read\w*"
+    r"|load\w*|\w+_load)$|random\.|^sys\.argv$"
+)
+# A statement that has one of these asks about the process or the machine that runs it.
+_OF_THE_NODE = re.compile(r"environ|getenv|getpid|hostname|uname|cuda|^/(proc|sys|dev|etc|tmp)\b")
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+
+
+def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
+    """Gives the line and column of each, and the names that it sets."""
+    code, variables = source.of_module(module), owners.variables_of(sys.modules[module])
+    skipped = {}
+    # What comes from a harmful statement cannot be used by the later ones either.
+    missing: set[str] = set()
+    for statement in _statements(code.trees[0].body if code.trees else []):
+        nodes = list(ast.walk(statement))
+        names = [
+            name for name in _names_set(nodes) if name in variables and name not in code.imports
+        ]
+        used = {node.id for node in nodes if isinstance(node, ast.Name) and not _is_stored(node)}
+        if used & missing or any(_is_harmful(node, code) for node in nodes):
+            missing.update(name for name in names if not is_constant(variables[name]))
+        elif _may_differ(statement, nodes, code) and all(_is_small(variables[n]) for n in names):
+            missing.difference_update(names)
+        else:
+            continue
+        skipped[statement.lineno, statement.col_offset] = names
+    return skipped
+
+
+def _statements(block: list[Any]) -> Iterator[ast.stmt]:
+    for node in block:
+        if isinstance(node, (ast.If, ast.Try, ast.ExceptHandler)):
+            if "__name__" not in source.dotted_name(
+                getattr(getattr(node, "test", node), "left", node)
+            ):
+                for field in ("body", "handlers", "orelse", "finalbody"):
+                    yield from _statements(getattr(node, field, []))
+        elif not any(isinstance(each, _DEFINITIONS) for each in ast.walk(node)):
+            yield node
+
+
+def _is_stored(node: Any) -> bool:
+    return isinstance(node.ctx, ast.Store)
+
+
+def _names_set(nodes: list[ast.AST]) -> list[str]:
+    """Counts the objects that it writes into, and not the files of a `with`."""
+    files = {id(node.optional_vars) for node in nodes if isinstance(node, ast.withitem)}
+    hidden = {node.id for node in nodes if id(node) in files and isinstance(node, ast.Name)}
+    names = []
+    for node in nodes:
+        if isinstance(node, (ast.Name, ast.Attribute, ast.Subscript)) and _is_stored(node):
+            names += list(source.names_of(node))[-1:]
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            names += list(source.names_of(getattr(node.value.func, "value", None)))[-1:]
+    return [name for name in dict.fromkeys(names) if name not in hidden]
+
+
+def _full_name(node: ast.AST, code: source.Source) -> str:
+    root, *path = source.dotted_name(node) or ["", getattr(node, "attr", "")]
+    return ".".join(
+        [*filter(None, code.imports.get(root, ())), *path]
+        if root in code.imports
+        else [root, *path]
+    )
+
+
+def _is_harmful(node: ast.AST, code: source.Source) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    name = _full_name(node.func, code)
+    arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+    texts = [str(each.value) for each in arguments if isinstance(each, ast.Constant)]
+    return bool(
+        _HARMFUL.search(name) or (_OPENS.search(name) and any(map(_EMPTYING_MODE.fullmatch, texts)))
+    )
+
+
+def _may_differ(statement: ast.stmt, nodes: list[ast.AST], code: source.Source) -> bool:
+    """Whether a statement only assigns, and might assign something else than it did in the script."""
+    body = statement.body if isinstance(statement, ast.With) else [statement]
+    if not all(isinstance(each, (ast.Assign, ast.AnnAssign)) for each in body):
+        return False
+    words = [
+        _full_name(node, code) for node in nodes if isinstance(node, (ast.Name, ast.Attribute))
+    ]
+    words += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
+    called = [_full_name(node.func, code) for node in nodes if isinstance(node, ast.Call)]
+    is_changing = "sys.argv" in words or any(map(_CHANGING.search, called))
+    return is_changing and not any(map(_OF_THE_NODE.search, words))
+
+
+def _is_small(value: object) -> bool:
+    """Large data is read again on the node, and so is an object that must be each process's own."""
+    if sys.getsizeof(value, 0) > BUFFER_BYTES or owners.is_process_state(type(value)):
+        return False
+    watch = Watch(value)
+    return watch.size <= BUFFER_BYTES and not watch.error and not watch.has_generator()
