@@ -53,7 +53,7 @@ BARS = [
     Bar("calls", _POOL, 4),
     Bar("calls", _DISTRIBUTED, 15),
     Bar("calls", ("sortie",), 0.7, ours="sortie-synced"),
-    Bar("map", _POOL, 25),
+    Bar("map", _POOL, 100),
     Bar("uneven", (), 1.1),
     Bar("round-trip", _POOL, 2),
     Bar("round-trip", _DISTRIBUTED, 0.2),

@@ -244,8 +244,9 @@ def test_ctrl_c_that_the_script_turns_into_an_exit_ends_the_tasks(scripts, gate,
     wait_until(lambda: not any(map(alive, gate.pids())))
 
 
-def test_work_that_is_submitted_after_a_ctrl_c_finishes_at_exit(scripts, tmp_path):
-    scripts.run("""
+@pytest.mark.parametrize("work", ["submit(touch, done)", "map(touch, [done])"])
+def test_work_that_is_submitted_after_a_ctrl_c_finishes_at_exit(scripts, tmp_path, work):
+    scripts.run(f"""
         import os, pathlib, signal, sortie, threading, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
         pool = sortie.Executor(1)
@@ -256,7 +257,8 @@ def test_work_that_is_submitted_after_a_ctrl_c_finishes_at_exit(scripts, tmp_pat
             pass
         while any(thread.name == "sortie-interrupts" for thread in threading.enumerate()):
             time.sleep(0.01)
-        pool.submit(pathlib.Path("done").touch)
+        touch, done = pathlib.Path.touch, pathlib.Path("done")
+        pool.{work}
     """)
     assert (tmp_path / "done").exists()
 

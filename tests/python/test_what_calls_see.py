@@ -335,3 +335,76 @@ def test_arguments_that_are_large_only_together(pool):
     arguments = [[str(n) * 20_000] for n in range(3)]
     futures = [pool.submit(lambda *each: each, *arguments) for _ in range(3)]
     assert [list(future.result()) for future in futures] == [arguments] * 3
+
+
+def test_a_class_for_each_call_keeps_its_own_attributes(pool):
+    class Base:
+        rate = -1
+
+    futures = [
+        pool.submit(lambda kind: kind.rate, type("Case", (Base,), {"rate": n})) for n in range(1500)
+    ]
+    assert [future.result() for future in futures] == list(range(1500))
+
+
+def test_a_large_table_of_built_in_types_is_compared_exactly(pool):
+    table = dict.fromkeys(range(100_000), 1)
+    for value in 1, 1, 1.0, True, True, [1], np.ones(1), np.ones((1, 1)), 1:
+        table[7] = value
+        assert pool.submit(lambda: repr(table[7])).result() == repr(value)
+
+
+def test_a_library_is_set_up_as_far_as_the_script_has_come(scripts):
+    process = scripts.start("""
+        import calendar, socket, sortie
+        QUICK = True
+        if QUICK:
+            socket.setdefaulttimeout(9)
+        else:
+            socket.setdefaulttimeout(99)
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lambda: socket.getdefaulttimeout()).result() == 9
+            for day in 1, 2, 3:
+                calendar.setfirstweekday(day)
+                assert pool.submit(lambda: calendar.firstweekday()).result() == day
+    """)
+    assert (process.communicate()[1], process.returncode) == ("", 0)
+
+
+def test_a_setting_whose_value_is_lost_is_pointed_out(scripts):
+    process = scripts.start("""
+        import calendar, sortie
+        day = 2
+        calendar.setfirstweekday(day)
+        day = 5
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lambda: calendar.firstweekday()).result() != 5
+    """)
+    assert "`calendar.setfirstweekday` sets on line 4" in process.communicate()[1]
+    assert process.returncode == 0
+
+
+def test_a_call_that_another_thread_submits_has_the_scripts_settings(scripts):
+    scripts.run("""
+        import decimal, queue, threading, sortie
+        decimal.getcontext().prec = 50
+        futures = queue.SimpleQueue()
+        with sortie.Executor(1) as pool:
+            submit = lambda: futures.put(pool.submit(lambda: decimal.getcontext().prec))
+            threading.Thread(target=submit).start()
+            assert futures.get().result() == 50
+    """)
+
+
+def test_an_object_that_comes_through_a_future_sees_the_globals_of_its_new_call(scripts):
+    scripts.run("""
+        import operator, sortie
+        class Model:
+            def rate(self):
+                return RATE
+        with sortie.Executor(1) as pool:
+            RATE = 1
+            model = pool.submit(Model)
+            for RATE in 2, 3:
+                assert pool.submit(operator.methodcaller("rate"), model).result() == RATE
+    """)

@@ -53,7 +53,7 @@ class State(NamedTuple):
 
 
 class Modules:
-    """Applies each change once, so that what a call sets stays until the script changes something."""
+    """Applies each change once, so that what a call sets stays until the next change."""
 
     def __init__(self) -> None:
         self.number = -1
@@ -165,7 +165,7 @@ class Modules:
 
     @contextlib.contextmanager
     def _undoing_effects(self) -> Iterator[None]:
-        """The script has what the import of its module did to others, and may have changed it since."""
+        """What an import does to others it did in the script too, which may have changed that."""
         self._is_importing, before = True, self._read_libraries()
         try:
             with user_code.keeping_environment(), user_code.keeping_generators():

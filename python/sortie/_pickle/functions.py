@@ -39,7 +39,7 @@ class Pickled:
         self.generators, self.held, self.classes = pickler.generators, pickler.held, pickler.classes
         self.has_extras = bool(self.generators or self.held or self.classes)
         self.state = b""
-        #: Whether its step has the state too. A large function is not sent again for a small change.
+        #: Whether its step has the state too. If not, a small change spares a large function.
         self.has_state = True
         #: Equal for equal steps, and cheap to keep.
         self.key: object = None

@@ -26,13 +26,14 @@ _HARMFUL = re.compile(
 # So do these, with a mode that empties a file.
 _OPENS = re.compile(r"(open|File|Dataset|memmap|Handler|\.add|basicConfig|Store|Trajectory)$")
 _EMPTYING_MODE = re.compile(r"[wx][bt+-]*")
-# These may give another value later, or in another directory.
+# These may give another value later, and those in another directory.
 _CHANGING = re.compile(
-    r"(^|\.)(time|time_ns|strftime|now|utcnow|today|uuid\d|parse_(known_)?args|open|read\w*"
-    r"|load\w*|\w+_load)$|random\.|^sys\.argv$"
+    r"(^|\.)(time|time_ns|strftime|now|utcnow|today|uuid\d|parse_(known_)?args)$|random\."
 )
-# A statement that has one of these asks about the process or the machine that runs it.
-_OF_THE_NODE = re.compile(r"environ|getenv|getpid|hostname|uname|cuda|^/(proc|sys|dev|etc|tmp)\b")
+_READING = re.compile(r"(^|\.)(open|read\w*|load\w*|\w+_load)$")
+# A statement that has one of these is meant to differ between processes, or between nodes.
+_OF_THE_PROCESS = re.compile(r"getpid|hostname|uname|cuda|RANK|^SORTIE_")
+_OF_THE_NODE = re.compile(r"environ|getenv|^/(proc|sys|dev|etc|tmp)\b")
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
@@ -109,7 +110,7 @@ def _is_harmful(node: ast.AST, code: source.Source) -> bool:
 
 
 def _may_differ(statement: ast.stmt, nodes: list[ast.AST], code: source.Source) -> bool:
-    """Whether a statement only assigns, and might assign something else than it did in the script."""
+    """Whether a statement only assigns, and might assign other values than in the script."""
     body = statement.body if isinstance(statement, ast.With) else [statement]
     if not all(isinstance(each, (ast.Assign, ast.AnnAssign)) for each in body):
         return False
@@ -118,8 +119,21 @@ def _may_differ(statement: ast.stmt, nodes: list[ast.AST], code: source.Source) 
     ]
     words += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
     called = [_full_name(node.func, code) for node in nodes if isinstance(node, ast.Call)]
-    is_changing = "sys.argv" in words or any(map(_CHANGING.search, called))
-    return is_changing and not any(map(_OF_THE_NODE.search, words))
+    if any(map(_OF_THE_PROCESS.search, words)):
+        return False
+    if (
+        _variables_set_by_script() & set(words)
+        or "sys.argv" in words
+        or any(map(_CHANGING.search, called))
+    ):
+        return True
+    return any(map(_READING.search, called)) and not any(map(_OF_THE_NODE.search, words))
+
+
+def _variables_set_by_script() -> set[object]:
+    """Names the environment variables that may have had another value when the module read them."""
+    paths = [each.path for each in source.of_script().assignments]
+    return {path[-1][0] for path in paths if path[-2:-1] == ("environ",)}
 
 
 def _is_small(value: object) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Iterator
 
 from .._node.modules import module_attribute
 from .._node.payload import is_installed
-from .._node.reducers import GENERATORS, by_type, class_names, travels_by_value
+from .._node.reducers import GENERATORS, LRU_CACHE, by_type, class_names, travels_by_value
 
 # A copy of one of these would repeat draws, write nowhere, or fail a test with `is`.
 _PROCESS_STATE = GENERATORS | {
@@ -81,7 +81,7 @@ def home_of(value: object) -> str:
     kind = type(value)
     if issubclass(kind, ModuleType):
         return str(variables_of(value).get("__name__"))
-    is_definition = issubclass(kind, (type, FunctionType))
+    is_definition = issubclass(kind, (type, FunctionType, LRU_CACHE))
     return str(getattr(value, "__module__", "") if is_definition else kind.__module__)
 
 

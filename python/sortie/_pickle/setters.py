@@ -219,7 +219,7 @@ def _script_frames() -> Iterator[FrameType]:
 
 
 def _variables_after(statement: _Statement, frames: list[FrameType]) -> dict[str, Any] | None:
-    """Returns the local variables around a statement that has run, and None for one that has not."""
+    """Returns the local variables around a statement, or None if it has not run."""
     if statement.tree is source.of_script().trees[-1]:
         frame = next((each for each in frames if each.f_code.co_name == statement.function), None)
         if frame is None or frame.f_lineno <= statement.nesting[0][0].end_lineno:

@@ -86,7 +86,7 @@ class ModuleState:
         self._probed = [probe() for probe in self._probes]
 
     def read_settings(self) -> None:
-        """A callback runs on a thread of sortie's, whose own settings say nothing of the script's."""
+        """A callback runs on another thread, whose own settings say nothing of the script's."""
         is_elsewhere = threading.get_ident() != self._thread
         for name, setting in SETTINGS.items():
             if name in self._settings and not (is_elsewhere and setting.is_per_thread):

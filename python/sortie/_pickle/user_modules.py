@@ -184,7 +184,10 @@ def _is_data(value: object) -> bool:
 
 def _is_a_value(value: object) -> bool:
     """Finds what cannot change, such as a path, by its class having a hash for its content."""
-    return type(value).__hash__ not in (None, object.__hash__, tuple.__hash__)
+    kind = type(value)
+    if kind.__name__ == "ContextVar" or owners.is_users(kind.__module__):
+        return False
+    return kind.__hash__ not in (None, object.__hash__, tuple.__hash__)
 
 
 def _holds_one_object(cached: Any) -> bool:

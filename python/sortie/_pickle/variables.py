@@ -17,9 +17,9 @@ from .._node.large import BUFFER_BYTES
 from .._node.pickling import Reduced
 from .._node.settings import SETTINGS
 from . import owners, source
-from .watch import Watch, is_constant
+from .watch import Watch, is_constant, without_frames
 
-_KEPT_SCOPES = 512
+_KEPT_SCOPES = 128
 _SILENT_SECONDS = 10
 _seconds_spent = 0.0
 
@@ -145,7 +145,7 @@ def unpicklable(what: str, value: object, error: Exception) -> Exception:
         advice = "make it within the call, or in the executor's initializer"
     kind = TypeError if isinstance(error, TypeError) else pickle.PicklingError
     failure = kind(f"{reason}: {error}; {advice}")
-    failure.__cause__ = error
+    failure.__cause__ = without_frames(error)
     return failure
 
 
@@ -158,8 +158,8 @@ def _timed(watch: Watch, name: str) -> bool:
     if before < _SILENT_SECONDS <= _seconds_spent:
         print(
             f"sortie: each submit reads all of {name!r} to see whether it has changed, which has "
-            f"taken {_seconds_spent:.0f} s so far; `map` reads it once, and a call needs no copy of "
-            "what the executor's initializer loads",
+            f"taken {_seconds_spent:.0f} s so far; `map` reads it once, and what the "
+            "executor's initializer loads is not read at all",
             file=sys.stderr,
         )
     return unchanged

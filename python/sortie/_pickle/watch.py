@@ -46,7 +46,7 @@ class Watch:
         try:
             self._take_snapshot()
         except Exception as error:
-            self.error = error.with_traceback(None)
+            self.error = without_frames(error)
         #: The size of its data, when pickled.
         self.size = sum(map(len, self._snapshot))
 
@@ -131,6 +131,12 @@ class Watch:
             return self.error is not None
         # With a bytearray on the left, memory is compared as bytes, and quickly.
         return self.error is None and self._snapshot == pieces
+
+
+def without_frames(error: Exception) -> Exception:
+    """An error that is kept must not keep the submit's frames, which hold its arguments."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
 
 
 def _marshaled(data: object) -> bytes:

@@ -1,0 +1,233 @@
+"""A runner imports the user's modules again, where a fork would not. No result may show it."""
+
+import textwrap
+
+import pytest
+
+POOL = """
+import concurrent.futures, multiprocessing, os, sortie, sys
+def Pool(size=2):
+    if sys.argv[1] == "sortie":
+        return sortie.Executor(size, max_tasks_per_child=2)
+    return concurrent.futures.ProcessPoolExecutor(size, multiprocessing.get_context("fork"))
+os.mkdir(sys.argv[1])
+os.chdir(sys.argv[1])
+"""
+LOOK = "with Pool() as pool: print(set(map(repr, pool.map(lab.look, range(6)))))"
+
+# For each case the module `lab`, and the script that follows its import.
+CASES = {
+    "a folder that the import empties": (
+        """
+        import os, shutil
+        shutil.rmtree("out", ignore_errors=True)
+        os.makedirs("out", exist_ok=True)
+        def look(n): open(f"out/{n}", "w").close()
+        """,
+        f"{LOOK}\nprint(sorted(os.listdir('out')))",
+    ),
+    "a file that the import opens for writing": (
+        """
+        import csv
+        out = open("out.csv", "w")
+        writer = csv.writer(out)
+        writer.writerow(["n"])
+        def look(n): return 1
+        """,
+        f"lab.out.flush()\n{LOOK}\n"
+        "lab.writer.writerow([1]); lab.out.close(); print(open('out.csv').read())",
+    ),
+    "a memory map that the import makes": (
+        """
+        import numpy as np
+        cells = np.memmap("cells", int, mode="w+", shape=7)
+        def look(n): cells[n] = n
+        """,
+        f"lab.cells[6] = 9\n{LOOK}\nprint(lab.cells)",
+    ),
+    "a manager that the import starts": (
+        """
+        from multiprocessing import Manager
+        seen = Manager().list()
+        def look(n): seen.append(n)
+        """,
+        f"{LOOK}\nprint(sorted(lab.seen))",
+    ),
+    "a name that the import makes up": (
+        """
+        import time, uuid
+        NAME = f"{time.time()}-{uuid.uuid4()}"
+        FOLDER = NAME + "/out"
+        def look(n): return FOLDER
+        """,
+        "with Pool() as pool: print(set(pool.map(lab.look, range(6))) == {lab.FOLDER})",
+    ),
+    "what the import reads": (
+        """
+        import json, os, sys
+        with open("../input.json") as file:
+            INPUT = json.load(file)
+        COUNT = len(sys.argv)
+        MODE = os.getenv("MODE", "slow")
+        def look(n): return INPUT, COUNT, MODE
+        """,
+        f"os.chdir('/'); sys.argv.append('x'); os.environ['MODE'] = 'fast'\n{LOOK}",
+    ),
+    "a seed that the import sets": (
+        """
+        import random
+        random.seed(1)
+        TABLE = [random.random() for _ in range(3)]
+        def look(n): return random.random(), tuple(TABLE)
+        """,
+        "with Pool() as pool: print([len(set(c)) for c in zip(*pool.map(lab.look, range(6)))])",
+    ),
+    "settings that the script makes after the import's own": (
+        """
+        import decimal, os, string, numpy as np
+        np.seterr(divide="ignore")
+        decimal.getcontext().prec = 5
+        os.environ["MODE"] = "a"
+        string.digits = "0"
+        def look(n): return np.geterr(), decimal.getcontext().prec, os.getenv("MODE"), string.digits
+        """,
+        "import decimal, string, numpy as np\nnp.seterr(divide='raise'); string.digits = '01'\n"
+        f"decimal.getcontext().prec = 9; os.environ['MODE'] = 'b'\n{LOOK}",
+    ),
+    "a guard for the main process": (
+        """
+        import multiprocessing as mp
+        def look(n): return mp.current_process().name == "MainProcess", mp.parent_process() is None
+        """,
+        LOOK,
+    ),
+    "state in unusual places": (
+        """
+        import collections, contextvars, dataclasses, functools, numpy as np
+        @dataclasses.dataclass(slots=True)
+        class Step:
+            dt: float = 1
+        class Config:
+            class Solver:
+                tolerance = 1
+        @functools.lru_cache(None)
+        def settings(): return {"n": 1}
+        def make():
+            scale = 1
+            def set_scale(value):
+                nonlocal scale
+                scale = value
+            return set_scale, lambda: scale
+        set_scale, get_scale = make()
+        STEP, QUEUE, STAGE = Step(), collections.deque(), contextvars.ContextVar("stage", default=1)
+        BODIES, GRID = [{"mass": 1}], np.zeros(100_000)
+        def look(n):
+            found = STEP, Config.Solver.tolerance, settings(), get_scale(), QUEUE, STAGE.get()
+            return *found, BODIES, GRID.sum()
+        """,
+        "lab.STEP.dt = 2; lab.Config.Solver.tolerance = 3; lab.settings()['n'] = 4\n"
+        "lab.set_scale(5); lab.QUEUE.append(6); lab.STAGE.set(7)\n"
+        "for body in lab.BODIES: body['mass'] = 8\n"
+        f"def fill(grid): grid[:] = 1\nfill(lab.GRID)\n{LOOK}",
+    ),
+    "an object with a generator, which the script has fitted": (
+        """
+        import random
+        class Model:
+            def __init__(self): self.rng, self.slope = random.Random(), 0
+            def fit(self, slope):
+                self.slope = slope
+                return 0.1
+        model = Model()
+        """,
+        "from lab import model\nloss = model.fit(7)\ndef look(n): return model.slope\n"
+        "with Pool() as pool: print(set(pool.map(look, range(6))))",
+    ),
+    "a name that the script uses for something else": (
+        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndef look(n): return 1",
+        f"import argparse\nargs = argparse.Namespace(); args.db = 'x'\n{LOOK}",
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_result_is_that_of_a_fork(scripts, tmp_path, case):
+    module, script = CASES[case]
+    (tmp_path / "lab.py").write_text(textwrap.dedent(module))
+    (tmp_path / "input.json").write_text("[1]")
+    text = f"{POOL}import lab\n{script}"
+    assert scripts.run(text, "sortie") == scripts.run(text, "fork")
+
+
+def test_a_lock_that_cannot_be_shared_is_an_error_and_not_each_runners_own(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(
+        "import multiprocessing\nlock = multiprocessing.Lock()\n"
+        "def locked():\n    with lock: pass\ndef other(): return 1\n"
+    )
+    scripts.run("""
+        import lab, sortie
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.other).result() == 1
+            assert "lab.lock" in str(pool.submit(lab.locked).exception())
+    """)
+
+
+def test_a_module_that_is_edited_while_calls_go_on_stays_as_it_was(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text("def version(): return 1\n")
+    scripts.run("""
+        import importlib, pathlib, lab, sortie
+        with sortie.Executor(1, max_tasks_per_child=1) as pool:
+            assert pool.submit(lab.version).result() == 1
+            pathlib.Path("lab.py").write_text("def version(): return 22\\n")
+            assert pool.submit(lab.version).result() == 1
+            importlib.reload(lab)
+            assert pool.submit(lab.version).result() == 22
+    """)
+
+
+def test_a_change_empties_the_caches_that_calls_have_filled(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(
+        textwrap.dedent("""
+            import functools
+            N, _table, CACHE = 0, None, {}
+            @functools.lru_cache(None)
+            def cached(): return N
+            def look():
+                global _table
+                _table = _table or [N]
+                return _table[0], CACHE.setdefault("n", N), cached()
+        """)
+    )
+    scripts.run("""
+        import functools, lab, sortie
+
+        @functools.lru_cache(None)
+        def own():
+            return n
+
+        @functools.lru_cache(None)
+        def of_module():
+            return lab.N
+
+        with sortie.Executor(1, local_cpus=1) as pool:
+            for n in 1, 2, 3:
+                assert pool.submit(lambda: n).result() == n
+                assert pool.submit(own).result() == n
+            for n in 1, 2, 3:
+                lab.N = n
+                assert pool.submit(lab.look).result() == (n, n, n)
+                assert pool.submit(of_module).result() == n
+    """)
+
+
+def test_what_the_initializer_loads_into_a_module_outlasts_a_change(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(
+        "N, model = 0, None\ndef load():\n    global model\n    model = 'loaded'\n"
+        "def look(): return N, model\n"
+    )
+    scripts.run("""
+        import lab, sortie
+        with sortie.Executor(1, initializer=lab.load) as pool:
+            for lab.N in 1, 2:
+                assert pool.submit(lab.look).result() == (lab.N, "loaded")
+    """)
