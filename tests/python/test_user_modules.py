@@ -26,6 +26,22 @@ CASES = {
         """,
         f"{LOOK}\nprint(sorted(os.listdir('out')))",
     ),
+    "a function that starts an output file and makes up a name": (
+        """
+        import uuid
+        class Run:
+            def __init__(self): self.name = uuid.uuid4()
+        def start():
+            with open("out", "w") as file: print("header", file=file)
+        RUN = Run()
+        start()
+        def look(n):
+            with open("out", "a") as file: print(n, file=file)
+            return RUN.name
+        """,
+        "with Pool() as pool: print(set(pool.map(lab.look, range(6))) == {lab.RUN.name})\n"
+        "print(sorted(open('out')))",
+    ),
     "a file that the import opens for writing": (
         """
         import csv

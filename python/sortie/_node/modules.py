@@ -115,11 +115,13 @@ class Modules:
             if self._is_users(key) and key not in self._pinned:
                 del self._applied[key]
         for name in self._code.keys() & sys.modules.keys():
-            for value in list(vars(sys.modules[name]).values()):
-                is_tracked = (
-                    type(value) is LRU_CACHE and (name, (value.__name__, ())) in self.wanted
-                )
-                if type(value) is LRU_CACHE and not is_tracked:
+            values = list(vars(sys.modules[name]).values())
+            classes = [
+                each for each in values if isinstance(each, type) and each.__module__ == name
+            ]
+            for value in [*values, *(method for cls in classes for method in vars(cls).values())]:
+                # The script's one object of a function such as `get_settings` is no cache.
+                if type(value) is LRU_CACHE and (name, (value.__name__, ())) not in self.wanted:
                     value.cache_clear()
 
     def _is_users(self, key: Key) -> bool:

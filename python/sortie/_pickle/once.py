@@ -11,7 +11,8 @@ from __future__ import annotations
 import ast
 import re
 import sys
-from typing import Any, Iterator
+from types import FunctionType
+from typing import Any, Iterator, Tuple
 
 from .._node.large import BUFFER_BYTES
 from . import owners, source
@@ -32,8 +33,11 @@ _CHANGING = re.compile(
 )
 _READING = re.compile(r"(^|\.)(open|read\w*|load\w*|\w+_load)$")
 # A statement that has one of these is meant to differ between processes, or between nodes.
-_OF_THE_PROCESS = re.compile(r"getpid|hostname|uname|cuda|RANK|^SORTIE_")
+_OF_THE_PROCESS = re.compile(r"getpid|hostname|uname|cuda|cpu_count|affinity|RANK|^SORTIE_")
 _OF_THE_NODE = re.compile(r"environ|getenv|^/(proc|sys|dev|etc|tmp)\b")
+
+# A node, with the module that it is in.
+_Node = Tuple[ast.AST, source.Source]
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
@@ -50,9 +54,10 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
             name for name in _names_set(nodes) if name in variables and name not in code.imports
         ]
         used = {node.id for node in nodes if isinstance(node, ast.Name) and not _is_stored(node)}
-        if used & missing or any(_is_harmful(node, code) for node in nodes):
+        reached = [(node, code) for node in nodes] + list(_called_nodes(nodes, variables, set()))
+        if used & missing or any(_is_harmful(*each) for each in reached):
             missing.update(name for name in names if not is_constant(variables[name]))
-        elif _may_differ(statement, nodes, code) and all(_is_small(variables[n]) for n in names):
+        elif _may_differ(statement, reached) and all(_is_small(variables[n]) for n in names):
             missing.difference_update(names)
         else:
             continue
@@ -70,6 +75,40 @@ def _statements(block: list[Any]) -> Iterator[ast.stmt]:
                     yield from _statements(getattr(node, field, []))
         elif not any(isinstance(each, _DEFINITIONS) for each in ast.walk(node)):
             yield node
+
+
+def _called_nodes(
+    nodes: list[ast.AST], variables: dict[str, Any], seen: set[object]
+) -> Iterator[_Node]:
+    """Follows calls into the user's functions and constructors."""
+    for call in [node for node in nodes if isinstance(node, ast.Call)]:
+        root, *path = source.dotted_name(call.func) or [""]
+        callee = variables.get(root)
+        for name in path:
+            callee = owners.variables_of(callee).get(name)
+        callee = vars(callee).get("__init__") if isinstance(callee, type) else callee
+        if (
+            type(callee) is not FunctionType
+            or callee in seen
+            or not owners.is_users(callee.__module__)
+        ):
+            continue
+        seen.add(callee)
+        code = source.of_module(callee.__module__)
+        body = code.functions.get(callee.__code__.co_firstlineno, [])
+        inner = [node for statement in body for node in _surely_run(statement)]
+        yield from ((node, code) for node in inner)
+        yield from _called_nodes(inner, callee.__globals__, seen)
+
+
+def _surely_run(statement: ast.stmt) -> Iterator[ast.AST]:
+    """Leaves out the calls in a branch, which may only fill a cache, unless it removes a folder."""
+    nodes = list(ast.walk(statement))
+    has_branch = any(isinstance(node, (ast.If, ast.Try)) for node in nodes)
+    removes = any(
+        "rmtree" in (getattr(node, "id", ""), getattr(node, "attr", "")) for node in nodes
+    )
+    return (node for node in nodes if removes or not has_branch or not isinstance(node, ast.Call))
 
 
 def _is_stored(node: Any) -> bool:
@@ -109,16 +148,16 @@ def _is_harmful(node: ast.AST, code: source.Source) -> bool:
     )
 
 
-def _may_differ(statement: ast.stmt, nodes: list[ast.AST], code: source.Source) -> bool:
+def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
     """Whether a statement only assigns, and might assign other values than in the script."""
     body = statement.body if isinstance(statement, ast.With) else [statement]
     if not all(isinstance(each, (ast.Assign, ast.AnnAssign)) for each in body):
         return False
     words = [
-        _full_name(node, code) for node in nodes if isinstance(node, (ast.Name, ast.Attribute))
+        _full_name(*each) for each in reached if isinstance(each[0], (ast.Name, ast.Attribute))
     ]
-    words += [str(node.value) for node in nodes if isinstance(node, ast.Constant)]
-    called = [_full_name(node.func, code) for node in nodes if isinstance(node, ast.Call)]
+    words += [str(node.value) for node, _ in reached if isinstance(node, ast.Constant)]
+    called = [_full_name(node.func, code) for node, code in reached if isinstance(node, ast.Call)]
     if any(map(_OF_THE_PROCESS.search, words)):
         return False
     if (

@@ -40,6 +40,8 @@ class Source:
         self.imports: dict[str, tuple[str, str | None]] = {}
         #: Each imported module's full name, with its line, which is infinite within a function.
         self.import_lines: list[tuple[str, float]] = []
+        #: The body of each function, by its first line.
+        self.functions: dict[int, list[ast.stmt]] = {}
         #: The attributes that it reads, of any object.
         self.attributes: set[str] = set()
         #: The line on which code that runs at the top first uses each name.
@@ -104,6 +106,9 @@ class Source:
     def _note_changes(self, node: ast.AST, in_function: bool) -> None:
         if isinstance(node, ast.Attribute):
             self.attributes.add(node.attr)
+        elif isinstance(node, ast.FunctionDef):
+            first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            self.functions[first_line] = node.body
         elif isinstance(node, (ast.For, ast.comprehension)):
             self._note(self.called, node.iter, in_function)
         if isinstance(node, ast.Subscript) and list(names_of(node.value)) == ["modules", "sys"]:
