@@ -28,6 +28,8 @@ _MAX_ITEMS = 16384
 # Chunks in flight, beyond twice those running. The window widens at each tick while cores are free.
 _WINDOW = 64
 _TICK_SECONDS = 0.1
+# With one worker, this many items go at once and singly, and so run before any later call.
+_FEW_ITEMS = 1000
 
 
 class _Span(NamedTuple):
@@ -49,7 +51,11 @@ class _Piece(NamedTuple):
 class AdaptiveMap:
     """Submits from a thread of its own, so that the work goes on whether or not it is read."""
 
-    def __init__(self, calls: Calls, options: Options, items: Items, bar: Progress | None) -> None:
+    def __init__(
+        self, calls: Calls, options: Options, items: Items, bar: Progress | None, is_serial: bool
+    ) -> None:
+        """Is_serial says that only one task runs at a time, so that the items keep their order."""
+        self._is_serial = is_serial
         self._bar = bar
         self._interrupted = False
         self._calls = calls
@@ -162,17 +168,28 @@ class AdaptiveMap:
         return results, failure if obstacle is None else obstacle
 
     def _fill_window(self) -> None:
-        job = self._calls.job
-        while self._spans and len(self._in_flight) - len(self._alone) < _WINDOW + 2 * job.running:
+        while self._spans and len(self._in_flight) - len(self._alone) < self._window():
             start, end, origin = heapq.heappop(self._spans)
-            # Small near the origin, where slow items may follow, so that each core gets some.
-            # Small again toward the end, so that all cores finish together.
-            by_place = min(start - origin, self._count - start) // (8 + 2 * job.running)
-            size = max(min(self._by_time, self._by_size, by_place, _MAX_ITEMS), 1)
+            size = max(
+                min(self._by_time, self._by_size, self._by_place(start, origin), _MAX_ITEMS), 1
+            )
             stop = min(start + size, end)
             if stop < end:
                 heapq.heappush(self._spans, _Span(stop, end, origin))
             self._submit(start, stop)
+
+    def _window(self) -> int:
+        if not self._is_serial:
+            return _WINDOW + 2 * self._calls.job.running
+        # The rest of a chunk that stops early would come after any chunks that are in flight.
+        return _FEW_ITEMS if self._count <= _FEW_ITEMS else 1
+
+    def _by_place(self, start: int, origin: int) -> int:
+        if self._is_serial:  # no other core waits for a share
+            return _MAX_ITEMS
+        # Small near the origin, where slow items may follow, so that each core gets some.
+        # Small again toward the end, so that all cores finish together.
+        return min(start - origin, self._count - start) // (8 + 2 * self._calls.job.running)
 
     def _submit(self, start: int, end: int) -> None:
         future, step, data = self._calls.prepare(

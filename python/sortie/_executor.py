@@ -87,6 +87,7 @@ class Executor(concurrent.futures.Executor):
             raise TypeError("initializer must be a callable")
         max_workers = _count("max_workers", max_workers, least=1)
         self._max_calls = _count("max_tasks_per_child", max_tasks_per_child, least=1)
+        self._is_serial = max_workers == 1
         _refuse_while_spawning()
         cluster = cluster_header(dir, site, local_workers, local_cpus, local_gpus, interface)
         cluster["set"] = {key: str(value) for key, value in (site_values or {}).items()} or None
@@ -180,7 +181,7 @@ class Executor(concurrent.futures.Executor):
             )
         items = Items(calls, options, function)
         items.take(fn, iterables)
-        return AdaptiveMap(calls, options, items, bar).start(deadline)
+        return AdaptiveMap(calls, options, items, bar, self._is_serial).start(deadline)
 
     def shell(
         self, command: str | Sequence[str | os.PathLike[str]]

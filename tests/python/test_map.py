@@ -146,3 +146,16 @@ def test_an_endless_map_keeps_nothing_of_past_calls():
     assert seen[-1][1:] == ("30000", "30000\n")
     assert blocks[-1] - blocks[1] < 10_000  # the buffer's futures may be done or not
     assert seen[-1][0] - seen[1][0] < 20 * 20_000  # bytes in the runner
+
+
+def test_one_worker_runs_the_items_in_order_around_a_slow_one(tmp_path):
+    ran = []
+
+    def note(n):
+        if n % 5000 == 4999:
+            time.sleep(0.06)  # longer than a chunk may take
+        ran.append(n)
+        return len(ran)
+
+    with sortie.Executor(1) as pool:
+        assert list(pool.map(note, range(20_000))) == list(range(1, 20_001))
