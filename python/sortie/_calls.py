@@ -77,10 +77,16 @@ class Calls:
         return function.for_step()
 
     def call(
-        self, options: Options, function: Any, args: Any, kwargs: dict[str, Any], mode: int = 0
+        self,
+        options: Options,
+        function: Any,
+        args: Any,
+        kwargs: dict[str, Any],
+        mode: int = 0,
+        steady: Unchanged | None = None,
     ) -> Future[Any]:
         """Submits a call. The function may be Pickled already. A fault in it fails its future."""
-        future, step, data = self.prepare(options, function, args, kwargs, mode)
+        future, step, data = self.prepare(options, function, args, kwargs, mode, steady)
         if step:
             self.job.submit(future, step, data)
         else:

@@ -98,7 +98,9 @@ class Items:
                 continue
             data = self._pickle(row)
             if data is None:
-                self.alone[len(values)] = self._submit(row)
+                self.alone[len(values)] = self._calls.call(
+                    self._options, self.function, row, {}, steady=self._steady
+                )
             values.append(
                 values[-1] if values and type(values[-1]) is bytes and data == values[-1] else data
             )
@@ -120,13 +122,6 @@ class Items:
             self._calls.repeats.note(pickler.generators)
             pickler.generators.clear()
         return b"".join(pieces)
-
-    def _submit(self, row: tuple[Any, ...]) -> Future[Any]:
-        calls = self._calls
-        future, step, data = calls.prepare(self._options, self.function, row, {}, 0, self._steady)
-        if step:
-            calls.job.submit(future, step, data)
-        return future
 
     def keywords(self) -> dict[str, Any]:
         """Returns what each chunk needs beside its items."""

@@ -11,7 +11,7 @@ import io
 import os
 import pickle
 import struct
-from typing import IO, Any, Iterator, Sequence, Tuple, Union
+from typing import IO, Any, Callable, Iterator, Sequence, Tuple, Union
 
 #: Memory of this size is not copied into a pickle. No frame of a pickle is as long.
 BUFFER_BYTES = 256 << 10
@@ -40,6 +40,18 @@ def piece_of(written: Any) -> Piece:
     """Takes what a pickler wrote: a frame, or the memory of a large object."""
     piece: Piece = written.raw() if type(written) is pickle.PickleBuffer else written
     return piece
+
+
+def collecting(buffers: list[Piece]) -> Callable[[pickle.PickleBuffer], bool]:
+    """Returns a pickler's `buffer_callback` that puts large buffers into a list, uncopied."""
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if len(buffer.raw()) < BUFFER_BYTES:
+            return True
+        buffers.append(buffer.raw())
+        return False
+
+    return stays_inside
 
 
 def with_buffers(pieces: list[Piece], buffers: list[Piece]) -> list[Piece]:

@@ -87,14 +87,7 @@ def pickle_value(value: object, of_rank: bool) -> list[large.Piece]:
     if type(value) in SCALARS and not of_rank and sys.getsizeof(value) < large.BUFFER_BYTES:
         return [pickle.dumps(value, PROTOCOL)]
     buffers: list[large.Piece] = []
-
-    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-        if len(buffer.raw()) < large.BUFFER_BYTES:
-            return True
-        buffers.append(buffer.raw())
-        return False
-
-    pieces = ResultPickler(stays_inside).pieces(value)
+    pieces = ResultPickler(large.collecting(buffers)).pieces(value)
     pieces = large.with_buffers([*pieces, RANK_MARK] if of_rank else pieces, buffers)
     size = sum(map(len, pieces))
     large.check_size(size, "the call's value", "write it to a file, and return the path")

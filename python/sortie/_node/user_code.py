@@ -32,9 +32,10 @@ class UserCode(NamedTuple):
 def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str], None]) -> None:
     """Take gives a variable of the module the script's value."""
     source = zlib.decompress(code.source)
+    is_unchanged = _text_of(module) == source
     # A node that has the module elsewhere may have a version of its own.
-    is_the_scripts = source and (module.__file__ == code.file or _text_of(module) == source)
-    if not is_the_scripts or (not code.skipped and _text_of(module) == source):
+    is_the_scripts = source and (module.__file__ == code.file or is_unchanged)
+    if not is_the_scripts or (is_unchanged and not code.skipped):
         loader.exec_module(module)
         return
     tree = _Skipper(code.skipped).visit(ast.parse(source))

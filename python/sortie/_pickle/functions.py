@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 import cloudpickle
 
 from .._future import Future
-from .._node.large import BUFFER_BYTES, check_size
+from .._node.large import Piece, check_size, collecting
 from .._node.pickling import PROTOCOL, Pickler, is_copy
 from .._node.reducers import LRU_CACHE
 from .._outbox import INLINE_BYTES
@@ -100,20 +100,15 @@ class Functions:
 
     def _dump(self, function: Any, bundle: Bundle | None, inherits: bool) -> Pickled:
         inputs: list[Future[Any]] = []
-        buffers: list[bytes] = []
-
-        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
-            if len(buffer.raw()) >= BUFFER_BYTES:
-                buffers.append(buffer.raw().tobytes())
-            return len(buffer.raw()) < BUFFER_BYTES
-
-        inner = CallPickler(self._job, self.bundles, inputs, stays_inside)
+        buffers: list[Piece] = []
+        inner = CallPickler(self._job, self.bundles, inputs, collecting(buffers))
         inner.inherits, inner.lists_bundles = inherits, True
         if bundle:
             inner.add(None, bundle)
         data = b"" if bundle else inner.dumps(function)
         outer = CallPickler(self._job, self.bundles, inputs)
-        body = outer.dumps((inner.listed_bundles(), data, buffers, is_stateless(function)))
+        contents = list(map(bytes, buffers))
+        body = outer.dumps((inner.listed_bundles(), data, contents, is_stateless(function)))
         return Pickled(body, inner, inputs)
 
     def clear(self) -> None:
