@@ -19,10 +19,12 @@ import (
 // python/sortie/_node/stacks.py is the other end of these.
 const (
 	dumpSuffix = "sortie-stacks (deleted)"
-	// The interpreter answers this between two instructions, for all threads.
+	// The interpreter answers this between two instructions, for all threads. A C library's read goes on after it.
 	politeSignal = unix.SIGWINCH
 	// This is answered from within C code, for the main thread. In the interpreter it could crash the runner.
 	urgentSignal = unix.SIGURG
+	// This is the last real-time signal but one. It cuts a wait short, so it would fail a C library's read.
+	wakeSignal = unix.Signal(63)
 )
 
 const (
@@ -32,11 +34,6 @@ const (
 	deliveryPatience = 2 * time.Second
 	dumpPause        = 10 * time.Millisecond
 )
-
-// interruptible are the waits that any code expects to be cut short. The polite signal would fail
-// others, such as a C library's read, which go on after the urgent one. It matches wait channels
-// too, as the system call is hidden where ptrace is restricted.
-var interruptible = lazy.Regexp(`futex|nanosleep|poll|select`)
 
 // dumpLocks has a lock for each file, as a runner's forks share theirs.
 var dumpLocks sync.Map
@@ -68,49 +65,77 @@ func askRunner(ctx context.Context, s *subject, path string) []api.Stack {
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
 
-	if s.State == api.ProcessRunning || interruptible().MatchString(s.Syscall+" "+s.WaitChannel) {
-		text, pending := s.provoke(ctx, politeSignal, dump)
-		if stacks := parseDump(text); stacks != nil || pending {
-			return stacks
-		}
+	if _, err := dump.Seek(0, io.SeekEnd); err != nil {
+		return nil
 	}
-	text, _ := s.provoke(ctx, urgentSignal, dump)
+	text, pending := s.provoke(ctx, politeSignal, dump)
+	// Python tries a lock again after it has answered. A signal that nothing catches would end the process.
+	if text == "" && !pending && s.hasSignal("SigCgt", wakeSignal) && s.waitsForLock() {
+		text, pending = s.provoke(ctx, wakeSignal, dump)
+	}
+	if text == "" && !pending {
+		text, _ = s.provoke(ctx, urgentSignal, dump)
+	}
 	return parseDump(text)
 }
 
 // provoke signals the main thread, and returns what the file gains. Pending says that the signal was never taken.
 func (s *subject) provoke(ctx context.Context, signal unix.Signal, dump *os.File) (text string, pending bool) {
-	if _, err := dump.Seek(0, io.SeekEnd); err != nil || ctx.Err() != nil || int(signal) == s.checkpoint ||
-		!s.alive() || unix.Tgkill(s.PID, s.PID, signal) != nil {
+	if ctx.Err() != nil || int(signal) == s.checkpoint || !s.alive() || unix.Tgkill(s.PID, s.PID, signal) != nil {
 		return "", false
 	}
-	sent := time.Now()
+	sent, lastSleep := time.Now(), ""
 	for quietSince := sent; ctx.Err() == nil; {
 		time.Sleep(dumpPause)
+		pending = s.hasSignal("SigPnd", signal)
+		sleep := s.currentSleep()
+		sleepsOn := sleep != "" && sleep == lastSleep
+		lastSleep = sleep
 		more, _ := io.ReadAll(dump)
 		text += string(more)
-		quiet := time.Since(quietSince)
-		switch pending = s.hasPending(signal); {
+		switch {
 		case pending && time.Since(sent) > deliveryPatience:
 			return text, true
 		case pending || len(more) > 0:
-			quietSince = time.Now()
-		case quiet > answerPatience || (strings.HasSuffix(text, "\n") && strings.Contains(text, mainThreadEnd)):
+			quietSince, lastSleep = time.Now(), ""
+		case sleepsOn || time.Since(quietSince) > answerPatience:
+			return text, false
+		case strings.HasSuffix(text, "\n") && strings.Contains(text, mainThreadEnd):
 			return text, false
 		}
 	}
 	return text, pending
 }
 
-var pendingSignals = lazy.Regexp(`(?m)^SigPnd:\s*([0-9a-f]+)`)
-
-func (s *subject) hasPending(signal unix.Signal) bool {
-	match := pendingSignals().FindStringSubmatch(s.read("status"))
-	if match == nil {
-		return false
+// status returns the fields of /proc/PID/status.
+func (s *subject) status() map[string]string {
+	fields := map[string]string{}
+	for line := range strings.Lines(s.read("status")) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[name] = strings.TrimSpace(value)
 	}
-	mask, _ := strconv.ParseUint(match[1], 16, 64)
+	return fields
+}
+
+// hasSignal reports whether one of the masks in the process's status holds the signal.
+func (s *subject) hasSignal(field string, signal unix.Signal) bool {
+	mask, _ := strconv.ParseUint(s.status()[field], 16, 64)
 	return mask&(1<<(signal-1)) != 0
+}
+
+// currentSleep tells one sleep of the main thread from the next. It is empty while the thread is awake.
+func (s *subject) currentSleep() string {
+	status := s.status()
+	if !strings.HasPrefix(status["State"], "S") {
+		return ""
+	}
+	return status["voluntary_ctxt_switches"]
+}
+
+// waitsForLock reads the wait channel too, as the system call is hidden where ptrace is restricted.
+func (s *subject) waitsForLock() bool {
+	call, _ := s.systemCall()
+	return call == "futex" || strings.Contains(s.read("wchan"), "futex")
 }
 
 // mainThreadEnd is in the outermost frames of the main thread, which is written last.

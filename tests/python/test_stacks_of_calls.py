@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -109,3 +110,26 @@ def test_a_runner_without_memfd_is_seen(cluster, pool, tmp_path):
 
     pool.options(env={"PYTHONPATH": str(tmp_path)}).submit(nap)
     await_functions(cluster, [["nap"]])
+
+
+def test_a_look_never_fails_a_read_in_c(cluster, pool, gate):
+    def compute_and_read():
+        """Mostly computes, but is in a read for a third of the time."""
+        ticks = ["/bin/sh", "-c", "while read line; do /bin/sleep 0.01; echo; done"]
+        counts = set()
+        with subprocess.Popen(ticks, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as clock:
+            (gate.directory / f"{os.getpid()}.pid").touch()
+            while not gate.path.exists():
+                until = time.monotonic() + 0.025
+                while time.monotonic() < until:
+                    pass
+                os.write(clock.stdin.fileno(), b"\n")
+                counts.add(ctypes.CDLL(None).read(clock.stdout.fileno(), ctypes.c_buffer(1), 1))
+        return counts
+
+    futures = [pool.submit(compute_and_read) for _ in range(2)]
+    wait_until(lambda: len(gate.pids()) == 2)
+    for _ in range(8):
+        cluster("stacks", "calls")
+    gate.open()
+    assert [future.result(60) for future in futures] == [{1}, {1}]

@@ -1,7 +1,7 @@
 """Lets `sortie stacks` see where a runner is. internal/stacks/runner.go is the other end.
 
 It finds the file among the process's descriptors, so it needs no path and no help from a container.
-Both signals are ignored by default, so neither can end a process that is not ready for it.
+SIGWINCH and SIGURG are ignored by default, so neither can end a process that is not ready for it.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ import os
 import signal
 
 NAME = "sortie-stacks"
+#: Is sent only to a thread that waits for a lock, and has taken SIGWINCH without an answer.
+WAKE_SIGNAL = 63
 
 
 def offer(scratch: str) -> None:
@@ -25,6 +27,10 @@ def offer(scratch: str) -> None:
             faulthandler.dump_traceback(file)
 
     signal.signal(signal.SIGWINCH, dump_all_threads)
+    # Otherwise the signal would fail a read or a write in a C library.
+    signal.siginterrupt(signal.SIGWINCH, False)
+    with contextlib.suppress(OSError):  # an emulator may keep it for itself
+        signal.signal(WAKE_SIGNAL, lambda *_: None)
     # This one needs no GIL. So it can crash on frames that are changing, and is sent only to a
     # thread that is in C code, and reads no other.
     faulthandler.register(signal.SIGURG, file, all_threads=False)
