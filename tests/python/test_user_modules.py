@@ -159,6 +159,55 @@ CASES = {
         "from lab import model\nloss = model.fit(7)\ndef look(n): return model.slope\n"
         "with Pool() as pool: print(set(pool.map(look, range(6))))",
     ),
+    "objects that hold something that cannot be pickled": (
+        """
+        import sqlite3, types
+        class Model:
+            def __init__(self): self.db, self.slope, self.seen = sqlite3.connect(":memory:"), 0, []
+            def fit(self, slope):
+                self.slope = slope
+                self.seen.append(slope)
+        model, CONFIG = Model(), {"db": sqlite3.connect(":memory:"), "rate": 1, "old": 1}
+        def look(n):
+            model.db.execute("select 1")
+            return model.slope, model.seen, {**CONFIG, "db": type(CONFIG["db"])}
+        """,
+        "with Pool() as pool: print(set(map(repr, pool.map(lab.look, range(6)))))\n"
+        "lab.model.fit(7); lab.CONFIG.update(rate=2, new=[3]); del lab.CONFIG['old']\n" + LOOK,
+    ),
+    "an attribute of a library's object that cannot be pickled": (
+        """
+        import sqlite3
+        db = sqlite3.connect(":memory:")
+        def look(n): return db.isolation_level
+        """,
+        f"lab.db.isolation_level = None\n{LOOK}\nlab.db.close()",
+    ),
+    "a database in a file": (
+        """
+        import sqlite3
+        db = sqlite3.connect("data.db")
+        def look(n): return db.execute("select * from t").fetchall()
+        """,
+        f"lab.db.executescript('create table t (x); insert into t values (1)')\n{LOOK}",
+    ),
+    "attributes of an enum's members": (
+        """
+        import enum
+        Phase = enum.Enum("Phase", "SOLID GAS")
+        def look(n): return [(getattr(p, "rho", 0), getattr(p, "label", 0)) for p in Phase]
+        """,
+        f"lab.Phase.GAS.rho = 1.2\nfor phase in lab.Phase: phase.label = phase.name\n{LOOK}",
+    ),
+    "the script's globals, which the module reads": (
+        """
+        import sys
+        def look(n):
+            main = sys.modules["__main__"]
+            return getattr(main, "DEBUG", False), main.scale(2)
+        """,
+        f"DEBUG, FACTOR = True, 3\ndef scale(x): return x * FACTOR\n{LOOK}",
+    ),
     "a name that the script uses for something else": (
         "import sqlite3\ndb = sqlite3.connect(':memory:')\ndef look(n): return 1",
         f"import argparse\nargs = argparse.Namespace(); args.db = 'x'\n{LOOK}",
@@ -198,6 +247,97 @@ def test_a_module_that_is_edited_while_calls_go_on_stays_as_it_was(scripts, tmp_
             assert pool.submit(lab.version).result() == 1
             importlib.reload(lab)
             assert pool.submit(lab.version).result() == 22
+    """)
+
+
+EDITS = {
+    "a function": ("n * 2", "n * 22"),
+    "a method": ("return 3", "return 33"),
+    "a default": ("n=5", "n=55"),
+    "a class's constant": ("SIZE = 7", "SIZE = 77"),
+    "a variable": ("RATE = 1", "RATE = 11"),
+    "a mistake": ("RATE = 1", "RATE = ("),
+}
+EDITED = """
+RATE = 1
+class Grid:
+    SIZE = 7
+    def rank(self): return 3
+def look(n=5): return n * 2, RATE, Grid.SIZE, Grid().rank()
+"""
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_between_the_import_and_the_first_submit_is_an_error(scripts, tmp_path, edit):
+    (tmp_path / "lab.py").write_text(EDITED)
+    scripts.run(f"""
+        import sys
+        sys.dont_write_bytecode = False
+        import importlib, pathlib, lab, pytest, sortie
+        file = pathlib.Path("lab.py")
+        file.write_text(file.read_text().replace(*{EDITS[edit]!r}))
+        with sortie.Executor(1) as pool:
+            for _ in range(2):
+                with pytest.raises(ImportError, match=r"lab.py has been edited.*reload\\(lab\\)"):
+                    pool.submit(lab.look).result()
+            file.write_text(file.read_text().replace("RATE = (", "RATE = 111"))
+            importlib.reload(lab)
+            assert pool.submit(lab.look).result() == lab.look() != (10, 1, 7, 3)
+    """)
+
+
+def test_a_function_that_a_reload_has_left_behind_is_no_edit(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(EDITED)
+    scripts.run("""
+        import importlib, pathlib, lab, sortie
+        pathlib.Path("lab.py").write_text("def new(): return 'new'")
+        importlib.reload(lab)
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.new).result() == "new"
+    """)
+
+
+def test_without_bytecode_an_edited_variable_keeps_the_scripts_value(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(EDITED)
+    scripts.run("""
+        import sys
+        sys.dont_write_bytecode = True
+        import pathlib, lab, sortie
+        file = pathlib.Path("lab.py")
+        file.write_text(file.read_text().replace("RATE = 1", "# A note.\\nRATE = 11"))
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.look).result() == (10, 1, 7, 3)
+    """)
+
+
+def test_a_value_from_a_variable_that_changes_before_and_after_the_import(scripts, tmp_path):
+    (tmp_path / "config.py").write_text("N = 0\n")
+    (tmp_path / "lab.py").write_text(
+        "import config\nDOUBLE = config.N * 2\ndef look(n): return DOUBLE, config.N\n"
+    )
+    text = f"{POOL}import config\nconfig.N = 1\nimport lab\nconfig.N = 5\n{LOOK}"
+    assert scripts.run(text, "sortie") == scripts.run(text, "fork")
+
+
+def test_an_unpicklable_object_is_an_error_once_the_script_has_changed_it(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(
+        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('create table t (x)')\n"
+        "def rows(): return db.execute('select * from t').fetchall()\ndef other(): return 1\n"
+    )
+    scripts.run("""
+        import lab, sortie
+
+        def fill():
+            lab.db.execute("insert into t values (1)")
+
+        def main():
+            with sortie.Executor(1) as pool:
+                assert pool.submit(lab.rows).result() == []
+                fill()
+                assert "lab.db" in str(pool.submit(lab.rows).exception())
+                assert pool.submit(lab.other).result() == 1
+
+        main()
     """)
 
 

@@ -147,9 +147,8 @@ class Modules:
             value()
         elif change.kind == SETTING:
             SETTINGS[change.module].write(sys.modules[change.module], value)
-        # What a call returns, or a tuple holds, cannot be replaced.
         elif change.kind == PUT or (
-            not update_in_place(look_up(*key), value) and isinstance(change.path[-1], str)
+            not update_in_place(look_up(*key), value) and _is_replaceable(*key)
         ):
             self.replaced.setdefault(key, look_up(*key))
             _put(*key, value)
@@ -228,6 +227,11 @@ def look_up(module: str, path: Path) -> object:
         return ABSENT
 
 
+def _is_replaceable(module: str, path: Path) -> bool:
+    """What a call returns, or a tuple holds, is not."""
+    return isinstance(path[-1], str) or isinstance(follow(sys.modules[module], path[:-1]), dict)
+
+
 def _put(module: str, path: Path, value: object) -> None:
     owner, last = follow(sys.modules[module], path[:-1]), cast(Any, path[-1])
     if isinstance(last, str) and value is ABSENT:
@@ -236,7 +240,8 @@ def _put(module: str, path: Path, value: object) -> None:
     elif isinstance(last, str):
         setattr(owner, last, value)
     elif value is ABSENT:
-        del owner[last[0]]
+        with contextlib.suppress(KeyError):
+            del owner[last[0]]
     else:
         owner[last[0]] = value
 

@@ -128,3 +128,14 @@ def library_assignments() -> Iterator[tuple[str, Path, bool]]:
         )
         if not is_apart and not {"environ", "rcParams"} & set(path):
             yield module, path, not in_function
+
+
+def globals_read_by(module: str) -> list[str]:
+    """Names the script's globals that one of its modules may read through `__main__`."""
+    code = source.of_module(module)
+    imported = [name for home, name in code.imports.values() if home == "__main__"]
+    if not imported and not code.names_main:
+        return []
+    names = {*imported, *code.attributes, *code.texts}
+    names &= {*source.of_script().used, *owners.script_globals()}
+    return [name for name in sorted(map(str, names)) if not name.startswith("__")]

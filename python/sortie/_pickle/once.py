@@ -9,13 +9,14 @@ that it sets. _node/user_code.py is the other end.
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 import sys
 from types import FunctionType
 from typing import Any, Iterator, Tuple
 
 from .._node.large import BUFFER_BYTES
-from . import owners, source
+from . import edits, owners, source
 from .watch import Watch, is_constant
 
 # These do harm when they are repeated, or make an object that only serves if it is shared.
@@ -48,6 +49,7 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
     skipped = {}
     # What comes from a harmful statement cannot be used by the later ones either.
     missing: set[str] = set()
+    may_be_edited = edits.may_be_edited(module)
     for statement in _statements(code.trees[0].body if code.trees else []):
         nodes = list(ast.walk(statement))
         names = [
@@ -55,9 +57,10 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
         ]
         used = {node.id for node in nodes if isinstance(node, ast.Name) and not _is_stored(node)}
         reached = [(node, code) for node in nodes] + list(_called_nodes(nodes, variables, set()))
+        may_differ = _may_differ(statement, reached) or (may_be_edited and _is_literal(nodes))
         if used & missing or any(_is_harmful(*each) for each in reached):
             missing.update(name for name in names if not is_constant(variables[name]))
-        elif _may_differ(statement, reached) and all(_is_small(variables[n]) for n in names):
+        elif may_differ and all(_is_small(variables[n]) for n in names):
             missing.difference_update(names)
         else:
             continue
@@ -148,6 +151,14 @@ def _is_harmful(node: ast.AST, code: source.Source) -> bool:
     )
 
 
+def _is_literal(nodes: list[ast.AST]) -> bool:
+    """Whether a statement only gives names the values that are written in it."""
+    return isinstance(nodes[0], ast.Assign) and not any(
+        isinstance(node, ast.Lambda) or (isinstance(node, ast.Name) and not _is_stored(node))
+        for node in nodes
+    )
+
+
 def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
     """Whether a statement only assigns, and might assign other values than in the script."""
     body = statement.body if isinstance(statement, ast.With) else [statement]
@@ -170,9 +181,17 @@ def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
 
 
 def _variables_set_by_script() -> set[object]:
-    """Names the environment variables that may have had another value when the module read them."""
-    paths = [each.path for each in source.of_script().assignments]
-    return {path[-1][0] for path in paths if path[-2:-1] == ("environ",)}
+    """Names those of the environment and of modules, which an import may have read before."""
+    script = source.of_script()
+    found: set[object] = set()
+    for root, path, _ in script.assignments:
+        if path[-2:-1] == ("environ",):
+            found.add(path[-1][0])
+        module, name = script.imports.get(root, ("", None))
+        if owners.is_users(module):
+            attributes = itertools.takewhile(lambda step: isinstance(step, str), path)
+            found.add(".".join(map(str, filter(None, [module, name, *attributes]))))
+    return found
 
 
 def _is_small(value: object) -> bool:

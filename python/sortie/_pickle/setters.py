@@ -12,7 +12,6 @@ import collections
 import functools
 import re
 import sys
-import threading
 from types import FrameType
 from typing import TYPE_CHECKING, Any, Callable, Iterator, NamedTuple
 
@@ -81,7 +80,7 @@ class Setters:
 
     def refresh(self) -> bool:
         """Reports whether statements have run since the last look."""
-        frames = list(_script_frames())
+        frames = list(source.script_frames())
         changed = False
         for statement in list(self.waiting):
             try:
@@ -207,15 +206,6 @@ def _is_plain(node: ast.AST) -> bool:
 def _prefixes(name: str) -> list[str]:
     parts = name.split(".")
     return [".".join(parts[:count]) for count in range(1, len(parts))]
-
-
-def _script_frames() -> Iterator[FrameType]:
-    main = owners.script_globals()
-    frame = sys._current_frames().get(threading.main_thread().ident or 0)
-    while frame:
-        if frame.f_globals is main:
-            yield frame
-        frame = frame.f_back
 
 
 def _variables_after(statement: _Statement, frames: list[FrameType]) -> dict[str, Any] | None:

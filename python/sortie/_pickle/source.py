@@ -12,7 +12,9 @@ import contextlib
 import functools
 import linecache
 import sys
+import threading
 import warnings
+from types import FrameType
 from typing import Any, Iterator, NamedTuple
 
 from .._node.modules import Path
@@ -44,6 +46,10 @@ class Source:
         self.functions: dict[int, list[ast.stmt]] = {}
         #: The attributes that it reads, of any object.
         self.attributes: set[str] = set()
+        #: Its string constants that could be names.
+        self.texts: set[str] = set()
+        #: Whether it looks up the module `__main__` by that name.
+        self.names_main = False
         #: The line on which code that runs at the top first uses each name.
         self.first_uses: dict[str, int] = {}
         #: All the names that its code uses.
@@ -86,6 +92,10 @@ class Source:
                 self._note_import(node, in_function)
             elif isinstance(node, (ast.Global, ast.Nonlocal)):
                 self.rebound.update(node.names)
+            elif isinstance(node, ast.Constant):
+                if isinstance(node.value, str) and node.value.isidentifier():
+                    self.texts.add(node.value)
+                    self.names_main |= node.value == "__main__" and type(parent) is not ast.Compare
             else:
                 self._note_changes(node, in_function)
                 is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda))
@@ -115,7 +125,7 @@ class Source:
             self.is_dynamic = True
         if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             self._note(self.written, node.value, in_function)
-            root, path = _chain(node)
+            root, path = chain(node)
             if isinstance(node, ast.Attribute) and root != "self":
                 self.assigned.add(node.attr)
                 if isinstance(node.ctx, ast.Del) and root in self.imports:
@@ -172,13 +182,13 @@ def names_of(node: ast.AST | None) -> Iterator[str]:
 
 def dotted_name(node: ast.AST) -> list[str]:
     """Splits `a.b.c`, and is empty for any other expression."""
-    root, path = _chain(node)
+    root, path = chain(node)
     steps = [step for step in path if isinstance(step, str)]
     is_dotted = len(steps) == len(path) and (path or isinstance(node, ast.Name))
     return [root, *steps] if root and is_dotted else []
 
 
-def _chain(node: ast.AST) -> tuple[str, Path]:
+def chain(node: ast.AST) -> tuple[str, Path]:
     """Splits `a.b["c"]` into its root and its path. The path is empty unless keys are constant."""
     steps: list[Any] = []
     while isinstance(node, (ast.Attribute, ast.Subscript)):
@@ -244,3 +254,13 @@ def of_script() -> Source:
 def notebook_cells() -> list[str]:
     """IPython keeps the cells that have run, with their magics made into Python."""
     return owners.script_globals().get("_ih") or []
+
+
+def script_frames() -> Iterator[FrameType]:
+    """Yields the frames of the script's own code in the main thread, from the innermost."""
+    main = owners.script_globals()
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame:
+        if frame.f_globals is main:
+            yield frame
+        frame = frame.f_back

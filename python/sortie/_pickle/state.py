@@ -41,6 +41,7 @@ class ModuleState:
         self._settings: dict[str, _Setting] = {}
         self._modules: dict[str, UserModule] = {}
         self._libraries: dict[tuple[str, Path], Tracked] = {}
+        self._read_globals: list[tuple[str, Path, bool]] = []
         self._setters = Setters(self._new_pickler)
         self._searched: object = None
         self._tracked: list[Tracked] = []
@@ -77,8 +78,9 @@ class ModuleState:
     def _update(self) -> None:
         self._probed = []  # so that after an error the next submit meets it too
         while self.has_grown():  # what is found may name more modules
-            self._sizes = [size() for size in self._size_probes]
+            sizes = [size() for size in self._size_probes]
             self._search()
+            self._sizes = sizes
         self._probes = [*self._size_probes, lambda: sys.path[:]]
         self.read_settings()
         self._probes += [probe for setting in self._settings.values() for probe in setting.probes]
@@ -111,10 +113,12 @@ class ModuleState:
             writers = importers_of(self._modules) if self._modules else []
             for module in self._modules.values():
                 module.search(writers)
+            read = [each for name in self._modules for each in changes.globals_read_by(name)]
+            self._read_globals = [("__main__", (name,), False) for name in read]
         for name, attribute in list(self._used.imported):
             if name in self._modules:
                 self._modules[name].track_imported(attribute)
-        for name, path, is_required in changes.library_assignments():
+        for name, path, is_required in [*changes.library_assignments(), *self._read_globals]:
             if (name, path) not in self._libraries:
                 self._libraries[name, path] = Tracked(
                     name, path, self._new_pickler, is_required=is_required

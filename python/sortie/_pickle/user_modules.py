@@ -13,12 +13,13 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator
 
 from .._node import modules
-from .._node.in_place import has_own_generators
+from .._node.in_place import has_own_generators, is_changeable
 from .._node.modules import ABSENT, Path
 from .._node.reducers import LRU_CACHE
 from .._node.user_code import UserCode
-from . import once, owners, source
+from . import edits, once, owners, source
 from .changes import DOUBTFUL_BYTES, Tracked
+from .unpicklable import Unpicklable, assigned_within
 from .watch import Watch, is_constant
 
 if TYPE_CHECKING:
@@ -34,12 +35,14 @@ class UserModule:
     def __init__(self, name: str, new_pickler: Callable[[], CallPickler]) -> None:
         self.name = name
         self.tracked: dict[Path, Tracked] = {}
+        self._unpicklable: dict[Path, Unpicklable] = {}
         self._new_pickler = new_pickler
         self._variables = owners.variables_of(sys.modules[name])
         self._seen = dict(self._variables)
         self._read_code(reloads=0)
 
     def _read_code(self, reloads: int) -> None:
+        edits.check(self.name)
         file, text = os.path.abspath(self._variables["__file__"]), source.of_module(self.name).text
         self.code = UserCode(file, zlib.compress(text), once.skipped_statements(self.name), reloads)
 
@@ -58,6 +61,7 @@ class UserModule:
         own, script = source.of_module(self.name), source.of_script()
         sources = [own, script, *writers]
         is_open = own.is_dynamic or any(_is_handed_on(self.name, each) for each in sources)
+        self._unpicklable.clear()
         for name in itertools.chain(*self.code.skipped.values()):
             is_written = any(each.may_change(name) for each in sources)
             self.track((name,), is_sole_source=True, is_only_read=not is_written)
@@ -98,10 +102,43 @@ class UserModule:
         is_written = any(name in each.written for each in sources)
         is_passed = name in source.of_script().passed
         watch = Watch(value)
+        if watch.error:
+            self._take_apart(path, value, is_written or is_passed)
         if watch.has_generator() and not has_own_generators(value) and not is_written:
             return
         if is_written or is_passed or watch.size <= DOUBTFUL_BYTES:
             self.track(path, in_place=True, is_only_read=not is_written)
+
+    def _take_apart(self, path: Path, value: object, is_written: bool) -> None:
+        if all(value is not each.value for each in self._unpicklable.values()):
+            self._unpicklable[path] = Unpicklable(value, is_written)
+            self._refresh_unpicklable(path)
+            for way in assigned_within(value):
+                self.track((*path, *way))
+
+    def _refresh_unpicklable(self, path: Path) -> bool:
+        """Reports whether there is more to send."""
+        whole = self._unpicklable[path]
+        if whole.has_unknown_changes():
+            del self._unpicklable[path]
+            self.tracked.pop(path, None)
+            self.track(path, is_sole_source=True)
+            return True
+        members = list(whole.new_members())
+        for way, member in members:
+            self._track_member((*path, *way), member, whole.is_written)
+        return bool(members)
+
+    def _track_member(self, path: Path, value: object, is_written: bool) -> None:
+        if owners.is_process_state(type(value)):
+            return
+        watch = Watch(value)
+        if watch.error:
+            self._take_apart(path, value, is_written)
+        elif watch.has_generator() and not has_own_generators(value):
+            return
+        elif is_written or watch.size <= DOUBTFUL_BYTES:
+            self.track(path, in_place=is_changeable(value), is_only_read=not is_written)
 
     def _search_definition(self, path: Path, value: Any, sources: list[source.Source]) -> None:
         if isinstance(value, type):
@@ -113,6 +150,7 @@ class UserModule:
 
     def _search_class(self, path: Path, cls: type, sources: list[source.Source]) -> None:
         if issubclass(cls, enum.Enum):
+            self._search_enum(path, cls, sources)
             return
         is_open = any(not each.passed.isdisjoint({cls.__name__, "cls"}) for each in sources)
         for name, value in list(vars(cls).items()):
@@ -127,6 +165,14 @@ class UserModule:
                 self._track_object((*path, name), value, sources)
             if isinstance(value, type) and value.__qualname__ == f"{cls.__qualname__}.{name}":
                 self._search_class((*path, name), value, sources)
+
+    def _search_enum(self, path: Path, cls: type[enum.Enum], sources: list[source.Source]) -> None:
+        """Its members are pickled by name, without the attributes that code has given them."""
+        assigned = {name for each in sources for name in each.assigned if name[0] != "_"}
+        for name, member in cls.__members__.items():
+            ways = [(attribute,) for attribute in vars(member) if attribute in assigned]
+            for way in [*ways, *assigned_within(member)]:
+                self.track((*path, name, *way))
 
     def _search_function(
         self, path: Path, function: FunctionType, sources: list[source.Source]
@@ -147,17 +193,25 @@ class UserModule:
                 self._track_object(place, value, sources)
 
     def refresh(self) -> bool:
-        """Tracks the variables that have been rebound since the last look. Reports any change."""
+        """Tracks what has been added or rebound since the last look. Reports any change."""
+        changed = self._refresh_variables()
+        for path in list(self._unpicklable):
+            changed |= self._refresh_unpicklable(path)
+        return changed
+
+    def _refresh_variables(self) -> bool:
         variables, seen = self._variables, self._seen
         if len(variables) == len(seen) and all(
             map(operator.is_, variables.values(), seen.values())
         ):
             return False
-        self._seen = dict(variables)
         if variables.get("__spec__") is not seen.get("__spec__"):
             self._read_code(self.code.reloads + 1)
+            self._seen = dict(variables)
             self.tracked.clear()
+            self._unpicklable.clear()
             return True
+        self._seen = dict(variables)
         for name in seen.keys() - variables.keys():
             self.track((name,))
         for name, value in self._seen.items():
