@@ -35,6 +35,10 @@ const (
 	dumpPause        = 10 * time.Millisecond
 )
 
+// interruptible are the waits that any code expects to be cut short. In another the polite signal
+// would get no answer, and would fail the wait if a library has put in a handler of its own.
+var interruptible = lazy.Regexp(`futex|nanosleep|poll|select`)
+
 // dumpLocks has a lock for each file, as a runner's forks share theirs.
 var dumpLocks sync.Map
 
@@ -68,9 +72,15 @@ func askRunner(ctx context.Context, s *subject, path string) []api.Stack {
 	if _, err := dump.Seek(0, io.SeekEnd); err != nil {
 		return nil
 	}
-	text, pending := s.provoke(ctx, politeSignal, dump)
-	// Python tries a lock again after it has answered. A signal that nothing catches would end the process.
-	if text == "" && !pending && s.hasSignal("SigCgt", wakeSignal) && s.waitsForLock() {
+	text, pending := "", false
+	wait := s.currentWait()
+	if wait == "" || interruptible().MatchString(wait) {
+		text, pending = s.provoke(ctx, politeSignal, dump)
+	}
+	// The kernel resumes a wait for a lock after the polite signal, so Python gets no turn to answer it.
+	isStuck := text == "" && !pending && strings.Contains(s.currentWait(), "futex")
+	// The wake signal would end a process that no longer catches it.
+	if isStuck && s.hasSignal("SigCgt", wakeSignal) {
 		text, pending = s.provoke(ctx, wakeSignal, dump)
 	}
 	if text == "" && !pending {
@@ -89,6 +99,7 @@ func (s *subject) provoke(ctx context.Context, signal unix.Signal, dump *os.File
 		time.Sleep(dumpPause)
 		pending = s.hasSignal("SigPnd", signal)
 		sleep := s.currentSleep()
+		// A thread that took the signal and went back to sleep will say no more.
 		sleepsOn := sleep != "" && sleep == lastSleep
 		lastSleep = sleep
 		more, _ := io.ReadAll(dump)
@@ -132,10 +143,14 @@ func (s *subject) currentSleep() string {
 	return status["voluntary_ctxt_switches"]
 }
 
-// waitsForLock reads the wait channel too, as the system call is hidden where ptrace is restricted.
-func (s *subject) waitsForLock() bool {
+// currentWait names the system call in which the main thread sleeps, and its wait channel, as the
+// call is hidden where ptrace is restricted. It is empty while the thread is awake.
+func (s *subject) currentWait() string {
+	if s.currentSleep() == "" {
+		return ""
+	}
 	call, _ := s.systemCall()
-	return call == "futex" || strings.Contains(s.read("wchan"), "futex")
+	return call + " " + s.read("wchan")
 }
 
 // mainThreadEnd is in the outermost frames of the main thread, which is written last.

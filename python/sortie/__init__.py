@@ -5,6 +5,7 @@ Start with `Executor`, which is a `concurrent.futures.Executor`.
 
 from typing import TYPE_CHECKING
 
+from . import _import_log
 from ._cancel import cancel, kill
 from ._collect import collect
 from ._errors import (
@@ -37,6 +38,8 @@ __all__ = [
     "collect",
     "kill",
 ]
+
+_import_log.start()
 
 # Tracebacks and pickles show the names that users import.
 for _name in __all__:

@@ -113,8 +113,9 @@ def test_a_runner_without_memfd_is_seen(cluster, pool, tmp_path):
 
 
 def test_a_look_never_fails_a_read_in_c(cluster, pool, gate):
-    def compute_and_read():
+    def compute_and_read(library):
         """Mostly computes, but is in a read for a third of the time."""
+        __import__(library)
         ticks = ["/bin/sh", "-c", "while read line; do /bin/sleep 0.01; echo; done"]
         counts = set()
         with subprocess.Popen(ticks, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as clock:
@@ -127,7 +128,7 @@ def test_a_look_never_fails_a_read_in_c(cluster, pool, gate):
                 counts.add(ctypes.CDLL(None).read(clock.stdout.fileno(), ctypes.c_buffer(1), 1))
         return counts
 
-    futures = [pool.submit(compute_and_read) for _ in range(2)]
+    futures = [pool.submit(compute_and_read, library) for library in ("os", "readline")]
     wait_until(lambda: len(gate.pids()) == 2)
     for _ in range(8):
         cluster("stacks", "calls")

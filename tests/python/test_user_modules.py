@@ -172,8 +172,44 @@ CASES = {
             model.db.execute("select 1")
             return model.slope, model.seen, {**CONFIG, "db": type(CONFIG["db"])}
         """,
-        "with Pool() as pool: print(set(map(repr, pool.map(lab.look, range(6)))))\n"
-        "lab.model.fit(7); lab.CONFIG.update(rate=2, new=[3]); del lab.CONFIG['old']\n" + LOOK,
+        f"lab.CONFIG.pop('old')\n{LOOK}\n"
+        f"lab.model.fit(7); lab.CONFIG.update(rate=2, new=[3])\n{LOOK}",
+    ),
+    "connections that are opened on first use": (
+        """
+        import sqlite3
+        class Client:
+            def __init__(self): self.db, self.ready, self.rate = None, False, 1
+            def ask(self):
+                if not self.ready:
+                    self.db, self.ready = sqlite3.connect(":memory:"), True
+                return self.db.execute("select 1").fetchone(), self.rate
+        client, CLIENTS = Client(), {}
+        def look(n): return client.ask(), CLIENTS.setdefault("a", Client()).ask()
+        """,
+        f"found = lab.look(0); lab.client.rate = 2\n{LOOK}",
+    ),
+    "what the import reads and then changes": (
+        """
+        import json, time
+        with open("../input.json") as file:
+            INPUT = json.load(file)
+        FIRST = len(INPUT)
+        INPUT.append(2)
+        NAME = time.strftime("run")
+        NAME += "/out"
+        def look(n): return INPUT, FIRST, NAME
+        """,
+        LOOK,
+    ),
+    "a file that the import opens where the script then was": (
+        """
+        import os, sqlite3
+        db = sqlite3.connect(os.getenv("DB", "a.db"))
+        def look(n): return db.execute("select * from t").fetchall()
+        """,
+        "lab.db.executescript('create table t (x); insert into t values (1)')\n"
+        f"os.mkdir('out'); os.chdir('out'); os.environ['DB'] = 'b.db'\n{LOOK}",
     ),
     "an attribute of a library's object that cannot be pickled": (
         """
@@ -267,15 +303,29 @@ def look(n=5): return n * 2, RATE, Grid.SIZE, Grid().rank()
 """
 
 
+@pytest.mark.parametrize("order", ["lab, sortie", "sortie, lab"])
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_between_the_import_and_the_first_submit_is_an_error(scripts, tmp_path, edit):
+def test_an_edit_before_the_first_submit_does_not_reach_calls(scripts, tmp_path, edit, order):
     (tmp_path / "lab.py").write_text(EDITED)
     scripts.run(f"""
-        import sys
-        sys.dont_write_bytecode = False
-        import importlib, pathlib, lab, pytest, sortie
+        import pathlib, {order}
         file = pathlib.Path("lab.py")
         file.write_text(file.read_text().replace(*{EDITS[edit]!r}))
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.look).result() == (10, 1, 7, 3)
+    """)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_before_the_import_of_sortie_is_an_error(scripts, tmp_path, edit):
+    (tmp_path / "lab.py").write_text(EDITED)
+    scripts.run(f"""
+        import importlib, pathlib, pytest, sys
+        sys.dont_write_bytecode = False
+        import lab
+        file = pathlib.Path("lab.py")
+        file.write_text(file.read_text().replace(*{EDITS[edit]!r}))
+        import sortie
         with sortie.Executor(1) as pool:
             for _ in range(2):
                 with pytest.raises(ImportError, match=r"lab.py has been edited.*reload\\(lab\\)"):
@@ -283,6 +333,42 @@ def test_an_edit_between_the_import_and_the_first_submit_is_an_error(scripts, tm
             file.write_text(file.read_text().replace("RATE = (", "RATE = 111"))
             importlib.reload(lab)
             assert pool.submit(lab.look).result() == lab.look() != (10, 1, 7, 3)
+    """)
+
+
+def test_a_new_comment_is_no_edit(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(EDITED)
+    scripts.run("""
+        import pathlib, pytest, sys
+        sys.dont_write_bytecode = False
+        import lab
+        file = pathlib.Path("lab.py")
+        file.write_text("# A note.\\n" + file.read_text())
+        import sortie
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.look).result() == (10, 1, 7, 3)
+    """)
+
+
+@pytest.mark.parametrize("edit", ["a function", "a method", "a variable", "a class's constant"])
+def test_calls_follow_autoreload(scripts, tmp_path, edit):
+    (tmp_path / "lab.py").write_text(EDITED)
+    cells = [
+        "%load_ext autoreload",
+        "%autoreload 2",
+        "import os, pathlib, sortie, lab; pool = sortie.Executor(1)",
+        "assert pool.submit(lab.look).result() == (10, 1, 7, 3)",
+        f"pathlib.Path('lab.py').write_text({EDITED.replace(*EDITS[edit])!r})",
+        "os.utime('lab.py', (2**31, 2**31))",
+        "assert pool.submit(lab.look).result() == lab.look() != (10, 1, 7, 3)",
+        "with sortie.Executor(1) as new: assert new.submit(lab.look).result() == lab.look()",
+        "pool.shutdown()",
+    ]
+    scripts.run(f"""
+        from IPython import InteractiveShell
+        shell = InteractiveShell.instance()
+        for cell in {cells!r}:
+            shell.run_cell(cell, store_history=True).raise_error()
     """)
 
 
@@ -297,45 +383,96 @@ def test_a_function_that_a_reload_has_left_behind_is_no_edit(scripts, tmp_path):
     """)
 
 
-def test_without_bytecode_an_edited_variable_keeps_the_scripts_value(scripts, tmp_path):
-    (tmp_path / "lab.py").write_text(EDITED)
+MODEL = """
+import config, dataclasses
+STEP, SIZES = 1 / config.N, [config.N]
+SIZES.append(config.GRID["n"])
+@dataclasses.dataclass
+class Grid:
+    n: int = config.N
+if config.N > 15:
+    def kind(): return "fine"
+else:
+    def kind(): return "coarse"
+def look(_, n=config.N): return STEP, SIZES, Grid().n, kind(), n, config.N, config.GRID
+"""
+LOOK_LATE = "def look(n):\n    import lab\n    return lab.look(n)\n" + LOOK.replace("lab.", "")
+ORDERS = {
+    "set, import, set": "config.N = 20; config.GRID['n'] = 2\nimport lab\n"
+    f"config.N = 5; config.GRID['n'] = 3\n{LOOK}",
+    "import, set, reload": f"import lab\nconfig.N = 20\nimportlib.reload(lab)\n{LOOK}",
+    "a sweep": "import lab\nwith Pool() as pool: pass\n"
+    f"for config.N in 20, 10:\n    importlib.reload(lab)\n    {LOOK}",
+    "an import within the call": f"config.N = 20\n{LOOK_LATE}",
+    "a reload of what it read": "import lab\nopen(config.__file__, 'a').write('N = 200')\n"
+    f"importlib.reload(config)\n{LOOK}",
+}
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_an_import_finds_the_values_that_it_found_in_the_script(scripts, tmp_path, order):
+    def run(pool):
+        (tmp_path / "config.py").write_text("N, GRID = 10, {'n': 1}\n")
+        return scripts.run(f"{POOL}import config, importlib\n{ORDERS[order]}", pool)
+
+    (tmp_path / "lab.py").write_text(MODEL)
+    assert run("sortie") == run("fork")
+
+
+def test_a_sweep_of_reloads_on_one_executor(scripts, tmp_path):
+    (tmp_path / "config.py").write_text("N, GRID = 10, {'n': 1}\n")
+    (tmp_path / "lab.py").write_text(MODEL)
     scripts.run("""
-        import sys
-        sys.dont_write_bytecode = True
-        import pathlib, lab, sortie
-        file = pathlib.Path("lab.py")
-        file.write_text(file.read_text().replace("RATE = 1", "# A note.\\nRATE = 11"))
+        import importlib, sortie, config, lab
         with sortie.Executor(1) as pool:
-            assert pool.submit(lab.look).result() == (10, 1, 7, 3)
+            for config.N in 20, 10, 40:
+                importlib.reload(lab)
+                assert pool.submit(lab.look, 0).result() == lab.look(0)
     """)
 
 
-def test_a_value_from_a_variable_that_changes_before_and_after_the_import(scripts, tmp_path):
-    (tmp_path / "config.py").write_text("N = 0\n")
-    (tmp_path / "lab.py").write_text(
-        "import config\nDOUBLE = config.N * 2\ndef look(n): return DOUBLE, config.N\n"
-    )
-    text = f"{POOL}import config\nconfig.N = 1\nimport lab\nconfig.N = 5\n{LOOK}"
-    assert scripts.run(text, "sortie") == scripts.run(text, "fork")
+DATABASES = """
+import sqlite3
+db, file = sqlite3.connect(":memory:"), sqlite3.connect("a.db")
+db.execute("create table t (x)")
+class Store:
+    def __init__(self): self.open("a.db")
+    def open(self, path): self.db = sqlite3.connect(path)
+store = Store()
+def add(): db.execute("insert into t values (1)")
+def use(path):
+    global file
+    file = sqlite3.connect(path)
+def look(): return [each.execute("select 1").fetchone()[0] for each in (db, file, store.db)]
+"""
 
 
-def test_an_unpicklable_object_is_an_error_once_the_script_has_changed_it(scripts, tmp_path):
-    (tmp_path / "lab.py").write_text(
-        "import sqlite3\ndb = sqlite3.connect(':memory:')\ndb.execute('create table t (x)')\n"
-        "def rows(): return db.execute('select * from t').fetchall()\ndef other(): return 1\n"
-    )
-    scripts.run("""
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("lab.db.execute('insert into t values (1)')", "lab.db"),
+        ("lab.add()", "lab.db"),
+        ("lab.use('b.db')", "lab.file"),
+        ("lab.store.open('b.db')", "lab.store"),
+    ],
+)
+def test_a_change_that_cannot_be_sent_is_an_error(scripts, tmp_path, change, name):
+    (tmp_path / "lab.py").write_text(DATABASES)
+    scripts.run(f"""
         import lab, sortie
 
-        def fill():
-            lab.db.execute("insert into t values (1)")
+        def change():
+            {change}
 
-        def main():
+        def main(debug=False):
+            if debug:
+                change()
             with sortie.Executor(1) as pool:
-                assert pool.submit(lab.rows).result() == []
-                fill()
-                assert "lab.db" in str(pool.submit(lab.rows).exception())
-                assert pool.submit(lab.other).result() == 1
+                assert pool.submit(lab.look).result() == [1, 1, 1]
+                change()
+                error = str(pool.submit(lab.look).exception())
+                assert "line 12 of the script changes the Connection in {name}," in error, error
+                assert pool.submit(lambda: lab.__name__).result() == "lab"
 
         main()
     """)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .pickling import HEAP_TYPE
 from .reducers import is_generator
+from .user_code import Unavailable
+
+_SAYS_IT_IS_OPEN = re.compile(r"ready|open|close|connect|init|load|start|set_?up", re.I)
 
 
 def is_changeable(obj: object) -> bool:
@@ -58,3 +62,45 @@ def has_own_generators(obj: object) -> bool:
     """Whether `update_in_place` would leave an object some generator of its own."""
     attributes = vars(obj).values() if is_changeable(obj) and hasattr(obj, "__dict__") else ()
     return any(is_generator(type(value)) for value in attributes)
+
+
+class Own(NamedTuple):
+    """Stands for an object that cannot be pickled, of which the runner keeps its own."""
+
+    #: Why that would be wrong, if the script has changed its own.
+    reason: str
+
+
+class Members(NamedTuple):
+    """The content of a dict or an object, of which some is `Own` or `Members` again."""
+
+    kind: type
+    values: dict[Any, object]
+
+
+def members_of(obj: Any) -> dict[Any, Any]:
+    return obj if isinstance(obj, dict) else vars(obj)
+
+
+def merged(own: Any, sent: Any) -> object:
+    """Gives the runner's object what was sent of the script's. Returns what takes its place."""
+    if type(sent) is Own:
+        return Unavailable(sent.reason) if sent.reason and own is not None else own
+    if type(sent) is not Members:
+        return own if update_in_place(own, sent) else sent
+    if type(own) is not sent.kind:
+        return own
+    members = members_of(own)
+    # The script has opened these on first use, and so will the runner.
+    unopened = {
+        key
+        for key, value in sent.values.items()
+        if type(value) in (Own, Members) and members.get(key) is None
+    }
+    for key in [key for key in members if key not in sent.values]:
+        del members[key]
+    for key, value in sent.values.items():
+        is_flag = unopened and type(value) is bool and _SAYS_IT_IS_OPEN.search(str(key))
+        if key not in unopened and not is_flag:
+            members[key] = merged(members.get(key), value)
+    return own

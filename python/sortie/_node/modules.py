@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, Iterator, NamedTuple, Tuple, Union, cast
 
 from . import imports, user_code
-from .in_place import update_in_place
+from .in_place import merged, update_in_place
 from .pickling import fingerprint, loads
 from .reducers import LRU_CACHE
 from .settings import SETTINGS
@@ -30,6 +30,7 @@ SETTING = "setting"  # the module's `Setting`; the path is empty
 CALL = "call"  # a call by which the script has set something; the path only tells it from others
 PUT = "put"  # a value in the place of another, or with no data its deletion
 UPDATE = "update"  # new content for an object
+MERGE = "merge"  # what could be sent of an object that cannot be pickled
 
 
 class Change(NamedTuple):
@@ -147,12 +148,22 @@ class Modules:
             value()
         elif change.kind == SETTING:
             SETTINGS[change.module].write(sys.modules[change.module], value)
+        elif change.kind == MERGE:
+            self._merge(key, value)
+        # What a call returns, or a tuple holds, cannot be replaced.
         elif change.kind == PUT or (
-            not update_in_place(look_up(*key), value) and _is_replaceable(*key)
+            not update_in_place(look_up(*key), value) and isinstance(change.path[-1], str)
         ):
             self.replaced.setdefault(key, look_up(*key))
             _put(*key, value)
         self._applied[key] = change.version
+
+    def _merge(self, key: Key, sent: object) -> None:
+        own = look_up(*key)
+        value = own if own is ABSENT else merged(own, sent)
+        if value is not own and isinstance(key[1][-1], str):
+            self.replaced.setdefault(key, own)
+            _put(*key, value)
 
     def _execute(self, module: ModuleType, loader: Any) -> None:
         name = module.__name__
@@ -161,8 +172,31 @@ class Modules:
             if (name, (variable,)) in self.wanted:
                 self._apply_change(self.wanted[name, (variable,)])
 
-        with contextlib.nullcontext() if self._is_importing else self._undoing_effects():
-            user_code.execute(module, loader, self._code[name], take)
+        code = self._code[name]
+        undoing = contextlib.nullcontext() if self._is_importing else self._undoing_effects()
+        with undoing, user_code.surroundings_of(code), self._earlier_values(code):
+            user_code.execute(module, loader, code, take)
+
+    @contextlib.contextmanager
+    def _earlier_values(self, code: user_code.UserCode) -> Iterator[None]:
+        """Gives an import the values that it found in other modules, which have changed since."""
+        undone = []
+        for (module, name), data in code.variables.items():
+            key: Key = module, (name,)
+            if key not in self.wanted or self.wanted[key].kind == MERGE:
+                continue
+            importlib.import_module(module)
+            own, value = look_up(*key), loads(data)
+            if self.wanted[key].kind == PUT or not update_in_place(own, value):
+                self.replaced.setdefault(key, own)
+                _put(*key, value)
+            if self._applied.pop(key, None):
+                undone.append(key)
+        try:
+            yield
+        finally:
+            for key in undone:
+                self._apply_change(self.wanted[key])
 
     @contextlib.contextmanager
     def _undoing_effects(self) -> Iterator[None]:
@@ -225,11 +259,6 @@ def look_up(module: str, path: Path) -> object:
         return follow(owner, (last,))
     except (AttributeError, LookupError, ValueError):
         return ABSENT
-
-
-def _is_replaceable(module: str, path: Path) -> bool:
-    """What a call returns, or a tuple holds, is not."""
-    return isinstance(path[-1], str) or isinstance(follow(sys.modules[module], path[:-1]), dict)
 
 
 def _put(module: str, path: Path, value: object) -> None:

@@ -11,6 +11,8 @@ import faulthandler
 import os
 import signal
 
+from . import imports
+
 NAME = "sortie-stacks"
 #: Is sent only to a thread that waits for a lock, and has taken SIGWINCH without an answer.
 WAKE_SIGNAL = 63
@@ -27,13 +29,18 @@ def offer(scratch: str) -> None:
             faulthandler.dump_traceback(file)
 
     signal.signal(signal.SIGWINCH, dump_all_threads)
-    # Otherwise the signal would fail a read or a write in a C library.
-    signal.siginterrupt(signal.SIGWINCH, False)
+    restart_system_calls()
+    imports.after_import("readline", restart_system_calls)  # it puts its own handler in front
     with contextlib.suppress(OSError):  # an emulator may keep it for itself
         signal.signal(WAKE_SIGNAL, lambda *_: None)
     # This one needs no GIL. So it can crash on frames that are changing, and is sent only to a
     # thread that is in C code, and reads no other.
     faulthandler.register(signal.SIGURG, file, all_threads=False)
+
+
+def restart_system_calls(_: str = "") -> None:
+    """Otherwise the signal would fail a read or a write in a C library."""
+    signal.siginterrupt(signal.SIGWINCH, False)
 
 
 def open_nameless(scratch: str) -> int:

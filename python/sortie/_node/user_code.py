@@ -27,6 +27,12 @@ class UserCode(NamedTuple):
     skipped: dict[tuple[int, int], list[str]]
     #: How often the script has reloaded it.
     reloads: int
+    #: Where the script was at the import, or "" if it never changes its directory.
+    directory: str
+    #: The values that the import found, of variables that the script may have changed since.
+    environment: dict[bytes, bytes | None]
+    #: Likewise the pickles of other modules' variables, by module and name.
+    variables: dict[tuple[str, str], bytes]
 
 
 def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str], None]) -> None:
@@ -89,6 +95,27 @@ def keeping_environment() -> Iterator[None]:
     for name, value in before.items():
         if os.environb.get(name) != value and not _OF_THE_TASK.match(name):
             os.environb[name] = value
+
+
+@contextlib.contextmanager
+def surroundings_of(code: UserCode) -> Iterator[None]:
+    """Gives an import the directory and the environment that it had in the script."""
+    with contextlib.ExitStack() as undo:
+        if os.path.isdir(code.directory):
+            undo.callback(os.chdir, os.getcwd())
+            os.chdir(code.directory)
+        for name, value in code.environment.items():
+            if not _OF_THE_TASK.match(name):
+                undo.callback(_set_variable, name, os.environb.get(name))
+                _set_variable(name, value)
+        yield
+
+
+def _set_variable(name: bytes, value: bytes | None) -> None:
+    if value is None:
+        os.environb.pop(name, None)
+    else:
+        os.environb[name] = value
 
 
 # For each module, its functions that get and set the state of its generator, and seed it anew.

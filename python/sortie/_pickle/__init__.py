@@ -15,8 +15,9 @@ What the script has done to its modules:
     state           gathers all of it
     changes         follows one value in a module
     user_modules    finds such values in the user's own modules
-    unpicklable     finds the changes within one that cannot be pickled
-    edits           notices that a module was edited after its import
+    in_part         sends what can be sent of one that cannot be pickled
+    effects         finds the lines that change the rest of it
+    edits           tells which code the script has of a module that was edited
     once            finds the statements there that a runner must not run again
     setters         finds the calls by which the script has set up a library
     plugins         finds the modules that it imports only for their effect

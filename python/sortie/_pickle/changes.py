@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import re
 import sys
 from typing import TYPE_CHECKING, Callable, Iterator
 
+from .._import_log import READS_MAIN
 from .._node import modules
 from .._node.in_place import has_own_generators
-from .._node.modules import ABSENT, PUT, UPDATE, Change, Path
+from .._node.modules import ABSENT, MERGE, PUT, UPDATE, Change, Path
 from .._node.pickling import Reduced
 from .._node.user_code import Unavailable
 from . import owners, source
+from .in_part import InPart
 from .variables import unpicklable
 from .watch import Watch, is_constant
 
 if TYPE_CHECKING:
+    from .bundles import Bundle
     from .pickler import CallPickler
 
 # Unless some code plainly writes into it, data above this size is taken to be only read.
@@ -42,7 +47,7 @@ class Tracked:
 
         Args:
             in_place: The runner's object gets its content.
-            is_required: It is an error if it cannot travel. Otherwise the runner keeps its own.
+            is_required: It is an error if it cannot travel. Otherwise a part of it may.
             is_only_read: No code is seen to write into it, so a large one is not read again.
             is_sole_source: The runner has none of its own, so it is an error to use it there.
         """
@@ -71,35 +76,47 @@ class Tracked:
     def _is_unchanged(self) -> bool:
         if self._watch and not self._watch.unchanged():
             return False
+        if self._part and not self._part.is_unchanged():
+            return False
         return all(bundle.fits(bundle.root) for bundle in self._bundles)
 
     def _pickle(self) -> None:
         self.change: Change | None = None
         self.error: Exception | None = None
         self.generators: list[object] = []
-        self._watch, self._bundles = None, []
+        self._watch: Watch | None = None
+        self._bundles: list[Bundle] = []
+        self._part: InPart | None = None
+        is_users = owners.is_users(self._module)
         if self._value is ABSENT:
-            if owners.is_users(self._module):
+            if is_users:
                 self.change = Change(PUT, self._module, self._path, next(versions), b"")
             return
-        watch = None if is_constant(self._value) else Watch(self._value)
-        if not (watch and self.is_only_read and watch.size > DOUBTFUL_BYTES):
-            self._watch = watch
-        pickler = self._new_pickler()
-        pickler.inherits, pickler.copied = True, self._value
+        name = ".".join(step for step in (self._module, *self._path) if isinstance(step, str))
         try:
-            data = pickler.dumps(self._value)
+            self._send(self._value, UPDATE if self._in_place else PUT)
         except Exception as error:
-            steps = [step for step in (self._module, *self._path) if isinstance(step, str)]
-            failure = unpicklable(f"the script has set {'.'.join(steps)}", self._value, error)
-            self.error = failure if self._is_required else None
-            if not self._is_sole_source:
-                return
-            data = self._new_pickler().dumps(Reduced(Unavailable, str(failure)))
+            failure = unpicklable(f"the script has set {name}", self._value, error)
+            if self._is_required:
+                self.error = failure
+            elif self._is_sole_source:
+                data = self._new_pickler().dumps(Reduced(Unavailable, str(failure)))
+                self.change = Change(PUT, self._module, self._path, next(versions), data)
+            elif is_users:
+                self._part = InPart(self._value, name)
+                with contextlib.suppress(Exception):  # then the runner keeps all of its own
+                    self._send(self._part, MERGE)
+
+    def _send(self, value: object, kind: str) -> None:
+        watch = None if is_constant(value) else Watch(value)
+        is_doubtful = watch and self.is_only_read and watch.size > DOUBTFUL_BYTES
+        self._watch = None if is_doubtful else watch
+        pickler = self._new_pickler()
+        pickler.inherits, pickler.copied = True, value
+        data = pickler.dumps(value)
         self._bundles = list(pickler.bundles.values())
-        if not (self._in_place and has_own_generators(self._value)):
+        if not (self._in_place and has_own_generators(value)):
             self.generators = pickler.generators
-        kind = UPDATE if self._in_place else PUT
         self.change = Change(kind, self._module, self._path, next(versions), data)
 
 
@@ -133,9 +150,9 @@ def library_assignments() -> Iterator[tuple[str, Path, bool]]:
 def globals_read_by(module: str) -> list[str]:
     """Names the script's globals that one of its modules may read through `__main__`."""
     code = source.of_module(module)
-    imported = [name for home, name in code.imports.values() if home == "__main__"]
-    if not imported and not code.names_main:
+    if not re.search(READS_MAIN, code.text):
         return []
+    imported = [name for home, name in code.imports.values() if home == "__main__"]
     names = {*imported, *code.attributes, *code.texts}
     names &= {*source.of_script().used, *owners.script_globals()}
     return [name for name in sorted(map(str, names)) if not name.startswith("__")]

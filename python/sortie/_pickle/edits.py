@@ -1,108 +1,144 @@
-"""Notices that one of the user's modules was edited after the script had imported it.
-
-Runners get the module's text as it is at the first submit, so they would run other code than the
-script. Python keeps no record of the text that it imported. The evidence is the compiled file that
-the import wrote, and the code of the functions that the module has.
-"""
+"""Tells which code the script has of a module whose file may have been edited since its import."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
-import functools
+import dis
 import importlib.machinery
 import importlib.util
 import marshal
 import os
-import pathlib
 import sys
-import time
 import warnings
 from types import CodeType, FunctionType
 from typing import Any, Iterator
 
-from . import owners, source
+from .. import _import_log
+from . import owners
 
-# The start of a process is known to a hundredth of a second, and Python takes longer to import.
-_START_UP_SECONDS = 0.02
 _HEADER_BYTES = 16
+# The attributes through which a decorator's object leads to the function.
+_WRAPPED = ("__wrapped__", "__func__", "fget", "func")
 
 
-@functools.lru_cache(maxsize=None)
-def _start_of_process() -> float:
-    with open("/proc/self/stat", "rb") as file:
-        ticks = int(file.read().rpartition(b")")[2].split()[19])
-    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
-    return time.time() - age
+def imported_text(module: str) -> bytes:
+    """Returns the text that the script imported, or else the file's."""
+    noted = _import_log.of_module(module)
+    return noted.text if noted else _read(module)
 
 
-def may_be_edited(module: str) -> bool:
-    """Whether its file has been written since the script started."""
-    with contextlib.suppress(OSError):
-        written = os.stat(sys.modules[module].__file__ or "").st_ctime
-        return written > _start_of_process() + _START_UP_SECONDS
+def reloaded_text(module: str, known: bytes) -> bytes | None:
+    """Returns the file's text if its changes were put into the module without an import.
+
+    IPython's %autoreload does that.
+    """
+    text = _read(module)
+    if text == known or not text:
+        return None
+    functions = _live_functions(module, text)
+    if not _holds(_compile(known), functions):
+        return text
+    return text if _holds(_compile(text), functions) and _autoreload_has_seen(module) else None
+
+
+def _autoreload_has_seen(module: str) -> bool:
+    """Only its own record tells that it has run a changed statement other than a `def`."""
+    file = sys.modules[module].__file__ or ""
+    with contextlib.suppress(KeyError, AttributeError, OSError):
+        magics = sys.modules["IPython"].get_ipython().magics_manager.registry
+        reloader = magics["AutoreloadMagics"]._reloader
+        is_watched = reloader.enabled and (reloader.check_all or module in reloader.modules)
+        if is_watched and file not in reloader.failed:
+            return bool(reloader.modules_mtimes[module] == os.stat(file).st_mtime)
     return False
 
 
-def check(module: str) -> None:
-    """Raises an error if the module's text is not the code that the script runs."""
+def check(module: str, text: bytes) -> None:
+    """Raises an error if a module was edited after its import, and before that of sortie.
+
+    Python keeps no record of the text that it imported. The evidence is the compiled file that the
+    import wrote, and the code of the functions that the module has.
+    """
     variables = owners.variables_of(sys.modules[module])
     # Another loader, such as pytest's, may change the code that it imports.
     is_usual = type(variables.get("__loader__")) is importlib.machinery.SourceFileLoader
-    if not is_usual or not may_be_edited(module):
+    is_doubtful = not _import_log.of_module(module) and _import_log.is_new(variables["__file__"])
+    if not (is_usual and is_doubtful):
         return
-    path, code = variables["__file__"], source.of_module(module)
-    if not code.trees or not _has_same_code(variables, code):
+    compiled, functions = _compile(text), _live_functions(module, text)
+    # After a still later edit, another program's import may have written the compiled file.
+    cached = _cached_code(variables) if _read(module) == text else None
+    if cached and not _holds(cached, functions):
+        return  # %autoreload has put in the new ones
+    if not compiled or not _holds(compiled, [cached] if cached else functions):
         raise ImportError(
-            f"{path} has been edited since the script imported it, so calls would run other code "
-            f"than the script has; call importlib.reload({module}), or start the script again",
+            f"{variables['__file__']} has been edited since the script imported it, so calls "
+            f"would run other code than the script has; call importlib.reload({module}), or start "
+            "the script again",
             name=module,
         )
 
 
-def _has_same_code(variables: dict[str, Any], code: source.Source) -> bool:
-    path, (tree,) = variables["__file__"], code.trees
-    with warnings.catch_warnings():
+def _read(module: str) -> bytes:
+    with contextlib.suppress(OSError), open(sys.modules[module].__file__ or "", "rb") as file:
+        return file.read()
+    return b""
+
+
+def _compile(text: bytes, flags: int = 0) -> Any:
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        compiled = compile(tree, path, "exec", dont_inherit=True)
-    imported = [*_bytecode(variables, code.text), *_functions(tree.body, variables, path)]
-    return set(map(_meaning, _nested(compiled))).issuperset(map(_meaning, imported))
+        return compile(text, "<module>", "exec", flags, dont_inherit=True)
+    return None
 
 
-def _bytecode(variables: dict[str, Any], text: bytes) -> Iterator[CodeType]:
-    """Yields the code in __pycache__, if the script's import has left its own there."""
-    cached = variables.get("__cached__") or ""
-    if sys.dont_write_bytecode or not os.access(os.path.dirname(cached), os.W_OK):
-        return
-    with contextlib.suppress(OSError, EOFError, ValueError), open(cached, "rb") as file:
-        is_readable = file.read(_HEADER_BYTES).startswith(importlib.util.MAGIC_NUMBER)
-        # After a still later edit, another program's import may have written it.
-        if is_readable and pathlib.Path(variables["__file__"]).read_bytes() == text:
-            yield marshal.load(file)
+def _cached_code(variables: dict[str, Any]) -> Any:
+    """Returns the code in __pycache__, if the script's import has left its own there."""
+    path = getattr(variables.get("__spec__"), "cached", None) or ""
+    if sys.dont_write_bytecode or not os.access(os.path.dirname(path), os.W_OK):
+        return None
+    with contextlib.suppress(OSError, EOFError, ValueError), open(path, "rb") as file:
+        if file.read(_HEADER_BYTES).startswith(importlib.util.MAGIC_NUMBER):
+            return marshal.load(file)
+    return None
 
 
-def _functions(block: list[ast.stmt], variables: Any, path: str) -> Iterator[CodeType]:
-    """Yields the code that the script has for each definition, unless a decorator has made it."""
+def _live_functions(module: str, text: bytes) -> list[CodeType]:
+    """Lists the code that the script has for the functions and methods that a text defines."""
+    variables, tree = owners.variables_of(sys.modules[module]), _compile(text, ast.PyCF_ONLY_AST)
+    functions = _defined(tree.body if tree else [], variables)
+    return [each.__code__ for each in functions if each.__globals__ is variables]
+
+
+def _defined(block: list[ast.stmt], variables: Any) -> Iterator[FunctionType]:
     for node in block:
-        if isinstance(node, (ast.FunctionDef, ast.ClassDef)) and not node.decorator_list:
-            value = variables.get(node.name)
-            if isinstance(value, type):
-                yield from _functions(node.body, vars(value), path)
-            elif type(value) is FunctionType and value.__code__.co_filename == path:
-                yield value.__code__
+        value = variables.get(getattr(node, "name", None))
+        if isinstance(node, ast.ClassDef) and isinstance(value, type):
+            yield from _defined(node.body, vars(value))
+        elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            layers = [value]
+            for layer in layers:
+                inner = [getattr(layer, name, None) for name in _WRAPPED if len(layers) < 10]
+                layers += filter(callable, inner)
+            yield from (each for each in layers if type(each) is FunctionType)
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
+def _holds(module: CodeType | None, parts: list[CodeType]) -> bool:
+    """Whether a module's code has each of these in it."""
+    found = [module] if module else []
+    for code in found:
+        found += [each for each in code.co_consts if isinstance(each, CodeType)]
+    return set(map(_meaning, found)).issuperset(map(_meaning, parts))
 
 
 def _meaning(code: object) -> object:
     """Leaves out the line numbers, which a new comment changes. It tells 1 from 1.0."""
-    if isinstance(code, CodeType):
-        return code.co_code, code.co_names, code.co_varnames, _meaning(code.co_consts)
     if isinstance(code, (tuple, frozenset)):
         return type(code)(map(_meaning, code))
-    return type(code), code
+    if not isinstance(code, CodeType):
+        return type(code), code
+    steps = list(dis.get_instructions(code))
+    # Since Python 3.13 the body of a class stores its line.
+    kept = [step for step, after in zip(steps, steps[1:]) if after.argval != "__firstlineno__"]
+    return tuple((step.opname, _meaning(step.argval)) for step in kept)

@@ -22,6 +22,7 @@ class Names(NamedTuple):
     stored: frozenset[str]  # the globals that it rebinds
     all: frozenset[str]  # with attributes and imports
     words: frozenset[str]  # in its strings
+    imports: frozenset[str]
 
     def looks_up_globals(self) -> bool:
         return (
@@ -42,6 +43,7 @@ def names_in(code: CodeType) -> Names:
     # The body of a class within a function reads globals by LOAD_NAME.
     used = [s.argval for s in steps if s.opname.endswith(("_GLOBAL", "_GLOBALS", "LOAD_NAME"))]
     stored = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    imports = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
     every, words = set(code.co_names), set()
     for constant in code.co_consts:
         if isinstance(constant, str):
@@ -52,8 +54,9 @@ def names_in(code: CodeType) -> Names:
             stored |= inner.stored
             every |= inner.all
             words |= inner.words
+            imports |= inner.imports
     used = [name for name in dict.fromkeys(used) if name not in _SET_BY_IMPORT]
-    return Names(tuple(used), frozenset(stored), frozenset(every), frozenset(words))
+    return Names(tuple(used), *map(frozenset, (stored, every, words, imports)))
 
 
 def submodules(packages: Iterable[str], names: set[str]) -> list[str]:

@@ -9,14 +9,13 @@ that it sets. _node/user_code.py is the other end.
 from __future__ import annotations
 
 import ast
-import itertools
 import re
 import sys
 from types import FunctionType
 from typing import Any, Iterator, Tuple
 
 from .._node.large import BUFFER_BYTES
-from . import edits, owners, source
+from . import owners, source
 from .watch import Watch, is_constant
 
 # These do harm when they are repeated, or make an object that only serves if it is shared.
@@ -49,23 +48,45 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
     skipped = {}
     # What comes from a harmful statement cannot be used by the later ones either.
     missing: set[str] = set()
-    may_be_edited = edits.may_be_edited(module)
-    for statement in _statements(code.trees[0].body if code.trees else []):
+    # The script has only the last value of these, so the statements that lead to it are left out.
+    unfinished: set[str] = set()
+    statements = list(_statements(code.trees[0].body if code.trees else []))
+    last_changes = {name: each for each in statements for name in _changed_by(each, variables)}
+    for statement in statements:
         nodes = list(ast.walk(statement))
         names = [
             name for name in _names_set(nodes) if name in variables and name not in code.imports
         ]
+        mentioned = {node.id for node in nodes if isinstance(node, ast.Name)}
         used = {node.id for node in nodes if isinstance(node, ast.Name) and not _is_stored(node)}
         reached = [(node, code) for node in nodes] + list(_called_nodes(nodes, variables, set()))
-        may_differ = _may_differ(statement, reached) or (may_be_edited and _is_literal(nodes))
+        may_differ = mentioned & unfinished or _may_differ(statement, reached)
         if used & missing or any(_is_harmful(*each) for each in reached):
             missing.update(name for name in names if not is_constant(variables[name]))
-        elif may_differ and all(_is_small(variables[n]) for n in names):
+        elif may_differ and all(_is_small(variables[name]) for name in names):
             missing.difference_update(names)
         else:
             continue
         skipped[statement.lineno, statement.col_offset] = names
+        unfinished.update(name for name in names if name in last_changes)
+        unfinished -= {name for name in names if _is_past(last_changes.get(name), statement)}
     return skipped
+
+
+def _is_past(other: ast.stmt | None, statement: ast.stmt) -> bool:
+    return other is None or (other.lineno, other.col_offset) <= (
+        statement.lineno,
+        statement.col_offset,
+    )
+
+
+def _changed_by(statement: ast.stmt, variables: dict[str, Any]) -> list[str]:
+    """Leaves out what no method can change, such as a path whose `mkdir` it calls."""
+    names = _names_set(list(ast.walk(statement)))
+    if not isinstance(statement, ast.Expr):
+        return names
+    kinds: dict[str, Any] = {name: type(variables.get(name)) for name in names}
+    return [name for name in names if kinds[name].__hash__ in (None, object.__hash__)]
 
 
 def _statements(block: list[Any]) -> Iterator[ast.stmt]:
@@ -151,14 +172,6 @@ def _is_harmful(node: ast.AST, code: source.Source) -> bool:
     )
 
 
-def _is_literal(nodes: list[ast.AST]) -> bool:
-    """Whether a statement only gives names the values that are written in it."""
-    return isinstance(nodes[0], ast.Assign) and not any(
-        isinstance(node, ast.Lambda) or (isinstance(node, ast.Name) and not _is_stored(node))
-        for node in nodes
-    )
-
-
 def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
     """Whether a statement only assigns, and might assign other values than in the script."""
     body = statement.body if isinstance(statement, ast.With) else [statement]
@@ -172,7 +185,7 @@ def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
     if any(map(_OF_THE_PROCESS.search, words)):
         return False
     if (
-        _variables_set_by_script() & set(words)
+        variables_set_by_script() & set(words)
         or "sys.argv" in words
         or any(map(_CHANGING.search, called))
     ):
@@ -180,18 +193,10 @@ def _may_differ(statement: ast.stmt, reached: list[_Node]) -> bool:
     return any(map(_READING.search, called)) and not any(map(_OF_THE_NODE.search, words))
 
 
-def _variables_set_by_script() -> set[object]:
-    """Names those of the environment and of modules, which an import may have read before."""
-    script = source.of_script()
-    found: set[object] = set()
-    for root, path, _ in script.assignments:
-        if path[-2:-1] == ("environ",):
-            found.add(path[-1][0])
-        module, name = script.imports.get(root, ("", None))
-        if owners.is_users(module):
-            attributes = itertools.takewhile(lambda step: isinstance(step, str), path)
-            found.add(".".join(map(str, filter(None, [module, name, *attributes]))))
-    return found
+def variables_set_by_script() -> set[object]:
+    """Names the environment variables that may have had another value when the module read them."""
+    paths = [each.path for each in source.of_script().assignments]
+    return {path[-1][0] for path in paths if path[-2:-1] == ("environ",)}
 
 
 def _is_small(value: object) -> bool:

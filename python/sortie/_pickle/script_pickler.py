@@ -24,7 +24,7 @@ class UsedModules:
         self.names: set[str] = set()
         #: The objects that the script imported from its own modules, and that calls use.
         self.imported: set[modules.Imported] = set()
-        #: Whether a call imports modules by names that it computes.
+        #: Whether a call imports modules that cannot be known from here.
         self.is_dynamic = False
 
 

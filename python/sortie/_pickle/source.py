@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, Iterator, NamedTuple
 
 from .._node.modules import Path
-from . import owners
+from . import edits, owners
 
 _READING_METHODS = frozenset({"get", "items", "keys", "values", "copy", "index", "count"})
 _NAMESPACE_FUNCTIONS = frozenset({"globals", "exec"})
@@ -48,8 +48,6 @@ class Source:
         self.attributes: set[str] = set()
         #: Its string constants that could be names.
         self.texts: set[str] = set()
-        #: Whether it looks up the module `__main__` by that name.
-        self.names_main = False
         #: The line on which code that runs at the top first uses each name.
         self.first_uses: dict[str, int] = {}
         #: All the names that its code uses.
@@ -95,7 +93,6 @@ class Source:
             elif isinstance(node, ast.Constant):
                 if isinstance(node.value, str) and node.value.isidentifier():
                     self.texts.add(node.value)
-                    self.names_main |= node.value == "__main__" and type(parent) is not ast.Compare
             else:
                 self._note_changes(node, in_function)
                 is_function = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda))
@@ -209,15 +206,21 @@ def of_module(name: str) -> Source:
     variables = owners.variables_of(sys.modules[name])
     spec = variables.get("__spec__")  # a reload makes a new one
     if name not in _modules or _modules[name][0] is not spec:
-        _modules[name] = spec, _of_file(variables["__file__"])
+        _modules[name] = spec, _of_text(edits.imported_text(name))
     return _modules[name][1]
 
 
-def _of_file(path: str) -> Source:
+def follow_autoreload(name: str) -> None:
+    """Reads a module again if its new functions have been put into it without an import."""
+    text = edits.reloaded_text(name, of_module(name).text)
+    if text is not None:
+        _modules[name] = _modules[name][0], _of_text(text)
+
+
+def _of_text(text: bytes) -> Source:
     source = Source(is_script=False)
-    with contextlib.suppress(OSError), open(path, "rb") as file:
-        source.text = file.read()
-    source.read(source.text)
+    source.text = text
+    source.read(text)
     return source
 
 

@@ -44,6 +44,7 @@ class ModuleState:
         self._read_globals: list[tuple[str, Path, bool]] = []
         self._setters = Setters(self._new_pickler)
         self._searched: object = None
+        self._cells = 0
         self._tracked: list[Tracked] = []
         self._data = b""
         self.number = 0
@@ -107,12 +108,20 @@ class ModuleState:
             names += [name for name, _ in source.of_script().import_lines]
         self._reach(names)
         cells = len(source.notebook_cells())
+        if cells != self._cells:
+            self._cells = cells
+            for module in self._modules.values():
+                module.follow_autoreload()
+            self._reach([])
         loads = [(name, module.code.reloads) for name, module in self._modules.items()]
         if self._searched != (cells, loads):
             self._searched = cells, loads
             writers = importers_of(self._modules) if self._modules else []
             for module in self._modules.values():
                 module.search(writers)
+                for (home, name), earlier in module.code.variables.items():
+                    if home in self._modules:
+                        self._modules[home].track_if_other_than(name, earlier)
             read = [each for name in self._modules for each in changes.globals_read_by(name)]
             self._read_globals = [("__main__", (name,), False) for name in read]
         for name, attribute in list(self._used.imported):

@@ -12,6 +12,7 @@ import zlib
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator
 
+from .. import _import_log
 from .._node import modules
 from .._node.in_place import has_own_generators, is_changeable
 from .._node.modules import ABSENT, Path
@@ -19,7 +20,8 @@ from .._node.reducers import LRU_CACHE
 from .._node.user_code import UserCode
 from . import edits, once, owners, source
 from .changes import DOUBTFUL_BYTES, Tracked
-from .unpicklable import Unpicklable, assigned_within
+from .effects import assigned_within
+from .in_part import InPart
 from .watch import Watch, is_constant
 
 if TYPE_CHECKING:
@@ -35,16 +37,35 @@ class UserModule:
     def __init__(self, name: str, new_pickler: Callable[[], CallPickler]) -> None:
         self.name = name
         self.tracked: dict[Path, Tracked] = {}
-        self._unpicklable: dict[Path, Unpicklable] = {}
         self._new_pickler = new_pickler
         self._variables = owners.variables_of(sys.modules[name])
         self._seen = dict(self._variables)
+        if source.notebook_cells():
+            source.follow_autoreload(name)
         self._read_code(reloads=0)
 
     def _read_code(self, reloads: int) -> None:
-        edits.check(self.name)
-        file, text = os.path.abspath(self._variables["__file__"]), source.of_module(self.name).text
-        self.code = UserCode(file, zlib.compress(text), once.skipped_statements(self.name), reloads)
+        self._source = source.of_module(self.name)
+        edits.check(self.name, self._source.text)
+        self.code = UserCode(
+            os.path.abspath(self._variables["__file__"]),
+            zlib.compress(self._source.text),
+            once.skipped_statements(self.name),
+            reloads,
+            *_surroundings(_import_log.of_module(self.name)),
+        )
+        self.tracked.clear()
+
+    def follow_autoreload(self) -> None:
+        source.follow_autoreload(self.name)
+        if source.of_module(self.name) is not self._source:
+            self._read_code(self.code.reloads + 1)
+
+    def track_if_other_than(self, name: str, earlier: bytes) -> None:
+        """Another module's import found this pickle, and a reload may have changed the value."""
+        value = self._variables.get(name, ABSENT)
+        if is_constant(value) and _import_log.small_pickle(value) != earlier:
+            self.track((name,))
 
     def track(self, path: Path, **how: bool) -> None:
         if path not in self.tracked:
@@ -61,7 +82,6 @@ class UserModule:
         own, script = source.of_module(self.name), source.of_script()
         sources = [own, script, *writers]
         is_open = own.is_dynamic or any(_is_handed_on(self.name, each) for each in sources)
-        self._unpicklable.clear()
         for name in itertools.chain(*self.code.skipped.values()):
             is_written = any(each.may_change(name) for each in sources)
             self.track((name,), is_sole_source=True, is_only_read=not is_written)
@@ -78,6 +98,8 @@ class UserModule:
                 self._track_object((name,), value, sources)
             if not _is_data(value) and owners.home_of(value) == self.name:
                 self._search_definition((name,), value, sources)
+            elif _is_from_before_a_reload(value):
+                self.track((name,))
 
     def _track_rebound(self, name: str, value: object, sources: list[source.Source]) -> None:
         is_assigned = any(name in each.assigned for each in sources)
@@ -103,42 +125,13 @@ class UserModule:
         is_passed = name in source.of_script().passed
         watch = Watch(value)
         if watch.error:
-            self._take_apart(path, value, is_written or is_passed)
+            for way in assigned_within(value) if not is_changeable(value) else ():
+                self.track((*path, *way))
+            watch = Watch(InPart(value, name))
         if watch.has_generator() and not has_own_generators(value) and not is_written:
             return
         if is_written or is_passed or watch.size <= DOUBTFUL_BYTES:
             self.track(path, in_place=True, is_only_read=not is_written)
-
-    def _take_apart(self, path: Path, value: object, is_written: bool) -> None:
-        if all(value is not each.value for each in self._unpicklable.values()):
-            self._unpicklable[path] = Unpicklable(value, is_written)
-            self._refresh_unpicklable(path)
-            for way in assigned_within(value):
-                self.track((*path, *way))
-
-    def _refresh_unpicklable(self, path: Path) -> bool:
-        """Reports whether there is more to send."""
-        whole = self._unpicklable[path]
-        if whole.has_unknown_changes():
-            del self._unpicklable[path]
-            self.tracked.pop(path, None)
-            self.track(path, is_sole_source=True)
-            return True
-        members = list(whole.new_members())
-        for way, member in members:
-            self._track_member((*path, *way), member, whole.is_written)
-        return bool(members)
-
-    def _track_member(self, path: Path, value: object, is_written: bool) -> None:
-        if owners.is_process_state(type(value)):
-            return
-        watch = Watch(value)
-        if watch.error:
-            self._take_apart(path, value, is_written)
-        elif watch.has_generator() and not has_own_generators(value):
-            return
-        elif is_written or watch.size <= DOUBTFUL_BYTES:
-            self.track(path, in_place=is_changeable(value), is_only_read=not is_written)
 
     def _search_definition(self, path: Path, value: Any, sources: list[source.Source]) -> None:
         if isinstance(value, type):
@@ -193,13 +186,7 @@ class UserModule:
                 self._track_object(place, value, sources)
 
     def refresh(self) -> bool:
-        """Tracks what has been added or rebound since the last look. Reports any change."""
-        changed = self._refresh_variables()
-        for path in list(self._unpicklable):
-            changed |= self._refresh_unpicklable(path)
-        return changed
-
-    def _refresh_variables(self) -> bool:
+        """Tracks the variables that have been rebound since the last look. Reports any change."""
         variables, seen = self._variables, self._seen
         if len(variables) == len(seen) and all(
             map(operator.is_, variables.values(), seen.values())
@@ -208,8 +195,6 @@ class UserModule:
         if variables.get("__spec__") is not seen.get("__spec__"):
             self._read_code(self.code.reloads + 1)
             self._seen = dict(variables)
-            self.tracked.clear()
-            self._unpicklable.clear()
             return True
         self._seen = dict(variables)
         for name in seen.keys() - variables.keys():
@@ -225,11 +210,32 @@ class UserModule:
         for value in list(self._variables.values()):
             yield owners.home_of(value)
         own = source.of_module(self.name)
-        if "import_module" in own.used | own.attributes:
+        is_dynamic = "import_module" in own.used | own.attributes
+        if is_dynamic or any(owners.is_yet_to_import(name) for name, _ in own.import_lines):
             yield from (name for name, _ in source.of_script().import_lines)
         package = self._variables.get("__package__") or ""
         for name, _ in source.of_module(self.name).import_lines:
             yield _absolute(name, package)
+
+
+def _surroundings(
+    found: _import_log.Import | None,
+) -> tuple[str, dict[bytes, bytes | None], dict[tuple[str, str], bytes]]:
+    """Picks from what an import found the things that the script may change."""
+    if found is None:
+        return "", {}, {}
+    script, names = source.of_script(), once.variables_set_by_script()
+    directory = found.directory if "chdir" in script.used | script.attributes else ""
+    environment = {name: v for name, v in found.environment.items() if name.decode() in names}
+    return directory, environment, found.variables
+
+
+def _is_from_before_a_reload(value: object) -> bool:
+    """Finds a function that was imported from another module, which has a new one by now."""
+    if type(value) is not FunctionType or not owners.is_users(value.__module__):
+        return False
+    current = value.__globals__.get(value.__qualname__)
+    return type(current) is FunctionType and current is not value and not is_constant(value)
 
 
 def _is_data(value: object) -> bool:

@@ -1,0 +1,170 @@
+"""Notes what each of the user's modules finds when the script imports it.
+
+A runner imports the module again, perhaps much later. By then its file may have been edited, and
+the script may have changed the directory or a variable that the module read. Of a module that was
+imported before sortie, only the text is known. _node/user_code.py gives the runner's import the
+same surroundings.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import pickle
+import re
+import sys
+import time
+from importlib.machinery import PathFinder
+from types import ModuleType
+from typing import Any, Iterator, NamedTuple, Sequence
+
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+# A file that was written just before the script started is no edit, but the start of a process is
+# only known to a hundredth of a second.
+_START_MARGIN_SECONDS = 0.02
+_MAX_VARIABLE_BYTES = 32 << 10
+# Pickling another library's object may be slow or have effects, and settings are seldom such.
+_PLAIN_PACKAGES = ("builtins", "types", "argparse", "collections", "datetime", "pathlib", "numpy")
+READS_MAIN = rb"(import|from)\s+__main__|(modules(\[|\.get\()|import_\w+\()\s*.__main__"
+
+
+class Import(NamedTuple):
+    file: str
+    text: bytes
+    directory: str
+    #: For the words in its text that could name a variable of the environment.
+    environment: dict[bytes, bytes | None]
+    #: The pickles of the small variables that its text names, by their module and name.
+    variables: dict[tuple[str, str], bytes]
+
+
+class _Observer:
+    """A finder that finds nothing, so that the usual ones import as they always do."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> None:
+        package = name.rpartition(".")[0]
+        is_import = name not in sys.modules or target is not None
+        if is_import and (not package or _is_own(sys.modules.get(package))):
+            with contextlib.suppress(OSError):  # the import itself will report it
+                _note(name, own_file(name, path))
+
+
+_imports: dict[str, Import] = {}
+_own_modules: set[str] = set()
+
+
+def start() -> None:
+    _own_modules.update(name for name, module in list(sys.modules.items()) if _is_own(module))
+    for name in _own_modules:
+        file = _variables(sys.modules.get(name)).get("__file__") or ""
+        if file.endswith(".py") and not is_new(file):
+            with contextlib.suppress(OSError), open(file, "rb") as opened:
+                _imports[name] = Import(file, opened.read(), "", {}, {})
+    sys.meta_path.insert(0, _Observer())
+
+
+def of_module(name: str) -> Import | None:
+    found = _imports.get(name)
+    return found if found and found.file == _variables(sys.modules[name]).get("__file__") else None
+
+
+def own_file(name: str, path: Sequence[str] | None = None) -> str:
+    """Returns the file that an import would run, unless it is a library's."""
+    if name in getattr(sys, "stdlib_module_names", ()):
+        return ""
+    spec = PathFinder.find_spec(name, path)
+    file = (spec and spec.origin) or ""
+    return file if file.endswith(".py") and _is_outside_libraries(file) else ""
+
+
+def is_new(path: str) -> bool:
+    """Whether a file has been written since the script started."""
+    with contextlib.suppress(OSError):
+        return os.stat(path).st_ctime > _start_of_process() + _START_MARGIN_SECONDS
+    return False
+
+
+@functools.lru_cache(maxsize=None)
+def _start_of_process() -> float:
+    with open("/proc/self/stat", "rb") as file:
+        ticks = int(file.read().rpartition(b")")[2].split()[19])
+    age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
+    return time.time() - age
+
+
+def _is_outside_libraries(path: str) -> bool:
+    return "-packages" + os.sep not in path and not path.startswith(_STANDARD_LIBRARY)
+
+
+def _is_own(module: object) -> bool:
+    variables = _variables(module)
+    if str(variables.get("__name__")).partition(".")[0] in ("sortie", "_sortie", "__main__"):
+        return False
+    place = variables.get("__file__") or next(iter(variables.get("__path__") or ()), None)
+    return isinstance(place, str) and _is_outside_libraries(place)
+
+
+def _variables(module: object) -> dict[str, Any]:
+    """Unlike `vars`, this does not make a lazy module load."""
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_module else {}
+
+
+def _note(name: str, file: str) -> None:
+    if not file or name == "sortie":
+        return
+    with open(file, "rb") as opened:
+        text = opened.read()
+    words = set(re.findall(rb"\w+", text))
+    environment = {word: os.environb.get(word) for word in words if word.isupper()}
+    names = {word.decode() for word in words}
+    modules = [each for each in list(_own_modules) if each.rpartition(".")[2] in names]
+    modules += ["__main__"] * bool(re.search(READS_MAIN, text))
+    variables = {
+        (module, variable): data
+        for module in modules
+        if module != name
+        for variable, data in _small_variables(module, names)
+    }
+    _imports[name] = Import(file, text, os.getcwd(), environment, variables)
+    _own_modules.add(name)
+
+
+def _small_variables(module: str, names: set[str]) -> Iterator[tuple[str, bytes]]:
+    variables = _variables(sys.modules.get(module))
+    if getattr(variables.get("__spec__"), "_initializing", False):
+        return  # its import has led here, and does so on a runner too
+    for name in sorted(names & variables.keys()):
+        data = b"" if name.startswith("__") else small_pickle(variables[name])
+        if data:
+            yield name, data
+
+
+def small_pickle(value: object) -> bytes:
+    """It is empty for a value that is large, or is no plain data."""
+    file = _SmallFile()
+    with contextlib.suppress(Exception):
+        if not callable(value):
+            _PlainPickler(file, protocol=5).dump(value)
+            return file.getvalue()
+    return b""
+
+
+class _SmallFile(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() + memoryview(data).nbytes > _MAX_VARIABLE_BYTES:
+            raise pickle.PicklingError
+        return super().write(data)
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        """It leaves out what refers to the script, whose definitions a runner gets later."""
+        home = obj.__module__ if callable(obj) else type(obj).__module__
+        if home in _own_modules or home.partition(".")[0] in _PLAIN_PACKAGES:
+            return NotImplemented
+        raise pickle.PicklingError

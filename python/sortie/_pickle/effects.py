@@ -1,0 +1,133 @@
+"""Finds the lines of the script that change one object, for an object that cannot be compared."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import re
+from types import FunctionType, ModuleType
+from typing import Any, Iterator, Mapping, NamedTuple
+
+from .._node.modules import ABSENT, Path
+from . import owners, source
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+# These act on the world outside the object, or end its use.
+_HARMLESS_METHOD = re.compile(
+    r"close|flush|submit|map|shutdown|join|wait|send|upload|download|write|save|print|log"
+)
+
+
+class _Change(NamedTuple):
+    line: int
+    #: While its function is between these lines, the statement has run.
+    since: float
+    until: float
+
+
+class Effects:
+    """The statements that put an object in another's place, or call a method of it for the effect.
+
+    They are followed into the user's functions. One under an `if` counts only while the script is
+    in that branch, as afterwards it cannot be told whether it ran.
+    """
+
+    def __init__(self, value: object, counts_methods: bool) -> None:
+        self._value, self._counts_methods = value, counts_methods
+        self._script = source.of_script()
+        self._visited: dict[tuple[object, int], bool] = {}
+        scope, trees = owners.script_globals(), self._script.trees
+        nodes = [node for tree in trees for node in ast.walk(tree)]
+        self._functions = {node.name: node for node in nodes if isinstance(node, _FUNCTIONS)}
+        found = {name: list(self._in(node.body, scope)) for name, node in self._functions.items()}
+        found["<module>"] = [
+            change if tree is trees[-1] else change._replace(since=0)  # an earlier cell has ended
+            for tree in trees
+            for change in self._in(tree.body, scope)
+            if tree is trees[-1] or change.until == math.inf
+        ]
+        self._changes = {name: changes for name, changes in found.items() if changes}
+
+    def reached(self) -> int:
+        """Returns the line of one that has run, or 0."""
+        for frame in source.script_frames() if self._changes else ():
+            for change in self._changes.get(frame.f_code.co_name, ()):
+                if change.since <= frame.f_lineno <= change.until:
+                    return change.line
+        return 0
+
+    def _in(self, block: list[Any], scope: Mapping[str, object]) -> Iterator[_Change]:
+        for node in block:
+            if isinstance(node, ast.If):
+                for branch in node.body, node.orelse:
+                    for change in self._in(branch, scope):
+                        yield change._replace(until=min(change.until, branch[-1].end_lineno or 0))
+            elif isinstance(node, (ast.For, ast.While)):
+                # A loop's later line has run before its earlier one runs again.
+                for change in self._in(node.body, scope):
+                    is_sure = change.until == math.inf
+                    yield change._replace(since=node.lineno) if is_sure else change
+            elif isinstance(node, (ast.With, ast.Try)):
+                yield from self._in(node.body, scope)
+            elif self._changes_it(node, scope):
+                yield _Change(node.lineno, node.end_lineno + 1, math.inf)
+
+    def _changes_it(self, node: ast.stmt, scope: Mapping[str, object]) -> bool:
+        if isinstance(node, ast.Assign):
+            targets = [source.chain(target) for target in node.targets]
+            # A plain name counts only in a module, where it is the variable that calls use.
+            is_script = scope is owners.script_globals()
+            return any(
+                (path or not is_script) and resolve(scope, root, path) is self._value
+                for root, path in targets
+            )
+        if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
+            return False
+        root, path = source.chain(node.value.func)
+        receiver = resolve(scope, root, path[:-1]) if path else None
+        if receiver is self._value:
+            return self._counts_methods and not _HARMLESS_METHOD.match(str(path[-1]))
+        return self._is_changed_by(resolve(scope, root, path), receiver)
+
+    def _is_changed_by(self, function: object, receiver: object) -> bool:
+        if type(function) is not FunctionType:
+            return False
+        key = function, id(receiver)
+        if key not in self._visited:
+            self._visited[key] = False  # for a function that calls itself
+            body, scope = self._body_of(function, receiver)
+            self._visited[key] = any(each.until == math.inf for each in self._in(body, scope))
+        return self._visited[key]
+
+    def _body_of(self, function: FunctionType, receiver: object) -> tuple[Any, dict[str, object]]:
+        code, scope = function.__code__, function.__globals__
+        if scope is owners.script_globals():
+            # A function that the script passes on is one for calls, though it may try it first.
+            is_for_calls = code.co_name in self._script.passed
+            node = None if is_for_calls else self._functions.get(code.co_name)
+            return node.body if node else [], scope
+        if not owners.is_users(scope["__name__"]):
+            return [], scope
+        if code.co_argcount and not isinstance(receiver, (type(None), type, ModuleType)):
+            scope = {**scope, code.co_varnames[0]: receiver}
+        return source.of_module(scope["__name__"]).functions.get(code.co_firstlineno, []), scope
+
+
+def assigned_within(value: object) -> Iterator[Path]:
+    """Yields the way from an object to each place in it that a line of the script assigns."""
+    for root, path, _ in source.of_script().assignments:
+        for length in range(len(path)):
+            if resolve(owners.script_globals(), root, path[:length]) is value:
+                yield path[length:]
+
+
+def resolve(scope: Mapping[str, object], root: str, path: Path) -> object:
+    """Follows a path from a variable, and runs no code of the user's."""
+    found = scope.get(root, ABSENT)
+    for step in path:
+        if isinstance(step, str):
+            found = inspect.getattr_static(found, step, ABSENT)
+        else:
+            found = found.get(step[0], ABSENT) if type(found) is dict else ABSENT
+    return found

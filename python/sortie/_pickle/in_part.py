@@ -1,0 +1,80 @@
+"""Sends what can be sent of a module's object that cannot be pickled as a whole.
+
+The runner's import has made such an object too. It gets the members that can be pickled, and keeps
+its own of the others. _node/in_place.py is the other end.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+from .._node.in_place import Members, Own, is_changeable, members_of
+from . import owners
+from .effects import Effects
+from .watch import Watch, is_constant
+
+
+class InPart:
+    """Is pickled in the place of a dict or an object, with the members that it has by then."""
+
+    def __init__(self, value: object, name: str, seen: frozenset[int] = frozenset()) -> None:
+        self._value, self._name = value, name
+        self._own: dict[object, InPart] = {}
+        self._effects: Effects | None = None
+        #: The line on which the script has changed it in a way that cannot be sent.
+        self._line = 0
+        self._is_opaque = id(value) in seen or not _can_take_apart(value)
+        if not self._is_opaque:
+            for key, member in members_of(value).items():
+                if _stays_with_its_process(member):
+                    self._own[key] = InPart(member, name, seen | {id(value)})
+        elif id(value) not in seen and not owners.is_process_state(type(value)):
+            self._effects = Effects(value, counts_methods=not _is_in_a_file(value))
+            self._line = self._effects.reached()
+
+    def is_unchanged(self) -> bool:
+        """Speaks only of what its pickle would not show."""
+        if self._effects:
+            return bool(self._line) or not self._effects.reached()
+        return all(
+            members_of(self._value).get(key) is part._value and part.is_unchanged()
+            for key, part in self._own.items()
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._is_opaque:
+            return Members, (type(self._value), {**members_of(self._value), **self._own})
+        reason = (
+            f"line {self._line} of the script changes the {type(self._value).__name__} in "
+            f"{self._name}, which cannot be sent to another process; make it and set it up within "
+            "the call, or in the executor's initializer"
+        )
+        return Own, (reason if self._line else "",)
+
+
+def _can_take_apart(value: object) -> bool:
+    """A library's object is not, as its members may describe what it holds open."""
+    kind = type(value)
+    is_known = kind is SimpleNamespace or owners.is_users(kind.__module__)
+    return isinstance(value, dict) or (is_known and is_changeable(value))
+
+
+def _stays_with_its_process(value: object) -> bool:
+    if is_constant(value):
+        return False
+    return owners.is_process_state(type(value)) or Watch(value).error is not None
+
+
+def _is_in_a_file(value: Any) -> bool:
+    """A connection to a database file shows the script's changes in every process."""
+    sqlite = sys.modules.get("sqlite3")
+    if sqlite is None or not isinstance(value, sqlite.Connection):
+        return False
+    try:
+        cursor = value.cursor()
+        cursor.row_factory = None
+        return all(file for _, _, file in cursor.execute("PRAGMA database_list"))
+    except sqlite.Error:  # it is closed, or belongs to another thread
+        return True
