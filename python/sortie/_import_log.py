@@ -15,8 +15,9 @@ import os
 import pickle
 import re
 import sys
+import threading
 import time
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, Iterator, NamedTuple, Sequence
 
@@ -31,26 +32,53 @@ READS_MAIN = rb"(import|from)\s+__main__|(modules(\[|\.get\()|import_\w+\()\s*._
 
 
 class Import(NamedTuple):
-    file: str
+    #: Tells this import from a later one of the same file that passed by the observer.
+    spec: ModuleSpec | None
     text: bytes
     directory: str
-    #: For the words in its text that could name a variable of the environment.
-    environment: dict[bytes, bytes | None]
+    environment: dict[bytes, bytes]
     #: The pickles of the small variables that its text names, by their module and name.
     variables: dict[tuple[str, str], bytes]
+    #: The texts of the user's modules that were first imported during this import.
+    inner: list[bytes]
 
 
-class _Observer:
-    """A finder that finds nothing, so that the usual ones import as they always do."""
+class _Observer(threading.local):
+    """A finder that only passes on what the usual ones find."""
+
+    is_asking = False  # some finders ask all the others in their turn
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> None:
+    ) -> ModuleSpec | None:
         package = name.rpartition(".")[0]
-        is_import = name not in sys.modules or target is not None
-        if is_import and (not package or _is_own(sys.modules.get(package))):
+        if (
+            self.is_asking
+            or name == "sortie"
+            or (package and not _is_own(sys.modules.get(package)))
+        ):
+            return None
+        self.is_asking = True
+        try:
+            spec = _ask_finders(name, path, target)
+        finally:
+            self.is_asking = False
+        if spec and _is_own_source(spec) and (name not in sys.modules or target is not None):
             with contextlib.suppress(OSError):  # the import itself will report it
-                _note(name, own_file(name, path))
+                _note(name, spec)
+        return spec
+
+
+def _ask_finders(
+    name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
+    for finder in list(sys.meta_path):
+        if not hasattr(finder, "find_spec"):
+            return None  # only Python knows how to ask an old finder
+        spec = finder.find_spec(name, path, target)
+        if spec is not None:
+            return spec
+    return None
 
 
 _imports: dict[str, Import] = {}
@@ -60,25 +88,23 @@ _own_modules: set[str] = set()
 def start() -> None:
     _own_modules.update(name for name, module in list(sys.modules.items()) if _is_own(module))
     for name in _own_modules:
-        file = _variables(sys.modules.get(name)).get("__file__") or ""
+        variables = _variables(sys.modules.get(name))
+        file = variables.get("__file__") or ""
         if file.endswith(".py") and not is_new(file):
             with contextlib.suppress(OSError), open(file, "rb") as opened:
-                _imports[name] = Import(file, opened.read(), "", {}, {})
+                _imports[name] = Import(variables.get("__spec__"), opened.read(), "", {}, {}, [])
     sys.meta_path.insert(0, _Observer())
 
 
 def of_module(name: str) -> Import | None:
     found = _imports.get(name)
-    return found if found and found.file == _variables(sys.modules[name]).get("__file__") else None
+    return found if found and found.spec is _variables(sys.modules[name]).get("__spec__") else None
 
 
-def own_file(name: str, path: Sequence[str] | None = None) -> str:
-    """Returns the file that an import would run, unless it is a library's."""
-    if name in getattr(sys, "stdlib_module_names", ()):
-        return ""
-    spec = PathFinder.find_spec(name, path)
-    file = (spec and spec.origin) or ""
-    return file if file.endswith(".py") and _is_outside_libraries(file) else ""
+def has_own_file(name: str) -> bool:
+    """Whether an import would run a file of the user's."""
+    spec = PathFinder.find_spec(name)
+    return spec is not None and _is_own_source(spec)
 
 
 def is_new(path: str) -> bool:
@@ -94,6 +120,11 @@ def _start_of_process() -> float:
         ticks = int(file.read().rpartition(b")")[2].split()[19])
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")
     return time.time() - age
+
+
+def _is_own_source(spec: ModuleSpec) -> bool:
+    file = spec.origin or ""
+    return file.endswith(".py") and _is_outside_libraries(file)
 
 
 def _is_outside_libraries(path: str) -> bool:
@@ -114,14 +145,10 @@ def _variables(module: object) -> dict[str, Any]:
     return object.__getattribute__(module, "__dict__") if is_module else {}
 
 
-def _note(name: str, file: str) -> None:
-    if not file or name == "sortie":
-        return
-    with open(file, "rb") as opened:
+def _note(name: str, spec: ModuleSpec) -> None:
+    with open(spec.origin or "", "rb") as opened:
         text = opened.read()
-    words = set(re.findall(rb"\w+", text))
-    environment = {word: os.environb.get(word) for word in words if word.isupper()}
-    names = {word.decode() for word in words}
+    names = {word.decode() for word in set(re.findall(rb"\w+", text))}
     modules = [each for each in list(_own_modules) if each.rpartition(".")[2] in names]
     modules += ["__main__"] * bool(re.search(READS_MAIN, text))
     variables = {
@@ -130,7 +157,10 @@ def _note(name: str, file: str) -> None:
         if module != name
         for variable, data in _small_variables(module, names)
     }
-    _imports[name] = Import(file, text, os.getcwd(), environment, variables)
+    for outer in list(_imports.values()):
+        if getattr(outer.spec, "_initializing", False):
+            outer.inner.append(text)
+    _imports[name] = Import(spec, text, os.getcwd(), dict(os.environb), variables, [])
     _own_modules.add(name)
 
 

@@ -6,10 +6,10 @@ import pytest
 
 POOL = """
 import concurrent.futures, multiprocessing, os, sortie, sys
-def Pool(size=2):
+def Pool(size=2, **how):
     if sys.argv[1] == "sortie":
-        return sortie.Executor(size, max_tasks_per_child=2)
-    return concurrent.futures.ProcessPoolExecutor(size, multiprocessing.get_context("fork"))
+        return sortie.Executor(size, max_tasks_per_child=2, **how)
+    return concurrent.futures.ProcessPoolExecutor(size, multiprocessing.get_context("fork"), **how)
 os.mkdir(sys.argv[1])
 os.chdir(sys.argv[1])
 """
@@ -523,4 +523,101 @@ def test_what_the_initializer_loads_into_a_module_outlasts_a_change(scripts, tmp
         with sortie.Executor(1, initializer=lab.load) as pool:
             for lab.N in 1, 2:
                 assert pool.submit(lab.look).result() == (lab.N, "loaded")
+    """)
+
+
+SOLVER = """
+import sqlite3
+def factor(k):
+    db = sqlite3.connect(":memory:")
+    db.execute(f"create table t as select {k}")
+    return db
+class Solver:
+    def __init__(self): self.k, self.db, self.warm_start = START, START and factor(START), False
+    def solve(self, k):
+        if k != self.k:
+            self.k, self.db = k, factor(k)
+        return self.db.execute("select * from t").fetchone(), self.warm_start
+solver = Solver()
+def look(_): return solver.solve(2)
+"""
+SETTINGS = "N, OPTIONS = 1, {'n': 1}\ndef set_n(n):\n    global N\n    N = OPTIONS['n'] = n\n"
+READS_SETTINGS = "import config\ndef look(_): return config.N, config.OPTIONS\n"
+TRIED_FIRST = f"import lab\nlab.solver.warm_start = True\nlab.look(0)\n{LOOK}"
+PROJECTS = {
+    "a cache that the script has replaced": ({"lab": f"START = 1{SOLVER}"}, TRIED_FIRST),
+    "a cache that the script has filled": ({"lab": f"START = None{SOLVER}"}, TRIED_FIRST),
+    "an initializer before the import": (
+        {"config": SETTINGS, "lab": READS_SETTINGS},
+        "import config, lab\nwith Pool(initializer=config.set_n, initargs=[9]) as pool:\n"
+        "    print(pool.submit(lab.look, 0).result())",
+    ),
+    "an inner import that sets things": (
+        {
+            "config": SETTINGS,
+            "units": "import config, os\nconfig.N = 8\nconfig.OPTIONS['c'] = 3\n"
+            "os.environ['LAB_DATA'] = 'here'",
+            "lab": "import config, os, units\n"
+            "G = config.N, config.OPTIONS['c'], os.environ['LAB_DATA']\ndef look(_): return G",
+        },
+        f"import config, lab\n{LOOK}",
+    ),
+    "variables that are set after the import": (
+        {
+            "lab": "import os\nG = [k for k in os.environ if k.startswith('LAB_')]\n"
+            "G += os.getenv('mode', 'a')\ndef look(_): return G"
+        },
+        f"import os, lab\nos.environ.update(LAB_X='1', mode='b')\n{LOOK}",
+    ),
+    "a module that is written anew and loaded by its path": (
+        {"lab": "def look(_): return 1"},
+        "import importlib.util as util, sys, lab\n"
+        "open(lab.__file__, 'w').write('def look(_): return 22')\n"
+        "spec = util.spec_from_file_location('lab', lab.__file__)\n"
+        "lab = sys.modules['lab'] = util.module_from_spec(spec)\n"
+        f"spec.loader.exec_module(lab)\n{LOOK}",
+    ),
+    "a query, and a cursor of a file": (
+        {
+            "lab": "import sqlite3\ndb, cursor = sqlite3.connect(':memory:'), "
+            "sqlite3.connect('a.db').cursor()\n"
+            "def look(_): return [each.execute('select 1').fetchall() for each in (db, cursor)]"
+        },
+        "import lab\nlab.db.execute('select 2')\n"
+        f"lab.cursor.execute('create table if not exists t (x)')\n{LOOK}",
+    ),
+}
+
+
+@pytest.mark.parametrize("project", PROJECTS)
+def test_a_small_project_gives_what_a_fork_gives(scripts, tmp_path, project):
+    modules, script = PROJECTS[project]
+
+    def run(pool):
+        for name, text in modules.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        return scripts.run(f"{POOL}{script}", pool)
+
+    assert run("sortie") == run("fork")
+
+
+def test_an_object_that_the_script_has_opened_on_something_else_is_an_error(scripts, tmp_path):
+    (tmp_path / "lab.py").write_text(
+        textwrap.dedent("""
+            import sqlite3
+            class Store:
+                path = db = None
+                def open(self, path):
+                    self.path = path
+                    self.db = sqlite3.connect(path)
+            store = Store()
+            def look(): return store.db is not None
+        """)
+    )
+    scripts.run("""
+        import lab, sortie
+        if lab.store.db is None:
+            lab.store.open("a.db")
+        with sortie.Executor(1) as pool:
+            assert "changes the Store in lab.store" in str(pool.submit(lab.look).exception())
     """)

@@ -35,7 +35,8 @@ class _Finder:
         for finder in sys.meta_path:
             if spec is None and finder is not self:
                 spec = finder.find_spec(name, path, target)
-        if spec is not None and spec.loader is not None:
+        # Before Python 3.10 the loader of a zip file has no exec_module.
+        if spec is not None and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, functools.partial(self._execute, name))  # type: ignore[assignment]
         return spec
 

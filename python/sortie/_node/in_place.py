@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from .pickling import HEAP_TYPE
+from .pickling import HEAP_TYPE, fingerprint
 from .reducers import is_generator
 from .user_code import Unavailable
-
-_SAYS_IT_IS_OPEN = re.compile(r"ready|open|close|connect|init|load|start|set_?up", re.I)
 
 
 def is_changeable(obj: object) -> bool:
@@ -76,6 +73,11 @@ class Members(NamedTuple):
 
     kind: type
     values: dict[Any, object]
+    #: The members that are set together with one that stays the runner's own, and so stay too.
+    companions: frozenset[object]
+    #: Those of them from which it was made. It is an error if the script has others.
+    sources: frozenset[object]
+    reason: str
 
 
 def members_of(obj: Any) -> dict[Any, Any]:
@@ -91,16 +93,14 @@ def merged(own: Any, sent: Any) -> object:
     if type(own) is not sent.kind:
         return own
     members = members_of(own)
-    # The script has opened these on first use, and so will the runner.
-    unopened = {
-        key
-        for key, value in sent.values.items()
-        if type(value) in (Own, Members) and members.get(key) is None
-    }
-    for key in [key for key in members if key not in sent.values]:
+    for key in sent.sources:
+        if fingerprint(members.get(key)) != fingerprint(sent.values.get(key)):
+            return Unavailable(sent.reason)
+    for key in members.keys() - sent.values.keys() - sent.companions:
         del members[key]
     for key, value in sent.values.items():
-        is_flag = unopened and type(value) is bool and _SAYS_IT_IS_OPEN.search(str(key))
-        if key not in unopened and not is_flag:
+        # The script has opened it on first use, and so will the runner.
+        is_unopened = type(value) in (Own, Members) and members.get(key) is None
+        if key not in sent.companions and not is_unopened:
             members[key] = merged(members.get(key), value)
     return own

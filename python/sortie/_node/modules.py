@@ -6,6 +6,8 @@ sortie/_pickle/state.py is the other end.
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 import importlib
 import operator
 import sys
@@ -13,7 +15,7 @@ from types import ModuleType
 from typing import Any, Iterator, NamedTuple, Tuple, Union, cast
 
 from . import imports, user_code
-from .in_place import merged, update_in_place
+from .in_place import is_changeable, merged, update_in_place
 from .pickling import fingerprint, loads
 from .reducers import LRU_CACHE
 from .settings import SETTINGS
@@ -180,23 +182,25 @@ class Modules:
     @contextlib.contextmanager
     def _earlier_values(self, code: user_code.UserCode) -> Iterator[None]:
         """Gives an import the values that it found in other modules, which have changed since."""
-        undone = []
-        for (module, name), data in code.variables.items():
-            key: Key = module, (name,)
-            if key not in self.wanted or self.wanted[key].kind == MERGE:
-                continue
-            importlib.import_module(module)
-            own, value = look_up(*key), loads(data)
-            if self.wanted[key].kind == PUT or not update_in_place(own, value):
-                self.replaced.setdefault(key, own)
-                _put(*key, value)
-            if self._applied.pop(key, None):
-                undone.append(key)
-        try:
+        with contextlib.ExitStack() as undo:
+            for (module, name), data in code.variables.items():
+                key: Key = module, (name,)
+                if key not in self.wanted or self.wanted[key].kind == MERGE:
+                    continue
+                importlib.import_module(module)
+                own, earlier = look_up(*key), loads(data)
+                is_in_place = self.wanted[key].kind == UPDATE and is_changeable(own)
+                content = copy.copy(own) if is_in_place else None
+                if is_in_place and update_in_place(own, earlier):
+                    restore: Any = functools.partial(update_in_place, own, content)
+                else:
+                    self.replaced.setdefault(key, own)
+                    _put(*key, earlier)
+                    restore = functools.partial(_put, *key, own)
+                # Otherwise the script's value is still to come. An initializer may have changed it.
+                if key in self._applied:
+                    undo.callback(restore)
             yield
-        finally:
-            for key in undone:
-                self._apply_change(self.wanted[key])
 
     @contextlib.contextmanager
     def _undoing_effects(self) -> Iterator[None]:

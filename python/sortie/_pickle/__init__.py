@@ -16,8 +16,10 @@ What the script has done to its modules:
     changes         follows one value in a module
     user_modules    finds such values in the user's own modules
     in_part         sends what can be sent of one that cannot be pickled
+    companions      finds the members that must stay with the rest of it
     effects         finds the lines that change the rest of it
     edits           tells which code the script has of a module that was edited
+    surroundings    picks what a runner's import must find as the script's did
     once            finds the statements there that a runner must not run again
     setters         finds the calls by which the script has set up a library
     plugins         finds the modules that it imports only for their effect

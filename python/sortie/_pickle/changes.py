@@ -103,7 +103,7 @@ class Tracked:
                 data = self._new_pickler().dumps(Reduced(Unavailable, str(failure)))
                 self.change = Change(PUT, self._module, self._path, next(versions), data)
             elif is_users:
-                self._part = InPart(self._value, name)
+                self._part = InPart(self._value, self._module, name)
                 with contextlib.suppress(Exception):  # then the runner keeps all of its own
                     self._send(self._part, MERGE)
 

@@ -16,7 +16,9 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 # These act on the world outside the object, or end its use.
 _HARMLESS_METHOD = re.compile(
     r"close|flush|submit|map|shutdown|join|wait|send|upload|download|write|save|print|log"
+    r"|commit|fetch"
 )
+_QUERY = re.compile(r"\s*(select|explain)\b", re.IGNORECASE)
 
 
 class _Change(NamedTuple):
@@ -87,7 +89,9 @@ class Effects:
         root, path = source.chain(node.value.func)
         receiver = resolve(scope, root, path[:-1]) if path else None
         if receiver is self._value:
-            return self._counts_methods and not _HARMLESS_METHOD.match(str(path[-1]))
+            first = getattr(node.value.args[0], "value", "") if node.value.args else ""
+            is_harmless = _HARMLESS_METHOD.match(str(path[-1])) or _QUERY.match(str(first))
+            return self._counts_methods and not is_harmless
         return self._is_changed_by(resolve(scope, root, path), receiver)
 
     def _is_changed_by(self, function: object, receiver: object) -> bool:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .._node.in_place import Members, Own, is_changeable, members_of
-from . import owners
+from . import companions, owners
 from .effects import Effects
 from .watch import Watch, is_constant
 
@@ -19,8 +19,10 @@ from .watch import Watch, is_constant
 class InPart:
     """Is pickled in the place of a dict or an object, with the members that it has by then."""
 
-    def __init__(self, value: object, name: str, seen: frozenset[int] = frozenset()) -> None:
-        self._value, self._name = value, name
+    def __init__(
+        self, value: object, module: str, name: str, seen: frozenset[int] = frozenset()
+    ) -> None:
+        self._value, self._module, self._name = value, module, name
         self._own: dict[object, InPart] = {}
         self._effects: Effects | None = None
         #: The line on which the script has changed it in a way that cannot be sent.
@@ -29,7 +31,7 @@ class InPart:
         if not self._is_opaque:
             for key, member in members_of(value).items():
                 if _stays_with_its_process(member):
-                    self._own[key] = InPart(member, name, seen | {id(value)})
+                    self._own[key] = InPart(member, module, name, seen | {id(value)})
         elif id(value) not in seen and not owners.is_process_state(type(value)):
             self._effects = Effects(value, counts_methods=not _is_in_a_file(value))
             self._line = self._effects.reached()
@@ -44,14 +46,18 @@ class InPart:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not self._is_opaque:
-            return Members, (type(self._value), {**members_of(self._value), **self._own})
+        kind = type(self._value)
+        who = f"line {self._line} of the script" if self._line else "the script"
         reason = (
-            f"line {self._line} of the script changes the {type(self._value).__name__} in "
-            f"{self._name}, which cannot be sent to another process; make it and set it up within "
-            "the call, or in the executor's initializer"
+            f"{who} changes the {kind.__name__} in {self._name}, which cannot be sent to another "
+            "process; make it and set it up within the call, or in the executor's initializer"
         )
-        return Own, (reason if self._line else "",)
+        if self._is_opaque:
+            return Own, (reason if self._line else "",)
+        home = kind.__module__ if owners.is_users(kind.__module__) else self._module
+        opaque = frozenset(key for key, part in self._own.items() if part._is_opaque)
+        values = {**members_of(self._value), **self._own}
+        return Members, (kind, values, *companions.find(home, opaque), reason)
 
 
 def _can_take_apart(value: object) -> bool:
@@ -70,11 +76,14 @@ def _stays_with_its_process(value: object) -> bool:
 def _is_in_a_file(value: Any) -> bool:
     """A connection to a database file shows the script's changes in every process."""
     sqlite = sys.modules.get("sqlite3")
+    if sqlite and isinstance(value, sqlite.Cursor):
+        value = value.connection
     if sqlite is None or not isinstance(value, sqlite.Connection):
         return False
     try:
         cursor = value.cursor()
         cursor.row_factory = None
-        return all(file for _, _, file in cursor.execute("PRAGMA database_list"))
+        databases = cursor.execute("PRAGMA database_list")
+        return all(file for _, name, file in databases if name != "temp")
     except sqlite.Error:  # it is closed, or belongs to another thread
         return True

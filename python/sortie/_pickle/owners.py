@@ -8,7 +8,7 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any, Iterator
 
-from .._import_log import own_file
+from .._import_log import has_own_file
 from .._node.modules import module_attribute
 from .._node.payload import is_installed
 from .._node.reducers import GENERATORS, LRU_CACHE, by_type, class_names, travels_by_value
@@ -62,7 +62,7 @@ def is_users(name: str) -> bool:
 def is_yet_to_import(name: str) -> bool:
     """Whether a module is the user's own, and the script has not imported it."""
     package = name.partition(".")[0]
-    return bool(package) and package not in sys.modules and bool(own_file(package))
+    return bool(package) and package not in sys.modules and has_own_file(package)
 
 
 def is_library(name: str) -> bool:

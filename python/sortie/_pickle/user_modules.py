@@ -18,7 +18,7 @@ from .._node.in_place import has_own_generators, is_changeable
 from .._node.modules import ABSENT, Path
 from .._node.reducers import LRU_CACHE
 from .._node.user_code import UserCode
-from . import edits, once, owners, source
+from . import edits, once, owners, source, surroundings
 from .changes import DOUBTFUL_BYTES, Tracked
 from .effects import assigned_within
 from .in_part import InPart
@@ -52,7 +52,7 @@ class UserModule:
             zlib.compress(self._source.text),
             once.skipped_statements(self.name),
             reloads,
-            *_surroundings(_import_log.of_module(self.name)),
+            *surroundings.of_import(self.name),
         )
         self.tracked.clear()
 
@@ -127,7 +127,7 @@ class UserModule:
         if watch.error:
             for way in assigned_within(value) if not is_changeable(value) else ():
                 self.track((*path, *way))
-            watch = Watch(InPart(value, name))
+            watch = Watch(InPart(value, self.name, name))
         if watch.has_generator() and not has_own_generators(value) and not is_written:
             return
         if is_written or is_passed or watch.size <= DOUBTFUL_BYTES:
@@ -216,18 +216,6 @@ class UserModule:
         package = self._variables.get("__package__") or ""
         for name, _ in source.of_module(self.name).import_lines:
             yield _absolute(name, package)
-
-
-def _surroundings(
-    found: _import_log.Import | None,
-) -> tuple[str, dict[bytes, bytes | None], dict[tuple[str, str], bytes]]:
-    """Picks from what an import found the things that the script may change."""
-    if found is None:
-        return "", {}, {}
-    script, names = source.of_script(), once.variables_set_by_script()
-    directory = found.directory if "chdir" in script.used | script.attributes else ""
-    environment = {name: v for name, v in found.environment.items() if name.decode() in names}
-    return directory, environment, found.variables
 
 
 def _is_from_before_a_reload(value: object) -> bool:
