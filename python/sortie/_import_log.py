@@ -1,9 +1,9 @@
 """Notes what each of the user's modules finds when the script imports it.
 
 A runner imports the module again, perhaps much later. By then its file may have been edited, and
-the script may have changed the directory or a variable that the module read. Of a module that was
-imported before sortie, only the text is known. _node/user_code.py gives the runner's import the
-same surroundings.
+the script may have changed the directory or a variable that the module read. For a module that was
+imported before sortie, the moment of that import stands in. _node/user_code.py gives the runner's
+import the same surroundings.
 """
 
 from __future__ import annotations
@@ -92,7 +92,8 @@ def start() -> None:
         file = variables.get("__file__") or ""
         if file.endswith(".py") and not is_new(file):
             with contextlib.suppress(OSError), open(file, "rb") as opened:
-                _imports[name] = Import(variables.get("__spec__"), opened.read(), "", {}, {}, [])
+                spec, text = variables.get("__spec__"), opened.read()
+                _imports[name] = Import(spec, text, os.getcwd(), dict(os.environb), {}, [])
     sys.meta_path.insert(0, _Observer())
 
 

@@ -621,3 +621,17 @@ def test_an_object_that_the_script_has_opened_on_something_else_is_an_error(scri
         with sortie.Executor(1) as pool:
             assert "changes the Store in lab.store" in str(pool.submit(lab.look).exception())
     """)
+
+
+def test_a_module_that_was_imported_before_sortie_finds_its_surroundings(scripts, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "lab.py").write_text(
+        "import os\nFOUND = os.getenv('MODE'), os.getcwd()\ndef look(): return FOUND\n"
+    )
+    scripts.run("""
+        import os, lab, sortie
+        os.environ.update(MODE="late")
+        os.chdir("sub")
+        with sortie.Executor(1) as pool:
+            assert pool.submit(lab.look).result() == lab.look()
+    """)

@@ -14,7 +14,7 @@ _QUOTED_NAME = re.compile(rb"""["'](\w+)["']""")
 def of_import(module: str) -> tuple[str, dict[bytes, bytes | None], dict[tuple[str, str], bytes]]:
     """Returns the last fields of its `UserCode`."""
     found = _import_log.of_module(module)
-    if found is None or not found.directory:
+    if found is None:
         return "", {}, {}
     script = source.of_script()
     has_moved = "chdir" in script.used | script.attributes or found.directory != os.getcwd()
