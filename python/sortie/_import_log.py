@@ -21,7 +21,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any, Iterator, NamedTuple, Sequence
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # A file that was written just before the script started is no edit, but the start of a process is
 # only known to a hundredth of a second.
 _START_MARGIN_SECONDS = 0.02
@@ -88,7 +88,7 @@ _own_modules: set[str] = set()
 def start() -> None:
     _own_modules.update(name for name, module in list(sys.modules.items()) if _is_own(module))
     for name in _own_modules:
-        variables = _variables(sys.modules.get(name))
+        variables = variables_of(sys.modules.get(name))
         file = variables.get("__file__") or ""
         if file.endswith(".py") and not is_new(file):
             with contextlib.suppress(OSError), open(file, "rb") as opened:
@@ -99,7 +99,9 @@ def start() -> None:
 
 def of_module(name: str) -> Import | None:
     found = _imports.get(name)
-    return found if found and found.spec is _variables(sys.modules[name]).get("__spec__") else None
+    return (
+        found if found and found.spec is variables_of(sys.modules[name]).get("__spec__") else None
+    )
 
 
 def has_own_file(name: str) -> bool:
@@ -129,18 +131,18 @@ def _is_own_source(spec: ModuleSpec) -> bool:
 
 
 def _is_outside_libraries(path: str) -> bool:
-    return "-packages" + os.sep not in path and not path.startswith(_STANDARD_LIBRARY)
+    return "-packages" + os.sep not in path and not path.startswith(STANDARD_LIBRARY)
 
 
 def _is_own(module: object) -> bool:
-    variables = _variables(module)
+    variables = variables_of(module)
     if str(variables.get("__name__")).partition(".")[0] in ("sortie", "_sortie", "__main__"):
         return False
     place = variables.get("__file__") or next(iter(variables.get("__path__") or ()), None)
     return isinstance(place, str) and _is_outside_libraries(place)
 
 
-def _variables(module: object) -> dict[str, Any]:
+def variables_of(module: object) -> dict[str, Any]:
     """Unlike `vars`, this does not make a lazy module load."""
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}
@@ -166,7 +168,7 @@ def _note(name: str, spec: ModuleSpec) -> None:
 
 
 def _small_variables(module: str, names: set[str]) -> Iterator[tuple[str, bytes]]:
-    variables = _variables(sys.modules.get(module))
+    variables = variables_of(sys.modules.get(module))
     if getattr(variables.get("__spec__"), "_initializing", False):
         return  # its import has led here, and does so on a runner too
     for name in sorted(names & variables.keys()):

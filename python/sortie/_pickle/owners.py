@@ -8,7 +8,8 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any, Iterator
 
-from .._import_log import has_own_file
+from .._import_log import STANDARD_LIBRARY, has_own_file
+from .._import_log import variables_of as variables_of
 from .._node.modules import module_attribute
 from .._node.payload import is_installed
 from .._node.reducers import GENERATORS, LRU_CACHE, by_type, class_names, travels_by_value
@@ -20,7 +21,6 @@ _PROCESS_STATE = GENERATORS | {
     *("dataclasses._KW_ONLY_TYPE", "matplotlib.RcParams", "mpmath.StandardBaseContext"),
 }
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
 # The names of the modules' objects of those kinds, by id, and the modules that have been searched.
 _owned: dict[int, tuple[str, str]] = {}
@@ -30,13 +30,6 @@ _searched: set[str] = set()
 @by_type
 def is_process_state(kind: type) -> bool:
     return kind is object or not _PROCESS_STATE.isdisjoint(class_names(kind))
-
-
-def variables_of(module: object) -> dict[str, Any]:
-    """Unlike `vars`, this does not make a lazy module load."""
-    if not issubclass(type(module), ModuleType):
-        return {}
-    return object.__getattribute__(module, "__dict__")  # type: ignore[no-any-return]
 
 
 def importable_modules() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -67,15 +60,15 @@ def is_yet_to_import(name: str) -> bool:
 
 def is_library(name: str) -> bool:
     """Whether a module is neither the user's own nor a part of Python."""
-    file = variables_of(sys.modules.get(name)).get("__file__") or _STANDARD_LIBRARY
-    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" + os.sep not in file
+    file = variables_of(sys.modules.get(name)).get("__file__") or STANDARD_LIBRARY
+    is_standard = file.startswith(STANDARD_LIBRARY) and "-packages" + os.sep not in file
     return not is_standard and not is_users(name)
 
 
 @functools.lru_cache(maxsize=None)
 def _holds_libraries(folder: str) -> bool:
     """Also finds the folders of `pip install --target`, by the records that pip leaves there."""
-    if is_installed(folder) or (folder + os.sep).startswith(_STANDARD_LIBRARY):
+    if is_installed(folder) or (folder + os.sep).startswith(STANDARD_LIBRARY):
         return True
     script = script_globals().get("__file__") or "."
     if os.path.abspath(folder) == os.path.dirname(os.path.abspath(script)):
