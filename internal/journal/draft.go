@@ -10,24 +10,25 @@ import (
 
 // draft is a file that appears with all its frames or not at all. It keeps its first failure for publish.
 type draft struct {
-	dir            string
-	name           fileName
-	file           *os.File
-	snapshot, size int64
-	err            error
+	dir               string
+	name              fileName
+	file              *os.File
+	firstCommit, size int64
+	err               error
 }
 
 func startDraft(dir string, name fileName, snapshot []byte) (*draft, error) {
-	if err := checkSize(snapshot); err != nil {
-		return nil, err
-	}
 	file, err := os.OpenFile(filepath.Join(dir, name.String()+temporarySuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{dir: dir, name: name, file: file, snapshot: int64(len(snapshot))}
+	d := &draft{dir: dir, name: name, file: file}
 	d.write(fileHeader(Version, name.salt()))
+	for ; len(snapshot) >= snapshotPart; snapshot = snapshot[snapshotPart:] {
+		d.add(snapshot[:snapshotPart])
+	}
 	d.add(snapshot)
+	d.firstCommit = d.size
 	return d, nil
 }
 

@@ -11,7 +11,8 @@ import (
 // Version is the format that this package writes, and the newest that it reads.
 const Version = 2
 
-// A file is a header, a frame with the snapshot, and a frame for each commit.
+// A file is a header, the frames of the snapshot, and a frame for each commit. A snapshot goes on
+// in the next frame for as long as its frames have exactly [snapshotPart] bytes.
 // Numbers are 32-bit little-endian, and sums are CRC-32C.
 //
 //	header: magic, version, salt, sum of those
@@ -25,6 +26,9 @@ const (
 	frameHeaderSize = 16
 	maxPayload      = math.MaxUint32
 )
+
+// snapshotPart is a variable only so that a test need not write a gigabyte.
+var snapshotPart = 1 << 30
 
 var le = binary.LittleEndian
 
@@ -41,7 +45,7 @@ func seal(salt uint32, offset int64, lengthAndSum []byte) uint32 {
 
 func checkSize(payload []byte) error {
 	if len(payload) > maxPayload {
-		return fmt.Errorf("%d bytes at once is over the limit of 4 GiB; forget some jobs", len(payload))
+		return fmt.Errorf("%d bytes at once is over the limit of 4 GiB", len(payload))
 	}
 	return nil
 }
@@ -71,7 +75,7 @@ func decode(path string, data []byte) (snapshot []byte, commits [][]byte, err er
 		return nil, nil, &VersionError{Path: path, Version: version}
 	}
 	file := frames{data: data, salt: salt}
-	snapshot, offset, ok := file.payloadAt(fileHeaderSize)
+	snapshot, offset, ok := file.snapshot(version)
 	if !ok {
 		return nil, nil, &DamageError{Path: path, Offset: fileHeaderSize}
 	}
@@ -96,6 +100,16 @@ func decode(path string, data []byte) (snapshot []byte, commits [][]byte, err er
 type frames struct {
 	data []byte
 	salt uint32
+}
+
+// snapshot joins the frames at the start of the file. In version 1 there is only one.
+func (f frames) snapshot(version uint32) (snapshot []byte, next int, ok bool) {
+	snapshot, next, ok = f.payloadAt(fileHeaderSize)
+	for part := snapshot; ok && version > 1 && len(part) == snapshotPart; {
+		part, next, ok = f.payloadAt(next)
+		snapshot = append(snapshot, part...)
+	}
+	return snapshot, next, ok
 }
 
 // payloadAt checks the frame at an offset. Whether or not it is sound, no other starts before next.

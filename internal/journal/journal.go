@@ -38,7 +38,6 @@ type Journal struct {
 
 	name        fileName
 	file        *os.File
-	snapshot    int64 // bytes in the file's snapshot
 	firstCommit int64 // offset
 	size        int64
 
@@ -134,7 +133,7 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 func (j *Journal) Growth() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if growth := j.size - j.firstCommit; j.carried == nil && growth > max(minGrowth, j.snapshot) {
+	if growth := j.size - j.firstCommit; j.carried == nil && growth > max(minGrowth, j.firstCommit-fileHeaderSize-frameHeaderSize) {
 		return growth
 	}
 	return 0
@@ -191,7 +190,7 @@ func (j *Journal) moveTo(next *draft, durable bool) error {
 		_ = j.file.Close() // its content no longer matters
 	}
 	j.name, j.file, j.size = next.name, file, next.size
-	j.snapshot, j.firstCommit = next.snapshot, fileHeaderSize+frameHeaderSize+next.snapshot
+	j.firstCommit = next.firstCommit
 	return nil
 }
 
