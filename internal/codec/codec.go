@@ -19,15 +19,18 @@ const maxSpare = 1 << 20
 var (
 	// Sorted keys make equal states encode to equal bytes.
 	encoding = must(cbor.EncOptions{Sort: cbor.SortBytewiseLexical, Time: cbor.TimeRFC3339Nano}.EncMode())
-	// Sizes are bounded by the frame that holds them, and file names need not be UTF-8.
-	decoding = must(cbor.DecOptions{
-		MaxArrayElements: math.MaxInt32,
-		MaxMapPairs:      math.MaxInt32,
-		UTF8:             cbor.UTF8DecodeInvalid,
-	}.DecMode())
+
+	decoding, strictDecoding = decodeMode(cbor.ExtraDecErrorNone), decodeMode(cbor.ExtraDecErrorUnknownField)
 
 	spares = sync.Pool{New: func() any { return new([]byte) }}
 )
+
+// decodeMode has no limits, as sizes are bounded by the frame that holds them. File names need not be UTF-8.
+func decodeMode(extra cbor.ExtraDecErrorCond) cbor.DecMode {
+	return must(cbor.DecOptions{
+		MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32, UTF8: cbor.UTF8DecodeInvalid, ExtraReturnErrors: extra,
+	}.DecMode())
+}
 
 // Encode panics on a value that CBOR cannot hold, as only a programming error can pass one.
 func Encode(value any) []byte {
@@ -55,15 +58,21 @@ func Append(to []byte, value any) []byte {
 	return planFor(v.Type().Elem()).encode(to, v.UnsafePointer())
 }
 
-// Decode fills an empty value from data, and keeps no reference to data.
-func Decode(data []byte, value any) error {
+// Decode fills an empty value from data, and keeps no reference to data. It passes over keys that
+// it does not know, which a message from another release may have.
+func Decode(data []byte, value any) error { return decode(decoding, data, value) }
+
+// DecodeStrictly is [Decode] for what is kept on the disk. An unknown key there is state that would be lost, so it is an error.
+func DecodeStrictly(data []byte, value any) error { return decode(strictDecoding, data, value) }
+
+func decode(mode cbor.DecMode, data []byte, value any) error {
 	if v := reflect.ValueOf(value); v.Kind() == reflect.Pointer && !v.IsNil() {
 		if r := (reader{data}); r.decode(planFor(v.Type().Elem()), v.UnsafePointer()) && len(r.rest) == 0 {
 			return nil
 		}
 	}
 	// It is damaged, or has keys of another release. The library says what is wrong, if anything is.
-	return decoding.Unmarshal(data, value)
+	return mode.Unmarshal(data, value)
 }
 
 func must[T any](value T, err error) T {

@@ -11,20 +11,21 @@ import (
 // slot is shares that are given out, with the attempts that use them in turn. The first is
 // running, and the rest were sent ahead. It takes the id of the attempt that opened it.
 type slot struct {
-	ID       AttemptID
-	Job      task.JobID
-	Step     int
-	Time     time.Duration
-	Shares   []placement.Share
-	Attempts []*attempt
-	Since    task.Instant // when the first attempt became the first
-	Opened   task.Instant
+	ID       AttemptID         `cbor:"ID"`
+	Job      task.JobID        `cbor:"Job"`
+	Step     int               `cbor:"Step"`
+	Time     time.Duration     `cbor:"Time"`
+	Shares   []placement.Share `cbor:"Shares"`
+	Attempts []*attempt        `cbor:"Attempts"`
+	Since    task.Instant      `cbor:"Since"` // when the first attempt became the first
+	Opened   task.Instant      `cbor:"Opened"`
 	// Block is that of its workers, or 0.
-	Block BlockID
+	Block BlockID `cbor:"Block"`
 	// Joined and End bound the time for which all its workers are there.
-	Joined, End task.Instant
+	Joined task.Instant `cbor:"Joined"`
+	End    task.Instant `cbor:"End"`
 	// GoneHosts names the workers of Shares that have left while the others still report.
-	GoneHosts map[placement.WorkerID]string
+	GoneHosts map[placement.WorkerID]string `cbor:"GoneHosts"`
 
 	job     *job
 	queue   *queue       // that tops it up; nil when it takes nothing ahead
@@ -35,14 +36,15 @@ type slot struct {
 }
 
 type attempt struct {
-	ID      AttemptID
-	Ordinal task.Ordinal
+	ID      AttemptID    `cbor:"ID"`
+	Ordinal task.Ordinal `cbor:"Ordinal"`
 	// Stopped cancels the task. Withdrawn does so only if the attempt has not started.
-	Stopped, Withdrawn bool
+	Stopped   bool `cbor:"Stopped"`
+	Withdrawn bool `cbor:"Withdrawn"`
 	// Forsaken says that a part will never start, and so the others must end.
-	Forsaken bool
+	Forsaken bool `cbor:"Forsaken"`
 	// Retired ends a service that has outlived its job's other tasks.
-	Retired bool `cbor:",omitempty"`
+	Retired bool `cbor:"Retired,omitempty"`
 
 	slot     *slot
 	lastWait *wait // the last that a client inside it has spoken of

@@ -37,32 +37,36 @@ const keptBlocks = 200
 
 // Block is what the journal keeps of a block. It is recorded before the scheduler is asked.
 type Block struct {
-	ID    BlockID
-	Tag   string
-	Pool  *site.Pool // the recipe that it was made from, whatever the site file says now
-	Host  string     // of an ssh pool
-	After BlockID    // must end before this one starts
-	Epoch uint32     // in which it was requested
+	ID    BlockID    `cbor:"ID"`
+	Tag   string     `cbor:"Tag"`
+	Pool  *site.Pool `cbor:"Pool"`  // the recipe that it was made from, whatever the site file says now
+	Host  string     `cbor:"Host"`  // of an ssh pool
+	After BlockID    `cbor:"After"` // must end before this one starts
+	Epoch uint32     `cbor:"Epoch"` // in which it was requested
 
-	State       BlockState
-	SchedulerID string
-	Reason      string
+	State       BlockState `cbor:"State"`
+	SchedulerID string     `cbor:"SchedulerID"`
+	Reason      string     `cbor:"Reason"`
 	// Faulty says that it is being released because it can never start.
-	Faulty bool
+	Faulty bool `cbor:"Faulty"`
 	// Stuck says that it is being released because no worker joined in time.
-	Stuck bool `cbor:",omitempty"`
+	Stuck bool `cbor:"Stuck,omitempty"`
 	// Cleared says that its provider has removed what was made for it.
-	Cleared bool
+	Cleared bool `cbor:"Cleared"`
 
-	Requested, Started, Joined, Ended task.Instant
-	Paid                              float64 // node-seconds, once it is over
+	Requested task.Instant `cbor:"Requested"`
+	Started   task.Instant `cbor:"Started"`
+	Joined    task.Instant `cbor:"Joined"`
+	Ended     task.Instant `cbor:"Ended"`
+	Paid      float64      `cbor:"Paid"` // node-seconds, once it is over
 }
 
 type block struct {
 	Block
-	Worked bool // it has had a task
+	Worked bool `cbor:"Worked"` // it has had a task
 	// OutOfSteps says that its Slurm job allows no more steps, and Stepped that it allowed a task one.
-	OutOfSteps, Stepped bool `cbor:",omitempty"`
+	OutOfSteps bool `cbor:"OutOfSteps,omitempty"`
+	Stepped    bool `cbor:"Stepped,omitempty"`
 
 	recipe      recipeSum // of Pool, once it has been asked for
 	workers     map[placement.WorkerID]*worker

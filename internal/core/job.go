@@ -29,39 +29,41 @@ func final(p phase) bool { return p >= done }
 
 // job holds a few bytes for each task, and more only for those that are under way or went wrong.
 type job struct {
-	ID     task.JobID
-	Client string
-	Seq    uint64
-	Spec   *task.Job // never changed, as orders share it; the next three fields override it
+	ID     task.JobID `cbor:"ID"`
+	Client string     `cbor:"Client"`
+	Seq    uint64     `cbor:"Seq"`
+	Spec   *task.Job  `cbor:"Spec"` // never changed, as orders share it; the next three fields override it
 
-	Priority   int
-	MaxRunning int
-	Attached   bool
-	Open       bool
+	Priority   int  `cbor:"Priority"`
+	MaxRunning int  `cbor:"MaxRunning"`
+	Attached   bool `cbor:"Attached"`
+	Open       bool `cbor:"Open"`
 	// CancelReason is set from a cancel of the whole job until it is reopened.
-	CancelReason     string
-	Submitted, Ended task.Instant
+	CancelReason string       `cbor:"CancelReason"`
+	Submitted    task.Instant `cbor:"Submitted"`
+	Ended        task.Instant `cbor:"Ended"`
 	// The job's attempts lie between these places in the history.
-	FirstRef, LastRef Ref
+	FirstRef Ref `cbor:"FirstRef"`
+	LastRef  Ref `cbor:"LastRef"`
 
-	Steps   []*task.Step
-	Batches []*batch
-	Calls   map[task.Ordinal]*task.Call // of the tasks that are not done
+	Steps   []*task.Step                `cbor:"Steps"`
+	Batches []*batch                    `cbor:"Batches"`
+	Calls   map[task.Ordinal]*task.Call `cbor:"Calls"` // of the tasks that are not done
 
-	Phases []phase
+	Phases []phase `cbor:"Phases"`
 	// Pasts and Tries hold each task's last attempt and count of attempts. They grow as tasks end.
-	Pasts []Ref
-	Tries []uint32
+	Pasts []Ref    `cbor:"Pasts"`
+	Tries []uint32 `cbor:"Tries"`
 	// Finished lists tasks as they got an outcome. A client's cursor is a position in it.
-	Finished  []task.Ordinal
-	Setbacks  map[task.Ordinal]*setback
-	Changed   map[task.Ordinal]task.Needs // by `retry`
-	Corrected map[task.Ordinal][]string   `cbor:",omitempty"` // values, likewise
-	Unfit     []*unfit
-	Services  map[task.Ordinal]*service `cbor:",omitempty"`
+	Finished  []task.Ordinal              `cbor:"Finished"`
+	Setbacks  map[task.Ordinal]*setback   `cbor:"Setbacks"`
+	Changed   map[task.Ordinal]task.Needs `cbor:"Changed"`             // by `retry`
+	Corrected map[task.Ordinal][]string   `cbor:"Corrected,omitempty"` // values, likewise
+	Unfit     []*unfit                    `cbor:"Unfit"`
+	Services  map[task.Ordinal]*service   `cbor:"Services,omitempty"`
 	// Skipped counts the tasks that --creates made needless. Doubted lists those whose ending was doubtful.
-	Skipped int            `cbor:",omitempty"`
-	Doubted []task.Ordinal `cbor:",omitempty"`
+	Skipped int            `cbor:"Skipped,omitempty"`
+	Doubted []task.Ordinal `cbor:"Doubted,omitempty"`
 
 	counts     [phases]int
 	steps      []stepTally
@@ -92,8 +94,9 @@ type job struct {
 // batch is a task.Batch with its place in the job. Its calls are in job.Calls.
 type batch struct {
 	task.Batch
-	First, Count int
-	Seq          uint64 // orders submissions across jobs
+	First int    `cbor:"First"`
+	Count int    `cbor:"Count"`
+	Seq   uint64 `cbor:"Seq"` // orders submissions across jobs
 
 	items *task.Items
 	lines *task.RangeIndex // of its origin
@@ -101,15 +104,16 @@ type batch struct {
 
 // setback is what has gone wrong so far for a task that is to run again.
 type setback struct {
-	Failures, Losses int
-	Avoid            placement.WorkerID
-	MinTime          time.Duration
+	Failures int                `cbor:"Failures"`
+	Losses   int                `cbor:"Losses"`
+	Avoid    placement.WorkerID `cbor:"Avoid"`
+	MinTime  time.Duration      `cbor:"MinTime"`
 	// LostRetries is what its last loss was held to, which may be a pool's.
-	LostRetries int `cbor:",omitempty"`
+	LostRetries int `cbor:"LostRetries,omitempty"`
 	// Unsaved counts the attempts in a row that did not save and exit at its checkpoint signal.
-	Unsaved int `cbor:",omitempty"`
+	Unsaved int `cbor:"Unsaved,omitempty"`
 	// Interruptions counts the attempts that were cut off since it last saved.
-	Interruptions int `cbor:",omitempty"`
+	Interruptions int `cbor:"Interruptions,omitempty"`
 
 	avoidedSince task.Instant
 	relented     bool // it avoids that worker no longer; a restart begins its patience anew

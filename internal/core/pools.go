@@ -34,17 +34,18 @@ type supply struct {
 
 // pool is what the blocks of one recipe have taught. It is replaced, never changed.
 type pool struct {
-	Name   string
-	Recipe recipeSum
-	Learnt map[string]placement.Size
+	Name   string                    `cbor:"Name"`
+	Recipe recipeSum                 `cbor:"Recipe"`
+	Learnt map[string]placement.Size `cbor:"Learnt"`
 	// Sizes and Lives are those of the first workers of its last blocks.
-	Sizes []placement.Size
-	Lives []time.Duration
+	Sizes []placement.Size `cbor:"Sizes"`
+	Lives []time.Duration  `cbor:"Lives"`
 
 	// Failures counts the blocks in a row that no worker joined, and Futile those that were of no use.
-	Failures, Futile int
-	Reason           string
-	Paused           bool
+	Failures int    `cbor:"Failures"`
+	Futile   int    `cbor:"Futile"`
+	Reason   string `cbor:"Reason"`
+	Paused   bool   `cbor:"Paused"`
 }
 
 type recipeSum [sha256.Size]byte

@@ -20,27 +20,28 @@ func (id AttemptID) String() string {
 
 // Identity is what a worker says about itself.
 type Identity struct {
-	Token string // random, and new for each worker process
-	Host  string
-	Node  string // the host's name in Slurm, if it is in a job
-	PID   int
-	Birth uint64 // the process's start time, which tells it from a later user of its pid
+	Token string `cbor:"Token"` // random, and new for each worker process
+	Host  string `cbor:"Host"`
+	Node  string `cbor:"Node"` // the host's name in Slurm, if it is in a job
+	PID   int    `cbor:"PID"`
+	Birth uint64 `cbor:"Birth"` // the process's start time, which tells it from a later user of its pid
 	// Local numbers the workers that the server starts on its own host, from 1.
-	Local int
+	Local int `cbor:"Local"`
 	// Tag names the block that the server asked for, and Allocation the scheduler's job, if there is one.
-	Tag, Allocation string
-	Size            placement.Size
+	Tag        string         `cbor:"Tag"`
+	Allocation string         `cbor:"Allocation"`
+	Size       placement.Size `cbor:"Size"`
 	// FirstPort starts a row of free ports, one for each core.
-	FirstPort int
+	FirstPort int `cbor:"FirstPort"`
 }
 
 // Hello is a worker's first message on each connection.
 type Hello struct {
 	Identity
 	// Held lists, by rising id, each attempt that it has started and the server has not acknowledged.
-	Held []Held
+	Held []Held `cbor:"Held"`
 	// Dial rises with each of the worker's connections.
-	Dial uint64
+	Dial uint64 `cbor:"Dial"`
 }
 
 // Held is enough of an [Assignment] to record it again, should its dispatch have been lost in a crash.

@@ -8,7 +8,7 @@ import (
 )
 
 // Record is one change of state, as the journal keeps it. At most one field besides At is set.
-// Any prefix of a journal's records is a sound state. Keys and field names are part of the format.
+// Any prefix of a journal's records is a sound state. The keys are part of the format.
 type Record struct {
 	At task.Instant `cbor:"0,keyasint,omitempty"` // 0 when it is that of the record before
 
@@ -38,13 +38,13 @@ type Record struct {
 }
 
 type began struct {
-	Epoch    uint32
-	Embedded bool
+	Epoch    uint32 `cbor:"Epoch"`
+	Embedded bool   `cbor:"Embedded"`
 }
 
 type submitted struct {
 	task.Submission
-	HistoryEnd Ref
+	HistoryEnd Ref `cbor:"HistoryEnd"`
 }
 
 type started struct {
@@ -65,40 +65,43 @@ type ended struct {
 }
 
 type returned struct {
-	Attempts []AttemptID
+	Attempts []AttemptID `cbor:"Attempts"`
 	// Suspect says that their worker was lost, so one of them may be what killed it.
-	Suspect bool
+	Suspect bool `cbor:"Suspect"`
 }
 
 type canceled struct {
-	Job       task.JobID
-	Tasks     []task.Ordinal // empty: the whole job
-	Unstarted bool
-	Reason    string
+	Job       task.JobID     `cbor:"Job"`
+	Tasks     []task.Ordinal `cbor:"Tasks"` // empty: the whole job
+	Unstarted bool           `cbor:"Unstarted"`
+	Reason    string         `cbor:"Reason"`
 }
 
 type unfit struct {
-	Job          task.JobID
-	First, Count int
-	Needs        task.Needs
-	Reason       string
+	Job    task.JobID `cbor:"Job"`
+	First  int        `cbor:"First"`
+	Count  int        `cbor:"Count"`
+	Needs  task.Needs `cbor:"Needs"`
+	Reason string     `cbor:"Reason"`
 }
 
 type reopened struct {
-	Job              task.JobID
-	Failed, Canceled bool
-	Change           task.Change
-	Attached         bool
-	Tasks            []task.Ordinal       `cbor:",omitempty"` // empty: the whole job
-	Corrections      []task.Correction    `cbor:",omitempty"`
-	Origins          map[int]*task.Origin `cbor:",omitempty"`
+	Job         task.JobID           `cbor:"Job"`
+	Failed      bool                 `cbor:"Failed"`
+	Canceled    bool                 `cbor:"Canceled"`
+	Change      task.Change          `cbor:"Change"`
+	Attached    bool                 `cbor:"Attached"`
+	Tasks       []task.Ordinal       `cbor:"Tasks,omitempty"` // empty: the whole job
+	Corrections []task.Correction    `cbor:"Corrections,omitempty"`
+	Origins     map[int]*task.Origin `cbor:"Origins,omitempty"`
 }
 
 type updated struct {
-	Job                  task.JobID
-	Priority, MaxRunning int
-	Attached             bool
-	Change               task.Change
+	Job        task.JobID  `cbor:"Job"`
+	Priority   int         `cbor:"Priority"`
+	MaxRunning int         `cbor:"MaxRunning"`
+	Attached   bool        `cbor:"Attached"`
+	Change     task.Change `cbor:"Change"`
 }
 
 // Apply makes the change that a record describes, and all that follows from it by dependencies.

@@ -28,17 +28,17 @@ const RetireGrace = time.Minute
 
 // service is what is kept of a task that stays up.
 type service struct {
-	Spent    time.Duration  // by the attempts that have ended
-	Endpoint *task.Endpoint // while it is ready
-	Since    task.Instant   // when its attempt became ready, or 0
-	Closed   bool           `cbor:",omitempty"` // its attempt was ready, and no longer listens
-	Proven   bool           // some attempt has been ready
+	Spent    time.Duration  `cbor:"Spent"`            // by the attempts that have ended
+	Endpoint *task.Endpoint `cbor:"Endpoint"`         // while it is ready
+	Since    task.Instant   `cbor:"Since"`            // when its attempt became ready, or 0
+	Closed   bool           `cbor:"Closed,omitempty"` // its attempt was ready, and no longer listens
+	Proven   bool           `cbor:"Proven"`           // some attempt has been ready
 }
 
 // Ready says that a service's port is open, or with an empty Endpoint, that it has closed. A worker sends it again on each connection.
 type Ready struct {
-	Attempt  AttemptID
-	Endpoint task.Endpoint
+	Attempt  AttemptID     `cbor:"Attempt"`
+	Endpoint task.Endpoint `cbor:"Endpoint"`
 }
 
 // Ready takes a worker's news that a service listens.

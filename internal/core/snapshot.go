@@ -49,7 +49,7 @@ func (s *State) SnapshotFloor() int64 {
 
 // Restore fills a [New] state from a snapshot.
 func (s *State) Restore(snapshot []byte) error {
-	if err := codec.Decode(snapshot, &s.kept); err != nil {
+	if err := codec.DecodeStrictly(snapshot, &s.kept); err != nil {
 		return fmt.Errorf("decode the snapshot: %w", err)
 	}
 	for _, w := range inOrder(s.Workers) {
@@ -82,7 +82,7 @@ func (s *State) Restore(snapshot []byte) error {
 // Replay applies the records of one commit, as [codec.Encode] wrote them.
 func (s *State) Replay(commit []byte) error {
 	var records []Record
-	if err := codec.Decode(commit, &records); err != nil {
+	if err := codec.DecodeStrictly(commit, &records); err != nil {
 		return fmt.Errorf("decode the records: %w", err)
 	}
 	for i := range records {

@@ -59,23 +59,24 @@ type State struct {
 
 // kept is the part of the state that a snapshot holds.
 type kept struct {
-	Epoch       uint32
-	Embedded    bool
-	Clock       task.Instant // of the last record
-	LastJob     task.JobID
-	LastWorker  placement.WorkerID
-	Submissions uint64
-	Jobs        map[task.JobID]*job
-	Workers     map[placement.WorkerID]*worker
-	Slots       map[AttemptID]*slot
+	Epoch       uint32                         `cbor:"Epoch"`
+	Embedded    bool                           `cbor:"Embedded"`
+	Clock       task.Instant                   `cbor:"Clock"` // of the last record
+	LastJob     task.JobID                     `cbor:"LastJob"`
+	LastWorker  placement.WorkerID             `cbor:"LastWorker"`
+	Submissions uint64                         `cbor:"Submissions"`
+	Jobs        map[task.JobID]*job            `cbor:"Jobs"`
+	Workers     map[placement.WorkerID]*worker `cbor:"Workers"`
+	Slots       map[AttemptID]*slot            `cbor:"Slots"`
 
-	LastBlock BlockID            `cbor:",omitempty"`
-	Blocks    map[BlockID]*block `cbor:",omitempty"`
-	Pools     map[string]*pool   `cbor:",omitempty"`
+	LastBlock BlockID            `cbor:"LastBlock,omitempty"`
+	Blocks    map[BlockID]*block `cbor:"Blocks,omitempty"`
+	Pools     map[string]*pool   `cbor:"Pools,omitempty"`
 	// Budget is the site's, in node-hours, so that it can be shown with no server.
-	Budget float64 `cbor:",omitempty"`
+	Budget float64 `cbor:"Budget,omitempty"`
 	// Used and Paid are each pool's node-seconds: in tasks, and in blocks that have ended.
-	Used, Paid map[string]float64 `cbor:",omitempty"`
+	Used map[string]float64 `cbor:"Used,omitempty"`
+	Paid map[string]float64 `cbor:"Paid,omitempty"`
 }
 
 // Effects is what the caller must do after a batch of events.

@@ -26,12 +26,12 @@ const (
 var ErrOvertaken = errors.New("the worker has connected again since this hello")
 
 type worker struct {
-	ID placement.WorkerID
+	ID placement.WorkerID `cbor:"ID"`
 	Identity
-	Block       BlockID
-	Joined      task.Instant
-	LastAttempt AttemptID // the highest that was recorded as sent here
-	OutOfSteps  bool      `cbor:",omitempty"` // its Slurm job allows no more steps
+	Block       BlockID      `cbor:"Block"`
+	Joined      task.Instant `cbor:"Joined"`
+	LastAttempt AttemptID    `cbor:"LastAttempt"`          // the highest that was recorded as sent here
+	OutOfSteps  bool         `cbor:"OutOfSteps,omitempty"` // its Slurm job allows no more steps
 
 	slots     map[AttemptID]*slot
 	dial      uint64 // of its newest hello

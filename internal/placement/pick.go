@@ -19,7 +19,10 @@ type Topology struct {
 }
 
 // Span is the positions from First up to, but not including, End.
-type Span struct{ First, End int }
+type Span struct {
+	First int `cbor:"First"`
+	End   int `cbor:"End"`
+}
 
 // pick chooses cores and GPUs for ranks that the node has room for.
 func (n *node) pick(needs *task.Needs, ranks int) Share {

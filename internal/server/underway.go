@@ -130,5 +130,5 @@ func (s *Server) readPast(ref core.Ref) (*core.Past, error) {
 		return nil, err
 	}
 	past := &core.Past{}
-	return past, codec.Decode(entry, past)
+	return past, codec.DecodeStrictly(entry, past)
 }
