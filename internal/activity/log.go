@@ -41,16 +41,15 @@ const (
 
 // Log is a folder with two files for each epoch.
 type Log struct {
-	dir   string
-	epoch uint32
+	dir string
 
 	mu           sync.Mutex
 	pending      core.Activity
 	added        int
 	last         map[place]int // in pending.Spans
 	writing      sync.Mutex
-	spans, stays *os.File
-	err          error
+	spans, stays appender
+	failing      bool
 }
 
 type place struct {
@@ -59,7 +58,10 @@ type place struct {
 }
 
 // Open touches no file.
-func Open(dir string, epoch uint32) *Log { return &Log{dir: dir, epoch: epoch, last: map[place]int{}} }
+func Open(dir string, epoch uint32) *Log {
+	stem := filepath.Join(dir, fmt.Sprintf("%06d", epoch))
+	return &Log{dir: dir, last: map[place]int{}, spans: appender{path: stem + spansFile}, stays: appender{path: stem + staysFile}}
+}
 
 // Add keeps activity in memory until the next [Log.Flush].
 func (l *Log) Add(a core.Activity) {
@@ -91,7 +93,7 @@ func bytesOf(spans []core.Span) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(spans))), len(spans)*spanSize)
 }
 
-// Flush writes what was added. It reports the first failure alone, and writes nothing after it.
+// Flush writes what was added. What it cannot write, it tries again next time. It reports the first of a run of failures.
 func (l *Log) Flush() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
@@ -100,30 +102,15 @@ func (l *Log) Flush() error {
 	l.pending = core.Activity{}
 	clear(l.last)
 	l.mu.Unlock()
-	if l.err != nil {
-		return nil
-	}
 	var lines bytes.Buffer
 	for _, stay := range pending.Stays {
 		_ = json.NewEncoder(&lines).Encode(stay) // it holds nothing that JSON cannot
 	}
-	l.err = errors.Join(l.write(&l.spans, spansFile, bytesOf(pending.Spans)), l.write(&l.stays, staysFile, lines.Bytes()))
-	return l.err
-}
-
-func (l *Log) write(file **os.File, kind string, data []byte) (err error) {
-	if len(data) == 0 {
+	err := errors.Join(l.spans.append(bytesOf(pending.Spans)), l.stays.append(lines.Bytes()))
+	wasFailing := l.failing
+	if l.failing = err != nil; wasFailing {
 		return nil
 	}
-	if *file == nil {
-		if err := os.Mkdir(l.dir, 0o700); err != nil && !errors.Is(err, os.ErrExist) {
-			return err
-		}
-		if *file, err = os.OpenFile(filepath.Join(l.dir, fmt.Sprintf("%06d%s", l.epoch, kind)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
-			return err
-		}
-	}
-	_, err = (*file).Write(data)
 	return err
 }
 
@@ -132,13 +119,7 @@ func (l *Log) Close() error {
 	err := l.Flush()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	for _, file := range []*os.File{l.spans, l.stays} {
-		if file != nil {
-			err = errors.Join(err, file.Close())
-		}
-	}
-	l.err = os.ErrClosed
-	return err
+	return errors.Join(err, l.spans.close(), l.stays.close())
 }
 
 func (l *Log) files(kind string) []string {

@@ -24,6 +24,8 @@ type Status struct {
 	Notices []string `json:"notices"`
 	// SiteChanged says that the site file differs from what the server last read.
 	SiteChanged bool `json:"site_changed,omitempty"`
+	// Storage is set while the directory's disk holds the cluster up.
+	Storage *Storage `json:"storage,omitempty"`
 }
 
 // Server describes the server process. PID is 0 when the directory was read without one.

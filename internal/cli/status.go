@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -22,7 +23,8 @@ func statusCommand() *cobra.Command {
 		Short: "Show the jobs, or one job",
 		Long: `Show the jobs, or one job by its id or name.
 
-With no server it shows what the directory holds. Without a JOB it then exits with 1.
+With no server it shows what the directory holds. Without a JOB it then exits with 1,
+as it does while the disk of the cluster's directory is full.
 
 --watch keeps it up to date, until Ctrl-C or the end of JOB. Into a pipe or a file it prints changes.`,
 		Example:           "  sortie status\n  sortie status sweep --json\n  sortie status --watch",
@@ -68,8 +70,12 @@ func showCluster(command *cobra.Command, states []string, asJSON bool) error {
 		return err
 	}
 	status.Jobs = inStates(status.Jobs, states)
+	stuck := absent
+	if status.Storage != nil && status.Storage.State == api.StorageFull {
+		stuck = errors.New("the cluster starts no task until its disk has room")
+	}
 	if asJSON {
-		return cmp.Or(printJSON(status), absent)
+		return cmp.Or(printJSON(status), stuck)
 	}
 	if absent == nil {
 		fmt.Printf("The server is on %s (pid %d, sortie %s).\n", plain(status.Server.Host), status.Server.PID, status.Server.Version)
@@ -83,9 +89,9 @@ func showCluster(command *cobra.Command, states []string, asJSON bool) error {
 	}
 	if len(status.Jobs) == 0 {
 		fmt.Println("There are no jobs.")
-		return absent
+		return stuck
 	}
-	return cmp.Or(printJobs(status.Jobs), absent)
+	return cmp.Or(printJobs(status.Jobs), stuck)
 }
 
 // printNotices prints those of the jobs under way that the cluster's own have not given.

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// answerTimeout is how long a server may take to begin its answer. Polls return within
+	// answerTimeout is how long a server may take to begin its answer, or to say why it waits. Polls return within
 	// a second, but `down` waits for schedulers.
 	answerTimeout = 90 * time.Second
 	redialPause   = 200 * time.Millisecond
@@ -43,6 +43,7 @@ type Client struct {
 
 	http      *http.Client
 	announced atomic.Bool
+	reason    atomic.Value // the last that the server gave for a wait
 	waiter    waiter
 }
 
@@ -73,10 +74,9 @@ func New(locate func() (*wire.Access, error)) *Client {
 // Over returns a client that makes its connections in some other way.
 func Over(dial func(context.Context) (net.Conn, error)) *Client {
 	return &Client{Notices: io.Discard, Up: "sortie up", http: &http.Client{Transport: &http.Transport{
-		DialContext:           func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-		ResponseHeaderTimeout: answerTimeout,
-		MaxIdleConnsPerHost:   8,
-		DisableCompression:    true,
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		MaxIdleConnsPerHost: 8,
+		DisableCompression:  true,
 	}}}
 }
 
@@ -142,6 +142,8 @@ func (c *Client) exchange(ctx context.Context, method, path string, body []byte,
 }
 
 func (c *Client) once(ctx context.Context, method, path string, body []byte, take func(*http.Response) error) error {
+	ctx, answered, release := c.awaitAnswer(ctx)
+	defer release()
 	request, err := http.NewRequestWithContext(ctx, method, "http://sortie"+path, bytes.NewReader(body))
 	if err != nil {
 		return &api.Error{Message: err.Error()}
@@ -149,7 +151,7 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, tak
 	request.Header.Set("Content-Type", api.CBOR)
 	c.waiter.announce(request)
 	answer, err := c.http.Do(request)
-	if err != nil {
+	if answered(); err != nil {
 		return err
 	}
 	defer answer.Body.Close()

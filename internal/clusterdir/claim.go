@@ -3,13 +3,13 @@ package clusterdir
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
-	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -36,13 +36,20 @@ func (e *OwnedError) Error() string {
 }
 
 // ErrDeposed says that a newer server has claimed the directory.
-var ErrDeposed = errors.New("another server has taken over the directory, or it was removed")
+var ErrDeposed = errors.New("another server has taken over the directory")
 
-// Claim is one epoch's ownership of a directory: the file epochs/N, made with O_EXCL.
+// ErrClaimMissing says that the claim has gone, though no newer one is to be seen.
+var ErrClaimMissing = errors.New("the server's claim on the directory has been deleted")
+
+// Claim is one epoch's ownership of a directory: the file epochs/N, made with O_EXCL. It holds room
+// for last words, and then a token, which tells it from the same epoch of a directory that was made anew.
 type Claim struct {
 	Access   wire.Access
 	Listener *wire.Listener
 	dir      Dir
+	token    []byte
+	// unannounced says that the last renewal found no access file.
+	unannounced bool
 }
 
 // Claim makes this process the owner, unless the last owner is still alive. It listens, on the
@@ -163,8 +170,10 @@ func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, a
 	if err != nil {
 		return nil, err
 	}
-	_, err = file.Write(bytes.Repeat([]byte{' '}, lastWordsSize))
+	token := []byte(rand.Text())
+	_, err = file.Write(append(bytes.Repeat([]byte{' '}, lastWordsSize), token...))
 	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
 		return nil, err
 	}
 	epochs, last := d.claimed()
@@ -179,24 +188,43 @@ func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, a
 			}
 		}
 	}
-	return &Claim{access, listener, d}, WriteJSON(d.AccessFile(), &access)
+	return &Claim{Access: access, Listener: listener, dir: d, token: token}, WriteJSON(d.AccessFile(), &access)
 }
 
 // Check fails once the claim is lost. What was synced before a check that passes will be seen by any later owner.
 func (c *Claim) Check() error {
-	file, err := os.Open(c.dir.epochFile(c.Access.Epoch))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE) {
-		return ErrDeposed
-	} else if err != nil {
-		return err
+	text, err := os.ReadFile(c.dir.epochFile(c.Access.Epoch))
+	if err == nil && bytes.HasSuffix(text, c.token) {
+		return nil
 	}
-	return file.Close()
+	if _, last := c.dir.claimed(); last > c.Access.Epoch {
+		return ErrDeposed
+	}
+	if err == nil || errors.Is(err, fs.ErrNotExist) {
+		return ErrClaimMissing
+	}
+	return err
 }
 
-// Renew checks the claim, and shows a sign of life to those who cannot dial the server.
+// Renew checks the claim, and shows a sign of life to those who cannot dial the server. It is for one goroutine at a time.
+// It writes the access file again after a purge, but not at once, as the whole directory may be about to go.
 func (c *Claim) Renew() error {
-	_ = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Time{}, time.Now())
-	return c.Check()
+	if err := c.Check(); err != nil {
+		return err
+	}
+	_, err := os.Stat(c.dir.AccessFile())
+	missing := errors.Is(err, fs.ErrNotExist)
+	if err = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Now(), time.Now()); err == nil && missing && c.unannounced {
+		err = WriteJSON(c.dir.AccessFile(), &c.Access)
+	}
+	c.unannounced = missing
+	return err
+}
+
+// Orphaned reports whether the directory no longer leads to this cluster, so that no later server could take over its workers.
+func (c *Claim) Orphaned() bool {
+	access, err := c.dir.Access()
+	return errors.Is(err, fs.ErrNotExist) || (err == nil && access.Key != c.Access.Key)
 }
 
 // Release stops listening, and leaves word of a failure, or that the whole cluster is down.
@@ -210,7 +238,8 @@ func (c *Claim) Release(failure error, down bool) {
 		access.Stopped = down
 		_ = WriteJSON(c.dir.AccessFile(), &access) // otherwise the next start finds out by dialling
 	} else if file, err := os.OpenFile(c.dir.epochFile(c.Access.Epoch), os.O_WRONLY, 0); err == nil {
-		_, _ = fmt.Fprintf(file, "%.*s", lastWordsSize, failure)
+		words := failure.Error()
+		_, _ = file.WriteString(words[:min(len(words), lastWordsSize)])
 		_ = file.Close()
 	}
 }
@@ -219,5 +248,5 @@ func (c *Claim) Release(failure error, down bool) {
 func (d Dir) LastWords() string {
 	_, last := d.claimed()
 	text, _ := os.ReadFile(d.epochFile(last))
-	return string(bytes.TrimSpace(text))
+	return string(bytes.TrimSpace(text[:min(len(text), lastWordsSize)]))
 }

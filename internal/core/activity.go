@@ -12,38 +12,32 @@ import (
 
 // Activity is where time went. The core reports each piece as it ends, and keeps none.
 type Activity struct {
-	Spans []Span `cbor:"Spans"`
-	Stays []Stay `cbor:"Stays"`
+	Spans []Span
+	Stays []Stay
 }
 
 // Span is the time of one attempt on neighbouring cores of one worker. Its layout is part of the format.
 type Span struct {
 	_ structs.HostLayout
 	// Noted is when the server learnt of its end, which may be much later.
-	From  task.Instant `cbor:"From"`
-	To    task.Instant `cbor:"To"`
-	Noted task.Instant `cbor:"Noted"`
+	From, To, Noted task.Instant
 
-	Job     task.JobID         `cbor:"Job"`
-	Ordinal task.Ordinal       `cbor:"Ordinal"`
-	Step    uint32             `cbor:"Step"`
-	Worker  placement.WorkerID `cbor:"Worker"`
+	Job     task.JobID
+	Ordinal task.Ordinal
+	Step    uint32
+	Worker  placement.WorkerID
 
 	// These describe the whole attempt, and only its first span has them.
-	Width   uint32  `cbor:"Width"`
-	Ranks   uint32  `cbor:"Ranks"` // its cores and ranks
-	CPU     float32 `cbor:"CPU"`
-	Mem     float32 `cbor:"Mem"`
-	PeakMem float32 `cbor:"PeakMem"` // seconds used, bytes reserved and bytes used
+	Width, Ranks      uint32  // its cores and ranks
+	CPU, Mem, PeakMem float32 // seconds used, bytes reserved and bytes used
 
-	Core  uint16 `cbor:"Core"`
-	Cores uint16 `cbor:"Cores"`
+	Core, Cores uint16
 	// Attempts is above 1 where very short ones that followed each other were joined.
-	Attempts uint16  `cbor:"Attempts"`
-	Outcome  Outcome `cbor:"Outcome"`
+	Attempts uint16
+	Outcome  Outcome
 	// Borrowed says that a waiting task had lent these cores, so that its span covers them too.
-	Borrowed bool    `cbor:"Borrowed"`
-	GPUs     float32 `cbor:"GPUs"` // of the whole attempt too
+	Borrowed bool
+	GPUs     float32 // of the whole attempt too
 }
 
 // Outcome is how a span ended. The values are part of the format.

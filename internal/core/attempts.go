@@ -46,10 +46,11 @@ type attempt struct {
 	// Retired ends a service that has outlived its job's other tasks.
 	Retired bool `cbor:"Retired,omitempty"`
 
-	slot     *slot
-	lastWait *wait // the last that a client inside it has spoken of
-	recalled bool
-	reports  []*Report // by share; workers send them again after a restart
+	slot      *slot
+	lastWait  *wait // the last that a client inside it has spoken of
+	recalled  bool
+	postponed bool      // it has ended, and its report waits for room on the disk
+	reports   []*Report // by share; workers send them again after a restart
 }
 
 func (a *attempt) running() bool { return a.slot.Attempts[0] == a }
@@ -204,7 +205,7 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 		s.tallyOutcome(sl.job, s.Workers[sl.Shares[0].Worker], past.Ending)
 	}
 	s.noteSpans(a, &past.Ending)
-	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: s.history.Add(a.ID, past), MinTime: minTime})})
+	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: s.history.Add(sl.Job, a.ID, past), MinTime: minTime})})
 	if sl.job.Attached {
 		sl.job.backlog.add(len(sl.job.Finished), past)
 	}
@@ -226,7 +227,8 @@ func (s *State) applyEnded(r *ended) {
 		j.Pasts = append(j.Pasts, make([]Ref, missing)...)
 		j.Tries = append(j.Tries, make([]uint32, missing)...)
 	}
-	j.Pasts[o], j.LastRef = r.Ref, r.Ref
+	j.Pasts[o] = r.Ref
+	s.addSegment(j, r.Ref.Segment())
 	j.Tries[o]++
 	s.noteStep(a, r.Cause)
 	b := j.batchOf(o)

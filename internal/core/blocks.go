@@ -68,6 +68,7 @@ type block struct {
 	OutOfSteps bool `cbor:"OutOfSteps,omitempty"`
 	Stepped    bool `cbor:"Stepped,omitempty"`
 
+	mark        uint64    // of the record that requested it
 	recipe      recipeSum // of Pool, once it has been asked for
 	workers     map[placement.WorkerID]*worker
 	waitingWord string       // the scheduler's latest reason, which is not worth a record
@@ -182,10 +183,14 @@ type Errand struct {
 	Exclude []string
 }
 
-// Errands lists what there is to submit, watch, cancel and clear.
+// Errands lists what there is to submit, watch, cancel and clear. A block is submitted only once
+// its record is safe, so that a crash never leaves an unknown one.
 func (s *State) Errands() []Errand {
 	var errands []Errand
 	for _, b := range someInOrder(s.Blocks, func(b *block) bool { return !b.Cleared }) {
+		if b.State == Requested && b.mark > s.committed {
+			continue
+		}
 		errand := Errand{Block: b.Block, Deserted: b.State == Releasing && b.Reason == deserted, Overdue: s.overdue(b)}
 		for _, w := range b.workers {
 			if w.connected {

@@ -57,9 +57,9 @@ func newCluster(t *testing.T, cores ...int) *cluster {
 	return c
 }
 
-func (c *cluster) Add(core.AttemptID, *core.Past) core.Ref { c.pasts++; return c.pasts }
+func (c *cluster) Add(task.JobID, core.AttemptID, *core.Past) core.Ref { c.pasts++; return c.pasts }
 
-func (c *cluster) End() core.Ref { return c.pasts + 1 }
+func (c *cluster) AddValue(job task.JobID, _ []byte) core.Ref { return c.Add(job, 0, nil) }
 
 func (c *cluster) must(err error) {
 	c.t.Helper()

@@ -39,7 +39,7 @@ func TestEveryKeptFieldNamesItsKey(t *testing.T) {
 			}
 		}
 	}
-	for _, kept := range []any{kept{}, Record{}, Past{}, Hello{}, Activity{}} {
+	for _, kept := range []any{kept{}, Record{}, Past{}, Hello{}} {
 		walk(reflect.TypeOf(kept))
 	}
 }

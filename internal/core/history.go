@@ -6,12 +6,12 @@ import "github.com/sortie-hpc/sortie/internal/task"
 // What was added must be safe before the records that follow it are committed.
 type History interface {
 	// Add keeps no reference to the Past.
-	Add(AttemptID, *Past) Ref
-	// End is a Ref that no later addition comes before.
-	End() Ref
+	Add(task.JobID, AttemptID, *Past) Ref
+	// AddValue keeps the arguments of a call, or a step's function.
+	AddValue(task.JobID, []byte) Ref
 }
 
-// Ref is a place in the history. Later places are larger, and 0 is none.
+// Ref is a place in the history. 0 is none.
 type Ref uint64
 
 // Past is an attempt that has ended.

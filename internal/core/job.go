@@ -42,9 +42,11 @@ type job struct {
 	CancelReason string       `cbor:"CancelReason"`
 	Submitted    task.Instant `cbor:"Submitted"`
 	Ended        task.Instant `cbor:"Ended"`
-	// The job's attempts lie between these places in the history.
-	FirstRef Ref `cbor:"FirstRef"`
-	LastRef  Ref `cbor:"LastRef"`
+	// Segments hold its attempts and their output, in rising order.
+	Segments []Segment `cbor:"Segments,omitempty"`
+	// ArgumentsDropped says that its calls can never run again.
+	ArgumentsDropped bool `cbor:"ArgumentsDropped,omitempty"`
+	format1Job
 
 	Steps   []*task.Step                `cbor:"Steps"`
 	Batches []*batch                    `cbor:"Batches"`
@@ -68,6 +70,7 @@ type job struct {
 	counts     [phases]int
 	steps      []stepTally
 	dependents []*job
+	arguments  map[Segment]int // how many of its values that are still needed each holds
 	// waiters lists, for a task, the calls that wait for it as their first missing input.
 	waiters   map[task.Ordinal][]task.Ordinal
 	metInputs map[task.Ordinal]int
@@ -214,7 +217,8 @@ func (s *State) move(j *job, b *batch, o task.Ordinal, to phase) {
 		j.Finished = append(j.Finished, o)
 		delete(j.Setbacks, o)
 		delete(j.metInputs, o)
-		if to == done {
+		if call := j.Calls[o]; call != nil && to == done {
+			s.countValue(j, &call.Args, -1)
 			delete(j.Calls, o)
 		}
 		if j.Steps[b.Step].Service {
@@ -233,6 +237,7 @@ func (s *State) noteEnd(j *job) {
 	}
 	j.Ended, j.pace, j.attempts = s.Clock, pace{}, index[task.Ordinal]{}
 	s.noteAttachment(j)
+	s.noteUnneededArguments(j)
 	for _, dependent := range j.dependents {
 		s.reviewJob(dependent)
 	}

@@ -24,7 +24,7 @@ const (
 
 // Place starts what fits, and sends short tasks ahead. It reports whether it stopped at its bound.
 func (s *State) Place() (more bool) {
-	if s.draining {
+	if s.draining || s.storage.Holding {
 		return false
 	}
 	s.retireServices()
@@ -198,6 +198,9 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 		for _, input := range call.Inputs {
 			assignment.InputRefs = append(assignment.InputRefs, j.Pasts[input])
 		}
+	}
+	if j.ArgumentsDropped && assignment.Step.Source == task.Calls { // a retry of an earlier job can revive it
+		assignment.Args, assignment.Fault = &task.Value{}, "its arguments were dropped when its executor had gone; submit the call again"
 	}
 	return assignment
 }

@@ -34,6 +34,7 @@ type supply struct {
 
 // pool is what the blocks of one recipe have taught. It is replaced, never changed.
 type pool struct {
+	format1Setup
 	Name   string                    `cbor:"Name"`
 	Recipe recipeSum                 `cbor:"Recipe"`
 	Learnt map[string]placement.Size `cbor:"Learnt"`

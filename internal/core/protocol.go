@@ -33,6 +33,7 @@ type Identity struct {
 	Size       placement.Size `cbor:"Size"`
 	// FirstPort starts a row of free ports, one for each core.
 	FirstPort int `cbor:"FirstPort"`
+	format1Setup
 }
 
 // Hello is a worker's first message on each connection.

@@ -118,6 +118,7 @@ func (s *State) Staged() bool { return len(s.staged) > 0 }
 // Committed says that the records of the [Effects] with this mark are safe, and its promises sent.
 // It reports whether there is now more to place.
 func (s *State) Committed(mark uint64) bool {
+	s.committed = mark
 	count := 0
 	for ; count < len(s.staged) && s.staged[count].mark <= mark; count++ {
 		s.enqueue(s.staged[count], ready)

@@ -35,6 +35,9 @@ type Record struct {
 	Block  *Block   `cbor:"15,keyasint,omitempty"`
 	Pool   *pool    `cbor:"16,keyasint,omitempty"`
 	Budget *float64 `cbor:"17,keyasint,omitempty"`
+
+	Stored           *stored    `cbor:"24,keyasint,omitempty"`
+	ArgumentsDropped task.JobID `cbor:"25,keyasint,omitempty"`
 }
 
 type began struct {
@@ -44,7 +47,7 @@ type began struct {
 
 type submitted struct {
 	task.Submission
-	HistoryEnd Ref `cbor:"HistoryEnd"`
+	HistoryEnd Ref `cbor:"HistoryEnd,omitempty"` // only in format 1
 }
 
 type started struct {
@@ -141,6 +144,10 @@ func (s *State) Apply(r *Record) {
 		s.applyUpdated(r.Updated)
 	case r.Forgotten != 0:
 		s.applyForgotten(r.Forgotten)
+	case r.Stored != nil:
+		s.addSegment(s.Jobs[r.Stored.Job], r.Stored.Segment)
+	case r.ArgumentsDropped != 0:
+		s.applyArgumentsDropped(s.Jobs[r.ArgumentsDropped])
 	case r.Joined != nil:
 		s.applyJoined(r.Joined)
 	case r.Left != 0:

@@ -46,12 +46,16 @@ func (s *State) follows(b *block) bool {
 // Outlook is what scaling starts from. It first places what fits, as that is no demand.
 // It is not known while workers are about to take tasks, or have yet to report after a restart.
 func (s *State) Outlook() (outlook scaling.Outlook, known bool) {
-	if s.draining || s.awaited > 0 || len(s.opening) > 0 || len(s.mustering) > 0 || s.Place() {
+	soon := !s.storage.Stalled && (len(s.opening) > 0 || len(s.mustering) > 0)
+	if s.draining || s.awaited > 0 || soon || s.Place() {
 		return outlook, false
 	}
 	live, budget := s.liveBlocks(), s.budgetLeft()
 	for _, p := range s.scalingPools() {
 		outlook.Pools = append(outlook.Pools, s.supplyOf(p, live, budget))
+	}
+	if s.storage.Holding {
+		return outlook, true
 	}
 	line := slices.DeleteFunc(slices.Clone(s.waiting), func(c *class) bool { return s.nextOf(c) == nil })
 	var slow map[*job]int
@@ -219,7 +223,7 @@ func (s *State) whyRelease(b *block, recipe *site.Pool, cramped, spare bool) str
 	}
 	b.lastManned = s.now
 	for _, w := range b.workers {
-		if len(w.slots) > 0 || !w.welcomed || b.lastBusy == 0 || (s.pending(b) && b.unneeded == 0) {
+		if w.working() || (!w.welcomed && !s.storage.Stalled) || b.lastBusy == 0 || (s.pending(b) && b.unneeded == 0) {
 			b.lastBusy = s.now
 		}
 	}
@@ -241,7 +245,7 @@ func (s *State) whyRelease(b *block, recipe *site.Pool, cramped, spare bool) str
 
 // request checks the limits again, as the site may have changed since the plan was made.
 func (s *State) request(requests []scaling.Request) {
-	if len(requests) == 0 {
+	if len(requests) == 0 || s.storage.Holding || s.storage.Stalled {
 		return
 	}
 	budget, count := s.budgetLeft(), map[string]int{}
@@ -267,5 +271,6 @@ func (s *State) request(requests []scaling.Request) {
 		}
 		budget -= price(p)
 		s.record(Record{Block: &b.Block})
+		s.Blocks[id].mark = s.recorded
 	}
 }

@@ -57,9 +57,14 @@ func (s *State) Restore(snapshot []byte) error {
 	}
 	for _, j := range inOrder(s.Jobs) {
 		s.indexJob(j)
-		for position := range j.Steps {
+		for position, step := range j.Steps {
 			j.indexStep(position)
+			s.countStepValues(j, step)
 		}
+		for _, call := range j.Calls {
+			s.countValue(j, &call.Args, 1)
+		}
+		s.noteUnneededArguments(j)
 		for _, b := range j.Batches {
 			j.indexTasks(b, b.Count)
 			for o := task.Ordinal(b.First); int(o) < b.First+b.Count; o++ {

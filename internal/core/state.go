@@ -37,15 +37,19 @@ type State struct {
 	byToken  map[string]*worker
 	attached map[task.JobID]*job // unfinished jobs that end with their client
 	serving  map[task.JobID]*job // unfinished jobs that have services
-	toReview []stretch
-	reviving bool // the review is that of a retry, which alone may take an outcome back
+	// withArguments are jobs that have ended, and still have arguments.
+	withArguments map[task.JobID]*job
+	toReview      []stretch
+	reviving      bool // the review is that of a retry, which alone may take an outcome back
 
 	scheduler
 	supply
 	census    census
 	waits     waits
 	deadlocks deadlocks
+	storage   Storage
 	recorded  uint64 // how many records this server has made
+	committed uint64 // and how many of them are safe
 	awaited   int    // workers of earlier epochs that have not reported
 	// inherited is the last job of the earlier epochs.
 	inherited       task.JobID
@@ -69,6 +73,8 @@ type kept struct {
 	Workers     map[placement.WorkerID]*worker `cbor:"Workers"`
 	Slots       map[AttemptID]*slot            `cbor:"Slots"`
 
+	LastSegment Segment `cbor:"LastSegment,omitempty"`
+
 	LastBlock BlockID            `cbor:"LastBlock,omitempty"`
 	Blocks    map[BlockID]*block `cbor:"Blocks,omitempty"`
 	Pools     map[string]*pool   `cbor:"Pools,omitempty"`
@@ -86,6 +92,8 @@ type Effects struct {
 	Orders, Promises []Addressed
 	// Ended lists the jobs that came to their end.
 	Ended []task.JobID
+	// Freed says that some segments may no longer be used.
+	Freed bool
 	Activity
 	// Mark is for [State.Committed].
 	Mark uint64

@@ -121,7 +121,7 @@ func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	if err != nil {
 		return api.Retried{}, err
 	}
-	if j.Spec.Python != nil && j.Attached {
+	if j.Spec.Python != nil && (j.Attached || (j.ArgumentsDropped && j.counts[done] < len(j.Phases))) {
 		return api.Retried{}, fmt.Errorf("job %d belongs to a Python executor, whose futures have their results; submit the calls again", id)
 	}
 	if j.CancelReason != "" && !j.over() {
@@ -265,6 +265,7 @@ func (s *State) applyForgotten(id task.JobID) {
 	j := s.Jobs[id]
 	delete(s.Jobs, id)
 	delete(s.byClient, j.Client)
+	s.effects.Freed = true
 	for _, after := range j.Spec.After {
 		if earlier := s.Jobs[after]; earlier != nil {
 			earlier.dependents = slices.DeleteFunc(earlier.dependents, func(d *job) bool { return d == j })

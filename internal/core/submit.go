@@ -19,8 +19,12 @@ func (s *State) Submit(sub *task.Submission) (task.JobID, error) {
 	if err := s.checkSubmission(j, sub); err != nil {
 		return 0, err
 	}
-	s.record(Record{Submitted: &submitted{Submission: *sub, HistoryEnd: s.history.End()}})
-	return s.byClient[sub.Client].ID, nil
+	id := s.LastJob + 1
+	if j != nil {
+		id = j.ID
+	}
+	s.record(Record{Submitted: &submitted{Submission: s.storeValues(id, *sub)}})
+	return id, nil
 }
 
 func (s *State) checkSubmission(j *job, sub *task.Submission) error {
@@ -106,7 +110,7 @@ func (s *State) applySubmitted(r *submitted) {
 		j = &job{
 			ID: s.LastJob, Client: r.Client, Spec: r.Job, Submitted: s.Clock,
 			Priority: r.Job.Priority, MaxRunning: r.Job.MaxRunning, Attached: r.Job.Attached,
-			FirstRef: r.HistoryEnd, LastRef: r.HistoryEnd,
+			format1Job: format1Job{r.HistoryEnd, r.HistoryEnd},
 		}
 		s.Jobs[j.ID] = j
 		s.indexJob(j)
@@ -116,6 +120,7 @@ func (s *State) applySubmitted(r *submitted) {
 	for i := range r.Steps {
 		j.Steps = append(j.Steps, &r.Steps[i])
 		j.indexStep(len(j.Steps) - 1)
+		s.countStepValues(j, &r.Steps[i])
 	}
 	for _, b := range r.Batches {
 		s.addBatch(j, b)
@@ -153,6 +158,7 @@ func (s *State) addBatch(j *job, given task.Batch) {
 	}
 	for i, call := range given.Calls {
 		put(&j.Calls, task.Ordinal(first+i), &call)
+		s.countValue(j, &call.Args, 1)
 	}
 	if j.Steps[given.Step].Service {
 		for i := range count {

@@ -67,6 +67,7 @@ func (s *State) Tick() {
 	s.lastTick = s.now
 	s.endMusters()
 	s.tendDeadlocks()
+	s.dropUnneededArguments()
 	if s.now.Since(s.Clock) >= clockPause {
 		s.NoteTime()
 	}

@@ -259,16 +259,6 @@ func (s *State) Disposable(id task.JobID) bool {
 // Over reports whether a job has ended or been forgotten.
 func (s *State) Over(id task.JobID) bool { return s.Jobs[id] == nil || s.Jobs[id].over() }
 
-// Keeps reports whether any job may have attempts between two places in the history.
-func (s *State) Keeps(from, to Ref) bool {
-	for _, j := range s.Jobs {
-		if j.FirstRef < to && (j.LastRef >= from || !j.over()) {
-			return true
-		}
-	}
-	return false
-}
-
 // Parts lists the workers of an attempt that is under way, in rank order.
 func (s *State) Parts(id AttemptID) []placement.WorkerID {
 	var parts []placement.WorkerID

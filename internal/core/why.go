@@ -94,6 +94,8 @@ func (s *State) whyUnserved(j *job) explanation {
 		return explanation{"no server runs it, as this one is part of another job's run", "start one with `sortie up` once that has ended"}
 	case s.draining:
 		return explanation{"the cluster is being stopped", "`sortie up` starts it again, and the job goes on"}
+	case s.whyStorage(j).reason != "":
+		return s.whyStorage(j)
 	case s.held(j):
 		return explanation{
 			fmt.Sprintf("the server has restarted, and waits up to %s for %s to report", Silence, task.Plural(s.awaited, "worker")),

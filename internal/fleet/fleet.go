@@ -20,7 +20,8 @@ const roundPause = 200 * time.Millisecond
 
 // Config is what the fleet needs of its server.
 type Config struct {
-	// Ask runs an event on the core, and returns once what it did is committed. It fails when the server has stopped.
+	// Ask runs an event on the core, and returns once what it did is committed, or the disk has stalled.
+	// It fails when the server has stopped.
 	Ask     func(event func(*core.State)) error
 	Stopped <-chan struct{}
 	Access  *wire.Access
@@ -47,16 +48,15 @@ func run(config Config, providerFor func(name string) provider.Provider) {
 		plan := scaling.Rehearse(outlook)
 		pause := max(roundPause, 10*time.Since(began))
 
-		// A block is submitted only after its record is committed, so a crash never leaves an unknown one.
+		if known && config.Ask(func(state *core.State) { state.Scale(plan) }) != nil {
+			return
+		}
 		errands := map[string][]core.Errand{}
 		idle := map[string]idleness{}
 		for name, a := range agents {
 			idle[name] = a.idleness()
 		}
 		if config.Ask(func(state *core.State) {
-			if known {
-				state.Scale(plan)
-			}
 			for _, errand := range state.Errands() {
 				errands[errand.Pool.Provider] = append(errands[errand.Pool.Provider], errand)
 			}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-
-	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // draft is a file that appears with all its frames or not at all. It keeps its first failure for publish.
@@ -55,23 +53,16 @@ func (d *draft) discard() {
 	_ = os.Remove(d.file.Name())
 }
 
-// publish gives the file its name, and opens it for appending.
-func (d *draft) publish(durable bool) (*os.File, error) {
+// publish gives the file its name, or discards it.
+func (d *draft) publish(durable bool) error {
 	if durable {
 		d.sync()
 	}
-	path := filepath.Join(d.dir, d.name.String())
 	if d.err = cmp.Or(d.err, d.file.Close()); d.err == nil {
-		d.err = os.Rename(d.file.Name(), path)
+		d.err = os.Rename(d.file.Name(), filepath.Join(d.dir, d.name.String()))
 	}
 	if d.err != nil {
 		d.discard()
-		return nil, d.err
 	}
-	if durable {
-		if err := disk.SyncDir(d.dir); err != nil {
-			return nil, err
-		}
-	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	return d.err
 }

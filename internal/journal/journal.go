@@ -9,12 +9,15 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"sync"
 
-	"golang.org/x/sys/unix"
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 const (
@@ -26,8 +29,8 @@ const (
 
 // Journal appends commits to the newest file of a directory. Goroutines may share it.
 //
-// After any failure every later call fails: what reached the disk is then unknown, and a sync
-// that is tried again may report success for data that the kernel has dropped.
+// A commit that has failed may be tried again, with the same payload. It is then written anew, as a
+// second sync alone may report success for data that the kernel has dropped.
 type Journal struct {
 	dir  string
 	sync bool
@@ -35,24 +38,27 @@ type Journal struct {
 	mu sync.Mutex
 	// carried holds the commits since the snapshot of a compaction, and is nil while there is none.
 	carried [][]byte
+	// first is the snapshot, until the first file has been written. Replaces says that there are older files.
+	first    []byte
+	replaces bool
 
 	name        fileName
 	file        *os.File
+	unnamed     bool  // the file has its name, but the directory has yet to be synced
+	untidy      bool  // the files before it have yet to be removed
 	firstCommit int64 // offset
 	size        int64
 
-	spare []byte
-	err   error
+	spare  []byte
+	failed bool // the last commit did, so the file may end in a part of it
 }
 
-// Create starts a file that holds the snapshot, and removes the files that it replaces.
+// Open prepares a journal that starts from a snapshot, and writes nothing until the first [Journal.Commit].
+// That makes a new file, and removes the files that it replaces.
 // Without sync, commits survive the death of the process but not that of the machine.
-func Create(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error) {
-	if err := makeDir(dir, sync); err != nil {
-		return nil, writeError(dir, err)
-	}
+func Open(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error) {
 	last, found, err := newest(dir)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, writeError(dir, err)
 	}
 	if found && last.epoch > epoch {
@@ -63,16 +69,18 @@ func Create(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, err
 	if found && last.epoch == epoch {
 		name.number = last.number + 1
 	}
-	j := &Journal{dir: dir, sync: sync}
-	// Even a journal that does not sync must not trade a durable file for one that is not.
-	next, err := startDraft(dir, name, snapshot)
+	return &Journal{dir: dir, sync: sync, name: name, first: snapshot, replaces: found}, nil
+}
+
+// Create is [Open], and writes the file at once.
+func Create(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error) {
+	j, err := Open(dir, epoch, snapshot, sync)
 	if err == nil {
-		err = j.moveTo(next, sync || found)
+		err = j.Commit(nil)
 	}
 	if err != nil {
-		return nil, writeError(dir, err)
+		return nil, err
 	}
-	removeBefore(dir, name)
 	return j, nil
 }
 
@@ -80,34 +88,84 @@ func Create(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, err
 func (j *Journal) Commit(payload []byte) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.err != nil || len(payload) == 0 {
-		return j.err
+	err := j.prepareFile()
+	if err == nil && len(payload) > 0 {
+		err = j.appendFrame(payload)
 	}
-	if j.carried != nil {
+	if j.failed = err != nil; j.failed {
+		return writeError(j.dir, err)
+	}
+	if j.carried != nil && len(payload) > 0 {
 		j.carried = append(j.carried, bytes.Clone(payload))
 	}
-	return j.latch(j.appendFrame(payload))
+	return nil
+}
+
+// prepareFile does what an earlier call has left undone, so that the file is open and would be found after a crash.
+func (j *Journal) prepareFile() error {
+	if j.size == 0 {
+		if err := makeDir(j.dir, j.sync); err != nil {
+			return err
+		}
+		next, err := startDraft(j.dir, j.name, j.first)
+		if err == nil {
+			// Even a journal that does not sync must not trade a durable file for one that is not.
+			err = j.moveTo(next, j.sync || j.replaces)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	// A file system that was mounted anew no longer knows the old descriptor.
+	if j.file == nil || j.failed {
+		file, err := os.OpenFile(j.path(), os.O_WRONLY, 0)
+		if err == nil {
+			_, j.file = j.file.Close(), file
+		} else if j.file == nil {
+			return err
+		}
+	}
+	if j.unnamed {
+		if err := disk.SyncDir(j.dir); err != nil {
+			return err
+		}
+		j.unnamed = false
+	}
+	if j.untidy {
+		j.untidy = false
+		removeBefore(j.dir, j.name)
+	}
+	return nil
+}
+
+func (j *Journal) path() string { return filepath.Join(j.dir, j.name.String()) }
+
+// Missing reports whether the file has been deleted, as by a purge. A compaction writes it anew.
+func (j *Journal) Missing() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	_, err := os.Stat(j.path())
+	return j.size > 0 && errors.Is(err, fs.ErrNotExist)
 }
 
 // Compact sets out to replace the snapshot and every commit so far with a new snapshot. Finish does
 // the writing, and commits may go on meanwhile. It must return before the next Compact, or Close.
+// If it fails, the journal is as sound as before.
 func (j *Journal) Compact(snapshot []byte) (finish func() error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err := j.err; err != nil {
-		return func() error { return err }
-	}
 	name := fileName{epoch: j.name.epoch, number: j.name.number + 1}
 	j.carried = [][]byte{}
 	return func() error {
+		_ = os.Mkdir(j.dir, 0o700) // a purge may have taken it
 		next, err := startDraft(j.dir, name, snapshot)
 		if err == nil {
 			next.sync() // so that commits wait only for the sync of those that were carried
 		}
-		if err = j.endCompaction(next, err); err == nil {
-			removeBefore(j.dir, name)
+		if err = j.endCompaction(next, err); err != nil {
+			return writeError(j.dir, err)
 		}
-		return err
+		return nil
 	}
 }
 
@@ -116,16 +174,15 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 	defer j.mu.Unlock()
 	carried := j.carried
 	if j.carried = nil; err != nil {
-		return j.latch(err)
-	}
-	if j.err != nil {
-		next.discard()
-		return j.err
+		return err
 	}
 	for _, payload := range carried {
 		next.add(payload)
 	}
-	return j.latch(j.moveTo(next, true))
+	if err := j.moveTo(next, true); err != nil {
+		return err
+	}
+	return j.prepareFile()
 }
 
 // Growth is the bytes of commits since the snapshot, once they have outgrown it enough to pay for
@@ -133,28 +190,34 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 func (j *Journal) Growth() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if growth := j.size - j.firstCommit; j.carried == nil && growth > max(minGrowth, j.firstCommit-fileHeaderSize-frameHeaderSize) {
+	snapshot := j.firstCommit - fileHeaderSize - frameHeaderSize
+	if growth := j.size - j.firstCommit; j.carried == nil && growth > max(minGrowth, snapshot) {
 		return growth
 	}
 	return 0
 }
 
-// Close ends the file with an empty frame, so that later damage to the last commit is not taken
-// for a torn write. It releases the file even when it fails.
-func (j *Journal) Close() error {
+// Size is that of the file.
+func (j *Journal) Size() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.err == nil {
-		j.err = j.latch(j.appendFrame(nil))
+	return j.size
+}
+
+// Close ends the file with an empty frame, so that later damage to the last commit is not taken
+// for a torn write. Every commit is safe without that frame, and the file is released even if it fails.
+func (j *Journal) Close() (err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.file == nil {
+		return nil
 	}
-	closeErr := j.file.Close()
-	if j.err != nil {
-		return j.err
+	if !j.failed {
+		err = j.appendFrame(nil)
 	}
-	if closeErr != nil {
-		return j.latch(closeErr)
+	if err = cmp.Or(err, j.file.Close()); err != nil {
+		return writeError(j.dir, err)
 	}
-	j.err = writeError(j.dir, os.ErrClosed)
 	return nil
 }
 
@@ -166,38 +229,23 @@ func (j *Journal) appendFrame(payload []byte) error {
 	if cap(frame) <= maxSpare {
 		j.spare = frame
 	}
-	if _, err := j.file.Write(frame); err != nil {
-		return err
+	_, err := j.file.WriteAt(frame, j.size)
+	if err == nil && j.sync {
+		err = disk.SyncData(j.file)
 	}
-	j.size += int64(len(frame))
-	if !j.sync {
-		return nil
+	if err == nil {
+		j.size += int64(len(frame))
 	}
-	for {
-		if err := unix.Fdatasync(int(j.file.Fd())); !errors.Is(err, unix.EINTR) {
-			return os.NewSyscallError("fdatasync", err)
-		}
-	}
+	return err
 }
 
-// moveTo makes a draft the journal's file.
+// moveTo makes a draft the journal's file. Once that has its name it is the one that is read, whatever fails afterwards.
 func (j *Journal) moveTo(next *draft, durable bool) error {
-	file, err := next.publish(durable)
-	if err != nil {
+	if err := next.publish(durable); err != nil {
 		return err
 	}
-	if j.file != nil {
-		_ = j.file.Close() // its content no longer matters
-	}
-	j.name, j.file, j.size = next.name, file, next.size
-	j.firstCommit = next.firstCommit
+	_ = j.file.Close() // its content no longer matters
+	j.name, j.file, j.unnamed, j.first = next.name, nil, durable, nil
+	j.firstCommit, j.size, j.untidy = next.firstCommit, next.size, true
 	return nil
-}
-
-// latch makes a failure permanent.
-func (j *Journal) latch(err error) error {
-	if err != nil {
-		j.err = writeError(j.dir, err)
-	}
-	return j.err
 }

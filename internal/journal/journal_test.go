@@ -148,7 +148,7 @@ func TestOvergrown(t *testing.T) {
 	}
 }
 
-func TestFullDiskFailsEveryLaterCall(t *testing.T) {
+func TestAJournalGoesOnAfterAFullDisk(t *testing.T) {
 	failures := map[string]func(j *Journal) error{
 		"commit": func(j *Journal) error {
 			full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
@@ -167,15 +167,39 @@ func TestFullDiskFailsEveryLaterCall(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
 			j := create(t, dir, 1, "s", "a")
-			for i, err := range []error{fail(j), j.Commit([]byte("c")), j.Compact(nil)(), j.Close()} {
-				if !errors.Is(err, unix.ENOSPC) || !strings.Contains(err.Error(), "free some space") {
-					t.Errorf("call %d: %v", i, err)
-				}
+			if err := fail(j); !errors.Is(err, unix.ENOSPC) {
+				t.Errorf("on a full disk: %v", err)
 			}
 			expect(t, dir, "s", "a")
+			must(t, j.Commit([]byte("b")))
+			must(t, j.Close())
+			expect(t, dir, "s", "a", "b")
 			expectFiles(t, dir, "1-1.log")
 		})
 	}
+}
+
+func TestASnapshotSpansFrames(t *testing.T) {
+	defer func(part int) { snapshotPart = part }(snapshotPart)
+	snapshotPart = 4
+	for size := range 14 {
+		dir, snapshot := t.TempDir(), "0123456789abcdef"[:size]
+		create(t, dir, 1, snapshot, "four", "a")
+		expect(t, dir, snapshot, "four", "a")
+	}
+}
+
+func TestAPurgedJournalIsWrittenAnew(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "journal")
+	j := create(t, dir, 1, "s", "a")
+	there := !j.Missing()
+	must(t, os.RemoveAll(dir))
+	if !there || !j.Missing() {
+		t.Fatalf("found before the purge: %t, and after it: %t", there, !j.Missing())
+	}
+	must(t, j.Compact([]byte("sa"))())
+	must(t, j.Commit([]byte("b")))
+	expect(t, dir, "sa", "b")
 }
 
 func TestReadReportsWhatItCannotUse(t *testing.T) {

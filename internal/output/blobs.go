@@ -8,10 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
+
+const draftPrefix = ".draft"
 
 // Blobs keeps large Python values, a file each, in a folder for each job.
 type Blobs struct {
@@ -42,10 +46,11 @@ func (b Blobs) Begin(job task.JobID, name string) (*Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.MkdirAll(b.folder(job), 0o700); err != nil {
+	folder, err := b.Folder(job)
+	if err != nil {
 		return nil, err
 	}
-	file, err := os.CreateTemp(b.folder(job), ".draft")
+	file, err := os.CreateTemp(folder, draftPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -61,8 +66,20 @@ func (d *Draft) Keep() error {
 	if err := d.Sync(); err != nil {
 		return err
 	}
-	folder := filepath.Dir(d.path)
-	return errors.Join(os.Rename(d.Name(), d.path), disk.SyncDir(folder), disk.SyncDir(filepath.Dir(folder)))
+	if err := os.Rename(d.Name(), d.path); err != nil {
+		return err
+	}
+	return syncName(d.path)
+}
+
+// syncName makes a blob's name safe, or else takes it away, so that a blob that is there can be relied on.
+func syncName(path string) error {
+	folder := filepath.Dir(path)
+	err := errors.Join(disk.SyncDir(folder), disk.SyncDir(filepath.Dir(folder)))
+	if err != nil {
+		_ = os.Remove(path)
+	}
+	return err
 }
 
 // Discard drops a blob that was not kept.
@@ -106,7 +123,11 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	if err != nil || !b.Durable {
 		return err
 	}
-	return errors.Join(disk.SyncFile(path), disk.SyncDir(b.folder(job)), disk.SyncDir(b.Dir))
+	if err := disk.SyncFile(path); err != nil {
+		_ = os.Remove(path)
+		return err
+	}
+	return syncName(path)
 }
 
 // Lend gives a blob a second name, under the same condition. Nothing may write to that.
@@ -128,6 +149,44 @@ func (b Blobs) Jobs() []task.JobID {
 		}
 	}
 	return jobs
+}
+
+// Has reports whether a blob is there.
+func (b Blobs) Has(job task.JobID, name string) bool {
+	path, err := b.Path(job, name)
+	if err == nil {
+		_, err = os.Stat(path)
+	}
+	return err == nil
+}
+
+// Sizes measures each job's blobs.
+func (b Blobs) Sizes() map[task.JobID]int64 {
+	sizes := map[task.JobID]int64{}
+	for _, job := range b.Jobs() {
+		entries, _ := os.ReadDir(b.folder(job))
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil {
+				sizes[job] += info.Size()
+			}
+		}
+	}
+	return sizes
+}
+
+// RemoveDrafts deletes the drafts that were last written before some time, as by a server that was killed.
+func (b Blobs) RemoveDrafts(before time.Time) {
+	for _, job := range b.Jobs() {
+		entries, _ := os.ReadDir(b.folder(job))
+		for _, entry := range entries {
+			if !strings.HasPrefix(entry.Name(), draftPrefix) {
+				continue
+			}
+			if info, err := entry.Info(); err == nil && info.ModTime().Before(before) {
+				_ = os.Remove(filepath.Join(b.folder(job), entry.Name()))
+			}
+		}
+	}
 }
 
 // RemoveJob drops all of a job's blobs.

@@ -2,13 +2,10 @@ package output
 
 import (
 	"bytes"
-	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/sortie-hpc/sortie/internal/core"
 )
 
 func TestLimiterKeepsHeadAndTail(t *testing.T) {
@@ -48,56 +45,6 @@ func TestSpoolReadsAcrossMemoryAndFile(t *testing.T) {
 		got, err := s.Read(int64(offset), 9000)
 		if err != nil || !bytes.Equal(got.Data, all[offset:min(offset+9000, len(all))]) {
 			t.Fatalf("wrong bytes at %d: %v", offset, err)
-		}
-	}
-}
-
-func TestStoreEntriesOutliveTheirServer(t *testing.T) {
-	dir := t.TempDir()
-	entries := map[core.Ref][]byte{}
-	check := func(s *Store) {
-		for place, want := range entries {
-			if got, err := s.Read(place); err != nil || !bytes.Equal(got, want) {
-				t.Fatalf("entry %x: %d bytes, not %d: %v", place, len(got), len(want), err)
-			}
-		}
-	}
-	for range 3 {
-		s := OpenStore(dir, true)
-		for i, size := range []int{0, 1, 248, 249, bufferSize, 5} {
-			entry, end := bytes.Repeat([]byte{byte(i)}, size), s.End()
-			place := s.Append(entry)
-			if entries[place] = entry; place < end {
-				t.Fatalf("entry %x comes before the end %x", place, end)
-			}
-		}
-		check(s)
-		if err := s.Sync(); err != nil {
-			t.Fatal(err)
-		}
-		s.Close()
-	}
-	if s := OpenStore(dir, false); len(s.Closed()) != 2 {
-		t.Fatalf("segments that may go: %v", s.Closed())
-	}
-}
-
-func TestStoreNamesDamage(t *testing.T) {
-	s := OpenStore(t.TempDir(), true)
-	defer s.Close()
-	place := s.Append([]byte("some output"))
-	if err := s.Sync(); err != nil {
-		t.Fatal(err)
-	}
-	sound, _ := os.ReadFile(s.path(1))
-	for position := range sound {
-		damaged := bytes.Clone(sound)
-		damaged[position] ^= 0x40
-		if err := os.WriteFile(s.path(1), damaged, 0o600); err != nil {
-			t.Fatal(err)
-		}
-		if _, err := s.Read(place); err == nil || !strings.Contains(err.Error(), "000001.seg at byte 0") {
-			t.Fatalf("damage at byte %d: %v", position, err)
 		}
 	}
 }

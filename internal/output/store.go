@@ -1,275 +1,251 @@
 // Package output keeps what tasks produce. On a node that is a [Spool] behind a [Limiter]. On the
-// server it is a [Store] of segments that all jobs share, and [Blobs] for large Python values.
+// server it is a [Store] of segments, and [Blobs] for large Python values.
 package output
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
-	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
+// Small jobs share segments, so that there are few files. A job that outgrows that gets segments
+// of its own, so that forgetting it frees its space whatever other jobs are kept.
 const (
-	// segmentSize is when a segment is full. It is also the unit in which `forget` frees the disk.
-	segmentSize = 64 << 20
-	bufferSize  = 256 << 10
-	offsetBits  = 36
-	headerSize  = 8 // an entry's length and checksum
-	maxOpen     = 32
+	sharedSize, ownSize = 4 << 20, 64 << 20
+	// A job may put so many bytes into so many shared segments.
+	sharedBytesOfJob, sharedSegmentsOfJob = 256 << 10, 2
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// Kind keeps arguments apart from output, as they are needed for a shorter time.
+type Kind int
 
-// Store is an append-only series of checksummed entries, in files N.seg. Each server writes only
-// to segments that it created. Nothing refers to an entry until it has been synced, so a torn
-// tail is never read. Goroutines may share a Store.
+// The kinds of entry.
+const (
+	Output Kind = iota
+	Arguments
+)
+
+// Store is a set of append-only files of checksummed entries. Each server writes only to segments
+// that it created. Nothing refers to an entry until it has been synced, so a torn tail is never read.
+//
+// An entry stays in memory until [Store.Sync] has written it, and no lock that an append needs is
+// held across a file operation. Goroutines may share a Store.
 type Store struct {
 	dir     string
-	durable bool // Sync will be called
+	epoch   uint32
+	durable bool
 
-	mu      sync.Mutex
-	current uint64   // the segment being written
-	file    *os.File // nil until it has an entry
-	written int64
-	buffer  []byte // follows the written bytes
-	dirty   bool
-	named   bool  // the folder has been synced since the file was made
-	err     error // the first failure, after which nothing is safe
+	mu       sync.Mutex
+	segments map[core.Segment]*segment
+	last     core.Segment
+	shared   *segment // nil until a small job needs one
+	jobs     map[task.JobID]*jobSegments
+	dirty    map[core.Segment]*segment
+	backlog  int
+	progress chan struct{}
 
-	full []*os.File // segments that wait for their last sync
+	writing sync.Mutex
+	unnamed bool // the folder must be synced, as it has a new file
 
-	reading sync.Mutex
-	open    map[uint64]*os.File
+	reader reader
 }
 
-// OpenStore touches no file until the first entry is appended.
-func OpenStore(dir string, durable bool) *Store {
-	s := &Store{dir: dir, durable: durable, current: 1, open: map[uint64]*os.File{}}
-	if segments := s.segments(); len(segments) > 0 {
-		s.current = slices.Max(segments) + 1
+// jobSegments is where a job's next entries go.
+type jobSegments struct {
+	own                         [2]*segment // by kind
+	sharedBytes, sharedSegments int
+	lastShared                  core.Segment
+}
+
+// OpenStore lists the segments. Last is the highest that the journal knows, whose file may have been
+// deleted: its number must not be given to other entries. Without durable, nothing is synced.
+func OpenStore(dir string, epoch uint32, last core.Segment, durable bool) (*Store, error) {
+	s := &Store{
+		dir: dir, epoch: epoch, durable: durable, last: last, progress: make(chan struct{}),
+		segments: map[core.Segment]*segment{}, dirty: map[core.Segment]*segment{}, jobs: map[task.JobID]*jobSegments{},
 	}
-	return s
-}
-
-func (s *Store) segments() []uint64 {
-	var numbers []uint64
-	entries, _ := os.ReadDir(s.dir)
+	entries, err := os.ReadDir(dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
 	for _, entry := range entries {
-		if number, err := strconv.ParseUint(strings.TrimSuffix(entry.Name(), ".seg"), 10, 64); err == nil {
-			numbers = append(numbers, number)
+		// A server that was superseded may have used a number that its successor then used too.
+		if found := parseName(entry.Name()); found != nil && (s.segments[found.number] == nil || s.segments[found.number].epoch < found.epoch) {
+			s.segments[found.number], s.last = found, max(s.last, found.number)
 		}
 	}
-	return numbers
+	return s, nil
 }
 
-func (s *Store) path(segment uint64) string {
-	return filepath.Join(s.dir, fmt.Sprintf("%06d.seg", segment))
-}
+func (s *Store) path(g *segment) string { return filepath.Join(s.dir, g.name()) }
 
-func ref(segment uint64, offset int64) core.Ref {
-	return core.Ref(segment<<offsetBits | uint64(offset))
-}
-
-// End is a place that no later entry comes before.
-func (s *Store) End() core.Ref {
+// Append adds an entry of a job, which may not be empty. It touches no file.
+func (s *Store) Append(job task.JobID, kind Kind, entry []byte) core.Ref {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return ref(s.current, s.written+int64(len(s.buffer)))
+	g := s.segmentFor(job, kind, len(entry))
+	if len(g.pending) == 0 {
+		s.dirty[g.number] = g
+	}
+	s.backlog += headerSize + len(entry)
+	return g.append(entry)
 }
 
-// Append adds an entry. A failure is kept for [Store.Err] and [Store.Sync].
-func (s *Store) Append(entry []byte) core.Ref {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.file == nil || s.written >= segmentSize {
-		s.roll()
+func (s *Store) segmentFor(job task.JobID, kind Kind, size int) *segment {
+	j := s.jobs[job]
+	if j == nil {
+		j = &jobSegments{}
+		s.jobs[job] = j
 	}
-	place := ref(s.current, s.written+int64(len(s.buffer)))
-	if s.err != nil {
-		return place
-	}
-	s.buffer = binary.BigEndian.AppendUint32(s.buffer, uint32(len(entry)))
-	s.buffer = binary.BigEndian.AppendUint32(s.buffer, crc32.Checksum(entry, castagnoli))
-	s.buffer, s.dirty = append(s.buffer, entry...), true
-	if len(s.buffer) >= bufferSize {
-		s.flush()
-	}
-	return place
-}
-
-func (s *Store) flush() {
-	if s.err != nil || len(s.buffer) == 0 {
-		return
-	}
-	if _, s.err = s.file.Write(s.buffer); s.err == nil {
-		s.written += int64(len(s.buffer))
-		s.buffer = s.buffer[:0]
-	}
-}
-
-func (s *Store) roll() {
-	if s.flush(); s.err != nil {
-		return
-	}
-	if s.file != nil {
-		if s.current++; s.durable {
-			s.full = append(s.full, s.file)
-		} else if s.err = s.file.Close(); s.err != nil {
-			return
+	if j.sharedBytes += size; j.sharedBytes <= sharedBytesOfJob {
+		if s.shared = s.withRoom(s.shared, sharedSize); s.shared.number != j.lastShared {
+			j.lastShared, j.sharedSegments = s.shared.number, j.sharedSegments+1
+		}
+		if j.sharedSegments <= sharedSegmentsOfJob {
+			return s.shared
 		}
 	}
-	s.file, s.written, s.named = nil, 0, false
-	if s.err = os.MkdirAll(s.dir, 0o700); s.err != nil {
-		return
-	}
-	// A deposed server may have taken the next number.
-	for ; ; s.current++ {
-		s.file, s.err = os.OpenFile(s.path(s.current), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-		if !errors.Is(s.err, fs.ErrExist) {
-			return
-		}
-	}
+	j.sharedBytes = sharedBytesOfJob + 1
+	j.own[kind] = s.withRoom(j.own[kind], ownSize)
+	return j.own[kind]
 }
 
-// Err is the first failure to write.
-func (s *Store) Err() error {
+// withRoom returns a segment, or a new one if it is nil or full.
+func (s *Store) withRoom(g *segment, size int64) *segment {
+	if g == nil || g.size() >= size {
+		s.last++
+		g = &segment{number: s.last, epoch: s.epoch}
+		s.segments[g.number] = g
+	}
+	return g
+}
+
+// EndJob closes a job's own segments. If it is reopened, it gets new ones.
+func (s *Store) EndJob(job task.JobID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.err
+	delete(s.jobs, job)
 }
 
-// Sync makes every entry so far safe. It is for one goroutine at a time.
-func (s *Store) Sync() error {
+// Backlog counts the bytes that are only in memory. The channel is closed when that next falls.
+func (s *Store) Backlog() (bytes int, progress <-chan struct{}) {
 	s.mu.Lock()
-	s.flush()
-	full, file, dirty, named, err := s.full, s.file, s.dirty, s.named, s.err
-	s.full, s.dirty, s.named = nil, false, true
-	s.mu.Unlock()
-
-	for _, segment := range full {
-		err = errors.Join(err, segment.Sync(), segment.Close())
-	}
-	if err != nil || !dirty {
-		return err
-	}
-	if !named {
-		err = errors.Join(disk.SyncDir(s.dir), disk.SyncDir(filepath.Dir(s.dir)))
-	}
-	return errors.Join(err, unix.Fdatasync(int(file.Fd())))
+	defer s.mu.Unlock()
+	return s.backlog, s.progress
 }
+
+// release drops the start of what a segment has in memory. The caller holds the lock.
+func (s *Store) release(g *segment, bytes int) {
+	if g.release(bytes); len(g.pending) == 0 {
+		delete(s.dirty, g.number)
+	}
+	s.backlog -= bytes
+	close(s.progress)
+	s.progress = make(chan struct{})
+}
+
+// ErrGone ends a sentence about a file that should be there.
+var ErrGone = errors.New("has been deleted, perhaps by a purge of old files")
 
 // Read returns the entry at a place.
-func (s *Store) Read(place core.Ref) ([]byte, error) {
-	segment, offset := uint64(place)>>offsetBits, int64(place)&(1<<offsetBits-1)
+func (s *Store) Read(place core.Ref) (entry []byte, err error) {
 	s.mu.Lock()
-	if start := offset - s.written; segment == s.current && start >= 0 && start < int64(len(s.buffer)) {
-		defer s.mu.Unlock()
-		entry := s.buffer[start:]
-		return slices.Clone(entry[headerSize:][:binary.BigEndian.Uint32(entry)]), nil
+	g := s.segments[place.Segment()]
+	if g != nil {
+		entry = g.fromMemory(place.Offset())
 	}
 	s.mu.Unlock()
-	entry, err := s.readFile(segment, offset)
-	if err != nil {
-		return nil, fmt.Errorf("read %s at byte %d: %w", s.path(segment), offset, err)
+	switch {
+	case g == nil:
+		return nil, fmt.Errorf("segment %d in %s %w", place.Segment(), s.dir, ErrGone)
+	case entry != nil:
+		return entry, nil
+	}
+	switch entry, err = s.reader.read(s.path(g), place.Offset()); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("%s %w", s.path(g), ErrGone)
+	case err != nil:
+		return nil, fmt.Errorf("read %s at byte %d: %w", s.path(g), place.Offset(), err)
 	}
 	return entry, nil
 }
 
-var errDamaged = errors.New("the entry is damaged")
-
-func (s *Store) readFile(segment uint64, offset int64) ([]byte, error) {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	file := s.open[segment]
-	if file == nil {
-		if len(s.open) == maxOpen {
-			s.closeReaders()
-		}
-		var err error
-		if file, err = os.Open(s.path(segment)); err != nil {
-			return nil, err
-		}
-		s.open[segment] = file
+// Unused lists the segments that may be removed, and sees that nothing more is appended to them.
+func (s *Store) Unused(used map[core.Segment]task.JobID) []core.Segment {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	open := map[*segment]bool{}
+	for _, j := range s.jobs {
+		open[j.own[Output]], open[j.own[Arguments]] = true, true
 	}
-	first := make([]byte, 256) // holds most entries whole
-	n, _ := file.ReadAt(first, offset)
-	if n < headerSize {
-		return nil, errDamaged
-	}
-	size, sum := int64(binary.BigEndian.Uint32(first)), binary.BigEndian.Uint32(first[4:])
-	entry := first[headerSize:min(int64(n), headerSize+size)]
-	if int64(len(entry)) < size {
-		if info, err := file.Stat(); err != nil || offset+headerSize+size > info.Size() {
-			return nil, errDamaged
-		}
-		entry = make([]byte, size)
-		if _, err := io.ReadFull(io.NewSectionReader(file, offset+headerSize, size), entry); err != nil {
-			return nil, err
+	var unused []core.Segment
+	for number, g := range s.segments {
+		if _, isUsed := used[number]; !isUsed && !open[g] {
+			if unused = append(unused, number); g == s.shared {
+				s.shared = nil
+			}
 		}
 	}
-	if crc32.Checksum(entry, castagnoli) != sum {
-		return nil, errDamaged
-	}
-	return entry, nil
+	return unused
 }
 
-func (s *Store) closeReaders() {
-	for _, file := range s.open {
-		_ = file.Close()
-	}
-	clear(s.open)
-}
-
-// Segment is the number of one file.
-type Segment uint64
-
-// Span returns the first place in the segment, and the first after it.
-func (s Segment) Span() (from, to core.Ref) { return ref(uint64(s), 0), ref(uint64(s)+1, 0) }
-
-// Closed lists the segments that may be removed. The newest always stays, so that numbers keep rising.
-func (s *Store) Closed() []Segment {
-	var closed []Segment
-	numbers := slices.Sorted(slices.Values(s.segments()))
-	for _, number := range numbers[:max(len(numbers)-1, 0)] {
-		closed = append(closed, Segment(number))
-	}
-	return closed
-}
-
-// Remove deletes segments that [Store.Closed] listed.
-func (s *Store) Remove(segments []Segment) error {
-	s.reading.Lock()
-	defer s.reading.Unlock()
-	s.closeReaders()
-	var err error
-	for _, segment := range segments {
-		err = errors.Join(err, os.RemoveAll(s.path(uint64(segment))))
+// Remove deletes segments that [Store.Unused] listed, with whatever of them is still to be written.
+func (s *Store) Remove(numbers []core.Segment) (err error) {
+	for _, number := range numbers {
+		err = errors.Join(err, s.remove(number))
 	}
 	return err
 }
 
-// Close releases the files. Entries that were not synced may be lost.
-func (s *Store) Close() {
-	s.reading.Lock()
-	s.closeReaders()
-	s.reading.Unlock()
+func (s *Store) remove(number core.Segment) error {
+	s.writing.Lock() // or a write that is under way could make the file again
+	s.mu.Lock()
+	g := s.segments[number]
+	if g != nil {
+		s.release(g, len(g.pending))
+	}
+	s.mu.Unlock()
+	s.writing.Unlock()
+	if g == nil {
+		return nil
+	}
+	s.reader.forget(s.path(g))
+	if err := os.Remove(s.path(g)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, file := range append(s.full, s.file) {
-		_ = file.Close()
-	}
-	s.err = fs.ErrClosed
+	delete(s.segments, number)
+	return nil
 }
+
+// Sizes measures the segments, with what they have yet to write.
+func (s *Store) Sizes() map[core.Segment]int64 {
+	sizes := map[core.Segment]int64{}
+	s.mu.Lock()
+	all := slices.Collect(maps.Values(s.segments))
+	for _, g := range all {
+		sizes[g.number] = g.size()
+	}
+	s.mu.Unlock()
+	for _, g := range all {
+		if g.epoch == s.epoch {
+			continue
+		}
+		if info, err := os.Stat(s.path(g)); err == nil {
+			sizes[g.number] = info.Size()
+		}
+	}
+	return sizes
+}
+
+// Close releases the files. Entries that were not synced are lost.
+func (s *Store) Close() { s.reader.forgetAll() }

@@ -28,13 +28,15 @@ func (s *Server) tagPrefix() string {
 func (s *Server) runFleet() {
 	fleet.Run(fleet.Config{
 		Access: s.Access(), Prefix: s.tagPrefix(), Log: s.Log, Stopped: s.done,
-		Ask: func(event func(*core.State)) error { return s.ask(context.Background(), func() { event(s.core) }) },
+		Ask: func(event func(*core.State)) error {
+			return s.ask(evenIfStalled(context.Background()), func() { event(s.core) })
+		},
 	})
 }
 
 func (s *Server) awaitBlocks() error {
 	var left []string
-	_ = s.await(context.Background(), releasePatience, func() bool {
+	_ = s.await(evenIfStalled(context.Background()), releasePatience, func() bool {
 		left = nil
 		for _, b := range s.core.BlockViews() {
 			if !core.BlockState(b.State).Over() {

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -14,9 +14,11 @@ const chorePause = 2 * time.Second
 
 // chores touch the disk, which may be slow, so they run beside the loop, one round at a time.
 type chores struct {
-	last  time.Time
-	busy  bool
-	blobs bool // some job may have become disposable
+	last     time.Time
+	busy     bool
+	blobs    bool // some job may have become disposable
+	segments bool // some may no longer be used
+	forgot   bool // so the journal may be longer than it need be
 }
 
 func (s *Server) doChores(now time.Time) {
@@ -25,16 +27,22 @@ func (s *Server) doChores(now time.Time) {
 		return
 	}
 	// Only a worker that is away can leave a parcel.
-	parcels, blobs := s.core.Awaited() > 0, c.blobs || c.last.IsZero()
+	due, first, parcels := *c, c.last.IsZero(), s.core.Awaited() > 0
 	resting := c.blobs && !s.Embedded && len(s.core.Busy()) == 0
 	*c = chores{last: now, busy: true}
 	go func() {
 		s.flushActivity()
+		if first {
+			s.blobs.RemoveDrafts(s.began)
+		}
+		if s.journal != nil {
+			s.tendJournal(due.forgot)
+		}
 		if parcels {
 			s.takeParcels()
 		}
-		if blobs {
-			s.removeBlobs()
+		if due.blobs || due.segments || first {
+			s.removeUnused(due.segments || first)
 		}
 		if resting { // Go would keep a campaign's garbage for minutes, on a machine that others share
 			debug.FreeOSMemory()
@@ -43,27 +51,52 @@ func (s *Server) doChores(now time.Time) {
 	}()
 }
 
-func (s *Server) removeBlobs() {
-	jobs := s.blobs.Jobs()
-	err := s.ask(context.Background(), func() {
-		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !s.core.Disposable(job) })
-	})
-	if err != nil {
-		return
+// tendJournal sees that the journal and the room that is kept for it exist, whatever a purge has taken.
+func (s *Server) tendJournal(forgot bool) {
+	if s.health.trouble() == nil && s.claim.Check() == nil {
+		s.setRoomAside()
 	}
-	for _, job := range jobs {
-		if err := s.blobs.RemoveJob(job); err != nil {
-			s.Log.Print(err)
-		}
+	if s.journal.Missing() || (forgot && s.journal.Size() > worthShrinking) {
+		s.post(func() { s.compactor.wanted = true })
 	}
 }
 
-// removeSegments frees the disk of the jobs that were forgotten.
-func (s *Server) removeSegments(ctx context.Context) error {
-	segments := s.store.Closed()
-	err := s.ask(ctx, func() {
-		segments = slices.DeleteFunc(segments, func(segment output.Segment) bool { return s.core.Keeps(segment.Span()) })
+// setRoomAside gives up quietly, as the next round tries again.
+func (s *Server) setRoomAside() {
+	if s.intents.Allocate() == nil && !s.reserve.Whole() {
+		_ = s.reserve.Fill(0)
+	}
+}
+
+// removeUnused deletes the blobs, and if asked the segments, that nothing will need even after a crash.
+func (s *Server) removeUnused(segmentsToo bool) {
+	jobs, answer := s.blobs.Jobs(), &terms{}
+	var segments []core.Segment
+	err := s.ask(answer.in(context.Background()), func() {
+		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !s.core.Disposable(job) })
+		if segmentsToo {
+			segments = s.store.Unused(s.core.UsedSegments())
+		}
 	})
+	if err == nil && !answer.unsafe {
+		if err = s.remove(jobs, segments); err != nil {
+			s.Log.Print("cannot delete what is no longer needed: ", err)
+		}
+	}
+	if err != nil || answer.unsafe {
+		s.post(func() { s.chores.blobs, s.chores.segments = true, true })
+	}
+}
+
+func (s *Server) remove(blobsOf []task.JobID, segments []core.Segment) error {
+	if len(blobsOf)+len(segments) == 0 {
+		return nil
+	}
+	// The directory may be another cluster's by now.
+	err := s.claim.Check()
+	for i := 0; err == nil && i < len(blobsOf); i++ {
+		err = s.blobs.RemoveJob(blobsOf[i])
+	}
 	if err != nil {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 
 // Submit is POST /v1/jobs for a client in this process. The submission becomes the server's.
 func (s *Server) Submit(ctx context.Context, submission *task.Submission) (job task.JobID, err error) {
-	if stopped := s.ask(ctx, func() { job, err = s.core.Submit(submission) }); stopped != nil {
+	if stopped := s.submit(ctx, submission, func() { job, err = s.core.Submit(submission) }); stopped != nil {
 		return 0, stopped
 	}
 	return job, err

@@ -3,21 +3,18 @@ package server
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
-	"os"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 func (s *Server) getStatus(*http.Request) (any, error) {
 	status, err := s.status(s.core.JobViews)
-	status.SiteChanged = s.siteChanged()
+	status.SiteChanged = s.siteDiffers.get(s.siteChanged)
 	return status, err
 }
 
@@ -34,6 +31,12 @@ func (s *Server) status(jobs func() []api.Job) (api.Status, error) {
 			status.Notices = append(status.Notices, trouble.Error())
 		}
 	})
+	if err == nil {
+		status.Storage, err = s.storageView()
+	}
+	if status.Storage != nil {
+		status.Notices = slices.Insert(status.Notices, 0, status.Storage.Reason+"; "+status.Storage.Advice)
+	}
 	if s.readOnly() {
 		if words := s.Dir.LastWords(); words != "" {
 			status.Notices = append(status.Notices, "the last server stopped because "+words)
@@ -62,15 +65,19 @@ func (s *Server) getJob(r *http.Request) (any, error) {
 		patience = 0
 	}
 	var job api.Job
+	var promised bool
 	due := time.Now().Add(patience)
 	err := s.withJob(r, patience, func(id task.JobID) (bool, error) {
 		// A view can cost a pass over the job's classes, and the loop asks after every batch.
 		answered := s.core.Over(id) || !time.Now().Before(due)
 		if answered {
-			job = s.core.JobView(id)
+			job, promised = s.core.JobView(id), patience > 0 && s.core.Over(id) && !s.endIsSafe(id)
 		}
 		return answered, nil
 	})
+	if err == nil && promised {
+		err = s.confirm(r.Context())
+	}
 	return job, err
 }
 
@@ -80,14 +87,6 @@ func (s *Server) patchJob(r *http.Request) (any, error) {
 		return nil, err
 	}
 	return struct{}{}, s.onJob(r, func(id task.JobID) error { return s.core.Update(id, *update) })
-}
-
-func (s *Server) deleteJob(r *http.Request) (any, error) {
-	if err := s.onJob(r, s.core.Forget); err != nil {
-		return nil, err
-	}
-	s.removeBlobs()
-	return struct{}{}, s.removeSegments(r.Context())
 }
 
 func (s *Server) postRetry(r *http.Request) (any, error) {
@@ -136,37 +135,11 @@ func (s *Server) chosenTasks(r *http.Request, job task.JobID, tasks []task.Ordin
 	return tasks, nil
 }
 
-func (s *Server) postCancel(r *http.Request) (any, error) {
-	request, err := decode[api.Cancel](r)
-	if err != nil {
-		return nil, err
-	}
-	if err := checkChosen(request.Tasks); err != nil {
-		return nil, err
-	}
-	err = s.onJob(r, func(id task.JobID) (err error) {
-		if request.Tasks, err = s.chosenTasks(r, id, request.Tasks); err != nil {
-			return err
-		}
-		return s.core.Cancel(id, *request)
-	})
-	if err != nil {
-		return nil, err
-	}
-	// A silent worker is given up on in time, which settles the matter too.
-	var canceled api.Canceled
-	err = s.withJob(r, core.Silence+2*time.Second, func(id task.JobID) (settled bool, _ error) {
-		canceled.Tasks, settled = s.core.Withdrawn(id, request.Tasks)
-		return settled, nil
-	})
-	return canceled, err
-}
-
 // attach counts a client as present for as long as its request stays open. Nothing is sent, so
 // TCP's keep-alive notices a dead host, and a suspended client is not taken for one that has gone.
 func (s *Server) attach(w http.ResponseWriter, r *http.Request) {
 	var job task.JobID
-	err := s.onJob(r, func(id task.JobID) error {
+	err := s.onJob(r.WithContext(evenIfStalled(r.Context())), func(id task.JobID) error {
 		job = id
 		s.core.Attend(id, 1)
 		return nil
@@ -186,40 +159,4 @@ func (s *Server) attach(w http.ResponseWriter, r *http.Request) {
 	case <-r.Context().Done():
 	case <-s.done:
 	}
-}
-
-func blobJob(r *http.Request) task.JobID {
-	id, _ := strconv.ParseUint(r.PathValue("job"), 10, 32)
-	return task.JobID(id)
-}
-
-func (s *Server) putBlob(r *http.Request) (any, error) {
-	if r.ContentLength > task.MaxValue {
-		return nil, fmt.Errorf("the value is %s, over the limit of %s; pass the path of a file instead",
-			task.FormatBytes(r.ContentLength), task.FormatBytes(task.MaxValue))
-	}
-	return struct{}{}, explainDisk(s.Dir, s.blobs.Put(blobJob(r), r.PathValue("name"), http.MaxBytesReader(nil, r.Body, task.MaxValue)))
-}
-
-func (s *Server) getBlob(w http.ResponseWriter, r *http.Request) {
-	path, err := s.blobs.Path(blobJob(r), r.PathValue("name"))
-	var file *os.File
-	if err == nil {
-		file, err = os.Open(path)
-	}
-	if err != nil {
-		reply(w, r, nil, err)
-		return
-	}
-	defer file.Close()
-	w.Header().Set("Content-Type", "application/octet-stream")
-	http.ServeContent(w, r, "", time.Time{}, file)
-}
-
-func (s *Server) deleteBlob(r *http.Request) (any, error) {
-	path, err := s.blobs.Path(blobJob(r), r.PathValue("name"))
-	if err != nil {
-		return nil, err
-	}
-	return struct{}{}, os.RemoveAll(path)
 }

@@ -5,11 +5,9 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/version"
 	"github.com/sortie-hpc/sortie/internal/wire"
@@ -39,11 +37,11 @@ func (s *Server) serveWorker(conn net.Conn) {
 	_ = s.receive(l, wire.Heeding(conn, func() { l.active.Store(true) })) // the core hears of the end, whatever it was
 }
 
-// arrival is a frame, with where its chunks were stored, or with no frame the end of its link.
+// arrival is a frame, with the values in it that could not be stored, or with no frame the end of its link.
 type arrival struct {
-	link   *link
-	frame  *wire.FromWorker
-	chunks []core.Chunk
+	link     *link
+	frame    *wire.FromWorker
+	unstored []unstored
 }
 
 func (s *Server) arrive(a arrival) {
@@ -57,16 +55,12 @@ func (s *Server) arrive(a arrival) {
 	}
 }
 
-// receive passes a worker's frames to the loop. Their bulk goes to the disk from here, so a
+// receive passes a worker's frames to the loop. It waits for the disk to take their bulk, so a
 // worker that sends faster than that is held back, and the loop is not.
 func (s *Server) receive(l *link, from io.Reader) error {
 	defer s.arrive(arrival{link: l})
-	drafts := map[string]*output.Draft{}
-	defer func() {
-		for _, draft := range drafts {
-			draft.Discard()
-		}
-	}()
+	values := pieceWriter{server: s}
+	defer values.close()
 	for first := true; ; first = false {
 		frame := &wire.FromWorker{}
 		if err := wire.ReadFrame(from, frame); err != nil {
@@ -83,41 +77,25 @@ func (s *Server) receive(l *link, from io.Reader) error {
 		if first && l.conn != nil {
 			_ = l.conn.SetDeadline(time.Time{})
 		}
-		chunks := make([]core.Chunk, len(frame.Chunks))
-		for i := range frame.Chunks {
-			chunks[i] = storeChunk(s.store, &frame.Chunks[i])
-			frame.Chunks[i].Data = nil
+		if len(frame.Chunks)+len(frame.Reports) > 0 {
+			s.keepPaceWithDisk()
 		}
-		err := s.store.Err()
-		for i := range frame.Pieces {
-			err = errors.Join(err, s.takePiece(drafts, &frame.Pieces[i]))
-		}
+		missed := values.take(frame.Pieces)
 		frame.Pieces = nil
-		if err != nil {
-			s.post(func() { s.fail(err) })
-			return err
-		}
-		s.arrive(arrival{l, frame, chunks})
+		s.arrive(arrival{l, frame, missed})
 		l.storing.Store(false)
 	}
 }
 
-func (s *Server) takePiece(drafts map[string]*output.Draft, piece *wire.Piece) (err error) {
-	draft := drafts[piece.Blob]
-	if draft == nil {
-		if draft, err = s.blobs.Begin(piece.Job, piece.Blob); err != nil {
-			return err
+func (s *Server) keepPaceWithDisk() {
+	for backlog, progress := s.store.Backlog(); backlog > slowBacklog && !s.health.blocked(); backlog, progress = s.store.Backlog() {
+		select {
+		case <-progress:
+		case <-time.After(blockedPoll):
+		case <-s.done:
+			return
 		}
-		drafts[piece.Blob] = draft
 	}
-	if _, err = draft.WriteAt(piece.Data, piece.Offset); err != nil || !piece.Last {
-		return err
-	}
-	delete(drafts, piece.Blob)
-	if err = draft.Keep(); errors.Is(err, os.ErrNotExist) {
-		return nil // its job has gone meanwhile
-	}
-	return err
 }
 
 // take returns how many reports it took.
@@ -127,13 +105,13 @@ func (s *Server) take(a arrival) (reports int) {
 	case a.frame == nil:
 		s.unlink(a.link)
 	case !s.quit: // or else the worker sends it all again to the next server
-		s.takeFrame(a.link, a.frame, a.chunks)
+		s.takeFrame(a.link, a.frame, a.unstored)
 		return len(a.frame.Reports)
 	}
 	return 0
 }
 
-func (s *Server) takeFrame(l *link, frame *wire.FromWorker, chunks []core.Chunk) {
+func (s *Server) takeFrame(l *link, frame *wire.FromWorker, missed []unstored) {
 	if frame.Hello != nil {
 		s.join(l, frame.Hello, frame.Jobs)
 	}
@@ -152,13 +130,14 @@ func (s *Server) takeFrame(l *link, frame *wire.FromWorker, chunks []core.Chunk)
 		s.relay(l.worker, signal)
 	}
 	for i := range frame.Chunks {
-		s.noteChunk(l.worker, &frame.Chunks[i], chunks[i])
+		s.noteChunk(l, &frame.Chunks[i])
 	}
+	s.noteUnstored(l, missed)
 	for i := range frame.Records {
 		s.records.add(s.core, l, &frame.Records[i])
 	}
 	for i := range frame.Reports {
-		s.noteReport(l.worker, &frame.Reports[i])
+		s.noteReport(l, &frame.Reports[i])
 	}
 	s.noteStacks(frame.Stacks)
 	for i := range frame.Ready {
@@ -237,6 +216,7 @@ func (s *Server) jobEnded(job task.JobID) {
 		}
 	}
 	delete(s.listings, job)
+	s.store.EndJob(job)
 	s.chores.blobs = true
 }
 

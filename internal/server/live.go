@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
@@ -15,27 +15,15 @@ import (
 // liveTail is how much the log keeps of a live stream's end, which says why a task failed.
 const liveTail = 1 << 20
 
-// storeChunk writes a chunk to the store, unless it is only passing.
-func storeChunk(store *output.Store, chunk *wire.Chunk) core.Chunk {
-	switch {
-	case chunk.Gap > 0:
-		return core.Chunk{Size: int(chunk.Gap)}
-	case chunk.Passing:
-		return core.Chunk{Size: len(chunk.Data), Passing: chunk.Data}
-	default:
-		return core.Chunk{Size: len(chunk.Data), Ref: store.Append(chunk.Data)}
-	}
-}
-
 // storeUnread writes what is still passing to the store, when its attempt has ended.
-func storeUnread(store *output.Store, chunks []core.Chunk) []core.Chunk {
+func (h history) storeUnread(job task.JobID, chunks []core.Chunk) []core.Chunk {
 	if !slices.ContainsFunc(chunks, isPassing) {
 		return chunks
 	}
 	chunks = slices.Clone(chunks) // a request may be reading them
 	for i, chunk := range chunks {
 		if isPassing(chunk) {
-			chunks[i] = core.Chunk{Size: chunk.Size, Ref: store.Append(chunk.Passing)}
+			chunks[i] = core.Chunk{Size: chunk.Size, Ref: h.addOutput(job, chunk.Passing)}
 		}
 	}
 	return chunks
@@ -47,9 +35,8 @@ func isPassing(chunk core.Chunk) bool { return chunk.Passing != nil }
 func (u *underway) release(id core.AttemptID, read []int64) map[placement.WorkerID]*wire.OutputRead {
 	var news map[placement.WorkerID]*wire.OutputRead
 	for i, offset := range read[:min(len(read), 2*len(u.parts))] {
-		worker, product := u.parts[i/2], &u.products[i/2]
-		stream := [2]*core.Stream{&product.Stdout, &product.Stderr}[i%2]
-		released := dropPassing(stream, offset-liveTail)
+		worker := u.parts[i/2]
+		released := dropPassing(u.stream(i/2, i%2), offset-liveTail)
 		if released == 0 {
 			continue
 		}

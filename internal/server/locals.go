@@ -18,14 +18,16 @@ const maxFailedStarts = 3
 
 // locals keeps the workers of the server's own host running.
 type locals struct {
-	workers  []localWorker // by number, less 1
-	stale    bool          // one may be missing
-	complete bool          // an embedded cluster has all the workers that it will get
-	stopping bool
+	workers   []localWorker // by number, less 1
+	stale     bool          // one may be missing
+	complete  bool          // an embedded cluster has all the workers that it will get
+	stopping  bool
+	dismissed bool
 }
 
 type localWorker struct {
 	joined   bool
+	starting bool
 	process  *os.Process // while one that this server started lives
 	exited   chan struct{}
 	failures int
@@ -73,7 +75,7 @@ func (s *Server) superviseLocals(now time.Time) {
 		w := &l.workers[i]
 		switch w.joined = present[i+1] != 0; {
 		case w.joined || w.failures >= maxFailedStarts:
-		case w.process != nil || now.Before(w.notUntil): // one that is frozen rejoins when it thaws
+		case w.starting || w.process != nil || now.Before(w.notUntil) || s.health.blocked(): // one that is frozen rejoins when it thaws
 			l.stale = true
 		default:
 			s.startLocal(i + 1)
@@ -84,32 +86,39 @@ func (s *Server) superviseLocals(now time.Time) {
 func (s *Server) startLocal(number int) {
 	w := &s.locals.workers[number-1]
 	ended := func() {
-		w.process, s.locals.stale = nil, true
+		w.starting, w.process, s.locals.stale = false, nil, true
 		if !w.joined {
 			w.failures++
 			w.notUntil = time.Now().Add(time.Duration(w.failures) * 200 * time.Millisecond)
 		}
 	}
-	command, err := s.Local.Start(s.Dir, number)
-	if err != nil {
-		s.Log.Printf("cannot start local worker %d: %v", number, err)
-		ended()
-		return
-	}
 	exited := make(chan struct{})
-	w.process, w.exited = command.Process, exited
-	go func() {
+	w.starting, w.exited = true, exited
+	go func() { // it opens the log, on a disk that may hang
+		defer s.post(ended)
+		defer close(exited)
+		command, err := s.Local.Start(s.Dir, number)
+		if err != nil {
+			s.Log.Printf("cannot start local worker %d: %v", number, err)
+			return
+		}
+		s.post(func() {
+			if w.starting, w.process = false, command.Process; s.locals.dismissed {
+				_ = w.process.Signal(syscall.SIGTERM)
+			}
+		})
 		_ = command.Wait()
-		close(exited)
-		s.post(ended)
 	}()
 }
 
 // dismiss ends the local workers that never joined, and returns what to wait on for all to be gone.
 func (l *locals) dismiss() (exits []<-chan struct{}) {
+	l.dismissed = true
 	for _, w := range l.workers {
 		if w.process != nil {
 			_ = w.process.Signal(syscall.SIGTERM)
+		}
+		if w.process != nil || w.starting {
 			exits = append(exits, w.exited)
 		}
 	}
@@ -119,7 +128,7 @@ func (l *locals) dismiss() (exits []<-chan struct{}) {
 func (s *Server) localTrouble() error {
 	for i, w := range s.locals.workers {
 		if w.failures >= maxFailedStarts {
-			return fmt.Errorf("local worker %d did not start; %s ends:\n%s", i+1, s.Dir.Log(), s.Dir.LogTail())
+			return fmt.Errorf("local worker %d did not start; %s ends:\n%s", i+1, s.Dir.Log(), s.logTail.get(s.Dir.LogTail))
 		}
 	}
 	return nil
@@ -157,7 +166,7 @@ func (s *Server) AwaitJobs(ctx context.Context, patience time.Duration) (busy []
 // AwaitLocals waits about so long for the local workers to be connected.
 func (s *Server) AwaitLocals(ctx context.Context, patience time.Duration) error {
 	var trouble error
-	err := s.await(ctx, patience, func() bool {
+	err := s.await(evenIfStalled(ctx), patience, func() bool {
 		present, connected := s.core.Locals(), true
 		for number := range s.Local.Count {
 			connected = connected && s.links[present[number+1]] != nil

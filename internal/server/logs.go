@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -96,7 +97,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	for ref, tries := view.Last, view.Tries; tries >= cursor.attempt; tries-- {
 		past, err := s.readPast(ref)
 		if err != nil {
-			return nil, err
+			return nil, outputError(&view, err)
 		}
 		ref, streams = past.Previous, streamsOf(past.Products)
 	}
@@ -110,7 +111,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 			}
 		}
 		if err := readStream(s.store, stream, &cursor.offsets[i], data[i%2], cut[i%2]); err != nil {
-			return nil, err
+			return nil, outputError(&view, err)
 		}
 	}
 	piece.More = cursor.behind(streams)
@@ -124,6 +125,13 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	}
 	piece.Cursor = cursor.String()
 	return piece, nil
+}
+
+func outputError(view *core.TaskView, err error) error {
+	if errors.Is(err, output.ErrGone) {
+		return fmt.Errorf("the output of task %s is gone, as %w; only running the task again brings it back", view.Name, err)
+	}
+	return fmt.Errorf("cannot read the output of task %s: %w", view.Name, err)
 }
 
 // readStream adds to data what a stream holds from an offset on, until data is a page long. It adds the gaps to cut.

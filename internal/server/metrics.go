@@ -7,10 +7,11 @@ import (
 )
 
 func (s *Server) getMetrics(w http.ResponseWriter, r *http.Request) {
-	workers, err := s.sampledWorkers(r.Context(), true, true)
+	ctx := evenIfStalled(r.Context())
+	workers, err := s.sampledWorkers(ctx, true, true)
 	cluster := &metrics.Cluster{Server: s.identity, Workers: workers}
 	if err == nil {
-		err = s.ask(r.Context(), func() {
+		err = s.ask(ctx, func() {
 			cluster.Jobs, cluster.Blocks, cluster.Usage = s.core.JobViews(), s.core.BlockViews(), s.core.UsageView()
 		})
 	}

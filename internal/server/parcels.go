@@ -15,9 +15,13 @@ import (
 // A parcel is a greeting, which gives its protocol, and then the frames of a connection.
 func (s *Server) takeParcels() {
 	for _, path := range s.Dir.Parcels() {
-		err := s.readParcel(path)
+		if s.health.trouble() != nil {
+			return
+		}
+		l, answer := newLink(nil), &terms{}
+		err := s.readParcel(l, path)
 		var taken bool
-		if s.ask(context.Background(), func() { taken = !s.quit }) != nil || !taken {
+		if s.ask(answer.in(context.Background()), func() { taken = !s.quit && !l.lossy }) != nil || !taken || answer.unsafe {
 			return
 		}
 		if err == nil {
@@ -29,7 +33,7 @@ func (s *Server) takeParcels() {
 	}
 }
 
-func (s *Server) readParcel(path string) error {
+func (s *Server) readParcel(l *link, path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -42,7 +46,7 @@ func (s *Server) readParcel(path string) error {
 	if greeting.Protocol > wire.Protocol { // what a worker sends has only ever gained fields
 		return fmt.Errorf("it was written by sortie %s", greeting.Release)
 	}
-	if err := s.receive(newLink(nil), bufio.NewReader(file)); !errors.Is(err, io.EOF) {
+	if err := s.receive(l, bufio.NewReader(file)); !errors.Is(err, io.EOF) {
 		return err
 	}
 	return nil

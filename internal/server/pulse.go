@@ -2,16 +2,35 @@ package server
 
 import (
 	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 )
+
+// A claim must be missing for so long before the directory counts as deleted. It takes longer when
+// the folder above is missing too, as the file system may only have been unmounted for a while.
+const deletedAfter, unmountedAfter = 5 * time.Second, time.Minute
 
 // pulse renews the server's claim on its directory. The loop drives it, so a server that hangs stops
 // showing signs of life. It waits for no other chore, as a slow one would make a live server seem hung.
 type pulse struct {
 	last time.Time
 	busy bool
+
+	// These belong to the renewal that is under way.
+	complaint    string
+	missingSince time.Time
+}
+
+// late is how long the renewal that is under way has taken.
+func (p *pulse) late(now time.Time) time.Duration {
+	if !p.busy {
+		return 0
+	}
+	return now.Sub(p.last)
 }
 
 func (p *pulse) beat(s *Server, now time.Time) {
@@ -21,11 +40,40 @@ func (p *pulse) beat(s *Server, now time.Time) {
 	p.last, p.busy = now, true
 	go func() {
 		err := s.claim.Renew()
+		p.logChange(s, err)
+		lost := p.missingForGood(s.Dir, err)
+		deleted := lost && s.claim.Orphaned()
 		s.post(func() {
-			p.busy = false
-			if errors.Is(err, clusterdir.ErrDeposed) {
+			switch p.busy = false; {
+			case deleted:
+				s.giveUp(fmt.Errorf("its directory %s was deleted or moved", s.Dir))
+			case lost || errors.Is(err, clusterdir.ErrDeposed):
 				s.fail(err)
 			}
+			s.watchDisk(time.Now())
 		})
 	}()
+}
+
+func (p *pulse) logChange(s *Server, err error) {
+	switch {
+	case err != nil && err.Error() != p.complaint:
+		p.complaint = err.Error()
+		s.Log.Printf("cannot renew the claim on %s, so another server may take this one for dead: %v", s.Dir, err)
+	case err == nil && p.complaint != "":
+		p.complaint = ""
+		s.Log.Printf("the claim on %s is renewed again", s.Dir)
+	}
+}
+
+func (p *pulse) missingForGood(dir clusterdir.Dir, err error) bool {
+	if !errors.Is(err, clusterdir.ErrClaimMissing) {
+		p.missingSince = time.Time{}
+		return false
+	}
+	if p.missingSince.IsZero() {
+		p.missingSince = time.Now()
+	}
+	_, err = os.Stat(filepath.Dir(string(dir)))
+	return time.Since(p.missingSince) > unmountedAfter || (err == nil && time.Since(p.missingSince) > deletedAfter)
 }

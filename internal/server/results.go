@@ -50,6 +50,7 @@ func (s *Server) getResults(r *http.Request) (any, error) {
 func (s *Server) results(ctx context.Context, job string, cursor int, records *uint64) (api.Results, error) {
 	page := api.Results{Cursor: cursor}
 	var views []core.TaskView
+	var safe bool
 	asked := time.Now()
 	// The loop asks after every batch, so the job is summed up only for an answer.
 	err := s.withNamedJob(ctx, job, forever, func(id task.JobID) (bool, error) {
@@ -57,9 +58,9 @@ func (s *Server) results(ctx context.Context, job string, cursor int, records *u
 		finished, waited := s.core.Finished(id, page.Cursor), time.Since(asked)
 		if records != nil {
 			s.records.confirm(id, *records)
-			var safe int
-			page.Records, page.RecordsCursor, safe = s.records.page(id, *records)
-			finished = finished[:min(len(finished), max(safe-cursor, 0))]
+			var complete int
+			page.Records, page.RecordsCursor, complete = s.records.page(id, *records)
+			finished = finished[:min(len(finished), max(complete-cursor, 0))]
 		}
 		answered := len(finished)+len(page.Records) > 0 || s.core.Over(id) || waited > pollPatience
 		// A call that ends at once is not worth an answer that says it is running.
@@ -71,12 +72,15 @@ func (s *Server) results(ctx context.Context, job string, cursor int, records *u
 			return false, nil
 		}
 		page.Job, finished = s.core.JobView(id), finished[:min(len(finished), pageTasks)]
-		views = make([]core.TaskView, len(finished))
+		views, safe = make([]core.TaskView, len(finished)), s.endIsSafe(id)
 		for i, ordinal := range finished {
 			views[i] = s.core.TaskView(task.ID{Job: id, Ordinal: ordinal})
 		}
 		return true, nil
 	})
+	if err == nil && !safe {
+		err = s.confirm(ctx)
+	}
 	if err != nil {
 		return api.Results{}, err
 	}
@@ -102,7 +106,8 @@ func (s *Server) result(view *core.TaskView) api.Result {
 	}
 	past, err := s.readPast(view.Last)
 	if err != nil {
-		result.Ending.Reason = err.Error()
+		// A client that wants the output then asks for it, and is told that it is gone.
+		result.Ending.Reason, result.Long = err.Error(), true
 		return result
 	}
 	result.Ending, result.Values = past.Ending, past.Values()

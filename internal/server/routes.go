@@ -14,6 +14,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -62,7 +63,12 @@ func (s *Server) routes() http.Handler {
 				return
 			}
 			s.noteWaiter(r)
+			if r.Method == http.MethodGet || r.URL.Path == "/v1/dashboard" {
+				r = r.WithContext(evenIfStalled(r.Context()))
+			}
+			stop := s.explainWait(w, r)
 			body, err := handle(r)
+			stop()
 			reply(w, r, body, err)
 		})
 	}
@@ -107,8 +113,12 @@ func reply(w http.ResponseWriter, r *http.Request, body any, err error) {
 			status = http.StatusNotFound
 		} else if _, unfit := errors.AsType[*core.NoFitError](err); unfit {
 			status = http.StatusUnprocessableEntity
-		} else if errors.Is(err, errStopped) {
+		} else if errors.Is(err, errStopped) || errors.Is(err, errNoRoomYet) {
 			status = http.StatusServiceUnavailable
+		} else if errors.As(err, new(*tooLargeError)) || errors.As(err, new(noRoomError)) {
+			status = http.StatusInsufficientStorage
+		} else if errors.Is(err, output.ErrGone) {
+			status = http.StatusGone
 		} else if _, disk := errors.AsType[*fs.PathError](err); disk {
 			status = http.StatusInternalServerError
 		}

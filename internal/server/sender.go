@@ -1,7 +1,6 @@
 package server
 
 import (
-	"fmt"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -16,9 +15,6 @@ import (
 // frameBudget keeps frames short, so that a worker starts on the first while the rest travel.
 const frameBudget = 512 << 10
 
-// maxInputs bounds the inputs that travel with one call, and leaves room for the rest of its frame.
-const maxInputs = wire.MaxFrame - 64<<20
-
 // link is one connection to a worker. The loop never waits for it.
 type link struct {
 	conn   net.Conn // nil for a parcel
@@ -30,10 +26,14 @@ type link struct {
 	sample          atomic.Pointer[sample]
 
 	// The loop owns these.
-	worker  placement.WorkerID
-	jobs    map[task.JobID]bool // for which the worker keeps something
-	lease   lease
-	leaving bool
+	worker   placement.WorkerID
+	jobs     map[task.JobID]bool // for which the worker keeps something
+	lease    lease
+	leaving  bool
+	unstored map[string]unstored // until their reports come
+	lossy    bool                // the worker has yet to send again what the disk could not take
+
+	writing sync.Mutex
 
 	mu    sync.Mutex
 	queue *[]item // nil when empty
@@ -54,7 +54,7 @@ type item struct {
 }
 
 func newLink(conn net.Conn) *link {
-	return &link{conn: conn, wakeUp: make(chan struct{}, 1), closed: make(chan struct{}), jobs: map[task.JobID]bool{}}
+	return &link{conn: conn, wakeUp: make(chan struct{}, 1), closed: make(chan struct{}), jobs: map[task.JobID]bool{}, unstored: map[string]unstored{}}
 }
 
 func (l *link) close() {
@@ -100,6 +100,13 @@ func (l *link) wake() {
 	}
 }
 
+func (l *link) write(frame []byte) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	_, err := l.conn.Write(frame)
+	return err
+}
+
 // All links share these buffers, so that idle ones hold none.
 var (
 	spareQueues = sync.Pool{New: func() any { return new([]item) }}
@@ -111,7 +118,7 @@ func (s *Server) sendTo(l *link) {
 	defer l.close()
 	heartbeat := time.NewTimer(wire.Heartbeat)
 	defer heartbeat.Stop()
-	told := map[task.JobID]map[int]bool{}
+	told, keepAlive := briefing{}, newKeepAlive(l)
 	for {
 		select {
 		case <-l.wakeUp:
@@ -119,14 +126,17 @@ func (s *Server) sendTo(l *link) {
 		case <-l.closed:
 			return
 		}
-		if heartbeat.Reset(wire.Heartbeat); s.flush(l, told) != nil {
+		heartbeat.Reset(wire.Heartbeat)
+		keepAlive.start()
+		err := s.flush(l, told)
+		if keepAlive.stop(); err != nil {
 			return
 		}
 	}
 }
 
 // flush writes what is queued, in one frame at least.
-func (s *Server) flush(l *link, told map[task.JobID]map[int]bool) error {
+func (s *Server) flush(l *link, told briefing) error {
 	l.mu.Lock()
 	queued, acks := l.queue, l.acks
 	l.queue, l.acks = nil, nil
@@ -144,7 +154,7 @@ func (s *Server) flush(l *link, told map[task.JobID]map[int]bool) error {
 	defer spareOrders.Put(orders)
 	for first := true; first || len(queue) > 0; first = false {
 		for ; len(queue) > 0 && queue[0].frame != nil; queue = queue[1:] {
-			if _, err := l.conn.Write(queue[0].frame); err != nil {
+			if err := l.write(queue[0].frame); err != nil {
 				return err
 			}
 		}
@@ -159,7 +169,9 @@ func (s *Server) flush(l *link, told map[task.JobID]map[int]bool) error {
 		for i := 0; len(queue) == 0 && i < len(acks); i++ {
 			frame.Orders = append(frame.Orders, core.Order{Ack: acks[i]})
 		}
+		l.writing.Lock()
 		err := wire.WriteFrame(l.conn, &frame)
+		l.writing.Unlock()
 		clear(frame.Orders)
 		if *orders = frame.Orders; err != nil {
 			return err
@@ -169,8 +181,7 @@ func (s *Server) flush(l *link, told map[task.JobID]map[int]bool) error {
 }
 
 // add puts an item into a frame, and returns about how large it is.
-// Told lists the steps of each job that the worker has been sent.
-func (s *Server) add(frame *wire.ToWorker, i *item, told map[task.JobID]map[int]bool) (size int) {
+func (s *Server) add(frame *wire.ToWorker, i *item, told briefing) (size int) {
 	switch {
 	case i.signal != nil:
 		frame.Signals = append(frame.Signals, *i.signal)
@@ -203,51 +214,5 @@ func (s *Server) add(frame *wire.ToWorker, i *item, told map[task.JobID]map[int]
 	if start == nil {
 		return 16
 	}
-	if told[start.Task.Job] == nil {
-		told[start.Task.Job] = map[int]bool{}
-	} else {
-		start.Job = nil
-	}
-	if steps := told[start.Task.Job]; steps[start.StepIndex] {
-		start.Step = nil
-	} else {
-		steps[start.StepIndex] = true
-	}
-	if size = 64; start.Args != nil {
-		size += len(start.Args.Data) + 80*len(start.Args.Parts) // a name and its framing
-	}
-	return size + addInputs(start, s.valuesAt)
-}
-
-// valuesAt returns nothing if the history is damaged, which fails the call that wants them.
-func (s *Server) valuesAt(ref core.Ref) []task.Value {
-	past, err := s.readPast(ref)
-	if err != nil {
-		s.Log.Print(err)
-		return nil
-	}
-	return past.Values()
-}
-
-// addInputs gives a call its inputs, and returns at least their size. If no frame could hold them,
-// the call gets the reason instead.
-func addInputs(start *core.Assignment, valuesAt func(core.Ref) []task.Value) (size int) {
-	const overhead = 16 // of encoding one value
-	for _, ref := range start.InputRefs {
-		values := valuesAt(ref)
-		size += overhead
-		for _, value := range values {
-			size += overhead + len(value.Data) + len(value.Blob)
-		}
-		if size <= maxInputs {
-			start.Inputs = append(start.Inputs, values)
-		}
-	}
-	if size <= maxInputs {
-		return size
-	}
-	start.Inputs, start.Fault = nil, fmt.Sprintf(
-		"its small inputs come to %s, over the limit of %s for one call; combine them in several calls first",
-		task.FormatBytes(int64(size)), task.FormatBytes(maxInputs))
-	return 0
+	return s.complete(start, told)
 }

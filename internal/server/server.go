@@ -24,7 +24,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/intent"
 	"github.com/sortie-hpc/sortie/internal/journal"
+	"github.com/sortie-hpc/sortie/internal/logqueue"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/placement"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
@@ -55,6 +58,8 @@ type Config struct {
 	Site     *site.Site
 	ReadSite func() (*site.Site, error)
 	Log      *log.Logger
+	// Notices, if set, hears when the disk holds the cluster up, and when it no longer does.
+	Notices io.Writer
 	// Settle, if set, is called once the directory is this server's, and before any request is answered.
 	Settle func(untilIdle bool) error
 }
@@ -67,9 +72,14 @@ type Server struct {
 	journal  *journal.Journal
 	store    *output.Store
 	blobs    output.Blobs
+	intents  *intent.Log
+	reserve  disk.Reserve
 	activity *activity.Log
-	http     *http.Server
-	page     page
+	began    time.Time
+	// The log and the notices go through queues, as their files may be on the disk that has stalled.
+	logQueue, notices *logqueue.Writer
+	http              *http.Server
+	page              page
 
 	events   chan func()
 	glances  chan *waiter
@@ -82,76 +92,66 @@ type Server struct {
 	downed   atomic.Bool
 	reloaded atomic.Pointer[site.Site] // what has replaced Site
 
+	usage       latest[usage]
+	siteDiffers latest[bool]
+	logTail     latest[string]
+
 	// The loop owns the rest.
 	core      *core.State
 	quit      bool
 	suspended bool
-	crowded   bool // a worker was refused for want of descriptors
+	givenUp   error // why the cluster is being stopped, though nobody asked
+	crowded   bool  // a worker was refused for want of descriptors
 	waiters   []*waiter
 	links     map[placement.WorkerID]*link
 	underway  map[core.AttemptID]*underway
+	postponed map[partKey]postponed
 	listings  map[task.JobID]listing
 	inquiries map[uint64]*inquiry
 	records   logRecords
 	committer
-	compactor
-	locals   locals
-	chores   chores
-	pulse    pulse
-	idleness idleness
-	heeded   time.Time
-	entry    []byte // the buffer of the last entry in the history
+	compactor compactor
+	health    health
+	locals    locals
+	chores    chores
+	pulse     pulse
+	idleness  idleness
+	heeded    time.Time
+	entry     []byte // the buffer of the last entry in the history
 }
 
 func newServer(config Config) *Server {
 	if config.Log == nil {
 		config.Log = log.New(io.Discard, "", 0)
 	}
-	return &Server{
-		Config: config, core: core.New(), identity: api.Server{Version: version.Release},
-		blobs:  output.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral},
+	s := &Server{
+		Config: config, core: core.New(), identity: api.Server{Version: version.Release}, began: time.Now(),
+		blobs: output.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
 		events: make(chan func(), maxEvents), arrivals: make(chan arrival, maxEvents), glances: make(chan *waiter, maxEvents),
 		done: make(chan struct{}), released: make(chan struct{}), stopped: make(chan struct{}),
 		links: map[placement.WorkerID]*link{}, underway: map[core.AttemptID]*underway{}, listings: map[task.JobID]listing{},
-		inquiries: map[uint64]*inquiry{}, idleness: idleness{reached: make(chan struct{})},
+		inquiries: map[uint64]*inquiry{}, idleness: idleness{reached: make(chan struct{})}, postponed: map[partKey]postponed{},
+		committer: committer{unsafeEnds: map[task.JobID]uint64{}}, health: health{dir: config.Dir},
+		logQueue: logqueue.New(config.Log.Writer()),
 	}
-}
-
-func (s *Server) replay() error {
-	s.store = output.OpenStore(s.Dir.Output(), !s.Ephemeral)
-	s.activity = activity.Open(s.Dir.Activity(), s.identity.Epoch)
-	return journal.Read(s.Dir.Journal(), s.core.Restore, s.core.Replay)
+	s.Log = log.New(s.logQueue, config.Log.Prefix(), config.Log.Flags())
+	if config.Notices != nil {
+		s.notices = logqueue.New(config.Notices)
+	}
+	return s
 }
 
 // Start claims the directory, recovers what is in it, and returns once the server serves.
 func Start(ctx context.Context, config Config) (*Server, error) {
 	s := newServer(config)
-	var err error
-	s.claim, err = s.Dir.Claim(ctx, s.Reach, wire.Access{Embedded: s.Embedded, Ephemeral: s.Ephemeral})
-	if err != nil {
+	if err := s.takeClaim(ctx); err != nil {
+		s.closeQueues()
 		return nil, explainDisk(s.Dir, err)
 	}
-	access := &s.claim.Access
-	s.identity.PID, s.identity.Host, s.identity.Epoch, s.identity.Embedded = access.PID, access.Host, access.Epoch, s.Embedded
-	if err = s.replay(); err == nil && !s.Ephemeral {
-		s.journal, err = journal.Create(s.Dir.Journal(), access.Epoch, s.core.Snapshot(), true)
-	}
-	if err != nil {
+	if err := s.recover(); err != nil {
 		err = explainDisk(s.Dir, err)
 		s.claim.Release(err, false)
-		return nil, err
-	}
-	s.core.Advance(task.At(time.Now()))
-	s.records = newLogRecords(access.Epoch)
-	s.core.Begin(access.Epoch, s.Embedded, history{s})
-	s.idleness.used, _ = s.core.Business()
-	s.UntilIdle = s.UntilIdle || (s.WasUntilIdle && s.idleness.used)
-	if s.Settle != nil {
-		err = s.Settle(s.UntilIdle)
-	}
-	if err != nil {
-		err = errors.Join(explainDisk(s.Dir, err), s.journal.Close())
-		s.claim.Release(err, false)
+		s.closeQueues()
 		return nil, err
 	}
 	if s.Draining {
@@ -159,7 +159,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	} else if s.Site != nil || s.core.HasErrands() {
 		s.core.SetSite(s.Site, s.tagPrefix())
 	}
-	tends := s.Site != nil || s.core.HasErrands()
+	tends, access := s.Site != nil || s.core.HasErrands(), &s.claim.Access
 	s.Log.Printf("sortie %s serves %s from %s, port %d, as epoch %d", version.Release, s.Dir, access.Host, access.Port, access.Epoch)
 	s.serve(s.claim.Listener)
 	go s.acceptWorkers()
@@ -167,7 +167,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		s.fleet.Go(s.runFleet)
 	}
 	s.takeParcels()
-	if err := s.ask(ctx, s.startLocals); err != nil {
+	if err := s.ask(evenIfStalled(ctx), s.startLocals); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -225,7 +225,7 @@ func (s *Server) Suspend() error {
 
 // drain fails if some block could not be released.
 func (s *Server) drain() error {
-	ctx := context.Background()
+	ctx := evenIfStalled(context.Background())
 	_ = s.ask(ctx, func() {
 		s.locals.stopping = true
 		s.core.Drain()
@@ -249,20 +249,10 @@ func (s *Server) drain() error {
 
 func (s *Server) release() {
 	s.fleet.Wait()
-	s.compacting.Wait()
-	if s.journal != nil {
-		s.failure = cmp.Or(s.failure, explainDisk(s.Dir, s.journal.Close()))
-	}
+	s.failure = cmp.Or(s.failure, s.givenUp)
 	s.page.close()
-	if err := s.activity.Close(); err != nil {
-		s.Log.Print(err)
-	}
-	if s.failure != nil {
-		s.Log.Print("stopped: ", s.failure)
-	} else {
-		s.Log.Print("stopped")
-	}
-	s.claim.Release(s.failure, !s.suspended && !s.core.HasErrands())
+	s.leaveDirectory()
+	s.closeQueues()
 	close(s.released)
 	for _, l := range s.links {
 		l.close()
@@ -273,13 +263,19 @@ func (s *Server) release() {
 		_ = s.http.Shutdown(ctx)
 	}
 	_ = s.http.Close()
-	s.store.Close()
+	go s.store.Close() // even that can hang with the disk
+}
+
+func (s *Server) closeQueues() {
+	if _ = s.logQueue.Close(); s.notices != nil {
+		_ = s.notices.Close()
+	}
 }
 
 // explainDisk adds the next step to a failure to write.
 func explainDisk(dir clusterdir.Dir, err error) error {
 	switch {
-	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+	case disk.IsFull(err):
 		return fmt.Errorf("the disk or quota of %s is full; nothing acknowledged is lost, so free some space and start again: %w", dir, err)
 	case errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EROFS):
 		return fmt.Errorf("cannot write to %s; name a directory of your own with --dir: %w", dir, err)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"net/http"
@@ -23,8 +24,11 @@ func (s *Server) postJob(r *http.Request) (any, error) {
 			return nil, err
 		}
 	}
+	if t := s.health.trouble(); t != nil && t.Holding && !speaksCBOR(r) {
+		return nil, noRoomError{t}
+	}
 	var submitted api.Submitted
-	stopped := s.ask(r.Context(), func() {
+	stopped := s.submit(r.Context(), &posted.Submission, func() {
 		for _, name := range posted.After {
 			var earlier task.JobID
 			if earlier, err = s.core.Find(name); err != nil {
@@ -35,6 +39,14 @@ func (s *Server) postJob(r *http.Request) (any, error) {
 		submitted.ID, err = s.core.Submit(&posted.Submission)
 	})
 	return submitted, cmp.Or(stopped, err)
+}
+
+// submit runs the event of a submission. One that only closes its job is no new work, and is not held back.
+func (s *Server) submit(ctx context.Context, submission *task.Submission, event func()) error {
+	if submission.Job == nil && len(submission.Batches) == 0 {
+		return s.ask(ctx, event)
+	}
+	return s.admit(ctx, event)
 }
 
 // readJob takes a whole submission, which names its client, or else the task flags as JSON.

@@ -3,7 +3,6 @@ package server
 import (
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/mpi"
 	"github.com/sortie-hpc/sortie/internal/placement"
@@ -15,10 +14,19 @@ import (
 type underway struct {
 	parts    []placement.WorkerID
 	products []core.Product
+	progress [][2]streamProgress
 	// reported parts are complete. What they send again on a new connection is of no use.
 	reported []bool
 	relay    *mpi.Relay
 	world    int // that the relay serves
+}
+
+// streamProgress counts the bytes of a stream that the server has kept, and those that have come on the
+// worker's present connection. That is fewer while it sends them again, and more once some were dropped.
+type streamProgress struct{ kept, received int64 }
+
+func (u *underway) stream(part, which int) *core.Stream {
+	return [2]*core.Stream{&u.products[part].Stdout, &u.products[part].Stderr}[which]
 }
 
 // partOf returns an attempt and a worker's position in it, or nil if it has no part in such an attempt.
@@ -27,6 +35,7 @@ func (s *Server) partOf(id core.AttemptID, worker placement.WorkerID) (*underway
 	if u == nil {
 		parts := s.core.Parts(id)
 		u = &underway{parts: parts, products: make([]core.Product, len(parts)), reported: make([]bool, len(parts))}
+		u.progress = make([][2]streamProgress, len(parts))
 	}
 	part := slices.Index(u.parts, worker)
 	if part < 0 {
@@ -36,24 +45,66 @@ func (s *Server) partOf(id core.AttemptID, worker placement.WorkerID) (*underway
 	return u, part
 }
 
-func (s *Server) noteChunk(from placement.WorkerID, chunk *wire.Chunk, stored core.Chunk) {
-	u, part := s.partOf(chunk.Attempt, from)
+func (s *Server) noteChunk(from *link, chunk *wire.Chunk) {
+	u, part := s.partOf(chunk.Attempt, from.worker)
 	if u == nil || u.reported[part] {
 		return
 	}
-	stream := &u.products[part].Stdout
+	which := 0
 	if chunk.Stderr {
-		stream = &u.products[part].Stderr
+		which = 1
 	}
-	stream.Chunks = append(stream.Chunks, stored)
+	progress, size := &u.progress[part][which], chunk.Gap+int64(len(chunk.Data))
+	known := progress.kept - progress.received
+	if progress.received += size; known >= size {
+		return
+	}
+	if backlog, _ := s.store.Backlog(); known < 0 || (!chunk.Passing && backlog > outputBacklog && s.health.blocked()) {
+		from.lossy = true
+		return
+	}
+	kept := core.Chunk{Size: int(size - known)}
+	switch {
+	case chunk.Gap > 0:
+	case chunk.Passing:
+		kept.Passing = chunk.Data[known:]
+	default:
+		kept.Ref = history{s}.addOutput(s.core.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
+	}
+	stream := u.stream(part, which)
+	stream.Chunks, progress.kept = append(stream.Chunks, kept), progress.received
 }
 
-func (s *Server) noteReport(from placement.WorkerID, report *core.Report) {
-	if s.underway[report.Attempt] != nil {
-		if u, part := s.partOf(report.Attempt, from); u != nil {
-			u.reported[part] = true
-		}
+func (s *Server) noteReport(from *link, report *core.Report) {
+	lacking, valueBytes := checkValues(from, report)
+	if s.underway[report.Attempt] == nil && !lacking {
+		s.core.Report(from.worker, report)
+		return
 	}
+	u, part := s.partOf(report.Attempt, from.worker)
+	if u == nil || u.reported[part] {
+		s.core.Report(from.worker, report)
+		return
+	}
+	p := postponed{report: report}
+	for which, stream := range []*core.Stream{&report.Product.Stdout, &report.Product.Stderr} {
+		ahead := u.progress[part][which].kept - u.progress[part][which].received
+		// On an earlier connection, the start of the rest may have come as chunks.
+		stream.Rest, p.dropped[which] = stream.Rest[min(max(ahead, 0), int64(len(stream.Rest))):], max(-ahead, 0)
+	}
+	if lacking || p.dropped != [2]int64{} {
+		s.postpone(from, p, valueBytes)
+	} else {
+		s.takeReport(from.worker, report)
+	}
+}
+
+// takeReport passes on the report of a part that is complete.
+func (s *Server) takeReport(from placement.WorkerID, report *core.Report) {
+	if u, part := s.partOf(report.Attempt, from); u != nil {
+		u.reported[part] = true
+	}
+	delete(s.postponed, partKey{report.Attempt, from})
 	s.core.Report(from, report)
 }
 
@@ -85,11 +136,16 @@ func (s *Server) relay(from placement.WorkerID, signal wire.Signal) {
 	}
 }
 
-// rejoin prepares for a worker to send an attempt's output from the start.
+// rejoin prepares for a worker to send an attempt's output from the start. What is in the history is not stored twice.
 func (s *Server) rejoin(l *link, id core.AttemptID) {
 	if u := s.underway[id]; u != nil && slices.Contains(u.parts, l.worker) {
-		if part := slices.Index(u.parts, l.worker); !u.reported[part] {
-			u.products[part] = core.Product{}
+		part := slices.Index(u.parts, l.worker)
+		for which := 0; which < 2 && !u.reported[part]; which++ {
+			stream := u.stream(part, which)
+			if end := slices.IndexFunc(stream.Chunks, func(c core.Chunk) bool { return c.Ref == 0 }); end >= 0 {
+				stream.Chunks = stream.Chunks[:end:end] // a request may be reading those after it
+			}
+			u.progress[part][which] = streamProgress{kept: stream.Size()}
 		}
 		s.replayRelay(l, id)
 	}
@@ -104,31 +160,4 @@ func (s *Server) replayRelay(l *link, id core.AttemptID) {
 	for _, signal := range u.relay.Replay(slices.Index(u.parts, l.worker)) {
 		l.send(item{signal: &wire.Signal{Attempt: id, Signal: signal, World: u.world}})
 	}
-}
-
-// history is the core's view of the store.
-type history struct{ *Server }
-
-func (h history) End() core.Ref { return h.store.End() }
-
-func (h history) Add(id core.AttemptID, past *core.Past) core.Ref {
-	if u := h.underway[id]; u != nil {
-		delete(h.underway, id)
-		for part := range past.Products {
-			past.Products[part].Stdout.Chunks = storeUnread(h.store, u.products[part].Stdout.Chunks)
-			past.Products[part].Stderr.Chunks = storeUnread(h.store, u.products[part].Stderr.Chunks)
-		}
-	}
-	h.entry = codec.Append(h.entry[:0], past)
-	return h.store.Append(h.entry)
-}
-
-// readPast may be called from any goroutine.
-func (s *Server) readPast(ref core.Ref) (*core.Past, error) {
-	entry, err := s.store.Read(ref)
-	if err != nil {
-		return nil, err
-	}
-	past := &core.Past{}
-	return past, codec.DecodeStrictly(entry, past)
 }

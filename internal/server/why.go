@@ -49,6 +49,9 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 		why.Task = new(s.describe(view))
 		why.Reason = cmp.Or(why.Reason, why.Task.Reason)
 	}
+	if storage, _ := s.storageView(); storage != nil && why.Advice == storage.Advice {
+		why.Reason = storage.Reason // which names the jobs that take the room
+	}
 	failures := s.groupFailures(failed, sample)
 	if failed > 0 {
 		why.Failures = failures

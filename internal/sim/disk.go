@@ -1,6 +1,9 @@
 package sim
 
-import "github.com/sortie-hpc/sortie/internal/core"
+import (
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
 
 // disk is what outlives a server: the journal, and the history of attempts.
 type disk struct {
@@ -10,12 +13,12 @@ type disk struct {
 	pasts    core.Ref
 }
 
-func (d *disk) Add(core.AttemptID, *core.Past) core.Ref {
+func (d *disk) Add(task.JobID, core.AttemptID, *core.Past) core.Ref {
 	d.pasts++
 	return d.pasts
 }
 
-func (d *disk) End() core.Ref { return d.pasts + 1 }
+func (d *disk) AddValue(job task.JobID, _ []byte) core.Ref { return d.Add(job, 0, nil) }
 
 func (d *disk) load() (*core.State, error) {
 	state := core.New()

@@ -147,6 +147,8 @@ type Value struct {
 	Blob string `json:"blob,omitempty"`
 	// Parts are more blobs, which a call's Args refer to and other calls may share.
 	Parts []string `json:"parts,omitempty"`
+	// Stored is where the server keeps Data, which is then empty. Neither a client nor a worker sees it.
+	Stored uint64 `cbor:"stored,omitempty" json:"-"`
 }
 
 // Call is one Python call.

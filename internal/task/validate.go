@@ -331,6 +331,8 @@ func (v Value) validate() error {
 	case len(v.Data) > MaxInlineValue:
 		return fmt.Errorf("a value of %s must be sent as a blob, as it is over %s",
 			FormatBytes(int64(len(v.Data))), FormatBytes(MaxInlineValue))
+	case v.Stored != 0:
+		return errors.New("a value has the key stored, which is the server's own")
 	case v.Blob != "" && len(v.Data) > 0:
 		return errors.New("a value is both inline and a blob")
 	case v.Blob != "" && !blobName().MatchString(v.Blob):

@@ -111,4 +111,5 @@ type Piece struct {
 	Offset int64      `cbor:"3,keyasint"`
 	Data   []byte     `cbor:"4,keyasint"`
 	Last   bool       `cbor:"5,keyasint,omitempty"`
+	Size   int64      `cbor:"6,keyasint,omitempty"` // of the whole blob
 }

@@ -150,6 +150,10 @@ func (o *outbox) addPiece(f *frame, a *attempt) error {
 		return err
 	}
 	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
 	if o.piece == nil || f.Pieces != nil {
 		o.piece = make([]byte, frameBudget)
 	}
@@ -159,7 +163,7 @@ func (o *outbox) addPiece(f *frame, a *attempt) error {
 	if err != nil && !last {
 		return err
 	}
-	f.Pieces = append(f.Pieces, wire.Piece{Job: a.Task.Job, Blob: value.blob, Offset: sent.fileOffset, Data: data[:n], Last: last})
+	f.Pieces = append(f.Pieces, wire.Piece{Job: a.Task.Job, Blob: value.blob, Offset: sent.fileOffset, Data: data[:n], Last: last, Size: info.Size()})
 	f.size += n
 	if sent.fileOffset += int64(n); last {
 		sent.file, sent.fileOffset = sent.file+1, 0

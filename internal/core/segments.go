@@ -1,0 +1,66 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// Segment is the number of one file of the history.
+type Segment uint32
+
+const offsetBits = 36
+
+// At returns the place at an offset in the segment.
+func (s Segment) At(offset int64) Ref { return Ref(s)<<offsetBits | Ref(offset) }
+
+// Segment is the file that holds the place.
+func (r Ref) Segment() Segment { return Segment(r >> offsetBits) }
+
+// Offset is where the place is in its segment.
+func (r Ref) Offset() int64 { return int64(r & (1<<offsetBits - 1)) }
+
+// stored says that a job has output in a segment.
+type stored struct {
+	Job     task.JobID `cbor:"Job"`
+	Segment Segment    `cbor:"Segment"`
+}
+
+// NoteOutput keeps the segment of some output for as long as its job is kept.
+func (s *State) NoteOutput(job task.JobID, place Ref) {
+	if _, known := slices.BinarySearch(s.Jobs[job].Segments, place.Segment()); !known {
+		s.record(Record{Stored: &stored{job, place.Segment()}})
+	}
+}
+
+func (s *State) addSegment(j *job, segment Segment) {
+	if position, known := slices.BinarySearch(j.Segments, segment); !known {
+		j.Segments, s.LastSegment = slices.Insert(j.Segments, position, segment), max(s.LastSegment, segment)
+	}
+}
+
+// UsedSegments lists the segments that something refers to. Each has its job, or 0 if several share it.
+func (s *State) UsedSegments() map[Segment]task.JobID {
+	used := map[Segment]task.JobID{}
+	use := func(segment Segment, job task.JobID) {
+		if other, found := used[segment]; found && other != job {
+			job = 0
+		}
+		used[segment] = job
+	}
+	for _, j := range s.Jobs {
+		for _, segment := range j.Segments {
+			use(segment, j.ID)
+		}
+		for segment := range j.arguments {
+			use(segment, j.ID)
+		}
+	}
+	return used
+}
+
+// TaskOf returns the task of an attempt that is under way.
+func (s *State) TaskOf(id AttemptID) task.ID {
+	a := s.attempts.at(id)
+	return task.ID{Job: a.slot.Job, Ordinal: a.Ordinal}
+}
