@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, TOOLS, Cluster, Lab
+from lab.faulty_disk import FaultyDisk, missing
 
 
 def pytest_configure(config):
@@ -118,6 +119,26 @@ def cluster(tmp_path, monkeypatch):
     standing = Cluster(tmp_path / "cluster")
     yield standing
     standing.close()
+
+
+@pytest.fixture
+def faulty_disk(public_dir):
+    """A mounted FaultyDisk. Ask for it before whatever lives on it, so that it goes last."""
+    if reason := missing():
+        pytest.skip(reason)
+    with FaultyDisk(Path(tempfile.mkdtemp(dir=public_dir))) as disk:
+        disk.path.parent.chmod(0o755)
+        yield disk
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Ends a disk's faults before the teardown of any fixture, which would hang on them."""
+    try:
+        return (yield)
+    finally:
+        if disk := getattr(item, "funcargs", {}).get("faulty_disk"):
+            disk.heal()
 
 
 def pytest_generate_tests(metafunc):
