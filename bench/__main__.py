@@ -6,7 +6,7 @@ import argparse
 import sys
 from typing import Callable
 
-from . import blocks, dashboard, launchers, machine, program, scale, server, start, table
+from . import blocks, dashboard, launchers, machine, program, scale, server, start, storage, table
 from .rig import FULL, QUICK, Rig, Unavailable
 
 BENCHMARKS: dict[str, Callable[[Rig], list[table.Row]]] = {
@@ -20,6 +20,8 @@ BENCHMARKS: dict[str, Callable[[Rig], list[table.Row]]] = {
     "simulator": scale.simulator,
     "flat": scale.flat,
     "slow-sync": scale.slow_sync,
+    "queued": storage.queued_arguments,
+    "slow-disk": storage.slow_disk,
     "dashboard": dashboard.opening,
     "watched": dashboard.watched,
     "block": blocks.one_block,

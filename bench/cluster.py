@@ -7,6 +7,7 @@ import json
 import shutil
 import tempfile
 import time
+from pathlib import Path
 from typing import Any, Callable, Iterator
 
 from .rig import CORES, Finished, Rig, check
@@ -45,9 +46,9 @@ class Cluster:
 
 @contextlib.contextmanager
 def standing_cluster(
-    rig: Rig, cpus: int = CORES, env: dict[str, str] | None = None
+    rig: Rig, cpus: int = CORES, env: dict[str, str] | None = None, within: Path | None = None
 ) -> Iterator[Cluster]:
-    cluster = Cluster(rig, tempfile.mkdtemp(dir=rig.scratch))
+    cluster = Cluster(rig, tempfile.mkdtemp(dir=within or rig.scratch))
     try:
         size = ["--local-cpus", cpus] if cpus else ["--local-workers", 0]
         cluster.sortie("up", *size, "--interface", "lo", env=env)

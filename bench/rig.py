@@ -28,6 +28,8 @@ class Sizes:
     workers: int
     crowd: int
     classes: int
+    queued: int
+    busy_seconds: int
 
 
 FULL = Sizes(
@@ -39,6 +41,8 @@ FULL = Sizes(
     workers=1_000,
     crowd=10_000,
     classes=1_000,
+    queued=200_000,
+    busy_seconds=30,
 )
 QUICK = Sizes(
     commands=50,
@@ -49,6 +53,8 @@ QUICK = Sizes(
     workers=70,
     crowd=20,
     classes=10,
+    queued=100,
+    busy_seconds=1,
 )
 
 

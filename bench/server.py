@@ -50,17 +50,17 @@ def finished_tasks(rig: Rig) -> list[Row]:
         job = full.only_job()
         full.check_done(job, count)
         each = (proc.resident_bytes(server) - before) / count
-        ours, theirs = rig.in_turns(lambda: _restart(full), lambda: _restart(empty))
+        ours, theirs = rig.in_turns(lambda: restart(full), lambda: restart(empty))
         full.check_done(job, count)
     memory = f"{count:,} finished calls: growth of the server's resident memory, for each"
-    restart = f"{count:,} finished calls: `up` after `kill -9`, until `status` has answered"
+    again = f"{count:,} finished calls: `up` after `kill -9`, until `status` has answered"
     return [
         Row(memory, each, "bytes", Under(200), synced=True),
-        Row(restart, ours, "s", Under(2), synced=True, baseline=Baseline("no tasks", theirs)),
+        Row(again, ours, "s", Under(2), synced=True, baseline=Baseline("no tasks", theirs)),
     ]
 
 
-def _restart(cluster: Cluster) -> float:
+def restart(cluster: Cluster) -> float:
     killed = cluster.server_pid()
     os.kill(killed, signal.SIGKILL)
     wait_until(lambda: not proc.alive(killed), "the server outlived SIGKILL")

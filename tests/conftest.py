@@ -14,6 +14,8 @@ import pytest
 from harness import ROOT, TOOLS, Cluster, Lab
 from lab.faulty_disk import FaultyDisk, missing
 
+FAULTY_DISK = pytest.StashKey()
+
 
 def pytest_configure(config):
     """Makes one folder for all of xdist's processes. Unlike pytest's own, any user can enter it."""
@@ -122,12 +124,13 @@ def cluster(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def faulty_disk(public_dir):
+def faulty_disk(request, public_dir):
     """A mounted FaultyDisk. Ask for it before whatever lives on it, so that it goes last."""
     if reason := missing():
         pytest.skip(reason)
     with FaultyDisk(Path(tempfile.mkdtemp(dir=public_dir))) as disk:
         disk.path.parent.chmod(0o755)
+        request.node.stash[FAULTY_DISK] = disk
         yield disk
 
 
@@ -137,7 +140,7 @@ def pytest_runtest_call(item):
     try:
         return (yield)
     finally:
-        if disk := getattr(item, "funcargs", {}).get("faulty_disk"):
+        if disk := item.stash.get(FAULTY_DISK, None):
             disk.heal()
 
 

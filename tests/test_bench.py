@@ -17,6 +17,7 @@ from bench.peers.measures import shortest_length
 from bench.peers.sandbox import sandbox
 
 from harness import ROOT, processes_with
+from lab import faulty_disk
 
 COLUMNS = ["Name", "Work", "sortie", "Baseline", "Ratio", "Bar", "Holds", "Journal synced"]
 
@@ -55,6 +56,8 @@ def test_quick_form_prints_every_row_and_leaves_nothing(binary, tmp_path):
         "workers-10000": 8,
         "simulator": 2,
         "flat": 6,
+        "queued": 2,
+        **({} if faulty_disk.missing() else {"slow-disk": 1}),
         **({"slow-sync": 3} if shutil.which("strace") else {}),
     }
     for row in rows:

@@ -108,8 +108,12 @@ class FaultyDisk:
             errors=list(errors),
         )
 
+    def lose_unsynced(self, under: Path) -> None:
+        """Does to the files below a folder what a crash of their writer's host would."""
+        self._ask("lose_unsynced", under=str(self.backing / under.relative_to(self.path)))
+
     def failures(self) -> dict[str, int]:
-        """How often each of OPERATIONS has been made to fail."""
+        """How often each kind of operation has been made to fail."""
         return dict(self._ask("failures"))
 
     def heal(self) -> None:

@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import mfusepy
 
@@ -49,7 +49,8 @@ class Chances:
 class Faults:
     """Decides what becomes of each operation."""
 
-    def __init__(self):
+    def __init__(self, unsynced):
+        self._unsynced = unsynced
         self._changed = threading.Condition()
         self._held = []
         self._failures = collections.Counter()
@@ -80,6 +81,11 @@ class Faults:
 
     def fail_at_random(self, seed, **chances):
         self._chances = Chances(random.Random(seed), **chances)
+
+    def lose_unsynced(self, under):
+        for path in filter(Path.is_file, Path(under).rglob("*")):
+            with path.open("r+b") as file:
+                self._unsynced.lose(file.fileno())
 
     def failures(self):
         with self._changed:
@@ -148,9 +154,9 @@ class PassThrough(mfusepy.Operations):
 
     use_ns = flag_nopath = flag_nullpath_ok = True
 
-    def __init__(self, backing, faults):
+    def __init__(self, backing, faults, unsynced):
         self.mounted = threading.Event()
-        self._backing, self._faults, self._unsynced = backing, faults, Unsynced()
+        self._backing, self._faults, self._unsynced = backing, faults, unsynced
         self._paths = {}  # of the open files
         self._cut_short = set()
 
@@ -327,13 +333,14 @@ def main(backing, mount):
     os.umask(0)  # the kernel has applied the caller's
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    faults = Faults()
-    files = PassThrough(backing, faults)
+    unsynced = Unsynced()
+    faults = Faults(unsynced)
+    files = PassThrough(backing, faults, unsynced)
     threading.Thread(target=obey, args=(faults, files.mounted, mount), daemon=True).start()
     uncached = {"attr_timeout": 0, "entry_timeout": 0, "negative_timeout": 0, "direct_io": True}
     as_a_disk = {"allow_other": True, "use_ino": True, "hard_remove": True}
-    # Each hung operation takes a thread.
-    Mount(files, mount, foreground=True, max_threads=2000, **uncached, **as_a_disk)
+    threads = {"max_threads": 2000, "max_idle_threads": 100}  # each hung operation takes one
+    Mount(files, mount, foreground=True, **threads, **uncached, **as_a_disk)
 
 
 if __name__ == "__main__":
