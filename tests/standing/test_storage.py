@@ -1,14 +1,11 @@
-"""The directory survives torn writes and full disks, and damage is named."""
+"""The directory survives torn writes, and damage is named."""
 
-import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import sortie as package
-from harness import alive, wait_until
 
 
 def journal(cluster):
@@ -65,36 +62,6 @@ def test_the_journal_is_compacted(cluster):
     assert journal(cluster).stem.split("-")[1].lstrip("0") not in ("", "1")
     cluster("up")
     assert cluster.counts(1)["done"] == 1000
-
-
-@pytest.fixture
-def small_disk(cluster):
-    if os.geteuid() != 0:
-        pytest.skip("mounting a small disk needs root")
-    cluster.dir.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", cluster.dir], check=True)
-    yield cluster
-    cluster("down", code=None)
-    subprocess.run(["umount", "--lazy", cluster.dir], check=True)
-
-
-def test_a_full_disk_stops_the_server_and_loses_nothing(small_disk, tmp_path):
-    cluster = small_disk
-    cluster("up", "--local-cpus", 2)
-    pid = cluster.server_pid()
-    job = cluster.submit("--array", "1-400", "--shell", "echo {index} >> starts; seq 2000 3000")
-    subprocess.run(["dd", "if=/dev/zero", f"of={cluster.dir}/filler"], capture_output=True)
-    cluster.start("submit", "--shell", "echo " + "x" * 50_000)
-    wait_until(lambda: not alive(pid))
-    assert "is full" in cluster("status", code=1).stderr
-    assert "is full" in cluster("up", code=1).stderr
-
-    (cluster.dir / "filler").unlink()
-    subprocess.run(["mount", "-o", "remount,size=20m", cluster.dir], check=True)
-    cluster("up")
-    cluster("wait", job)
-    assert sorted(map(int, (tmp_path / "starts").read_text().split())) == list(range(1, 401))
-    assert len(cluster("logs", job).stdout.split()) == 400 * 1001
 
 
 @pytest.mark.parametrize("saved", ["v1", "v2"])

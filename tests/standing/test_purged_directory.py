@@ -1,0 +1,69 @@
+"""Sites delete old files. What is gone is said to be gone, and nothing runs on unseen."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import alive, gated, lines, processes_with, wait_until
+
+
+def finish(cluster, name):
+    """Jobs with names of one length print entries of one size, which could pass for each other."""
+    cluster("wait", cluster.submit("--name", name, "--array", "1-2", "--", "echo", name))
+
+
+def assert_gone(cluster, *what):
+    done = cluster("logs", *what, code=1)
+    assert done.stdout == ""
+    assert "gone" in done.stderr
+
+
+@pytest.mark.parametrize("server", ["down", "up"])
+def test_logs_says_that_purged_output_is_gone(cluster, server):
+    cluster("up", "--local-cpus", 1)
+    finish(cluster, "old")
+    if server == "down":
+        cluster("down")
+    for path in (cluster.dir / "output").iterdir():
+        path.unlink()
+    if server == "down":
+        cluster("up")
+        assert_gone(cluster, "old")
+
+    finish(cluster, "new")
+    cluster("down")
+    cluster("up")
+    finish(cluster, "end")
+    assert_gone(cluster, "old")
+    assert_gone(cluster, "old", 2)
+    assert cluster("logs", "new").stdout == "new\nnew\n"
+    assert cluster("logs", "end").stdout == "end\nend\n"
+
+
+@pytest.mark.parametrize("workers", ["local", "block", "joined"])
+def test_a_deleted_directory_stops_its_tasks_and_blocks(cluster, workers):
+    if workers == "block":
+        Path("site.yaml").write_text(json.dumps({"pools": {"p": {"provider": "local", "cpus": 1}}}))
+        cluster("up", "--site", "site.yaml")
+    else:
+        cluster("up", "--local-workers", int(workers == "local"))
+    if workers == "joined":
+        cluster.add_worker()
+    cluster.submit(*gated())
+    task = int(wait_until(lambda: lines(Path("starts")))[0].split()[-1])
+    pids = [task, cluster.server_pid(), cluster.json("workers")[0]["pid"]]
+
+    wait_until(lambda: shutil.rmtree(cluster.dir, ignore_errors=True) or not cluster.dir.exists())
+    wait_until(lambda: not any(map(alive, pids)) and not processes_with(str(cluster.dir)), 30)
+    assert not cluster.dir.exists()
+
+
+def test_a_failed_renewal_of_the_claim_is_logged(faulty_disk, on_faulty_disk):
+    cluster = on_faulty_disk
+    cluster("up", "--local-cpus", 1)
+    faulty_disk.fail_at_random(1, failures=1, operations=["utimens"], errors=["EIO"])
+    log = cluster.dir / "server.log"
+    wait_until(lambda: any("claim" in line and "input/output error" in line for line in lines(log)))
+    assert cluster("run", "echo", "still up").stdout == "still up\n"
