@@ -108,6 +108,16 @@ def test_a_full_disk_is_named_and_work_goes_on_when_there_is_room(shortage):
     wait_until(lambda: not drafts(cluster))
 
 
+def test_a_disk_with_no_inode_for_the_first_output_counts_as_full(on_small_disk, small_disk):
+    cluster = on_small_disk
+    cluster("up", "--local-cpus", 1)
+    small_disk.use_up_inodes()
+    first = cluster.start("run", "echo", "first")
+    await_full(cluster)
+    small_disk.make_room()
+    assert (first.wait(60), first.stdout.read()) == (0, "first\n")
+
+
 def test_cancel_and_forget_work_on_a_disk_that_output_has_filled(on_small_disk):
     cluster = on_small_disk
     cluster("up", "--local-cpus", 2)

@@ -42,21 +42,19 @@ def test_logs_says_that_purged_output_is_gone(cluster, server):
     assert cluster("logs", "end").stdout == "end\nend\n"
 
 
-@pytest.mark.parametrize("workers", ["local", "block", "joined"])
-def test_a_deleted_directory_stops_its_tasks_and_blocks(cluster, workers):
-    if workers == "block":
-        Path("site.yaml").write_text(json.dumps({"pools": {"p": {"provider": "local", "cpus": 1}}}))
-        cluster("up", "--site", "site.yaml")
-    else:
-        cluster("up", "--local-workers", int(workers == "local"))
-    if workers == "joined":
-        cluster.add_worker()
-    cluster.submit(*gated())
-    task = int(wait_until(lambda: lines(Path("starts")))[0].split()[-1])
-    pids = [task, cluster.server_pid(), cluster.json("workers")[0]["pid"]]
+def test_a_deleted_directory_stops_its_tasks_and_blocks(cluster):
+    """One task each runs on a local worker, on one that was started by hand, and in a block."""
+    Path("site.yaml").write_text(json.dumps({"pools": {"p": {"provider": "local", "cpus": 1}}}))
+    cluster("up", "--site", "site.yaml", "--local-workers", 1, "--local-cpus", 1)
+    wait_until(lambda: cluster.json("workers"))
+    cluster.add_worker("--cpus", 1)
+    cluster.submit("--array", "1-3", *gated())
+    wait_until(lambda: len(lines(Path("starts"))) == 3)
+    pids = [int(line.split()[-1]) for line in lines(Path("starts"))]
+    pids += [cluster.server_pid(), *(worker["pid"] for worker in cluster.json("workers"))]
 
     wait_until(lambda: shutil.rmtree(cluster.dir, ignore_errors=True) or not cluster.dir.exists())
-    wait_until(lambda: not any(map(alive, pids)) and not processes_with(str(cluster.dir)), 30)
+    wait_until(lambda: not any(map(alive, pids)) and not processes_with(str(cluster.dir)))
     assert not cluster.dir.exists()
 
 
