@@ -114,7 +114,7 @@ be up. "up" starts one that stays, for "submit" and the commands that follow job
 			statusCommand(), whyCommand(), tasksCommand(), logsCommand(), stacksCommand(), waitCommand(), addressCommand(), dashboardCommand(),
 			cancelCommand(), retryCommand(), updateCommand(), forgetCommand(),
 		}},
-		{"Keep a cluster:", []*cobra.Command{upCommand(), downCommand(), workerCommand(), workersCommand()}},
+		{"Keep a cluster:", []*cobra.Command{upCommand(), downCommand(), workerCommand(), workersCommand(), repairCommand()}},
 		{"Get nodes from a scheduler:", []*cobra.Command{blocksCommand(), usageCommand(), reportCommand(), reloadCommand(), resumeCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -7,7 +7,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Record is one change of state, as the journal keeps it. At most one field besides At is set.
+// Record is one change of state, as the journal keeps it. At most one kind of change is set.
 // Any prefix of a journal's records is a sound state. Keys and field names are part of the format.
 type Record struct {
 	At task.Instant `cbor:"0,keyasint,omitempty"` // 0 when it is that of the record before
@@ -35,6 +35,11 @@ type Record struct {
 	Block  *Block   `cbor:"15,keyasint,omitempty"`
 	Pool   *pool    `cbor:"16,keyasint,omitempty"`
 	Budget *float64 `cbor:"17,keyasint,omitempty"`
+
+	// These two repeat what follows from earlier records, for [Salvage] alone. Given is the id of the job
+	// of Submitted, or of the worker of Joined. Values are those that a retry gave the task of Started.
+	Given  uint32   `cbor:"40,keyasint,omitempty"`
+	Values []string `cbor:"41,keyasint,omitempty"`
 }
 
 type began struct {

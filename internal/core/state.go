@@ -157,6 +157,7 @@ func (s *State) record(r Record) {
 	if s.now != s.Clock {
 		r.At = s.now
 	}
+	s.annotate(&r)
 	s.recorded++
 	s.effects.Records = append(s.effects.Records, r)
 	s.Apply(&r)

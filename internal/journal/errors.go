@@ -3,6 +3,7 @@ package journal
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,17 +12,20 @@ import (
 type DamageError struct {
 	Path   string
 	Offset int64 // where the damaged header, snapshot or commit starts
-	// InCommit says that the snapshot and the commits before Offset are sound.
-	InCommit bool
+	// Cause is set when the checksums hold, but the content cannot be used.
+	Cause error
 }
 
 func (e *DamageError) Error() string {
-	otherwise := "move the cluster's directory aside to start afresh"
-	if e.InCommit {
-		otherwise = fmt.Sprintf("give up what was recorded from there on with `truncate -s %d %s`", e.Offset, e.Path)
+	cause := ""
+	if e.Cause != nil {
+		cause = fmt.Sprintf(" (%v)", e.Cause)
 	}
-	return fmt.Sprintf("the journal %s is damaged at byte %d; restore it from a backup, or %s", e.Path, e.Offset, otherwise)
+	return fmt.Sprintf("the journal %s is damaged at byte %d%s; restore it from a backup, or save what is left with `sortie repair --dir %s`",
+		e.Path, e.Offset, cause, filepath.Dir(filepath.Dir(e.Path)))
 }
+
+func (e *DamageError) Unwrap() error { return e.Cause }
 
 // VersionError reports a file in a format newer than [Version].
 type VersionError struct {

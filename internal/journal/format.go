@@ -62,8 +62,14 @@ func appendFrameHeader(to []byte, salt uint32, offset int64, payload []byte) []b
 	return le.AppendUint32(to, seal(salt, offset, to[len(to)-8:]))
 }
 
+// commit is a payload, with the place of its frame.
+type commit struct {
+	payload []byte
+	offset  int64
+}
+
 // decode splits a file into payloads, which point into data.
-func decode(path string, data []byte) (snapshot []byte, commits [][]byte, err error) {
+func decode(path string, data []byte) (snapshot []byte, commits []commit, err error) {
 	if len(data) < fileHeaderSize {
 		return nil, nil, &DamageError{Path: path}
 	}
@@ -82,14 +88,14 @@ func decode(path string, data []byte) (snapshot []byte, commits [][]byte, err er
 	for offset < len(data) {
 		payload, next, ok := file.payloadAt(offset)
 		// A frame is begun only when the one before it is complete, so only the last can be torn.
-		if !ok && file.anyFrom(next) {
-			return nil, nil, &DamageError{Path: path, Offset: int64(offset), InCommit: true}
+		if !ok && file.firstFrom(next) < len(data) {
+			return nil, nil, &DamageError{Path: path, Offset: int64(offset)}
 		}
 		if !ok {
 			break
 		}
 		if len(payload) > 0 {
-			commits = append(commits, payload)
+			commits = append(commits, commit{payload, int64(offset)})
 		}
 		offset = next
 	}
@@ -132,16 +138,16 @@ func (f frames) startsAt(offset int) bool {
 		le.Uint32(header[12:]) == seal(f.salt, int64(offset), header[4:12])
 }
 
-// anyFrom reports whether a frame starts at or after an offset.
-func (f frames) anyFrom(offset int) bool {
+// firstFrom finds the first frame that starts at or after an offset, or else the end of the file.
+func (f frames) firstFrom(offset int) int {
 	for ; offset < len(f.data); offset++ {
 		skip := bytes.Index(f.data[offset:], []byte(frameMark))
 		if skip < 0 {
-			return false
+			break
 		}
 		if offset += skip; f.startsAt(offset) {
-			return true
+			return offset
 		}
 	}
-	return false
+	return len(f.data)
 }

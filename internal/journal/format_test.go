@@ -44,7 +44,7 @@ func decodeAll(data []byte) ([]string, error) {
 	snapshot, commits, err := decode("file", data)
 	all := []string{string(snapshot)}
 	for _, commit := range commits {
-		all = append(all, string(commit))
+		all = append(all, string(commit.payload))
 	}
 	return all, err
 }
@@ -61,7 +61,7 @@ func (s sample) expectLoss(t *testing.T, data []byte, offset int, torn bool) {
 		}
 		return
 	}
-	want := DamageError{Path: "file", Offset: int64(s.starts[part]), InCommit: part > 1}
+	want := DamageError{Path: "file", Offset: int64(s.starts[part])}
 	if damage, ok := errors.AsType[*DamageError](err); !ok || *damage != want {
 		t.Fatalf("damaged at byte %d: read %q, %v; want %v", offset, got, err, &want)
 	}
@@ -89,19 +89,6 @@ func TestEveryFlippedBit(t *testing.T) {
 			s.expectLoss(t, data, offset, s.part(offset) == s.part(len(file)-1))
 		}
 	}
-}
-
-func TestAdviceOnDamageWorks(t *testing.T) {
-	s, dir := newSample(t), t.TempDir()
-	path := filepath.Join(dir, "1-1.log")
-	s.data[70]++
-	must(t, os.WriteFile(path, s.data, 0o600))
-	got, err := payloads(dir)
-	if got != nil || err == nil || !strings.Contains(err.Error(), "`truncate -s 65 "+path+"`") {
-		t.Fatalf("read %q, %v", got, err)
-	}
-	must(t, os.Truncate(path, 65))
-	expect(t, dir, "snapshot", "first")
 }
 
 func TestNewerVersionAsksForAnUpgrade(t *testing.T) {

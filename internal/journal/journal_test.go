@@ -183,7 +183,7 @@ func TestReadReportsWhatItCannotUse(t *testing.T) {
 	create(t, dir, 1, "s", "a")
 	refusal := errors.New("unknown record")
 	err := Read(dir, func([]byte) error { return nil }, func([]byte) error { return refusal })
-	if !errors.Is(err, refusal) || !strings.Contains(err.Error(), "commit 1 of "+dir) {
+	if !errors.Is(err, refusal) || !strings.Contains(err.Error(), filepath.Join(dir, "1-1.log")+" is damaged at byte 37 (replay commit 1") {
 		t.Errorf("refused commit: %v", err)
 	}
 	must(t, os.Symlink("nowhere", filepath.Join(dir, "2-1.log")))

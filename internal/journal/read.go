@@ -11,7 +11,8 @@ import (
 )
 
 // Read passes the newest snapshot to restore, and each commit after it to apply. It calls neither
-// when there is no journal, or when it refuses one with a [DamageError] or a [VersionError].
+// when there is no journal, when a checksum fails, or when it refuses one with a [VersionError].
+// A payload at which either fails or panics is a [DamageError] too.
 // It changes nothing, so it may run beside a writer. The payloads share one buffer the size of
 // the file: copy what is kept for long.
 func Read(dir string, restore func(snapshot []byte) error, apply func(commit []byte) error) error {
@@ -26,15 +27,25 @@ func Read(dir string, restore func(snapshot []byte) error, apply func(commit []b
 	if err != nil {
 		return err
 	}
-	if err := restore(snapshot); err != nil {
-		return fmt.Errorf("restore the snapshot of %s: %w", path, err)
+	if err := use(restore, snapshot); err != nil {
+		return &DamageError{Path: path, Offset: fileHeaderSize, Cause: fmt.Errorf("restore the snapshot: %w", err)}
 	}
-	for i, commit := range commits {
-		if err := apply(commit); err != nil {
-			return fmt.Errorf("replay commit %d of %s: %w", i+1, path, err)
+	for i, c := range commits {
+		if err := use(apply, c.payload); err != nil {
+			return &DamageError{Path: path, Offset: c.offset, Cause: fmt.Errorf("replay commit %d: %w", i+1, err)}
 		}
 	}
 	return nil
+}
+
+// use turns a panic into an error, as a record may name something that does not exist.
+func use(take func([]byte) error, payload []byte) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("it cannot be applied: %v", cause)
+		}
+	}()
+	return take(payload)
 }
 
 // load reads the newest file. The path is empty when there is none.

@@ -45,12 +45,16 @@ type world struct {
 	calm bool
 }
 
-// Run simulates one cluster until all its jobs have ended, and returns the first broken promise.
-func Run(seed uint64) (tally Tally, err error) {
-	w := &world{
+func newWorld(seed uint64) *world {
+	return &world{
 		clock: clock{now: start}, rand: rand.New(rand.NewPCG(seed, 0)), tally: Tally{}, //nolint:gosec // it must repeat
 		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{}, attempts: map[core.AttemptID]*attempt{},
 	}
+}
+
+// Run simulates one cluster until all its jobs have ended, and returns the first broken promise.
+func Run(seed uint64) (tally Tally, err error) {
+	w := newWorld(seed)
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
