@@ -48,7 +48,7 @@ type JobLoss struct {
 const (
 	partialReason  = "some of the job's submissions may have been lost from a damaged journal"
 	orphanedReason = "the outcome of a job that it waits for was lost from a damaged journal"
-	onceReason     = "a damaged journal does not show whether they have run, and they may run only once"
+	onceReason     = "how they ended may have been lost from a damaged journal, and they must not run twice"
 )
 
 // settle leaves a state from which a server can go on, and sums up the losses.
@@ -57,11 +57,13 @@ func (v *salvage) settle() {
 	s.Clock = cmp.Or(s.Clock, v.Now)
 	once := v.poolsRunOnce()
 	v.settleAttempts(once)
-	for _, j := range inOrder(s.Jobs) {
+	// Later jobs go first, or a cancel of one that they wait for would hide their tasks.
+	for _, j := range slices.Backward(inOrder(s.Jobs)) {
 		if loss := v.settleJob(j, once); loss.Again+loss.Unsure+loss.Running > 0 || loss.Reason != "" {
 			v.losses.Jobs = append(v.losses.Jobs, loss)
 		}
 	}
+	slices.Reverse(v.losses.Jobs)
 	for _, id := range slices.Sorted(maps.Keys(v.losses.gone)) {
 		if v.losses.gone[id] {
 			v.losses.Gone = append(v.losses.Gone, id)
@@ -128,14 +130,18 @@ func (v *salvage) settleJob(j *job, once bool) JobLoss {
 	var held []task.Ordinal
 	outlived := j.outlived() // a waiting service would then count as done, though it may have failed
 	j.eachTask(func(b *batch, o task.Ordinal) {
+		onlyOnce := mayRunOnlyOnce(j.Steps[b.Step], once)
 		switch {
+		case j.Phases[o] == skipped && d.started[o] && onlyOnce: // or a retry of its dependency would start it again
+			s.move(j, b, o, blocked)
+			held = append(held, o)
 		case final(j.Phases[o]):
 		case j.Phases[o] == sent:
 			if !v.sure[j.attempts.at(o).ID] {
 				loss.Running++
 			}
 		case int(o) >= d.exposed && !d.started[o]:
-		case outlived || mayRunOnlyOnce(j.Steps[b.Step], once):
+		case outlived || onlyOnce:
 			held = append(held, o)
 		case d.started[o]:
 			j.setbackOf(o)

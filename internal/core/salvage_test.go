@@ -134,6 +134,29 @@ func TestSalvageLetsRunningTasksGoOnAndRepeatsNoneThatRunsOnce(t *testing.T) {
 	}
 }
 
+func TestARetryAfterASalvageRepeatsNoDependentThatRunsOnce(t *testing.T) {
+	c := newCluster(t, 1)
+	c.submit(array(1, cores(1)))
+	once := after(array(1, cores(1)), 1)
+	once.Steps[0].LostRetries = 0
+	c.submit(once)
+	c.finish(1, 0, task.Exited)
+	retry := func() {
+		_, err := c.Retry(1, api.Retry{Failed: true})
+		c.must(err)
+		c.settle()
+		c.finish(1, 0, task.Succeeded)
+	}
+	lost := c.during(retry)
+	lost.to-- // the dependent's start is kept
+	c.finish(2, 0, task.Succeeded)
+	c.salvage(lost)
+	c.rejoin("a")
+	retry()
+	c.expectStates(1, "done")
+	c.expectStates(2, "canceled")
+}
+
 func TestSalvageLeavesOutWhatCannotBeDecodedOrApplied(t *testing.T) {
 	c := newCluster(t, 1)
 	c.submit(array(1, cores(1)))

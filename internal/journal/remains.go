@@ -48,7 +48,7 @@ func ReadRemains(dir string) (*Remains, error) {
 	} else {
 		next = file.firstFrom(next)
 	}
-	remains.Pieces = file.piecesFrom(next, !ok)
+	remains.Pieces = file.piecesFrom(next)
 	return remains, nil
 }
 
@@ -67,20 +67,15 @@ func recoverHeader(data []byte, name fileName) (version, salt uint32) {
 	return Version, name.salt()
 }
 
-// piecesFrom drops a torn last commit as [Read] does, unless some earlier frame is damaged.
-// Then the same damage may have reached the end.
-func (f frames) piecesFrom(offset int, damaged bool) (pieces []Piece) {
+// piecesFrom counts an unreadable end as lost. [Read] takes that for a torn commit, but this file is known to be damaged.
+func (f frames) piecesFrom(offset int) (pieces []Piece) {
 	for offset < len(f.data) {
 		payload, next, ok := f.payloadAt(offset)
 		if !ok {
 			next = f.firstFrom(next)
-			damaged = damaged || next < len(f.data)
-		}
-		switch {
-		case ok && len(payload) > 0:
-			pieces = append(pieces, Piece{Commit: payload})
-		case !ok && damaged:
 			pieces = append(pieces, Piece{Lost: next - offset})
+		} else if len(payload) > 0 {
+			pieces = append(pieces, Piece{Commit: payload})
 		}
 		offset = next
 	}

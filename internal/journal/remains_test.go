@@ -28,22 +28,14 @@ func TestAChangedByteCostsOnlyItsFrame(t *testing.T) {
 	for offset := range s.data {
 		data, want := slices.Clone(s.data), slices.Clone(s.payloads)
 		data[offset] ^= 0x10
-		if part := s.part(offset); part >= 1 && part <= len(want) {
+		if part := s.part(offset); part > len(want) { // the closing frame
+			want = append(want, "")
+		} else if part > 0 {
 			want[part-1] = ""
 		}
 		if got, err := remainsOf(t, dir, data); err != nil || !slices.Equal(got, want) {
 			t.Fatalf("byte %d: read %q, %v; want %q", offset, got, err, want)
 		}
-	}
-}
-
-func TestADamagedEndIsLostIfThereIsOtherDamage(t *testing.T) {
-	s := newSample(t)
-	s.data[s.starts[2]]++
-	clear(s.data[s.starts[4]:])
-	want := []string{"snapshot", "", s.payloads[2], ""}
-	if got, err := remainsOf(t, t.TempDir(), s.data); err != nil || !slices.Equal(got, want) {
-		t.Fatalf("read %q, %v; want %q", got, err, want)
 	}
 }
 

@@ -53,7 +53,7 @@ func must(t *testing.T, err error) {
 func runForAWhile(seed uint64) *world {
 	w := newWorld(seed)
 	w.populate()
-	for end := start.Add(w.within(60 * w.pace)); !w.settled() && (w.now < end || w.server == nil || !w.server.quiet()); {
+	for end := start.Add(time.Duration(1+seed%60) * w.pace); !w.settled() && (w.now < end || w.server == nil || !w.server.quiet()); {
 		w.step()
 	}
 	return w
@@ -135,8 +135,8 @@ func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losse
 		if truth.Jobs[id] == nil {
 			continue
 		}
-		if state.JobView(id).State == task.Done && truth.JobView(id).State != task.Done {
-			t.Fatalf("job %d is done, and was %s", id, truth.JobView(id).State)
+		if state.JobView(id).State == task.Done && (!truth.Over(id) || truth.Size(id) != state.Size(id)) {
+			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.Size(id), truth.JobView(id).Counts)
 		}
 		for o := range state.Size(id) {
 			w.checkSalvagedTask(t, state, task.ID{Job: id, Ordinal: task.Ordinal(o)})

@@ -139,6 +139,5 @@ def test_a_directory_of_each_format_can_be_repaired(cluster, saved):
     report = cluster.json("repair")
     assert (report["saved_jobs"], report["lost_jobs"]) == (6, [8])
     assert report["next_job"] > 8
-    cluster("up", "--local-cpus", 2)
     assert cluster("logs", "array").stdout == "out 1\nout 3\nout 5\n"
     assert cluster("logs", "ranks").stdout == "rank 0\nrank 1\n"
