@@ -145,7 +145,7 @@ func (v *salvage) run() error {
 	}
 	for i, piece := range v.Pieces {
 		var records []Record
-		if piece.Commit == nil || i >= v.plan.end || codec.Decode(piece.Commit, &records) != nil {
+		if piece.Commit == nil || i >= v.plan.end || codec.DecodeStrictly(piece.Commit, &records) != nil {
 			v.noteGap(piece.Lost + len(piece.Commit))
 			continue
 		}

@@ -20,7 +20,7 @@ type Losses struct {
 	Jobs     []JobLoss
 	// SureBlock is the last block from before the first gap. A later one that the state lacks may still run.
 	SureBlock BlockID
-	// Unusable counts the times that what was read could not be applied, and so was given up too.
+	// Unusable counts the times that sound records could not be applied, and so were given up too.
 	Unusable int
 
 	gone map[task.JobID]bool

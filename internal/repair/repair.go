@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
@@ -22,6 +23,14 @@ import (
 // Run repairs a directory's journal. It changes nothing if that is sound, or in a dry run.
 // While a server has the directory, it fails with a [clusterdir.OwnedError].
 func Run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) {
+	report, err := run(ctx, dir, dryRun)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return nil, fmt.Errorf("the disk or quota of %s is full; make room for a second journal, and repeat the repair: %w", dir, err)
+	}
+	return report, err
+}
+
+func run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) {
 	if !dir.Exists() {
 		return nil, fmt.Errorf("there is no journal in %s; name the cluster's directory with --dir", dir)
 	}

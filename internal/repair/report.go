@@ -100,7 +100,7 @@ func (r *Report) losses() (lines []string) {
 		say("Lost, as an older sortie did not record their ids: %s.", list(r.LostNames, func(name string) string { return cmp.Or(name, "a job with no name") }))
 	}
 	if r.MayHaveLostMoreJobs {
-		say("Any other job that was submitted in that time is lost. The next job is number %d, so that no id is used twice.", r.NextJob)
+		say("Any job from that time that `sortie status` does not list is lost. The next job is number %d, so that no id is used twice.", r.NextJob)
 	}
 	for i := range r.Jobs {
 		lines = append(lines, describeJob(&r.Jobs[i])...)
