@@ -205,7 +205,9 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 		s.tallyOutcome(sl.job, s.Workers[sl.Shares[0].Worker], past.Ending)
 	}
 	s.noteSpans(a, &past.Ending)
-	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: s.history.Add(sl.Job, a.ID, past), MinTime: minTime})})
+	place := s.history.Add(sl.Job, a.ID, past)
+	s.restateOutput(sl.Job, past)
+	s.record(Record{Ended: stow(&s.effects.ends, ended{Attempt: a.ID, Cause: past.Ending.Cause, Ref: place, MinTime: minTime})})
 	if sl.job.Attached {
 		sl.job.backlog.add(len(sl.job.Finished), past)
 	}

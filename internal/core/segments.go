@@ -33,6 +33,19 @@ func (s *State) NoteOutput(job task.JobID, place Ref) {
 	}
 }
 
+// restateOutput names the segments of an attempt's chunks in the commit of its end, so that a repair which saves the one saves the other.
+func (s *State) restateOutput(job task.JobID, past *Past) {
+	var last Segment
+	for i := range past.Products {
+		for _, chunk := range slices.Concat(past.Products[i].Stdout.Chunks, past.Products[i].Stderr.Chunks) {
+			if segment := chunk.Ref.Segment(); chunk.Ref != 0 && segment != last {
+				last = segment
+				s.record(Record{Stored: &stored{job, segment}})
+			}
+		}
+	}
+}
+
 func (s *State) addSegment(j *job, segment Segment) {
 	if position, known := slices.BinarySearch(j.Segments, segment); !known {
 		j.Segments, s.LastSegment = slices.Insert(j.Segments, position, segment), max(s.LastSegment, segment)
