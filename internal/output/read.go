@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 	"sync"
@@ -15,7 +16,8 @@ const (
 	readAhead = 32 << 10
 )
 
-var errDamaged = errors.New("the entry is damaged, or was deleted with an earlier file of that name")
+// ErrDamaged says that an entry has changed since it was written.
+var ErrDamaged = errors.New("the entry is damaged")
 
 // reader keeps some segments open. Reads do not wait for each other.
 type reader struct {
@@ -70,12 +72,15 @@ func (r *reader) readFile(file *os.File, offset int64) ([]byte, error) {
 		}
 		return slices.Clone(entry), nil
 	}
+	if n >= headerSize && binary.BigEndian.Uint64(data) == 0 { // a hole, in a file that was made again after a purge
+		return nil, fs.ErrNotExist
+	}
 	// The length is checked before it is trusted with memory.
 	size := headerSize + int64(binary.BigEndian.Uint32(data))
 	if info, err := file.Stat(); err != nil {
 		return nil, err
 	} else if offset+size > info.Size() {
-		return nil, errDamaged
+		return nil, ErrDamaged
 	}
 	data = make([]byte, size)
 	if _, err := file.ReadAt(data, offset); err != nil {
@@ -84,7 +89,7 @@ func (r *reader) readFile(file *os.File, offset int64) ([]byte, error) {
 	if entry, ok := entryAt(data); ok {
 		return entry, nil
 	}
-	return nil, errDamaged
+	return nil, ErrDamaged
 }
 
 // entryAt returns the entry at the start of data, if it is whole and sound. None is empty, so zeros do not pass for one.

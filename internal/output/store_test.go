@@ -97,8 +97,8 @@ func TestAPurgedEntryIsNeverTakenForAnother(t *testing.T) {
 		place := s.Append(2, Output, []byte("new"))
 		must(t, s.Sync())
 		expect(t, s, map[core.Ref][]byte{place: []byte("new")})
-		if entry, err := s.Read(purged); err == nil {
-			t.Errorf("read %q", entry)
+		if entry, err := s.Read(purged); !errors.Is(err, ErrGone) {
+			t.Errorf("read %q, %v", entry, err)
 		}
 	}
 }

@@ -117,9 +117,7 @@ func reply(w http.ResponseWriter, r *http.Request, body any, err error) {
 			status = http.StatusServiceUnavailable
 		} else if errors.As(err, new(*tooLargeError)) || errors.As(err, new(noRoomError)) {
 			status = http.StatusInsufficientStorage
-		} else if errors.Is(err, output.ErrGone) {
-			status = http.StatusGone
-		} else if _, disk := errors.AsType[*fs.PathError](err); disk {
+		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, output.ErrGone) || errors.Is(err, output.ErrDamaged) {
 			status = http.StatusInternalServerError
 		}
 	}

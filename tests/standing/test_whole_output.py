@@ -41,7 +41,9 @@ def bytes_written(pid):
 
 
 def size_of(directory):
-    return sum(path.stat().st_size for path in Path(directory).rglob("*") if path.is_file())
+    """Leaves out the reserve, whose size is fixed."""
+    files = (path for path in Path(directory).rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files if path.name != "reserve")
 
 
 def await_blocked(pid):
