@@ -65,13 +65,15 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	live, tail := r.FormValue("live") == "true", int64(number(r, "tail"))
 	var whole bool // the output is that of all attempts, as each went on from the one before
 	var view core.TaskView
+	var name string
 	var streams []core.Stream
 	err := s.withJob(r, pollPatience, func(job task.JobID) (bool, error) {
 		ordinal := number(r, "ordinal")
 		if ordinal >= s.core.Size(job) {
 			return true, fmt.Errorf("job %d has no task %d; `sortie tasks %[1]d` lists them", job, ordinal)
 		}
-		view, streams = s.core.TaskView(task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}), nil
+		id := task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}
+		view, name, streams = s.core.TaskView(id), s.core.TaskName(id), nil
 		whole = view.Step.Resumes() && number(r, "attempt") == 0 && tail == 0
 		if cursor.attempt == 0 && whole {
 			cursor.attempt = 1
@@ -97,7 +99,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	for ref, tries := view.Last, view.Tries; tries >= cursor.attempt; tries-- {
 		past, err := s.readPast(ref)
 		if err != nil {
-			return nil, outputError(&view, err)
+			return nil, outputError(name, err)
 		}
 		ref, streams = past.Previous, streamsOf(past.Products)
 	}
@@ -111,7 +113,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 			}
 		}
 		if err := readStream(s.store, stream, &cursor.offsets[i], data[i%2], cut[i%2]); err != nil {
-			return nil, outputError(&view, err)
+			return nil, outputError(name, err)
 		}
 	}
 	piece.More = cursor.behind(streams)
@@ -127,11 +129,11 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	return piece, nil
 }
 
-func outputError(view *core.TaskView, err error) error {
+func outputError(name string, err error) error {
 	if errors.Is(err, output.ErrGone) {
-		return fmt.Errorf("the output of task %s is gone, as %w; only running the task again brings it back", view.Name, err)
+		return fmt.Errorf("the output of task %s is gone, as %w; only running the task again brings it back", name, err)
 	}
-	return fmt.Errorf("cannot read the output of task %s: %w", view.Name, err)
+	return fmt.Errorf("cannot read the output of task %s: %w", name, err)
 }
 
 // readStream adds to data what a stream holds from an offset on, until data is a page long. It adds the gaps to cut.
