@@ -14,7 +14,7 @@ import (
 )
 
 // A server that stops waits so long for its last writes: on a sound disk, and on one that has stalled.
-const closePatience, stalledClosePatience = time.Minute, 2 * time.Second
+const closePatience, stalledClosePatience = 10 * time.Second, 2 * time.Second
 
 func (s *Server) takeClaim(ctx context.Context) error {
 	err := s.spendingReserve(func() (err error) {

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import sortie as package
+from harness import wait_until
 
 
 def journal(cluster):
@@ -54,14 +54,16 @@ def test_a_file_system_that_cannot_sync_directories_is_no_obstacle(cluster):
 
 def test_the_journal_is_compacted(cluster):
     cluster("up", "--local-cpus", 2)
-    with package.Executor(dir=cluster.dir) as pool:
-        for _ in range(4):
-            assert sum(pool.map(len, [bytes(20_000)] * 250, chunksize=1)) == 5_000_000
+    lines = "".join(f"{n} {'x' * 50_000}\n" for n in range(100))
+    for job in range(1, 5):
+        cluster("submit", "--each-line", "-", "--", "true", "{}", input=lines)
+        cluster("wait", job)
+        if job < 4:
+            cluster("forget", job)
+    wait_until(lambda: sum(p.stat().st_size for p in (cluster.dir / "journal").glob("*")) < 7_000_000)
     cluster.kill_server()
-    assert journal(cluster).stat().st_size < 15_000_000  # of 20 MB of arguments
-    assert journal(cluster).stem.split("-")[1].lstrip("0") not in ("", "1")
     cluster("up")
-    assert cluster.counts(1)["done"] == 1000
+    assert cluster.counts(4)["done"] == 100
 
 
 @pytest.mark.parametrize("saved", ["v1", "v2"])
