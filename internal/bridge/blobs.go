@@ -4,15 +4,17 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
 
+	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // blobs counts who needs each of the job's blobs: unfinished calls, steps, live futures and parts.
-// A blob stays known until a sweep takes it, and only the loop that uploads also sweeps, so a
+// A blob stays known until a sweep takes it, and no upload begins during a sweep, so a
 // deletion never overtakes the upload of the same name. An empty name is no blob.
 type blobs struct {
 	mu     sync.Mutex
@@ -130,16 +132,30 @@ func (b *bridge) store(ctx context.Context, data []byte) (task.Value, error) {
 
 // upload holds a blob, and sends it unless the server has it.
 func (b *bridge) upload(ctx context.Context, name string, data []byte) error {
-	if b.blobs.hold(name) {
+	if b.holdStored(name) {
 		return nil
 	}
 	return b.put(ctx, name, data)
 }
 
+// holdStored holds a blob, and reports whether the server has it. One that was refused gets another try.
+func (b *bridge) holdStored(name string) bool {
+	_, refused := b.refusals.blobs[name]
+	delete(b.refusals.blobs, name)
+	return b.blobs.hold(name) && !refused
+}
+
+// put waits for room on the server's disk. A blob that the server refuses fails only its calls.
 func (b *bridge) put(ctx context.Context, name string, data []byte) error {
-	if err := b.client.PutBlob(ctx, b.job, name, data); err != nil {
-		return fmt.Errorf("send a value of %s: %w", task.FormatBytes(int64(len(data))), err)
+	err := b.withoutBlocking(ctx, func() error { return b.client.PutBlob(ctx, b.job, name, data) })
+	if err == nil {
+		return nil
 	}
+	err = fmt.Errorf("cannot send a value of %s: %w", task.FormatBytes(int64(len(data))), err)
+	if _, refused := errors.AsType[*api.Error](err); !refused {
+		return err
+	}
+	b.refusals.blobs[name] = err.Error()
 	return nil
 }
 
@@ -148,15 +164,33 @@ func (b *bridge) addPart(ctx context.Context, m *message) error {
 	if m.File == "" {
 		return b.upload(ctx, m.Name, m.body)
 	}
-	defer func() { _ = os.Remove(m.File) }()
-	if b.blobs.hold(m.Name) || b.here.Adopt(b.job, m.Name, m.File) == nil {
+	data, stored, err := b.adopt(m)
+	if err != nil {
+		b.refusals.blobs[m.Name] = "cannot read a large argument back from the cluster's directory: " + err.Error()
+	}
+	if stored || err != nil {
 		return nil
 	}
-	data, err := os.ReadFile(m.File) // some file systems have no hard links
-	if err != nil {
-		return err
-	}
 	return b.put(ctx, m.Name, data)
+}
+
+// adopt makes a blob of a part's file, or else returns the content, as some file systems have no hard links.
+func (b *bridge) adopt(m *message) (data []byte, stored bool, err error) {
+	defer b.explainSlowFile("storing a large argument").Stop()
+	defer removeDraft(m)
+	if b.holdStored(m.Name) || b.here.Adopt(b.job, m.Name, m.File) == nil {
+		return nil, true, nil
+	}
+	data, err = os.ReadFile(m.File)
+	return data, false, err
+}
+
+// removeDraft reports whether the message had a file.
+func removeDraft(m *message) bool {
+	if m.File != "" {
+		_ = os.Remove(m.File)
+	}
+	return m.File != ""
 }
 
 // sweep deletes the blobs that nothing needs. One that it fails to delete goes with its job.

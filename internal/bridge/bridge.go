@@ -51,6 +51,7 @@ type bridge struct {
 	chained  atomic.Bool // a call has taken the value of another
 	composer *composer
 	blobs    *blobs
+	refusals *refusals
 	here     *output.Blobs // nil unless this host has them
 	page     localPage
 }
@@ -65,7 +66,7 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail, blobs: newBlobs()}
+	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail, blobs: newBlobs(), refusals: newRefusals()}
 	parent := os.Getppid()
 	go func() { fail(b.inbox.fill(in)) }()
 	go func() { fail(watchParent(ctx, parent)) }()
@@ -205,7 +206,7 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "address":
 		b.background.Go(func() { b.address(ctx, m) })
 	case "seal":
-		_, _ = b.client.Submit(ctx, b.composer.take(false)) // only a job that has been canceled refuses
+		_ = b.send(ctx, false) // only a job that has been canceled refuses
 	case "task":
 		b.client.SetOrdinal(m.Ordinal)
 	case "sync":
@@ -249,12 +250,15 @@ func (b *bridge) find(ctx context.Context, name string) (api.Job, error) {
 }
 
 func (b *bridge) cancel(ctx context.Context, m *message) {
-	var canceled api.Canceled
-	var err error
-	if len(m.Ordinals) > 0 { // none would mean all
-		canceled, err = b.client.Cancel(ctx, b.job, api.Cancel{Tasks: m.Ordinals, Unstarted: m.Unstarted, Reason: "canceled from Python"})
-	}
+	canceled, err := b.cancelTasks(ctx, m.Ordinals, m.Unstarted)
 	b.answer(m, reply{Ordinals: canceled.Tasks}, err)
+}
+
+func (b *bridge) cancelTasks(ctx context.Context, ordinals []task.Ordinal, unstarted bool) (api.Canceled, error) {
+	if len(ordinals) == 0 { // which the server would take to mean all
+		return api.Canceled{}, nil
+	}
+	return b.client.Cancel(ctx, b.job, api.Cancel{Tasks: ordinals, Unstarted: unstarted, Reason: "canceled from Python"})
 }
 
 // hosts are the server's own addresses if it is here. There are none when all workers are here too.
@@ -288,7 +292,7 @@ func (b *bridge) detach(ctx context.Context) error {
 		return nil
 	}
 	// Closed first: a job that is detached but open would never end.
-	if _, err := b.client.Submit(ctx, b.composer.take(false)); err != nil {
+	if err := b.send(ctx, false); err != nil {
 		return err
 	}
 	if err := b.client.Update(ctx, b.job, api.Update{Attached: new(false)}); err != nil {
@@ -310,6 +314,7 @@ func (b *bridge) leave(ctx context.Context, fault error) {
 	} else {
 		_, _ = b.client.Submit(ctx, b.composer.take(false))
 	}
+	b.inbox.remove(removeDraft)
 	b.blobs.releaseAll()
 	if !b.embedded {
 		_ = b.sweep(ctx)

@@ -14,20 +14,21 @@ import (
 )
 
 // A submission takes all that arrived while the one before was in flight, up to about this much.
-// More would hold up the server's loop.
+// More would hold up the server's loop, and take its memory.
 const (
 	submissionTasks = 8192
-	submissionBytes = 8 << 20
+	submissionBytes = 4 << 20
 )
 
 // composer gathers the steps and tasks of the job's next submission.
 type composer struct {
-	origin  request.Context
-	setup   task.Value
-	options map[int]optionSet
-	limits  map[int]int // the position of the first step of each shared limit
-	steps   []stepInfo
-	ordinal task.Ordinal // of the next task
+	origin   request.Context
+	setup    task.Value
+	options  map[int]optionSet
+	limits   map[int]int // the position of the first step of each shared limit
+	steps    []stepInfo
+	ordinal  task.Ordinal // of the next task
+	accepted task.Ordinal // of the first task that the server may lack
 
 	next         task.Submission
 	tasks, bytes int // in next
@@ -93,6 +94,9 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 	b.sustain(func() error { return b.forwardResults(ctx, false) })
 	if c.setup, err = b.store(ctx, parts[1]); err != nil {
 		return err
+	}
+	if reason, refused := b.refusals.blobs[c.setup.Blob]; refused { // every call needs it
+		return errors.New(reason)
 	}
 	created := reply{Job: b.job}
 	if b.here != nil {
@@ -173,8 +177,8 @@ func (b *bridge) addTasks(ctx context.Context, m *message) error {
 
 func (b *bridge) addTask(ctx context.Context, step int, data []byte, inputs []task.Ordinal, parts []string) error {
 	c := b.composer
-	batch := c.batchOf(step)
 	if c.steps[step].shell {
+		batch := c.batchOf(step)
 		batch.Values = append(batch.Values, string(data))
 	} else {
 		args, err := b.store(ctx, data)
@@ -185,9 +189,11 @@ func (b *bridge) addTask(ctx context.Context, step int, data []byte, inputs []ta
 		b.blobs.lend(c.ordinal, parts...)
 		b.blobs.release(args.Blob)
 		args.Parts = parts
+		b.refusals.check(c.ordinal, args, c.steps[step].function)
 		if len(inputs) > 0 {
 			b.chained.Store(true)
 		}
+		batch := c.batchOf(step) // no sooner, as a submission may be made during the upload
 		batch.Calls = append(batch.Calls, task.Call{Args: args, Inputs: inputs})
 	}
 	c.ordinal++
@@ -204,6 +210,20 @@ func (b *bridge) submit(ctx context.Context) error {
 	if b.composer == nil || b.composer.tasks == 0 {
 		return nil
 	}
-	_, err := b.client.Submit(ctx, b.composer.take(true))
-	return err
+	return b.send(ctx, true)
+}
+
+// send makes the next submission. Open says that more may follow.
+func (b *bridge) send(ctx context.Context, open bool) error {
+	submission := b.composer.take(open)
+	err := b.withoutBlocking(ctx, func() error {
+		_, err := b.client.Submit(ctx, submission)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	b.composer.accepted = b.composer.ordinal
+	b.cancelRefused(ctx)
+	return nil
 }

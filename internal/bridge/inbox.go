@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,13 @@ func (b *inbox) poll() *message {
 	m := b.messages[0]
 	b.messages[0], b.messages = nil, b.messages[1:]
 	return m
+}
+
+// remove takes out the messages for which handled returns true. It sees them in order.
+func (b *inbox) remove(handled func(*message) bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.messages = slices.DeleteFunc(b.messages, handled)
 }
 
 func (b *inbox) wait(ctx context.Context) (*message, error) {

@@ -8,9 +8,10 @@ import (
 )
 
 // version changes with any change to the messages. python/sortie/_bridge.py has the same number.
-const version = 6
+const version = 7
 
-// message is a frame from Python. Messages take effect in order. Those marked * get a [reply].
+// message is a frame from Python. Messages take effect in order, except as [bridge.handleUrgent] says.
+// Those marked * get a [reply].
 //
 //	open      Version, Cluster, Results       always the first
 //	survey*   Version, Cluster, Variables     or else the only one: says where open would work
@@ -78,7 +79,8 @@ type message struct {
 
 	Ports []int `json:"ports"`
 
-	body []byte
+	body    []byte
+	hurried bool // it has been looked at ahead of its turn
 }
 
 type clusterOptions struct {
@@ -134,9 +136,10 @@ type detail struct {
 	Reason   string         `json:"reason"`
 	ExitCode int            `json:"exit_code"`
 	Skipped  bool           `json:"skipped,omitempty"`
-	Sizes    []int          `json:"sizes"`           // of stdout, stderr and each value
-	Files    map[int]string `json:"files,omitempty"` // by position, values that are to be read from there
-	Blobs    bool           `json:"blobs,omitempty"` // its values wait for a release
+	Sizes    []int          `json:"sizes"`             // of stdout, stderr and each value
+	Files    map[int]string `json:"files,omitempty"`   // by position, values that are to be read from there
+	Blobs    bool           `json:"blobs,omitempty"`   // its values wait for a release
+	Refused  bool           `json:"refused,omitempty"` // one of its arguments, or its function, could not be stored
 }
 
 // offer names calls that have ended with large values. Those that Python declines, as only other

@@ -142,6 +142,10 @@ func (b *bridge) addResult(ctx context.Context, frame *resultFrame, r api.Result
 	}
 	d := detail{Ordinal: r.Ordinal, State: r.State, Cause: r.Ending.Cause, Reason: r.Ending.Reason, ExitCode: r.Ending.ExitCode}
 	d.Skipped = r.Ending.Skipped
+	if reason := b.refusals.reasonFor(r.Ordinal); reason != "" && r.State != task.Done {
+		frame.addDetail(detail{Ordinal: r.Ordinal, State: task.Failed, Reason: reason, Refused: true}, [][]byte{nil, nil})
+		return nil
+	}
 	for _, value := range r.Values {
 		if value.Blob != "" && !b.keep {
 			d.Blobs = true
@@ -151,8 +155,10 @@ func (b *bridge) addResult(ctx context.Context, frame *resultFrame, r api.Result
 	if declined {
 		r.Values = nil
 	}
+	explanation := b.explainSlowFile("reading a result")
 	d.Files = b.filesOf(r)
 	parts, err := b.fetch(ctx, r, d.Files)
+	explanation.Stop()
 	if ctx.Err() != nil {
 		return ctx.Err()
 	} else if err != nil {
@@ -192,7 +198,7 @@ func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) 
 		if value.Blob != "" && files[i] == "" {
 			var err error
 			if data, err = b.client.GetBlob(ctx, b.job, value.Blob); err != nil {
-				return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
+				return nil, fmt.Errorf("the call ended, but its value could not be read: %w; if a purge has removed it, submit the call again", err)
 			}
 		}
 		parts = append(parts, data)

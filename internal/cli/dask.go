@@ -136,7 +136,7 @@ func stopDask(ctx context.Context, c *client.Client, dir clusterdir.Dir, id task
 func downIfDasks(ctx context.Context, c *client.Client, dir clusterdir.Dir) error {
 	status, err := c.Status(ctx)
 	if err == nil && cluster.StopsWhenIdle(dir) && !busy(status.Jobs) {
-		_, err = cluster.Down(ctx, dir)
+		_, err = cluster.Down(ctx, dir, os.Stderr)
 	}
 	return err
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/remote"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/version"
@@ -44,6 +45,10 @@ func Main() int {
 		return code
 	}
 	if remote.ActAsAskpass() {
+		return 0
+	}
+	if len(os.Args) == 3 && os.Args[1] == clusterdir.ProbeArgument {
+		clusterdir.RunProbe(clusterdir.Dir(os.Args[2]), os.Stdout)
 		return 0
 	}
 	root := newRoot()

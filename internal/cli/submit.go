@@ -28,7 +28,7 @@ The cluster must be up: see "sortie up". Other commands take the job's id, or it
   # Keep the id in a script.
   job=$(sortie submit --file campaign.yaml)`,
 		RunE: func(command *cobra.Command, argv []string) error {
-			w.elsewhere = func() bool { return cluster.PreparesNodes(cluster.Options{Dir: givenDir(command)}) }
+			w.elsewhere = func() bool { return cluster.PreparesNodes(cluster.Options{Dir: givenDir(command), Notices: os.Stderr}) }
 			submission, err := w.build(argv)
 			if err != nil {
 				return err

@@ -11,7 +11,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/server"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 // commandPatience lets a short command ride through a restart.
@@ -21,26 +20,6 @@ const commandPatience = 30 * time.Second
 type UsageError struct{ Message string }
 
 func (e *UsageError) Error() string { return e.Message }
-
-var errNotUp = errors.New("none was started, or it was stopped")
-
-// reach checks that a directory's server answers.
-func reach(ctx context.Context, dir clusterdir.Dir) (*wire.Access, error) {
-	access, err := dir.Access()
-	if errors.Is(err, fs.ErrNotExist) || dir == "" || (err == nil && (access.Stopped || !dir.Describes(access))) {
-		return nil, errNotUp
-	} else if err != nil {
-		return nil, err
-	}
-	conn, err := wire.Dial(ctx, access, wire.HTTP)
-	if err != nil && access.Embedded {
-		return nil, errNotUp
-	} else if err != nil {
-		return nil, err
-	}
-	wire.Drop(conn)
-	return access, nil
-}
 
 func noServer(dir clusterdir.Dir, cause error) error { return noServerFor(dir, "", cause) }
 
@@ -66,35 +45,23 @@ func noServerFor(dir clusterdir.Dir, remoteName string, cause error) error {
 
 // Patient returns a client that waits for the directory's server as long as it takes, and says so.
 func Patient(dir clusterdir.Dir, notices io.Writer) *client.Client {
-	c := client.New(dir.Access)
-	c.Patience, c.Notices = client.Forever, notices
-	c.SetTask(ownTask(dir))
-	return c
+	return newFinder(dir, notices).client(client.Forever, notices)
 }
 
-// Connect returns a client of the directory's server, which must be up.
-func Connect(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*client.Client, error) {
-	if _, err := reach(ctx, dir); err != nil {
-		return nil, noServer(dir, err)
-	}
-	c := Patient(dir, notices)
-	c.Patience = commandPatience
-	return c, nil
-}
-
-// Inspect is like Connect, but with no server it reads the directory as it stands.
-// Absent then says why there is none.
+// Inspect is [Target.Inspect] for a directory of this machine.
 func Inspect(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (c *client.Client, absent, err error) {
-	if c, absent = Connect(ctx, dir, notices); absent == nil {
-		return c, nil, nil
-	}
+	return nearby{newFinder(dir, notices)}.Inspect(ctx, notices)
+}
+
+// readRecords returns a client of a directory that has no server, for the reason in absent.
+func readRecords(dir clusterdir.Dir, absent error) (*client.Client, error) {
 	dial, err := server.Read(dir)
 	if !dir.Exists() || errors.Is(err, fs.ErrPermission) {
-		return nil, nil, absent
+		return nil, absent
 	} else if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return client.Over(dial), absent, nil
+	return client.Over(dial), nil
 }
 
 // AwaitServer returns when a server of a later epoch than the directory's present one has come,

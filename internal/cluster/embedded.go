@@ -37,6 +37,7 @@ type embedded struct {
 	config     server.Config
 	server     *server.Server
 	log        *os.File
+	accessCopy *clusterdir.AccessCopy
 	nodes      *nodeWorkers
 	disposable bool // the directory goes when the cluster stops
 }
@@ -104,7 +105,9 @@ func (e *embedded) startServer(base clusterdir.Dir, named bool) error {
 		}
 	}
 	if !named && e.allocation == nil && e.config.Site == nil && !e.options.Resume {
+		explanation := explainDiskWait(os.TempDir(), e.options.Notices)
 		path, err := os.MkdirTemp("", "sortie-run-")
+		explanation.Stop()
 		if err != nil {
 			return fmt.Errorf("cannot make a temporary directory: %w; set TMPDIR to one that you can write, or pass --dir", err)
 		}
@@ -158,7 +161,9 @@ func (e *embedded) serve(dir clusterdir.Dir) (err error) {
 		return fmt.Errorf("%w; name a directory of your own with --dir", err)
 	}
 	e.config.Dir, e.config.Log = dir, log.New(e.log, "", log.LstdFlags)
-	e.server, err = server.Start(e.ctx, e.config)
+	if e.server, err = server.Start(e.ctx, e.config); err == nil && !e.config.Ephemeral {
+		e.accessCopy = dir.CopyAccess(e.server.Access())
+	}
 	return e.options.blameInterface(err)
 }
 
@@ -209,6 +214,7 @@ func (e *embedded) awaitJobs() {
 
 func (e *embedded) stop() error {
 	err := e.server.Close()
+	e.accessCopy.Remove()
 	e.nodes.wait()
 	if err != nil && !e.config.Ephemeral {
 		e.disposable = false
@@ -217,6 +223,7 @@ func (e *embedded) stop() error {
 }
 
 func (e *embedded) clearUp() error {
+	defer explainDiskWait(string(e.config.Dir), e.options.Notices).Stop()
 	_ = e.log.Close()
 	if !e.disposable || e.config.Dir == "" {
 		return nil

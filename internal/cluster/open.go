@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 // Session is a cluster that is ready for work.
@@ -50,9 +51,9 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	if _, bad := errors.AsType[*UsageError](err); bad || (err != nil && options.Standing) {
 		return nil, err
 	}
+	access := awaitAccess(dir, options.Notices)
 	if InTask() && options.Dir == "" {
 		// The cluster of an outer run ends with that run, and only that run can be resumed.
-		access, _ := dir.Access()
 		session := join(dir, options.Notices)
 		session.Kept = access == nil || !access.Embedded
 		return session, nil
@@ -83,6 +84,13 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 		e.allocation = &job
 	}
 	return e.start(dir, named)
+}
+
+// awaitAccess returns the directory's access file or nil, and explains a long wait for either.
+func awaitAccess(dir clusterdir.Dir, notices io.Writer) *wire.Access {
+	defer explainDiskWait(string(dir), notices).Stop()
+	access, _ := dir.Access()
+	return access
 }
 
 func join(dir clusterdir.Dir, notices io.Writer) *Session {

@@ -1,5 +1,5 @@
 // Package cluster finds, starts and stops clusters. [Open] picks where `run` and an executor work;
-// [Connect], [Up] and [Down] are for the standing cluster of a directory, and [Find] for one that
+// [Up] and [Down] are for the standing cluster of a directory, and [Find] connects to one, which
 // may be on another host.
 package cluster
 
@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/sortie-hpc/sortie/internal/allocation"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
@@ -72,8 +73,17 @@ func Locate(given string) (dir clusterdir.Dir, named bool, err error) {
 		}
 		path = filepath.Join(home, ".sortie")
 	}
-	path, err = filepath.Abs(path)
+	path, err = absolute(path)
 	return clusterdir.Dir(path), named, err
+}
+
+// absolute is [filepath.Abs], but does not touch the current directory, which may hang, unless the
+// shell knows that by a symbolic link.
+func absolute(path string) (string, error) {
+	if cwd, err := syscall.Getwd(); err == nil && cwd == os.Getenv("PWD") && !filepath.IsAbs(path) {
+		return filepath.Join(cwd, path), nil
+	}
+	return filepath.Abs(path)
 }
 
 func (f Flags) wantsLocal() bool {

@@ -24,6 +24,9 @@ func ownTask(dir clusterdir.Dir) task.ID {
 }
 
 func sameFolder(one, other string) bool {
+	if one == other {
+		return true
+	}
 	first, firstErr := os.Stat(one)
 	second, secondErr := os.Stat(other)
 	return firstErr == nil && secondErr == nil && os.SameFile(first, second)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -19,7 +20,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/server"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/tunnel"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 // relayAction is what a [Remote] asks for. Each is safe to repeat.
@@ -71,6 +71,7 @@ type relay struct {
 
 	mu      sync.Mutex
 	records func(context.Context) (net.Conn, error)
+	finder  *finder
 }
 
 // Relay serves a [Remote] on standard input and output, until its link ends.
@@ -100,7 +101,10 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 	}
 	switch request.Action {
 	case look, inspect:
-		if _, cause := reach(r.ctx, dir); cause != nil {
+		ctx, cancel := context.WithTimeout(r.ctx, commandPatience) // nothing here can tell the user of a wait
+		defer cancel()
+		var cause error
+		if _, cause, err = r.finderOf(dir).find(ctx); cause != nil {
 			reply.Absent = noServerFor(dir, request.Name, cause).Error()
 			if request.Action == inspect && dir.Exists() && !errors.Is(cause, fs.ErrPermission) {
 				reply.Readable = true
@@ -108,11 +112,7 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 			}
 		}
 	case toServer:
-		access, err := dir.Access()
-		if err != nil {
-			return nil, err
-		}
-		return wire.Dial(r.ctx, access, wire.HTTP)
+		return r.finderOf(dir).dial(r.ctx)
 	case toRecords:
 		dial, err := r.read(dir, false)
 		if err != nil {
@@ -131,7 +131,9 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 	case up:
 		err = r.up(dir, request, reply)
 	case down:
-		reply.Changed, err = Down(r.ctx, dir)
+		notices := &remote.Transcript{}
+		reply.Changed, err = Down(r.ctx, dir, notices)
+		reply.Notices = notices.String()
 	case origin:
 		reply.Env, reply.Settings = os.Environ(), inherit.Own()
 		reply.Home, err = os.Getwd()
@@ -147,6 +149,15 @@ func fromHome(path string) string {
 		return "." + path[1:]
 	}
 	return path
+}
+
+func (r *relay) finderOf(dir clusterdir.Dir) *finder {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.finder == nil {
+		r.finder = newFinder(dir, io.Discard)
+	}
+	return r.finder
 }
 
 func (r *relay) read(dir clusterdir.Dir, afresh bool) (_ func(context.Context) (net.Conn, error), err error) {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,6 +71,7 @@ func PreparesNodes(options Options) bool {
 	}
 	options.defaultSite()
 	if dir, _, err := Locate(options.Dir); err == nil && options.Site == "" {
+		defer explainDiskWait(string(dir), cmp.Or(options.Notices, io.Discard)).Stop()
 		options.Flags, _ = lastFlags(dir)
 	}
 	if options.Site == "" {

@@ -14,10 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/server"
 	"github.com/sortie-hpc/sortie/internal/wire"
@@ -26,7 +23,8 @@ import (
 const (
 	// localPatience is how long `up` waits for its local workers before it returns without them.
 	localPatience = 5 * time.Second
-	exitPatience  = 15 * time.Second
+	// copyRenewal keeps this host's copy of the access file far younger than what cleaners of /tmp remove.
+	copyRenewal = time.Hour
 	// served is what a background server tells the `up` that started it. Anything else is an error.
 	served = "served"
 )
@@ -99,20 +97,29 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 	if err != nil {
 		return options.blameInterface(err)
 	}
+	saved := dir.CopyAccess(s.Access())
 	err = s.AwaitLocals(ctx, localPatience)
 	if err != nil && ctx.Err() == nil {
 		return errors.Join(err, s.Suspend()) // the tasks that outlived the last server must outlive this one too
 	}
 	ready()
-	select {
-	case <-ctx.Done():
-		if !down() {
-			return s.Suspend()
+	for stopping := false; !stopping; {
+		select {
+		case <-time.After(copyRenewal):
+			saved.Save()
+		case <-ctx.Done():
+			if !down() {
+				return s.Suspend()
+			}
+			stopping = true
+		case <-s.Idle():
+			logger.Print("no job is left")
+			stopping = true
+		case <-s.Stopped():
+			stopping = true
 		}
-	case <-s.Idle():
-		logger.Print("no job is left")
-	case <-s.Stopped():
 	}
+	defer saved.Remove()
 	return s.Close()
 }
 
@@ -123,6 +130,7 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	if err != nil {
 		return nil, false, err
 	}
+	listed := awaitAccess(dir, options.Notices) != nil
 	if access, err = reach(ctx, dir); err != nil {
 		// A fault of the site file is bad input, which the exit code should say.
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {
@@ -136,6 +144,9 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 		if access, err = reach(ctx, dir); failure == nil || err != nil {
 			return access, failure == nil, cmp.Or(failure, err)
 		}
+	}
+	if !listed {
+		_ = dir.RestoreAccess(access) // on a full disk this host still has its copy
 	}
 	if access.Embedded || !access.Here() {
 		return nil, false, fmt.Errorf("%w; use it from here as it is, or stop it first with `sortie down`", &clusterdir.OwnedError{Dir: dir, Access: access})
@@ -187,66 +198,6 @@ func Report(to io.WriteCloser, failure error) {
 		fmt.Fprint(to, failure)
 	}
 	_ = to.Close()
-}
-
-// Down stops a directory's cluster, and reports whether there was anything to stop. For a server
-// that has died it stands in, just long enough to let the workers go.
-func Down(ctx context.Context, dir clusterdir.Dir) (stopped bool, err error) {
-	access, err := reach(ctx, dir)
-	if last, _ := dir.Access(); errors.Is(err, errNotUp) && (last == nil || last.Stopped || !dir.Describes(last)) {
-		return false, nil
-	} else if errors.Is(err, fs.ErrPermission) {
-		return false, noServer(dir, err)
-	}
-	var workers []api.Worker
-	if err == nil {
-		c := client.New(dir.Access)
-		if workers, err = c.Workers(ctx); err == nil {
-			err = c.Down(ctx)
-		}
-		if err == nil && !access.Embedded {
-			workers = append(workers, api.Worker{Host: access.Host, PID: access.PID})
-		}
-	} else {
-		err = StandIn(ctx, dir, nil)
-	}
-	if err == nil {
-		awaitExits(workers)
-	}
-	return err == nil, err
-}
-
-// StandIn serves a directory that has no server, just long enough for an errand, if there is one,
-// and to let the workers go. It starts no task.
-func StandIn(ctx context.Context, dir clusterdir.Dir, errand func(*client.Client) error) error {
-	flags, _ := lastFlags(dir)
-	s, err := server.Start(ctx, server.Config{Dir: dir, Draining: true, Reach: wire.Reach{Outside: true, Interface: flags.Interface}})
-	if err != nil {
-		return err
-	}
-	c := client.New(dir.Access)
-	workers, _ := c.Workers(ctx)
-	if errand != nil {
-		err = errand(c)
-	}
-	if err = errors.Join(err, s.Close()); err == nil {
-		awaitExits(workers)
-	}
-	return err
-}
-
-// awaitExits returns when those of the processes that are on this host have gone.
-func awaitExits(workers []api.Worker) {
-	host, _ := os.Hostname()
-	deadline := time.Now().Add(exitPatience)
-	for _, w := range workers {
-		for w.Host == host && time.Now().Before(deadline) {
-			if _, alive := process.Birth(w.PID); !alive {
-				break
-			}
-			time.Sleep(5 * time.Millisecond)
-		}
-	}
 }
 
 // withDir names the directory in full, in place of the user's own spelling, as a flag cannot have two values.

@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/wire"
@@ -70,6 +71,15 @@ func (d Dir) Exists() bool {
 // Access reads the access file.
 func (d Dir) Access() (*wire.Access, error) { return ReadAccess(d.AccessFile()) }
 
+// RestoreAccess writes the access file again, unless it is there.
+func (d Dir) RestoreAccess(access *wire.Access) error {
+	text, err := json.Marshal(access)
+	if err != nil {
+		return err
+	}
+	return WriteOnce(d.AccessFile(), text)
+}
+
 // ReadAccess reads an access file, or a copy of one.
 func ReadAccess(path string) (*wire.Access, error) {
 	var access wire.Access
@@ -124,12 +134,17 @@ func publish(path string, text []byte, name func(temporary, path string) error) 
 	return name(temporary, path)
 }
 
-// OpenLog opens the log for appending.
+// OpenLog opens the log for appending. If there is no room to make it, what is written is dropped,
+// as a cluster can do without its log.
 func (d Dir) OpenLog() (*os.File, error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return nil, err
 	}
-	return os.OpenFile(d.Log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(d.Log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		return os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	}
+	return file, err
 }
 
 // LogTail returns the log's last lines, indented for a message.

@@ -66,8 +66,9 @@ class AdaptiveMap:
         if bar:
             bar.set_total(self._count)
         self._alone = set(items.alone.values())
-        self._in_flight = {future: (start, start + 1) for start, future in items.alone.items()}
-        bounds = zip([-1, *items.alone], [*items.alone, self._count])
+        submitted = dict(sorted({**items.alone, **items.early}.items()))
+        self._in_flight = {future: (start, start + 1) for start, future in submitted.items()}
+        bounds = zip([-1, *submitted], [*submitted, self._count])
         self._spans = [_Span(before + 1, end, 0) for before, end in bounds if before + 1 < end]
         self._by_time = 1  # the most items in a chunk, by the latest one's duration
         self._by_size = _MAX_ITEMS  # and by its pickle
@@ -77,7 +78,7 @@ class AdaptiveMap:
     def start(self, deadline: float | None) -> Iterator[Any]:
         self._calls.job.add_feeder()
         try:
-            for future in self._alone:
+            for future in self._in_flight:
                 future.add_done_callback(self._finished.put)
             self._fill_window()
             threading.Thread(target=self._feed, name="sortie-map", daemon=True).start()

@@ -14,7 +14,7 @@ from ._binary import find_binary
 from ._errors import ClusterError
 from ._node.large import Piece, read_exactly, read_value
 
-VERSION = 6
+VERSION = 7
 
 Header = Dict[str, Any]
 

@@ -52,6 +52,11 @@ class Calls:
         self._bulky: set[int] = set()  # the positions at which large arguments were last seen
         self._small: dict[tuple[int, object], Step | None] = {}
         self._large: dict[tuple[int, object], Step | None] = {}
+        job.on_refused_value = weakref.WeakMethod(self._forget_sent_values)
+
+    def _forget_sent_values(self) -> None:
+        """Has later calls send theirs again, as there may be room by then."""
+        self._parts, self._large = Parts(self.job), {}
 
     def setup(self, initializer: Callable[..., object] | None, args: Iterable[Any]) -> bytes:
         """Returns what prepares a runner."""

@@ -7,28 +7,36 @@ import functools
 import os
 from typing import Sequence
 
-from ._errors import ClusterError
 from ._node.large import Piece
 
 _COMPARED_BYTES = 256 << 10
+# Only the server may use the last of the disk, as it knows what it must keep for its records.
+_SPARE_BYTES = 64 << 20
 
 
 def write_draft(folder: str, name: str, pieces: Sequence[Piece]) -> str:
-    """Returns the path, which the bridge replaces by the blob's own name."""
+    """Returns the path, which the bridge replaces by the blob's own name.
+
+    Returns "" if the file cannot be written. The pieces then go to the server, which waits for room.
+    """
     path = os.path.join(folder, f".{name}-{os.urandom(4).hex()}")
     try:
+        disk = os.statvfs(folder)
+        if disk.f_bavail * disk.f_frsize < sum(map(len, pieces)) + _SPARE_BYTES:
+            return ""
         with open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             file.writelines(pieces)
     except BaseException as error:
-        with contextlib.suppress(OSError):
-            os.remove(path)
+        remove_draft(path)
         if isinstance(error, OSError):
-            raise ClusterError(
-                f"cannot write a large argument in {folder}: {error.strerror}; "
-                "make room there, or give the executor another dir"
-            ) from None
+            return ""
         raise
     return path
+
+
+def remove_draft(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)
 
 
 def holds(path: str, pieces: Sequence[Piece]) -> bool:

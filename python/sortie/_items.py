@@ -26,6 +26,13 @@ from ._pickle.pickler import CallPickler
 # Reading one of these runs no code of the script, which could change an item that came before.
 _CONTAINERS = (list, tuple, range, itertools.repeat)
 
+# Past this, the items so far are submitted, so that a long input does not fill the memory.
+_HELD_BYTES = 64 << 20
+# Smaller ones are held all the same, as the future of each would take as much.
+_BULKY_BYTES = 1024
+# To measure each flat copy would cost as much as to make it, so only one in this many is.
+_SAMPLE_INTERVAL = 61
+
 
 class Items:
     def __init__(self, calls: Calls, options: Options, function: Pickled) -> None:
@@ -41,13 +48,20 @@ class Items:
         self.values: Sequence[Any] = ()
         #: The tasks of the items that are large, or hold futures, by their positions.
         self.alone: dict[int, Future[Any]] = {}
+        #: Likewise the chunks of one item each that were submitted to save memory.
+        self.early: dict[int, Future[Any]] = {}
 
     def take(self, function: Callable[..., Any], iterables: tuple[Iterable[Any], ...]) -> None:
         """Raises only what the iterables do."""
-        if iterables and all(map(_is_container, iterables)):
-            self._take_columns(function, _columns(iterables))
-        else:
-            self._take_rows(zip(*iterables))
+        try:
+            if iterables and all(map(_is_container, iterables)):
+                self._take_columns(function, _columns(iterables))
+            else:
+                self._take_rows(zip(*iterables))
+        except KeyboardInterrupt:
+            submitted = [*self.alone.values(), *self.early.values()]
+            self._calls.job.cancel(submitted, unstarted=False, wait=False)
+            raise
         with self._calls.lock:
             self._calls.functions.add_state(self.function)
         if len(self.values) > 1 and self.function.generators:
@@ -88,6 +102,7 @@ class Items:
         self.values = values
         unchanging = unchanging_types()
         numbers = unchanging - {str, bytes}
+        first_held, held_bytes = 0, 0
         for row in rows:
             if numbers.issuperset(map(type, row)):
                 values.append(row)
@@ -95,15 +110,35 @@ class Items:
             copy = flat_copy(row[0], unchanging) if len(row) == 1 else None
             if copy is not None:
                 values.append((copy,))
-                continue
-            data = self._pickle(row)
-            if data is None:
-                self.alone[len(values)] = self._calls.call(
-                    self._options, self.function, row, {}, steady=self._steady
+                if len(values) % _SAMPLE_INTERVAL:
+                    continue
+                held_bytes += _SAMPLE_INTERVAL * _size_of_flat(copy)
+            else:
+                data = self._pickle(row)
+                if data is None:
+                    self.alone[len(values)] = self._calls.call(
+                        self._options, self.function, row, {}, steady=self._steady
+                    )
+                elif values and type(values[-1]) is bytes and data == values[-1]:
+                    data = values[-1]
+                else:
+                    held_bytes += len(data)
+                values.append(data)
+            if held_bytes > max(_HELD_BYTES, _BULKY_BYTES * (len(values) - first_held)):
+                self._submit_early(values, first_held)
+                first_held, held_bytes = len(values), 0
+
+    def _submit_early(self, values: list[Any], start: int) -> None:
+        """A chunk of one item never stops halfway, so its item is not needed again."""
+        with self._calls.lock:
+            self._calls.functions.add_state(self.function)
+        keywords = self.keywords()
+        for position in range(start, len(values)):
+            if position not in self.alone:
+                self.early[position] = self._calls.call(
+                    self._options, self.function, [values[position]], keywords, self.mode
                 )
-            values.append(
-                values[-1] if values and type(values[-1]) is bytes and data == values[-1] else data
-            )
+                values[position] = None
 
     def _pickle(self, row: tuple[Any, ...]) -> bytes | None:
         """Returns None for an item that must be a task of its own."""
@@ -127,6 +162,12 @@ class Items:
         """Returns what each chunk needs beside its items."""
         self._calls.job.hold(self._pickler.held)
         return {"bundles": self._pickler.listed_bundles()} if self.mode & payload.PICKLED else {}
+
+
+def _size_of_flat(copy: Any) -> int:
+    """Counts only the texts, as a list of numbers is never bulky."""
+    contents = copy.values() if type(copy) is dict else copy
+    return sum(len(each) for each in contents if type(each) in (str, bytes))
 
 
 def _is_array(iterable: object) -> bool:

@@ -13,18 +13,17 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+from ._backpressure import TASK_BYTES, Backpressure
 from ._bridge import VERSION, Bridge, Header
 from ._errors import ClusterError, DetachedError
 from ._future import Future, is_awaited
 from ._interrupts import InterruptWatch, follows_interrupt
-from ._outbox import INLINE_BYTES, Outbox, Step
+from ._outbox import Outbox, Step
+from ._slow_files import SlowFiles
 
 if TYPE_CHECKING:
     from ._node.large import Piece
     from ._parts import Part
-
-# `submit` waits for the cluster after this many bytes of large arguments, to bound memory.
-_UNSENT_BYTES = 256 << 20
 
 # How long a cancel waits for the cluster's answer. The request stands after that.
 _CANCEL_SECONDS = 5.0
@@ -49,6 +48,9 @@ class Job:
         self.unsealed = False
         #: Where large arguments may be written for the server, if it is on this host.
         self.folder = ""
+        self.files = SlowFiles()
+        #: Gives what to call when the server has refused a large argument or function.
+        self.on_refused_value: Callable[[], Callable[[], None] | None] = lambda: None
         self._held: dict[int, object] = {}
         self._owned = owned
         self._bridge = Bridge()
@@ -56,7 +58,7 @@ class Job:
         self._outbox = Outbox(self._bridge, self._pending)
         self._replies: dict[int, concurrent.futures.Future[Header]] = {}
         self._request_ids = itertools.count(1)
-        self._unsent = 0
+        self._backpressure = Backpressure()
         self._overdue: concurrent.futures.Future[Header] | None = None  # the reply to a cancel
         #: Done when the bridge has gone and all futures are settled.
         self.ended = _uncancellable()
@@ -81,13 +83,21 @@ class Job:
         _live.add(self)
 
     def submit(self, future: Future[Any], step: Step, data: bytes, feeder: bool = False) -> None:
+        """Waits first if the server is behind. A feeder has a bound of its own, and does not."""
+        if self._backpressure.room <= 0 and not feeder:
+            self._wait_for_room()
         with self._lock:
             if self._refusal:
                 self.check_open(feeder)
+            self._backpressure.room -= TASK_BYTES + len(data) + len(step.function)
             self._outbox.put((future, step, data))
             self._submitted += not feeder
-        if len(data) > INLINE_BYTES or len(step.function) > INLINE_BYTES:
-            self._count_unsent(len(data) + len(step.function))
+
+    def _wait_for_room(self) -> None:
+        """A done callback must not wait for ever, as reading results may be what makes room."""
+        self.check_open()
+        may_block = not isinstance(threading.current_thread(), _JobThread)
+        self._backpressure.wait(lambda: self.request({"type": "sync"}), may_block)
 
     def hold(self, objects: Sequence[object]) -> None:
         """Keeps objects until the job has ended, as a manager drops what no proxy refers to."""
@@ -103,13 +113,8 @@ class Job:
             self._answer({"id": number})
 
         self._ask(send).result()
-        self._count_unsent(sum(map(len, pieces)))
-
-    def _count_unsent(self, size: int) -> None:
-        self._unsent += size
-        if self._unsent > _UNSENT_BYTES:
-            self._unsent = 0
-            self.request({"type": "sync"}).exception()
+        with self._lock:
+            self._backpressure.room -= sum(map(len, pieces))
 
     def is_open(self) -> bool:
         return self._refusal is None
@@ -331,6 +336,7 @@ class Job:
             self._pending.clear()
         finally:
             self._held.clear()
+            self.files.close()
             _live.discard(self)
             self.ended.set_result(None)
 
@@ -353,8 +359,10 @@ class Job:
             if detail.get("blobs") and detail["ordinal"] in self._pending:
                 release = {"type": "release", "ordinals": [detail["ordinal"]]}
                 self._outbox.send_when_collected(self._pending[detail["ordinal"]], release)
+            if detail.get("refused") and (forget := self.on_refused_value()):
+                forget()
         _late_outcomes().settle_frame(
-            self._pending, *frame, lambda error: self._refuse(error, feeders=True)
+            self._pending, *frame, lambda error: self._refuse(error, feeders=True), self.files
         )
         return True
 
@@ -370,6 +378,7 @@ class Job:
         self.ended.set_result(None)
         self._bridge.close_pipes()
         self._interrupts.close_pipe()
+        self.folder = ""
 
 
 @functools.lru_cache(maxsize=None)
@@ -386,8 +395,12 @@ def _uncancellable() -> concurrent.futures.Future[None]:
     return future
 
 
+class _JobThread(threading.Thread):
+    """One of the threads on which a job's progress depends."""
+
+
 def _start_thread(role: str, target: Callable[[], object]) -> threading.Thread:
-    thread = threading.Thread(target=target, name=f"sortie-{role}", daemon=True)
+    thread = _JobThread(target=target, name=f"sortie-{role}", daemon=True)
     thread.start()
     return thread
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import pickle
 import subprocess
@@ -14,6 +15,7 @@ from ._logs import deliver
 from ._node.errors import Raised
 from ._node.large import Value
 from ._node.pickling import RANK_MARK, Skipped, load_values, loads
+from ._slow_files import SlowFiles
 
 # As with subprocess.run, a command that fails by itself gives a result.
 _COMMAND_ENDINGS = ("exited", "aborted")
@@ -26,6 +28,7 @@ def settle_frame(
     header: Header,
     body: bytes,
     on_broken: Callable[[InitializerError], None],
+    files: SlowFiles,
 ) -> None:
     """Removes the frame's futures from pending, and settles them."""
     for ordinal in header.get("running", ()):
@@ -45,12 +48,15 @@ def settle_frame(
     for detail in header.get("details", ()):
         future = pending.get(detail["ordinal"])
         if future is not None:
-            _settle_in_detail(future, detail, on_broken)
+            _settle_in_detail(future, detail, on_broken, files)
             del pending[detail["ordinal"]]  # no sooner, or the job could close and remove its files
 
 
 def _settle_in_detail(
-    future: Future[Any], detail: Header, on_broken: Callable[[InitializerError], None]
+    future: Future[Any],
+    detail: Header,
+    on_broken: Callable[[InitializerError], None],
+    files: SlowFiles,
 ) -> None:
     (stdout, stderr), values = detail["output"], detail["values"]
     future.stdout, future.stderr = stdout.decode(errors="replace"), stderr.decode(errors="replace")
@@ -59,7 +65,7 @@ def _settle_in_detail(
     if detail["state"] == "canceled" and future._cancel_asked:
         _guarded(future._set_cancelled)
     elif detail["state"] == "done" and values:
-        _settle_values(future, values)
+        _settle_values(future, values, files if "files" in detail else None)
     elif detail["state"] == "done" and detail["reason"] and not future._command:
         # It has no value, as it was skipped or is a service that was stopped.
         _guarded(future.set_result, Skipped() if detail.get("skipped") else None)
@@ -78,20 +84,26 @@ def _settle_in_detail(
         _guarded(future.set_exception, error)
 
 
-def _settle_values(future: Future[Any], values: Sequence[Value | str] | bytes) -> None:
+def _settle_values(
+    future: Future[Any], values: Sequence[Value | str] | bytes, files: SlowFiles | None = None
+) -> None:
     """Bytes are the small pickle of a call that has no other value."""
     if future._claims or future._parts:
         future._claims, future._parts = (), None
     try:
         if not isinstance(values, bytes):
-            value = load_values(values)
+            with files.watch("reading a result") if files else contextlib.nullcontext():
+                value = load_values(values)
         elif values.endswith(RANK_MARK):
             value = [loads(values)]
         else:
             value = loads(values)
     except BaseException as error:
         if isinstance(error, OSError) and error.filename in list(values):
-            reason = f"the call ended, but its value could not be read: {error}"
+            reason = (
+                f"the call ended, but its value could not be read: {error}; "
+                "if a purge has removed it, submit the call again"
+            )
             error = TaskError(reason, "lost", 0)
         _guarded(future.set_exception, error)
     else:

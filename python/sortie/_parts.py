@@ -13,7 +13,7 @@ import pickle
 import weakref
 from typing import Callable, Dict, Iterable, Iterator, Sequence, Tuple
 
-from ._drafts import holds, write_draft
+from ._drafts import holds, remove_draft, write_draft
 from ._job import Job
 from ._node.large import BUFFER_BYTES, Piece
 from ._node.pickling import PROTOCOL
@@ -103,14 +103,22 @@ class Parts:
             part = self._stored.get(key)
             if part is None:
                 return self._send(call, run, key, "sent-" + os.urandom(16).hex())
-            if holds(part.draft, run) or holds(os.path.join(self._job.folder, part.name), run):
-                return part
+            with self._job.files.watch("reading a large argument"):
+                if holds(part.draft, run) or holds(os.path.join(self._job.folder, part.name), run):
+                    return part
         key = "sent-" + _digest(run)
         return self._stored.get(key) or self._send(call, run, key, key)
 
     def _send(self, call: CallParts, run: list[Piece], key: str, name: str) -> Part:
-        part = Part(name, key, self._job.folder and write_draft(self._job.folder, name, run))
-        self._job.send_part(part, run)
+        part = Part(name, key, "")
+        if self._job.folder:
+            with self._job.files.watch("writing a large argument"):
+                part.draft = write_draft(self._job.folder, name, run)
+        try:
+            self._job.send_part(part, run)
+        except Exception:  # the bridge has gone
+            remove_draft(part.draft)
+            raise
         self._stored[key] = part
         call.new_bytes += sum(map(len, run))
         return part

@@ -1,0 +1,61 @@
+package teardown
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/site"
+)
+
+// guess does without the journal. Its error names what it cannot look for.
+func (c Cluster) guess() (remains, error) {
+	blocks, err := c.guessBlocks()
+	return remains{blocks: blocks, workers: workersHere(c.Dir), guessed: true}, err
+}
+
+func (c Cluster) guessBlocks() (blocks []*provider.Block, unsure error) {
+	// No block has the number 0, but a scheduler that is asked about it lists the cluster's others.
+	example := provider.Block{Tag: c.tagPrefix() + "0", Dir: string(c.Dir)}
+	files, err := os.ReadDir(filepath.Dir(example.LogPath()))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && c.ReadSite == nil: // it has never had a block
+		return nil, nil
+	case !c.Key.Sound():
+		return nil, errors.New("the names of its blocks are lost with its key; look among your scheduler's jobs for names that start with sortie-")
+	case c.ReadSite == nil:
+		return nil, fmt.Errorf("its site file is not known; name that in SORTIE_SITE, or cancel your scheduler's jobs whose names start with %s", c.tagPrefix())
+	}
+	read, err := c.ReadSite()
+	if err != nil {
+		return nil, fmt.Errorf("its site file cannot be read (%v); cancel your scheduler's jobs whose names start with %s", err, c.tagPrefix()) //nolint:errorlint // it is not bad usage of this command
+	}
+	for i := range read.Pools {
+		block := example
+		switch block.Pool = &read.Pools[i]; block.Pool.Provider {
+		case site.SSH:
+			unsure = errors.Join(unsure, fmt.Errorf("the workers of the ssh pool %s cannot be found; they exit by themselves, once idle for 10 minutes", block.Pool.Name))
+		case site.Local:
+			blocks = append(blocks, withScripts(block, files)...)
+		default:
+			blocks = append(blocks, &block)
+		}
+	}
+	return blocks, unsure
+}
+
+// withScripts returns a block like the example for each script among the files.
+func withScripts(example provider.Block, files []fs.DirEntry) (blocks []*provider.Block) {
+	for _, file := range files {
+		if tag, isScript := strings.CutSuffix(file.Name(), provider.ScriptFile); isScript {
+			block := example
+			block.Tag = tag
+			blocks = append(blocks, &block)
+		}
+	}
+	return blocks
+}
