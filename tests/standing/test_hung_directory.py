@@ -1,123 +1,74 @@
-"""Commands reach the server while its directory hangs, or after a purge, and never the wrong one."""
+"""While the cluster's directory hangs, `status` says so and the work goes on."""
 
-import contextlib
 import json
 import os
-import shutil
-import signal
-import stat
+import time
 from pathlib import Path
 
 import pytest
+from disks import assert_same, seq
 
-from harness import Cluster, alive, sortie, wait_until
+import sortie
+from harness import alive, gated, lines, wait_until
 
-
-def copies_for(directory):
-    """This host's copies of the directory's access file."""
-    found = []
-    for path in Path(f"/tmp/sortie-{os.getuid()}").glob("access-*.json"):
-        with contextlib.suppress(FileNotFoundError):  # that of another test's cluster
-            if json.loads(path.read_text())["path"] == str(directory):
-                found.append(path)
-    return found
+#: Longer than the 30 s for which a worker may be silent. Set the variable for a longer trial.
+SECONDS = int(os.environ.get("TESTS_HANG_SECONDS", "36"))
 
 
-@pytest.fixture
-def on_disk(faulty_disk, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    standing = Cluster(faulty_disk.path / "home" / "cluster")
-    standing("up", "--local-workers", 0)
-    yield standing
+def status(cluster, *flags):
+    """Fails if no answer comes, where waiting for a killed command would hang on the disk."""
+    command = cluster.start("status", *flags)
+    wait_until(lambda: command.poll() is not None, 20)
+    stdout, stderr = command.communicate()
+    cluster.started.remove(command)
+    assert command.returncode == 0, stderr
+    return stdout + ("" if flags else stderr)
+
+
+def stalled(cluster):
+    return json.loads(status(cluster, "--json")).get("storage", {}).get("state") == "stalled"
+
+
+@pytest.mark.timeout(SECONDS + 150)
+def test_a_hung_directory_is_named_and_costs_no_worker_and_no_task(faulty_disk, on_faulty_disk):
+    def make():
+        Path("call").touch(exist_ok=False)
+        while not os.path.exists("gate"):
+            time.sleep(0.02)
+        return bytes(range(256)) * 10_000
+
+    cluster = on_faulty_disk
+    cluster("up", "--local-cpus", 2)
+    cluster.add_worker("--cpus", 3)
+    server, workers = cluster.server_pid(), cluster.json("workers")
+    cluster.submit("--name", "long", "--shell", "echo >> long; until [ -e end ]; do sleep 1; done")
+    with sortie.Executor(name="call", dir=cluster.dir) as pool:
+        pool.submit(make)
+        pool.detach()
+    wait_until(lambda: Path("long").exists() and Path("call").exists())
+    printing = gated(after="seq {index} 1000000; echo >> ends")
+    cluster.submit("--name", "printing", "--array", "1-6", *printing)
+    wait_until(lambda: len(lines(Path("starts"))) == 3)
+
+    faulty_disk.hang(seconds=SECONDS + 100)
+    release = time.monotonic() + SECONDS
+    Path("gate").touch()
+    wait_until(lambda: len(lines(Path("ends"))) >= 3, 30)
+    wait_until(lambda: stalled(cluster), 30)
+    while time.monotonic() < release:
+        assert "has not answered" in status(cluster)
+        assert all(alive(worker["pid"]) for worker in workers)
+        time.sleep(min(5, max(0, release - time.monotonic())))
     faulty_disk.release()
-    standing.close()
 
-
-def test_commands_reach_the_server_while_the_directory_and_its_parents_hang(on_disk, faulty_disk):
-    job = on_disk.submit("--", "true")
-    pid = on_disk.server_pid()
-    Path("link").symlink_to(on_disk.dir.parent)
-    faulty_disk.hang()
-    commands = [("status", "--json"), ("why", job), ("workers",), ("blocks",)]
-    started = [on_disk.start(*command) for command in commands]
-    assert "The server is on" in sortie("status", "--dir", "link/cluster").stdout
-    said = [process.communicate(timeout=60)[0] for process in started]
-    assert [process.returncode for process in started] == [0] * len(commands)
-    assert json.loads(said[0])["server"]["pid"] == pid
-
-
-def test_without_a_copy_a_command_says_what_it_waits_for_and_ctrl_c_ends_it(on_disk, faulty_disk):
-    (copy,) = copies_for(on_disk.dir)
-    copy.unlink()
-    faulty_disk.hang()
-    interrupted, patient = on_disk.start("status"), on_disk.start("status")
-    for process in interrupted, patient:
-        assert f"waiting for {on_disk.dir}" in process.stderr.readline()
-    interrupted.send_signal(signal.SIGINT)
-    interrupted.communicate(timeout=60)
-    faulty_disk.release()
-    assert "The server is on" in patient.communicate(timeout=60)[0]
-    assert copies_for(on_disk.dir) == [copy]
-
-
-def test_a_link_that_now_points_to_a_hung_directory_does_not_lead_to_the_old_cluster(
-    cluster, faulty_disk
-):
-    cluster("up", "--local-workers", 0)
-    link = Path("link")
-    link.symlink_to(cluster.dir)
-    sortie("status", "--dir", link)
-    link.unlink()
-    link.symlink_to(faulty_disk.path / "other")
-    faulty_disk.hang()
-    down = Cluster(link).start("down")
-    assert "waiting for" in down.stderr.readline()
-    faulty_disk.release()
-    assert "was not up" in down.communicate(timeout=60)[0]
-    cluster("status")
-
-
-def test_the_copy_is_private_and_goes_with_the_cluster(cluster):
-    cluster("up", "--local-workers", 0)
-    (copy,) = copies_for(cluster.dir)
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (copy, copy.parent)] == [0o600, 0o700]
-    cluster("down")
-    assert not copies_for(cluster.dir)
-
-    cluster("up")
-    cluster.kill_server()
-    cluster("down")
-    assert not copies_for(cluster.dir)
-
-    cluster("run", "--", "sortie", "status")
-    assert not copies_for(cluster.dir)
-
-
-def test_a_purged_access_file_hides_no_cluster(cluster):
-    cluster("up", "--local-cpus", 1)
-    pid, (worker,) = cluster.server_pid(), cluster.json("workers")
-    (cluster.dir / "access.json").unlink()
-    assert cluster.json("status")["server"]["pid"] == pid
-    assert "already up" in cluster("up").stdout
-    cluster.kill_server()
-    (cluster.dir / "access.json").unlink()
-    assert "is down" in cluster("down").stdout
-    assert not alive(worker["pid"])
-
-
-@pytest.mark.parametrize("replacement", ["empty", "copy"])
-def test_a_directory_in_the_place_of_another_is_not_its_cluster(cluster, replacement):
-    cluster("up", "--local-workers", 0)
-    pid = cluster.server_pid()
-    os.kill(pid, signal.SIGSTOP)  # or it would see that it has lost its directory
-    try:
-        moved = cluster.dir.rename(cluster.dir.with_name("moved"))
-        if replacement == "copy":
-            shutil.copytree(moved, cluster.dir, ignore=shutil.ignore_patterns("access.json"))
-        else:
-            cluster.dir.mkdir()
-        assert "was not up" in cluster("down").stdout
-        assert not copies_for(cluster.dir)
-    finally:
-        os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: not alive(pid))
+    Path("end").touch()
+    for job in "printing", "long":
+        cluster("wait", job)
+        assert {task["attempts"] for task in cluster.json("tasks", job)} == {1}
+    assert (len(lines(Path("starts"))), len(lines(Path("long")))) == (6, 1)
+    assert_same(cluster("logs", "printing").stdout, "".join(seq(n, 10**6) for n in range(1, 7)))
+    assert_same(sortie.collect("call", cluster.dir)[0].result(60), bytes(range(256)) * 10_000)
+    identities = [(worker["id"], worker["pid"]) for worker in workers]
+    assert [(worker["id"], worker["pid"]) for worker in cluster.json("workers")] == identities
+    wait_until(lambda: not stalled(cluster))
+    assert cluster.server_pid() == server
