@@ -17,7 +17,7 @@ _SPARE_BYTES = 64 << 20
 def write_draft(folder: str, name: str, pieces: Sequence[Piece]) -> str:
     """Returns the path, which the bridge replaces by the blob's own name.
 
-    Returns "" if the file cannot be written. The pieces then go to the server, which waits for room.
+    Returns "" if the file cannot be written. The server then gets the pieces, and waits for room.
     """
     path = os.path.join(folder, f".{name}-{os.urandom(4).hex()}")
     try:

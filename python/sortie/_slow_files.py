@@ -42,7 +42,8 @@ class SlowFiles:
     def _explain(self) -> None:
         while not self._closed.wait(1):
             for key, (began, doing) in self._under_way.copy().items():
-                if time.monotonic() - began > _SILENT_SECONDS and self._under_way.pop(key, None):
+                if time.monotonic() - began > _SILENT_SECONDS:
+                    self._under_way.pop(key, None)
                     print(
                         f"sortie: still {doing} after {_SILENT_SECONDS}s; "
                         "the cluster's directory may be slow or hung",

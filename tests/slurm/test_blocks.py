@@ -346,6 +346,20 @@ def test_down_releases_the_blocks_of_a_dead_server_and_no_other_job(lab, standin
     wait_until(lambda: queue(lab, "%i") == [other])
 
 
+def test_down_finds_blocks_by_their_names_when_the_journal_is_damaged(lab, standing):
+    submit = ["sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true"]
+    (other,) = slurm(lab, *submit, "--job-name=sortie-00000000-1")
+    standing("up", "--site", site(later={"directives": ["--begin=now+1hour"]}))
+    standing.submit("--", "true")
+    wait_until(lambda: states(standing) == ["queued"])
+    standing.kill_server()
+    for path in (standing.dir / "journal").glob("*.log"):
+        path.write_bytes(bytes(64))
+    assert "released block" in standing("down").stderr
+    assert queue(lab, "%i", "--states=PENDING,RUNNING") == [other]
+    slurm(lab, "scancel", other)
+
+
 def test_an_interrupted_run_leaves_no_block(lab, standing):
     file = site(now={"cpus": 1}, later={"cpus": 1, "directives": ["--begin=now+1hour"]})
     run = standing.start("run", "--site", file, "--array", "1-2", *gated())

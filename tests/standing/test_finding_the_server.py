@@ -1,4 +1,4 @@
-"""Commands reach the server while its directory hangs, or after a purge, and never the wrong one."""
+"""Commands reach the right server while its directory hangs, and after a purge."""
 
 import contextlib
 import json
@@ -24,13 +24,9 @@ def copies_for(directory):
 
 
 @pytest.fixture
-def on_disk(faulty_disk, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    standing = Cluster(faulty_disk.path / "home" / "cluster")
-    standing("up", "--local-workers", 0)
-    yield standing
-    faulty_disk.release()
-    standing.close()
+def on_disk(on_faulty_disk):
+    on_faulty_disk("up", "--local-workers", 0)
+    return on_faulty_disk
 
 
 def test_commands_reach_the_server_while_the_directory_and_its_parents_hang(on_disk, faulty_disk):
