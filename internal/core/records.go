@@ -7,7 +7,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Record is one change of state, as the journal keeps it. At most one field besides At is set.
+// Record is one change of state, as the journal keeps it. At most one kind of change is set.
 // Any prefix of a journal's records is a sound state. The keys are part of the format.
 type Record struct {
 	At task.Instant `cbor:"0,keyasint,omitempty"` // 0 when it is that of the record before
@@ -35,6 +35,14 @@ type Record struct {
 	Block  *Block   `cbor:"15,keyasint,omitempty"`
 	Pool   *pool    `cbor:"16,keyasint,omitempty"`
 	Budget *float64 `cbor:"17,keyasint,omitempty"`
+
+	Stored           *stored    `cbor:"24,keyasint,omitempty"`
+	ArgumentsDropped task.JobID `cbor:"25,keyasint,omitempty"`
+
+	// These two repeat what follows from earlier records, for [Salvage] alone. Given is the id of the job
+	// of Submitted, or of the worker of Joined. Values are those that a retry gave the task of Started.
+	Given  uint32   `cbor:"40,keyasint,omitempty"`
+	Values []string `cbor:"41,keyasint,omitempty"`
 }
 
 type began struct {
@@ -44,7 +52,7 @@ type began struct {
 
 type submitted struct {
 	task.Submission
-	HistoryEnd Ref `cbor:"HistoryEnd"`
+	HistoryEnd Ref `cbor:"HistoryEnd,omitempty"` // only in format 1
 }
 
 type started struct {
@@ -141,6 +149,10 @@ func (s *State) Apply(r *Record) {
 		s.applyUpdated(r.Updated)
 	case r.Forgotten != 0:
 		s.applyForgotten(r.Forgotten)
+	case r.Stored != nil:
+		s.addSegment(s.Jobs[r.Stored.Job], r.Stored.Segment)
+	case r.ArgumentsDropped != 0:
+		s.applyArgumentsDropped(s.Jobs[r.ArgumentsDropped])
 	case r.Joined != nil:
 		s.applyJoined(r.Joined)
 	case r.Left != 0:
