@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -147,7 +148,7 @@ func (b *bridge) holdStored(name string) bool {
 
 // put waits for room on the server's disk. A blob that the server refuses fails only its calls.
 func (b *bridge) put(ctx context.Context, name string, data []byte) error {
-	err := b.withoutBlocking(ctx, func() error { return b.client.PutBlob(ctx, b.job, name, data) })
+	err := b.withoutBlocking(ctx, func() error { return b.putPatiently(ctx, name, data) })
 	if err == nil {
 		return nil
 	}
@@ -157,6 +158,20 @@ func (b *bridge) put(ctx context.Context, name string, data []byte) error {
 	}
 	b.refusals.blobs[name] = err.Error()
 	return nil
+}
+
+// putPatiently goes on for as long as the server lives. The client of an embedded one soon gives up,
+// even on a server that has only run out of room again.
+func (b *bridge) putPatiently(ctx context.Context, name string, data []byte) error {
+	for {
+		err := b.client.PutBlob(ctx, b.job, name, data)
+		if !errors.Is(err, client.ErrNoServer) {
+			return err
+		}
+		if _, gone := b.client.Server(ctx); gone != nil {
+			return err
+		}
+	}
 }
 
 // addPart holds a blob that Python has sent, or has written into the job's folder.

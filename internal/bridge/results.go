@@ -198,7 +198,7 @@ func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) 
 		if value.Blob != "" && files[i] == "" {
 			var err error
 			if data, err = b.client.GetBlob(ctx, b.job, value.Blob); err != nil {
-				return nil, fmt.Errorf("the call ended, but its value could not be read: %w; if a purge has removed it, submit the call again", err)
+				return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
 			}
 		}
 		parts = append(parts, data)

@@ -157,10 +157,13 @@ func runsIn(base clusterdir.Dir, digits string) (runs []clusterdir.Dir) {
 
 func (e *embedded) serve(dir clusterdir.Dir) (err error) {
 	_ = e.log.Close()
-	if e.log, err = dir.OpenLog(); err != nil {
+	explanation := explainDiskWait(string(dir), e.options.Notices)
+	e.log, err = dir.OpenLog()
+	explanation.Stop()
+	if err != nil {
 		return fmt.Errorf("%w; name a directory of your own with --dir", err)
 	}
-	e.config.Dir, e.config.Log = dir, log.New(e.log, "", log.LstdFlags)
+	e.config.Dir, e.config.Log, e.config.Notices = dir, log.New(e.log, "", log.LstdFlags), e.options.Notices
 	if e.server, err = server.Start(e.ctx, e.config); err == nil && !e.config.Ephemeral {
 		e.accessCopy = dir.CopyAccess(e.server.Access())
 	}

@@ -130,7 +130,7 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	if err != nil {
 		return nil, false, err
 	}
-	listed := awaitAccess(dir, options.Notices) != nil
+	awaitAccess(dir, options.Notices)
 	if access, err = reach(ctx, dir); err != nil {
 		// A fault of the site file is bad input, which the exit code should say.
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {
@@ -144,9 +144,6 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 		if access, err = reach(ctx, dir); failure == nil || err != nil {
 			return access, failure == nil, cmp.Or(failure, err)
 		}
-	}
-	if !listed {
-		_ = dir.RestoreAccess(access) // on a full disk this host still has its copy
 	}
 	if access.Embedded || !access.Here() {
 		return nil, false, fmt.Errorf("%w; use it from here as it is, or stop it first with `sortie down`", &clusterdir.OwnedError{Dir: dir, Access: access})

@@ -13,8 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -70,15 +70,6 @@ func (d Dir) Exists() bool {
 
 // Access reads the access file.
 func (d Dir) Access() (*wire.Access, error) { return ReadAccess(d.AccessFile()) }
-
-// RestoreAccess writes the access file again, unless it is there.
-func (d Dir) RestoreAccess(access *wire.Access) error {
-	text, err := json.Marshal(access)
-	if err != nil {
-		return err
-	}
-	return WriteOnce(d.AccessFile(), text)
-}
 
 // ReadAccess reads an access file, or a copy of one.
 func ReadAccess(path string) (*wire.Access, error) {
@@ -141,7 +132,7 @@ func (d Dir) OpenLog() (*os.File, error) {
 		return nil, err
 	}
 	file, err := os.OpenFile(d.Log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if disk.IsFull(err) {
 		return os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 	}
 	return file, err

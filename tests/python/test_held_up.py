@@ -141,6 +141,41 @@ def test_a_value_that_can_never_fit_fails_only_its_calls(small_disk):
         assert pool.submit(len, huge).result() == len(huge)
 
 
+def fill(folder):
+    subprocess.run(["dd", "if=/dev/zero", f"of={folder}/filler", "bs=1M"], capture_output=True)
+
+
+LARGE_SCRIPT = """
+    import os, sys, time, sortie
+
+    with sortie.Executor(dir=sys.argv[1], local_cpus=2) as pool:
+        pool.submit(abs, 1).result()
+        print("open", flush=True)
+        while not os.path.exists("go"):
+            time.sleep(0.01)
+        print(pool.submit(len, bytes(5 << 20)).result())
+"""
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_a_large_argument_waits_for_room_and_says_why(small_disk, scripts, tmp_path, embedded):
+    directory = small_disk.dir / "run" if embedded else small_disk.dir
+    script = scripts.start(LARGE_SCRIPT, directory)
+    assert script.stdout.readline() == "open\n"
+    fill(small_disk.dir)
+    (tmp_path / "go").touch()
+    assert any("is full" in line for line in script.stderr)
+    (small_disk.dir / "filler").unlink()
+    assert script.communicate(timeout=60)[0] == f"{5 << 20}\n"
+    assert not list(directory.glob("blobs/*/.*"))
+
+
+def test_the_arguments_of_ended_calls_make_room_for_the_next(small_disk):
+    with sortie.Executor(dir=small_disk.dir) as pool:
+        futures = [pool.submit(len, os.urandom(8 << 20)) for _ in range(10)]
+        assert [future.result(60) for future in futures] == [8 << 20] * 10
+
+
 def test_a_purged_result_fails_its_future(cluster):
     cluster("up", "--local-cpus", 1)
     with sortie.Executor(dir=cluster.dir, name="kept") as pool:
@@ -148,6 +183,6 @@ def test_a_purged_result_fails_its_future(cluster):
         pool.submit(abs, -1)
     shutil.rmtree(cluster.dir / "blobs")
     large, small = sortie.collect("kept", cluster.dir)
-    with pytest.raises(sortie.TaskError, match="if a purge has removed it"):
+    with pytest.raises(sortie.TaskError, match="the value is gone"):
         large.result()
     assert small.result() == 1

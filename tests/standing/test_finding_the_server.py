@@ -41,6 +41,9 @@ def test_commands_reach_the_server_while_the_directory_and_its_parents_hang(on_d
     assert [process.returncode for process in started] == [0] * len(commands)
     assert json.loads(said[0])["server"]["pid"] == pid
 
+    assert "is down" in on_disk("down").stdout
+    assert not copies_for(on_disk.dir)
+
 
 def test_without_a_copy_a_command_says_what_it_waits_for_and_ctrl_c_ends_it(on_disk, faulty_disk):
     (copy,) = copies_for(on_disk.dir)
@@ -95,8 +98,9 @@ def test_a_purged_access_file_hides_no_cluster(cluster):
     (cluster.dir / "access.json").unlink()
     assert cluster.json("status")["server"]["pid"] == pid
     assert "already up" in cluster("up").stdout
-    cluster.kill_server()
-    (cluster.dir / "access.json").unlink()
+    os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not alive(pid))
+    (cluster.dir / "access.json").unlink(missing_ok=True)
     assert "is down" in cluster("down").stdout
     assert not alive(worker["pid"])
 
