@@ -3,7 +3,9 @@ package teardown
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -41,14 +43,16 @@ func isAlive(w core.Identity) bool {
 	return alive && birth == w.Birth
 }
 
-// workersHere finds the workers that a server of the directory has started on this host, by their arguments.
+// workersHere finds the workers that a server of the directory has started on this host.
 func workersHere(dir clusterdir.Dir) (workers []core.Identity) {
 	host, _ := os.Hostname()
+	if path, err := filepath.EvalSymlinks(string(dir)); err == nil {
+		dir = clusterdir.Dir(path)
+	}
 	all, _ := procfs.AllProcs()
 	keepers := map[int]bool{}
 	for _, proc := range all {
-		argv, _ := proc.CmdLine()
-		if len(argv) < 4 || !slices.Equal(argv[1:3], []string{"worker", "--dir"}) || !isSameDir(argv[3], dir) {
+		if !isWorkerOf(proc, dir) {
 			continue
 		}
 		if stat, err := proc.Stat(); err == nil {
@@ -59,12 +63,13 @@ func workersHere(dir clusterdir.Dir) (workers []core.Identity) {
 	return slices.DeleteFunc(workers, func(w core.Identity) bool { return keepers[w.PID] })
 }
 
-// isSameDir takes an absolute path only, as another process has a current directory of its own.
-func isSameDir(path string, dir clusterdir.Dir) bool {
-	if path == "" || path[0] != '/' {
+// isWorkerOf takes a path without symbolic links. It does not look at the worker's own directory,
+// which may be another cluster's and hang. The kernel gives the true path of the worker's log.
+func isWorkerOf(proc procfs.Proc, dir clusterdir.Dir) bool {
+	argv, _ := proc.CmdLine()
+	if len(argv) < 4 || !slices.Equal(argv[1:3], []string{"worker", "--dir"}) {
 		return false
 	}
-	one, oneErr := os.Stat(path)
-	other, otherErr := os.Stat(string(dir))
-	return oneErr == nil && otherErr == nil && os.SameFile(one, other)
+	log, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/1", proc.PID))
+	return argv[3] == string(dir) || strings.TrimSuffix(log, " (deleted)") == dir.Log()
 }
