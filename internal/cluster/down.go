@@ -31,7 +31,7 @@ func Down(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (stopped b
 		return false, err
 	}
 	if absent == nil {
-		err = stopServer(ctx, f.client(0, io.Discard), access)
+		err = stopServer(ctx, f, access)
 	} else {
 		access, _ = ownAccess(dir)
 		if errors.Is(absent, errNotUp) && (access == nil || access.Stopped || !dir.Describes(access)) {
@@ -47,12 +47,16 @@ func Down(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (stopped b
 	return err == nil, err
 }
 
-func stopServer(ctx context.Context, c *client.Client, access *wire.Access) error {
+func stopServer(ctx context.Context, f *finder, access *wire.Access) error {
+	if f.hung.Load() {
+		fmt.Fprintf(f.notices, "sortie: %s does not answer, so this may take a minute, and processes with files there stay until it does\n", f.dir)
+	}
+	c := f.client(0, f.notices)
 	workers, err := c.Workers(ctx)
 	if err != nil {
 		return err
 	}
-	if err := c.Down(ctx); err != nil {
+	if err := c.Down(ctx); err != nil || f.hung.Load() {
 		return err
 	}
 	if !access.Embedded {

@@ -30,6 +30,7 @@ type finder struct {
 	dir     clusterdir.Dir
 	notices io.Writer // hears of a wait for the directory
 	last    atomic.Pointer[wire.Access]
+	hung    atomic.Bool  // the last probe got no answer
 	path    atomic.Value // the directory's, with as many symbolic links followed as the last probe could
 }
 
@@ -40,7 +41,9 @@ func newFinder(dir clusterdir.Dir, notices io.Writer) *finder {
 // find is [reach] for a directory that may hang. Absent says why no server answers, and the
 // directory may then be read. Err says that ctx ended before either had answered.
 func (f *finder) find(ctx context.Context) (access *wire.Access, absent, err error) {
-	if access, err = f.probe(ctx); access == nil && err == nil {
+	access, err = f.probe(ctx)
+	f.hung.Store(access != nil)
+	if access == nil && err == nil {
 		access, absent = reach(ctx, f.dir)
 	}
 	f.last.Store(access)

@@ -184,7 +184,7 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 	if _ = command.Wait(); len(words) == 0 {
 		return fmt.Errorf("the server died as it started; %s ends:\n%s", dir.Log(), dir.LogTail())
 	}
-	return errors.New(string(words))
+	return errors.New(strings.TrimPrefix(string(words), "sortie: ")) // a notice may come before the failure
 }
 
 // Report tells the [Up] that started this process how the start went.

@@ -41,6 +41,7 @@ def test_commands_reach_the_server_while_the_directory_and_its_parents_hang(on_d
     assert [process.returncode for process in started] == [0] * len(commands)
     assert json.loads(said[0])["server"]["pid"] == pid
 
+    wait_until(lambda: "has not answered" in on_disk("status").stdout)
     assert "is down" in on_disk("down").stdout
     assert not copies_for(on_disk.dir)
 
