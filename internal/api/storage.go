@@ -32,3 +32,9 @@ type JobSize struct {
 	Bytes int64      `json:"bytes"`
 	Ended bool       `json:"ended"`
 }
+
+// Stopped answers a request to stop the cluster.
+type Stopped struct {
+	// Notice says what could not be recorded, if anything.
+	Notice string `json:"notice,omitempty"`
+}

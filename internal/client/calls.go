@@ -74,7 +74,12 @@ func (c *Client) Reload(ctx context.Context) error {
 
 // Down stops the server, and returns when its workers have left.
 func (c *Client) Down(ctx context.Context) error {
-	return c.call(ctx, http.MethodPost, "/v1/down", nil, nil)
+	var stopped api.Stopped
+	err := c.call(ctx, http.MethodPost, "/v1/down", nil, &stopped)
+	if stopped.Notice != "" {
+		fmt.Fprintln(c.Notices, "sortie:", stopped.Notice)
+	}
+	return err
 }
 
 // Submit returns once the submission is safe. The caller must not change what it points to afterwards.

@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,20 +13,15 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/fleet"
+	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
 // releasePatience is how long a stopping server waits for its schedulers to let its blocks go.
 const releasePatience = 45 * time.Second
 
-// tagPrefix tells this cluster's blocks from those of the user's others, whatever their hosts and paths.
-func (s *Server) tagPrefix() string {
-	sum := sha256.Sum256([]byte(s.claim.Access.Key))
-	return fmt.Sprintf("sortie-%x-", sum[:4])
-}
-
 func (s *Server) runFleet() {
 	fleet.Run(fleet.Config{
-		Access: s.Access(), Prefix: s.tagPrefix(), Log: s.Log, Stopped: s.done,
+		Access: s.Access(), Prefix: provider.TagPrefix(s.claim.Access.Key), Log: s.Log, Stopped: s.done,
 		Ask: func(event func(*core.State)) error {
 			return s.ask(evenIfStalled(context.Background()), func() { event(s.core) })
 		},
@@ -88,7 +82,7 @@ func (s *Server) postReload(r *http.Request) (any, error) {
 		return nil, errors.New("a running server cannot move to another interface or address; use `sortie down` and `sortie up`")
 	}
 	return struct{}{}, s.ask(r.Context(), func() {
-		s.core.SetSite(read, s.tagPrefix())
+		s.core.SetSite(read, provider.TagPrefix(s.claim.Access.Key))
 		s.reloaded.Store(read)
 	})
 }

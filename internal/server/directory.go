@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/activity"
@@ -110,7 +111,9 @@ func (s *Server) leaveDirectory() {
 		patience = stalledClosePatience
 	}
 	if !s.allSafe() && t != nil {
-		s.Log.Printf("what has happened since %s could not be recorded, so the tasks that ended since then will run again", t.since.Format(time.TimeOnly))
+		s.unrecorded = fmt.Sprintf("%s has not taken what happened since %s, so tasks that ended since then run again after the next `sortie up`",
+			s.Dir, t.since.Format(time.TimeOnly))
+		s.Log.Print(s.unrecorded)
 	}
 	if s.failure != nil {
 		s.Log.Print("stopped: ", s.failure)

@@ -50,7 +50,7 @@ func (s *Server) postDown(*http.Request) (any, error) {
 	leftOver := s.drain()
 	s.post(func() { s.quit = true })
 	<-s.released
-	return struct{}{}, cmp.Or(s.failure, leftOver)
+	return api.Stopped{Notice: s.unrecorded}, cmp.Or(s.failure, leftOver)
 }
 
 func (s *Server) getJob(r *http.Request) (any, error) {

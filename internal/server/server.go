@@ -30,6 +30,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/logqueue"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -81,16 +82,17 @@ type Server struct {
 	http              *http.Server
 	page              page
 
-	events   chan func()
-	glances  chan *waiter
-	arrivals chan arrival  // apart from events, so that a question does not wait behind every worker
-	done     chan struct{} // closed when the loop has ended
-	released chan struct{} // then, when the directory is free for another server
-	stopped  chan struct{} // and last, when no request is served any more
-	failure  error
-	fleet    sync.WaitGroup
-	downed   atomic.Bool
-	reloaded atomic.Pointer[site.Site] // what has replaced Site
+	events     chan func()
+	glances    chan *waiter
+	arrivals   chan arrival  // apart from events, so that a question does not wait behind every worker
+	done       chan struct{} // closed when the loop has ended
+	released   chan struct{} // then, when the directory is free for another server
+	stopped    chan struct{} // and last, when no request is served any more
+	failure    error
+	unrecorded string // what the disk did not take before the server stopped
+	fleet      sync.WaitGroup
+	downed     atomic.Bool
+	reloaded   atomic.Pointer[site.Site] // what has replaced Site
 
 	usage       latest[usage]
 	siteDiffers latest[bool]
@@ -157,7 +159,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	if s.Draining {
 		s.core.Drain()
 	} else if s.Site != nil || s.core.HasErrands() {
-		s.core.SetSite(s.Site, s.tagPrefix())
+		s.core.SetSite(s.Site, provider.TagPrefix(s.claim.Access.Key))
 	}
 	tends, access := s.Site != nil || s.core.HasErrands(), &s.claim.Access
 	s.Log.Printf("sortie %s serves %s from %s, port %d, as epoch %d", version.Release, s.Dir, access.Host, access.Port, access.Epoch)

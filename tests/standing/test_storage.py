@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import sortie as package
 from harness import wait_until
 
 
