@@ -5,6 +5,7 @@ TESTS_DISK_SEEDS=2,3,4 tries others.
 """
 
 import collections
+import contextlib
 import itertools
 import json
 import os
@@ -12,21 +13,22 @@ import random
 import threading
 import time
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from operator import ge
 from pathlib import Path
 
 import pytest
-from disks import ask, assert_same, seq
+from disks import ask, assert_same, seq, storage_state
 
 import sortie
 from harness import alive, lines, wait_until
 
 SEEDS = [int(seed) for seed in os.environ.get("TESTS_DISK_SEEDS", "1").split(",")]
-RESTARTS = 4
-#: How many more operations must have failed before each restart.
-FAILURES = 8
+#: The campaign goes on until it has had at least so many of each.
+RESTARTS, FAILURES, JOBS, CALLS = 5, 40, 30, 20
+#: The longest time between two kills of the server. This paces the faults, and is no deadline.
+LONGEST_UPTIME = 5
 TASKS = 3
 
 
@@ -141,6 +143,9 @@ class PythonUser:
             assert_same(self.shown[-1][1], call(*arguments)[1])
         time.sleep(0.1)  # or its calls would take nearly all of the faults
 
+    def close(self):
+        self.pool.detach()
+
     def check(self):
         futures = sortie.collect("calls", self.cluster.dir)
         assert len(futures) == len(self.shown)
@@ -167,28 +172,23 @@ def test_nothing_acknowledged_is_lost_while_the_disk_fails(faulty_disk, on_fault
         while not over.is_set():
             user.act()
 
-    def await_progress():
-        def progress():
-            jobs = sum(len(user.jobs) for user in users)
-            return sum(faulty_disk.failures().values()), jobs, len(caller.shown)
-
-        goals = [now + more for now, more in zip(progress(), (FAILURES, 6, 4))]
-        wait_until(
-            lambda: any(future.done() for future in acting) or all(map(ge, progress(), goals))
-        )
+    def has_had_enough(restarts):
+        failures, jobs = sum(faulty_disk.failures().values()), sum(len(user.jobs) for user in users)
+        had = restarts, failures, jobs, len(caller.shown)
+        return all(map(ge, had, (RESTARTS, FAILURES, JOBS, CALLS)))
 
     faulty_disk.fail_at_random(seed, failures=0.03, delays=0.05, longest_delay=0.1)
-    with ThreadPoolExecutor(len(users) + 1) as threads:
+    with contextlib.closing(caller), ThreadPoolExecutor(len(users) + 1) as threads:
         acting = [threads.submit(keep_acting, user) for user in (*users, caller)]
         try:
-            for number in range(RESTARTS):
-                await_progress()
-                restart(cluster, faulty_disk, host_crashes=number % 2)
-            await_progress()
+            for restarts in itertools.count():
+                failed, _ = wait(acting, dice.uniform(1, LONGEST_UPTIME), FIRST_COMPLETED)
+                if failed or has_had_enough(restarts):
+                    break
+                restart(cluster, faulty_disk, host_crashes=restarts % 2)
         finally:
             over.set()
             faulty_disk.heal()
-    caller.pool.detach()
     for future in acting:
         future.result()
 
@@ -198,3 +198,33 @@ def test_nothing_acknowledged_is_lost_while_the_disk_fails(faulty_disk, on_fault
     for user in users:
         user.check(listed)
     caller.check()
+
+
+@pytest.mark.parametrize("what", ["argument", "result"])
+def test_a_large_value_is_right_though_its_sync_fails(faulty_disk, on_faulty_disk, what):
+    """A value may be linked into the directory, and then the failed sync damages its only file."""
+
+    def make():
+        Path("started").touch()
+        while not os.path.exists("gate"):
+            time.sleep(0.02)
+        return random.Random(1).randbytes(1_000_000)
+
+    cluster, value = on_faulty_disk, random.Random(1).randbytes(1_000_000)
+    (scratch := faulty_disk.path / "tmp").mkdir()
+    cluster("up", "--local-cpus", 2, env={**os.environ, "TMPDIR": str(scratch)})
+    pool = sortie.Executor(dir=cluster.dir)
+    try:
+        future = pool.submit(make)
+        wait_until(lambda: Path("started").exists() and cluster.counts(pool.job_id)["running"])
+        faulty_disk.fail_at_random(1, failures=1, delays=0, operations=["sync"], errors=["EIO"])
+        if what == "argument":
+            future = pool.submit(bytes, value)
+        else:
+            Path("gate").touch()
+        wait_until(lambda: storage_state(cluster))
+        faulty_disk.heal()
+        assert_same(future.result(60), value)
+    finally:
+        faulty_disk.heal()
+        pool.kill()

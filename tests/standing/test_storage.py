@@ -61,7 +61,9 @@ def test_the_journal_is_compacted(cluster):
         cluster("wait", job)
         if job < 4:
             cluster("forget", job)
-    wait_until(lambda: sum(p.stat().st_size for p in (cluster.dir / "journal").glob("*")) < 7_000_000)
+    wait_until(
+        lambda: sum(p.stat().st_size for p in (cluster.dir / "journal").glob("*")) < 7_000_000
+    )
     cluster.kill_server()
     cluster("up")
     assert cluster.counts(4)["done"] == 100

@@ -45,11 +45,13 @@ def test_the_arguments_of_a_killed_executor_with_no_name_are_dropped(on_small_di
     cluster("up", "--local-workers", 0)
     before = small_disk.used()
     pool = sortie.Executor(dir=cluster.dir)
-    for value in arguments(1000):
-        pool.submit(len, value)
-    cluster.await_count(pool.job_id, "waiting", 1000)
-    wait_until(lambda: small_disk.used() > before + 25 * MB)
-    pool.kill()
+    try:
+        for value in arguments(1000):
+            pool.submit(len, value)
+        cluster.await_count(pool.job_id, "waiting", 1000)
+        wait_until(lambda: small_disk.used() > before + 25 * MB)
+    finally:
+        pool.kill()
     wait_until(lambda: small_disk.used() < before + 4 * MB)
     assert cluster.counts(pool.job_id)["canceled"] == 1000
 
