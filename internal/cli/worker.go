@@ -4,8 +4,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"os"
+	"os/signal"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,11 +17,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/inherit"
+	"github.com/sortie-hpc/sortie/internal/logqueue"
 	"github.com/sortie-hpc/sortie/internal/request"
 	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/wire"
 	"github.com/sortie-hpc/sortie/internal/worker"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
+	"github.com/sortie-hpc/sortie/internal/worker/scratch"
 )
 
 func workerCommand() *cobra.Command {
@@ -43,7 +48,7 @@ to this machine, keep it secret, and name it with --join.`,
   sortie worker --join access.json`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
-			if config.Scratch = self.Scratch(); config.Scratch == "" {
+			if config.Scratch = scratch.Folder(self.Scratch()); config.Scratch == "" {
 				return exitCode(self.Keep())
 			}
 			if config.Locate, err = locator(givenDir(command), join); err != nil {
@@ -59,6 +64,11 @@ to this machine, keep it secret, and name it with --join.`,
 				config.End = time.Now().Add(walltime)
 			}
 			config.Size.Place = max(config.Local-1, config.Size.Place)
+			self.DropStdin()
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // it must outlive its log's reader, to end its tasks
+			queue := logqueue.New(os.Stderr)
+			defer queue.Close() //nolint:errcheck // there is no other place to say that the log is hung
+			log.SetOutput(queue)
 			ctx, _ := untilSignal(command.Context())
 			if err = worker.Run(ctx, config); errors.Is(err, worker.ErrRunGone) && access.Ephemeral && config.Local > 0 {
 				_ = os.RemoveAll(access.Dir) // its owner was killed before it could

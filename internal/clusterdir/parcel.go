@@ -3,6 +3,7 @@ package clusterdir
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -16,7 +17,8 @@ func (d Dir) parcels() string { return d.path("parcels") }
 
 // LeaveParcel stores what write writes, whole or not at all.
 func (d Dir) LeaveParcel(name string, write func(io.Writer) error) error {
-	if err := os.MkdirAll(d.parcels(), 0o700); err != nil {
+	// A directory that was deleted is not made again.
+	if err := os.Mkdir(d.parcels(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	file, err := os.CreateTemp(d.parcels(), "draft")

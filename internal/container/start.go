@@ -28,10 +28,11 @@ const (
 // Spec describes a process to start in a container.
 type Spec struct {
 	Order
-	Files   []uintptr // become descriptors 0, 1, 2 and so on, inside
-	HostEnv []string  // of the runtime itself
-	Scratch string    // a private folder on the node
-	Mounts  []string  // what the container sees of the host, beside Scratch, /dev/shm and this binary
+	Files   []uintptr   // become descriptors 0, 1, 2 and so on, inside
+	HostEnv []string    // of the runtime itself
+	GiveUp  func() bool // see [process.Spec]
+	Scratch string      // a private folder on the node
+	Mounts  []string    // what the container sees of the host, beside Scratch, /dev/shm and this binary
 	GPUs    GPUs
 }
 
@@ -72,7 +73,7 @@ func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, e
 	if !r.isEngine() { // an engine shares it along with the host's IPC
 		mounts = mountable(append(mounts, "/dev/shm"))
 	}
-	client := &process.Spec{Path: r.path, Env: slices.Clip(spec.HostEnv), Dir: "/", Files: spec.Files, CPUs: spec.CPUs}
+	client := &process.Spec{Path: r.path, Env: slices.Clip(spec.HostEnv), Dir: "/", Files: spec.Files, CPUs: spec.CPUs, GiveUp: spec.GiveUp}
 	client.Argv = r.argv(line{
 		name: c.name, entry: []string{self, Subcommand, c.socket}, scratch: spec.Scratch, mounts: mounts, gpus: spec.GPUs, user: currentUser(),
 	})

@@ -123,7 +123,7 @@ func (s *State) whyNoRoom(q *queue, before int) explanation {
 	case placement.Ulimit:
 		why.reason = "cores are free, but " + cmp.Or(ulimitNotice(s.Workers), "a ulimit allows no more tasks at once")
 	default:
-		why.reason = fmt.Sprintf("it needs %s, and there %s free%s", describeNeeds(c.Needs), shortage, census.describeHolders(q.job))
+		why.reason = fmt.Sprintf("it needs %s, and there %s free%s", describeNeeds(c.Needs), shortage, census.describeHolders(q.job)+s.blameUnkillable())
 	}
 	if ahead > 0 && first != q.job {
 		why.reason += fmt.Sprintf("; it is behind %s, first those of %s", task.Plural(ahead+before, "waiting task"), first.title())

@@ -20,6 +20,7 @@ func (s *State) Notices() (notices []string) {
 		notices = append(notices, fmt.Sprintf("pool %s is paused, as a block failed: %s", p.Name, p.Reason))
 	}
 	notices = append(notices, s.stallNotices()...)
+	notices = append(notices, s.unkillableNotices()...)
 	for _, p := range s.sitePools() {
 		for _, host := range p.Hosts {
 			if wait := s.backOffs[[2]string{p.Name, host}]; wait != nil && !s.Pools[p.Name].Paused {

@@ -47,6 +47,8 @@ type worker struct {
 	aside     *aside
 	pardons   int
 	lastBusy  task.Instant
+
+	unkillable []Unkillable
 }
 
 // opening is a worker that gets tasks once its welcome has been sent.

@@ -45,6 +45,8 @@ func (w Witness) Close() (touched bool) {
 	defer func() { _ = os.RemoveAll(string(w)) }()
 	var dir, settings syscall.Stat_t
 	_ = syscall.Stat(string(w), &dir)
-	_ = syscall.Stat(w.settings(), &settings)
+	if syscall.Stat(w.settings(), &settings) != nil {
+		return false // a cleaner has removed it, and so touched the folder
+	}
 	return dir.Mtim.Sec > untouched.Unix() || settings.Atim.Sec > untouched.Unix()
 }

@@ -1,11 +1,12 @@
 // Package logqueue keeps a log on a slow, hung or full disk from holding up the
-// program that writes it.
+// program that writes it. It imports little, as package self uses it.
 package logqueue
 
 import (
-	"bytes"
-	"fmt"
+	"errors"
 	"io"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -63,7 +64,7 @@ func (w *Writer) Close() error {
 	case <-w.done:
 		return nil
 	case <-time.After(closeWait):
-		return fmt.Errorf("the log has not answered for %v", closeWait)
+		return errors.New("the log has not answered for " + closeWait.String())
 	}
 }
 
@@ -75,7 +76,8 @@ func (w *Writer) drain() {
 		if lost == 0 {
 			return
 		}
-		if _, err := fmt.Fprintf(w.to, "sortie: dropped %d log lines, because the log was slow or full\n", lost); err == nil {
+		notice := "sortie: dropped " + strconv.Itoa(lost) + " log lines, because the log was slow or full\n"
+		if _, err := w.to.Write([]byte(notice)); err == nil {
 			lost = 0
 		}
 	}
@@ -109,4 +111,4 @@ func (w *Writer) take() (lines []byte, dropped int, closed bool) {
 	return lines, dropped, w.closed
 }
 
-func countLines(p []byte) int { return max(bytes.Count(p, []byte("\n")), 1) }
+func countLines(p []byte) int { return max(strings.Count(string(p), "\n"), 1) }

@@ -9,7 +9,7 @@ import (
 const spoolMemory = 64 << 10
 
 // Spool holds one stream on the node until the server has it safe. One goroutine may write while
-// another reads. The zero Spool is ready.
+// another reads. No file operation runs under its lock, so only those two wait for the disk. The zero Spool is ready.
 type Spool struct {
 	mu     sync.Mutex
 	start  []byte
@@ -29,36 +29,44 @@ func (s *Spool) Live(log int64) {
 // Write appends. When the node's disk is full it keeps what it has, and fails.
 func (s *Spool) Write(data []byte) (int, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.window == nil {
-		return s.keep(data)
+	logged := data
+	if s.window != nil {
+		logged = data[:min(int64(len(data)), max(s.window.from-s.size, 0))]
 	}
-	logged, err := s.keep(data[:min(int64(len(data)), max(s.window.from-s.size, 0))])
-	if err != nil {
-		return logged, err
-	}
-	s.window.unread = append(s.window.unread, data[logged:]...)
-	s.size += int64(len(data) - logged)
-	return len(data), nil
-}
+	file := s.rest
+	inMemory := len(logged) == 0 || (file == nil && len(s.start)+len(logged) <= spoolMemory)
+	s.mu.Unlock()
 
-func (s *Spool) keep(data []byte) (int, error) {
-	if len(data) == 0 || (s.rest == nil && len(s.start)+len(data) <= spoolMemory) {
-		s.start = append(s.start, data...)
-		s.size += int64(len(data))
-		return len(data), nil
+	n, err := len(logged), error(nil)
+	if !inMemory {
+		file, n, err = spill(file, logged)
 	}
-	if s.rest == nil {
-		file, err := os.CreateTemp("", "sortie-output-")
-		if err != nil {
-			return 0, err
-		}
-		_ = os.Remove(file.Name())
-		s.rest = file
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rest = file; inMemory {
+		s.start = append(s.start, logged...)
 	}
-	n, err := s.rest.Write(data)
+	if err == nil && s.window != nil {
+		s.window.unread, n = append(s.window.unread, data[n:]...), len(data)
+	}
 	s.size += int64(n)
 	return n, err
+}
+
+// spill writes to a file, which it makes if it is nil.
+func spill(file *os.File, data []byte) (_ *os.File, n int, err error) {
+	if file == nil {
+		if err := os.MkdirAll(os.TempDir(), 0o700); err != nil { // a cleaner removes empty folders too
+			return nil, 0, err
+		}
+		if file, err = os.CreateTemp("", "sortie-output-"); err != nil {
+			return nil, 0, err
+		}
+		_ = os.Remove(file.Name())
+	}
+	n, err = file.Write(data)
+	return file, n, err
 }
 
 // Size counts the bytes written.
@@ -94,7 +102,18 @@ func (s *Spool) Release(offset int64) {
 // Read returns the part that starts at an offset, with up to limit bytes. It has its full size after an error too.
 func (s *Spool) Read(offset int64, limit int) (Part, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
+	part, unread := s.readMemory(offset, limit)
+	file, inMemory := s.rest, int64(len(s.start))
+	s.mu.Unlock()
+	if len(unread) == 0 {
+		return part, nil
+	}
+	_, err := file.ReadAt(unread, max(offset-inMemory, 0))
+	return part, err
+}
+
+// readMemory also returns the end of the part that is yet to be read from the file.
+func (s *Spool) readMemory(offset int64, limit int) (part Part, unread []byte) {
 	end := s.size
 	switch {
 	case offset >= s.size:
@@ -105,21 +124,16 @@ func (s *Spool) Read(offset int64, limit int) (Part, error) {
 		end = min(end, s.window.from)
 	}
 	data := make([]byte, min(int64(limit), end-offset))
-	inMemory := int64(len(s.start))
-	copied := copy(data, s.start[min(offset, inMemory):])
-	if copied == len(data) {
-		return Part{Data: data}, nil
-	}
-	_, err := s.rest.ReadAt(data[copied:], max(offset-inMemory, 0))
-	return Part{Data: data}, err
+	copied := copy(data, s.start[min(offset, int64(len(s.start))):])
+	return Part{Data: data}, data[copied:]
 }
 
 // Close frees the stream.
 func (s *Spool) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.rest != nil {
-		_ = s.rest.Close()
+	if file := s.rest; file != nil {
+		go func() { _ = file.Close() }() // to free a large file takes long
 	}
 	s.start, s.rest, s.size, s.window = nil, nil, 0, nil
 }

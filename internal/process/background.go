@@ -65,9 +65,9 @@ func (p *Process) groupLives() bool {
 // hasOrphan finds a descendant that has left the group, as `timeout` and `setsid` do.
 func (p *Process) hasOrphan() bool {
 	return slices.ContainsFunc(p.reaper.orphans(), func(pid int) bool {
-		environment, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid))
+		environment, err := environOf(pid)
 		// A process in the middle of an exec shows no environment.
-		return err == nil && (len(environment) == 0 || strings.Contains(string(environment), p.mark+"\x00"))
+		return err == nil && (len(environment) == 0 || slices.Contains(environment, p.mark))
 	})
 }
 
@@ -132,7 +132,12 @@ func (b *Background) WrittenFiles() (files []string) {
 	return files
 }
 
-func writtenFiles(pid int) (files []string) {
+func writtenFiles(pid int) []string {
+	files, _ := readProc(procFile{pid, "fd"}, func(procfs.Proc) ([]string, error) { return listWrittenFiles(pid), nil })
+	return files
+}
+
+func listWrittenFiles(pid int) (files []string) {
 	links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 	for _, link := range links {
 		// The mode of such a link says how its descriptor was opened.
@@ -184,14 +189,13 @@ func (b *Background) noteWork(now time.Time) {
 }
 
 func waitsForReader(pid int) bool {
-	channel, _ := os.ReadFile(fmt.Sprintf("/proc/%d/wchan", pid))
-	return strings.Contains(string(channel), "pipe_write")
+	channel, _ := readProc(procFile{pid, "wchan"}, procfs.Proc.Wchan)
+	return strings.Contains(channel, "pipe_write")
 }
 
 // bytesMoved is 0 where Linux does not tell.
 func bytesMoved(pid int) uint64 {
-	proc, _ := procfs.NewProc(pid)
-	counts, _ := proc.IO()
+	counts, _ := readProc(procFile{pid, "io"}, procfs.Proc.IO)
 	return counts.RChar + counts.WChar
 }
 

@@ -56,14 +56,17 @@ func (m *Meter) read() reading {
 	r, self := m.reaper, os.Getpid()
 	now := reading{at: time.Now(), each: map[identity]time.Duration{}}
 	children, byPID, strangers := family{}, map[int]procfs.ProcStat{}, map[int]bool{}
-	procs, _ := procfs.AllProcs()
 	apart, chores := r.apartAndChores()
-	for _, proc := range procs {
-		if m.strangers[proc.PID] && len(apart) == 0 {
-			strangers[proc.PID] = true
-		} else if stat, err := proc.Stat(); err == nil && !chores[proc.PID] {
-			children[stat.PPID], byPID[proc.PID] = append(children[stat.PPID], stat), stat
+	var unknown []int
+	for _, pid := range allPIDs() {
+		if m.strangers[pid] && len(apart) == 0 {
+			strangers[pid] = true
+		} else if !chores[pid] {
+			unknown = append(unknown, pid)
 		}
+	}
+	for _, stat := range readStats(unknown) {
+		children[stat.PPID], byPID[stat.PID] = append(children[stat.PPID], stat), stat
 	}
 	// Only a whole line of ancestors proves a stranger: one whose parent has just ended may be ours.
 	for _, stat := range byPID {

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/process/spawn"
 	"github.com/sortie-hpc/sortie/internal/self"
 )
 
@@ -31,11 +32,13 @@ const forkPatience = 30 * time.Second
 // os/exec must not be used beside it, as it waits for any child.
 type Reaper struct {
 	orphanFailures failedOrphans
+	spawner        *spawn.Spawner // nil where only Go's own fork works
 
 	// starting is held for reading from a fork until its pid is in running.
 	starting sync.RWMutex
 	mu       sync.Mutex
 	running  map[int]*Process
+	adopting map[*Process]map[int]*Exit // for each adoption under way, the exits of the orphans that have ended since it began
 	marks    atomic.Uint64
 	born     chan struct{}
 	mask     unix.CPUSet
@@ -54,8 +57,10 @@ type Process struct {
 	reaper  *Reaper
 	mark    string
 	entered time.Time
-	notify  atomic.Pointer[func()]
-	exit    atomic.Pointer[Exit]
+	// unstarted is the arguments of a program whose start was given up.
+	unstarted []string
+	notify    atomic.Pointer[func()]
+	exit      atomic.Pointer[Exit]
 
 	memLimit, peakMem atomic.Int64
 	terminate         atomic.Bool // the next sweep sends SIGTERM to those outside the group
@@ -82,7 +87,7 @@ func (e *Exit) String() string {
 
 // NewReaper makes this process adopt its orphaned descendants.
 func NewReaper() (*Reaper, error) {
-	r := &Reaper{running: map[int]*Process{}, born: make(chan struct{}, 1)}
+	r := &Reaper{running: map[int]*Process{}, adopting: map[*Process]map[int]*Exit{}, born: make(chan struct{}, 1), spawner: spawn.New()}
 	r.seatLimit = sync.OnceValue(r.makeRoomForSeats)
 	var err error
 	r.adopts, err = self.AdoptOrphans()
@@ -111,37 +116,91 @@ type Spec struct {
 	Seat  *Seat     // that the caller is in, on those CPUs; [Seat.Await] must follow
 	// Change is nil for a process that has the umask and limits of this one.
 	Change *self.Change
+	// GiveUp, if set, is asked now and then while the start waits for a file system. If it says so, the
+	// process is killed, and returned as if it had started.
+	GiveUp func() bool
 }
 
 // Start starts a process in a group of its own.
 func (r *Reaper) Start(spec *Spec) (*Process, error) {
-	p, err := r.enterPatiently(func(mark string) (int, error) {
-		return r.fork(spec, &syscall.ProcAttr{
-			Dir: spec.Dir, Env: append(spec.Env, mark), Files: spec.Files,
-			// The signal comes when the forking thread ends. Go ends only threads that are left locked.
-			Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
-		})
+	var child *spawn.Child
+	p, err := r.patiently(func(p *Process) (err error) {
+		r.starting.RLock()
+		defer r.starting.RUnlock()
+		if p.PID, child, err = r.fork(spec, p.mark); err == nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.running[p.PID] = p
+		}
+		return err
 	})
-	if err == nil && spec.Seat == nil {
+	if err != nil {
+		return nil, err
+	}
+	if child != nil {
+		err = p.awaitExec(child, spec)
+	}
+	if err != nil {
+		Release(false, p)
+		nudge(r.born)
+		return nil, err
+	}
+	if p.entered = time.Now(); spec.Seat == nil {
 		r.entrust(p)
 	}
-	return p, err
+	return p, nil
 }
 
 // fork binds the child from its first instruction, by binding the thread that it is forked from.
-func (r *Reaper) fork(spec *Spec, attributes *syscall.ProcAttr) (int, error) {
+// With no [spawn.Child], the program has started already.
+func (r *Reaper) fork(spec *Spec, mark string) (pid int, child *spawn.Child, err error) {
 	if spec.CPUs != nil && spec.Seat == nil {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if err := bindThread(spec.CPUs); err != nil {
-			return 0, fmt.Errorf("bind to cores %v: %w", spec.CPUs, err)
+			return 0, nil, fmt.Errorf("bind to cores %v: %w", spec.CPUs, err)
 		}
 		defer unix.SchedSetaffinity(0, &r.mask) //nolint:errcheck // this mask was the thread's a moment ago
 	}
-	if spec.Change != nil {
-		return forkChanged(spec, *attributes)
+	env := append(spec.Env, mark)
+	if r.spawner != nil && len(spec.Files) <= spawn.MaxFiles {
+		child, err = r.spawner.Start(&spawn.Program{
+			Path: spec.Path, Argv: spec.Argv, Env: env, Dir: spec.Dir, Files: spec.Files, Change: spec.Change,
+		})
+		if err != nil {
+			return 0, nil, err
+		}
+		return child.PID, child, nil
 	}
-	return syscall.ForkExec(spec.Path, spec.Argv, attributes)
+	attributes := syscall.ProcAttr{
+		Dir: spec.Dir, Env: env, Files: spec.Files,
+		// The signal comes when the forking thread ends. Go ends only threads that are left locked.
+		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+	}
+	if spec.Change != nil {
+		pid, err = forkChanged(spec, attributes)
+	} else {
+		pid, err = syscall.ForkExec(spec.Path, spec.Argv, &attributes)
+	}
+	return pid, nil, err
+}
+
+// awaitExec returns why a child cannot become its program, if so.
+func (p *Process) awaitExec(child *spawn.Child, spec *Spec) error {
+	for timeout := spawn.BriefWait; !child.Wait(timeout); timeout = min(4*timeout, ExitPoll) {
+		if spec.GiveUp == nil || !spec.GiveUp() {
+			continue
+		}
+		p.unstarted = spec.Argv
+		p.Kill()
+		go func() {
+			for !child.Wait(0) {
+				time.Sleep(ExitPoll)
+			}
+		}()
+		return nil
+	}
+	return child.Err()
 }
 
 func bindThread(cpus []int) error {
@@ -158,34 +217,40 @@ func (r *Reaper) Adopt(start func(mark string) (pid int, err error)) (*Process, 
 	if !r.adopts {
 		return nil, errCannotAdopt // its exit would never be seen
 	}
-	p, err := r.enterPatiently(start)
+	p, err := r.patiently(func(p *Process) error { return r.adopt(p, start) })
 	if err == nil {
 		r.entrust(p)
 	}
 	return p, err
 }
 
-// enterPatiently waits out the limit on a user's processes. It holds no lock meanwhile, so that ended ones are reaped.
-func (r *Reaper) enterPatiently(start func(mark string) (pid int, err error)) (*Process, error) {
-	for deadline := time.Now().Add(forkPatience); ; time.Sleep(100 * time.Millisecond) {
-		if p, err := r.enter(start); !errors.Is(err, syscall.EAGAIN) || time.Now().After(deadline) {
-			return p, err
-		}
+// adopt holds no lock while start runs, as that waits for another process, which may be stuck.
+func (r *Reaper) adopt(p *Process, start func(mark string) (pid int, err error)) (err error) {
+	exits := map[int]*Exit{}
+	r.mu.Lock()
+	r.adopting[p] = exits
+	r.mu.Unlock()
+	p.PID, err = start(p.mark)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.adopting, p)
+	if err == nil {
+		p.exit.Store(exits[p.PID])
+		p.entered, r.running[p.PID] = time.Now(), p
 	}
+	return err
 }
 
-func (r *Reaper) enter(start func(mark string) (pid int, err error)) (*Process, error) {
+// patiently waits out the limit on a user's processes. It holds no lock meanwhile, so that ended ones are reaped.
+func (r *Reaper) patiently(start func(*Process) error) (*Process, error) {
 	p := &Process{reaper: r, mark: fmt.Sprintf("%s%d", markPrefix, r.marks.Add(1))}
-	r.starting.RLock()
-	defer r.starting.RUnlock()
-	var err error
-	if p.PID, err = start(p.mark); err != nil {
+	err := start(p)
+	for deadline := time.Now().Add(forkPatience); errors.Is(err, syscall.EAGAIN) && time.Now().Before(deadline); err = start(p) {
+		time.Sleep(100 * time.Millisecond)
+	}
+	if err != nil {
 		return nil, err
 	}
-	p.entered = time.Now()
-	r.mu.Lock()
-	r.running[p.PID] = p
-	r.mu.Unlock()
 	return p, nil
 }
 
@@ -270,6 +335,11 @@ func (r *Reaper) reaped(pid int, exit *Exit) {
 	if p == nil {
 		// It is an orphan, or it ended before its starter could enter it.
 		r.starting.Lock()
+		r.mu.Lock()
+		for _, exits := range r.adopting {
+			exits[pid] = exit
+		}
+		r.mu.Unlock()
 		p = r.lookUp(pid)
 		r.starting.Unlock()
 	}
@@ -304,6 +374,9 @@ func (p *Process) Notify(notify func()) { p.notify.Store(&notify) }
 
 // Mark is the variable, as K=V, that the process and its descendants carry.
 func (p *Process) Mark() string { return p.mark }
+
+// Unstarted reports whether the process was killed before it became its program, at the word of [Spec.GiveUp].
+func (p *Process) Unstarted() bool { return p.unstarted != nil }
 
 // Exit is nil until the process has exited.
 func (p *Process) Exit() *Exit { return p.exit.Load() }

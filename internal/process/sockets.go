@@ -1,7 +1,9 @@
 package process
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -53,10 +55,9 @@ func (p *Process) mayOwn(child procfs.ProcStat) bool {
 	if leader := p.reaper.lookUp(child.PGRP); leader != nil {
 		return leader == p
 	}
-	proc, err := procfs.NewProc(child.PID)
-	if err != nil {
+	environment, err := environOf(child.PID)
+	if errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
-	environment, _ := proc.Environ()
 	return !slices.ContainsFunc(environment, func(v string) bool { return strings.HasPrefix(v, markPrefix) && v != p.mark })
 }

@@ -18,11 +18,9 @@ type Survivor struct{ stat procfs.ProcStat }
 // Survivors lists those in the groups of some processes, by the pid that leads each group.
 func Survivors(signal syscall.Signal, leaders ...*Process) map[int][]Survivor {
 	groups := map[int][]Survivor{}
-	procs, _ := procfs.AllProcs()
-	for _, proc := range procs {
-		stat, err := proc.Stat()
+	for _, stat := range readStats(allPIDs()) {
 		leads := func(p *Process) bool { return p.PID == stat.PGRP }
-		if err == nil && slices.ContainsFunc(leaders, leads) && survives(proc.PID, signal) {
+		if slices.ContainsFunc(leaders, leads) && survives(stat.PID, signal) {
 			groups[stat.PGRP] = append(groups[stat.PGRP], Survivor{stat})
 		}
 	}
@@ -46,14 +44,10 @@ func (s Survivor) Runs() bool { return stillRuns(s.stat) }
 
 // ShellArguments is nil unless the process is a shell.
 func (s Survivor) ShellArguments() []string {
-	proc, err := procfs.NewProc(s.stat.PID)
-	if err != nil {
-		return nil
-	}
-	path, _ := proc.Executable()
+	path, _ := readProc(procFile{s.stat.PID, "exe"}, procfs.Proc.Executable)
 	if !slices.Contains([]string{"bash", "dash", "sh", "ksh", "zsh"}, filepath.Base(path)) {
 		return nil
 	}
-	argv, _ := proc.CmdLine()
+	argv, _ := readProc(procFile{s.stat.PID, "cmdline"}, procfs.Proc.CmdLine)
 	return argv[min(1, len(argv)):]
 }

@@ -16,6 +16,8 @@ const (
 	// never more than one part in sweepThrift of the time.
 	sweepPause  = 200 * time.Millisecond
 	sweepThrift = 100
+	// execTime is how long a new child may still show the size of this process.
+	execTime = 50 * time.Millisecond
 )
 
 type sweeper struct {
@@ -105,7 +107,7 @@ func (r *Reaper) sweep() (killed bool) {
 			}
 		}
 		if limit := p.memLimit.Load(); limit > 0 {
-			if p.entered.Before(began) { // until its exec, a child shows the size of this process
+			if began.Sub(p.entered) > execTime {
 				p.measure(trees[p], limit)
 			}
 			nudge(r.due)
@@ -122,10 +124,7 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 			return p, false
 		}
 	}
-	var environment []string
-	if proc, err := procfs.NewProc(child.PID); err == nil {
-		environment, _ = proc.Environ()
-	}
+	environment, _ := environOf(child.PID)
 	if i := slices.IndexFunc(environment, func(v string) bool { return strings.HasPrefix(v, markPrefix) }); i >= 0 {
 		for _, p := range running {
 			if p.mark == environment[i] {
@@ -155,10 +154,8 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	if used > limit && len(tree) > 1 {
 		used = 0
 		for _, member := range tree {
-			if proc, err := procfs.NewProc(member.PID); err == nil {
-				rollup, _ := proc.ProcSMapsRollup()
-				used += int64(rollup.Pss)
-			}
+			rollup, _ := readProc(procFile{member.PID, "smaps_rollup"}, procfs.Proc.ProcSMapsRollup)
+			used += int64(rollup.Pss)
 		}
 	}
 	p.peakMem.Store(max(used, p.peakMem.Load()))
@@ -172,9 +169,8 @@ type family map[int][]procfs.ProcStat
 
 func readChildren() family {
 	children := family{}
-	procs, _ := procfs.AllProcs()
-	for _, proc := range procs {
-		if stat, err := proc.Stat(); err == nil && isLive(stat) {
+	for _, stat := range readStats(allPIDs()) {
+		if isLive(stat) {
 			children[stat.PPID] = append(children[stat.PPID], stat)
 		}
 	}

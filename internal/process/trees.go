@@ -57,10 +57,7 @@ func (t *Tree) Kill(timeout time.Duration) {
 }
 
 func stillRuns(seen procfs.ProcStat) bool {
-	proc, err := procfs.NewProc(seen.PID)
-	if err != nil {
-		return false
-	}
-	stat, err := proc.Stat()
-	return err == nil && stat.Starttime == seen.Starttime && isLive(stat)
+	now := readStats([]int{seen.PID})
+	// The start time is 0 while the stat cannot be read.
+	return len(now) == 1 && isLive(now[0]) && (now[0].Starttime == seen.Starttime || min(now[0].Starttime, seen.Starttime) == 0)
 }

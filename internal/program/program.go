@@ -51,16 +51,32 @@ func Search(name, path, cwd string) string {
 
 // Start starts a program that has been found.
 func Start(spec *process.Spec, cwd string, start func(*process.Spec) (*process.Process, error)) (*process.Process, *StartError) {
-	name := spec.Argv[0]
 	p, err := start(spec)
-	if errors.Is(err, syscall.ENOEXEC) && !isBinary(Within(cwd, spec.Path)) { // a script with no #! line
-		spec.Path, spec.Argv = "/bin/sh", append([]string{"sh", spec.Path}, spec.Argv[1:]...)
-		p, err = start(spec)
+	if err == nil {
+		return p, nil
 	}
-	if err != nil {
-		return nil, new(explain(err, name, Within(cwd, spec.Path), cwd))
+	name := spec.Argv[0]
+	if failure := Diagnose(err, name, Within(cwd, spec.Path), cwd); failure != nil {
+		return nil, failure
+	}
+	AsShellScript(spec)
+	if p, err = start(spec); err != nil {
+		return nil, new(explain(err, name, spec.Path, cwd))
 	}
 	return p, nil
+}
+
+// Diagnose says why a file could not be started. It returns nil for a script with no #! line, which needs [AsShellScript].
+func Diagnose(err error, name, file, cwd string) *StartError {
+	if errors.Is(err, syscall.ENOEXEC) && !isBinary(file) {
+		return nil
+	}
+	return new(explain(err, name, file, cwd))
+}
+
+// AsShellScript has the shell run a program.
+func AsShellScript(spec *process.Spec) {
+	spec.Path, spec.Argv = "/bin/sh", append([]string{"sh", spec.Path}, spec.Argv[1:]...)
 }
 
 // explain tells apart the faults that the kernel reports with one number.

@@ -9,6 +9,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
@@ -21,7 +23,6 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -39,19 +40,25 @@ const (
 type Parent struct {
 	reaper  *process.Reaper
 	process *process.Process
-	scratch string
+	scratch Folder
 
-	mu      sync.Mutex
+	mu      sync.Mutex // one request at a time
 	control *net.UnixConn
+}
+
+// Folder is where runners have their files. A cleaner of /tmp may remove it, so it is made before each use.
+type Folder interface {
+	Dir() string
+	MakeDir() error
 }
 
 // StartParent starts the interpreter and waits until it can fork. Its runners write their large
 // results into scratch, where it keeps nothing of its own once it has started.
-func StartParent(
-	ctx context.Context, reaper *process.Reaper, python *task.Python, env []string, cwd, scratch string,
-	change *self.Change,
-) (*Parent, error) {
-	folder, err := os.MkdirTemp(scratch, "parent")
+func StartParent(ctx context.Context, reaper *process.Reaper, start Starter, python *task.Python, scratch Folder) (*Parent, error) {
+	if err := scratch.MakeDir(); err != nil {
+		return nil, err
+	}
+	folder, err := os.MkdirTemp(scratch.Dir(), "parent")
 	if err != nil {
 		return nil, err
 	}
@@ -70,22 +77,38 @@ func StartParent(
 		return nil, err
 	}
 	p := &Parent{reaper: reaper, scratch: scratch, control: control}
-	p.process, err = reaper.Start(&process.Spec{
-		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source}, Env: WithHashSeed(env, python), Dir: cwd,
-		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)}, Change: change,
+	p.process, err = start(&process.Spec{
+		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source},
+		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)},
 	})
 	_ = unix.Close(theirs)
 	if err != nil {
 		_ = control.Close()
 		return nil, fmt.Errorf("cannot run %s: %w", python.Executable, err)
 	}
-	defer context.AfterFunc(ctx, p.process.Kill)()
-	if _, err := answer(control, p.process, startPatience); err != nil {
+	if err := awaitReady(ctx, control, p.process, log); err != nil {
 		p.Close()
-		words, _ := os.ReadFile(logPath)
-		return nil, fmt.Errorf("%s did not start: %s", python.Executable, cmp.Or(strings.TrimSpace(string(words)), err.Error()))
+		return nil, fmt.Errorf("%s did not start: %w", python.Executable, err)
 	}
 	return p, nil
+}
+
+// awaitReady fails with the last words in an interpreter's log. It does not count on the socket to close,
+// as a process that is stuck on a file system keeps its descriptors even when it is killed.
+func awaitReady(ctx context.Context, control *net.UnixConn, p *process.Process, log *os.File) error {
+	if p.Unstarted() {
+		return errors.New("its start was given up")
+	}
+	keep := context.AfterFunc(ctx, func() { _ = control.Close() })
+	_, err := answer(control, p, startPatience)
+	if !keep() {
+		return ctx.Err()
+	}
+	if err == nil {
+		return nil
+	}
+	words, _ := io.ReadAll(io.NewSectionReader(log, 0, math.MaxInt64))
+	return errors.New(cmp.Or(strings.TrimSpace(string(words)), err.Error()))
 }
 
 // WithHashSeed adds the job's seed to an interpreter's environment, unless that has one.
@@ -155,7 +178,10 @@ func (s *Spec) request(scratch string) map[string]any {
 
 // Fork starts a runner.
 func (p *Parent) Fork(spec *Spec) (*Runner, error) {
-	r, results, err := newRunner(p.scratch)
+	if err := p.scratch.MakeDir(); err != nil {
+		return nil, err
+	}
+	r, results, err := newRunner(p.scratch.Dir())
 	if err != nil {
 		return nil, err
 	}
@@ -169,10 +195,10 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 		for _, variable := range spec.Env {
 			env = append(env, []byte(variable))
 		}
-		request := spec.request(p.scratch)
+		request := spec.request(p.scratch.Dir())
 		request["env"], request["cpus"] = env, spec.CPUs
 		encoded, _ := json.Marshal(request)
-		path := filepath.Join(p.scratch, fmt.Sprint("request-", p.process.PID))
+		path := filepath.Join(p.scratch.Dir(), fmt.Sprint("request-", p.process.PID))
 		defer os.Remove(path) //nolint:errcheck // scratch goes with the job
 		if err := os.WriteFile(path, encoded, 0o600); err != nil {
 			return 0, err

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -54,7 +55,9 @@ func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start fu
 	shared, isNew := ps.use(key)
 	defer ps.release(shared)
 	if isNew {
-		ps.start(ctx, shared, start)
+		if err := ps.start(ctx, shared, start); err != nil {
+			return nil, false, err
+		}
 	}
 	select {
 	case <-shared.started:
@@ -68,19 +71,29 @@ func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start fu
 	return r, false, err
 }
 
-func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func() (Forker, error)) {
+// PassingError is a failed start that says nothing about the next, so that other callers try for themselves.
+type PassingError struct{ Err error }
+
+func (e PassingError) Error() string { return e.Err.Error() }
+
+// start returns only a [PassingError].
+func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func() (Forker, error)) error {
 	defer close(shared.started)
 	shared.err = ps.failures.Recent(shared.key)
 	if shared.err != nil {
-		return
+		return nil
 	}
 	parent, err := start()
+	if _, passing := errors.AsType[PassingError](err); passing {
+		return err
+	}
 	if err == nil {
 		shared.parent = parent
 	} else if ctx.Err() == nil {
 		shared.err = err
 		ps.failures.Note(shared.key, err)
 	}
+	return nil
 }
 
 // useless reports whether its start has failed, or its parent has died since.

@@ -1,14 +1,12 @@
 package runner
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -41,6 +39,12 @@ func NewSolo(python *task.Python, scratch string) (*Solo, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// Intact is false once a cleaner of /tmp has removed the program.
+func (s *Solo) Intact() bool {
+	_, err := os.Stat(s.source)
+	return err == nil
 }
 
 // Start starts a runner. With wait, it returns once the interpreter is ready, or with the words of its
@@ -92,11 +96,9 @@ func (s *Solo) Start(ctx context.Context, start Starter, python string, spec *Sp
 	if !wait {
 		return r, nil
 	}
-	defer context.AfterFunc(ctx, r.Process.Kill)()
-	if _, err := answer(control, r.Process, startPatience); err != nil {
+	if err := awaitReady(ctx, control, r.Process, log); err != nil {
 		process.Release(true, r.Process)
-		words, _ := os.ReadFile(log.Name())
-		return nil, fmt.Errorf("its Python did not start: %s", cmp.Or(strings.TrimSpace(string(words)), err.Error()))
+		return nil, fmt.Errorf("its Python did not start: %w", err)
 	}
 	return r, nil
 }

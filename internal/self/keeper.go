@@ -2,6 +2,7 @@ package self
 
 import (
 	"errors"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/signal"
@@ -18,6 +19,7 @@ const (
 	// killRounds bounds the chase of processes that fork as they are killed, or cannot be killed.
 	killRounds        = 200
 	setChildSubreaper = 36 // of prctl
+	stuckExitPoll     = time.Second
 )
 
 // Scratch is the folder that the keeper removes after this worker, or "" if there is no keeper.
@@ -34,19 +36,24 @@ func Keep() (code int) {
 	if err == nil {
 		err = CheckProcessRoom(WorkerThreads - firstThreads)
 	}
+	stdout, stderr := newRelay(os.Stdout), newRelay(os.Stderr)
+	defer stdout.close()
+	defer stderr.close()
 	var status syscall.WaitStatus
 	if err == nil {
-		status, err = runChild(scratchVariable + "=" + scratch)
+		status, err = runChild(scratchVariable+"="+scratch, []uintptr{0, stdout.theirs.Fd(), stderr.theirs.Fd()})
 		killDescendants()
+		stdout.drain()
+		stderr.drain()
 		_, _ = os.RemoveAll(scratch), os.RemoveAll(SharedMemory(scratch))
 	}
 	switch {
 	case err != nil:
-		_, _ = os.Stderr.WriteString("sortie: cannot start the worker: " + err.Error() + "\n")
+		_, _ = io.WriteString(stderr, "sortie: cannot start the worker: "+err.Error()+"\n")
 		return 1
 	case status.Signaled():
-		_, _ = os.Stderr.WriteString("sortie: the worker died of signal " + strconv.Itoa(int(status.Signal())) +
-			" (" + status.Signal().String() + "); its tasks have been ended\n")
+		_, _ = io.WriteString(stderr, "sortie: the worker died of signal "+strconv.Itoa(int(status.Signal()))+
+			" ("+status.Signal().String()+"); its tasks have been ended\n")
 		return 128 + int(status.Signal())
 	default:
 		return status.ExitStatus()
@@ -62,7 +69,7 @@ func nameScratch() (string, error) {
 	return cwd + "/" + path, err
 }
 
-func runChild(variable string) (status syscall.WaitStatus, err error) {
+func runChild(variable string, streams []uintptr) (status syscall.WaitStatus, err error) {
 	if _, err := AdoptOrphans(); err != nil {
 		return 0, err
 	}
@@ -75,7 +82,7 @@ func runChild(variable string) (status syscall.WaitStatus, err error) {
 	runtime.LockOSThread()
 	unblockSignals()
 	child, err := syscall.ForkExec(path, argv, &syscall.ProcAttr{
-		Env: append(os.Environ(), variable), Files: []uintptr{0, 1, 2},
+		Env: append(os.Environ(), variable), Files: streams,
 		Sys: &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM},
 	})
 	if err != nil {
@@ -86,9 +93,35 @@ func runChild(variable string) (status syscall.WaitStatus, err error) {
 			_ = syscall.Kill(child, received.(syscall.Signal))
 		}
 	}()
-	for {
-		if pid, err := syscall.Wait4(-1, &status, 0, nil); pid == child || (err != nil && !errors.Is(err, syscall.EINTR)) {
+	return awaitExit(child)
+}
+
+// awaitExit also returns for a child that has exited but for a thread which is stuck on a file system.
+// No wait reports such a child, and its allocation would be held for it.
+func awaitExit(child int) (status syscall.WaitStatus, err error) {
+	const exitCodeField = 49 // of its stat, counted from the state
+	exits := make(chan os.Signal, 1)
+	signal.Notify(exits, syscall.SIGCHLD)
+	looks := time.NewTicker(stuckExitPoll)
+	defer looks.Stop()
+	for zombie := false; ; {
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid == child || (err != nil && !errors.Is(err, syscall.EINTR)) {
 			return status, err
+		} else if pid != 0 {
+			continue
+		}
+		select {
+		case <-exits:
+			continue
+		case <-looks.C:
+		}
+		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(child) + "/stat")
+		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+		wasZombie := zombie
+		if zombie = len(fields) > exitCodeField && fields[0] == "Z"; zombie && wasZombie {
+			code, _ := strconv.Atoi(fields[exitCodeField])
+			return syscall.WaitStatus(code), nil
 		}
 	}
 }
@@ -126,9 +159,11 @@ func readChildren() map[int][]int {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-			if afterName := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); len(afterName) > 1 {
-				parent, _ := strconv.Atoi(afterName[1])
+			// Its stat would block while it is stuck in an exec.
+			status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
+			_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
+			number, _, _ := strings.Cut(rest, "\n")
+			if parent, err := strconv.Atoi(number); err == nil {
 				children[parent] = append(children[parent], pid)
 			}
 		}

@@ -145,6 +145,9 @@ func (s *Server) takeFrame(l *link, frame *wire.FromWorker, chunks []core.Chunk)
 		l.leaving = true
 		l.wake()
 	}
+	if frame.Unkillable != nil {
+		s.core.SetUnkillable(l.worker, *frame.Unkillable)
+	}
 	if frame.Recalled != nil {
 		s.core.Recalled(l.worker, frame.Recalled)
 	}

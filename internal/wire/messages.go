@@ -51,8 +51,11 @@ type ToWorker struct {
 type FromWorker struct {
 	Hello *core.Hello `cbor:"1,keyasint,omitempty"`
 	// Jobs come with the hello, and are those for which the worker keeps something.
-	Jobs     []task.JobID   `cbor:"2,keyasint,omitempty"`
-	Leaving  bool           `cbor:"3,keyasint,omitempty"`
+	Jobs    []task.JobID `cbor:"2,keyasint,omitempty"`
+	Leaving bool         `cbor:"3,keyasint,omitempty"`
+	// Unkillable replaces the list of such processes. It comes with the hello, and after each change.
+	Unkillable *[]core.Unkillable `cbor:"50,keyasint,omitempty"`
+
 	Recalled *core.Recalled `cbor:"4,keyasint,omitempty"`
 	Signals  []Signal       `cbor:"5,keyasint,omitempty"`
 	Chunks   []Chunk        `cbor:"6,keyasint,omitempty"`

@@ -40,9 +40,11 @@ type attempt struct {
 	streamDue  bool
 	streams    int
 	unstreamed int           // bytes printed since it last asked for them to be sent
+	unkillable unkillables   // those of its processes that have outlasted SIGKILL
 	running    []rankProcess // its processes on this node, for `sortie stacks`
 
 	sounded atomic.Pointer[time.Time] // when it last printed, if that matters
+	hungOn  atomic.Pointer[string]    // the first path that it has given up waiting for
 
 	// Its slot's goroutine fills these in, until it has finished.
 	began   time.Time
@@ -159,14 +161,14 @@ func (w *worker) context(a *attempt) (context.Context, context.CancelFunc) {
 // finish hands an attempt's report to the outbox.
 func (w *worker) finish(a *attempt, ending task.Ending) {
 	now := time.Now()
-	ending = w.oomKills.Explain(ending)
+	ending = w.explainHang(a, w.oomKills.Explain(ending))
 	ending.Started, ending.Ended = task.At(a.began), task.At(cmp.Or(a.ended, now))
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if ending.Cause == task.NotStarted && a.stop != nil {
 		ending.Cause, ending.Reason = a.stop.Cause, a.stop.Reason
 	}
-	a.report = &core.Report{Attempt: a.Attempt, Ending: ending, Product: core.Product{Values: a.values}}
+	a.report = &core.Report{Attempt: a.Attempt, Ending: ending.With(a.unkillable.remark(w.identity.Host)), Product: core.Product{Values: a.values}}
 	a.report.Product.Stdout.Omitted, a.report.Product.Stderr.Omitted = a.omitted[0], a.omitted[1]
 	a.service.stopWatching()
 	sl := a.slot
@@ -193,11 +195,28 @@ func (w *worker) drop(a *attempt) {
 	}
 	a.output[0].Close()
 	a.output[1].Close()
-	for _, path := range a.litter {
-		_ = os.Remove(path)
+	if paths := a.litter; len(paths) > 0 {
+		w.removals.Go(func() {
+			for _, path := range paths {
+				_ = os.Remove(path)
+			}
+		})
 	}
 	if a.job.attempts--; a.job.attempts == 0 && a.job.released {
 		go a.job.close()
+	}
+}
+
+// awaitRemovals gives those of [worker.drop] a moment before the worker exits, as some are of files in users' folders.
+func (w *worker) awaitRemovals() {
+	done := make(chan struct{})
+	go func() {
+		w.removals.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(time.Second):
 	}
 }
 

@@ -17,7 +17,7 @@ func (w *worker) notStarted(code int, err error) task.Ending {
 		err = fmt.Errorf("%w in the worker; raise `ulimit -Hn`, or run fewer tasks at once", err)
 	}
 	cause := task.NotStarted
-	if errors.Is(err, client.ErrNoServer) {
+	if errors.Is(err, client.ErrNoServer) || w.Scratch.Lost(err.Error()) {
 		cause = task.Interrupted // not the task's fault, so it costs no retry
 	}
 	return task.Ending{Cause: cause, ExitCode: code, Reason: fmt.Sprintf("%v (on %s)", err, w.identity.Host)}

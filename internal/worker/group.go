@@ -23,8 +23,6 @@ const (
 	peerGrace = 200 * time.Millisecond
 	// pipeGrace is how long output is awaited from what a failed task left behind, such as a `tee`.
 	pipeGrace = 250 * time.Millisecond
-	// unkillable is how long a process may ignore SIGKILL, as one stuck on a dead file system does.
-	unkillable = 10 * time.Second
 	// seatedWait is how long a command is awaited from a seat, which sees no orders and applies no limits.
 	seatedWait = 20 * time.Millisecond
 )
@@ -47,6 +45,7 @@ type group struct {
 	readers  map[int]func() (open bool) // by descriptor
 	pipes    int                        // of output, still open
 	throttle throttle
+	behind   background
 
 	posting sync.Mutex
 	posted  []func()
@@ -195,7 +194,6 @@ func (g *group) processes(aides bool) []*process.Process {
 // supervise returns when every process has exited and its output has been read.
 func (g *group) supervise() {
 	var allExited time.Time
-	var behind background
 	for {
 		g.doPosted()
 		running := g.noteExits() || (g.world != nil && g.verdict == nil && slices.Contains(g.world.ranks, nil))
@@ -207,7 +205,7 @@ func (g *group) supervise() {
 			}
 		} else if stillRetiring(g) && now.Before(g.killAt) {
 			next = now.Add(savingPoll)
-		} else if look := behind.await(g, now); !look.IsZero() {
+		} else if look := g.behind.await(g, now); !look.IsZero() {
 			next = earliest(look, g.enforce(now))
 		} else {
 			if allExited.IsZero() {
@@ -274,7 +272,7 @@ func (g *group) kill(now time.Time) time.Time {
 		}
 	}
 	if g.killed && !g.allKilled && !now.Before(g.killAt) {
-		g.allKilled, g.killAt = true, now.Add(unkillable)
+		g.allKilled, g.killAt = true, now.Add(killTimeout)
 		for _, m := range g.members {
 			m.Kill()
 		}
@@ -289,6 +287,15 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
+// awaitKilled does not wait again for processes that supervise has given up on.
+func (g *group) awaitKilled() {
+	deadline := time.Now().Add(killTimeout)
+	if g.allKilled {
+		deadline = g.killAt
+	}
+	g.worker.awaitKilled(g.attempt, deadline, g.processes(true)...)
+}
+
 // conclude clears up, and sums up how the processes ended.
 func (g *group) conclude() task.Ending {
 	g.blameLateFailures()
@@ -301,6 +308,9 @@ func (g *group) conclude() task.Ending {
 	}
 	ended := ending.Cause != task.Succeeded && ending.Cause != task.Exited
 	process.Release(g.pipes > 0 || ended || (g.MPI != nil && g.verdict != nil), g.processes(true)...)
+	if g.verdict != nil || g.behind.left != nil {
+		g.awaitKilled()
+	}
 	for fd := range g.readers {
 		g.serve(fd) // one read empties a pipe
 	}

@@ -71,7 +71,7 @@ func (g *group) startProgram(l *launch, m *member, files []uintptr) (*process.Pr
 		spec.Seat = g.seated.seat
 	}
 	if l.command.Argv == nil {
-		m.shell = &shellRun{text: l.command.Shell, open: g.worker.shellReports}
+		m.shell = &shellRun{text: l.command.Shell, source: &g.worker.shellReports, inContainer: l.image != ""}
 	}
 	return g.worker.startProgram(l, spec, m.shell)
 }
@@ -207,6 +207,8 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 		g.aideExited(exit)
 	case failure != nil:
 		g.blame(*failure)
+	case m.result != nil && g.worker.lostFiles(m.result):
+		g.blame(g.worker.purged())
 	case m.result != nil && m.result.Raised:
 		if g.blame(task.Ending{Cause: task.Raised, ExitCode: exit.Code, Reason: g.who(m) + " raised " + m.result.Summary}) {
 			g.worker.keep(g.attempt, m.result, max(g.rankOf(m), 0))

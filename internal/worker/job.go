@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
@@ -28,6 +27,8 @@ type job struct {
 	reached  atomic.Pointer[string] // the last directory whose file system answered
 	// wrongGroup fails every task, whose files would belong to another group than the submitter's.
 	wrongGroup error
+	// python is Job.Python with the path that its name has on this node. It can block, on a hung mount.
+	python func() *task.Python
 
 	// The worker's lock guards these.
 	steps    map[int]*step
@@ -74,7 +75,8 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	j := w.jobs[a.Task.Job]
 	if j == nil {
 		j = &job{Job: w.localised(a.Job), steps: map[int]*step{}, proven: map[string]bool{}}
-		j.values = valuecache.New(w.fetchBlob, a.Task.Job, filepath.Join(w.Scratch, fmt.Sprint(a.Task.Job, "-", a.Attempt)), w.node.Size.Mem)
+		j.values = valuecache.New(w.fetchBlob, a.Task.Job, w.Scratch, fmt.Sprint(a.Task.Job, "-", a.Attempt), w.node.Size.Mem)
+		j.python = sync.OnceValue(func() *task.Python { return w.lookUpPython(j.Python) })
 		j.records = w.records.NewQueue(a.Task.Job)
 		j.settings = resolveSettings(j.Settings)
 		if !w.OwnEnv {
@@ -120,11 +122,12 @@ func (w *worker) release(id task.JobID) {
 
 func (j *job) close() {
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, r := range j.idle {
+	idle := j.idle
+	j.idle, j.closed = nil, true
+	j.mu.Unlock()
+	for _, r := range idle {
 		r.close()
 	}
-	j.idle, j.closed = nil, true
 	j.parents.Close()
 	j.records.Close()
 	_ = os.RemoveAll(j.values.Dir())
@@ -135,16 +138,23 @@ func (j *job) close() {
 func (w *worker) localised(job *task.Job) *task.Job {
 	own, python := *job, w.pythonHere("")
 	if w.OwnEnv {
-		own.Env = os.Environ()
-		own.Cwd, _ = os.Getwd()
+		own.Env, own.Cwd = os.Environ(), w.cwd
 	}
 	if job.Python != nil && python != "" {
-		// If there is none, the error at the first call names the plain one.
 		own.Python = new(*job.Python)
 		own.Python.Executable = python
-		if path, err := exec.LookPath(python); err == nil {
-			own.Python.Executable = path
-		}
 	}
 	return &own
+}
+
+// lookUpPython finds a Python that the pool names on the worker's own PATH. If there is none,
+// the error at the first call names the plain one.
+func (w *worker) lookUpPython(python *task.Python) *task.Python {
+	found := *python
+	if name := w.pythonHere(""); name != "" {
+		if path, err := exec.LookPath(name); err == nil {
+			found.Executable = path
+		}
+	}
+	return &found
 }

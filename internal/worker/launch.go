@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -18,6 +16,7 @@ import (
 // launch is an attempt with its placeholders filled in and its output files open.
 type launch struct {
 	*attempt
+	worker  *worker
 	command template.Command
 	cwd     string
 	image   string // of the container that its processes start in, if any
@@ -31,7 +30,7 @@ type launch struct {
 
 // with returns a launch of another program for the same attempt.
 func (l *launch) with(argv []string) *launch {
-	other := &launch{attempt: l.attempt, command: l.command, cwd: l.cwd, image: l.image}
+	other := &launch{attempt: l.attempt, worker: l.worker, command: l.command, cwd: l.cwd, image: l.image}
 	other.command.Argv, other.command.Shell = argv, ""
 	return other
 }
@@ -56,14 +55,14 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 	if a.Fault != "" {
 		return nil, new(w.notStarted(program.CodeOtherFault, errors.New(a.Fault)))
 	}
-	l := &launch{attempt: a}
+	l := &launch{attempt: a, worker: w}
 	err := a.step.prepare()
 	if err == nil {
 		l.command, err = a.step.template.Expand(task.Item{Index: a.Index, Values: a.Values})
 	}
 	l.cwd, l.image = program.Within(a.step.jobCwd, l.command.Cwd), cmp.Or(l.command.Container, w.Placing.Container)
 	if err == nil && w.OwnEnv {
-		err = checkLasting(l.cwd, append([]string{l.command.Stdout, l.command.Stderr}, l.command.Creates...)...)
+		err = w.checkLasting(l)
 	}
 	if a.Services != nil {
 		l.command.Env = slices.Concat(a.Services, l.command.Env)
@@ -89,39 +88,7 @@ func (w *worker) prepare(a *attempt) (*launch, *task.Ending) {
 	return l, nil
 }
 
-// unlessStuck does work that may block for ever, as on a FIFO or a hung mount. If the attempt is
-// stopped or out of time first, it returns that ending, and undo follows whenever the work returns.
-func (w *worker) unlessStuck(a *attempt, what string, work func(context.Context), undo func()) *task.Ending {
-	ctx, cancel := w.context(a)
-	defer cancel()
-	if a.Time > 0 {
-		defer time.AfterFunc(time.Until(a.began.Add(a.Time)), cancel).Stop()
-	}
-	done := make(chan struct{})
-	go func() {
-		if work(ctx); ctx.Err() == nil {
-			select {
-			case done <- struct{}{}:
-				return
-			case <-ctx.Done():
-			}
-		}
-		undo()
-	}()
-	select {
-	case <-done:
-		return nil
-	case <-ctx.Done():
-	}
-	if stop := w.stopRequest(a); stop != nil {
-		return stop
-	}
-	ending := timedOut(a.Time)
-	ending.Reason += fmt.Sprintf(" before it could start, waiting for %s; look for a hung mount or a FIFO with no reader", what)
-	return &ending
-}
-
-// reach waits until a new directory's file system answers, as a fork that hangs there cannot be abandoned.
+// reach waits until a new directory's file system answers, as on some nodes a fork that hangs there cannot be abandoned.
 func (w *worker) reach(l *launch) *task.Ending {
 	if last := l.job.reached.Load(); last != nil && *last == l.cwd {
 		return nil
@@ -151,11 +118,7 @@ func (l *launch) close(ending task.Ending) task.Ending {
 			notes = append(notes, fmt.Sprintf("%s of %s was left out", task.FormatBytes(omitted), [2]string{"stdout", "stderr"}[i]))
 		}
 	}
-	for _, s := range l.sinks {
-		if err := s.file.Close(); s.file != nil && !errors.Is(err, fs.ErrClosed) {
-			failure = errors.Join(failure, err)
-		}
-	}
+	failure = errors.Join(failure, l.closeFiles())
 	if l.pinned != nil {
 		l.job.values.Unpin(l.pinned...)
 	}
@@ -163,6 +126,9 @@ func (l *launch) close(ending task.Ending) task.Ending {
 	case ending.Cause == task.Exited && l.sinks[1].file != nil:
 		notes = append(notes, "its stderr is in "+l.command.Stderr)
 	case ending.Cause != task.Succeeded && ending.Cause != task.Checkpointed:
+	case errors.Is(failure, errHung):
+		ending = withUse(*l.worker.dueEnding(l.attempt), ending)
+		notes[0] = ending.Reason
 	case failure != nil:
 		ending.Cause, ending.ExitCode, notes[0] = task.Exited, program.CodeOtherFault, "its output could not be written: "+failure.Error()
 	}

@@ -63,7 +63,9 @@ func (l *launch) shellText(args []string) string {
 	case slices.Contains(args[:first], "-c"):
 		return args[first]
 	}
-	return program.ReadStart(program.Within(l.cwd, args[first]), maxWrapper)
+	path := program.Within(l.cwd, args[first])
+	text, _ := unlessHung(l.worker, l.attempt, path, func() (string, error) { return program.ReadStart(path, maxWrapper), nil })
+	return text
 }
 
 // onlyExits reports whether shell text sets a trap, and each of its traps is a plain exit.

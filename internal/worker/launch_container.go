@@ -19,24 +19,30 @@ import (
 // If it has none, and there are shArgs, it starts /bin/sh with those.
 func (w *worker) startInContainer(l *launch, spec *process.Spec, shArgs []string, programs ...string) (*process.Process, error) {
 	own := environ.Overlay(l.step.env, slices.DeleteFunc(slices.Clone(l.command.Env), func(v string) bool { return !strings.HasPrefix(v, "SORTIE_CONTAINER_") })...)
-	runtime, err := container.Find(container.Wish{
-		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{l.cwd, l.step.jobCwd},
+	dir, cwd, jobCwd := cmp.Or(spec.Dir, l.cwd), l.cwd, l.step.jobCwd
+	mounts := []string{dir, jobCwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
+	wish := container.Wish{
+		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{cwd, jobCwd},
 		Getenv: func(name string) string { return environ.Get(own, name) },
 		LookPath: func(name string) string {
-			return cmp.Or(program.Search(name, environ.Get(own, "PATH"), l.step.jobCwd), program.Search(name, os.Getenv("PATH"), "/"))
+			return cmp.Or(program.Search(name, environ.Get(own, "PATH"), jobCwd), program.Search(name, os.Getenv("PATH"), "/"))
 		},
+	}
+	runtime, err := unlessHung(w, l.attempt, "its image or a folder that it mounts", func() (*container.Runtime, error) {
+		for _, mount := range mounts { // the start looks at them too, and cannot be abandoned
+			_ = program.CheckDirectory(mount)
+		}
+		return container.Find(wish)
 	})
-	if err != nil {
+	if err = cmp.Or(err, w.Scratch.Make("")); err != nil {
 		return nil, program.StartError{Err: err, Code: program.CodeCannotRun}
 	}
-	dir := cmp.Or(spec.Dir, l.cwd)
-	mounts := []string{dir, l.step.jobCwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
 	return runtime.Start(w.reaper, &container.Spec{
 		Order: container.Order{
 			Image: l.image, Programs: programs, Args: spec.Argv[1:], ShArgs: shArgs, Dir: dir, CPUs: spec.CPUs,
 			Env: w.containerEnv(l, spec.Env), Settings: inherit.ForContainer(spec.Change),
 		},
-		Files: spec.Files, HostEnv: l.step.env, Scratch: w.Scratch, GPUs: w.containerGPUs(l),
+		Files: spec.Files, HostEnv: l.step.env, Scratch: string(w.Scratch), GiveUp: w.giveUpOn(l.attempt, dir), GPUs: w.containerGPUs(l),
 		Mounts: append(mounts, launcher.Folders(spec.Env)...),
 	})
 }

@@ -99,6 +99,16 @@ func (l *launch) openFile(ctx context.Context, path string) (*os.File, error) {
 	return file, err
 }
 
+// closeFiles is where a network file system reports a failed write.
+func (l *launch) closeFiles() (err error) {
+	for i, s := range l.sinks {
+		if s.file != nil && (i == 0 || s.file != l.sinks[0].file) {
+			err = errors.Join(err, l.worker.tryFiles(l.attempt, s.file.Name(), s.file.Close))
+		}
+	}
+	return err
+}
+
 // isSystemPath reports whether a path is like /dev/fd/3, which leads to a file that someone else has opened.
 func isSystemPath(path string) bool {
 	return strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/fd/")
@@ -154,9 +164,9 @@ func (l *launch) newLimiter(stream int) *output.Limiter {
 	file, spool := l.sinks[stream].file, &l.output[stream]
 	switch {
 	case file != nil && l.parts() > 1:
-		return output.NewLimiter(output.SharedAppender(file), cmp.Or(l.step.MaxOutput, unlimited))
+		return output.NewLimiter(userFile{l.worker, l.attempt, file.Name(), output.SharedAppender(file)}, cmp.Or(l.step.MaxOutput, unlimited))
 	case file != nil:
-		return output.NewLimiter(file, cmp.Or(l.step.MaxOutput, unlimited))
+		return output.NewLimiter(userFile{l.worker, l.attempt, file.Name(), file}, cmp.Or(l.step.MaxOutput, unlimited))
 	case l.Reading == core.Unread:
 		return output.NewLimiter(spool, l.step.OutputLimit())
 	case l.Reading == core.ReadLive:

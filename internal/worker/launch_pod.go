@@ -10,10 +10,15 @@ import (
 )
 
 // checkLasting refuses files that would be written into a pod's image, and so would go with the pod.
-func checkLasting(cwd string, paths ...string) error {
+func (w *worker) checkLasting(l *launch) error {
 	if os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
 		return nil
 	}
+	cwd, paths := l.cwd, append([]string{l.command.Stdout, l.command.Stderr}, l.command.Creates...)
+	return w.tryFiles(l.attempt, cwd, func() error { return checkDevices(cwd, paths) })
+}
+
+func checkDevices(cwd string, paths []string) error {
 	for _, path := range paths {
 		if _, stream := ownStreams[path]; path != "" && !stream && deviceOf(program.Within(cwd, path)) == deviceOf("/") {
 			return fmt.Errorf("%s would be lost with its pod; put it on one of the pool's volumes, "+

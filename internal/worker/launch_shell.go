@@ -2,9 +2,7 @@ package worker
 
 import (
 	"fmt"
-	"log"
 	"os"
-	"path/filepath"
 
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/shell"
@@ -15,31 +13,20 @@ import (
 
 // shellRun is one start of shell text. It is nil for any other process.
 type shellRun struct {
-	text string
-	open func() *shellreport.Pipe
+	text        string
+	source      *shellreport.Source
+	inContainer bool
 	// The shell of an image is chosen inside it, so there may be a script for each dialect.
 	scripts map[string]*shell.Script // by the id of its reports
 	pipe    *shellreport.Pipe
 }
 
-// openShellReports returns nil on a node with no room for the pipe. A text fails there too, but names no command.
-func openShellReports(scratch string) *shellreport.Pipe {
-	err := os.MkdirAll(scratch, 0o700)
-	var pipe *shellreport.Pipe
-	if err == nil {
-		pipe, err = shellreport.Open(filepath.Join(scratch, "shell-reports"))
-	}
-	if err != nil {
-		log.Printf("%v, so a failed task cannot name its command; check $TMPDIR on this node", err)
-	}
-	return pipe
-}
-
 // args returns the arguments for a shell.
 func (r *shellRun) args(dialect shell.Dialect) []string {
 	script := shell.Check(r.text, dialect)
+	var path string
 	if !script.Plain() {
-		r.pipe = r.open()
+		r.pipe, path = r.source.Open(r.inContainer)
 	}
 	if r.pipe == nil {
 		return script.Args(os.DevNull, "0")
@@ -49,7 +36,7 @@ func (r *shellRun) args(dialect shell.Dialect) []string {
 		r.scripts = map[string]*shell.Script{}
 	}
 	r.scripts[id] = script
-	return script.Args(template.Quote(r.pipe.Path), id)
+	return script.Args(template.Quote(path), id)
 }
 
 // reports returns the script that ran and what it has reported, if anything.

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/sortie-hpc/sortie/internal/program"
@@ -41,12 +42,25 @@ func (w *worker) withStdin(l *launch, run func() task.Ending) task.Ending {
 		}
 	}
 	ending := run()
-	read, fault := l.feed.Close()
+	read, fault := w.closeStdin(l)
 	ending.StdinRead = read
 	if fault != nil && (ending.Cause == task.Succeeded || ending.Cause == task.Exited || ending.Cause == task.NoStdin) {
 		return withoutStdin(ending, fault)
 	}
 	return ending
+}
+
+// closeStdin leaves it to [worker.explainHang] to speak of a file that is hung.
+func (w *worker) closeStdin(l *launch) (read int64, fault error) {
+	feed := l.feed
+	if l.job.Stdin.File == nil {
+		return feed.Close()
+	}
+	read, fault = unlessHung(w, l.attempt, l.job.Stdin.File.Path, feed.Close)
+	if errors.Is(fault, errHung) {
+		return 0, nil
+	}
+	return read, fault
 }
 
 func withoutStdin(ending task.Ending, fault error) task.Ending {

@@ -10,12 +10,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
 )
 
 func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {
 	absent := client.Over(func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED })
-	_, err := valuecache.New(absent.SaveBlob, 1, t.TempDir(), 0).Pin(t.Context(), task.Value{Blob: "large"})
+	_, err := valuecache.New(absent.SaveBlob, 1, scratch.Folder(t.TempDir()), "job", 0).Pin(t.Context(), task.Value{Blob: "large"})
 	if ending := new(worker).notStarted(program.CodeOtherFault, err); ending.Cause != task.Interrupted {
 		t.Errorf("got %+v", ending)
 	}

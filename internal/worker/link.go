@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
 	"log"
 	"math/rand/v2"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -111,6 +109,9 @@ func (w *worker) stayConnected() error {
 		if ctx.Err() != nil {
 			break
 		}
+		if w.locator.Deleted() {
+			return fmt.Errorf("the cluster's directory %s was deleted and no server answers, so it ends its tasks and exits", w.dir)
+		}
 		if err := w.giveUp(err, lastContact, current != nil); err != nil {
 			return err
 		}
@@ -171,7 +172,7 @@ func (w *worker) giveUp(failure error, lastContact time.Time, stillOpen bool) er
 var ErrRunGone = errors.New("the run that started this worker has gone")
 
 func (w *worker) dial(ctx context.Context) (net.Conn, error) {
-	access, err := w.Locate()
+	access, err := w.locator.Access()
 	if err != nil {
 		return nil, err
 	}
@@ -190,7 +191,7 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 	var greeting wire.Greeting
 	_ = conn.SetReadDeadline(time.Now().Add(core.Silence))
 	if err = wire.ReadFrame(conn, &greeting); err == nil {
-		err = w.check(&greeting)
+		err = w.check(&greeting, access)
 	}
 	if err != nil {
 		wire.Drop(conn)
@@ -198,15 +199,17 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 	}
 	_ = conn.SetReadDeadline(time.Time{})
 	w.epoch = greeting.Epoch
-	w.blobs.Store(clusterdir.BlobsHere(access))
+	w.blobs.Use(clusterdir.BlobsHere(access))
 	return conn, nil
 }
 
-func (w *worker) check(greeting *wire.Greeting) error {
+func (w *worker) check(greeting *wire.Greeting, access *wire.Access) error {
 	switch {
 	case greeting.Protocol != wire.Protocol:
 		return fatalError{fmt.Errorf("the server is sortie %s, whose protocol differs from that of this %s; start the worker from the server's binary",
 			greeting.Release, version.Release)}
+	case greeting.Epoch <= w.epoch && access.Key.Fingerprint() != w.clusterID:
+		return fatalError{errors.New("its cluster was deleted, and a new one now has the directory")}
 	case greeting.Epoch < w.epoch:
 		return fmt.Errorf("the server that answers is of epoch %d, and has been replaced by epoch %d", greeting.Epoch, w.epoch)
 	case w.epoch != 0 && greeting.Epoch != w.epoch && (w.embedded || greeting.Embedded):
@@ -262,22 +265,4 @@ func (w *worker) disconnect() {
 		sl.wake()
 	}
 	w.changed.Broadcast()
-}
-
-// leaveParcel writes what the server has not acknowledged into the cluster's directory, as the
-// frames that it would have sent. The next server reads them as it would a connection.
-func (w *worker) leaveParcel() error {
-	if _, err := os.Stat(w.dir); err != nil || w.embedded || w.epoch == 0 {
-		return nil //nolint:nilerr // with no directory in sight, the server will run the tasks again
-	}
-	w.mu.Lock()
-	settled := w.saidGoodbye && len(w.attempts) == 0
-	w.mu.Unlock()
-	if settled {
-		return nil
-	}
-	return clusterdir.Dir(w.dir).LeaveParcel(w.identity.Token, func(parcel io.Writer) error {
-		greeting := wire.Greeting{Protocol: wire.Protocol, Release: version.Release, Epoch: w.epoch}
-		return errors.Join(wire.WriteFrame(parcel, &greeting), w.newOutbox().flush(parcel))
-	})
 }

@@ -121,6 +121,9 @@ func (o *outbox) addFinished(f *frame, a *attempt) bool {
 		}
 		if err := o.addPiece(f, a); err != nil {
 			report.Ending.Cause, report.Ending.Reason = task.Exited, "its value was lost on the node: "+err.Error()
+			if errors.Is(err, os.ErrNotExist) { // a cleaner of /tmp took it, so the call runs again
+				report.Ending.Cause = task.Interrupted
+			}
 			break
 		}
 	}

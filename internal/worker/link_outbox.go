@@ -52,6 +52,7 @@ func (w *worker) newOutbox() *outbox {
 		Hello: &core.Hello{Identity: w.identity, Dial: w.dials}, Jobs: slices.Collect(maps.Keys(w.jobs)), Leaving: w.leaving != "",
 	}
 	w.outbox = box
+	box.unkillable(w.unkillable)
 	for _, a := range slices.SortedFunc(maps.Values(w.attempts), func(a, b *attempt) int { return cmp.Compare(a.Attempt, b.Attempt) }) {
 		box.urgent.Hello.Held = append(box.urgent.Hello.Held, a.Held)
 		if a.pmi != nil {
@@ -188,7 +189,7 @@ func (o *outbox) flush(conn io.Writer) error {
 		streaming, o.streaming = append(streaming, o.streaming...), nil
 		streaming = slices.DeleteFunc(streaming, func(a *attempt) bool { return a.report != nil })
 		records := o.records.Unsent() // after the reports are taken, so that it has all that their calls logged
-		urgent := next.Hello != nil || next.Leaving || next.Recalled != nil || next.Signals != nil || next.Stacks != nil || next.Ready != nil
+		urgent := next.Hello != nil || next.Leaving || next.Recalled != nil || next.Signals != nil || next.Stacks != nil || next.Ready != nil || next.Unkillable != nil
 		if o.sending = urgent || len(finished)+len(streaming)+len(records) > 0; !o.sending {
 			o.drained.Broadcast()
 			o.mu.Unlock()

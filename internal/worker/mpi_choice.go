@@ -31,7 +31,10 @@ var libraryVariables = []string{"PATH=", "LD_", "PYTHON", "MPI4PY_", "CRAY_MPICH
 // choose finds how a launch's ranks must start, once for each program of a job.
 func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Choice, *task.Ending) {
 	alone := !stated.Stated() && ranks == 1
-	first, _, _ := strings.Cut(l.words()[0], " ")
+	first := "python3"
+	if !l.isCall() { // to find a call's interpreter may block
+		first, _, _ = strings.Cut(l.words()[0], " ")
+	}
 	switch {
 	case !launcher.IsLauncher(first):
 	case alone:
@@ -47,7 +50,7 @@ func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Ch
 	var choice launcher.Choice
 	var err error
 	if ending := w.unlessStuck(l.attempt, "a look at its program", func(context.Context) {
-		key := fmt.Sprint(stated, alone, own.image, first, first == own.words()[0], own.identity())
+		key := fmt.Sprint(stated, alone, own.image, first, own.isCall() || first == own.words()[0], own.identity())
 		identify, _ := own.job.choices.LoadOrStore(key, sync.OnceValues(func() (launcher.Choice, error) {
 			found, err := w.identify(&own, stated)
 			if alone {
@@ -73,7 +76,7 @@ func (l *launch) words() []string {
 	case l.isCall() && l.image != "":
 		return []string{"python3"}
 	case l.isCall():
-		return []string{findPython(l.job.Python, l.sharedEnv(), l.cwd).Executable}
+		return []string{findPython(l.job.python(), l.sharedEnv(), l.cwd).Executable}
 	case l.command.Argv == nil:
 		return []string{strings.TrimPrefix(l.command.Shell, shell.Unchecked)}
 	default:

@@ -190,7 +190,7 @@ func (s *script) run(ctx, wanted context.Context, v *launcher.Visitor, p plan, s
 			return
 		}
 		l.noteSound()
-		if _, err := v.Files[1+stream].Write(data); errors.Is(err, syscall.EPIPE) && !unread.Swap(true) {
+		if _, err := (userFile{w, l.attempt, "the output of $" + mpiexecVariable, v.Files[1+stream]}).Write(data); errors.Is(err, syscall.EPIPE) && !unread.Swap(true) {
 			go end()
 		}
 	}

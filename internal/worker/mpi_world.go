@@ -18,6 +18,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/program"
 	"github.com/sortie-hpc/sortie/internal/self"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/scratch"
 )
 
 // plan is how the ranks of one world start. The lead makes it, so that no two nodes can disagree.
@@ -279,8 +280,9 @@ func (g *group) concludeWorld(ending task.Ending) task.Ending {
 
 // privateDir makes a folder in the node's memory, where sockets and shared memory work whatever TMPDIR is.
 func (w *worker) privateDir() (string, error) {
-	if err := os.MkdirAll(self.SharedMemory(w.Scratch), 0o700); err != nil {
+	folder := self.SharedMemory(string(w.Scratch))
+	if err := scratch.Folder(folder).Make(""); err != nil {
 		return "", err
 	}
-	return os.MkdirTemp(self.SharedMemory(w.Scratch), "")
+	return os.MkdirTemp(folder, "")
 }

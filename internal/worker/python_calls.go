@@ -3,6 +3,7 @@ package worker
 import (
 	"cmp"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -32,6 +33,7 @@ type feed struct {
 	target  *attempt  // for which the runner is being killed
 	verdict task.Ending
 	killAt  time.Time
+	killed  time.Time // when it was sent SIGKILL
 
 	typical time.Duration // of the calls that the last look found, or 0 if it is no time for a nap
 	napping bool          // results do not wake the worker
@@ -104,6 +106,9 @@ func (f *feed) run() (alive bool) {
 				f.readOutput(stream, pipe)
 			}
 		}
+		if exit == nil && !f.killed.IsZero() && time.Since(f.killed) >= killTimeout {
+			exit = &process.Exit{Code: 128 + int(syscall.SIGKILL), Signal: syscall.SIGKILL}
+		}
 		if exit != nil {
 			f.mourn(exit)
 			return false
@@ -155,16 +160,20 @@ func (f *feed) offer() (head *attempt, stop *task.Ending, length int) {
 
 // head returns the launch of the oldest offered call, or nil.
 func (f *feed) head() *launch {
+	var a *attempt
 	f.worker.mu.Lock()
-	defer f.worker.mu.Unlock()
-	if len(f.offered) == 0 {
+	if len(f.offered) > 0 {
+		a = f.offered[0]
+	}
+	f.worker.mu.Unlock()
+	if a == nil {
 		return nil
 	}
-	if a := f.offered[0]; f.current == nil || f.current.attempt != a {
+	if f.current == nil || f.current.attempt != a {
 		if f.current != nil {
 			f.current.close(task.Ending{Cause: task.Stopped})
 		}
-		f.current = &launch{attempt: a, cwd: f.first.cwd}
+		f.current = &launch{attempt: a, worker: f.worker, cwd: f.first.cwd}
 	}
 	return f.current
 }
@@ -202,6 +211,9 @@ func (f *feed) collect() {
 		if result.Raised {
 			ending.Cause, ending.ExitCode, ending.Reason = task.Raised, program.CodeOtherFault, "it raised "+result.Summary
 		}
+		if f.worker.lostFiles(result) {
+			ending, f.runner.spent = withUse(f.worker.purged(), ending), true
+		}
 		l.began = f.since
 		if f.target == l.attempt { // it may have caught SIGTERM, and returned early
 			ending = withUse(f.verdict, ending)
@@ -235,11 +247,12 @@ func (f *feed) readOutput(stream, pipe int) {
 func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 	p := f.runner.Process
 	if f.target != nil {
-		if !time.Now().Before(f.killAt) {
-			p.Kill()
-			return time.Time{}
+		if time.Now().Before(f.killAt) {
+			return f.killAt
 		}
-		return f.killAt
+		p.Kill()
+		f.killed = cmp.Or(f.killed, time.Now())
+		return f.killed.Add(killTimeout)
 	}
 	if head.Time > 0 {
 		next = f.since.Add(head.Time)
@@ -273,6 +286,7 @@ func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 // mourn fails the call that the runner died in. Those behind it go to a new runner.
 func (f *feed) mourn(exit *process.Exit) {
 	process.Release(true, f.runner.Process)
+	f.worker.awaitKilled(cmp.Or(f.target, f.first.attempt), cmp.Or(f.killed, time.Now()).Add(killTimeout), f.runner.Process)
 	f.drainRecords()
 	f.worker.mu.Lock()
 	f.takeBack()

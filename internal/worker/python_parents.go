@@ -3,9 +3,8 @@ package worker
 import (
 	"cmp"
 	"context"
-	"errors"
-	"os"
 	"strings"
+	"time"
 
 	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/process"
@@ -39,11 +38,35 @@ func (w *worker) fork(ctx context.Context, l *launch, spec *runner.Spec) (_ *run
 func (w *worker) forkFrom(ctx context.Context, l *launch, spec *runner.Spec, env []string) (*runner.Runner, error) {
 	j := l.job
 	return j.parents.Fork(ctx, parentKey(env, l), spec, func() (runner.Forker, error) {
-		if err := errors.Join(os.MkdirAll(j.values.Dir(), 0o700), program.CheckDirectory(l.cwd)); err != nil {
-			return nil, err
-		}
-		return runner.StartParent(ctx, w.reaper, findPython(j.Python, env, l.cwd), env, l.cwd, j.values.Dir(), j.settings.Change)
+		return w.startParent(ctx, l, env)
 	})
+}
+
+func (w *worker) startParent(ctx context.Context, l *launch, env []string) (runner.Forker, error) {
+	j, cwd := l.job, l.cwd
+	python, err := unlessHung(w, l.attempt, cwd, func() (*task.Python, error) {
+		return findPython(j.python(), env, cwd), program.CheckDirectory(cwd)
+	})
+	var parent *runner.Parent
+	var started *process.Process
+	if err == nil {
+		parent, err = runner.StartParent(ctx, w.reaper, func(spec *process.Spec, _ ...string) (_ *process.Process, err error) {
+			spec.Env, spec.Dir, spec.Change = runner.WithHashSeed(env, python), cwd, j.settings.Change
+			spec.GiveUp = w.giveUpOn(l.attempt, python.Executable)
+			started, err = w.reaper.Start(spec)
+			return started, err
+		}, python, j.values)
+	}
+	if err == nil {
+		return parent, nil
+	}
+	if started != nil {
+		w.awaitKilled(l.attempt, time.Now().Add(killTimeout), started)
+	}
+	if l.hungOn.Load() != nil || w.Scratch.Lost(err.Error()) {
+		return nil, runner.PassingError{Err: err}
+	}
+	return nil, err
 }
 
 // parentKey has the variables, as libraries are found by those that the interpreter started with.
@@ -54,16 +77,17 @@ func parentKey(env []string, l *launch) string {
 // startSolo starts a runner in a container of its own, which has the right GPUs and ends with it.
 func (w *worker) startSolo(ctx context.Context, l *launch, spec *runner.Spec, key string) (*runner.Runner, error) {
 	j := l.job
-	j.mu.Lock()
-	err := j.failures.Recent(key)
-	if err == nil && j.solo == nil {
-		if err = os.MkdirAll(j.values.Dir(), 0o700); err == nil {
-			j.solo, err = runner.NewSolo(j.Python, j.values.Dir())
-		}
+	if err := j.failures.Recent(key); err != nil {
+		return nil, err
 	}
+	j.mu.Lock()
 	// Ranks start side by side, once one has shown that there will be no failure to explain.
 	solo, wait := j.solo, !spec.Rank || !j.proven[l.image]
 	j.mu.Unlock()
+	err := j.values.MakeDir()
+	if err == nil && (solo == nil || !solo.Intact()) {
+		solo, err = runner.NewSolo(j.Python, j.values.Dir())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +97,8 @@ func (w *worker) startSolo(ctx context.Context, l *launch, spec *runner.Spec, ke
 	}, w.pythonIn(l.image), spec, wait)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.proven[l.image] = err == nil
-	if err != nil && ctx.Err() == nil {
+	j.solo, j.proven[l.image] = solo, err == nil
+	if err != nil && ctx.Err() == nil && l.hungOn.Load() == nil && !w.Scratch.Lost(err.Error()) {
 		j.failures.Note(key, err)
 	}
 	return r, err

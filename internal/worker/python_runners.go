@@ -19,7 +19,8 @@ type callRunner struct {
 	watch   *process.Watch
 	pipes   [2]int
 	records *logrecords.Queue
-	calls   int // that it has answered
+	calls   int  // that it has answered
+	spent   bool // it has lost files, and takes no more calls
 
 	// It pins its setup and its latest function, as it reads them when it likes.
 	values          *valuecache.Cache
@@ -90,7 +91,7 @@ func (r *callRunner) close() {
 // mayTake reports whether a runner may be given another call, beyond some that it has not answered yet.
 func (j *job) mayTake(r *callRunner, unanswered int) bool {
 	limit := j.Python.MaxCalls
-	return limit == 0 || r.calls+unanswered < limit
+	return !r.spent && (limit == 0 || r.calls+unanswered < limit)
 }
 
 func (r *callRunner) pinFunction(path string) {
@@ -100,14 +101,14 @@ func (r *callRunner) pinFunction(path string) {
 
 // reuse takes an idle runner that has the key, if one is alive.
 func (j *job) reuse(key runnerKey) *callRunner {
+	var r *callRunner
 	j.mu.Lock()
-	defer j.mu.Unlock()
-	i := slices.IndexFunc(j.idle, func(r *callRunner) bool { return r.key == key })
-	if i < 0 {
-		return nil
+	if i := slices.IndexFunc(j.idle, func(r *callRunner) bool { return r.key == key }); i >= 0 {
+		r = j.idle[i]
+		j.idle = slices.Delete(j.idle, i, i+1)
 	}
-	r := j.idle[i]
-	if j.idle = slices.Delete(j.idle, i, i+1); r.Process.Exit() != nil {
+	j.mu.Unlock()
+	if r != nil && r.Process.Exit() != nil {
 		r.close()
 		return nil
 	}
@@ -117,11 +118,14 @@ func (j *job) reuse(key runnerKey) *callRunner {
 // shelve keeps a runner warm, and ends the longest unused beyond a limit.
 func (j *job) shelve(r *callRunner, limit int) {
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	if j.closed {
 		limit = 0
 	}
-	for j.idle = append(j.idle, r); len(j.idle) > limit; j.idle = j.idle[1:] {
-		j.idle[0].close()
+	j.idle = append(j.idle, r)
+	surplus := slices.Clone(j.idle[:max(len(j.idle)-limit, 0)])
+	j.idle = j.idle[len(surplus):]
+	j.mu.Unlock()
+	for _, r := range surplus {
+		r.close()
 	}
 }

@@ -47,7 +47,7 @@ func (w *worker) details(ctx context.Context, l *launch) (details runner.Details
 	listing, _ := json.Marshal(inputs) // bytes and strings cannot fail
 	details.Inputs = filepath.Join(cache.Dir(), fmt.Sprint("inputs-", l.Attempt))
 	l.litter = append(l.litter, details.Inputs)
-	return details, errors.Join(err, os.MkdirAll(cache.Dir(), 0o700), os.WriteFile(details.Inputs, listing, 0o600))
+	return details, errors.Join(err, cache.MakeDir(), os.WriteFile(details.Inputs, listing, 0o600))
 }
 
 func (a *attempt) call(details []byte) *runner.Call {
@@ -56,10 +56,20 @@ func (a *attempt) call(details []byte) *runner.Call {
 
 func (w *worker) fetchBlob(ctx context.Context, job task.JobID, name, path string) error {
 	_ = os.Remove(path) // it may be a blob's second name, through which a fetch must not write
-	if blobs := w.blobs.Load(); blobs != nil && blobs.Lend(job, name, path) == nil {
+	if w.blobs.Fetch(job, name, path) {
 		return nil
 	}
 	return w.client.SaveBlob(ctx, job, name, path)
+}
+
+// lostFiles reports whether a call failed because one of the worker's files was removed before the runner could use it.
+func (w *worker) lostFiles(result *runner.Result) bool {
+	return result.Raised && w.Scratch.Lost(result.Summary)
+}
+
+// purged is the ending of such a call, which runs again at no cost.
+func (w *worker) purged() task.Ending {
+	return task.Ending{Cause: task.Interrupted, Reason: fmt.Sprintf("something removed its files from %s on %s", w.Scratch, w.identity.Host)}
 }
 
 // keep adds what a call or a rank gave to the attempt's values.
@@ -67,7 +77,7 @@ func (w *worker) keep(a *attempt, result *runner.Result, rank int) {
 	value := task.Value{Data: result.Value}
 	if result.File != "" {
 		value.Blob = fmt.Sprintf("result-%d-%d", a.Attempt, rank)
-		if blobs := w.blobs.Load(); blobs == nil || blobs.Adopt(a.Task.Job, value.Blob, result.File) != nil {
+		if !w.blobs.Store(a.Task.Job, value.Blob, result.File) {
 			a.files = append(a.files, valueFile{value.Blob, result.File})
 		}
 		a.litter = append(a.litter, result.File)

@@ -29,7 +29,8 @@ type results struct {
 	// madeBeforeWarning says that the paths were all there at the checkpoint signal.
 	madeBeforeWarning bool
 
-	mu    sync.Mutex
+	// turn lets one operation at a time use the claim. Only goroutines that can be abandoned take it.
+	turn  sync.Mutex
 	claim *creates.Claim // nil on the other nodes
 }
 
@@ -117,16 +118,29 @@ func (r *results) begin() (skip bool, ending *task.Ending) {
 		return false, ending
 	}
 	if err != nil {
-		r.fail()
+		_ = r.useClaim(r.fail)
 		return false, new(r.worker.notStarted(program.CodeOtherFault, err))
 	}
 	return next.Skip, nil
 }
 
 func (r *results) fail() {
-	if !r.worker.isGivenUp(r.attempt) {
-		r.claim.Fail(r.attempt.parts() == 1)
+	r.worker.mu.Lock()
+	givenUp, alone := r.attempt.givenUp, r.attempt.parts() == 1 && len(r.attempt.unkillable) == 0
+	r.worker.mu.Unlock()
+	if !givenUp {
+		r.claim.Fail(alone)
 	}
+}
+
+// useClaim does some work with the claim, unless its files are hung.
+func (r *results) useClaim(work func()) error {
+	return r.worker.tryFiles(r.attempt, program.Within(r.cwd, r.paths[0]), func() error {
+		r.turn.Lock()
+		defer r.turn.Unlock()
+		work()
+		return nil
+	})
 }
 
 // renew keeps the notes fresh, and ends the attempt if another takes its paths. While the server
@@ -154,8 +168,8 @@ func (r *results) renew() {
 }
 
 func (r *results) renewOnce() error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	r.turn.Lock()
+	defer r.turn.Unlock()
 	select {
 	case <-r.ended:
 		return nil
@@ -171,9 +185,7 @@ func supersededBy(err error) task.Ending {
 // noteWarning is called just before the checkpoint signal is sent.
 func (r *results) noteWarning() {
 	if r != nil && r.claim != nil {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.madeBeforeWarning = r.claim.Missing() == ""
+		_ = r.useClaim(func() { r.madeBeforeWarning = r.claim.Missing() == "" }) // the attempt is ending if that fails
 	}
 }
 
@@ -184,19 +196,22 @@ func (r *results) provesFinished() bool {
 	if r == nil || r.claim == nil {
 		return r != nil
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	isFile := func(path string) bool { return program.CheckDirectory(program.Within(r.cwd, path)) != nil }
-	return !r.madeBeforeWarning && r.claim.Missing() == "" && slices.ContainsFunc(r.claim.Paths, isFile)
+	var proven bool
+	err := r.useClaim(func() {
+		proven = !r.madeBeforeWarning && r.claim.Missing() == "" && slices.ContainsFunc(r.claim.Paths, isFile)
+	})
+	return err == nil && proven
 }
 
 // among returns the first of some files that is a result, or is within one, or else "".
 func (r *results) among(files []string) string {
-	if r == nil {
+	if r == nil || len(files) == 0 {
 		return ""
 	}
 	for _, path := range r.paths {
-		whole, err := filepath.EvalSymlinks(program.Within(r.cwd, path))
+		given := program.Within(r.cwd, path)
+		whole, err := unlessHung(r.worker, r.attempt, given, func() (string, error) { return filepath.EvalSymlinks(given) })
 		within := func(file string) bool { return file == whole || strings.HasPrefix(file, whole+"/") }
 		if err == nil && slices.ContainsFunc(files, within) {
 			return path
@@ -214,9 +229,15 @@ func (r *results) conclude(ending task.Ending) task.Ending {
 	if r.claim == nil {
 		return ending
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	close(r.ended)
+	var recorded task.Ending
+	if r.useClaim(func() { recorded = r.record(ending) }) != nil {
+		return ending // which explainHang lets be no success
+	}
+	return recorded
+}
+
+func (r *results) record(ending task.Ending) task.Ending {
 	if ending.Cause == task.Succeeded && !r.worker.isGivenUp(r.attempt) {
 		ending = r.succeed(ending)
 	}

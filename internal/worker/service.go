@@ -37,11 +37,11 @@ func (w *worker) openService(l *launch) *task.Ending {
 		cancel()
 		return w.stopRequest(l.attempt)
 	}
-	if err := os.MkdirAll(w.Scratch, 0o700); err != nil {
+	if err := w.Scratch.Make(""); err != nil {
 		cancel()
 		return new(w.notStarted(program.CodeOtherFault, err))
 	}
-	pages := filepath.Join(w.Scratch, fmt.Sprint("pages-", l.Attempt))
+	pages := filepath.Join(string(w.Scratch), fmt.Sprint("pages-", l.Attempt))
 	l.litter = append(l.litter, pages)
 	w.mu.Lock()
 	defer w.mu.Unlock()

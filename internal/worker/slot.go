@@ -82,7 +82,7 @@ func (sl *slot) next() *attempt {
 	w := sl.worker
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for len(sl.waiting) > 0 && sl.waiting[0].MPI == nil && w.link.Load().lapsed() {
+	for len(sl.waiting) > 0 && sl.waiting[0].MPI == nil && (w.link.Load().lapsed() || w.unkillable.inSlot(sl.id)) {
 		w.giveBack(sl.waiting[0])
 	}
 	if len(sl.waiting) == 0 {

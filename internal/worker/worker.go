@@ -10,6 +10,7 @@
 //   - python: feeding calls to a warm runner, in place of a group.
 //   - mpi: starting ranks on several nodes, by the worker's own PMI, by an outside launcher, or when a script asks.
 //
+// No file operation runs under the worker's lock, and launch_hung.go says how those on a user's files are done.
 // What needs none of the worker's state is in the packages below this one.
 package worker
 
@@ -30,15 +31,17 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/container"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/localblobs"
+	"github.com/sortie-hpc/sortie/internal/worker/locator"
 	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/oom"
 	"github.com/sortie-hpc/sortie/internal/worker/ports"
+	"github.com/sortie-hpc/sortie/internal/worker/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/shellreport"
 )
 
@@ -57,8 +60,8 @@ type Config struct {
 	OwnEnv bool
 	// Patience is how long the worker stays when it is idle and has no server.
 	Patience time.Duration
-	Placing  site.Placing // of its pool
-	Scratch  string       // a folder on the node, which the caller removes
+	Placing  site.Placing   // of its pool
+	Scratch  scratch.Folder // which the caller removes
 }
 
 type worker struct {
@@ -67,19 +70,21 @@ type worker struct {
 	identity core.Identity
 	reaper   *process.Reaper
 	client   *client.Client
-	dir      string                       // the cluster's
-	blobs    atomic.Pointer[output.Blobs] // while the server is on this host
+	dir      string // the cluster's
+	locator  *locator.Locator
+	blobs    localblobs.Links
+	cwd      string // the worker's own, if tasks start from it
 	// clusterTag tells this cluster from others on the node, and is the same on all its workers.
 	clusterTag string
 	// clusterID tells it from every other cluster, also from one that later has the same directory.
-	clusterID string
-	link      atomic.Pointer[link] // the latest connection
-	epoch     uint32
-	embedded  bool
-	oomKills  *oom.Kills
-	signaled  <-chan struct{} // closed once the worker has had SIGTERM or the like
-	// shellReports opens its pipe for the first shell text that needs it.
-	shellReports func() *shellreport.Pipe
+	clusterID    string
+	link         atomic.Pointer[link] // the latest connection
+	epoch        uint32
+	embedded     bool
+	oomKills     *oom.Kills
+	signaled     <-chan struct{} // closed once the worker has had SIGTERM or the like
+	shellReports shellreport.Source
+	removals     sync.WaitGroup // of attempts' leftover files
 	records      logrecords.Sender
 
 	mu       sync.Mutex
@@ -96,6 +101,7 @@ type worker struct {
 	// saidGoodbye is set when the server has been sent all that it needs to know of the leaving.
 	saidGoodbye bool
 	sampler     sampler
+	unkillable  unkillables
 }
 
 // Run works until the server says to leave, ctx ends, or the server stays away too long.
@@ -106,12 +112,16 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	w := &worker{
-		Config: config, node: part, client: client.New(config.Locate), left: make(chan struct{}),
+		Config: config, node: part, locator: locator.New(config.Locate), left: make(chan struct{}),
 		jobs: map[task.JobID]*job{}, slots: map[core.AttemptID]*slot{}, attempts: map[core.AttemptID]*attempt{},
 		identity: core.Identity{
 			Token: rand.Text(), PID: os.Getpid(), Local: config.Local, Tag: config.Tag, Allocation: part.Allocation,
 			Size: part.Size, FirstPort: ports.Free(part.Size.CPUs),
 		},
+	}
+	w.client, w.shellReports.Folder = client.New(w.locator.Access), config.Scratch
+	if w.OwnEnv {
+		w.cwd, _ = os.Getwd()
 	}
 	if !w.End.IsZero() {
 		w.End = w.End.Add(-core.LeaveMargin)
@@ -128,7 +138,6 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
-	w.shellReports = sync.OnceValue(func() *shellreport.Pipe { return openShellReports(w.Scratch) })
 	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * wire.SampleInterval}
 	defer context.AfterFunc(ctx, func() { w.leave(toldToEnd) })()
 	defer container.Settle()
@@ -136,7 +145,9 @@ func Run(ctx context.Context, config Config) error {
 	err = w.stayConnected()
 	w.leave("its worker lost the server")
 	w.await(time.Now().Add(leavePatience), func() bool { return len(w.slots) == 0 })
-	return errors.Join(err, w.leaveParcel())
+	err = errors.Join(err, w.leaveParcel())
+	w.awaitRemovals()
+	return err
 }
 
 // obey carries out one batch from the server.

@@ -27,8 +27,9 @@ _RUNNER = (
         ".modules",
         ".payload",
         ".pickling",
+        ".preload",
     ),
-    *(".preload", ".reducers", ".results", ".runner", ".script", ".settings", ".stacks"),
+    *(".reducers", ".results", ".runner", ".scratch", ".script", ".settings", ".stacks"),
 )
 
 # The name of each module in a runner, and its name here.

@@ -3,6 +3,7 @@ package node
 import (
 	"syscall"
 
+	"github.com/sortie-hpc/sortie/internal/process/spawn"
 	"github.com/sortie-hpc/sortie/internal/self"
 )
 
@@ -23,7 +24,7 @@ func (n *Node) heedLimits(sharing int) {
 	}
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
-		lower((int(min(files.Cur, 1<<30))-ownFiles)/taskFiles, "ulimit -Hn")
+		lower((int(min(files.Cur, 1<<30))-ownFiles-spawn.Reserved(files.Cur))/taskFiles, "ulimit -Hn")
 	}
 	// The other workers of this machine may have yet to start.
 	others, each := (sharing-1)*self.WorkerThreads, sharing*self.TaskThreads

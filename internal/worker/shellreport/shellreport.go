@@ -1,4 +1,4 @@
-// Package shellreport hears from shell text which of its commands failed. Start with [Open].
+// Package shellreport hears from shell text which of its commands failed. Start with [Source].
 //
 // All of a worker's shells write to one named pipe, which they open only to write a line. So a task needs no file or
 // descriptor of its own, and its programs inherit none.
@@ -18,8 +18,10 @@ const maxReports = 1024
 
 // Pipe is the worker's end. Goroutines may share it.
 type Pipe struct {
-	Path string
-	file *os.File
+	path string
+	// lasting leads to the pipe even after its name is removed, but not from a container. It may be "".
+	lasting string
+	file    *os.File
 
 	mu      sync.Mutex
 	fd      uintptr
@@ -29,8 +31,8 @@ type Pipe struct {
 	reports map[string][]string
 }
 
-// Open makes the pipe, and reads it until the process ends, so that no shell waits for room in it.
-func Open(path string) (*Pipe, error) {
+// open makes the pipe, and reads it until the process ends, so that no shell waits for room in it.
+func open(path string) (*Pipe, error) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		return nil, fmt.Errorf("cannot make the pipe %s: %w", path, err)
 	}
@@ -38,7 +40,7 @@ func Open(path string) (*Pipe, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the pipe %s: %w", path, err)
 	}
-	p := &Pipe{Path: path, fd: uintptr(fd), file: os.NewFile(uintptr(fd), path), reports: map[string][]string{}}
+	p := &Pipe{path: path, fd: uintptr(fd), file: os.NewFile(uintptr(fd), path), reports: map[string][]string{}}
 	raw, err := p.file.SyscallConn()
 	if err != nil {
 		return nil, err

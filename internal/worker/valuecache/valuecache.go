@@ -5,13 +5,17 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/scratch"
 )
 
 // Values that no call is using stay on the node within these limits, for each job. They are modest
@@ -25,14 +29,16 @@ const (
 
 // Cache holds one job's values. Any goroutine may use it.
 type Cache struct {
-	fetch Fetcher
-	job   task.JobID
-	dir   string
+	fetch   Fetcher
+	job     task.JobID
+	scratch scratch.Folder
+	within  string // the cache's folder in that
 
-	mu           sync.Mutex
-	entries      map[string]*file
-	once, shared shelf
-	gone         []string // paths, oldest first
+	mu             sync.Mutex
+	byName, byPath map[string]*file
+	made           int // entries so far
+	once, shared   shelf
+	gone           []string // names, oldest first
 }
 
 // Fetcher puts a blob into a file.
@@ -45,7 +51,8 @@ type shelf struct {
 }
 
 type file struct {
-	path  string
+	name  string
+	path  string // that of no other entry, so that it can be removed without the lock
 	users int
 	shelf *shelf // on which it lies when it has no users
 
@@ -54,16 +61,19 @@ type file struct {
 	size     int64
 }
 
-// New returns a cache that writes into dir, on a worker with so much memory.
-func New(fetch Fetcher, job task.JobID, dir string, mem int64) *Cache {
+// New returns a cache that writes into a folder within the worker's, on a worker with so much memory.
+func New(fetch Fetcher, job task.JobID, folder scratch.Folder, within string, mem int64) *Cache {
 	return &Cache{
-		fetch: fetch, job: job, dir: dir, entries: map[string]*file{},
+		fetch: fetch, job: job, scratch: folder, within: within, byName: map[string]*file{}, byPath: map[string]*file{},
 		once: shelf{limit: idleValues}, shared: shelf{limit: max(idleValues, mem/sharedPortion)},
 	}
 }
 
 // Dir is the cache's folder, which is made on first use. Its owner removes it.
-func (c *Cache) Dir() string { return c.dir }
+func (c *Cache) Dir() string { return filepath.Join(string(c.scratch), c.within) }
+
+// MakeDir makes that folder, unless it is there.
+func (c *Cache) MakeDir() error { return c.scratch.Make(c.within) }
 
 // Name is equal for equal values, and "" for no value.
 func Name(value task.Value) string {
@@ -80,12 +90,12 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 	if name == "" {
 		return "", nil
 	}
-	path := filepath.Join(c.dir, "value-"+name)
 	c.mu.Lock()
-	entry := c.entries[path]
+	entry := c.byName[name]
 	if entry == nil {
-		entry = &file{path: path, shelf: &c.once, fetching: make(chan struct{}, 1)}
-		if c.entries[path] = entry; slices.Contains(c.gone, path) {
+		c.made++
+		entry = &file{name: name, path: filepath.Join(c.Dir(), fmt.Sprint("value-", c.made)), shelf: &c.once, fetching: make(chan struct{}, 1)}
+		if c.byName[name], c.byPath[entry.path] = entry, entry; slices.Contains(c.gone, name) {
 			entry.shelf = &c.shared
 		}
 	} else {
@@ -96,6 +106,7 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 		entry.shelf = &c.shared
 	}
 	entry.users++
+	path := entry.path
 	c.mu.Unlock()
 
 	select {
@@ -104,22 +115,38 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 	case <-ctx.Done():
 		return path, ctx.Err()
 	}
-	if entry.present {
+	if err := c.MakeDir(); err != nil {
+		return path, err
+	}
+	// A cleaner of /tmp may have removed the file. It spares one that was used lately.
+	if now := time.Now(); entry.present && !errors.Is(os.Chtimes(path, now, now), fs.ErrNotExist) {
 		return path, nil
 	}
-	err := os.MkdirAll(c.dir, 0o700)
-	if err == nil && value.Blob != "" {
-		err = c.fetch(ctx, c.job, value.Blob, path)
-	} else if err == nil {
-		err = os.WriteFile(path, value.Data, 0o600)
-	}
-	if err != nil {
+	size, err := c.write(ctx, value, path)
+	if entry.present = err == nil; err != nil {
 		return path, fmt.Errorf("cannot fetch a value: %w", err)
 	}
-	if info, err := os.Stat(path); err == nil {
-		entry.present, entry.size = true, info.Size()
-	}
+	entry.size = size
 	return path, nil
+}
+
+// write gives the file its name only when it is whole, as a runner may still know that name from before a purge.
+func (c *Cache) write(ctx context.Context, value task.Value, path string) (size int64, err error) {
+	draft := path + ".draft"
+	if value.Blob != "" {
+		err = c.fetch(ctx, c.job, value.Blob, draft)
+	} else {
+		err = os.WriteFile(draft, value.Data, 0o600)
+	}
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(draft)
+	}
+	if err != nil {
+		_ = os.Remove(draft)
+		return 0, err
+	}
+	return info.Size(), os.Rename(draft, path)
 }
 
 // Share pins once more a path that the caller has pinned, and returns it.
@@ -127,13 +154,19 @@ func (c *Cache) Share(path string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if path != "" {
-		c.entries[path].users++
+		c.byPath[path].users++
 	}
 	return path
 }
 
 // Unpin lets older values go beyond the limit. These stay whatever their size, as the next call may want them.
 func (c *Cache) Unpin(paths ...string) {
+	for _, path := range c.shelve(paths) {
+		_ = os.Remove(path)
+	}
+}
+
+func (c *Cache) shelve(paths []string) (evicted []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	once, shared := len(c.once.values), len(c.shared.values)
@@ -141,23 +174,24 @@ func (c *Cache) Unpin(paths ...string) {
 		if path == "" {
 			continue
 		}
-		entry := c.entries[path]
+		entry := c.byPath[path]
 		if entry.users--; entry.users == 0 {
 			entry.shelf.values = append(entry.shelf.values, entry)
 			entry.shelf.size += entry.size
 		}
 	}
-	c.trim(&c.once, once)
-	c.trim(&c.shared, shared)
+	return append(c.trim(&c.once, once), c.trim(&c.shared, shared)...)
 }
 
 // trim takes from the shelf's oldest values, if it has got a new one, until it is within its limit.
-func (c *Cache) trim(s *shelf, older int) {
+func (c *Cache) trim(s *shelf, older int) (evicted []string) {
 	for spared := len(s.values) - older; spared > 0 && s.size > s.limit && len(s.values) > spared; s.values = s.values[1:] {
 		oldest := s.values[0]
 		s.size -= oldest.size
-		delete(c.entries, oldest.path)
-		_ = os.Remove(oldest.path)
-		c.gone = append(c.gone[max(len(c.gone)-rememberedValues, 0):], oldest.path)
+		delete(c.byName, oldest.name)
+		delete(c.byPath, oldest.path)
+		evicted = append(evicted, oldest.path)
+		c.gone = append(c.gone[max(len(c.gone)-rememberedValues, 0):], oldest.name)
 	}
+	return evicted
 }

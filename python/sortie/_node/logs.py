@@ -10,6 +10,7 @@ import sys
 import warnings
 from typing import Any, Callable, Iterator
 
+from . import scratch
 from .pickling import PROTOCOL, SCALARS, fingerprint
 from .results import dump_result
 
@@ -37,9 +38,9 @@ class _ScriptHandlers(logging.Handler):
 _script_handlers = _ScriptHandlers()
 
 
-def connect(descriptor: int, scratch: str) -> None:
+def connect(descriptor: int, folder: str) -> None:
     global _descriptor, _scratch
-    _descriptor, _scratch = descriptor, scratch
+    _descriptor, _scratch = descriptor, folder
     logging.Logger.callHandlers = _handle_and_send  # type: ignore[method-assign, assignment]
     warnings.showwarning = _show_and_send
 
@@ -59,9 +60,7 @@ def _send(kind: str, *details: object) -> None:
         if len(data) <= _MAX_INLINE_BYTES:
             os.write(_descriptor, b"D" + data)
             return
-        path = os.path.join(_scratch, f"record-{os.urandom(8).hex()}")
-        with open(path, "wb") as file:
-            file.write(data)
+        path = scratch.write(_scratch, f"record-{os.urandom(8).hex()}", [data])
         os.write(_descriptor, b"F" + os.fsencode(path))
 
 

@@ -25,6 +25,7 @@ from . import arrays, chunks, imports, large, modules, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
+from .scratch import make as make_scratch
 
 # The bits of a call's mode.
 RANKS = 1  # an MPI call
@@ -99,7 +100,7 @@ class _Buffer:
         if self._copies == 2:
             import tempfile
 
-            self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=make_scratch(self._scratch))  # noqa: SIM115
             weakref.finalize(self, self._file.close)
             self._file.write(self._content)
             self._file.flush()

@@ -24,7 +24,7 @@ import traceback
 from time import process_time_ns, time_ns
 from typing import Any, NoReturn
 
-from . import errors, logs, payload, preload, stacks
+from . import errors, logs, payload, preload, scratch, stacks
 
 CONTROL = 3
 MAX_MESSAGE = 64 << 10
@@ -54,8 +54,12 @@ def main() -> None:
         if not path:
             return
         descriptors.frombytes(ancillary[0][2])
-        request = json.loads(read(os.fsdecode(path)))
-        control.sendall(fork_orphan(control, request, list(descriptors)))
+        try:
+            request = json.loads(read(os.fsdecode(path)))
+        except FileNotFoundError as error:  # a cleaner of /tmp was quicker
+            control.sendall(str(error).encode(errors="replace"))
+        else:
+            control.sendall(fork_orphan(control, request, list(descriptors)))
         for descriptor in descriptors:
             os.close(descriptor)
 
@@ -169,6 +173,14 @@ class Runner:
         message = os.read(self.calls, MAX_MESSAGE)
         if not message:
             return None
+        try:
+            return self.run(message)
+        except FileNotFoundError as error:
+            # A cleaner of /tmp took one of the call's files. The worker has the call run again.
+            self.report(CALL.unpack_from(message)[0], [b""], f"FileNotFoundError: {error}")
+            return False
+
+    def run(self, message: bytes) -> bool:
         attempt, index, number, length = CALL.unpack_from(message)
         details = parse_details(message[CALL.size : CALL.size + length])
         args = read(details["args"]) if "args" in details else message[CALL.size + length :]
@@ -205,9 +217,7 @@ class Runner:
         if len(pieces) == 1 and len(pieces[0]) <= MAX_INLINE_VALUE:
             value = pieces[0]
         elif sum(map(len, pieces)) > MAX_INLINE_VALUE:
-            path = os.path.join(self.scratch, f"result-{attempt}-{self.pid}")
-            with open(path, "wb") as file:
-                file.writelines(pieces)
+            path = scratch.write(self.scratch, f"result-{attempt}-{self.pid}", pieces)
             flags, value = flags | IN_FILE, os.fsencode(path)
         else:
             value = b"".join(pieces)

@@ -1,0 +1,84 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// Unkillable is a process that has outlasted SIGKILL, as one does that waits for a hung file system.
+// It keeps its attempt's share. That is not journaled, as its worker tells each new connection.
+type Unkillable struct {
+	PID     int    `cbor:"1,keyasint"`
+	Command string `cbor:"2,keyasint"`
+	Held    `cbor:"3,keyasint"`
+}
+
+// SetUnkillable takes a worker's whole list of such processes.
+func (s *State) SetUnkillable(id placement.WorkerID, all []Unkillable) {
+	w := s.Workers[id]
+	if w == nil {
+		return
+	}
+	s.ledger.Release(w.unkillableShares())
+	w.unkillable = slices.DeleteFunc(all, func(p Unkillable) bool { return p.Share.Worker != id || !s.ledger.Holds(&p.Share) })
+	s.ledger.Take(w.unkillableShares())
+}
+
+// unkillableByAttempt has the processes of each attempt together.
+func (w *worker) unkillableByAttempt() (groups [][]Unkillable) {
+	for _, p := range w.unkillable {
+		i := slices.IndexFunc(groups, func(group []Unkillable) bool { return group[0].Attempt == p.Attempt })
+		if i < 0 {
+			i, groups = len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], p)
+	}
+	return groups
+}
+
+func (w *worker) unkillableShares() (shares []placement.Share) {
+	for _, group := range w.unkillableByAttempt() {
+		share := group[0].Share
+		share.Leads = false // it is no longer a task of its group of nodes
+		shares = append(shares, share)
+	}
+	return shares
+}
+
+// DescribeUnkillable names the processes that one attempt has left.
+func DescribeUnkillable(group []Unkillable, host string) string {
+	text := fmt.Sprintf("process %d (%s) on %s cannot be killed", group[0].PID, group[0].Command, host)
+	if len(group) > 1 {
+		text += fmt.Sprintf(", nor can %d more", len(group)-1)
+	}
+	return text
+}
+
+// unkillableNotices has one for each attempt that has left such processes, up to a limit.
+func (s *State) unkillableNotices() (notices []string) {
+	const most = 10
+	count := 0
+	for _, w := range someInOrder(s.Workers, func(w *worker) bool { return len(w.unkillable) > 0 }) {
+		for _, group := range w.unkillableByAttempt() {
+			if count++; count <= most {
+				notices = append(notices, fmt.Sprintf("%s, and keeps %s of job %d until it ends; look for a hung mount there",
+					DescribeUnkillable(group, w.Host), task.Plural(len(group[0].Share.Cores), "core"), group[0].Task.Job))
+			}
+		}
+	}
+	if count > most {
+		notices = append(notices, fmt.Sprintf("%s left processes that cannot be killed, which their workers' logs name", task.Plural(count-most, "more task")))
+	}
+	return notices
+}
+
+// blameUnkillable is a clause for a task that finds no room, or "".
+func (s *State) blameUnkillable() string {
+	if notices := s.unkillableNotices(); notices != nil {
+		return "; " + notices[0]
+	}
+	return ""
+}

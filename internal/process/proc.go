@@ -1,0 +1,154 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
+)
+
+// procTimeout bounds a read in /proc. A process that is stuck on a file system, in an exec or
+// in a page fault, may hold a lock that the read needs.
+const procTimeout = time.Second
+
+// procFile is one file of one process.
+type procFile struct {
+	pid  int
+	name string
+}
+
+// blockedReads has each procFile of which a read has timed out and not yet returned. That read holds
+// a thread, so no other begins meanwhile.
+var blockedReads sync.Map
+
+// readProc returns what read gives, unless that blocks.
+func readProc[T any](file procFile, read func(procfs.Proc) (T, error)) (value T, err error) {
+	if _, blocked := blockedReads.Load(file); blocked {
+		return value, os.ErrDeadlineExceeded
+	}
+	type answer struct {
+		value T
+		err   error
+	}
+	answers := make(chan answer, 1)
+	go func() {
+		var a answer
+		var proc procfs.Proc
+		if proc, a.err = procOf(file.pid); a.err == nil {
+			a.value, a.err = read(proc)
+		}
+		answers <- a
+	}()
+	select {
+	case a := <-answers:
+		return a.value, a.err
+	case <-time.After(procTimeout):
+		skipUntil(file, func() { <-answers })
+		return value, os.ErrDeadlineExceeded
+	}
+}
+
+func skipUntil(file procFile, await func()) {
+	blockedReads.Store(file, true)
+	go func() {
+		await()
+		blockedReads.Delete(file)
+	}()
+}
+
+func environOf(pid int) ([]string, error) {
+	return readProc(procFile{pid, "environ"}, procfs.Proc.Environ)
+}
+
+// readStats returns the stats of those of some processes that exist. One goroutine reads them in turn,
+// and if it blocks, another takes over.
+func readStats(pids []int) (all []procfs.ProcStat) {
+	for len(pids) > 0 {
+		stats := make(chan *procfs.ProcStat, len(pids))
+		abandoned := make(chan struct{})
+		go sendStats(pids, stats, abandoned)
+		timer := time.NewTimer(procTimeout)
+		for blocked := false; !blocked && len(pids) > 0; timer.Reset(procTimeout) {
+			select {
+			case stat := <-stats:
+				if pids = pids[1:]; stat != nil {
+					all = append(all, *stat)
+				}
+			case <-timer.C:
+				blocked = true
+				close(abandoned)
+				skipUntil(procFile{pids[0], "stat"}, func() { <-stats })
+			}
+		}
+		timer.Stop()
+	}
+	return all
+}
+
+func sendStats(pids []int, stats chan<- *procfs.ProcStat, abandoned <-chan struct{}) {
+	for _, pid := range pids {
+		stats <- statOf(pid)
+		select {
+		case <-abandoned:
+			return
+		default:
+		}
+	}
+}
+
+// statOf is nil for a process that has gone. Of one whose stat is blocked it has only the name and the relatives.
+func statOf(pid int) *procfs.ProcStat {
+	if _, blocked := blockedReads.Load(procFile{pid, "stat"}); blocked {
+		return statFromStatus(pid)
+	}
+	proc, err := procOf(pid)
+	if err != nil {
+		return nil
+	}
+	stat, err := proc.Stat()
+	if err != nil {
+		return nil
+	}
+	return &stat
+}
+
+// statFromStatus reads a file that takes no lock.
+func statFromStatus(pid int) *procfs.ProcStat {
+	status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+	if err != nil {
+		return nil
+	}
+	stat := &procfs.ProcStat{PID: pid, State: "D"}
+	stat.PGRP, _ = unix.Getpgid(pid)
+	for line := range strings.Lines(string(status)) {
+		switch name, value, _ := strings.Cut(line, ":"); name {
+		case "Name":
+			stat.Comm = strings.TrimSpace(value)
+		case "PPid":
+			_, _ = fmt.Sscan(value, &stat.PPID)
+		}
+	}
+	return stat
+}
+
+var procFS = sync.OnceValues(procfs.NewDefaultFS)
+
+func procOf(pid int) (procfs.Proc, error) {
+	fs, err := procFS()
+	if err != nil {
+		return procfs.Proc{}, err
+	}
+	return fs.Proc(pid)
+}
+
+func allPIDs() (pids []int) {
+	procs, _ := procfs.AllProcs()
+	for _, proc := range procs {
+		pids = append(pids, proc.PID)
+	}
+	return pids
+}

@@ -1,0 +1,47 @@
+// Package scratch is the worker's folder on the node, which a cleaner of /tmp may empty or remove at any time.
+package scratch
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+)
+
+// Folder is the path of one.
+type Folder string
+
+// Make makes the folder and a path within it, unless they exist. Call it before each use. Others may have seen
+// its name before it was removed, so it refuses one that they have put in its place.
+func (f Folder) Make(within string) error {
+	if !f.isPrivate() {
+		if err := os.MkdirAll(string(f), 0o700); err != nil {
+			return fmt.Errorf("cannot make the worker's folder: %w; check $TMPDIR on this node", err)
+		}
+		if !f.isPrivate() {
+			return fmt.Errorf("%s is no longer the worker's own folder; start the worker again, with $TMPDIR set to a folder of yours", f)
+		}
+	}
+	if within == "" {
+		return nil
+	}
+	return os.MkdirAll(filepath.Join(string(f), within), 0o700)
+}
+
+// isPrivate goes by the owner and not by the mode, as some file systems keep no modes.
+func (f Folder) isPrivate() bool {
+	info, err := os.Lstat(string(f))
+	return err == nil && info.IsDir() && mayOwn(info.Sys().(*syscall.Stat_t).Uid)
+}
+
+// mayOwn allows for file systems that show all files as root's, or root's as nobody's.
+func mayOwn(uid uint32) bool {
+	const root, nobody = 0, 65534
+	return int(uid) == os.Geteuid() || uid == root || (uid == nobody && os.Geteuid() == root)
+}
+
+// Lost reports whether an error's text, from Go or Python, says that a file in the folder has gone.
+func (f Folder) Lost(text string) bool {
+	return strings.Contains(text, filepath.Base(string(f))+"/") && strings.Contains(strings.ToLower(text), syscall.ENOENT.Error())
+}
