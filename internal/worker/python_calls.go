@@ -286,7 +286,8 @@ func (f *feed) enforce(head *attempt, stop *task.Ending) (next time.Time) {
 // mourn fails the call that the runner died in. Those behind it go to a new runner.
 func (f *feed) mourn(exit *process.Exit) {
 	process.Release(true, f.runner.Process)
-	f.worker.awaitKilled(cmp.Or(f.target, f.first.attempt), cmp.Or(f.killed, time.Now()).Add(killTimeout), f.runner.Process)
+	last := cmp.Or(f.head(), f.first)
+	f.worker.awaitKilled(cmp.Or(f.target, last.attempt), cmp.Or(f.killed, time.Now()).Add(killTimeout), f.runner.Process)
 	f.drainRecords()
 	f.worker.mu.Lock()
 	f.takeBack()

@@ -14,11 +14,11 @@ from harness import alive, gated, lines, wait_until
 def others_run(cluster):
     """Enough tasks that the worker collects garbage, which a thread in vfork would hold up."""
     padding = "PADDING=" + "x" * 50_000
-    cluster("run", "--env", padding, "--range", "1-300", "--", "true", timeout=60)
+    cluster("run", "--env", padding, "--array", "1-300", "--", "true", timeout=60)
 
 
 def reason(cluster, job):
-    return cluster.json("tasks", job)[0].get("reason", "")
+    return cluster.json("tasks", job)[0]["history"][-1]["reason"]
 
 
 def notices(cluster):
@@ -39,15 +39,16 @@ def test_tasks_that_hang_in_any_way_end_and_hold_up_no_other(faulty_disk, cluste
         cluster.submit("--creates", disk / "made", *gated(before=f"touch {disk}/made")),
         "reader",
     ]
-    wait_until(lambda: len(lines(tmp_path / "starts")) == len(running))
+    later = ["--time", "1s", "--after", cluster.submit(*gated())]
+    starting = [
+        cluster.submit(*later, "--cwd", disk, "--", "true"),
+        cluster.submit(*later, "--stdout", disk / "late", "--", "true"),
+        cluster.submit(*later, "--creates", disk / "later", "--", "true"),
+        cluster.submit(*later, "--", disk / "program"),
+    ]
+    wait_until(lambda: len(lines(tmp_path / "starts")) == len(running) + 1)
     faulty_disk.hang()
     (tmp_path / "gate").touch()
-    starting = [
-        cluster.submit("--time", "1s", "--cwd", disk, "--", "true"),
-        cluster.submit("--time", "1s", "--stdout", disk / "late", "--", "true"),
-        cluster.submit("--time", "1s", "--creates", disk / "later", "--", "true"),
-        cluster.submit("--time", "1s", "--shell", f"exec {disk}/program"),
-    ]
     others_run(cluster)
     for job in running:
         cluster("cancel", job)
@@ -73,7 +74,7 @@ def test_a_start_that_hangs_after_others_have_worked_is_canceled(
     program = shutil.copy("/bin/sh", disk if what == "program" else tmp_path)
     cwd = disk if what == "directory" else tmp_path
     text = f"cd {tmp_path}; " + gated()[1]
-    flags = ["--range", "1-2", "--max-running", 1, "--cwd", cwd]
+    flags = ["--array", "1-2", "--max-running", 1, "--cwd", cwd]
     job = cluster.submit(*flags, "--", program, "-c", text)
     wait_until(lambda: lines(tmp_path / "starts"))
     faulty_disk.hang()
