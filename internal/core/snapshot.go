@@ -49,7 +49,7 @@ func (s *State) SnapshotFloor() int64 {
 
 // Restore fills a [New] state from a snapshot.
 func (s *State) Restore(snapshot []byte) error {
-	if err := codec.Decode(snapshot, &s.kept); err != nil {
+	if err := codec.DecodeStrictly(snapshot, &s.kept); err != nil {
 		return fmt.Errorf("decode the snapshot: %w", err)
 	}
 	for _, w := range inOrder(s.Workers) {
@@ -57,9 +57,14 @@ func (s *State) Restore(snapshot []byte) error {
 	}
 	for _, j := range inOrder(s.Jobs) {
 		s.indexJob(j)
-		for position := range j.Steps {
+		for position, step := range j.Steps {
 			j.indexStep(position)
+			s.countStepValues(j, step)
 		}
+		for _, call := range j.Calls {
+			s.countValue(j, &call.Args, 1)
+		}
+		s.noteUnneededArguments(j)
 		for _, b := range j.Batches {
 			j.indexTasks(b, b.Count)
 			for o := task.Ordinal(b.First); int(o) < b.First+b.Count; o++ {
@@ -82,7 +87,7 @@ func (s *State) Restore(snapshot []byte) error {
 // Replay applies the records of one commit, as [codec.Encode] wrote them.
 func (s *State) Replay(commit []byte) error {
 	var records []Record
-	if err := codec.Decode(commit, &records); err != nil {
+	if err := codec.DecodeStrictly(commit, &records); err != nil {
 		return fmt.Errorf("decode the records: %w", err)
 	}
 	for i := range records {

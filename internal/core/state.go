@@ -37,15 +37,19 @@ type State struct {
 	byToken  map[string]*worker
 	attached map[task.JobID]*job // unfinished jobs that end with their client
 	serving  map[task.JobID]*job // unfinished jobs that have services
-	toReview []stretch
-	reviving bool // the review is that of a retry, which alone may take an outcome back
+	// withArguments are jobs that have ended, and still have arguments.
+	withArguments map[task.JobID]*job
+	toReview      []stretch
+	reviving      bool // the review is that of a retry, which alone may take an outcome back
 
 	scheduler
 	supply
 	census    census
 	waits     waits
 	deadlocks deadlocks
+	storage   Storage
 	recorded  uint64 // how many records this server has made
+	committed uint64 // and how many of them are safe
 	awaited   int    // workers of earlier epochs that have not reported
 	// inherited is the last job of the earlier epochs.
 	inherited       task.JobID
@@ -59,23 +63,26 @@ type State struct {
 
 // kept is the part of the state that a snapshot holds.
 type kept struct {
-	Epoch       uint32
-	Embedded    bool
-	Clock       task.Instant // of the last record
-	LastJob     task.JobID
-	LastWorker  placement.WorkerID
-	Submissions uint64
-	Jobs        map[task.JobID]*job
-	Workers     map[placement.WorkerID]*worker
-	Slots       map[AttemptID]*slot
+	Epoch       uint32                         `cbor:"Epoch"`
+	Embedded    bool                           `cbor:"Embedded"`
+	Clock       task.Instant                   `cbor:"Clock"` // of the last record
+	LastJob     task.JobID                     `cbor:"LastJob"`
+	LastWorker  placement.WorkerID             `cbor:"LastWorker"`
+	Submissions uint64                         `cbor:"Submissions"`
+	Jobs        map[task.JobID]*job            `cbor:"Jobs"`
+	Workers     map[placement.WorkerID]*worker `cbor:"Workers"`
+	Slots       map[AttemptID]*slot            `cbor:"Slots"`
 
-	LastBlock BlockID            `cbor:",omitempty"`
-	Blocks    map[BlockID]*block `cbor:",omitempty"`
-	Pools     map[string]*pool   `cbor:",omitempty"`
+	LastSegment Segment `cbor:"LastSegment,omitempty"`
+
+	LastBlock BlockID            `cbor:"LastBlock,omitempty"`
+	Blocks    map[BlockID]*block `cbor:"Blocks,omitempty"`
+	Pools     map[string]*pool   `cbor:"Pools,omitempty"`
 	// Budget is the site's, in node-hours, so that it can be shown with no server.
-	Budget float64 `cbor:",omitempty"`
+	Budget float64 `cbor:"Budget,omitempty"`
 	// Used and Paid are each pool's node-seconds: in tasks, and in blocks that have ended.
-	Used, Paid map[string]float64 `cbor:",omitempty"`
+	Used map[string]float64 `cbor:"Used,omitempty"`
+	Paid map[string]float64 `cbor:"Paid,omitempty"`
 }
 
 // Effects is what the caller must do after a batch of events.
@@ -85,6 +92,8 @@ type Effects struct {
 	Orders, Promises []Addressed
 	// Ended lists the jobs that came to their end.
 	Ended []task.JobID
+	// Freed says that some segments may no longer be used.
+	Freed bool
 	Activity
 	// Mark is for [State.Committed].
 	Mark uint64
@@ -157,6 +166,7 @@ func (s *State) record(r Record) {
 	if s.now != s.Clock {
 		r.At = s.now
 	}
+	s.annotate(&r)
 	s.recorded++
 	s.effects.Records = append(s.effects.Records, r)
 	s.Apply(&r)
