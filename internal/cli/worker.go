@@ -67,7 +67,7 @@ to this machine, keep it secret, and name it with --join.`,
 			self.DropStdin()
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // it must outlive its log's reader, to end its tasks
 			queue := logqueue.New(os.Stderr)
-			defer queue.Close() //nolint:errcheck // there is no other place to say that the log is hung
+			defer queue.Close()
 			log.SetOutput(queue)
 			ctx, _ := untilSignal(command.Context())
 			if err = worker.Run(ctx, config); errors.Is(err, worker.ErrRunGone) && access.Ephemeral && config.Local > 0 {

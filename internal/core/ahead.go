@@ -84,7 +84,7 @@ func (s *State) sendAhead(budget int) (more bool) {
 
 func (s *State) topUp(sl *slot, count int) {
 	q, w := sl.queue, s.Workers[sl.Shares[0].Worker]
-	if !w.open || !s.ledger.Admits(w.ID, &q.class.Needs) || q.room() < 0 || s.held(q.job) ||
+	if !w.open || w.hasUnkillable(sl) || !s.ledger.Admits(w.ID, &q.class.Needs) || q.room() < 0 || s.held(q.job) ||
 		s.now.Since(sl.Since) > shortTask || q.job.tallyOn(w.ID).streak > 0 {
 		return
 	}

@@ -23,8 +23,16 @@ func (s *State) SetUnkillable(id placement.WorkerID, all []Unkillable) {
 		return
 	}
 	s.ledger.Release(w.unkillableShares())
-	w.unkillable = slices.DeleteFunc(all, func(p Unkillable) bool { return p.Share.Worker != id || !s.ledger.Holds(&p.Share) })
+	for i := range all {
+		all[i].Share.Worker = id // a worker that was given up has come back under a new number
+	}
+	w.unkillable = slices.DeleteFunc(all, func(p Unkillable) bool { return !s.ledger.Holds(&p.Share) })
 	s.ledger.Take(w.unkillableShares())
+}
+
+// hasUnkillable reports whether a slot's cores are of no use to the tasks that would follow in it.
+func (w *worker) hasUnkillable(sl *slot) bool {
+	return slices.ContainsFunc(w.unkillable, func(p Unkillable) bool { return p.Slot == sl.ID })
 }
 
 // unkillableByAttempt has the processes of each attempt together.

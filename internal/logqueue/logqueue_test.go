@@ -21,7 +21,7 @@ func TestEveryLineIsWrittenOrCountedAfterAHang(t *testing.T) {
 	}
 	go func() {
 		<-w.done
-		log.Close()
+		_ = log.Close()
 	}()
 	text, _ := io.ReadAll(hung)
 	next, notices := 0, 0

@@ -123,11 +123,16 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	if err != nil || !b.Durable {
 		return err
 	}
-	if err := disk.SyncFile(path); err != nil {
-		_ = os.Remove(path)
-		return err
+	linked, _ := os.Stat(from)
+	err = errors.Join(disk.SyncFile(path), disk.SyncDir(b.folder(job)), disk.SyncDir(b.Dir))
+	if err == nil {
+		return nil
 	}
-	return syncName(path)
+	// If the sync has hung, the value may have come by another way meanwhile, and taken the name.
+	if named, absent := os.Stat(path); absent == nil && os.SameFile(named, linked) {
+		_ = os.Remove(path)
+	}
+	return err
 }
 
 // Lend gives a blob a second name, under the same condition. Nothing may write to that.

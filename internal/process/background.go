@@ -95,7 +95,7 @@ func (r *Reaper) orphans() (pids []int) {
 func (r *Reaper) unknown(pids []int) []int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil })
+	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil || r.isUnkillable(pid) })
 }
 
 // Look returns when to look again, or a zero time once the wait is over.

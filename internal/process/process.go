@@ -32,7 +32,9 @@ const forkPatience = 30 * time.Second
 // os/exec must not be used beside it, as it waits for any child.
 type Reaper struct {
 	orphanFailures failedOrphans
-	spawner        *spawn.Spawner // nil where only Go's own fork works
+	// unkillable has the pids of the children that have outlasted SIGKILL, on which no later look spends time.
+	unkillable sync.Map
+	spawner    *spawn.Spawner // nil where only Go's own fork works
 
 	// starting is held for reading from a fork until its pid is in running.
 	starting sync.RWMutex
@@ -350,6 +352,7 @@ func (r *Reaper) reaped(pid int, exit *Exit) {
 		p.exit.Store(exit)
 		p.tell()
 	} else {
+		r.unkillable.Delete(pid)
 		r.orphanFailures.note(pid, exit.Code)
 	}
 }

@@ -1,6 +1,7 @@
 package process
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -87,6 +88,9 @@ func (r *Reaper) sweep() (killed bool) {
 
 	trees := map[*Process][]procfs.ProcStat{}
 	for _, root := range children[os.Getpid()] {
+		if r.isUnkillable(root.PID) {
+			continue
+		}
 		owner, doomed := r.ownerOf(root, running, children[os.Getpid()])
 		if owner != nil {
 			trees[owner] = children.appendTree(trees[owner], root)
@@ -124,7 +128,7 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 			return p, false
 		}
 	}
-	environment, _ := environOf(child.PID)
+	environment, unread := environOf(child.PID)
 	if i := slices.IndexFunc(environment, func(v string) bool { return strings.HasPrefix(v, markPrefix) }); i >= 0 {
 		for _, p := range running {
 			if p.mark == environment[i] {
@@ -138,6 +142,9 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 			return p, false
 		}
 		return nil, true
+	}
+	if errors.Is(unread, os.ErrDeadlineExceeded) {
+		return nil, false
 	}
 	// It has cleared its environment, so it may belong to any process that is older.
 	return nil, !slices.ContainsFunc(siblings, func(sibling procfs.ProcStat) bool {

@@ -33,14 +33,24 @@ func AwaitKilled(deadline time.Time, leaders ...*Process) (unkillable []Unkillab
 	}
 	for _, stat := range left {
 		unkillable = append(unkillable, Unkillable{stat.PID, commandOf(stat, leaders), stat})
+		if r := leaders[0].reaper; stat.PPID == os.Getpid() {
+			if r.unkillable.Store(stat.PID, true); !stillRuns(stat) { // it may have been reaped just before
+				r.unkillable.Delete(stat.PID)
+			}
+		}
 	}
 	return unkillable
+}
+
+func (r *Reaper) isUnkillable(pid int) bool {
+	_, is := r.unkillable.Load(pid)
+	return is
 }
 
 func remainsOf(leaders []*Process) (left []procfs.ProcStat) {
 	children := readChildren()
 	for _, root := range children[os.Getpid()] {
-		if leaders[0].reaper.lookUp(root.PID) != nil {
+		if r := leaders[0].reaper; r.lookUp(root.PID) != nil || r.isUnkillable(root.PID) {
 			continue
 		}
 		environment, _ := environOf(root.PID)

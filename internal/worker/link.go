@@ -198,7 +198,7 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 		return nil, err
 	}
 	_ = conn.SetReadDeadline(time.Time{})
-	w.epoch = greeting.Epoch
+	w.epoch, w.key = greeting.Epoch, access.Key.Fingerprint()
 	w.blobs.Use(clusterdir.BlobsHere(access))
 	return conn, nil
 }
@@ -208,7 +208,7 @@ func (w *worker) check(greeting *wire.Greeting, access *wire.Access) error {
 	case greeting.Protocol != wire.Protocol:
 		return fatalError{fmt.Errorf("the server is sortie %s, whose protocol differs from that of this %s; start the worker from the server's binary",
 			greeting.Release, version.Release)}
-	case greeting.Epoch <= w.epoch && access.Key.Fingerprint() != w.clusterID:
+	case w.isOtherCluster(greeting.Epoch, access):
 		return fatalError{errors.New("its cluster was deleted, and a new one now has the directory")}
 	case greeting.Epoch < w.epoch:
 		return fmt.Errorf("the server that answers is of epoch %d, and has been replaced by epoch %d", greeting.Epoch, w.epoch)
@@ -216,6 +216,11 @@ func (w *worker) check(greeting *wire.Greeting, access *wire.Access) error {
 		return fatalError{errors.New("its server has gone, and another run now has the directory")}
 	}
 	return nil
+}
+
+// isOtherCluster reports whether a server cannot descend from the last one, as a new key comes only with a new epoch.
+func (w *worker) isOtherCluster(epoch uint32, access *wire.Access) bool {
+	return epoch <= w.epoch && access.Key.Fingerprint() != w.key
 }
 
 func (w *worker) open(conn net.Conn) *link {

@@ -40,7 +40,7 @@ func (w *worker) writeParcel(timeout *time.Timer) error {
 	if _, err := os.Stat(dir.Journal()); err != nil {
 		return nil //nolint:nilerr // with no directory in sight, the server will run the tasks again
 	}
-	if access, err := dir.Access(); err == nil && access.Epoch <= w.epoch && access.Key.Fingerprint() != w.clusterID {
+	if access, err := dir.Access(); err == nil && w.isOtherCluster(access.Epoch, access) {
 		return nil // another cluster has the directory now
 	}
 	return dir.LeaveParcel(w.identity.Token, func(file io.Writer) error {

@@ -79,6 +79,7 @@ type worker struct {
 	// clusterID tells it from every other cluster, also from one that later has the same directory.
 	clusterID    string
 	link         atomic.Pointer[link] // the latest connection
+	key          string               // the fingerprint of that connection's key, which changes if access.json was purged
 	epoch        uint32
 	embedded     bool
 	oomKills     *oom.Kills

@@ -59,14 +59,15 @@ class FaultyDisk:
             self.close()
             raise
 
-    def hang(self, under: Path | None = None, seconds: float = 150) -> None:
+    def hang(self, under: Path | None = None, seconds: float = 150, closes: bool = False) -> None:
         """Holds every operation, or those on a path and below it, until `release`.
 
         A caller that is killed meanwhile stays in state D. No signal can free a test that touches
-        the path itself, so the hang also ends after so many seconds.
+        the path itself, so the hang also ends after so many seconds. With `closes` it also holds
+        the close of any copy of a descriptor, as NFS does while a file has unwritten data.
         """
         place = Path("/", (under or self.path).relative_to(self.path))
-        self._ask("hang", under=str(place), seconds=seconds)
+        self._ask("hang", under=str(place), seconds=seconds, closes=closes)
 
     def release(self) -> None:
         self._ask("release")

@@ -58,10 +58,12 @@ class Faults:
 
     def heal(self):
         self._delay, self._refused, self._chances = 0, {}, None
+        self.closes = False
         self.release()
 
-    def hang(self, under, seconds):
+    def hang(self, under, seconds, closes):
         with self._changed:
+            self.closes = closes
             self._hung[under] = time.monotonic() + seconds
 
     def release(self):
@@ -288,6 +290,10 @@ class PassThrough(mfusepy.Operations):
             self._unsynced.lose(fh)
             raise
         self._unsynced.keep(fh)
+
+    def flush(self, path, fh):
+        if self._faults.closes:
+            self._faults.meet("close", self._paths[fh])
 
     def release(self, path, fh):
         self._cut_short.discard(fh)

@@ -1,5 +1,6 @@
 """A worker goes on while a task's folder, or the cluster's directory, hangs."""
 
+import json
 import os
 import shutil
 import signal
@@ -47,7 +48,7 @@ def test_tasks_that_hang_in_any_way_end_and_hold_up_no_other(faulty_disk, cluste
         cluster.submit(*later, "--", disk / "program"),
     ]
     wait_until(lambda: len(lines(tmp_path / "starts")) == len(running) + 1)
-    faulty_disk.hang()
+    faulty_disk.hang(closes=True)
     (tmp_path / "gate").touch()
     others_run(cluster)
     for job in running:
@@ -77,7 +78,7 @@ def test_a_start_that_hangs_after_others_have_worked_is_canceled(
     flags = ["--array", "1-2", "--max-running", 1, "--cwd", cwd]
     job = cluster.submit(*flags, "--", program, "-c", text)
     wait_until(lambda: lines(tmp_path / "starts"))
-    faulty_disk.hang()
+    faulty_disk.hang(closes=True)
     (tmp_path / "gate").touch()
     wait_until(faulty_disk.held)
     others_run(cluster)
@@ -91,7 +92,7 @@ def test_a_start_that_hangs_after_others_have_worked_is_canceled(
 
 def test_a_process_that_cannot_be_killed_keeps_its_core_and_is_named(faulty_disk, cluster):
     cluster("up", "--local-cpus", 1)
-    faulty_disk.hang()
+    faulty_disk.hang(closes=True)
     job = cluster.submit("--shell", f"cd {faulty_disk.path.parent}; cat disk/file; true")
     wait_until(faulty_disk.held)
     behind = cluster.submit("--", "true")
@@ -112,11 +113,48 @@ def test_a_process_that_cannot_be_killed_keeps_its_core_and_is_named(faulty_disk
     assert not notices(cluster)
 
 
+def test_a_process_whose_stat_cannot_be_read_holds_up_no_other_task(faulty_disk, cluster, tmp_path):
+    """An exec holds the lock that /proc/PID/stat needs while it closes the process's files."""
+    cluster("up", "--local-cpus", 2)
+    text = f"""
+import os, time
+file = open("{faulty_disk.path}/file", "w")
+open("opened", "w").close()
+while not os.path.exists("gate"):
+    time.sleep(0.01)
+os.execv("/bin/true", ["true"])
+"""
+    stuck = cluster.submit("--", sys.executable, "-c", text)
+    wait_until((tmp_path / "opened").exists)
+    faulty_disk.hang(closes=True)
+    (tmp_path / "gate").touch()
+    wait_until(faulty_disk.held)
+    cluster("run", "--time", "1s", "--", "sleep", 100, code=124)
+    cluster("cancel", stuck)
+    cluster.await_count(stuck, "canceled", 1)
+    assert "cannot be killed" in reason(cluster, stuck)
+
+
+def test_large_values_cross_the_connection_while_blobs_cannot_be_linked(faulty_disk, cluster):
+    """The worker's copy of the access file names a directory that hangs."""
+    cluster("up", "--local-workers", 0)
+    access = json.loads((cluster.dir / "access.json").read_text())
+    (faulty_disk.path / "blobs").mkdir()
+    copy = cluster.dir.with_name("access.json")
+    copy.write_text(json.dumps({**access, "dir": str(faulty_disk.path)}))
+    cluster.add_worker("--join", copy, "--cpus", 1)
+    faulty_disk.hang()
+    large = os.urandom(1 << 20)
+    with sortie.Executor(dir=cluster.dir) as pool:
+        assert pool.submit(bytes, large).result(timeout=60) == large
+    assert faulty_disk.held()
+
+
 def test_a_call_that_hangs_runs_out_of_time_and_down_does_not_wait_for_it(faulty_disk, cluster):
     cluster("up", "--local-cpus", 4)
     (worker,) = cluster.json("workers")
     (faulty_disk.backing / "python").symlink_to(sys.executable)
-    faulty_disk.hang()
+    faulty_disk.hang(closes=True)
     with sortie.Executor(dir=cluster.dir) as pool:
         limited = pool.options(time=1)
         inside = limited.submit(os.stat, faulty_disk.path / "file")
@@ -137,7 +175,7 @@ def test_a_worker_whose_log_and_access_file_hang_runs_tasks_and_redials(
         _, worker = cluster.add_worker("--join", access, "--cpus", 2, stdout=log, stderr=log)
     job = cluster.submit(*gated())
     wait_until(lambda: lines(tmp_path / "starts"))
-    faulty_disk.hang()
+    faulty_disk.hang(closes=True)
     cluster.kill_server()
     wait_until(lambda: {"log", "access.json"} <= {path.name for _, path in faulty_disk.held()})
     cluster("up")
@@ -159,3 +197,17 @@ def test_a_worker_exits_when_the_directory_is_deleted_and_no_server_answers(clus
     assert "was deleted" in keeper.stderr.read()
     assert not alive(task)
     assert not cluster.dir.exists()
+
+
+def test_a_worker_outlasts_a_purged_access_file_and_a_restart(cluster, tmp_path):
+    cluster("up", "--local-workers", 0)
+    keeper, _ = cluster.add_worker("--cpus", 1)
+    job = cluster.submit(*gated())
+    wait_until(lambda: lines(tmp_path / "starts"))
+    cluster.kill_server()
+    (cluster.dir / "access.json").unlink()
+    cluster("up", "--local-workers", 0)
+    (tmp_path / "gate").touch()
+    cluster("wait", job)
+    assert len(lines(tmp_path / "starts")) == 1
+    assert keeper.poll() is None

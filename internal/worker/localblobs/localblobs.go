@@ -42,16 +42,8 @@ func (l *Links) Store(job task.JobID, name, from string) bool {
 	if err != nil {
 		return false
 	}
-	return l.try(linkTimeout+time.Duration(file.Size()/slowestSync)*time.Second, func(blobs *output.Blobs) error {
-		err := blobs.Adopt(job, name, from)
-		if err != nil { // the link may have been made, and only its sync have failed
-			path, _ := blobs.Path(job, name)
-			if blob, absent := os.Stat(path); absent == nil && os.SameFile(blob, file) {
-				_ = os.Remove(path)
-			}
-		}
-		return err
-	})
+	timeout := linkTimeout + time.Duration(file.Size()/slowestSync)*time.Second
+	return l.try(timeout, func(blobs *output.Blobs) error { return blobs.Adopt(job, name, from) })
 }
 
 func (l *Links) try(timeout time.Duration, operation func(*output.Blobs) error) bool {

@@ -15,24 +15,24 @@ type Folder string
 // Make makes the folder and a path within it, unless they exist. Call it before each use. Others may have seen
 // its name before it was removed, so it refuses one that they have put in its place.
 func (f Folder) Make(within string) error {
-	if !f.isPrivate() {
+	info, err := os.Lstat(string(f))
+	if err != nil {
 		if err := os.MkdirAll(string(f), 0o700); err != nil {
 			return fmt.Errorf("cannot make the worker's folder: %w; check $TMPDIR on this node", err)
 		}
-		if !f.isPrivate() {
-			return fmt.Errorf("%s is no longer the worker's own folder; start the worker again, with $TMPDIR set to a folder of yours", f)
-		}
+		info, err = os.Lstat(string(f))
+	}
+	if err != nil { // it was removed again at once, which [Folder.Lost] tells from the slash
+		return fmt.Errorf("%s/: %w", f, err)
+	}
+	// It goes by the owner and not by the mode, as some file systems keep no modes.
+	if !info.IsDir() || !mayOwn(info.Sys().(*syscall.Stat_t).Uid) {
+		return fmt.Errorf("%s is no longer the worker's own folder; start the worker again, with $TMPDIR set to a folder of yours", f)
 	}
 	if within == "" {
 		return nil
 	}
 	return os.MkdirAll(filepath.Join(string(f), within), 0o700)
-}
-
-// isPrivate goes by the owner and not by the mode, as some file systems keep no modes.
-func (f Folder) isPrivate() bool {
-	info, err := os.Lstat(string(f))
-	return err == nil && info.IsDir() && mayOwn(info.Sys().(*syscall.Stat_t).Uid)
 }
 
 // mayOwn allows for file systems that show all files as root's, or root's as nobody's.

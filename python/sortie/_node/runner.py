@@ -177,7 +177,7 @@ class Runner:
             return self.run(message)
         except FileNotFoundError as error:
             # A cleaner of /tmp took one of the call's files. The worker has the call run again.
-            self.report(CALL.unpack_from(message)[0], [b""], f"FileNotFoundError: {error}")
+            self.report(CALL.unpack_from(message)[0], [b""], f"{error} in {self.scratch}")
             return False
 
     def run(self, message: bytes) -> bool:
