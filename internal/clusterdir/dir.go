@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -124,12 +125,17 @@ func publish(path string, text []byte, name func(temporary, path string) error) 
 	return name(temporary, path)
 }
 
-// OpenLog opens the log for appending.
+// OpenLog opens the log for appending. If there is no room to make it, what is written is dropped,
+// as a cluster can do without its log.
 func (d Dir) OpenLog() (*os.File, error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return nil, err
 	}
-	return os.OpenFile(d.Log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(d.Log(), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if disk.IsFull(err) {
+		return os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	}
+	return file, err
 }
 
 // LogTail returns the log's last lines, indented for a message.
