@@ -166,6 +166,17 @@ def test_a_call_that_hangs_runs_out_of_time_and_down_does_not_wait_for_it(faulty
     assert not alive(worker["pid"])
 
 
+def test_a_worker_with_a_thread_that_hangs_still_ends_its_allocation(faulty_disk, cluster):
+    cluster("up", "--local-workers", 0)
+    cluster.submit("--stdout", faulty_disk.path / "out", "--", "true")
+    faulty_disk.hang()
+    keeper, _ = cluster.add_worker("--cpus", 1)
+    wait_until(faulty_disk.held)
+    cluster("down", timeout=60)
+    assert keeper.wait(timeout=60) == 0
+    assert faulty_disk.held()
+
+
 def test_a_worker_whose_log_and_access_file_hang_runs_tasks_and_redials(
     faulty_disk, cluster, tmp_path
 ):
