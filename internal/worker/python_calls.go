@@ -145,7 +145,7 @@ func (f *feed) offer() (head *attempt, stop *task.Ending, length int) {
 	}
 	for len(f.waiting) > 0 && len(f.offered) < maxOffered && f.target == nil && f.first.job.mayTake(f.runner, len(f.offered)) {
 		a := f.waiting[0]
-		plain := a.step == f.first.step && a.step.Checkpoint.Signal == 0 && a.step.Silence == 0 && !a.step.ownFiles && a.Args.Blob == "" && a.Args.Parts == nil && a.Inputs == nil && a.Time == f.first.Time
+		plain := a.step == f.first.step && a.step.Checkpoint.Signal == 0 && a.step.Silence == 0 && !a.step.ownFiles && a.Args.Blob == "" && a.Args.Parts == nil && a.Inputs == nil && a.Fault == "" && a.Time == f.first.Time
 		if !plain || f.runner.records.Overfull() || a.stop != nil || (len(f.offered) > 0 && f.offered[0].stop != nil) || !f.runner.Offer(a.call(f.details)) {
 			break
 		}
