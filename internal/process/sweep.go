@@ -1,6 +1,7 @@
 package process
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"slices"
@@ -16,6 +17,8 @@ const (
 	// never more than one part in sweepThrift of the time.
 	sweepPause  = 200 * time.Millisecond
 	sweepThrift = 100
+	// execTime is how long a new child may still show the size of this process.
+	execTime = 50 * time.Millisecond
 )
 
 type sweeper struct {
@@ -85,6 +88,9 @@ func (r *Reaper) sweep() (killed bool) {
 
 	trees := map[*Process][]procfs.ProcStat{}
 	for _, root := range children[os.Getpid()] {
+		if r.isUnkillable(root.PID) {
+			continue
+		}
 		owner, doomed := r.ownerOf(root, running, children[os.Getpid()])
 		if owner != nil {
 			trees[owner] = children.appendTree(trees[owner], root)
@@ -105,7 +111,7 @@ func (r *Reaper) sweep() (killed bool) {
 			}
 		}
 		if limit := p.memLimit.Load(); limit > 0 {
-			if p.entered.Before(began) { // until its exec, a child shows the size of this process
+			if began.Sub(p.entered) > execTime {
 				p.measure(trees[p], limit)
 			}
 			nudge(r.due)
@@ -122,10 +128,7 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 			return p, false
 		}
 	}
-	var environment []string
-	if proc, err := procfs.NewProc(child.PID); err == nil {
-		environment, _ = proc.Environ()
-	}
+	environment, unread := environOf(child.PID)
 	if i := slices.IndexFunc(environment, func(v string) bool { return strings.HasPrefix(v, markPrefix) }); i >= 0 {
 		for _, p := range running {
 			if p.mark == environment[i] {
@@ -139,6 +142,9 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 			return p, false
 		}
 		return nil, true
+	}
+	if errors.Is(unread, os.ErrDeadlineExceeded) {
+		return nil, false
 	}
 	// It has cleared its environment, so it may belong to any process that is older.
 	return nil, !slices.ContainsFunc(siblings, func(sibling procfs.ProcStat) bool {
@@ -155,10 +161,8 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	if used > limit && len(tree) > 1 {
 		used = 0
 		for _, member := range tree {
-			if proc, err := procfs.NewProc(member.PID); err == nil {
-				rollup, _ := proc.ProcSMapsRollup()
-				used += int64(rollup.Pss)
-			}
+			rollup, _ := readProc(procFile{member.PID, "smaps_rollup"}, procfs.Proc.ProcSMapsRollup)
+			used += int64(rollup.Pss)
 		}
 	}
 	p.peakMem.Store(max(used, p.peakMem.Load()))
@@ -172,9 +176,8 @@ type family map[int][]procfs.ProcStat
 
 func readChildren() family {
 	children := family{}
-	procs, _ := procfs.AllProcs()
-	for _, proc := range procs {
-		if stat, err := proc.Stat(); err == nil && isLive(stat) {
+	for _, stat := range readStats(allPIDs()) {
+		if isLive(stat) {
 			children[stat.PPID] = append(children[stat.PPID], stat)
 		}
 	}

@@ -123,6 +123,9 @@ func (s *Server) takeFrame(l *link, frame *wire.FromWorker, missed []unstored) {
 		l.leaving = true
 		l.wake()
 	}
+	if frame.Unkillable != nil {
+		s.core.SetUnkillable(l.worker, *frame.Unkillable)
+	}
 	if frame.Recalled != nil {
 		s.core.Recalled(l.worker, frame.Recalled)
 	}
