@@ -3,6 +3,8 @@ package activity
 import (
 	"os"
 	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // maxUnwritten bounds what is kept in memory for a disk that takes nothing. What comes after it is left out.
@@ -25,7 +27,9 @@ func (a *appender) append(data []byte) (err error) {
 		return nil
 	}
 	if a.file == nil {
-		_ = os.Mkdir(filepath.Dir(a.path), 0o700) // the next call says if it is missing
+		if err := disk.MakeDir(filepath.Dir(a.path)); err != nil {
+			return err
+		}
 		if a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
 			return err
 		}

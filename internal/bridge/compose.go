@@ -101,6 +101,7 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 	created := reply{Job: b.job}
 	if b.here != nil {
 		created.Folder, _ = b.here.Folder(b.job) // without one, parts come in frames
+		created.Durable = b.here.Durable
 	}
 	b.answer(m, created, nil)
 	return nil

@@ -103,7 +103,8 @@ type reply struct {
 	Invalid bool   `json:"invalid,omitempty"` // the error is in what the user wrote
 
 	Job      task.JobID     `json:"job,omitempty"`
-	Folder   string         `json:"folder,omitempty"` // in which Python may write the files of parts
+	Folder   string         `json:"folder,omitempty"`  // in which Python may write the files of parts
+	Durable  bool           `json:"durable,omitempty"` // so that Python must sync them
 	Tasks    int            `json:"tasks,omitempty"`
 	Ranks    bool           `json:"ranks,omitempty"`    // each rank of an MPI task makes the call
 	Ordinals []task.Ordinal `json:"ordinals,omitempty"` // canceled without having started

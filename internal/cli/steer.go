@@ -14,6 +14,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
+// cancelPoll is how often `cancel` looks whether its job has ended.
+const cancelPoll = 20 * time.Millisecond
+
 func cancelCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "cancel JOB [INDEX...]",
@@ -29,15 +32,16 @@ func cancelCommand() *cobra.Command {
 				}
 				if job.State.Final() {
 					notice("job %d has already ended", job.ID)
-					return nil
 				}
+				// Even then, as that end may be waiting for room on the disk, and would be undone by a restart.
 				_, err = c.Cancel(ctx, job.ID, api.Cancel{Tasks: tasks})
 				for deadline := time.Now().Add(cancelPatience); err == nil && tasks == nil && !job.State.Final(); {
 					if time.Now().After(deadline) {
 						notice("job %d is canceled, but some worker has not yet answered; `sortie wait %[1]d` returns when it has", job.ID)
 						break
 					}
-					job, err = c.Await(ctx, job.ID)
+					time.Sleep(cancelPoll) // a wait for the job would last until its end was on the disk
+					job, err = c.Job(ctx, fmt.Sprint(job.ID))
 				}
 				return err
 			})

@@ -60,6 +60,8 @@ const Forever = time.Duration(1<<63 - 1)
 // ErrNoServer wraps the failure of a call that got no answer.
 var ErrNoServer = errors.New("no server answers")
 
+var errAgain = errors.New("the server's disk did not take the request")
+
 // New returns a client that asks where the server is before each connection.
 func New(locate func() (*wire.Access, error)) *Client {
 	return Over(func(ctx context.Context) (net.Conn, error) {
@@ -121,6 +123,9 @@ func (c *Client) exchange(ctx context.Context, method, path string, body []byte,
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
+		if errors.Is(err, errAgain) {
+			continue // the server holds the next try back until it can take it, and says why
+		}
 		if failed, ok := errors.AsType[*url.Error](err); ok {
 			err = failed.Err
 		}
@@ -162,8 +167,12 @@ func (c *Client) once(ctx context.Context, method, path string, body []byte, tak
 	if data, err := readBody(answer); err == nil {
 		_ = codec.Decode(data, refusal)
 	}
-	if answer.StatusCode == http.StatusServiceUnavailable {
+	switch answer.StatusCode {
+	case http.StatusServiceUnavailable:
 		return errors.New(refusal.Message)
+	case http.StatusTooManyRequests:
+		return errAgain
+	default:
+		return refusal
 	}
-	return refusal
 }

@@ -26,3 +26,11 @@ func SyncDir(path string) error {
 	}
 	return err
 }
+
+// MakeDir makes a private folder, unless it exists. It makes none above it, and so does not bring back a cluster's directory that was deleted.
+func MakeDir(path string) error {
+	if err := os.Mkdir(path, 0o700); !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	return nil
+}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // draft is a file that appears with all its frames or not at all. It keeps its first failure for publish.
@@ -16,6 +18,9 @@ type draft struct {
 }
 
 func startDraft(dir string, name fileName, snapshot []byte) (*draft, error) {
+	if err := disk.MakeDir(dir); err != nil { // a purge may have taken it
+		return nil, err
+	}
 	file, err := os.OpenFile(filepath.Join(dir, name.String()+temporarySuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return nil, err

@@ -157,7 +157,6 @@ func (j *Journal) Compact(snapshot []byte) (finish func() error) {
 	name := fileName{epoch: j.name.epoch, number: j.name.number + 1}
 	j.carried = [][]byte{}
 	return func() error {
-		_ = os.Mkdir(j.dir, 0o700) // a purge may have taken it
 		next, err := startDraft(j.dir, name, snapshot)
 		if err == nil {
 			next.sync() // so that commits wait only for the sync of those that were carried

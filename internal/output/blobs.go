@@ -1,10 +1,11 @@
 package output
 
 import (
+	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -75,8 +76,13 @@ func (d *Draft) Keep() error {
 // syncName makes a blob's name safe, or else takes it away, so that a blob that is there can be relied on.
 func syncName(path string) error {
 	folder := filepath.Dir(path)
+	named, _ := os.Stat(path)
 	err := errors.Join(disk.SyncDir(folder), disk.SyncDir(filepath.Dir(folder)))
-	if err != nil {
+	if err == nil {
+		return nil
+	}
+	// If the sync has hung, the value may have come by another way meanwhile, and taken the name.
+	if now, absent := os.Stat(path); absent == nil && os.SameFile(named, now) {
 		_ = os.Remove(path)
 	}
 	return err
@@ -104,14 +110,14 @@ func (b Blobs) Put(job task.JobID, name string, data io.Reader) error {
 // Folder makes a job's folder, in which a program on this host may write files for [Blobs.Adopt].
 // It does not bring back a cluster's directory that has gone.
 func (b Blobs) Folder(job task.JobID) (string, error) {
-	_ = os.Mkdir(b.Dir, 0o700) // the next one says if it is missing
-	if err := os.Mkdir(b.folder(job), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := cmp.Or(disk.MakeDir(b.Dir), disk.MakeDir(b.folder(job))); err != nil {
 		return "", err
 	}
 	return b.folder(job), nil
 }
 
 // Adopt makes a blob of a finished file, without a copy. It fails unless both are on one file system.
+// If the blobs are durable, the file must have been synced.
 func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	path, err := b.Path(job, name)
 	if err == nil {
@@ -123,16 +129,22 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	if err != nil || !b.Durable {
 		return err
 	}
-	linked, _ := os.Stat(from)
-	err = errors.Join(disk.SyncFile(path), disk.SyncDir(b.folder(job)), disk.SyncDir(b.Dir))
-	if err == nil {
-		return nil
+	return syncName(path)
+}
+
+// Copy makes a blob of a finished file that may not have been synced. A sync that fails damages
+// its file, so where there is one, it must not be that of the only copy.
+func (b Blobs) Copy(job task.JobID, name, from string) error {
+	if !b.Durable {
+		return b.Adopt(job, name, from)
 	}
-	// If the sync has hung, the value may have come by another way meanwhile, and taken the name.
-	if named, absent := os.Stat(path); absent == nil && os.SameFile(named, linked) {
-		_ = os.Remove(path)
+	file, err := os.Open(from)
+	if err != nil {
+		return err
 	}
-	return err
+	defer file.Close()
+	// Given the file itself, the kernel may sync it in order to share its blocks.
+	return b.Put(job, name, bufio.NewReaderSize(struct{ io.Reader }{file}, 1<<20))
 }
 
 // Lend gives a blob a second name, under the same condition. Nothing may write to that.

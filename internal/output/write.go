@@ -67,7 +67,9 @@ func (s *Store) write(w *write) error {
 	path, g := s.path(w.segment), w.segment
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if errors.Is(err, fs.ErrNotExist) {
-		_ = os.Mkdir(s.dir, 0o700) // the next call says if it is missing
+		if err := disk.MakeDir(s.dir); err != nil {
+			return err
+		}
 		w.created, g.written = true, 0
 		file, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
 	}

@@ -22,7 +22,8 @@ const (
 	// that is blocked, output is turned away past the second, and no task starts past the third.
 	slowBacklog, outputBacklog, maxBacklog = 16 << 20, 32 << 20, 48 << 20
 
-	firstProbePause, longestProbePause = 250 * time.Millisecond, 30 * time.Second
+	// The pause between two probes grows to longestProbePause. It is longer after one that had to write much to fail.
+	firstProbePause, longestProbePause, costlyProbePause = 250 * time.Millisecond, 4 * time.Second, 30 * time.Second
 	// embeddedPatience is how long a run waits for its disk. It may be in an allocation, which is paid for meanwhile.
 	embeddedPatience = 10 * time.Minute
 )
@@ -77,16 +78,12 @@ func (h *health) noteFailure(err error) {
 		if time.Since(h.nextProbe) > longestProbePause {
 			h.probePause = 0
 		}
-		h.backOff()
+		h.probePause = min(max(2*h.probePause, firstProbePause), longestProbePause)
+		h.nextProbe = time.Now().Add(h.probePause)
 	}
 	if h.failure == nil || disk.IsFull(err) {
 		h.failure = err
 	}
-}
-
-func (h *health) backOff() {
-	h.probePause = min(max(2*h.probePause, firstProbePause), longestProbePause)
-	h.nextProbe = time.Now().Add(h.probePause)
 }
 
 // need notes that a task cannot end without so many bytes.
@@ -205,7 +202,7 @@ func (s *Server) probe(needed int64) {
 		case hopeless || (err != nil && needed < slowBacklog): // such a probe costs little
 			h.nextProbe = time.Now().Add(time.Second)
 		case err != nil:
-			h.backOff()
+			h.nextProbe = time.Now().Add(costlyProbePause)
 		case h.mostNeeded(s.core) <= needed:
 			h.failure, h.needed = nil, nil
 			s.watchDisk(time.Now())

@@ -113,8 +113,10 @@ func reply(w http.ResponseWriter, r *http.Request, body any, err error) {
 			status = http.StatusNotFound
 		} else if _, unfit := errors.AsType[*core.NoFitError](err); unfit {
 			status = http.StatusUnprocessableEntity
-		} else if errors.Is(err, errStopped) || errors.Is(err, errNoRoomYet) {
+		} else if errors.Is(err, errStopped) {
 			status = http.StatusServiceUnavailable
+		} else if errors.Is(err, errNoRoomYet) {
+			status = http.StatusTooManyRequests
 		} else if errors.As(err, new(*tooLargeError)) || errors.As(err, new(noRoomError)) {
 			status = http.StatusInsufficientStorage
 		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, output.ErrGone) || errors.Is(err, output.ErrDamaged) {

@@ -14,10 +14,11 @@ _COMPARED_BYTES = 256 << 10
 _SPARE_BYTES = 64 << 20
 
 
-def write_draft(folder: str, name: str, pieces: Sequence[Piece]) -> str:
+def write_draft(folder: str, name: str, pieces: Sequence[Piece], *, sync: bool) -> str:
     """Returns the path, which the bridge replaces by the blob's own name.
 
     Returns "" if the file cannot be written. The server then gets the pieces, and waits for room.
+    The sync is done here as one that fails damages the file, and only the script has another copy.
     """
     path = os.path.join(folder, f".{name}-{os.urandom(4).hex()}")
     try:
@@ -26,6 +27,9 @@ def write_draft(folder: str, name: str, pieces: Sequence[Piece]) -> str:
             return ""
         with open(path, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
             file.writelines(pieces)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
     except BaseException as error:
         remove_draft(path)
         if isinstance(error, OSError):

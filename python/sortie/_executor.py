@@ -114,6 +114,7 @@ class Executor(concurrent.futures.Executor):
             }
             created = self._job.request(header, parts).result()
             self._job.folder = created.get("folder", "")
+            self._job.durable = created.get("durable", False)
             #: The job's id, for `sortie status` and the like.
             self.job_id: int = created["job"]
         except BaseException:

@@ -48,6 +48,7 @@ class Job:
         self.unsealed = False
         #: Where large arguments may be written for the server, if it is on this host.
         self.folder = ""
+        self.durable = False
         self.files = SlowFiles()
         #: Gives what to call when the server has refused a large argument or function.
         self.on_refused_value: Callable[[], Callable[[], None] | None] = lambda: None

@@ -113,7 +113,7 @@ class Parts:
         part = Part(name, key, "")
         if self._job.folder:
             with self._job.files.watch("writing a large argument"):
-                part.draft = write_draft(self._job.folder, name, run)
+                part.draft = write_draft(self._job.folder, name, run, sync=self._job.durable)
         try:
             self._job.send_part(part, run)
         except Exception:  # the bridge has gone

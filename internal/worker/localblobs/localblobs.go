@@ -1,4 +1,4 @@
-// Package localblobs lets a worker on the server's host pass large values as hard links in the cluster's
+// Package localblobs lets a worker on the server's host pass large values as files in the cluster's
 // directory. That is only a short cut: when the directory is full or hung, values cross the connection.
 package localblobs
 
@@ -43,7 +43,7 @@ func (l *Links) Store(job task.JobID, name, from string) bool {
 		return false
 	}
 	timeout := linkTimeout + time.Duration(file.Size()/slowestSync)*time.Second
-	return l.try(timeout, func(blobs *output.Blobs) error { return blobs.Adopt(job, name, from) })
+	return l.try(timeout, func(blobs *output.Blobs) error { return blobs.Copy(job, name, from) })
 }
 
 func (l *Links) try(timeout time.Duration, operation func(*output.Blobs) error) bool {
