@@ -44,9 +44,28 @@ func (s *State) countValue(j *job, value *task.Value, n int) {
 	segment := Ref(value.Stored).Segment()
 	s.LastSegment = max(s.LastSegment, segment)
 	if put(&j.arguments, segment, j.arguments[segment]+n); j.arguments[segment] == 0 {
-		delete(j.arguments, segment)
-		s.effects.Freed = true
+		s.freeArguments(j, segment)
 	}
+}
+
+// freedSegment is one whose arguments a job needs no longer, but would need again if the records up to mark were lost.
+type freedSegment struct {
+	job     task.JobID
+	segment Segment
+	mark    uint64
+}
+
+func (s *State) freeArguments(j *job, segment Segment) {
+	if delete(j.arguments, segment); s.live {
+		s.freed = append(s.freed, freedSegment{j.ID, segment, s.recorded})
+	}
+}
+
+// releaseFreed lets go of the segments that committed records have freed.
+func (s *State) releaseFreed() {
+	before := len(s.freed)
+	s.freed = slices.DeleteFunc(s.freed, func(f freedSegment) bool { return f.mark <= s.committed })
+	s.effects.Freed = s.effects.Freed || len(s.freed) < before
 }
 
 func (s *State) countStepValues(j *job, step *task.Step) {
@@ -79,5 +98,18 @@ func (s *State) dropUnneededArguments() {
 }
 
 func (s *State) applyArgumentsDropped(j *job) {
-	j.ArgumentsDropped, j.Calls, j.arguments, s.effects.Freed = true, nil, nil, true
+	j.ArgumentsDropped, j.Calls = true, nil
+	for segment := range j.arguments {
+		s.freeArguments(j, segment)
+	}
+}
+
+// lacksArguments reports whether some call is not done, and can never run again.
+func (j *job) lacksArguments() bool {
+	for i, step := range j.Steps {
+		if j.ArgumentsDropped && step.Source == task.Calls && j.steps[i].done < j.steps[i].total {
+			return true
+		}
+	}
+	return false
 }

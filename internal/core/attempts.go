@@ -49,8 +49,8 @@ type attempt struct {
 	slot      *slot
 	lastWait  *wait // the last that a client inside it has spoken of
 	recalled  bool
-	postponed bool      // it has ended, and its report waits for room on the disk
-	reports   []*Report // by share; workers send them again after a restart
+	postponed map[placement.WorkerID]bool // the parts that have ended, and whose reports wait for room on the disk
+	reports   []*Report                   // by share; workers send them again after a restart
 }
 
 func (a *attempt) running() bool { return a.slot.Attempts[0] == a }

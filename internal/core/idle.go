@@ -11,7 +11,7 @@ import (
 // idle reports whether a block has had no task for longer than the gap between two.
 func (s *State) idle(b *block) bool {
 	return s.live && b.State == Running && b.lastBusy != 0 && s.now.Since(b.lastBusy) > lull &&
-		!slices.ContainsFunc(inOrder(b.workers), (*worker).working)
+		!slices.ContainsFunc(inOrder(b.workers), s.working)
 }
 
 // whyIdle says why a block that is paid for has no task, and how long it stays.

@@ -24,10 +24,12 @@ const (
 
 // Place starts what fits, and sends short tasks ahead. It reports whether it stopped at its bound.
 func (s *State) Place() (more bool) {
-	if s.draining || s.storage.Holding {
+	if s.draining {
 		return false
 	}
-	s.retireServices()
+	if s.retireServices(); s.storage.Holding {
+		return false
+	}
 	s.relent()
 	nested := s.nestingToPlace()
 	budget := s.placeScarce(nested, maxPerPass)

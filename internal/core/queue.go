@@ -119,6 +119,7 @@ func (s *State) Staged() bool { return len(s.staged) > 0 }
 // It reports whether there is now more to place.
 func (s *State) Committed(mark uint64) bool {
 	s.committed = mark
+	s.releaseFreed()
 	count := 0
 	for ; count < len(s.staged) && s.staged[count].mark <= mark; count++ {
 		s.enqueue(s.staged[count], ready)

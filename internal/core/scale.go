@@ -223,7 +223,7 @@ func (s *State) whyRelease(b *block, recipe *site.Pool, cramped, spare bool) str
 	}
 	b.lastManned = s.now
 	for _, w := range b.workers {
-		if w.working() || (!w.welcomed && !s.storage.Stalled) || b.lastBusy == 0 || (s.pending(b) && b.unneeded == 0) {
+		if s.working(w) || (!w.welcomed && !s.storage.Stalled) || b.lastBusy == 0 || (s.pending(b) && b.unneeded == 0) {
 			b.lastBusy = s.now
 		}
 	}

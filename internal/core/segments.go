@@ -69,11 +69,10 @@ func (s *State) UsedSegments() map[Segment]task.JobID {
 			use(segment, j.ID)
 		}
 	}
+	for _, f := range s.freed {
+		if s.Jobs[f.job] != nil {
+			use(f.segment, f.job)
+		}
+	}
 	return used
-}
-
-// TaskOf returns the task of an attempt that is under way.
-func (s *State) TaskOf(id AttemptID) task.ID {
-	a := s.attempts.at(id)
-	return task.ID{Job: a.slot.Job, Ordinal: a.Ordinal}
 }

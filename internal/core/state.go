@@ -39,6 +39,7 @@ type State struct {
 	serving  map[task.JobID]*job // unfinished jobs that have services
 	// withArguments are jobs that have ended, and still have arguments.
 	withArguments map[task.JobID]*job
+	freed         []freedSegment
 	toReview      []stretch
 	reviving      bool // the review is that of a retry, which alone may take an outcome back
 
@@ -138,6 +139,12 @@ func (s *State) Effects() Effects {
 	s.effects = Effects{}
 	return effects
 }
+
+// Mark counts the records so far, as that of [Effects] does.
+func (s *State) Mark() uint64 { return s.recorded }
+
+// HasJustEnded reports whether a job's end is among the [Effects] that have yet to be taken.
+func (s *State) HasJustEnded(id task.JobID) bool { return slices.Contains(s.effects.Ended, id) }
 
 // maxReused keeps one huge batch from holding its lists for good.
 const maxReused = 8 * maxPerPass

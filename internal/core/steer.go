@@ -121,7 +121,7 @@ func (s *State) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
 	if err != nil {
 		return api.Retried{}, err
 	}
-	if j.Spec.Python != nil && (j.Attached || (j.ArgumentsDropped && j.counts[done] < len(j.Phases))) {
+	if j.Spec.Python != nil && (j.Attached || j.lacksArguments()) {
 		return api.Retried{}, fmt.Errorf("job %d belongs to a Python executor, whose futures have their results; submit the calls again", id)
 	}
 	if j.CancelReason != "" && !j.over() {

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/placement"
-	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Storage is how the server's disk stands. The zero value is a sound disk.
@@ -28,47 +27,52 @@ func (s *State) whyStorage(j *job) explanation {
 	return explanation{}
 }
 
-// Postpone notes that an attempt has ended on a worker, and that its report must wait for room on the disk.
-func (s *State) Postpone(id AttemptID) {
+// Postpone notes that a worker's part of an attempt has ended, and that its report must wait for room on the disk.
+func (s *State) Postpone(id AttemptID, worker placement.WorkerID) {
 	if a := s.attempts.at(id); a != nil {
-		a.postponed = true
+		put(&a.postponed, worker, true)
 	}
 }
 
-// Canceled reports whether an attempt is under way, and its task canceled.
-func (s *State) Canceled(id AttemptID) bool {
-	a := s.attempts.at(id)
-	return a != nil && a.Stopped
-}
-
-// working reports whether a worker has a task that has not ended.
-func (w *worker) working() bool {
+// working reports whether a worker has a task that can get somewhere.
+func (s *State) working(w *worker) bool {
 	for _, sl := range w.slots {
-		if slices.ContainsFunc(sl.Attempts, func(a *attempt) bool { return !a.postponed }) {
+		if slices.ContainsFunc(sl.Attempts, func(a *attempt) bool { return !a.waitsForDisk() && !s.waitsForHeldTasks(a) }) {
 			return true
 		}
 	}
 	return false
 }
 
-// Mark counts the records so far, as [Effects] does.
-func (s *State) Mark() uint64 { return s.recorded }
-
-// ClientOf returns what tells a job from any other that may get its id, or "" if there is no such job.
-func (s *State) ClientOf(id task.JobID) string {
-	if j := s.Jobs[id]; j != nil {
-		return j.Client
+// waitsForDisk reports whether all of an attempt's parts have ended.
+func (a *attempt) waitsForDisk() bool {
+	for part, share := range a.slot.Shares {
+		if !a.postponed[share.Worker] && (a.reports == nil || a.reports[part] == nil) {
+			return false
+		}
 	}
-	return ""
+	return true
 }
 
-// HasJustEnded reports whether a job's end is among the [Effects] that have yet to be taken.
-func (s *State) HasJustEnded(id task.JobID) bool { return slices.Contains(s.effects.Ended, id) }
-
-// Redialing notes that the server has closed a worker's connection, so that it sends everything again on a new one.
-func (s *State) Redialing(id placement.WorkerID) {
-	if w := s.Workers[id]; w != nil {
-		w.connected, w.deadline = false, s.now.Add(Silence)
-		s.refresh(w)
+// waitsForHeldTasks reports whether an attempt only waits for tasks that the disk keeps from starting: its inner tasks, or a service's users.
+func (s *State) waitsForHeldTasks(a *attempt) bool {
+	if !s.storage.Holding {
+		return false
 	}
+	if s.holds(a.lastWait) {
+		return a.lastWait.job.slots == 0
+	}
+	if a.service() == nil {
+		return false
+	}
+	waiting := false
+	for _, j := range append([]*job{a.slot.job}, a.slot.job.dependents...) {
+		waiting = waiting || j.unfinished() > j.counts[sent]
+		for other := range j.attempts.all() {
+			if other.service() == nil && !other.waitsForDisk() {
+				return false
+			}
+		}
+	}
+	return waiting
 }

@@ -259,6 +259,26 @@ func (s *State) Disposable(id task.JobID) bool {
 // Over reports whether a job has ended or been forgotten.
 func (s *State) Over(id task.JobID) bool { return s.Jobs[id] == nil || s.Jobs[id].over() }
 
+// ClientOf returns what tells a job from any other that may get its id, or "" if there is no such job.
+func (s *State) ClientOf(id task.JobID) string {
+	if j := s.Jobs[id]; j != nil {
+		return j.Client
+	}
+	return ""
+}
+
+// TaskOf returns the task of an attempt that is under way.
+func (s *State) TaskOf(id AttemptID) task.ID {
+	a := s.attempts.at(id)
+	return task.ID{Job: a.slot.Job, Ordinal: a.Ordinal}
+}
+
+// Canceled reports whether an attempt is under way, and its task canceled.
+func (s *State) Canceled(id AttemptID) bool {
+	a := s.attempts.at(id)
+	return a != nil && a.Stopped
+}
+
 // Parts lists the workers of an attempt that is under way, in rank order.
 func (s *State) Parts(id AttemptID) []placement.WorkerID {
 	var parts []placement.WorkerID

@@ -248,6 +248,14 @@ func (s *State) Disconnected(id placement.WorkerID) {
 	}
 }
 
+// Redialing notes that the server has closed a worker's connection, so that it sends everything again on a new one.
+func (s *State) Redialing(id placement.WorkerID) {
+	if w := s.Workers[id]; w != nil {
+		w.connected, w.deadline = false, s.now.Add(Silence)
+		s.refresh(w)
+	}
+}
+
 // Leaving notes that a worker is ending its attempts in order to exit.
 func (s *State) Leaving(id placement.WorkerID) {
 	if w := s.Workers[id]; w != nil {

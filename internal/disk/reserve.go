@@ -5,6 +5,8 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
+	"path/filepath"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -16,11 +18,14 @@ const (
 	reserveFloor = 1 << 20
 )
 
-// Reserve is the path of a file that only holds space, to be given up when the disk is full.
-type Reserve string
+// Reserve is a file that only holds space, to be given up when the disk is full. Goroutines may share it.
+type Reserve struct {
+	Path string
+	mu   sync.Mutex
+}
 
-func (r Reserve) size() int64 {
-	info, err := os.Stat(string(r))
+func (r *Reserve) size() int64 {
+	info, err := os.Stat(r.Path)
 	if err != nil {
 		return 0
 	}
@@ -28,13 +33,15 @@ func (r Reserve) size() int64 {
 }
 
 // Whole reports whether none of it has been spent or deleted.
-func (r Reserve) Whole() bool { return r.size() >= ReserveSize }
+func (r *Reserve) Whole() bool { return r.size() >= ReserveSize }
 
 // Fill makes the reserve whole, and checks that so many more bytes would fit. That is the only
 // way to learn of a quota on every file system. If it fails, the reserve is as it was.
-func (r Reserve) Fill(more int64) error {
+func (r *Reserve) Fill(more int64) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	had := min(r.size(), ReserveSize)
-	file, err := os.OpenFile(string(r), os.O_WRONLY|os.O_CREATE, 0o600)
+	file, err := os.OpenFile(r.Path, os.O_WRONLY|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -51,11 +58,19 @@ func (r Reserve) Fill(more int64) error {
 	return cmp.Or(err, file.Truncate(keep), file.Close())
 }
 
+// TryNewFiles checks that a folder with a file could be made, as inodes run out apart from space.
+func (r *Reserve) TryNewFiles() error {
+	folder := r.Path + ".try"
+	return cmp.Or(MakeDir(folder), os.WriteFile(filepath.Join(folder, "file"), nil, 0o600), os.RemoveAll(folder))
+}
+
 // Spend gives up so many bytes, and reports whether it had them to give.
-func (r Reserve) Spend(bytes int64) bool {
+func (r *Reserve) Spend(bytes int64) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	left := r.size() - bytes
-	return left >= reserveFloor && os.Truncate(string(r), left) == nil
+	return left >= reserveFloor && os.Truncate(r.Path, left) == nil
 }
 
 // Remove gives up all of it, and reports whether there was any.
-func (r Reserve) Remove() bool { return os.Remove(string(r)) == nil }
+func (r *Reserve) Remove() bool { return os.Remove(r.Path) == nil }

@@ -28,17 +28,18 @@ const (
 	doubt = 15 * time.Second
 )
 
-// agent tends all the blocks of one provider. It runs at most one query and one other call at a
-// time, which keeps the load on the scheduler, and the processes on the login node, few.
+// agent tends all the blocks of one provider. It runs at most one query, one submission and one cancel at a
+// time, which keeps the load on the scheduler, and the processes on the login node, few. A cancel does not
+// wait for a submission, as that writes to the cluster's directory, which may hang.
 type agent struct {
 	Config
 	provider provider.Provider
 
-	mu               sync.Mutex
-	acting, querying bool
-	notes            map[core.BlockID]*note
-	pause            time.Duration
-	nextQuery        time.Time
+	mu                              sync.Mutex
+	submitting, canceling, querying bool
+	notes                           map[core.BlockID]*note
+	pause                           time.Duration
+	nextQuery                       time.Time
 }
 
 // note is what this server remembers about a block. The next server can do without it.
@@ -53,12 +54,12 @@ type note struct {
 
 // idleness says which of an agent's lanes were free before its errands were listed.
 // A lane that has finished since may have changed them.
-type idleness struct{ act, query bool }
+type idleness struct{ submit, cancel, query bool }
 
 func (a *agent) idleness() idleness {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return idleness{!a.acting, !a.querying}
+	return idleness{!a.submitting, !a.canceling, !a.querying}
 }
 
 // hurry brings the next query forward, and starts its back-off anew. The caller holds the lock.
@@ -96,11 +97,11 @@ func (a *agent) tend(ctx context.Context, calls *sync.WaitGroup, errands []core.
 			*busy = false
 		})
 	}
-	if idle.act && len(submit)+len(cancel) > 0 {
-		run(&a.acting, func() {
-			a.cancel(ctx, cancel)
-			a.submitSome(ctx, submit)
-		})
+	if idle.cancel && len(cancel) > 0 {
+		run(&a.canceling, func() { a.cancel(ctx, cancel) })
+	}
+	if idle.submit && len(submit) > 0 {
+		run(&a.submitting, func() { a.submitSome(ctx, submit) })
 	}
 	if idle.query && len(watch) > 0 && !time.Now().Before(a.nextQuery) {
 		poll := slices.MinFunc(watch, func(x, y core.Errand) int { return cmp.Compare(x.Pool.Poll, y.Pool.Poll) }).Pool.Poll
@@ -210,9 +211,6 @@ func (a *agent) forget(id core.BlockID) {
 }
 
 func (a *agent) cancel(ctx context.Context, errands []core.Errand) {
-	if len(errands) == 0 {
-		return
-	}
 	blocks, ctx, cancel := a.blocks(ctx, errands)
 	defer cancel()
 	err := a.provider.Cancel(ctx, blocks)

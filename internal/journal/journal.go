@@ -49,6 +49,9 @@ type Journal struct {
 	firstCommit int64 // offset
 	size        int64
 
+	// stray is a newer file that may exist, as NFS can do a rename and report that it has failed. It would hide this one.
+	stray string
+
 	spare  []byte
 	failed bool // the last commit did, so the file may end in a part of it
 }
@@ -116,6 +119,12 @@ func (j *Journal) prepareFile() error {
 			return err
 		}
 	}
+	if j.stray != "" {
+		if err := os.Remove(j.stray); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		j.stray, j.unnamed = "", true
+	}
 	// A file system that was mounted anew no longer knows the old descriptor.
 	if j.file == nil || j.failed {
 		file, err := os.OpenFile(j.path(), os.O_WRONLY, 0)
@@ -146,6 +155,15 @@ func (j *Journal) Missing() bool {
 	defer j.mu.Unlock()
 	_, err := os.Stat(j.path())
 	return j.size > 0 && errors.Is(err, fs.ErrNotExist)
+}
+
+// Restart gives up the file, and any commit that has failed. The next commit starts a new file from a snapshot.
+// No compaction may be under way.
+func (j *Journal) Restart(snapshot []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.name.number += 2 // past a stray one
+	j.first, j.size, j.replaces = snapshot, 0, true
 }
 
 // Compact sets out to replace the snapshot and every commit so far with a new snapshot. Finish does
@@ -179,7 +197,8 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 		next.add(payload)
 	}
 	if err := j.moveTo(next, true); err != nil {
-		return err
+		j.stray = filepath.Join(j.dir, next.name.String())
+		return errors.Join(err, j.prepareFile())
 	}
 	return j.prepareFile()
 }
@@ -211,7 +230,7 @@ func (j *Journal) Close() (err error) {
 	if j.file == nil {
 		return nil
 	}
-	if !j.failed {
+	if !j.failed && j.size > 0 {
 		err = j.appendFrame(nil)
 	}
 	if err = cmp.Or(err, j.file.Close()); err != nil {
@@ -245,6 +264,6 @@ func (j *Journal) moveTo(next *draft, durable bool) error {
 	}
 	_ = j.file.Close() // its content no longer matters
 	j.name, j.file, j.unnamed, j.first = next.name, nil, durable, nil
-	j.firstCommit, j.size, j.untidy = next.firstCommit, next.size, true
+	j.firstCommit, j.size, j.untidy, j.stray = next.firstCommit, next.size, true, ""
 	return nil
 }

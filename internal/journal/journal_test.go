@@ -179,6 +179,29 @@ func TestAJournalGoesOnAfterAFullDisk(t *testing.T) {
 	}
 }
 
+func TestNoCommitGoesToAFileThatANewerOneMayHide(t *testing.T) {
+	dir := t.TempDir()
+	j := create(t, dir, 1, "s", "a")
+	// This makes the rename fail, and leaves something of the new name that cannot be removed yet.
+	obstacle := filepath.Join(dir, "1-2.log", "file")
+	must(t, os.MkdirAll(obstacle, 0o700))
+	if j.Compact([]byte("sa"))() == nil || j.Commit([]byte("b")) == nil {
+		t.Fatal("a commit was acknowledged beside a newer file")
+	}
+	must(t, os.Remove(obstacle))
+	must(t, j.Commit([]byte("b")))
+	expect(t, dir, "s", "a", "b")
+}
+
+func TestAJournalRestartsFromASnapshot(t *testing.T) {
+	dir := t.TempDir()
+	j := create(t, dir, 1, "s", "a")
+	j.Restart([]byte("sab"))
+	must(t, j.Commit([]byte("c")))
+	expect(t, dir, "sab", "c")
+	expectFiles(t, dir, "1-3.log")
+}
+
 func TestASnapshotSpansFrames(t *testing.T) {
 	defer func(part int) { snapshotPart = part }(snapshotPart)
 	snapshotPart = 4

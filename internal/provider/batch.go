@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // The endings of the files that a block has beside its log.
@@ -31,11 +33,14 @@ func SaveScript(from Provider, b *Block) error {
 
 // RemoveFiles removes what was written to start blocks. Their logs stay.
 func RemoveFiles(blocks []*Block, moreEndings ...string) {
-	for _, b := range blocks {
-		for _, ending := range append(moreEndings, ScriptFile, planFile, hostsFile) {
-			_ = os.Remove(b.Path(ending))
+	disk.Within(fileTimeout, func() bool {
+		for _, b := range blocks {
+			for _, ending := range append(moreEndings, ScriptFile, planFile, hostsFile) {
+				_ = os.Remove(b.Path(ending))
+			}
 		}
-	}
+		return true
+	})
 }
 
 // BatchBody is the part of a batch script that runs the setup on the first node, and then a worker

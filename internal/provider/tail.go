@@ -4,6 +4,9 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // A tail is short enough for a status line's reader, and long enough for a Python traceback.
@@ -12,8 +15,15 @@ const (
 	tailBytes = 4 << 10
 )
 
+// fileTimeout keeps a directory that hangs from holding up the release of blocks.
+const fileTimeout = 3 * time.Second
+
 // Tail returns the last lines of a file, or "" if it cannot be read.
 func Tail(path string) string {
+	return disk.Within(fileTimeout, func() string { return readTail(path) })
+}
+
+func readTail(path string) string {
 	file, err := os.Open(path)
 	if err != nil {
 		return ""

@@ -19,26 +19,24 @@ const (
 	readPatience = 30 * time.Second
 )
 
-// briefing is what one connection has been sent of each job: its steps, each with its fault if it could not be read.
-type briefing map[task.JobID]map[int]string
+// sentSteps is what one connection has been sent of each job.
+type sentSteps map[task.JobID]map[int]bool
 
 // complete adds to an assignment what the history has for it, and takes out what the worker has had.
 // It returns about how large it then is.
-func (s *Server) complete(start *core.Assignment, told briefing) (size int) {
+func (s *Server) complete(start *core.Assignment, told sentSteps) (size int) {
 	if told[start.Task.Job] == nil {
-		told[start.Task.Job] = map[int]string{}
+		told[start.Task.Job] = map[int]bool{}
 	} else {
 		start.Job = nil
 	}
-	steps := told[start.Task.Job]
-	if _, known := steps[start.StepIndex]; known {
+	if told[start.Task.Job][start.StepIndex] {
 		start.Step = nil
-	} else if steps[start.StepIndex] = ""; start.Step.Setup.Stored != 0 || start.Step.Function.Stored != 0 {
+	} else if start.Step.Setup.Stored != 0 || start.Step.Function.Stored != 0 {
 		start.Step = new(*start.Step) // the core shares it
-		steps[start.StepIndex] = cmp.Or(s.load(&start.Step.Setup), s.load(&start.Step.Function))
+		start.Fault = cmp.Or(start.Fault, s.load(&start.Step.Setup), s.load(&start.Step.Function))
 		size = len(start.Step.Setup.Data) + len(start.Step.Function.Data)
 	}
-	start.Fault = cmp.Or(start.Fault, steps[start.StepIndex])
 	if size += 64; start.Args != nil {
 		if start.Args.Stored != 0 {
 			start.Args = new(*start.Args)
@@ -46,7 +44,11 @@ func (s *Server) complete(start *core.Assignment, told briefing) (size int) {
 		}
 		size += len(start.Args.Data) + 80*len(start.Args.Parts) // a name and its framing
 	}
-	return size + addInputs(start, s.valuesAt)
+	size += addInputs(start, s.valuesAt)
+	if start.Fault == "" { // a worker does not keep a step that came with a fault, as it may lack its function
+		told[start.Task.Job][start.StepIndex] = true
+	}
+	return size
 }
 
 // load fills in a value that is in the history, or says why it cannot.

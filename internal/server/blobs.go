@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -63,7 +64,7 @@ func (s *Server) putBlob(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if s.health.trouble() != nil {
-		if err := s.admit(r.Context(), func() {}); err != nil {
+		if err := s.awaitRoom(r); err != nil {
 			return nil, err
 		}
 	}
@@ -74,8 +75,16 @@ func (s *Server) putBlob(r *http.Request) (any, error) {
 	if never := s.neverFits(r.ContentLength, body.count, err); never != nil {
 		return nil, never
 	}
+	_, _ = io.Copy(io.Discard, body)
 	s.post(func() { s.noteWriteFailure(err) })
-	return nil, fmt.Errorf("%w: %w", errNoRoomYet, err)
+	return nil, cmp.Or(s.awaitRoom(r), fmt.Errorf("%w: %w", errNoRoomYet, err))
+}
+
+// awaitRoom returns once the disk is sound, and has room for a request's body.
+func (s *Server) awaitRoom(r *http.Request) error {
+	s.post(func() { s.health.uploads[r] = r.ContentLength })
+	defer s.post(func() { delete(s.health.uploads, r) })
+	return s.admit(r.Context(), func() {})
 }
 
 // noteWriteFailure takes the failure of a write that is not a commit's.

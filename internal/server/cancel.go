@@ -25,8 +25,8 @@ func (s *Server) postCancel(r *http.Request) (any, error) {
 	if err := checkChosen(request.Tasks); err != nil {
 		return nil, err
 	}
-	answer := &terms{onlyIfFailing: true}
-	ctx := answer.in(r.Context())
+	answer := &earlyAnswers{onlyIfFailing: true}
+	ctx := answer.context(r.Context())
 	var wish intent.Intent
 	var mark uint64
 	err = s.onJob(r.WithContext(ctx), func(id task.JobID) (err error) {
@@ -41,7 +41,7 @@ func (s *Server) postCancel(r *http.Request) (any, error) {
 		return nil, err
 	}
 	// Which tasks had not started depends on more than an intent can say.
-	if (request.Unstarted && request.Tasks != nil) || (answer.unsafe && s.intents.Add(wish, mark) != nil) {
+	if (request.Unstarted && request.Tasks != nil) || (answer.unsafe && !s.keepIntent(wish, mark)) {
 		if err, ctx = s.confirm(ctx), r.Context(); err != nil {
 			return nil, err
 		}
@@ -56,8 +56,8 @@ func (s *Server) postCancel(r *http.Request) (any, error) {
 }
 
 func (s *Server) deleteJob(r *http.Request) (any, error) {
-	answer := &terms{onlyIfFailing: true}
-	ctx := answer.in(r.Context())
+	answer := &earlyAnswers{onlyIfFailing: true}
+	ctx := answer.context(r.Context())
 	var wish intent.Intent
 	var mark uint64
 	var own []core.Segment
@@ -70,7 +70,7 @@ func (s *Server) deleteJob(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	safe := !answer.unsafe || s.intents.Add(wish, mark) == nil
+	safe := !answer.unsafe || s.keepIntent(wish, mark)
 	// The files go even if the intent could not be written, as that may be what lets the journal go on.
 	err = s.remove([]task.JobID{wish.Job}, own)
 	s.post(func() { s.nextTry, s.health.nextProbe, s.health.probePause = time.Time{}, time.Time{}, 0 })
@@ -78,6 +78,11 @@ func (s *Server) deleteJob(r *http.Request) (any, error) {
 		err = cmp.Or(err, s.confirm(ctx))
 	}
 	return struct{}{}, err
+}
+
+// keepIntent reports whether any later server will know of it.
+func (s *Server) keepIntent(wish intent.Intent, mark uint64) bool {
+	return s.claim.Check() == nil && s.intents.Add(wish, mark) == nil && s.claim.Check() == nil
 }
 
 // forget returns the segments that only this job used.
@@ -114,7 +119,10 @@ func (s *Server) applyIntents(left []intent.Intent) {
 			if s.core.ClientOf(id) == "" {
 				return true
 			}
-			_, err := s.forget(id)
+			own, err := s.forget(id)
+			if err == nil {
+				go s.remove([]task.JobID{id}, own) //nolint:errcheck // the chores try again
+			}
 			return err == nil
 		})
 		return len(toForget) == 0

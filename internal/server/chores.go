@@ -70,9 +70,9 @@ func (s *Server) setRoomAside() {
 
 // removeUnused deletes the blobs, and if asked the segments, that nothing will need even after a crash.
 func (s *Server) removeUnused(segmentsToo bool) {
-	jobs, answer := s.blobs.Jobs(), &terms{}
+	jobs, answer := s.blobs.Jobs(), &earlyAnswers{}
 	var segments []core.Segment
-	err := s.ask(answer.in(context.Background()), func() {
+	err := s.ask(answer.context(context.Background()), func() {
 		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !s.core.Disposable(job) })
 		if segmentsToo {
 			segments = s.store.Unused(s.core.UsedSegments())

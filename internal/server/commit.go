@@ -48,14 +48,18 @@ type batch struct {
 	records  codec.List // empty with no journal
 	urgent   bool       // it has more than the starts and ends of attempts, or something waits for those
 	promises []promise
-	hurried  int // so many promises have been looked at by [Server.hurry]
+	scanned  int // so many promises have been looked at by [Server.releaseEarly]
 	acks     []ack
 	answers  []*waiter
 	mark     uint64
 
 	// These are the writer's.
 	journaled bool
-	snapshot  <-chan []byte // of the state after the batch, if the journal is to be compacted
+	// purged says that the journal's file has gone, and cannot be written any more, as happens on NFS.
+	// The batch is then replaced by restart, a snapshot from which the journal begins anew.
+	purged   bool
+	restart  []byte
+	snapshot <-chan []byte // of the state after the batch, if the journal is to be compacted
 }
 
 // promise is bound to the connection for which it was made. A worker that has dialled again
@@ -110,6 +114,7 @@ func (c *committer) writingFor(now time.Time) time.Duration {
 // commit starts to write the pending batch, if it is time. It reports whether there is more to place.
 func (s *Server) commit(now time.Time) (more bool) {
 	if s.writing != nil && s.writeBegan.IsZero() && !now.Before(s.nextTry) {
+		s.replacePurged(s.writing)
 		s.startWrite(s.writing)
 	}
 	backlog, _ := s.store.Backlog()
@@ -117,7 +122,7 @@ func (s *Server) commit(now time.Time) (more bool) {
 		s.startWrite(&batch{}) // with no journal nothing waits for the store, whose entries can be read from memory
 	}
 	if s.journal != nil && s.writing != nil {
-		s.hurry()
+		s.releaseEarly()
 		return false
 	}
 	p := &s.pending
@@ -140,6 +145,15 @@ func (s *Server) commit(now time.Time) (more bool) {
 		s.startWrite(new(b))
 	}
 	return false
+}
+
+// replacePurged takes a snapshot in place of all the records that are not yet safe.
+func (s *Server) replacePurged(b *batch) {
+	if !b.purged || (s.compactor.running && b.snapshot == nil) {
+		return
+	}
+	b.purged, b.restart, b.records, s.pending.records = false, s.core.Snapshot(), codec.List{}, codec.List{}
+	b.snapshot, s.compactor.running, s.pending.urgent = nil, false, true
 }
 
 // startWrite tries to make a batch safe, beside the loop. The channel is closed if it has.
@@ -183,8 +197,13 @@ func (s *Server) write(b *batch) error {
 	if err := s.store.Sync(); err != nil || s.journal == nil {
 		return err
 	}
+	if b.restart != nil {
+		s.journal.Restart(b.restart)
+		b.restart = nil
+	}
 	if !b.journaled {
 		if err := s.journal.Commit(b.records.Bytes()); err != nil {
+			b.purged = s.journal.Missing()
 			return err
 		}
 		b.journaled = true
@@ -230,42 +249,27 @@ func (s *Server) committed(b *batch) (more bool) {
 	return !s.readOnly() && s.core.Committed(b.mark)
 }
 
-// hurry lets go, while the disk is stalled, what can do without a commit. An order to stop is among
+// releaseEarly lets go, while the disk is stalled, what can do without a commit. An order to stop is among
 // that: should its record be lost, the task only runs again. It is sent again after the commit,
 // as it may have overtaken the order to start.
-func (s *Server) hurry() {
+func (s *Server) releaseEarly() {
 	t := s.health.trouble()
 	if t == nil || !t.Stalled {
 		return
 	}
 	for _, b := range []*batch{s.writing, &s.pending} {
-		for ; b.hurried < len(b.promises); b.hurried++ {
-			if p := &b.promises[b.hurried]; p.order.Order.Stop != 0 || p.order.Order.Leave {
+		for ; b.scanned < len(b.promises); b.scanned++ {
+			if p := &b.promises[b.scanned]; p.order.Order.Stop != 0 || p.order.Order.Leave {
 				s.deliver(p.link, &p.order)
 			}
 		}
 		for _, w := range b.answers {
-			if w.terms.allow(t) {
+			if w.early.allowedBy(t) {
 				w.finish(false)
 			}
 		}
 	}
 	s.pending.answers = slices.DeleteFunc(s.pending.answers, (*waiter).finished)
-}
-
-// fail stops the server at once. Workers go on, and wait for the next one.
-func (s *Server) fail(err error) {
-	if s.failure == nil {
-		s.failure = explainDisk(s.Dir, err)
-	}
-}
-
-// giveUp stops the whole cluster, as `down` does, for a reason that is a failure.
-func (s *Server) giveUp(err error) {
-	if s.givenUp == nil {
-		s.givenUp = err
-		go s.Close() //nolint:errcheck // the owner's own Close returns it
-	}
 }
 
 // endIsSafe reports whether a job has ended, and the journal says so.

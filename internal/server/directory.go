@@ -57,6 +57,10 @@ func (s *Server) recover() error {
 	var left []intent.Intent
 	var err error
 	if !s.Ephemeral {
+		// What no commit names may be what has filled the disk, and the chores delete nothing before a commit.
+		if err := s.store.Remove(s.store.Unused(s.core.UsedSegments())); err != nil {
+			s.Log.Print(err)
+		}
 		s.core.MigrateValues(history{s})
 		if s.intents, left, err = intent.Open(s.Dir.Intents()); err == nil {
 			err = s.startJournal()

@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -29,12 +31,18 @@ const (
 )
 
 // trouble is how the disk stands when it is not sound. It is never changed, so goroutines may share it.
+//
+//	Flag     When                                        What follows
+//	Stalled  a commit fails, or a write takes 3 s        views and orders to stop go without a commit
+//	failing  a commit fails                              cancels and forgets become intents
+//	blocked  a commit fails, or a write takes 10 s       output that outgrows memory is dropped; a stop does not wait
+//	Holding  from a failure until a probe has passed,    no task starts, and no block is asked for
+//	         or when blocked with too much in memory
+//	full     the failure is for want of room             only the words differ
 type trouble struct {
 	core.Storage
-	full bool
-	// failing says that the last commit failed. Blocked says so too, or that it has taken very long.
-	failing, blocked bool
-	since            time.Time
+	failing, blocked, full bool
+	since                  time.Time
 }
 
 func (t *trouble) String() string { return t.Reason + "; " + t.Advice }
@@ -57,6 +65,8 @@ type health struct {
 	// needed is the room that tasks' output or values were found to need. It outlasts their workers,
 	// or each block that was released for want of that room would be followed by another.
 	needed map[task.ID]int64
+	// uploads has the sizes of the arguments that wait to be written.
+	uploads map[*http.Request]int64
 
 	probing    bool
 	nextProbe  time.Time
@@ -105,6 +115,9 @@ func (h *health) mostNeeded(state *core.State) (bytes int64) {
 			bytes = max(bytes, needed)
 		}
 	}
+	for _, size := range h.uploads {
+		bytes = max(bytes, size)
+	}
 	return bytes
 }
 
@@ -137,7 +150,7 @@ func (h *health) judge(seen symptoms, now time.Time) *trouble {
 		t.Reason = fmt.Sprintf("the disk or quota of %s is full, so output is held back and no task starts", h.dir)
 		t.Advice = "free some space there, or `sortie forget` a job that has ended, and the cluster goes on by itself"
 		if seen.needed > 0 {
-			t.Reason += fmt.Sprintf(" until there is room for a result of %s", task.FormatBytes(seen.needed))
+			t.Reason += fmt.Sprintf(" until there is room for a value of %s", task.FormatBytes(seen.needed))
 		}
 	case failure != nil:
 		t.Reason = fmt.Sprintf("%s cannot be written (%v), so output is held back and no task starts", h.dir, failure)
@@ -193,7 +206,7 @@ func (s *Server) probe(needed int64) {
 	hopeless := total > 0 && free < needed
 	var err error
 	if !hopeless {
-		err = s.reserve.Fill(needed)
+		err = cmp.Or(s.reserve.Fill(needed), s.reserve.TryNewFiles())
 	}
 	s.post(func() {
 		h := &s.health

@@ -18,10 +18,10 @@ func (s *Server) takeParcels() {
 		if s.health.trouble() != nil {
 			return
 		}
-		l, answer := newLink(nil), &terms{}
+		l, answer := newLink(nil), &earlyAnswers{}
 		err := s.readParcel(l, path)
 		var taken bool
-		if s.ask(answer.in(context.Background()), func() { taken = !s.quit && !l.lossy }) != nil || !taken || answer.unsafe {
+		if s.ask(answer.context(context.Background()), func() { taken = !s.quit && !l.mustResend }) != nil || !taken || answer.unsafe {
 			return
 		}
 		if err == nil {

@@ -63,8 +63,8 @@ func checkValues(l *link, report *core.Report) (lacking bool, bytes int64) {
 
 func (s *Server) postpone(l *link, p postponed, valueBytes int64) {
 	id := p.report.Attempt
-	s.postponed[partKey{id, l.worker}], l.lossy = p, true
-	s.core.Postpone(id)
+	s.postponed[partKey{id, l.worker}], l.mustResend = p, true
+	s.core.Postpone(id, l.worker)
 	s.health.need(s.core.TaskOf(id), valueBytes+p.dropped[0]+p.dropped[1])
 }
 
@@ -82,7 +82,7 @@ func (s *Server) tendPostponed() {
 		return
 	}
 	for id, l := range s.links {
-		if l.lossy {
+		if l.mustResend {
 			s.Log.Printf("worker %d is to connect again, and send what the disk could not take", id)
 			delete(s.links, id)
 			l.close()

@@ -7,6 +7,15 @@ import (
 	"time"
 )
 
+// Other goroutines reach the loop in these ways:
+//
+//	post     runs an event, and does not wait
+//	ask      runs an event, and waits for its commit
+//	await    repeats a question until it is answered, and waits for that commit
+//	glance   takes a view, even during a snapshot or a stall
+//
+// With a context from evenIfStalled, ask and await do not wait for a disk that has stalled. Confirm makes up for that.
+
 var errStopped = errors.New("the server has stopped")
 
 // waiter is a question that the loop asks after each batch, until it is answered or due.
@@ -14,7 +23,7 @@ type waiter struct {
 	ctx      context.Context
 	answered func() bool
 	deadline time.Time
-	terms    *terms
+	early    *earlyAnswers
 	done     chan struct{}
 	over     atomic.Bool
 }
@@ -24,45 +33,47 @@ func (w *waiter) finish(safe bool) {
 	if w.over.Swap(true) {
 		return
 	}
-	if w.terms != nil && !safe {
-		w.terms.unsafe = true
+	if w.early != nil && !safe {
+		w.early.unsafe = true
 	}
 	close(w.done)
 }
 
 func (w *waiter) finished() bool { return w.over.Load() }
 
-// terms let the questions of one request be answered before their commit, when the disk is in trouble.
-// Without them an answer waits, however long that takes.
-type terms struct {
+// earlyAnswers lets the questions of one request be answered before their commit, when the disk is in trouble.
+// Without it an answer waits, however long that takes.
+type earlyAnswers struct {
 	// onlyIfFailing waits for a disk that is slow, and not for one that refuses.
 	onlyIfFailing bool
 	// unsafe says that some answer was given so.
 	unsafe bool
 }
 
-type termsKey struct{}
+type earlyKey struct{}
 
-func (t *terms) allow(disk *trouble) bool {
+func (t *earlyAnswers) allowedBy(disk *trouble) bool {
 	return t != nil && disk.Stalled && (disk.failing || !t.onlyIfFailing)
 }
 
-func (t *terms) in(ctx context.Context) context.Context { return context.WithValue(ctx, termsKey{}, t) }
+func (t *earlyAnswers) context(ctx context.Context) context.Context {
+	return context.WithValue(ctx, earlyKey{}, t)
+}
 
-func termsOf(ctx context.Context) *terms {
-	t, _ := ctx.Value(termsKey{}).(*terms)
+func earlyAnswersOf(ctx context.Context) *earlyAnswers {
+	t, _ := ctx.Value(earlyKey{}).(*earlyAnswers)
 	return t
 }
 
 // evenIfStalled is the context of questions that promise nothing, such as views.
-func evenIfStalled(ctx context.Context) context.Context { return new(terms).in(ctx) }
+func evenIfStalled(ctx context.Context) context.Context { return new(earlyAnswers).context(ctx) }
 
 // confirm waits until the answers that a context has had are safe after all.
 func (s *Server) confirm(ctx context.Context) error {
-	if t := termsOf(ctx); t == nil || !t.unsafe {
+	if t := earlyAnswersOf(ctx); t == nil || !t.unsafe {
 		return nil
 	}
-	return s.await((*terms)(nil).in(ctx), 0, func() bool { return true })
+	return s.await((*earlyAnswers)(nil).context(ctx), 0, func() bool { return true })
 }
 
 // post runs an event in the loop, and does not wait for it.
@@ -83,7 +94,7 @@ func (s *Server) ask(ctx context.Context, event func()) error {
 
 // glance is like ask, for a view. It is answered while a snapshot is taken too, and while the disk is stalled.
 func (s *Server) glance(question func()) error {
-	w := &waiter{ctx: context.Background(), terms: &terms{}, done: make(chan struct{})}
+	w := &waiter{ctx: context.Background(), early: &earlyAnswers{}, done: make(chan struct{})}
 	w.answered = func() bool {
 		question()
 		return true
@@ -103,7 +114,7 @@ func (s *Server) glance(question func()) error {
 // await is like ask, but repeats the question until it is answered, for about so long.
 // It returns only when the loop has let go of the question.
 func (s *Server) await(ctx context.Context, patience time.Duration, answered func() bool) error {
-	w := &waiter{ctx: ctx, answered: answered, deadline: time.Now().Add(patience), terms: termsOf(ctx), done: make(chan struct{})}
+	w := &waiter{ctx: ctx, answered: answered, deadline: time.Now().Add(patience), early: earlyAnswersOf(ctx), done: make(chan struct{})}
 	s.post(func() { s.waiters = append(s.waiters, w) })
 	for unwanted := ctx.Done(); ; unwanted = nil {
 		select {

@@ -6,20 +6,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-const (
-	// largestJobs is how many jobs are named when the disk is full.
-	largestJobs = 5
-	// viewPatience is how long a view waits for a look at the disk, before it does with the last.
-	viewPatience = time.Second
-)
+// largestJobs is how many jobs are named when the disk is full.
+const largestJobs = 5
 
 // usage is the bytes in the directory's files, with what waits to be written to them.
 type usage struct {
@@ -81,37 +75,4 @@ func describeSizes(jobs []api.JobSize) string {
 		return "no job takes much of the room"
 	}
 	return "of the jobs, the most room goes to " + strings.Join(parts, ", ")
-}
-
-// latest is something that is read from a disk which may hang. One goroutine at most reads it.
-type latest[T any] struct {
-	mu      sync.Mutex
-	value   T
-	reading chan struct{}
-	due     time.Time // of the reading
-}
-
-// get returns a fresh value if it comes within [viewPatience], and otherwise the last.
-func (l *latest[T]) get(read func() T) T {
-	l.mu.Lock()
-	if l.reading == nil {
-		done := make(chan struct{})
-		l.reading, l.due = done, time.Now().Add(viewPatience)
-		go func() {
-			value := read()
-			l.mu.Lock()
-			defer l.mu.Unlock()
-			l.value, l.reading = value, nil
-			close(done)
-		}()
-	}
-	done, due := l.reading, l.due
-	l.mu.Unlock()
-	select {
-	case <-done:
-	case <-time.After(time.Until(due)):
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.value
 }

@@ -26,12 +26,12 @@ type link struct {
 	sample          atomic.Pointer[sample]
 
 	// The loop owns these.
-	worker   placement.WorkerID
-	jobs     map[task.JobID]bool // for which the worker keeps something
-	lease    lease
-	leaving  bool
-	unstored map[string]unstored // until their reports come
-	lossy    bool                // the worker has yet to send again what the disk could not take
+	worker     placement.WorkerID
+	jobs       map[task.JobID]bool // for which the worker keeps something
+	lease      lease
+	leaving    bool
+	unstored   map[string]unstored // until their reports come
+	mustResend bool                // the worker has yet to send again what the disk could not take
 
 	writing sync.Mutex
 
@@ -118,7 +118,7 @@ func (s *Server) sendTo(l *link) {
 	defer l.close()
 	heartbeat := time.NewTimer(wire.Heartbeat)
 	defer heartbeat.Stop()
-	told, keepAlive := briefing{}, newKeepAlive(l)
+	told, keepAlive := sentSteps{}, newKeepAlive(l)
 	for {
 		select {
 		case <-l.wakeUp:
@@ -136,7 +136,7 @@ func (s *Server) sendTo(l *link) {
 }
 
 // flush writes what is queued, in one frame at least.
-func (s *Server) flush(l *link, told briefing) error {
+func (s *Server) flush(l *link, told sentSteps) error {
 	l.mu.Lock()
 	queued, acks := l.queue, l.acks
 	l.queue, l.acks = nil, nil
@@ -181,7 +181,7 @@ func (s *Server) flush(l *link, told briefing) error {
 }
 
 // add puts an item into a frame, and returns about how large it is.
-func (s *Server) add(frame *wire.ToWorker, i *item, told briefing) (size int) {
+func (s *Server) add(frame *wire.ToWorker, i *item, told sentSteps) (size int) {
 	switch {
 	case i.signal != nil:
 		frame.Signals = append(frame.Signals, *i.signal)

@@ -74,7 +74,7 @@ type Server struct {
 	store    *output.Store
 	blobs    output.Blobs
 	intents  *intent.Log
-	reserve  disk.Reserve
+	reserve  *disk.Reserve
 	activity *activity.Log
 	began    time.Time
 	// The log and the notices go through queues, as their files may be on the disk that has stalled.
@@ -94,9 +94,9 @@ type Server struct {
 	downed     atomic.Bool
 	reloaded   atomic.Pointer[site.Site] // what has replaced Site
 
-	usage       latest[usage]
-	siteDiffers latest[bool]
-	logTail     latest[string]
+	usage       cachedRead[usage]
+	siteDiffers cachedRead[bool]
+	logTail     cachedRead[string]
 
 	// The loop owns the rest.
 	core      *core.State
@@ -133,7 +133,7 @@ func newServer(config Config) *Server {
 		done: make(chan struct{}), released: make(chan struct{}), stopped: make(chan struct{}),
 		links: map[placement.WorkerID]*link{}, underway: map[core.AttemptID]*underway{}, listings: map[task.JobID]listing{},
 		inquiries: map[uint64]*inquiry{}, idleness: idleness{reached: make(chan struct{})}, postponed: map[partKey]postponed{},
-		committer: committer{unsafeEnds: map[task.JobID]uint64{}}, health: health{dir: config.Dir},
+		committer: committer{unsafeEnds: map[task.JobID]uint64{}}, health: health{dir: config.Dir, uploads: map[*http.Request]int64{}},
 		logQueue: logqueue.New(config.Log.Writer()),
 	}
 	s.Log = log.New(s.logQueue, config.Log.Prefix(), config.Log.Flags())
@@ -225,6 +225,21 @@ func (s *Server) Suspend() error {
 	return s.failure
 }
 
+// fail stops the server at once. Workers go on, and wait for the next one.
+func (s *Server) fail(err error) {
+	if s.failure == nil {
+		s.failure = explainDisk(s.Dir, err)
+	}
+}
+
+// giveUp stops the whole cluster, as `down` does, for a reason that is a failure.
+func (s *Server) giveUp(err error) {
+	if s.givenUp == nil {
+		s.givenUp = err
+		go s.Close() //nolint:errcheck // the owner's own Close returns it
+	}
+}
+
 // drain fails if some block could not be released.
 func (s *Server) drain() error {
 	ctx := evenIfStalled(context.Background())
@@ -250,7 +265,10 @@ func (s *Server) drain() error {
 }
 
 func (s *Server) release() {
-	s.fleet.Wait()
+	disk.Within(closePatience, func() bool { // a submission may be stuck on the directory
+		s.fleet.Wait()
+		return true
+	})
 	s.failure = cmp.Or(s.failure, s.givenUp)
 	s.page.close()
 	s.leaveDirectory()

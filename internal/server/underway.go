@@ -60,7 +60,7 @@ func (s *Server) noteChunk(from *link, chunk *wire.Chunk) {
 		return
 	}
 	if backlog, _ := s.store.Backlog(); known < 0 || (!chunk.Passing && backlog > outputBacklog && s.health.blocked()) {
-		from.lossy = true
+		from.mustResend = true
 		return
 	}
 	kept := core.Chunk{Size: int(size - known)}

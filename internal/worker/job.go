@@ -86,8 +86,9 @@ func (w *worker) learn(a *core.Assignment) (*job, *step) {
 	}
 	s := j.steps[a.StepIndex]
 	if s == nil {
-		s = w.newStep(j, a.Step)
-		j.steps[a.StepIndex] = s
+		if s = w.newStep(j, a.Step); a.Fault == "" { // or it may lack its function, and comes again
+			j.steps[a.StepIndex] = s
+		}
 	}
 	return j, s
 }

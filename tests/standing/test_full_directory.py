@@ -3,6 +3,9 @@
 import json
 import os
 import random
+import signal
+import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -16,6 +19,9 @@ from harness import alive, gated, lines, processes_with, wait_until
 
 #: `seq` prints 7 MB up to the one, and 37 MB up to the other.
 SOME, MANY = 1_000_000, 4_800_000
+#: Lets the server drop the arguments of a job that has ended, which nothing outside can see.
+TICKS = 0.6
+AFTER_FILL = "until [ -e filled ]; do sleep 0.05; done;"
 
 
 @pytest.fixture(params=["space", "inodes", "quota"])
@@ -255,3 +261,62 @@ def test_down_releases_blocks_when_no_byte_can_be_written(faulty_disk, on_faulty
     cluster("wait", "sweep")
     assert cluster("logs", "sweep").stdout == "1\n2\n"
     assert not drafts(cluster)
+
+
+def test_forget_takes_no_argument_that_another_job_needs_after_a_restart(on_small_disk, small_disk):
+    def size(data):
+        Path("started").touch()
+        while not os.path.exists("gate"):
+            time.sleep(0.02)
+        return len(data)
+
+    cluster = on_small_disk
+    cluster("up", "--local-cpus", 2)
+    finish(cluster, "small", 1)
+    with sortie.Executor(name="calls", dir=cluster.dir) as pool:
+        pool.submit(size, os.urandom(3000))  # which shares a file with that job's output
+        pool.detach()
+    wait_until(Path("started").exists)
+    cluster.kill_server()  # so that its result goes to another file
+    cluster("up")
+    cluster.submit("--name", "printing", "--shell", f"touch ready; {AFTER_FILL} seq {SOME}")
+    wait_until(Path("ready").exists)
+    small_disk.fill()
+    Path("filled").touch()
+    wait_until(lambda: job_states(cluster)["printing"] == "done")
+    Path("gate").touch()
+    wait_until(lambda: job_states(cluster)["calls"] == "done")
+    time.sleep(TICKS)
+
+    cluster("forget", "small")
+    assert "run again" in cluster("down").stderr
+    small_disk.make_room()
+    cluster("up")
+    assert sortie.collect("calls", cluster.dir)[0].result(60) == 3000
+
+
+def test_forget_frees_the_arguments_of_a_script_that_was_killed(on_small_disk, small_disk):
+    cluster = on_small_disk
+    cluster("up", "--local-cpus", 1)
+    cluster.submit("--name", "printing", "--shell", f"{AFTER_FILL} seq {SOME}")
+    program = f"""if True:
+        import os, sortie, time
+        pool = sortie.Executor(name="calls", dir={str(cluster.dir)!r}).options(cpus=2)
+        futures = [pool.submit(len, os.urandom(30_000)) for _ in range(600)]
+        time.sleep(150)
+    """
+    cluster.started.append(script := subprocess.Popen([sys.executable, "-c", program]))
+    wait_until(lambda: "calls" in job_states(cluster) and cluster.counts("calls")["waiting"] == 600)
+    small_disk.fill()
+    Path("filled").touch()
+    wait_until(lambda: job_states(cluster)["printing"] == "done")
+    await_full(cluster)
+
+    bridges = Path(f"/proc/{script.pid}/task").glob("*/children")
+    for pid in [script.pid, *(pid for path in bridges for pid in path.read_text().split())]:
+        os.kill(int(pid), signal.SIGKILL)
+    cluster("cancel", "calls")
+    time.sleep(TICKS)
+    cluster("forget", "calls")
+    cluster("wait", "printing")
+    assert_same(cluster("logs", "printing").stdout, seq(1, SOME))

@@ -72,3 +72,20 @@ def test_a_hung_directory_is_named_and_costs_no_worker_and_no_task(faulty_disk, 
     assert [(worker["id"], worker["pid"]) for worker in cluster.json("workers")] == identities
     wait_until(lambda: not stalled(cluster))
     assert cluster.server_pid() == server
+
+
+def test_down_ends_a_block_while_the_directory_hangs(faulty_disk, on_faulty_disk):
+    cluster = on_faulty_disk
+    Path("site.yaml").write_text("pools: {p: {provider: local, cpus: 1, poll: 1s}}")
+    cluster("up", "--site", "site.yaml")
+    cluster.submit(*gated())
+    wait_until(lambda: lines(Path("starts")))
+    task = int(lines(Path("starts"))[0].split()[-1])
+
+    faulty_disk.hang(seconds=150)
+    wait_until(lambda: stalled(cluster), 30)
+    down = cluster.start("down")
+    wait_until(lambda: down.poll() is not None, 90)
+    assert down.returncode == 0, down.stderr.read()
+    assert not alive(task)
+    faulty_disk.release()

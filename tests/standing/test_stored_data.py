@@ -102,3 +102,26 @@ def test_forget_frees_space_beside_an_older_job_that_still_runs(on_small_disk, s
     cluster("up")
     ticks = "tick\n" * len(lines(Path("ticks")))
     assert_same(cluster("logs", "old").stdout, f"{seq(1, 5000)}{ticks}end\n")
+
+
+def test_a_detached_executors_command_can_be_retried_when_its_calls_are_done(cluster):
+    cluster("up", "--local-cpus", 1)
+    with sortie.Executor(name="mixed", dir=cluster.dir) as pool:
+        pool.submit(len, os.urandom(30_000))
+        pool.shell("test -e mended")
+        pool.detach()
+    cluster("wait", "mixed", code=1)
+    cluster("run", "--", "sleep", "0.6")  # the server drops arguments four times a second
+    Path("mended").touch()
+    cluster("retry", "mixed")
+    cluster("wait", "mixed")
+
+
+def test_a_start_deletes_the_segments_that_no_record_names(cluster):
+    cluster("up", "--local-cpus", 1)
+    cluster("run", "echo", "kept")
+    cluster("down")
+    (orphan := cluster.dir / "output" / "000007-1.seg").write_bytes(bytes(MB))
+    cluster("up")
+    assert not orphan.exists()
+    assert cluster("logs", 1).stdout == "kept\n"
