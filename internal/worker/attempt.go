@@ -44,7 +44,7 @@ type attempt struct {
 	running    []rankProcess // its processes on this node, for `sortie stacks`
 
 	sounded atomic.Pointer[time.Time] // when it last printed, if that matters
-	hungOn  atomic.Pointer[string]    // the first path that it has given up waiting for
+	hungOn  atomic.Pointer[hang]
 
 	// Its slot's goroutine fills these in, until it has finished.
 	began   time.Time

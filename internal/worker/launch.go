@@ -127,7 +127,7 @@ func (l *launch) close(ending task.Ending) task.Ending {
 		notes = append(notes, "its stderr is in "+l.command.Stderr)
 	case ending.Cause != task.Succeeded && ending.Cause != task.Checkpointed:
 	case errors.Is(failure, errHung):
-		ending = withUse(*l.worker.dueEnding(l.attempt), ending)
+		ending = withUse(l.hungOn.Load().ending, ending)
 		notes[0] = ending.Reason
 	case failure != nil:
 		ending.Cause, ending.ExitCode, notes[0] = task.Exited, program.CodeOtherFault, "its output could not be written: "+failure.Error()

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,15 +87,23 @@ func (w *worker) tryFiles(a *attempt, path string, work func() error) error {
 	return err
 }
 
+// hang is the first operation that an attempt has given up on.
+type hang struct {
+	path string
+	// ending is what was due then. It is kept, as a call's time limit later counts from another moment.
+	ending task.Ending
+}
+
 // giveUpOn returns what says whether to give up on an operation that begins now.
 func (w *worker) giveUpOn(a *attempt, path string) (giveUp func() bool) {
 	began := time.Now()
 	return func() bool {
-		if a.hungOn.Load() == nil && (time.Since(began) < hungAfter || w.dueEnding(a) == nil) {
-			return false
+		if time.Since(began) >= hungAfter {
+			if due := w.dueEnding(a); due != nil {
+				a.hungOn.CompareAndSwap(nil, &hang{path, *due})
+			}
 		}
-		a.hungOn.CompareAndSwap(nil, &path)
-		return true
+		return a.hungOn.Load() != nil
 	}
 }
 
@@ -108,14 +117,14 @@ func (w *worker) dueEnding(a *attempt) *task.Ending {
 
 // explainHang names the path that an attempt has given up on, which can then not have succeeded.
 func (w *worker) explainHang(a *attempt, ending task.Ending) task.Ending {
-	path := a.hungOn.Load()
-	if path == nil {
+	hung := a.hungOn.Load()
+	if hung == nil {
 		return ending
 	}
-	if due := w.dueEnding(a); due != nil && slices.Contains([]task.Cause{task.Succeeded, task.Checkpointed, task.NotStarted}, ending.Cause) {
-		ending = withUse(*due, ending)
+	if slices.Contains([]task.Cause{task.Succeeded, task.Checkpointed, task.NotStarted}, ending.Cause) {
+		ending = withUse(*cmp.Or(w.stopRequest(a), &hung.ending), ending)
 	}
-	return ending.With(fmt.Sprintf("%s did not answer on %s; look for a hung mount", *path, w.identity.Host))
+	return ending.With(fmt.Sprintf("%s did not answer on %s; look for a hung mount", hung.path, w.identity.Host))
 }
 
 // userFile writes to a user's file through [unlessHung].

@@ -147,3 +147,17 @@ def test_files_in_the_tasks_directory_hide_no_standard_module(which, pythons, sc
             print(pool.options(cwd="package").submit(abs, -1).result())
     """
     assert scripts.run(text, python=sys.executable if which == "own" else pythons(which)) == "1\n"
+
+
+def test_a_call_whose_output_hangs_after_a_slow_start_runs_out_of_time(tmp_path, monkeypatch):
+    """The wait for the file ends by the attempt's clock, before the call's own limit has passed."""
+    (tmp_path / "sitecustomize.py").write_text("import time; time.sleep(0.5)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    os.mkfifo(tmp_path / "out")
+    with open(os.open(tmp_path / "out", os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as fifo:
+        while fifo.write(bytes(4096)):
+            pass
+        with sortie.Executor(dir=tmp_path / "cluster", local_cpus=1) as pool:
+            call = pool.options(stdout=tmp_path / "out", time=3.5, lost_retries=0).submit(print)
+            with pytest.raises(sortie.TaskError, match=r"time limit.*out did not answer"):
+                call.result()
