@@ -26,7 +26,11 @@ type procFile struct {
 var blockedReads sync.Map
 
 // readProc returns what read gives, unless that blocks.
-func readProc[T any](file procFile, read func(procfs.Proc) (T, error)) (value T, err error) {
+func readProc[T any](file procFile, read func(procfs.Proc) (T, error)) (T, error) {
+	return readProcWithin(procTimeout, file, read)
+}
+
+func readProcWithin[T any](timeout time.Duration, file procFile, read func(procfs.Proc) (T, error)) (value T, err error) {
 	if _, blocked := blockedReads.Load(file); blocked {
 		return value, os.ErrDeadlineExceeded
 	}
@@ -46,7 +50,7 @@ func readProc[T any](file procFile, read func(procfs.Proc) (T, error)) (value T,
 	select {
 	case a := <-answers:
 		return a.value, a.err
-	case <-time.After(procTimeout):
+	case <-time.After(timeout):
 		skipUntil(file, func() { <-answers })
 		return value, os.ErrDeadlineExceeded
 	}

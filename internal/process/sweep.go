@@ -143,7 +143,7 @@ func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, sibli
 		}
 		return nil, true
 	}
-	if errors.Is(unread, os.ErrDeadlineExceeded) {
+	if errors.Is(unread, os.ErrDeadlineExceeded) || child.Starttime == 0 { // its mark or its age cannot be read
 		return nil, false
 	}
 	// It has cleared its environment, so it may belong to any process that is older.
@@ -159,16 +159,27 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	}
 	// Resident sizes count shared pages once for each process. The fair sum costs more, so it only confirms.
 	if used > limit && len(tree) > 1 {
-		used = 0
-		for _, member := range tree {
-			rollup, _ := readProc(procFile{member.PID, "smaps_rollup"}, procfs.Proc.ProcSMapsRollup)
-			used += int64(rollup.Pss)
-		}
+		used = fairSum(tree)
 	}
 	p.peakMem.Store(max(used, p.peakMem.Load()))
 	if used > limit {
 		p.tell()
 	}
+}
+
+// fairSum counts each shared page once. A tree holds at least what any member does that cannot be read.
+func fairSum(tree []procfs.ProcStat) int64 {
+	const slowestWalk = 4 << 30 // bytes a second, as Linux looks at every page for this
+	var sum, least int64
+	for _, member := range tree {
+		resident := int64(member.ResidentMemory())
+		timeout := procTimeout + time.Duration(resident/slowestWalk)*time.Second
+		rollup, err := readProcWithin(timeout, procFile{member.PID, "smaps_rollup"}, procfs.Proc.ProcSMapsRollup)
+		if sum += int64(rollup.Pss); errors.Is(err, os.ErrDeadlineExceeded) {
+			least = max(least, resident)
+		}
+	}
+	return max(sum, least)
 }
 
 // family lists the live processes by their parent.
