@@ -12,8 +12,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
-// parcelTimeout is how long a leaving worker waits for any one operation in the cluster's directory.
-const parcelTimeout = 15 * time.Second
+const (
+	// parcelTimeout is how long a leaving worker waits for any one operation in the cluster's directory.
+	parcelTimeout = 15 * time.Second
+	// slowestParcel adds time for what has been written, in bytes a second, as one sync may have to send it all.
+	slowestParcel = 10 << 20
+)
 
 // leaveParcel writes what the server has not acknowledged into the cluster's directory, as the
 // frames that it would have sent. The next server reads them as it would a connection.
@@ -44,19 +48,21 @@ func (w *worker) writeParcel(timeout *time.Timer) error {
 		return nil // another cluster has the directory now
 	}
 	return dir.LeaveParcel(w.identity.Token, func(file io.Writer) error {
-		parcel := postponing{file, timeout}
+		parcel := &watchedWriter{Writer: file, resetTimeout: timeout.Reset}
 		greeting := wire.Greeting{Protocol: wire.Protocol, Release: version.Release, Epoch: w.epoch}
 		return errors.Join(wire.WriteFrame(parcel, &greeting), w.newOutbox().flush(parcel))
 	})
 }
 
-// postponing starts a timeout again with each write.
-type postponing struct {
+// watchedWriter starts a timeout again with each write.
+type watchedWriter struct {
 	io.Writer
-	timeout *time.Timer
+	resetTimeout func(time.Duration) bool
+	size         int64
 }
 
-func (p postponing) Write(data []byte) (int, error) {
-	p.timeout.Reset(parcelTimeout)
-	return p.Writer.Write(data)
+func (w *watchedWriter) Write(data []byte) (int, error) {
+	w.size += int64(len(data))
+	w.resetTimeout(parcelTimeout + time.Duration(w.size/slowestParcel)*time.Second)
+	return w.Writer.Write(data)
 }
