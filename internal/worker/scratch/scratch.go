@@ -35,10 +35,10 @@ func (f Folder) Make(within string) error {
 	return os.MkdirAll(filepath.Join(string(f), within), 0o700)
 }
 
-// mayOwn allows for file systems that show all files as root's, or root's as nobody's.
+// mayOwn allows for file systems that show all files as root's or as nobody's.
 func mayOwn(uid uint32) bool {
 	const root, nobody = 0, 65534
-	return int(uid) == os.Geteuid() || uid == root || (uid == nobody && os.Geteuid() == root)
+	return int(uid) == os.Geteuid() || uid == root || uid == nobody
 }
 
 // Lost reports whether an error's text, from Go or Python, says that a file in the folder has gone.

@@ -18,8 +18,7 @@ def make(folder: str) -> str:
     """
     above = os.path.dirname(folder)
     _make_with_parents(above)
-    owners = (os.geteuid(), _ROOT, _NOBODY if os.geteuid() == _ROOT else _ROOT)
-    if os.lstat(above).st_uid not in owners:
+    if os.lstat(above).st_uid not in (os.geteuid(), _ROOT, _NOBODY):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
     _make_with_parents(folder)
     return folder
