@@ -79,8 +79,8 @@ type message struct {
 
 	Ports []int `json:"ports"`
 
-	body    []byte
-	hurried bool // it has been looked at ahead of its turn
+	body      []byte
+	previewed bool // it has been looked at ahead of its turn
 }
 
 type clusterOptions struct {

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// holdUp is how long a request may take before other messages go ahead of it, and how often they do.
-	holdUp = 250 * time.Millisecond
+	// overtakeAfter is how long a request may take before other messages go ahead of it, and how often they do.
+	overtakeAfter = 250 * time.Millisecond
 	// quietFile is how long a value may take to be stored or read before the wait is explained.
 	quietFile = 10 * time.Second
 )
@@ -21,7 +21,7 @@ const (
 // because the request may be waiting for those. The request must not touch what the loop owns.
 func (b *bridge) withoutBlocking(ctx context.Context, request func() error) error {
 	answered, finished := make(chan struct{}), make(chan struct{})
-	timer := time.AfterFunc(holdUp, func() {
+	timer := time.AfterFunc(overtakeAfter, func() {
 		defer close(finished)
 		if err := b.submit(ctx); err != nil && ctx.Err() == nil {
 			b.fail(err)
@@ -31,7 +31,7 @@ func (b *bridge) withoutBlocking(ctx context.Context, request func() error) erro
 			select {
 			case <-answered:
 				return
-			case <-time.After(holdUp):
+			case <-time.After(overtakeAfter):
 			}
 		}
 	})
@@ -71,10 +71,10 @@ func (b *bridge) handleUrgent(ctx context.Context) {
 // cancelAhead cancels the tasks that the server has, and reports whether those were all. Otherwise
 // the message is handled again in its turn.
 func (b *bridge) cancelAhead(ctx context.Context, m *message) (whole bool) {
-	if m.hurried || b.composer == nil {
+	if m.previewed || b.composer == nil {
 		return false
 	}
-	m.hurried = true
+	m.previewed = true
 	accepted := slices.DeleteFunc(slices.Clone(m.Ordinals), func(o task.Ordinal) bool { return o >= b.composer.accepted })
 	if len(accepted) == len(m.Ordinals) {
 		b.background.Go(func() { b.cancel(ctx, m) })
