@@ -67,6 +67,8 @@ type Job struct {
 	Notices []string `json:"notices,omitempty"`
 	// Services lists those that have no outcome yet.
 	Services []Service `json:"services,omitempty"`
+	// Unrecorded says that it has ended, and counts as running until the disk has recorded that.
+	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
 // Task is the summary of one task. Its exit code, hosts and times are those of its last attempt.

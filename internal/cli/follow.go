@@ -206,7 +206,10 @@ func (f *follower) stream(ctx context.Context) error {
 		explaining.Wait()
 	}
 	var err error
-	if f.job, err = f.client.Job(ctx, fmt.Sprint(f.job.ID)); f.job.Notices != nil {
+	if f.job, err = f.client.Job(ctx, fmt.Sprint(f.job.ID)); err == nil && f.job.Unrecorded {
+		f.job, err = f.client.Await(ctx, f.job.ID)
+	}
+	if f.job.Notices != nil {
 		f.stderr.endLine()
 		p.tell(&f.job)
 	}

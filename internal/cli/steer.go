@@ -32,10 +32,10 @@ func cancelCommand() *cobra.Command {
 				}
 				if job.State.Final() {
 					notice("job %d has already ended", job.ID)
+					return nil
 				}
-				// Even then, as that end may be waiting for room on the disk, and would be undone by a restart.
 				_, err = c.Cancel(ctx, job.ID, api.Cancel{Tasks: tasks})
-				for deadline := time.Now().Add(cancelPatience); err == nil && tasks == nil && !job.State.Final(); {
+				for deadline := time.Now().Add(cancelPatience); err == nil && tasks == nil && !job.State.Final() && !job.Unrecorded; {
 					if time.Now().After(deadline) {
 						notice("job %d is canceled, but some worker has not yet answered; `sortie wait %[1]d` returns when it has", job.ID)
 						break

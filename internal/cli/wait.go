@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -89,7 +90,7 @@ func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp 
 		if err != nil {
 			return err
 		}
-		c.Patience = time.Second
+		c.Patience, c.Notices = time.Second, os.Stderr
 		c.SetMayGiveUp(mayGiveUp)
 		job, err := c.Job(ctx, name)
 		for err == nil && absent == nil && !job.State.Final() {

@@ -21,8 +21,15 @@ func (s *Server) getStatus(*http.Request) (any, error) {
 // status calls jobs in the loop.
 func (s *Server) status(jobs func() []api.Job) (api.Status, error) {
 	status := api.Status{Server: s.identity, Notices: []string{}}
-	err := s.glance(func() {
+	early := &earlyAnswers{}
+	var unsafe []*api.Job
+	err := s.glance(early, func() {
 		status.Jobs = jobs()
+		for i := range status.Jobs {
+			if job := &status.Jobs[i]; job.State.Final() && !s.endIsSafe(job.ID) {
+				unsafe = append(unsafe, job)
+			}
+		}
 		status.Notices = append(status.Notices, s.core.Notices()...)
 		if s.crowded && len(s.links) >= wire.MaxWorkers() {
 			status.Notices = append(status.Notices, "workers were turned away, as "+crowdedNotice())
@@ -31,6 +38,9 @@ func (s *Server) status(jobs func() []api.Job) (api.Status, error) {
 			status.Notices = append(status.Notices, trouble.Error())
 		}
 	})
+	for i := 0; early.unsafe && i < len(unsafe); i++ {
+		hideEnd(unsafe[i])
+	}
 	if err == nil {
 		status.Storage, err = s.storageView()
 	}
@@ -43,6 +53,15 @@ func (s *Server) status(jobs func() []api.Job) (api.Status, error) {
 		}
 	}
 	return status, err
+}
+
+// hideEnd is for a job whose end a restart would undo. Programs take a final state for a promise.
+func hideEnd(job *api.Job) {
+	if job.State == task.Canceled { // which promises no result
+		return
+	}
+	job.State, job.Ended, job.Unrecorded = task.Running, nil, true
+	job.Reason, job.Advice = "it has ended, but the disk has yet to record that", "`sortie status` says why; `sortie forget` works meanwhile"
 }
 
 func (s *Server) postDown(*http.Request) (any, error) {
@@ -65,18 +84,22 @@ func (s *Server) getJob(r *http.Request) (any, error) {
 		patience = 0
 	}
 	var job api.Job
-	var promised bool
+	var unsafe bool
 	due := time.Now().Add(patience)
 	err := s.withJob(r, patience, func(id task.JobID) (bool, error) {
 		// A view can cost a pass over the job's classes, and the loop asks after every batch.
 		answered := s.core.Over(id) || !time.Now().Before(due)
 		if answered {
-			job, promised = s.core.JobView(id), patience > 0 && s.core.Over(id) && !s.endIsSafe(id)
+			job, unsafe = s.core.JobView(id), s.core.Over(id) && !s.endIsSafe(id)
 		}
 		return answered, nil
 	})
-	if err == nil && promised {
+	switch {
+	case err != nil || !unsafe:
+	case patience > 0:
 		err = s.confirm(r.Context())
+	case earlyAnswersOf(r.Context()).unsafe:
+		hideEnd(&job)
 	}
 	return job, err
 }

@@ -93,8 +93,8 @@ func (s *Server) ask(ctx context.Context, event func()) error {
 }
 
 // glance is like ask, for a view. It is answered while a snapshot is taken too, and while the disk is stalled.
-func (s *Server) glance(question func()) error {
-	w := &waiter{ctx: context.Background(), early: &earlyAnswers{}, done: make(chan struct{})}
+func (s *Server) glance(early *earlyAnswers, question func()) error {
+	w := &waiter{ctx: context.Background(), early: early, done: make(chan struct{})}
 	w.answered = func() bool {
 		question()
 		return true

@@ -57,7 +57,7 @@ func (s *Server) storageView() (*api.Storage, error) {
 		return view, nil
 	}
 	used := s.usage.get(s.measure)
-	err := s.glance(func() { view.Jobs = used.largest(s.core) })
+	err := s.glance(&earlyAnswers{}, func() { view.Jobs = used.largest(s.core) })
 	view.Reason += "; " + describeSizes(view.Jobs)
 	return view, err
 }

@@ -46,6 +46,10 @@ def overview(url):
         return answer.read().decode()
 
 
+def await_unrecorded(cluster, job):
+    wait_until(lambda: ask(cluster, "status", job).get("unrecorded"))
+
+
 def started_pids(count):
     wait_until(lambda: len(lines(Path("starts"))) >= count)
     return [int(line.split()[-1]) for line in lines(Path("starts"))]
@@ -121,7 +125,7 @@ def test_a_disk_with_no_inode_for_the_first_output_counts_as_full(on_small_disk,
     first = cluster.start("run", "echo", "first")
     await_full(cluster)
     small_disk.make_room()
-    assert (first.wait(60), first.stdout.read()) == (0, "first\n")
+    assert (first.wait(60), first.stdout.read()) == (0, "first\n"), first.stderr.read()
 
 
 def test_cancel_and_forget_work_on_a_disk_that_output_has_filled(on_small_disk):
@@ -283,11 +287,14 @@ def test_forget_takes_no_argument_that_another_job_needs_after_a_restart(on_smal
     wait_until(Path("ready").exists)
     small_disk.fill()
     Path("filled").touch()
-    wait_until(lambda: job_states(cluster)["printing"] == "done")
+    await_unrecorded(cluster, "printing")
     Path("gate").touch()
-    wait_until(lambda: job_states(cluster)["calls"] == "done")
+    await_unrecorded(cluster, "calls")
     time.sleep(TICKS)
 
+    assert job_states(cluster) == {"small": "done", "calls": "running", "printing": "running"}
+    cluster("wait", "small")
+    assert "has not ended" in cluster("wait", "--timeout", "1s", "calls", code=124).stderr
     cluster("forget", "small")
     assert "run again" in cluster("down").stderr
     small_disk.make_room()
@@ -309,7 +316,7 @@ def test_forget_frees_the_arguments_of_a_script_that_was_killed(on_small_disk, s
     wait_until(lambda: "calls" in job_states(cluster) and cluster.counts("calls")["waiting"] == 600)
     small_disk.fill()
     Path("filled").touch()
-    wait_until(lambda: job_states(cluster)["printing"] == "done")
+    await_unrecorded(cluster, "printing")
     await_full(cluster)
 
     bridges = Path(f"/proc/{script.pid}/task").glob("*/children")
