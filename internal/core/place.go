@@ -174,6 +174,7 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 	if setback := j.Setbacks[o]; setback != nil {
 		assignment.Again, assignment.AfterLoss = true, setback.Losses > 0 || tries == 0 // or was sent ahead to a lost worker
 	}
+	assignment.AfterLoss = assignment.AfterLoss || j.ID <= s.Unheard
 	if a.service() != nil {
 		assignment.Time, assignment.BackOff = max(j.timeLeft(o), time.Millisecond), j.backOff(o)
 	}

@@ -99,7 +99,7 @@ type Assignment struct {
 	// Exclusive says that the task asked for whole nodes.
 	Exclusive bool `cbor:"15,keyasint,omitempty"`
 	// Again says that the task may have started before, though perhaps in no attempt that counts.
-	// AfterLoss says that one of its attempts was lost with a worker.
+	// AfterLoss says that one of its attempts was, or may have been, lost with a worker.
 	Again     bool    `cbor:"17,keyasint,omitempty"`
 	AfterLoss bool    `cbor:"18,keyasint,omitempty"`
 	Reading   Reading `cbor:"19,keyasint,omitempty"`

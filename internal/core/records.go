@@ -38,6 +38,7 @@ type Record struct {
 
 	Stored           *stored    `cbor:"24,keyasint,omitempty"`
 	ArgumentsDropped task.JobID `cbor:"25,keyasint,omitempty"`
+	Unheard          task.JobID `cbor:"26,keyasint,omitempty"`
 
 	// These two repeat what follows from earlier records, for [Salvage] alone. Given is the id of the job
 	// of Submitted, or of the worker of Joined. Values are those that a retry gave the task of Started.
@@ -149,6 +150,8 @@ func (s *State) Apply(r *Record) {
 		s.applyUpdated(r.Updated)
 	case r.Forgotten != 0:
 		s.applyForgotten(r.Forgotten)
+	case r.Unheard != 0:
+		s.Unheard = r.Unheard
 	case r.Stored != nil:
 		s.addSegment(s.Jobs[r.Stored.Job], r.Stored.Segment)
 	case r.ArgumentsDropped != 0:

@@ -75,6 +75,8 @@ type kept struct {
 	Slots       map[AttemptID]*slot            `cbor:"Slots"`
 
 	LastSegment Segment `cbor:"LastSegment,omitempty"`
+	// Unheard is the last job of which a worker may hold attempts that count as no loss: it was given up at a stop or a restart.
+	Unheard task.JobID `cbor:"Unheard,omitempty"`
 
 	LastBlock BlockID            `cbor:"LastBlock,omitempty"`
 	Blocks    map[BlockID]*block `cbor:"Blocks,omitempty"`

@@ -82,6 +82,9 @@ func (s *State) Tick() {
 		case w.closed:
 			s.Died(w.ID)
 		default:
+			if w.awaited { // the crash may have lost the records of what it was sent
+				s.noteUnheard(s.inherited)
+			}
 			s.remove(w, task.Lost, "its worker was silent for "+Silence.String())
 		}
 	}

@@ -282,8 +282,18 @@ func (s *State) Drain() {
 
 // Abandon gives up on the workers that have not left since [State.Drain].
 func (s *State) Abandon() {
+	if len(s.Slots) > 0 {
+		s.noteUnheard(s.LastJob)
+	}
 	for _, w := range inOrder(s.Workers) {
 		s.remove(w, task.Interrupted, "the cluster was stopped")
+	}
+}
+
+// noteUnheard says that a worker which is being given up may yet start attempts of the jobs up to one.
+func (s *State) noteUnheard(last task.JobID) {
+	if last > s.Unheard {
+		s.record(Record{Unheard: last})
 	}
 }
 

@@ -206,3 +206,28 @@ func TestAServerThatStallsDropsNoWorker(t *testing.T) {
 	c.expect()
 	c.expectStates(1, "running")
 }
+
+// Such a worker may only be frozen. When it thaws and starts its attempt, it must find a note beside the task's result.
+func TestAWorkerThatIsGivenUpAtAStopOrARestartCountsAsALoss(t *testing.T) {
+	for name, giveUp := range map[string]func(c *cluster, beforeDispatch int){
+		"stop": func(c *cluster, _ int) {
+			c.Drain()
+			c.Abandon()
+			c.settle()
+			c.restart(len(c.journal))
+		},
+		"restart": func(c *cluster, beforeDispatch int) {
+			c.restart(beforeDispatch)
+			c.wait(core.Silence + time.Second)
+		},
+	} {
+		c := newCluster(t, 1)
+		job := c.submit(array(1, cores(1)))
+		c.workers = nil
+		giveUp(c, slices.IndexFunc(c.journal, func(r core.Record) bool { return r.Started != nil }))
+		c.join("b", 1)
+		if _, p := c.running(id(job, 0)); !p.AfterLoss {
+			t.Errorf("after a %s the next attempt is not told of the last", name)
+		}
+	}
+}
