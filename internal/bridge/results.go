@@ -176,7 +176,7 @@ func (b *bridge) filesOf(r api.Result) map[int]string {
 		if b.here == nil || value.Blob == "" || r.State != task.Done {
 			continue
 		}
-		if path, err := b.here.Path(b.job, value.Blob); err == nil && unix.Access(path, unix.R_OK) == nil {
+		if path, err := b.here.Path(b.job, value.Blob); err == nil && unix.Access(path, unix.R_OK) == nil && b.here.Verify(b.job, value.Blob) == nil {
 			files[i] = path
 		}
 	}

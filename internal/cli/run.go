@@ -165,8 +165,8 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, sub
 	f.progress.stop()
 	cause, _ := errors.AsType[interrupted](context.Cause(ctx))
 	switch {
-	case failure == nil && job.State == task.Done && err == nil:
-		return nil
+	case failure == nil && job.State == task.Done && (err == nil || cause.signal == 0): // nothing is left to resume
+		return err
 	case failure == nil && cause.signal != syscall.SIGPIPE:
 		f.stderr.endLine()
 		notice("interrupted: %s", summary(job.Counts))

@@ -51,7 +51,10 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	if _, bad := errors.AsType[*UsageError](err); bad || (err != nil && options.Standing) {
 		return nil, err
 	}
-	access := awaitAccess(dir, options.Notices)
+	access, err := awaitAccess(ctx, dir, options.Notices)
+	if err != nil {
+		return nil, err
+	}
 	if InTask() && options.Dir == "" {
 		// The cluster of an outer run ends with that run, and only that run can be resumed.
 		session := join(dir, options.Notices)
@@ -86,11 +89,20 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	return e.start(dir, named)
 }
 
-// awaitAccess returns the directory's access file or nil, and explains a long wait for either.
-func awaitAccess(dir clusterdir.Dir, notices io.Writer) *wire.Access {
+// awaitAccess returns the directory's access file or nil, and explains a long wait for either. It fails only when ctx ends.
+func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*wire.Access, error) {
 	defer explainDiskWait(string(dir), notices).Stop()
-	access, _ := dir.Access()
-	return access
+	read := make(chan *wire.Access, 1)
+	go func() {
+		access, _ := dir.Access()
+		read <- access
+	}()
+	select {
+	case access := <-read:
+		return access, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
 }
 
 func join(dir clusterdir.Dir, notices io.Writer) *Session {

@@ -130,7 +130,9 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	if err != nil {
 		return nil, false, err
 	}
-	awaitAccess(dir, options.Notices)
+	if _, err := awaitAccess(ctx, dir, options.Notices); err != nil {
+		return nil, false, err
+	}
 	if access, err = reach(ctx, dir); err != nil {
 		// A fault of the site file is bad input, which the exit code should say.
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {

@@ -39,7 +39,9 @@ func Survey(ctx context.Context, options Options, variables []string) (Prospect,
 	}
 	// Open reports what is wrong with the directory, the allocation or the site file.
 	dir, _, _ := Locate(options.Dir)
-	awaitAccess(dir, options.Notices)
+	if _, err := awaitAccess(ctx, dir, options.Notices); err != nil {
+		return Prospect{}, err
+	}
 	_, allocated, _ := allocation.Current(os.Getenv)
 	allocated = allocated && !options.wantsLocal()
 	if !allocated || options.Dir != "" {

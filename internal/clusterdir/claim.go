@@ -2,6 +2,7 @@ package clusterdir
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -12,6 +13,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/process"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -166,14 +168,8 @@ func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, a
 	}()
 	access.Port, access.Addresses = listener.Port, listener.Addresses
 
-	file, err := os.OpenFile(d.epochFile(epoch), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return nil, err
-	}
 	token := []byte(rand.Text())
-	_, err = file.Write(append(bytes.Repeat([]byte{' '}, lastWordsSize), token...))
-	if err = errors.Join(err, file.Close()); err != nil {
-		_ = os.Remove(file.Name())
+	if err := d.writeClaim(epoch, token); err != nil {
 		return nil, err
 	}
 	epochs, last := d.claimed()
@@ -221,10 +217,39 @@ func (c *Claim) Renew() error {
 	return err
 }
 
-// Orphaned reports whether the directory no longer leads to this cluster, so that no later server could take over its workers.
-func (c *Claim) Orphaned() bool {
-	access, err := c.dir.Access()
-	return errors.Is(err, fs.ErrNotExist) || (err == nil && access.Key != c.Access.Key)
+// ErrOrphaned says that the directory no longer leads to this cluster, so that no later server could take over its workers.
+var ErrOrphaned = errors.New("the directory was deleted or moved")
+
+// Restore makes a claim again that has been missing for longer than a successor takes to announce itself.
+// Of this and a successor that starts at the same time, one sees the other's file.
+func (c *Claim) Restore() error {
+	switch access, err := c.dir.Access(); {
+	case errors.Is(err, fs.ErrNotExist) || (err == nil && access.Key != c.Access.Key):
+		return ErrOrphaned
+	case err != nil:
+		return err
+	case access.Epoch > c.Access.Epoch:
+		return ErrDeposed
+	}
+	if err := cmp.Or(disk.MakeDir(c.dir.epochs()), c.dir.writeClaim(c.Access.Epoch, c.token)); err != nil {
+		return err
+	}
+	if _, last := c.dir.claimed(); last > c.Access.Epoch {
+		return errors.Join(ErrDeposed, os.Remove(c.dir.epochFile(c.Access.Epoch)))
+	}
+	return nil
+}
+
+func (d Dir) writeClaim(epoch uint32, token []byte) error {
+	file, err := os.OpenFile(d.epochFile(epoch), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(bytes.Repeat([]byte{' '}, lastWordsSize), token...))
+	if err = errors.Join(err, file.Close()); err != nil {
+		_ = os.Remove(file.Name())
+	}
+	return err
 }
 
 // Release stops listening, and leaves word of a failure, or that the whole cluster is down.

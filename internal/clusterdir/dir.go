@@ -15,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/journal"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/wire"
 )
@@ -65,7 +66,8 @@ func (d Dir) AccessFile() string { return d.path("access.json") }
 // Exists reports whether a server has ever kept state here.
 func (d Dir) Exists() bool {
 	_, err := os.Stat(d.Journal())
-	return !errors.Is(err, fs.ErrNotExist)
+	_, noNote := os.Stat(journal.LengthFile(d.Journal()))
+	return !errors.Is(err, fs.ErrNotExist) || noNote == nil
 }
 
 // Access reads the access file.

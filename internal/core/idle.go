@@ -34,6 +34,9 @@ func (s *State) whyIdle(b *block, whyNoWork func() string) string {
 
 // whyNoWork gives the reason of the oldest job that has tasks waiting.
 func (s *State) whyNoWork() string {
+	if s.storage.Holding {
+		return s.storage.Reason
+	}
 	for _, id := range s.Busy() {
 		if j := s.Jobs[id]; j.counts[queued]+j.counts[blocked] > 0 {
 			return fmt.Sprintf("%s waits: %s", j.title(), s.whyNextWaits(j).reason)

@@ -109,6 +109,8 @@ func (s *State) whyUnserved(j *job) explanation {
 func (s *State) whyQueued(q *queue, before int) explanation {
 	j, step := q.job, q.key.limitedStep-1
 	switch {
+	case s.storage.Holding:
+		return s.whyStorage(j)
 	case s.deadlockOf(j) != nil:
 		return s.whyDeadlocked(j)
 	case s.obstacleTo(q.class) != "":

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
@@ -177,11 +178,18 @@ func (a *agent) submit(ctx context.Context, e *core.Errand) *provider.Refusal {
 	blocks, ctx, cancel := a.blocks(ctx, []core.Errand{*e})
 	defer cancel()
 	var id string
-	err := os.MkdirAll(filepath.Dir(blocks[0].LogPath()), 0o700)
+	err := provider.RefuseUnwritten(os.MkdirAll(filepath.Dir(blocks[0].LogPath()), 0o700))
 	if err == nil {
 		id, err = a.provider.Submit(ctx, blocks[0], a.Access)
 	}
-	if refusal, refused := errors.AsType[*provider.Refusal](err); refused {
+	refusal, refused := errors.AsType[*provider.Refusal](err)
+	if refused && disk.IsFull(refusal.Unwritten) { // which is no fault of the pool
+		a.DiskFull(refusal.Unwritten)
+		_ = a.Ask(func(state *core.State) { state.BlockWithdrawn(e.ID, "there was no room for its files: "+refusal.Words) })
+		a.forget(e.ID)
+		return nil
+	}
+	if refused {
 		a.Log.Printf("block %d of pool %s was refused: %s", e.ID, e.Pool.Name, refusal.Words)
 		_ = a.Ask(func(state *core.State) { state.BlockRefused(e.ID, explainRefusal(refusal), refusal.Passing) })
 		a.forget(e.ID)

@@ -22,11 +22,13 @@ const roundPause = 200 * time.Millisecond
 type Config struct {
 	// Ask runs an event on the core, and returns once what it did is committed, or the disk has stalled.
 	// It fails when the server has stopped.
-	Ask     func(event func(*core.State)) error
-	Stopped <-chan struct{}
-	Access  *wire.Access
-	Prefix  string // of the blocks' tags
-	Log     *log.Logger
+	Ask func(event func(*core.State)) error
+	// DiskFull hears that a block's files found no room.
+	DiskFull func(error)
+	Stopped  <-chan struct{}
+	Access   *wire.Access
+	Prefix   string // of the blocks' tags
+	Log      *log.Logger
 }
 
 // Run scales and tends the blocks until the server stops.

@@ -102,6 +102,15 @@ func decode(path string, data []byte) (snapshot []byte, commits []commit, err er
 	return snapshot, commits, nil
 }
 
+// soundEnd is where the last sound frame ends, in a file that [decode] has taken.
+func soundEnd(data []byte) int64 {
+	file, end := frames{data: data, salt: le.Uint32(data[12:])}, fileHeaderSize
+	for _, next, ok := file.payloadAt(end); ok; _, next, ok = file.payloadAt(end) {
+		end = next
+	}
+	return int64(end)
+}
+
 // frames finds the frames in a file's bytes.
 type frames struct {
 	data []byte

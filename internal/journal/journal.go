@@ -52,6 +52,7 @@ type Journal struct {
 	// stray is a newer file that may exist, as NFS can do a rename and report that it has failed. It would hide this one.
 	stray string
 
+	noted  length
 	spare  []byte
 	failed bool // the last commit did, so the file may end in a part of it
 }

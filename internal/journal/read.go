@@ -16,7 +16,8 @@ import (
 // It changes nothing, so it may run beside a writer. The payloads share one buffer the size of
 // the file: copy what is kept for long.
 func Read(dir string, restore func(snapshot []byte) error, apply func(commit []byte) error) error {
-	path, data, err := load(dir)
+	noted := readLength(dir) // first, as a writer may go on meanwhile
+	path, data, err := loadAtLeast(dir, noted)
 	if err != nil {
 		return fmt.Errorf("cannot read the journal: %w", err)
 	}
@@ -26,6 +27,9 @@ func Read(dir string, restore func(snapshot []byte) error, apply func(commit []b
 	snapshot, commits, err := decode(path, data)
 	if err != nil {
 		return err
+	}
+	if end := soundEnd(data); path == filepath.Join(dir, noted.name.String()) && end < noted.size {
+		return &DamageError{Path: path, Offset: end}
 	}
 	if err := use(restore, snapshot); err != nil {
 		return &DamageError{Path: path, Offset: fileHeaderSize, Cause: fmt.Errorf("restore the snapshot: %w", err)}
@@ -46,6 +50,15 @@ func use(take func([]byte) error, payload []byte) (err error) {
 		}
 	}()
 	return take(payload)
+}
+
+// loadAtLeast is load, but takes a file that is known to have existed, and has gone, for an empty one.
+func loadAtLeast(dir string, noted length) (path string, data []byte, err error) {
+	path, data, err = load(dir)
+	if name, _ := parseName(filepath.Base(path)); err == nil && name.before(noted.name) {
+		return filepath.Join(dir, noted.name.String()), nil, nil
+	}
+	return path, data, err
 }
 
 // load reads the newest file. The path is empty when there is none.

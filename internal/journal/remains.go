@@ -25,7 +25,8 @@ type Piece struct {
 // ReadRemains reads the newest file, and goes on past any damage. It refuses a newer format
 // with a [VersionError].
 func ReadRemains(dir string) (*Remains, error) {
-	path, data, err := load(dir)
+	noted := readLength(dir)
+	path, data, err := loadAtLeast(dir, noted)
 	if err == nil && path == "" {
 		err = fs.ErrNotExist
 	}
@@ -49,6 +50,9 @@ func ReadRemains(dir string) (*Remains, error) {
 		next = file.firstFrom(next)
 	}
 	remains.Pieces = file.piecesFrom(next)
+	if missing := int(noted.size) - len(data); name == noted.name && missing > 0 {
+		remains.Pieces = append(remains.Pieces, Piece{Lost: missing})
+	}
 	return remains, nil
 }
 

@@ -149,11 +149,10 @@ func (b Blobs) Copy(job task.JobID, name, from string) error {
 
 // Lend gives a blob a second name, under the same condition. Nothing may write to that.
 func (b Blobs) Lend(job task.JobID, name, to string) error {
-	path, err := b.Path(job, name)
-	if err != nil {
+	if err := b.Verify(job, name); err != nil {
 		return err
 	}
-	return os.Link(path, to)
+	return os.Link(filepath.Join(b.folder(job), name), to)
 }
 
 // Jobs lists the jobs that have blobs.

@@ -16,8 +16,8 @@ const (
 	readAhead = 32 << 10
 )
 
-// ErrDamaged says that an entry has changed since it was written.
-var ErrDamaged = errors.New("the entry is damaged")
+// ErrDamaged says that an entry or a blob has changed since it was written.
+var ErrDamaged = errors.New("it is damaged")
 
 // reader keeps some segments open. Reads do not wait for each other.
 type reader struct {

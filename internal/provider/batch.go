@@ -22,13 +22,18 @@ func (b *Block) Path(ending string) string { return filepath.Join(b.Dir, "blocks
 // SaveScript writes the script of a block to its ScriptFile. An error is a [Refusal].
 func SaveScript(from Provider, b *Block) error {
 	script, err := from.Script(b)
-	if err == nil {
-		err = os.WriteFile(b.Path(ScriptFile), []byte(script), 0o600)
-	}
 	if err != nil {
 		return &Refusal{Words: err.Error()}
 	}
-	return nil
+	return RefuseUnwritten(os.WriteFile(b.Path(ScriptFile), []byte(script), 0o600))
+}
+
+// RefuseUnwritten turns a failure to write a block's files, if there was one, into a [Refusal].
+func RefuseUnwritten(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Refusal{Words: err.Error(), Unwritten: err}
 }
 
 // RemoveFiles removes what was written to start blocks. Their logs stay.

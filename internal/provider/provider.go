@@ -77,6 +77,8 @@ type Refusal struct {
 	Words string // the scheduler's
 	// Passing says that the same request may succeed later, as with a limit on queued jobs.
 	Passing bool
+	// Unwritten is the failure to write the block's files, if the scheduler was never asked for that reason.
+	Unwritten error
 }
 
 func (r *Refusal) Error() string { return r.Words }

@@ -16,6 +16,9 @@ import (
 // If jobs may be lost it does the same for output and blobs, as a server deletes those that no job refers to.
 func keep(dir clusterdir.Dir, epoch uint32, report *Report) (folder string, err error) {
 	folder = filepath.Join(string(dir), "damaged", fmt.Sprint(epoch))
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return "", err
+	}
 	sources := []string{dir.Journal()}
 	if report.mayHaveLostJobs() {
 		sources = append(sources, dir.Output(), dir.Blobs())

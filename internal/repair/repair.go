@@ -111,7 +111,7 @@ func rewrite(dir clusterdir.Dir, claim *clusterdir.Claim) (*Report, error) {
 	}
 	file, err := journal.Create(dir.Journal(), claim.Access.Epoch, state.Snapshot(), true)
 	if err == nil {
-		err = errors.Join(file.Close(), claim.Check())
+		err = errors.Join(file.Close(), file.NoteLength(), claim.Check())
 	}
 	report.Repaired = err == nil
 	return report, err

@@ -113,7 +113,9 @@ func (s *Server) getBlob(w http.ResponseWriter, r *http.Request) {
 	var file *os.File
 	if err == nil {
 		stop := s.explainWait(w, r)
-		file, err = os.Open(path)
+		if err = s.blobs.Verify(blobJob(r), r.PathValue("name")); err == nil {
+			file, err = os.Open(path)
+		}
 		stop()
 	}
 	if errors.Is(err, fs.ErrNotExist) {

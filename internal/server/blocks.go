@@ -22,6 +22,7 @@ const releasePatience = 45 * time.Second
 func (s *Server) runFleet() {
 	fleet.Run(fleet.Config{
 		Access: s.Access(), Prefix: provider.TagPrefix(s.claim.Access.Key), Log: s.Log, Stopped: s.done,
+		DiskFull: func(err error) { s.post(func() { s.noteWriteFailure(err) }) },
 		Ask: func(event func(*core.State)) error {
 			return s.ask(evenIfStalled(context.Background()), func() { event(s.core) })
 		},

@@ -55,6 +55,7 @@ func (s *Server) doChores(now time.Time) {
 func (s *Server) tendJournal(forgot bool) {
 	if s.health.trouble() == nil && s.claim.Check() == nil {
 		s.setRoomAside()
+		_ = s.journal.NoteLength() // the next round tries again
 	}
 	if s.journal.Missing() || (forgot && s.journal.Size() > worthShrinking) {
 		s.post(func() { s.compactor.wanted = true })

@@ -148,6 +148,9 @@ func (s *Server) closeFiles() {
 		if err := s.journal.Close(); err != nil {
 			s.Log.Print(err)
 		}
+		if s.claim.Check() == nil {
+			_ = s.journal.NoteLength() // an older note holds too
+		}
 	}
 	if err := s.activity.Close(); err != nil {
 		s.Log.Print(err)

@@ -131,7 +131,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 
 func outputError(name string, err error) error {
 	if errors.Is(err, output.ErrGone) {
-		return fmt.Errorf("the output of task %s is gone, as %w; only running the task again brings it back", name, err)
+		return fmt.Errorf("the output of task %s is gone, as %w; to make it again, submit the work anew, with another --name if you use --resume", name, err)
 	}
 	return fmt.Errorf("cannot read the output of task %s: %w", name, err)
 }

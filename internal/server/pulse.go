@@ -10,7 +10,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 )
 
-// A claim must be missing for so long before the directory counts as deleted. It takes longer when
+// A claim must be missing for so long before it is made again, or the directory counts as deleted. It takes longer when
 // the folder above is missing too, as the file system may only have been unmounted for a while.
 const deletedAfter, unmountedAfter = 5 * time.Second, time.Minute
 
@@ -41,13 +41,14 @@ func (p *pulse) beat(s *Server, now time.Time) {
 	go func() {
 		err := s.claim.Renew()
 		p.logChange(s, err)
-		lost := p.missingForGood(s.Dir, err)
-		deleted := lost && s.claim.Orphaned()
+		if p.missingForGood(s.Dir, err) {
+			err = s.claim.Restore()
+		}
 		s.post(func() {
 			switch p.busy = false; {
-			case deleted:
+			case errors.Is(err, clusterdir.ErrOrphaned):
 				s.giveUp(fmt.Errorf("its directory %s was deleted or moved", s.Dir))
-			case lost || errors.Is(err, clusterdir.ErrDeposed):
+			case errors.Is(err, clusterdir.ErrDeposed):
 				s.fail(err)
 			}
 			s.watchDisk(time.Now())

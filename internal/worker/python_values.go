@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/runner"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -77,6 +78,9 @@ func (w *worker) keep(a *attempt, result *runner.Result, rank int) {
 	value := task.Value{Data: result.Value}
 	if result.File != "" {
 		value.Blob = fmt.Sprintf("result-%d-%d", a.Attempt, rank)
+		if !w.blobs.Temporary() {
+			value.Blob = output.WithChecksum(value.Blob, result.File)
+		}
 		if !w.blobs.Store(a.Task.Job, value.Blob, result.File) {
 			a.files = append(a.files, valueFile{value.Blob, result.File})
 		}

@@ -327,3 +327,15 @@ def test_forget_frees_the_arguments_of_a_script_that_was_killed(on_small_disk, s
     cluster("forget", "calls")
     cluster("wait", "printing")
     assert_same(cluster("logs", "printing").stdout, seq(1, SOME))
+
+
+def test_no_room_for_a_blocks_files_is_no_fault_of_its_pool(on_small_disk, small_disk):
+    cluster = on_small_disk
+    Path("site.yaml").write_text("pools: {p: {provider: local, cpus: 1}}")
+    cluster("up", "--site", "site.yaml")
+    small_disk.use_up_inodes()
+    cluster.submit("--name", "first", "--", "true")
+    await_full(cluster)
+    small_disk.make_room()
+    cluster("wait", "first")
+    assert "failed" not in {block["state"] for block in cluster.json("blocks")}

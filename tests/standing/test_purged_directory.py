@@ -65,3 +65,11 @@ def test_a_failed_renewal_of_the_claim_is_logged(faulty_disk, on_faulty_disk):
     log = cluster.dir / "server.log"
     wait_until(lambda: any("claim" in line and "input/output error" in line for line in lines(log)))
     assert cluster("run", "echo", "still up").stdout == "still up\n"
+
+
+def test_a_purged_claim_is_made_again(cluster):
+    cluster("up", "--local-cpus", 1)
+    server = cluster.server_pid()
+    shutil.rmtree(cluster.dir / "epochs")
+    assert cluster("run", "echo", "on").stdout == "on\n"
+    assert (cluster.server_pid(), len(list((cluster.dir / "epochs").iterdir()))) == (server, 1)

@@ -31,6 +31,39 @@ def test_a_torn_tail_is_dropped(crashed):
     assert len(crashed.json("status")["jobs"]) == 3
 
 
+@pytest.mark.parametrize("harm", ["overwritten", "cut", "deleted"])
+def test_a_journal_that_has_lost_its_end_is_refused_until_it_is_repaired(cluster, harm):
+    cluster("up", "--local-workers", 0)
+    cluster.submit("--name", "first", "--", "true")
+    kept = journal(cluster).stat().st_size
+    cluster.submit("--name", "second", "--", "true")
+    cluster("down")
+    sound = journal(cluster).read_bytes()
+    if harm == "deleted":
+        shutil.rmtree(cluster.dir / "journal")
+    else:
+        journal(cluster).write_bytes(sound[:kept].ljust(len(sound) * (harm != "cut"), b"\0"))
+    assert "sortie repair" in cluster("up", code=1).stderr
+    cluster("repair")
+    cluster("up")
+    names = [job["name"] for job in cluster.json("status")["jobs"]]
+    assert names == ([] if harm == "deleted" else ["first"])
+    assert int(cluster("submit", "--", "true").stdout) > 2
+
+
+def test_a_damaged_result_fails_its_future_and_the_calls_that_take_it(cluster):
+    cluster("up", "--local-cpus", 1)
+    with package.Executor(name="ones", dir=cluster.dir) as pool:
+        ones = pool.submit(bytes.__mul__, b"\1", 1_000_000)
+        assert sum(ones.result()) == 1_000_000
+        (blob,) = cluster.dir.glob("blobs/*/result-*")
+        with blob.open("r+b") as file:
+            file.seek(500_000)
+            file.write(bytes(4096))
+        assert "is damaged" in str(pool.submit(sum, ones).exception())
+    assert "is damaged" in str(package.collect("ones", dir=cluster.dir)[0].exception())
+
+
 def test_damage_elsewhere_is_refused_with_its_place(crashed):
     path = journal(crashed)
     damaged = bytearray(path.read_bytes())

@@ -51,7 +51,7 @@ func (p Provider) Submit(_ context.Context, block *provider.Block, _ *wire.Acces
 	}
 	log, err := os.OpenFile(block.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
-		return "", &provider.Refusal{Words: err.Error()}
+		return "", provider.RefuseUnwritten(err)
 	}
 	defer log.Close()
 	command := exec.Command("bash", block.Path(provider.ScriptFile))

@@ -28,6 +28,12 @@ type Links struct {
 // Use names the server's blobs, or with nil says that it is on another host.
 func (l *Links) Use(blobs *output.Blobs) { l.blobs.Store(blobs) }
 
+// Temporary reports whether the server is on this host, and its blobs go when it ends.
+func (l *Links) Temporary() bool {
+	blobs := l.blobs.Load()
+	return blobs != nil && !blobs.Durable
+}
+
 // Fetch reports whether it has given a blob a second name.
 func (l *Links) Fetch(job task.JobID, name, to string) bool {
 	// A late link must not take the name, as a download would then write through it.

@@ -1,0 +1,57 @@
+package journal
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// A file's own bytes cannot tell a commit that a crash tore from one that was cut off later. So the writer
+// notes beside the journal's folder how long the file is known to be. The note may lag, and is never ahead.
+
+// length is the content of that note.
+type length struct {
+	name fileName
+	size int64
+}
+
+// LengthFile is the path of the note for a journal's folder.
+func LengthFile(dir string) string { return filepath.Clean(dir) + ".length" }
+
+// lengthFormat has one width, so that a note can be overwritten on a full disk. A torn one fails its sum.
+const lengthFormat = "%010d %020d %020d %010d\n"
+
+func (l length) String() string {
+	return fmt.Sprintf(lengthFormat, l.name.epoch, l.name.number, l.size, sum(fmt.Append(nil, l.name, l.size)))
+}
+
+// readLength returns the zero value if there is no sound note.
+func readLength(dir string) (l length) {
+	text, _ := os.ReadFile(LengthFile(dir))
+	if _, _ = fmt.Sscanf(string(text), "%d %d %d", &l.name.epoch, &l.name.number, &l.size); l.String() != string(text) {
+		return length{}
+	}
+	return l
+}
+
+// NoteLength records how much of the journal is safe, so that [Read] notices if any of that goes.
+func (j *Journal) NoteLength() error {
+	j.mu.Lock()
+	safe, news := length{j.name, j.size}, j.size > 0 && !j.unnamed && j.noted != length{j.name, j.size}
+	j.mu.Unlock()
+	if !news {
+		return nil
+	}
+	file, err := os.OpenFile(LengthFile(j.dir), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(safe.String())
+	if err = cmp.Or(err, file.Close()); err == nil {
+		j.mu.Lock()
+		defer j.mu.Unlock()
+		j.noted = safe
+	}
+	return err
+}
