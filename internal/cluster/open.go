@@ -94,8 +94,15 @@ func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*w
 	defer explainDiskWait(string(dir), notices).Stop()
 	read := make(chan *wire.Access, 1)
 	go func() {
-		access, _ := dir.Access()
-		read <- access
+		// A process that is stuck on a file may be unable to exit. A probe spares it that, but is too slow for a run with no server.
+		if clusterdir.ReadAccessCopy(string(dir)) != nil {
+			for range dir.Probe(ctx) { //nolint:revive // only its end matters
+			}
+		}
+		if ctx.Err() == nil {
+			access, _ := dir.Access()
+			read <- access
+		}
 	}()
 	select {
 	case access := <-read:

@@ -18,7 +18,7 @@ const explainEvery = 2 * time.Second
 // is in trouble. Other programs may take that for the final one, so they get none.
 // Nothing else may write the answer until stop has returned.
 func (s *Server) explainWait(w http.ResponseWriter, r *http.Request) (stop func()) {
-	if !speaksCBOR(r) {
+	if !speaksCBOR(r) || r.URL.Path == "/v1/down" { // which waits for workers and schedulers, and not for the disk
 		return func() {}
 	}
 	var mu sync.Mutex

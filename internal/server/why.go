@@ -18,6 +18,7 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 	var id task.ID
 	var view *core.TaskView
 	var failed int
+	var unsafe bool
 	var summary api.Job
 	var sample []failure
 	named := r.FormValue("name") != "" || r.FormValue("ordinal") != ""
@@ -27,7 +28,7 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 				return err
 			}
 		}
-		summary = s.core.JobView(job)
+		summary, unsafe = s.core.JobView(job), s.core.Over(job) && !s.endIsSafe(job)
 		lone := summary.Counts.Total() == 1 && !summary.Executor
 		if named || lone {
 			why, view = s.core.WhyTask(id), new(s.core.TaskView(id))
@@ -49,8 +50,12 @@ func (s *Server) getWhy(r *http.Request) (any, error) {
 		why.Task = new(s.describe(view))
 		why.Reason = cmp.Or(why.Reason, why.Task.Reason)
 	}
-	if storage, _ := s.storageView(); storage != nil && why.Advice == storage.Advice {
+	switch storage, _ := s.storageView(); {
+	case storage == nil:
+	case why.Advice == storage.Advice:
 		why.Reason = storage.Reason // which names the jobs that take the room
+	case unsafe && why.State == task.Done:
+		why.State, why.Reason, why.Advice = task.Running, "it has ended, but that is not yet recorded, as "+storage.Reason, storage.Advice
 	}
 	failures := s.groupFailures(failed, sample)
 	if failed > 0 {

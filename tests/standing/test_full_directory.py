@@ -293,6 +293,7 @@ def test_forget_takes_no_argument_that_another_job_needs_after_a_restart(on_smal
     time.sleep(TICKS)
 
     assert job_states(cluster) == {"small": "done", "calls": "running", "printing": "running"}
+    assert "not yet recorded" in cluster("why", "calls").stdout
     cluster("wait", "small")
     assert "has not ended" in cluster("wait", "--timeout", "1s", "calls", code=124).stderr
     cluster("forget", "small")

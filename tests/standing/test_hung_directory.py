@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def test_a_hung_directory_is_named_and_costs_no_worker_and_no_task(faulty_disk, 
     assert cluster.server_pid() == server
 
 
-def test_down_ends_a_block_while_the_directory_hangs(faulty_disk, on_faulty_disk):
+def test_ctrl_c_ends_a_run_and_down_a_block_while_the_directory_hangs(faulty_disk, on_faulty_disk):
     cluster = on_faulty_disk
     Path("site.yaml").write_text("pools: {p: {provider: local, cpus: 1, poll: 1s}}")
     cluster("up", "--site", "site.yaml")
@@ -84,6 +85,10 @@ def test_down_ends_a_block_while_the_directory_hangs(faulty_disk, on_faulty_disk
 
     faulty_disk.hang(seconds=150)
     wait_until(lambda: stalled(cluster), 30)
+    run = cluster.start("run", "true")
+    assert "has not answered" in run.stderr.readline()
+    run.send_signal(signal.SIGINT)
+    wait_until(lambda: run.poll() is not None, 20)
     down = cluster.start("down")
     wait_until(lambda: down.poll() is not None, 90)
     assert down.returncode == 0, down.stderr.read()
