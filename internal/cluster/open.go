@@ -96,7 +96,7 @@ func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*w
 	go func() {
 		// A process that is stuck on a file may be unable to exit. A probe spares it that, but is too slow for a run with no server.
 		if clusterdir.ReadAccessCopy(string(dir)) != nil {
-			for range dir.Probe(ctx) { //nolint:revive // only its end matters
+			for range dir.Probe(ctx) { // only its end matters
 			}
 		}
 		if ctx.Err() == nil {

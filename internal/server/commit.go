@@ -208,6 +208,7 @@ func (s *Server) write(b *batch) error {
 		}
 		b.journaled = true
 	}
+	s.flushActivity()
 	if err := s.intents.Clear(b.mark); err != nil {
 		return err
 	}
