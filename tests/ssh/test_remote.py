@@ -1,5 +1,6 @@
 """--dir HOST:DIR. The laptop is the lab's login host, and the cluster is on its nodes."""
 
+import contextlib
 import json
 import os
 import pty
@@ -57,11 +58,12 @@ class Laptop(Cluster):
 
     def ssh_processes(self):
         """A shared connection has written its socket's path over its arguments."""
-        return [
-            pid
-            for pid in processes_with(os.environ["XDG_RUNTIME_DIR"])
-            if os.path.realpath(f"/proc/{pid}/exe").endswith("/ssh")
-        ]
+        found = []
+        for pid in processes_with(os.environ["XDG_RUNTIME_DIR"]):
+            with contextlib.suppress(OSError):  # it may have exited meanwhile
+                if os.readlink(f"/proc/{pid}/exe").endswith("/ssh"):
+                    found.append(pid)
+        return found
 
     def relays(self):
         return set(processes_with("/sortie\0relay")) & set(processes_with(f"{self.home}/.cache"))
