@@ -216,3 +216,13 @@ def pytest_runtest_makereport():
 def pytest_collection_modifyitems(items):
     """The files with labs wait the longest, so they start first when files run side by side."""
     items.sort(key=lambda item: item.path.parent.name not in ("slurm", "kubernetes"))
+
+
+@pytest.fixture
+def on_faulty_disk(faulty_disk, tmp_path, monkeypatch):
+    """Like `cluster`. The test runs in tmp_path, which is on a sound disk."""
+    monkeypatch.chdir(tmp_path)
+    cluster = Cluster(faulty_disk.path / "cluster")
+    yield cluster
+    faulty_disk.heal()
+    cluster.close()

@@ -41,6 +41,8 @@ type committer struct {
 
 	// unsafeEnds has the jobs whose end is not yet committed, with its mark.
 	unsafeEnds map[task.JobID]uint64
+	// safeStarts is the last attempt whose start is committed.
+	safeStarts core.AttemptID
 }
 
 // batch is some records, and what may be told once they are safe.
@@ -52,6 +54,7 @@ type batch struct {
 	acks     []ack
 	answers  []*waiter
 	mark     uint64
+	started  core.AttemptID // the last whose start it records
 
 	// These are the writer's.
 	journaled bool
@@ -84,6 +87,9 @@ func (s *Server) gather(effects *core.Effects) {
 		r := &effects.Records[i]
 		if b.urgent = b.urgent || (r.Started == nil && r.Ended == nil); s.journal != nil {
 			b.records.Add(r)
+		}
+		if r.Started != nil {
+			b.started = max(b.started, r.Started.Attempt)
 		}
 	}
 	for i := range effects.Promises {
@@ -246,6 +252,7 @@ func (s *Server) committed(b *batch) (more bool) {
 	for _, w := range b.answers {
 		w.finish(true)
 	}
+	s.safeStarts = max(s.safeStarts, b.started)
 	maps.DeleteFunc(s.unsafeEnds, func(_ task.JobID, mark uint64) bool { return mark <= b.mark })
 	return !s.readOnly() && s.core.Committed(b.mark)
 }

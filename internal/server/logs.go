@@ -66,6 +66,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	var whole bool // the output is that of all attempts, as each went on from the one before
 	var view core.TaskView
 	var name string
+	var safe bool
 	var streams []core.Stream
 	err := s.withJob(r, pollPatience, func(job task.JobID) (bool, error) {
 		ordinal := number(r, "ordinal")
@@ -74,6 +75,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 		}
 		id := task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}
 		view, name, streams = s.core.TaskView(id), s.core.TaskName(id), nil
+		safe = s.endIsSafe(job) || (view.State == task.Running && view.Attempt <= s.safeStarts)
 		whole = view.Step.Resumes() && number(r, "attempt") == 0 && tail == 0
 		if cursor.attempt == 0 && whole {
 			cursor.attempt = 1
@@ -92,6 +94,10 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 		}
 		return !follow || cursor.attempt <= view.Tries || view.State.Final() || cursor.behind(streams), nil
 	})
+	// If an attempt's start is lost, the next takes its number, and a follower would join the output of the two.
+	if err == nil && follow && !safe {
+		err = s.confirm(r.Context())
+	}
 	if err != nil {
 		return nil, err
 	}

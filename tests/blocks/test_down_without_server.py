@@ -3,10 +3,9 @@
 import os
 from pathlib import Path
 
-import pytest
 from pools import site
 
-from harness import Cluster, alive, gated, lines, wait_until
+from harness import alive, gated, lines, wait_until
 
 
 def kill_busy_server(cluster):
@@ -29,24 +28,15 @@ def check_down(cluster, pids):
     wait_until(lambda: not any(map(alive, pids)))
 
 
-@pytest.fixture
-def on_disk(faulty_disk, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    standing = Cluster(faulty_disk.path / "cluster")
-    yield standing
-    faulty_disk.heal()
-    standing.close()
-
-
-def test_when_nothing_can_be_written(on_disk, faulty_disk):
-    pids = kill_busy_server(on_disk)
+def test_when_nothing_can_be_written(on_faulty_disk, faulty_disk):
+    pids = kill_busy_server(on_faulty_disk)
     faulty_disk.exceed_quota()
-    check_down(on_disk, pids)
+    check_down(on_faulty_disk, pids)
 
     faulty_disk.heal()
     Path("gate").touch()
-    on_disk("up")
-    on_disk("wait", 1)
+    on_faulty_disk("up")
+    on_faulty_disk("wait", 1)
 
 
 def damage_journal(cluster):

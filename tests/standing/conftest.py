@@ -25,12 +25,3 @@ def on_small_disk(small_disk, tmp_path, monkeypatch):
     yield cluster
     small_disk.make_room()
     cluster.close()
-
-
-@pytest.fixture
-def on_faulty_disk(faulty_disk, tmp_path, monkeypatch):
-    """Like `cluster`. The test runs in tmp_path, which is on a sound disk."""
-    monkeypatch.chdir(tmp_path)
-    cluster = Cluster(faulty_disk.path / "cluster")
-    yield cluster
-    cluster.close()
