@@ -29,6 +29,9 @@ func SyncDir(path string) error {
 
 // MakeDir makes a private folder, unless it exists. It makes none above it, and so does not bring back a cluster's directory that was deleted.
 func MakeDir(path string) error {
+	if _, err := os.Stat(path); err == nil { // even a needless mkdir locks the folder above, for as long as it takes
+		return nil
+	}
 	if err := os.Mkdir(path, 0o700); !errors.Is(err, os.ErrExist) {
 		return err
 	}

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import sortie
-from harness import Cluster, lines, wait_until
+from harness import lines, wait_until
 
 # Each way notes how many items of 30 KB the script has made, and it makes 150 MB.
 FAST_SCRIPT = """
@@ -83,20 +83,12 @@ def test_a_done_callback_may_submit_while_the_server_is_away(cluster, gate, monk
         assert [future.result() for future in later] == list(range(100))
 
 
-@pytest.fixture
-def on_disk(faulty_disk):
-    standing = Cluster(faulty_disk.path / "cluster")
-    standing("up", "--local-cpus", 1)
-    yield standing
-    faulty_disk.heal()
-    standing.close()
-
-
-def test_tasks_can_be_ended_while_an_upload_is_held_up(on_disk, faulty_disk, gate):
-    with sortie.Executor(dir=on_disk.dir) as pool:
+def test_tasks_can_be_ended_while_an_upload_is_held_up(on_faulty_disk, faulty_disk, gate):
+    on_faulty_disk("up", "--local-cpus", 1)
+    with sortie.Executor(dir=on_faulty_disk.dir) as pool:
         running, waiting = pool.submit(gate.hold), pool.submit(abs, -1)
-        wait_until(lambda: gate.pids() and on_disk.counts(pool.job_id)["waiting"])
-        faulty_disk.hang(on_disk.dir / "blobs")
+        wait_until(lambda: gate.pids() and on_faulty_disk.counts(pool.job_id)["waiting"])
+        faulty_disk.hang(on_faulty_disk.dir / "blobs")
         large = bytes(100_000)
         held = pool.submit(lambda: len(large))
         wait_until(faulty_disk.held)
