@@ -155,6 +155,9 @@ func (c *Claim) take(path string) (Next, error) {
 	default:
 		note.Rival = &earlier.Owner
 	}
+	if note.Rival == nil && c.AfterLoss {
+		note.Rival = &Owner{} // the lost attempt need not be the one that left this note, and may have yet to begin
+	}
 	if note.Rival != nil && note.Rival.sameTask(c.Owner) {
 		c.Doubt = "an earlier attempt was not seen to end, and may have written to " + path + " too"
 	}

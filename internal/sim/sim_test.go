@@ -32,6 +32,13 @@ func seeds(t *testing.T) (first, count uint64) {
 	return 1, 1000
 }
 
+// In this history a frozen worker begins a task only after two other attempts, of which the last has made its result.
+func TestAnAttemptThatBeginsLateLeavesAResultAlone(t *testing.T) {
+	if _, err := Run(3149); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestPromisesHoldThroughFaults(t *testing.T) {
 	first, count := seeds(t)
 	total, failures := Tally{}, 0
