@@ -1,11 +1,10 @@
 package journal
 
 import (
-	"errors"
 	"fmt"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/sortie-hpc/sortie/internal/disk"
 )
 
 // DamageError reports a file that has changed since it was written.
@@ -40,7 +39,7 @@ func (e *VersionError) Error() string {
 
 func writeError(dir string, err error) error {
 	advice := ""
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if disk.IsFull(err) {
 		advice = "; free some space there and start again"
 	}
 	return fmt.Errorf("cannot write the journal in %s: %w%s", dir, err, advice)

@@ -68,8 +68,8 @@ type commit struct {
 	offset  int64
 }
 
-// decode splits a file into payloads, which point into data.
-func decode(path string, data []byte) (snapshot []byte, commits []commit, err error) {
+// decode splits a file into payloads, which point into data. Its sound frames must reach to knownSize at least.
+func decode(path string, data []byte, knownSize int64) (snapshot []byte, commits []commit, err error) {
 	if len(data) < fileHeaderSize {
 		return nil, nil, &DamageError{Path: path}
 	}
@@ -99,16 +99,10 @@ func decode(path string, data []byte) (snapshot []byte, commits []commit, err er
 		}
 		offset = next
 	}
-	return snapshot, commits, nil
-}
-
-// soundEnd is where the last sound frame ends, in a file that [decode] has taken.
-func soundEnd(data []byte) int64 {
-	file, end := frames{data: data, salt: le.Uint32(data[12:])}, fileHeaderSize
-	for _, next, ok := file.payloadAt(end); ok; _, next, ok = file.payloadAt(end) {
-		end = next
+	if int64(offset) < knownSize {
+		return nil, nil, &DamageError{Path: path, Offset: int64(offset)}
 	}
-	return int64(end)
+	return snapshot, commits, nil
 }
 
 // frames finds the frames in a file's bytes.

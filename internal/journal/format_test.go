@@ -41,7 +41,7 @@ func (s sample) part(offset int) int {
 }
 
 func decodeAll(data []byte) ([]string, error) {
-	snapshot, commits, err := decode("file", data)
+	snapshot, commits, err := decode("file", data, 0)
 	all := []string{string(snapshot)}
 	for _, commit := range commits {
 		all = append(all, string(commit.payload))

@@ -26,6 +26,14 @@ func (l length) String() string {
 	return fmt.Sprintf(lengthFormat, l.name.epoch, l.name.number, l.size, sum(fmt.Append(nil, l.name, l.size)))
 }
 
+// sizeOf is 0 for a file that the note is not about.
+func (l length) sizeOf(path string) int64 {
+	if filepath.Base(path) != l.name.String() {
+		return 0
+	}
+	return l.size
+}
+
 // readLength returns the zero value if there is no sound note.
 func readLength(dir string) (l length) {
 	text, _ := os.ReadFile(LengthFile(dir))

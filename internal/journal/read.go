@@ -24,12 +24,9 @@ func Read(dir string, restore func(snapshot []byte) error, apply func(commit []b
 	if path == "" {
 		return nil
 	}
-	snapshot, commits, err := decode(path, data)
+	snapshot, commits, err := decode(path, data, noted.sizeOf(path))
 	if err != nil {
 		return err
-	}
-	if end := soundEnd(data); path == filepath.Join(dir, noted.name.String()) && end < noted.size {
-		return &DamageError{Path: path, Offset: end}
 	}
 	if err := use(restore, snapshot); err != nil {
 		return &DamageError{Path: path, Offset: fileHeaderSize, Cause: fmt.Errorf("restore the snapshot: %w", err)}

@@ -50,7 +50,7 @@ func ReadRemains(dir string) (*Remains, error) {
 		next = file.firstFrom(next)
 	}
 	remains.Pieces = file.piecesFrom(next)
-	if missing := int(noted.size) - len(data); name == noted.name && missing > 0 {
+	if missing := int(noted.sizeOf(path)) - len(data); missing > 0 {
 		remains.Pieces = append(remains.Pieces, Piece{Lost: missing})
 	}
 	return remains, nil

@@ -9,11 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/disk"
 	"github.com/sortie-hpc/sortie/internal/journal"
 	"github.com/sortie-hpc/sortie/internal/output"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -24,7 +24,7 @@ import (
 // While a server has the directory, it fails with a [clusterdir.OwnedError].
 func Run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) {
 	report, err := run(ctx, dir, dryRun)
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if disk.IsFull(err) {
 		return nil, fmt.Errorf("the disk or quota of %s is full; make room for a second journal, and repeat the repair: %w", dir, err)
 	}
 	return report, err

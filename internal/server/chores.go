@@ -42,7 +42,7 @@ func (s *Server) doChores(now time.Time) {
 			s.takeParcels()
 		}
 		if due.blobs || due.segments || first {
-			s.removeUnused(due.segments || first)
+			s.removeUnused(due.segments)
 		}
 		if resting { // Go would keep a campaign's garbage for minutes, on a machine that others share
 			debug.FreeOSMemory()

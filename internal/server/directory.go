@@ -124,9 +124,8 @@ func (s *Server) leaveDirectory() {
 	} else {
 		s.Log.Print("stopped")
 	}
-	left, failure, down := make(chan struct{}), s.failure, !s.suspended && !s.core.HasErrands()
-	go func() {
-		defer close(left)
+	failure, down := s.failure, !s.suspended && !s.core.HasErrands()
+	left := disk.Within(patience, func() bool {
 		s.closeFiles()
 		if s.Embedded && s.claim.Check() == nil {
 			s.reserve.Remove()
@@ -134,10 +133,9 @@ func (s *Server) leaveDirectory() {
 			s.reserve.Spend(blockSlack)
 		}
 		s.claim.Release(failure, down)
-	}()
-	select {
-	case <-left:
-	case <-time.After(patience):
+		return true
+	})
+	if !left {
 		_ = s.claim.Listener.Close()
 	}
 }
