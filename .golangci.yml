@@ -18,23 +18,23 @@ linters:
         pure:
           files:
             - "**/internal/{api,codec,core,mpi,placement,scaling,shell,sim,site,task,template}/**"
-            - "**/internal/creates/*.go"
+            - "**/internal/worker/creates/*.go"
             - "!$test"
           # The longest match wins, so a new package of ours is denied until it is listed as pure.
           list-mode: lax
           allow:
             - github.com/sortie-hpc/sortie/internal/api$
-            - github.com/sortie-hpc/sortie/internal/codec$
+            - github.com/sortie-hpc/sortie/internal/transport/codec$
             - github.com/sortie-hpc/sortie/internal/core$
-            - github.com/sortie-hpc/sortie/internal/creates$
-            - github.com/sortie-hpc/sortie/internal/lazy$
-            - github.com/sortie-hpc/sortie/internal/mpi$
-            - github.com/sortie-hpc/sortie/internal/placement$
-            - github.com/sortie-hpc/sortie/internal/scaling$
-            - github.com/sortie-hpc/sortie/internal/shell$
+            - github.com/sortie-hpc/sortie/internal/worker/creates$
+            - github.com/sortie-hpc/sortie/internal/system/lazy$
+            - github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1$
+            - github.com/sortie-hpc/sortie/internal/core/placement$
+            - github.com/sortie-hpc/sortie/internal/core/scaling$
+            - github.com/sortie-hpc/sortie/internal/task/shell$
             - github.com/sortie-hpc/sortie/internal/site$
             - github.com/sortie-hpc/sortie/internal/task$
-            - github.com/sortie-hpc/sortie/internal/template$
+            - github.com/sortie-hpc/sortie/internal/task/template$
           deny:
             - pkg: github.com/sortie-hpc/sortie/
               desc: a pure package imports only other pure packages

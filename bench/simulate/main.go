@@ -7,7 +7,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/sim"
+	"github.com/sortie-hpc/sortie/internal/core/sim"
 )
 
 func main() {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/bridge"
+	"github.com/sortie-hpc/sortie/internal/client/bridge"
 )
 
 func bridgeCommand() *cobra.Command {

@@ -8,14 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/items"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/providers"
 	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/sitefile"
+	"github.com/sortie-hpc/sortie/internal/site/sitefile"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/workflow"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+	"github.com/sortie-hpc/sortie/internal/task/workflow"
 )
 
 // siteCheck is the flags of check, which are all for site files.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/correction"
-	"github.com/sortie-hpc/sortie/internal/items"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/correction"
+	"github.com/sortie-hpc/sortie/internal/task/items"
 )
 
 func correctable(ctx context.Context, c *client.Client, job *api.Job) correction.Job {

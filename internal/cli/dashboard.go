@@ -13,10 +13,10 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/dashboard"
-	"github.com/sortie-hpc/sortie/internal/template"
-	"github.com/sortie-hpc/sortie/internal/tunnel"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/client/tunnel"
+	"github.com/sortie-hpc/sortie/internal/server/dashboard"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // pagesPause is how often an open tunnel looks for new pages of services.

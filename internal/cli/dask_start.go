@@ -20,13 +20,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/dask"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/dask"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/client/tunnel"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/tunnel"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 // cleanUpPatience bounds the undoing of a start that has failed.

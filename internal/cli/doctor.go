@@ -14,11 +14,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/doctor"
-	"github.com/sortie-hpc/sortie/internal/doctor/survey"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 func doctorCommand() *cobra.Command {

@@ -3,7 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/container"
+	"github.com/sortie-hpc/sortie/internal/system/container"
 )
 
 func insideCommand() *cobra.Command {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/allocation"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 )
 
 // launchCommand holds the steps by which a batch script starts a worker on each node, and a worker starts ranks.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/launcher"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/visit"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 // These are the parts that the binary plays in the start of MPI ranks.
@@ -45,9 +45,9 @@ func actAsVisitor() (code int, was bool) {
 	}
 }
 
-func takeLeave(farewell visit.Farewell, err error) (code int) {
+func takeLeave(farewell shim.Farewell, err error) (code int) {
 	if err != nil {
-		farewell = visit.Farewell{Code: exitFailed, Message: err.Error()}
+		farewell = shim.Farewell{Code: exitFailed, Message: err.Error()}
 	}
 	if farewell.Message != "" {
 		notice("%s", farewell.Message)

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/repair"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/store/repair"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

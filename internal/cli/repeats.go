@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 // pairFlags take NAME=VALUE, once for each name. Package request checks the task flags of that form.

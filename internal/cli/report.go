@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/dashboard"
+	"github.com/sortie-hpc/sortie/internal/server/dashboard"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

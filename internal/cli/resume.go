@@ -10,12 +10,12 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/correction"
-	"github.com/sortie-hpc/sortie/internal/items"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/correction"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // commandDigits is the length of a fingerprint's first part.

@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 // sessionVariables start the variables that differ from one login or allocation to the next, and choose no work.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/stdin"
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

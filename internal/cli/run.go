@@ -15,10 +15,10 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/correction"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/correction"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/request"
-	"github.com/sortie-hpc/sortie/internal/stacks"
+	"github.com/sortie-hpc/sortie/internal/system/stacks"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 func stacksCommand() *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 )
 
 func submitCommand() *cobra.Command {

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/self"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/system/self"
 )
 
 const reportDescriptor = 3

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 // exitTimedOut is the code of timeout(1).

@@ -18,7 +18,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

@@ -15,12 +15,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
-	"github.com/sortie-hpc/sortie/internal/workflow"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/task/workflow"
 )
 
 // work is what `run` and `submit` are asked to do.

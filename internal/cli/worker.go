@@ -13,17 +13,17 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sortie-hpc/sortie/internal/cluster"
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/logqueue"
-	"github.com/sortie-hpc/sortie/internal/request"
-	"github.com/sortie-hpc/sortie/internal/self"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
+	"github.com/sortie-hpc/sortie/internal/system/logqueue"
+	"github.com/sortie-hpc/sortie/internal/system/self"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
-	"github.com/sortie-hpc/sortie/internal/worker/scratch"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 )
 
 func workerCommand() *cobra.Command {

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 const (

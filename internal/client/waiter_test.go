@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 func TestAClientThatOutlivesItsCallNamesTheNextOneAtOnce(t *testing.T) {

@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 const zero = task.Instant(time.Hour)

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // Command fills in the task's values. It returns its command as shell text, and the files that it writes.

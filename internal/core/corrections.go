@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // admitCorrections checks those of a retry, and returns those whose tasks it leaves still to run.

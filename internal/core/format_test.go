@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // A field that took its key from its name would lose its content when it was renamed.

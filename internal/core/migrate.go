@@ -30,7 +30,7 @@ func (s *State) Migrate() {
 		}
 	}
 	for _, w := range s.Workers {
-		w.format1Setup = format1Setup{}
+		w.SetupFailure = ""
 	}
 	for _, p := range s.Pools {
 		p.format1Setup = format1Setup{}

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // values is a history that holds each value in a segment of its own, from 100.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
-	"github.com/sortie-hpc/sortie/internal/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/scaling"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/placement"
-	"github.com/sortie-hpc/sortie/internal/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/scaling"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // maxSamples is how many of a pool's last blocks say what to hope for from the next. One slow

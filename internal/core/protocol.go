@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -13,6 +13,12 @@ import (
 type AttemptID uint64
 
 const epochShift = 40
+
+// EpochStart is the id that comes before all of an epoch's attempts.
+func EpochStart(epoch uint32) AttemptID { return AttemptID(epoch) << epochShift }
+
+// Epoch is that of the server which issued the id.
+func (id AttemptID) Epoch() uint32 { return uint32(id >> epochShift) }
 
 func (id AttemptID) String() string {
 	return fmt.Sprintf("%d.%d", id>>epochShift, id&(1<<epochShift-1))
@@ -33,7 +39,8 @@ type Identity struct {
 	Size       placement.Size `cbor:"Size"`
 	// FirstPort starts a row of free ports, one for each core.
 	FirstPort int `cbor:"FirstPort"`
-	format1Setup
+	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
+	SetupFailure string `cbor:"SetupFailure,omitempty"`
 }
 
 // Hello is a worker's first message on each connection.

@@ -3,7 +3,7 @@ package core
 import (
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

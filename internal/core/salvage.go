@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 const (
@@ -314,7 +314,7 @@ func (v *salvage) prepareSubmitted(r *submitted, given task.JobID) bool {
 
 func (v *salvage) prepareStarted(r *started, values []string) bool {
 	s, j, o := v.state, v.job(r.Task.Job), r.Task.Ordinal
-	if uint32(r.Attempt>>epochShift) == v.Epoch {
+	if r.Attempt.Epoch() == v.Epoch {
 		v.newest = max(v.newest, r.Attempt)
 	}
 	if j == nil || int(o) >= len(j.Phases) {

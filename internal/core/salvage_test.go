@@ -5,9 +5,9 @@ import (
 	"testing"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // gap is a stretch of a cluster's journal.

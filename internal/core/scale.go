@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/scaling"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )

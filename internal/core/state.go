@@ -18,7 +18,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

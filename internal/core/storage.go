@@ -3,7 +3,7 @@ package core
 import (
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 )
 
 // Storage is how the server's disk stands. The zero value is a sound disk.

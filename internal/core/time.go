@@ -19,7 +19,7 @@ const (
 // Begin ends replay and starts an epoch. Workers of the last one are awaited, unless they ended with it.
 func (s *State) Begin(epoch uint32, embedded bool, history History) {
 	s.history, s.live, s.begun, s.lastTick = history, true, s.now, s.now
-	s.issued, s.inherited = AttemptID(epoch)<<epochShift, s.LastJob
+	s.issued, s.inherited = EpochStart(epoch), s.LastJob
 	s.lastEpochEnd = s.Clock
 	wasEmbedded := s.Embedded
 	for _, j := range inOrder(s.Jobs) {

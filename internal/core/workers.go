@@ -6,13 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
+// Silence is how long a worker may say nothing before its tasks run elsewhere.
+const Silence = 20 * time.Second
+
 const (
-	// Silence is how long a worker may say nothing before its tasks run elsewhere.
-	Silence = 20 * time.Second
 	// redial is how long a worker whose connection closed has to come back. A live one dials at
 	// once, and a dead one's keeper needs a moment to end its tasks.
 	redial = time.Second

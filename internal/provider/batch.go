@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 // The endings of the files that a block has beside its log.

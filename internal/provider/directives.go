@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/sortie-hpc/sortie/internal/lazy"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // plainValue matches what both sbatch and qsub read as one word without quotes.

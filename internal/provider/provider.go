@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // Provider submits, watches and cancels blocks. Submit and Cancel may run beside a Query.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // LogPath is where a block whose nodes see the cluster's directory writes its output.

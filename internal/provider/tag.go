@@ -1,6 +1,6 @@
 package provider
 
-import "github.com/sortie-hpc/sortie/internal/wire"
+import "github.com/sortie-hpc/sortie/internal/transport/wire"
 
 // TagPrefix starts the tags of a cluster's blocks. It tells them from those of the user's other
 // clusters, whatever their hosts and paths.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 // A tail is short enough for a status line's reader, and long enough for a Python traceback.

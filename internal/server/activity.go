@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/activity"
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/store/activity"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/version"
 )

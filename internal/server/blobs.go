@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/disk"
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -119,7 +119,7 @@ func (s *Server) getBlob(w http.ResponseWriter, r *http.Request) {
 		stop()
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		err = fmt.Errorf("the value is gone, as %s %w", path, output.ErrGone)
+		err = fmt.Errorf("the value is gone, as %s %w", path, history.ErrGone)
 	}
 	if err != nil {
 		reply(w, r, nil, err)

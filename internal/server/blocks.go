@@ -12,8 +12,8 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/fleet"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/fleet"
 )
 
 // releasePatience is how long a stopping server waits for its schedulers to let its blocks go.

@@ -11,8 +11,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 func decode[T any](r *http.Request) (*T, error) {

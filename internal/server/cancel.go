@@ -10,7 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/intent"
+	"github.com/sortie-hpc/sortie/internal/store/intent"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/disk"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/dashboard"
+	"github.com/sortie-hpc/sortie/internal/server/dashboard"
 )
 
 // page is the dashboard, which opens no port until someone asks for it.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/activity"
-	"github.com/sortie-hpc/sortie/internal/disk"
-	"github.com/sortie-hpc/sortie/internal/intent"
-	"github.com/sortie-hpc/sortie/internal/journal"
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/activity"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/store/intent"
+	"github.com/sortie-hpc/sortie/internal/store/journal"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // A server that stops waits so long for its last writes: on a sound disk, and on one that has stalled.
@@ -45,7 +45,7 @@ func (s *Server) replay() (err error) {
 	}
 	s.core.Migrate()
 	s.activity = activity.Open(s.Dir.Activity(), s.identity.Epoch)
-	s.store, err = output.OpenStore(s.Dir.Output(), s.identity.Epoch, s.core.LastSegment, !s.Ephemeral)
+	s.store, err = history.OpenStore(s.Dir.Output(), s.identity.Epoch, s.core.LastSegment, !s.Ephemeral)
 	return err
 }
 
@@ -61,7 +61,7 @@ func (s *Server) recover() error {
 		if err := s.store.Remove(s.store.Unused(s.core.UsedSegments())); err != nil {
 			s.Log.Print(err)
 		}
-		s.core.MigrateValues(history{s})
+		s.core.MigrateValues(historyStore{s})
 		if s.intents, left, err = intent.Open(s.Dir.Intents()); err == nil {
 			err = s.startJournal()
 		}
@@ -71,7 +71,7 @@ func (s *Server) recover() error {
 	}
 	s.core.Advance(task.At(time.Now()))
 	s.records = newLogRecords(s.identity.Epoch)
-	s.core.Begin(s.identity.Epoch, s.Embedded, history{s})
+	s.core.Begin(s.identity.Epoch, s.Embedded, historyStore{s})
 	if !s.Ephemeral {
 		s.applyIntents(left)
 	}

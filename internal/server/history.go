@@ -1,16 +1,16 @@
 package server
 
 import (
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // history is the core's view of the store.
-type history struct{ *Server }
+type historyStore struct{ *Server }
 
-func (h history) Add(job task.JobID, id core.AttemptID, past *core.Past) core.Ref {
+func (h historyStore) Add(job task.JobID, id core.AttemptID, past *core.Past) core.Ref {
 	if u := h.underway[id]; u != nil {
 		delete(h.underway, id)
 		for part := range past.Products {
@@ -19,15 +19,15 @@ func (h history) Add(job task.JobID, id core.AttemptID, past *core.Past) core.Re
 		}
 	}
 	h.entry = codec.Append(h.entry[:0], past)
-	return h.store.Append(job, output.Output, h.entry)
+	return h.store.Append(job, history.Output, h.entry)
 }
 
-func (h history) AddValue(job task.JobID, data []byte) core.Ref {
-	return h.store.Append(job, output.Arguments, data)
+func (h historyStore) AddValue(job task.JobID, data []byte) core.Ref {
+	return h.store.Append(job, history.Arguments, data)
 }
 
-func (h history) addOutput(job task.JobID, data []byte) core.Ref {
-	place := h.store.Append(job, output.Output, data)
+func (h historyStore) addOutput(job task.JobID, data []byte) core.Ref {
+	place := h.store.Append(job, history.Output, data)
 	h.core.NoteOutput(job, place)
 	return place
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/correction"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/correction"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // itemsAtOnce keeps the comparison of a large job with its file from holding up the loop.

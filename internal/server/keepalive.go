@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // keepAlive sends heartbeats while a link's sender waits for the disk, from which it reads calls' arguments.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 func (s *Server) acceptWorkers() {

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // The output of a task that is read live passes through the server's memory once its log is full.
@@ -16,7 +16,7 @@ import (
 const liveTail = 1 << 20
 
 // storeUnread writes what is still passing to the store, when its attempt has ended.
-func (h history) storeUnread(job task.JobID, chunks []core.Chunk) []core.Chunk {
+func (h historyStore) storeUnread(job task.JobID, chunks []core.Chunk) []core.Chunk {
 	if !slices.ContainsFunc(chunks, isPassing) {
 		return chunks
 	}

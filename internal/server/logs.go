@@ -10,7 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -136,14 +136,14 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 }
 
 func outputError(name string, err error) error {
-	if errors.Is(err, output.ErrGone) {
+	if errors.Is(err, history.ErrGone) {
 		return fmt.Errorf("the output of task %s is gone, as %w; to make it again, submit the work anew, with another --name if you use --resume", name, err)
 	}
 	return fmt.Errorf("cannot read the output of task %s: %w", name, err)
 }
 
 // readStream adds to data what a stream holds from an offset on, until data is a page long. It adds the gaps to cut.
-func readStream(store *output.Store, stream core.Stream, offset *int64, data *[]byte, cut *int64) (err error) {
+func readStream(store *history.Store, stream core.Stream, offset *int64, data *[]byte, cut *int64) (err error) {
 	var end int64
 	for _, chunk := range stream.Chunks {
 		start := end
@@ -160,7 +160,7 @@ func readStream(store *output.Store, stream core.Stream, offset *int64, data *[]
 			}
 		}
 		if chunk.IsGap() {
-			*data, *cut = append(*data, "\n"+output.Omission(end-*offset)...), *cut+end-*offset
+			*data, *cut = append(*data, "\n"+history.Omission(end-*offset)...), *cut+end-*offset
 		} else {
 			*data = append(*data, bytes[*offset-start:]...)
 		}

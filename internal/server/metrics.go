@@ -3,7 +3,7 @@ package server
 import (
 	"net/http"
 
-	"github.com/sortie-hpc/sortie/internal/metrics"
+	"github.com/sortie-hpc/sortie/internal/server/metrics"
 )
 
 func (s *Server) getMetrics(w http.ResponseWriter, r *http.Request) {

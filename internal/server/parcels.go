@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // takeParcels reads the results that workers left behind when they gave up waiting for a server.

@@ -5,8 +5,8 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/output"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // blockedPoll is how often one who waits for the disk looks whether the loop has given that up.
@@ -23,7 +23,7 @@ type unstored struct {
 // pieceWriter makes blobs of the pieces that come on one connection.
 type pieceWriter struct {
 	server *Server
-	drafts map[string]*output.Draft
+	drafts map[string]*history.Draft
 }
 
 // take returns the values that it could not store. It does not wait for a disk that has hung, as the worker's reports come behind.
@@ -32,7 +32,7 @@ func (p *pieceWriter) take(pieces []wire.Piece) (missed []unstored) {
 		return nil
 	}
 	if p.drafts == nil {
-		p.drafts = map[string]*output.Draft{}
+		p.drafts = map[string]*history.Draft{}
 	}
 	if !p.server.health.blocked() {
 		writer, done := *p, make(chan []unstored, 1)

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 )
 
 // A claim must be missing for so long before it is made again, or the directory counts as deleted. It takes longer when

@@ -6,7 +6,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // pageRecordBytes keeps an answer short, as workers hear that their records were read only with the next question.

@@ -12,7 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 // These bound one answer, and so the time for which a question holds the loop.

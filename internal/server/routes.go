@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/codec"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 // pollPatience is how long a question waits for news, so that a client soon learns of a silent server.
@@ -119,7 +119,7 @@ func reply(w http.ResponseWriter, r *http.Request, body any, err error) {
 			status = http.StatusTooManyRequests
 		} else if errors.As(err, new(*tooLargeError)) || errors.As(err, new(noRoomError)) {
 			status = http.StatusInsufficientStorage
-		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, output.ErrGone) || errors.Is(err, output.ErrDamaged) {
+		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, history.ErrGone) || errors.Is(err, history.ErrDamaged) {
 			status = http.StatusInternalServerError
 		}
 	}

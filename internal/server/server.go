@@ -20,22 +20,22 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/activity"
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/disk"
-	"github.com/sortie-hpc/sortie/internal/intent"
-	"github.com/sortie-hpc/sortie/internal/journal"
-	"github.com/sortie-hpc/sortie/internal/logqueue"
-	"github.com/sortie-hpc/sortie/internal/output"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/store/activity"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/store/intent"
+	"github.com/sortie-hpc/sortie/internal/store/journal"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
+	"github.com/sortie-hpc/sortie/internal/system/logqueue"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 // drainPatience is how long workers have to end their tasks and leave.
@@ -71,8 +71,8 @@ type Server struct {
 	identity api.Server
 	claim    *clusterdir.Claim
 	journal  *journal.Journal
-	store    *output.Store
-	blobs    output.Blobs
+	store    *history.Store
+	blobs    history.Blobs
 	intents  *intent.Log
 	reserve  *disk.Reserve
 	activity *activity.Log
@@ -128,7 +128,7 @@ func newServer(config Config) *Server {
 	}
 	s := &Server{
 		Config: config, core: core.New(), identity: api.Server{Version: version.Release}, began: time.Now(),
-		blobs: output.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
+		blobs: history.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
 		events: make(chan func(), maxEvents), arrivals: make(chan arrival, maxEvents), glances: make(chan *waiter, maxEvents),
 		done: make(chan struct{}), released: make(chan struct{}), stopped: make(chan struct{}),
 		links: map[placement.WorkerID]*link{}, underway: map[core.AttemptID]*underway{}, listings: map[task.JobID]listing{},

@@ -14,10 +14,10 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/placement"
-	"github.com/sortie-hpc/sortie/internal/stacks"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/system/stacks"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // inquiry is the question to one worker.

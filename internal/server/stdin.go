@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/stdin"
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

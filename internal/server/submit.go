@@ -9,9 +9,9 @@ import (
 	"os"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/request"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 func (s *Server) postJob(r *http.Request) (any, error) {

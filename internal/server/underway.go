@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/placement"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 // underway is what the server holds for an attempt that has printed, or whose ranks span nodes.
@@ -17,7 +17,7 @@ type underway struct {
 	progress [][2]streamProgress
 	// reported parts are complete. What they send again on a new connection is of no use.
 	reported []bool
-	relay    *mpi.Relay
+	relay    *pmi1.Relay
 	world    int // that the relay serves
 }
 
@@ -69,7 +69,7 @@ func (s *Server) noteChunk(from *link, chunk *wire.Chunk) {
 	case chunk.Passing:
 		kept.Passing = chunk.Data[known:]
 	default:
-		kept.Ref = history{s}.addOutput(s.core.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
+		kept.Ref = historyStore{s}.addOutput(s.core.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
 	}
 	stream := u.stream(part, which)
 	stream.Chunks, progress.kept = append(stream.Chunks, kept), progress.received
@@ -124,7 +124,7 @@ func (s *Server) relay(from placement.WorkerID, signal wire.Signal) {
 		return
 	}
 	if u.relay == nil || signal.World > u.world {
-		u.relay, u.world = mpi.NewRelay(min(signal.Parts, len(u.parts))), signal.World
+		u.relay, u.world = pmi1.NewRelay(min(signal.Parts, len(u.parts))), signal.World
 	}
 	// A barrier's keys go to every part, and grow with their count. So all share one copy, not one for each link.
 	var frame []byte

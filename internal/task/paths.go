@@ -1,6 +1,6 @@
 package task
 
-import "github.com/sortie-hpc/sortie/internal/codec"
+import "github.com/sortie-hpc/sortie/internal/transport/codec"
 
 // Paths are the files and folders that a flag names.
 type Paths []string

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
 func TestAStepOfFormatOneKeepsWhatItCreates(t *testing.T) {

@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/output"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/runner"
-	"github.com/sortie-hpc/sortie/internal/stdin"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // attempt is this worker's part of one attempt.
@@ -49,7 +49,7 @@ type attempt struct {
 	// Its slot's goroutine fills these in, until it has finished.
 	began   time.Time
 	ended   time.Time // if that was before it was noticed
-	output  [2]output.Spool
+	output  [2]history.Spool
 	omitted [2]int64    // from each, between its head and its tail
 	feed    *stdin.Feed // its standard input, if it has one
 	values  []task.Value

@@ -3,8 +3,8 @@ package worker
 import (
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

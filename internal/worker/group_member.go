@@ -7,14 +7,14 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/output"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/visit"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // member is one process of a group.
@@ -27,7 +27,7 @@ type member struct {
 	// It gets theirs beside its standard streams. Each is listed in its entry of variables.
 	theirs    []int
 	variables []string
-	lines     [2]output.LineBuffer
+	lines     [2]history.LineBuffer
 
 	shell  *shellRun
 	python *runner.Runner
@@ -35,7 +35,7 @@ type member struct {
 
 	pmi       *int // the worker's end, while it serves the rank
 	shim      *launcher.Visitor
-	overheard mpi.Stage // if a launcher serves it; the worker's lock guards it
+	overheard pmi1.Stage // if a launcher serves it; the worker's lock guards it
 }
 
 func (m *member) closeTheirs() { process.Close(m.theirs...) }
@@ -216,13 +216,13 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 	case exit.Code != 0 || (m.python != nil && m.result == nil):
 		g.blame(g.behindWrapper(m.PID, exited(g.who(m), exit)))
 	case g.world != nil:
-		g.ask(func(engine *mpi.Engine) mpi.Step { return engine.Exited(g.rankOf(m)) })
+		g.ask(func(engine *pmi1.Engine) pmi1.Step { return engine.Exited(g.rankOf(m)) })
 		g.noteRanksExited()
 	}
 	if m.shim != nil && g.saving {
-		m.shim.Dismiss(visit.Farewell{}) // at another code the launcher would end the ranks that still save
+		m.shim.Dismiss(shim.Farewell{}) // at another code the launcher would end the ranks that still save
 	} else if m.shim != nil {
-		m.shim.Dismiss(visit.Farewell{Code: exit.Code})
+		m.shim.Dismiss(shim.Farewell{Code: exit.Code})
 	}
 }
 

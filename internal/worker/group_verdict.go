@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 // A group's verdict is how it ends, and only this file sets it. The first reason stands, but for one
@@ -84,14 +84,14 @@ func (g *group) blamesLauncher() bool {
 	return g.verdict != nil && g.verdict.Cause == task.Unlaunched && !g.killed
 }
 
-func (g *group) describeAbort(abort *mpi.Abort) *task.Abort {
+func (g *group) describeAbort(abort *pmi1.Abort) *task.Abort {
 	what := cmp.Or(abort.Message, fmt.Sprint("called MPI_Abort with code ", abort.Code))
 	code := cmp.Or(abort.Code&0xff, program.CodeOtherFault)
 	return &task.Abort{ExitCode: code, Reason: g.rankName(abort.Rank) + " " + what}
 }
 
 // aborted blames a rank that has called MPI_Abort.
-func (g *group) aborted(abort *mpi.Abort) {
+func (g *group) aborted(abort *pmi1.Abort) {
 	ending := task.Ending{}.By(g.describeAbort(abort))
 	if g.saving && g.stoppedAsTold(*g.verdict) {
 		g.verdict = nil

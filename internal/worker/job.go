@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
-	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
-	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // job is what the worker keeps for one job until the server releases it.

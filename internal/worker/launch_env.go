@@ -8,16 +8,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/allocation"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
-	"github.com/sortie-hpc/sortie/internal/visit"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 // foreignPrefixes start the variables that describe the submitter's own launch. In a task they
@@ -28,7 +28,7 @@ var foreignPrefixes = []string{
 	"MPI_LOCALNRANKS=", "MPI_LOCALRANKID=", "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_",
 	"OMPI_UNIVERSE_SIZE=", "OMPI_APP_CTX_NUM_PROCS=", "OMPI_NUM_APP_CTX=", "OMPI_FIRST_RANKS=", "OMPI_COMMAND=", "OMPI_ARGV=",
 	"OMPI_FILE_LOCATION=", "OMPI_MCA_pmix=^", "OMPI_MCA_initial_wdir=", "OMPI_MCA_mpi_oversubscribe=", "PRTE_LAUNCHED=",
-	"OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm", visit.VariablePrefix, core.ServiceVariable,
+	"OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm", shim.VariablePrefix, core.ServiceVariable,
 }
 
 // workVariables are those of the scheduler that say which work a batch script is to do, and where. No MPI reads them.
@@ -49,7 +49,7 @@ const (
 // setSince returns the variables that a descendant has beyond those that it started from, but for a shell's and the worker's own.
 func setSince(before, after []string) []string {
 	return slices.DeleteFunc(environ.Without(after, append(ownVariables, "_", "OLDPWD", "SHLVL")), func(variable string) bool {
-		return slices.Contains(before, variable) || strings.HasPrefix(variable, visit.VariablePrefix)
+		return slices.Contains(before, variable) || strings.HasPrefix(variable, shim.VariablePrefix)
 	})
 }
 

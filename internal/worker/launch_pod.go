@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 )
 
 // checkLasting refuses files that would be written into a pod's image, and so would go with the pod.

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/shell"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/task/shell"
 )
 
 // startProgram starts a launch's command as execvp would, but on the task's PATH and in its directory,

@@ -4,7 +4,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/inherit"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

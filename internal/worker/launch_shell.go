@@ -4,11 +4,11 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/shell"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
-	"github.com/sortie-hpc/sortie/internal/worker/shellreport"
+	"github.com/sortie-hpc/sortie/internal/task/shell"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/worker/launch/shellreport"
 )
 
 // shellRun is one start of shell text. It is nil for any other process.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/stdin"
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 

@@ -8,10 +8,10 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/worker/scratch"
-	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 )
 
 func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {

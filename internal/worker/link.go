@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/output"
+	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 const (
@@ -97,7 +97,7 @@ func (o *outbox) addOutput(f *frame, a *attempt, keep int64) bool {
 }
 
 // read keeps a stream's length right even if the node's disk fails. The attempt then fails with its report.
-func (o *outbox) read(a *attempt, stream int, offset int64, limit int) output.Part {
+func (o *outbox) read(a *attempt, stream int, offset int64, limit int) history.Part {
 	part, err := a.output[stream].Read(offset, limit)
 	if err != nil {
 		copy(part.Data, fmt.Sprintf("\n[sortie: this part of the output was lost: %v]\n", err))

@@ -11,8 +11,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
-	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
 )
 
 const (

@@ -7,9 +7,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
-	"github.com/sortie-hpc/sortie/internal/wire"
 )
 
 const (

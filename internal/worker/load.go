@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 )
 

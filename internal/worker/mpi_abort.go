@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 // Under Open MPI only a printed notice tells MPI_Abort from an exit. The rank prints it in version 4,
@@ -23,7 +23,7 @@ func (g *group) findRanksAbort(m *member, data []byte) {
 	}
 	// The notice has the rank's number in the communicator that it named, which need not be the world.
 	if _, code, found := launcher.AbortIn(data); found {
-		o.abort = &mpi.Abort{Rank: g.rankOf(m), Code: code}
+		o.abort = &pmi1.Abort{Rank: g.rankOf(m), Code: code}
 	}
 }
 
@@ -32,7 +32,7 @@ func (g *group) findAidesAbort(data []byte) {
 	text := slices.Concat(o.lastOutput, data)
 	o.lastOutput = text[max(0, len(text)-launcher.NoticeLength):]
 	if rank, code, found := launcher.AbortIn(text); found && rank < g.world.Layout.Size() {
-		o.abort = &mpi.Abort{Rank: rank, Code: code}
+		o.abort = &pmi1.Abort{Rank: rank, Code: code}
 		g.aborted(o.abort)
 	}
 }

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 // The looks at the ranks' processes begin this often, and grow rarer as the ranks run on.
@@ -66,7 +66,7 @@ func (c *aloneCheck) newWitness() launcher.Witness {
 }
 
 func (c *aloneCheck) joined() (joined bool) {
-	c.group.inspect(func(engine *mpi.Engine) { joined = engine.Joined() })
+	c.group.inspect(func(engine *pmi1.Engine) { joined = engine.Joined() })
 	return joined || c.proxy.Called()
 }
 

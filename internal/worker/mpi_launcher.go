@@ -11,15 +11,15 @@ import (
 	"golang.org/x/sys/unix"
 	"mvdan.cc/sh/v3/shell"
 
-	"github.com/sortie-hpc/sortie/internal/allocation"
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/visit"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 // outside is a world's dealings with mpirun or the like. The lead runs the launcher, any part may
@@ -36,7 +36,7 @@ type outside struct {
 	// lastOutput keeps the end of that output, because mpirun 5 writes a notice line by line.
 	lastOutput []byte
 	// abort is what a notice of Open MPI has told, whether a rank or an aide printed it.
-	abort *mpi.Abort
+	abort *pmi1.Abort
 }
 
 func (g *group) startOutside() (err error) {
@@ -101,35 +101,35 @@ func (g *group) welcome(v *launcher.Visitor) {
 		<-over.Done() // its descriptors may be in use until then
 	case <-over.Done():
 	}
-	v.Dismiss(visit.Farewell{Code: program.CodeOtherFault})
+	v.Dismiss(shim.Farewell{Code: program.CodeOtherFault})
 }
 
 // serveAgent has a daemon started. The agent does not wait for it, as Hydra ends only after its
 // agents; the daemon's own worker reports a failure.
-func (g *group) serveAgent(agent *launcher.Visitor) visit.Farewell {
+func (g *group) serveAgent(agent *launcher.Visitor) shim.Farewell {
 	switch part := g.world.outside.PartOn(agent.Host); {
 	case part < 0:
-		return visit.Farewell{Code: program.CodeOtherFault, Message: agent.Host + " is not one of the task's hosts"}
+		return shim.Farewell{Code: program.CodeOtherFault, Message: agent.Host + " is not one of the task's hosts"}
 	case part == g.MPI.Part:
 		g.post(func() { g.startDaemon(agent.Argv) })
 	default:
 		g.worker.tell(g.world.outside.over, g.attempt, part, topicOrders, order{World: g.world.Number, Daemon: agent.Argv})
 	}
-	return visit.Farewell{}
+	return shim.Farewell{}
 }
 
-func (g *group) admit(shim *launcher.Visitor) {
-	local := shim.Rank - g.world.first
+func (g *group) admit(visitor *launcher.Visitor) {
+	local := visitor.Rank - g.world.first
 	if g.verdict != nil || local < 0 || local >= len(g.world.ranks) || g.world.ranks[local] != nil {
-		shim.Dismiss(visit.Farewell{Code: program.CodeOtherFault})
-	} else if err := g.startRank(local, shim); err != nil {
+		visitor.Dismiss(shim.Farewell{Code: program.CodeOtherFault})
+	} else if err := g.startRank(local, visitor); err != nil {
 		g.decide(g.worker.cannotStart(err), 0)
 	}
 }
 
 // shimGone ends the world if the launcher has ended a rank. The rank that caused it may still exit by itself.
-func (g *group) shimGone(shim *launcher.Visitor) {
-	if i := slices.IndexFunc(g.members, func(m *member) bool { return m.shim == shim }); i >= 0 && g.members[i].Exit() == nil {
+func (g *group) shimGone(visitor *launcher.Visitor) {
+	if i := slices.IndexFunc(g.members, func(m *member) bool { return m.shim == visitor }); i >= 0 && g.members[i].Exit() == nil {
 		g.unlaunched(program.CodeOtherFault, g.world.Name()+" ended "+g.who(g.members[i]))
 	}
 }
@@ -174,7 +174,7 @@ func (g *group) passDescriptors(m *member) error {
 }
 
 func (g *group) relay(m *member, from, to *os.File) {
-	words := make([]byte, mpi.MaxLine)
+	words := make([]byte, pmi1.MaxLine)
 	for {
 		n, err := from.Read(words)
 		if err != nil {
@@ -184,7 +184,7 @@ func (g *group) relay(m *member, from, to *os.File) {
 		m.overheard = m.overheard.Overhear(words[:n])
 		g.world.pmi.engine.Overhear(g.rankOf(m), m.overheard)
 		g.worker.mu.Unlock()
-		if abort := mpi.OverhearAbort(g.world.first+m.local, words[:n]); abort != nil {
+		if abort := pmi1.OverhearAbort(g.world.first+m.local, words[:n]); abort != nil {
 			g.post(func() { g.aborted(abort) })
 		}
 		if _, err := to.Write(words[:n]); err != nil {
@@ -262,7 +262,7 @@ func (g *group) concludeOutside(ending task.Ending) task.Ending {
 
 // afterFirstExit is a clause that names the first rank to have exited with 0, or "".
 func (g *group) afterFirstExit() (clause string) {
-	g.inspect(func(engine *mpi.Engine) {
+	g.inspect(func(engine *pmi1.Engine) {
 		if rank, found := engine.FirstGone(); found {
 			clause = ", after " + g.rankName(rank) + " had exited"
 		}

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // The first part of an attempt on several nodes leads the others by notes. The server only

@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 const (
@@ -30,14 +30,14 @@ const (
 // The worker's lock guards it.
 type pmiSession struct {
 	group  *group
-	engine *mpi.Engine
-	steps  []mpi.Step // caused by other nodes, for the group's goroutine to carry out
+	engine *pmi1.Engine
+	steps  []pmi1.Step // caused by other nodes, for the group's goroutine to carry out
 }
 
 func (w *worker) newPMISession(g *group) *pmiSession {
 	// MPI libraries name shared memory after this, so it must differ between clusters on one node too.
 	name := fmt.Sprintf("sortie_%s_%d_%d", w.clusterTag, g.Attempt, g.world.Number)
-	p := &pmiSession{group: g, engine: mpi.NewEngine(name, g.world.Layout, g.MPI.Part)}
+	p := &pmiSession{group: g, engine: pmi1.NewEngine(name, g.world.Layout, g.MPI.Part)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	early := g.early
@@ -63,7 +63,7 @@ func (w *worker) takeSignal(a *attempt, signal wire.Signal) {
 	}
 }
 
-func (p *pmiSession) send(signals []mpi.Signal) {
+func (p *pmiSession) send(signals []pmi1.Signal) {
 	g := p.group
 	for _, signal := range signals {
 		g.worker.outbox.signal(wire.Signal{Attempt: g.Attempt, Signal: signal, World: g.world.Number, Parts: len(g.world.Layout)})
@@ -94,11 +94,11 @@ func (g *group) readPMI(m *member, unread *[]byte) (open bool) {
 	open = process.ReadSome(*m.pmi, func(data []byte) { *unread = append(*unread, data...) })
 	for {
 		line, rest, whole := bytes.Cut(*unread, []byte("\n"))
-		if !whole && len(line) <= mpi.MaxLine {
+		if !whole && len(line) <= pmi1.MaxLine {
 			break
 		}
 		*unread = rest
-		g.ask(func(engine *mpi.Engine) mpi.Step { return engine.Handle(g.world.first+m.local, string(line)) })
+		g.ask(func(engine *pmi1.Engine) pmi1.Step { return engine.Handle(g.world.first+m.local, string(line)) })
 	}
 	if !open {
 		m.pmi = nil
@@ -107,7 +107,7 @@ func (g *group) readPMI(m *member, unread *[]byte) (open bool) {
 }
 
 // ask puts an event to the engine, and carries out the answer after any that came from other nodes.
-func (g *group) ask(event func(*mpi.Engine) mpi.Step) {
+func (g *group) ask(event func(*pmi1.Engine) pmi1.Step) {
 	p := g.world.pmi
 	g.worker.mu.Lock()
 	own := event(p.engine)
@@ -129,10 +129,10 @@ func (g *group) ask(event func(*mpi.Engine) mpi.Step) {
 }
 
 // inspect looks at the engine.
-func (g *group) inspect(look func(*mpi.Engine)) {
-	g.ask(func(engine *mpi.Engine) mpi.Step {
+func (g *group) inspect(look func(*pmi1.Engine)) {
+	g.ask(func(engine *pmi1.Engine) pmi1.Step {
 		look(engine)
-		return mpi.Step{}
+		return pmi1.Step{}
 	})
 }
 
@@ -141,7 +141,7 @@ func (g *group) inspect(look func(*mpi.Engine)) {
 func (g *group) tendDeserter(now time.Time) time.Time {
 	var deserter int
 	var gone, deserted bool
-	g.inspect(func(engine *mpi.Engine) {
+	g.inspect(func(engine *pmi1.Engine) {
 		deserter, gone = engine.FirstGone()
 		_, deserted = engine.Deserter()
 	})
@@ -151,7 +151,7 @@ func (g *group) tendDeserter(now time.Time) time.Time {
 		if world.probeAt.IsZero() {
 			world.probeAt = now.Add(firstProbe)
 		} else if !now.Before(world.probeAt) {
-			inside := func(stage mpi.Stage) bool { return stage == mpi.Meeting || stage == mpi.Started }
+			inside := func(stage pmi1.Stage) bool { return stage == pmi1.Meeting || stage == pmi1.Started }
 			world.probed = true
 			world.probeAt, world.stranded = now.Add(desertionGrace/2), slices.ContainsFunc(slices.Collect(maps.Values(world.openMPIStages())), inside)
 		}

@@ -17,14 +17,14 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/visit"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 const mpiexecVariable = "SORTIE_MPIEXEC"
@@ -62,7 +62,7 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 	if err := os.Symlink(self, mpiexec); err != nil {
 		return w.cannotStart(err)
 	}
-	own := append(l.layoutVariables(mpi.Layout(l.MPI.Ranks).Size()), mpiexecVariable+"="+mpiexec, visit.DoorVariable+"="+name)
+	own := append(l.layoutVariables(pmi1.Layout(l.MPI.Ranks).Size()), mpiexecVariable+"="+mpiexec, shim.DoorVariable+"="+name)
 	s := &script{worker: w, base: *l, env: environ.Overlay(w.env(l, wholeShare), own...)}
 	running, ended := context.WithCancel(ctx)
 	defer ended()
@@ -77,7 +77,7 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 	ended()
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	if ending.Cause == task.Succeeded && s.worlds == 0 && !l.isCall() && mpi.Layout(l.MPI.Ranks).Size() > 1 {
+	if ending.Cause == task.Succeeded && s.worlds == 0 && !l.isCall() && pmi1.Layout(l.MPI.Ranks).Size() > 1 {
 		w.print(l, 1, []byte("sortie: the script never ran $"+mpiexecVariable+"; a plain mpirun or srun does not know the task's hosts and cores\n"))
 	}
 	if ending.Cause == task.Succeeded || l.warned { // or else the server stops the others
@@ -93,10 +93,10 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 }
 
 // serve runs one world for $SORTIE_MPIEXEC. Running ends with the script, and ctx when the attempt is stopped.
-func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) visit.Farewell {
+func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) shim.Farewell {
 	p, stated, err := s.plan(v)
 	if err != nil {
-		return visit.Farewell{Code: 2, Message: err.Error()}
+		return shim.Farewell{Code: 2, Message: err.Error()}
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
@@ -104,24 +104,24 @@ func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) visit.
 	defer unwanted()
 	defer context.AfterFunc(running, unwanted)()
 	if running.Err() != nil || wanted.Err() != nil {
-		return visit.Farewell{Code: program.CodeOtherFault}
+		return shim.Farewell{Code: program.CodeOtherFault}
 	}
 	s.worlds++
 	p.Number = s.worlds
 	ending := s.run(ctx, wanted, v, p, stated)
 	if ending.Cause == task.Succeeded {
-		return visit.Farewell{}
+		return shim.Farewell{}
 	}
 	s.unsaved = s.unsaved || s.base.lostToSignal(ending)
 	if ending.Cause == task.OutOfSteps && p.Number == 1 {
 		s.refused = &ending
 	}
-	return visit.Farewell{Code: max(ending.ExitCode, program.CodeOtherFault), Message: ending.Reason}
+	return shim.Farewell{Code: max(ending.ExitCode, program.CodeOtherFault), Message: ending.Reason}
 }
 
 // plan reads the arguments of $SORTIE_MPIEXEC.
 func (s *script) plan(v *launcher.Visitor) (p plan, stated task.Launcher, err error) {
-	all := mpi.Layout(s.base.MPI.Ranks)
+	all := pmi1.Layout(s.base.MPI.Ranks)
 	flags := pflag.NewFlagSet(mpiexecVariable, pflag.ContinueOnError)
 	flags.SetInterspersed(false)
 	flags.SetOutput(io.Discard)

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
 // startupLooks is how often in its time limit the start-up is looked at.
@@ -31,17 +31,17 @@ func (g *group) startupLimit() time.Duration {
 }
 
 // stages says how far each local rank has come, by whichever protocol it speaks.
-func (g *group) stages() []mpi.Stage {
+func (g *group) stages() []pmi1.Stage {
 	world := g.world
-	var open map[int]mpi.Stage
+	var open map[int]pmi1.Stage
 	if !world.startup.opened {
 		open = world.openMPIStages()
 	}
-	stages := make([]mpi.Stage, len(world.ranks))
-	g.inspect(func(engine *mpi.Engine) {
+	stages := make([]pmi1.Stage, len(world.ranks))
+	g.inspect(func(engine *pmi1.Engine) {
 		for local, m := range world.ranks {
 			if stages[local] = engine.Stage(world.first + local); m != nil {
-				world.startup.opened = world.startup.opened || open[m.PID] >= mpi.Started
+				world.startup.opened = world.startup.opened || open[m.PID] >= pmi1.Started
 				stages[local] = max(stages[local], open[m.PID], m.overheard)
 			}
 		}
@@ -50,7 +50,7 @@ func (g *group) stages() []mpi.Stage {
 }
 
 // openMPIStages costs a walk over all processes, so it is empty where there can be no Open MPI.
-func (w *world) openMPIStages() map[int]mpi.Stage {
+func (w *world) openMPIStages() map[int]pmi1.Stage {
 	if w.outside == nil || w.Launcher == task.Hydra || (w.Library.Family != "" && w.Library.Family != launcher.OpenMPI) {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (g *group) tendStartup(now time.Time) time.Time {
 	unlaunched := slices.Contains(g.world.ranks, nil)
 	waiting := unlaunched
 	if !s.next.IsZero() && !waiting && g.world.Layout.Size() > 1 {
-		waiting = slices.ContainsFunc(g.stages(), func(stage mpi.Stage) bool { return stage == mpi.Begun || stage == mpi.Meeting })
+		waiting = slices.ContainsFunc(g.stages(), func(stage pmi1.Stage) bool { return stage == pmi1.Begun || stage == pmi1.Meeting })
 	}
 	// Nodes meet through the server, so the time without one does not count.
 	g.worker.mu.Lock()
@@ -92,7 +92,7 @@ func (g *group) tendStartup(now time.Time) time.Time {
 func (g *group) noteMissing() {
 	var missing []int
 	for local, stage := range g.stages() {
-		if m := g.world.ranks[local]; stage < mpi.Meeting && !g.world.startup.opened && (m == nil || !m.exited) {
+		if m := g.world.ranks[local]; stage < pmi1.Meeting && !g.world.startup.opened && (m == nil || !m.exited) {
 			missing = append(missing, g.world.first+local)
 		}
 	}
@@ -106,7 +106,7 @@ func (a *attempt) markUnstarted(ending task.Ending) task.Ending {
 	if a.MPI != nil && a.pmi == nil && ending.Cause == task.Stopped { // only this goroutine sets a.pmi of such a part
 		ranks := make([]int, a.MPI.Ranks[a.MPI.Part])
 		for local := range ranks {
-			ranks[local] = mpi.Layout(a.MPI.Ranks).First(a.MPI.Part) + local
+			ranks[local] = pmi1.Layout(a.MPI.Ranks).First(a.MPI.Part) + local
 		}
 		ending.Missing = nameRanks(ranks) + " on " + a.MPI.Hosts[a.MPI.Part] + ", still waiting for the task's directory or files"
 	}

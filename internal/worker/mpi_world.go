@@ -10,22 +10,22 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/inherit"
-	"github.com/sortie-hpc/sortie/internal/launcher"
-	"github.com/sortie-hpc/sortie/internal/mpi"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/self"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/system/self"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/worker/scratch"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
+	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 )
 
 // plan is how the ranks of one world start. The lead makes it, so that no two nodes can disagree.
 // An MPI task is one world, and a script starts any number in turn.
 type plan struct {
 	launcher.Choice
-	Layout mpi.Layout // empty when the script has ended
+	Layout pmi1.Layout // empty when the script has ended
 	Door   string
 	// These are of a script's world, which counts from 1.
 	Number   int

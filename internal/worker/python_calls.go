@@ -6,10 +6,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 const (

@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
-	"github.com/sortie-hpc/sortie/internal/runner"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // fork starts a runner from the warm parent that has the launch's environment and directory.

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/runner"
-	"github.com/sortie-hpc/sortie/internal/worker/logrecords"
-	"github.com/sortie-hpc/sortie/internal/worker/valuecache"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // callRunner is a warm Python runner with its output pipes.

@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/creates"
-	"github.com/sortie-hpc/sortie/internal/creates/store"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/template"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/worker/creates"
+	"github.com/sortie-hpc/sortie/internal/worker/creates/notestore"
 )
 
 // results holds the --creates paths of a launch, from before its start to its end. Of an attempt on
@@ -74,7 +74,7 @@ func describeSkip(paths []string) string {
 }
 
 func newClaim(l *launch, cluster string) *creates.Claim {
-	files := &store.Files{
+	files := &notestore.Files{
 		Dir: l.cwd, Homes: []string{l.step.jobCwd},
 		Command: template.Command{Argv: l.command.Argv, Shell: l.command.Shell}.String(),
 	}
@@ -88,7 +88,7 @@ func newClaim(l *launch, cluster string) *creates.Claim {
 	return &creates.Claim{
 		Files: files, Paths: l.command.Creates,
 		Owner: creates.Owner{
-			Cluster: cluster, Job: l.Task.Job, Ordinal: l.Task.Ordinal, Attempt: uint64(l.Attempt), Worker: store.Self(),
+			Cluster: cluster, Job: l.Task.Job, Ordinal: l.Task.Ordinal, Attempt: uint64(l.Attempt), Worker: notestore.Self(),
 		},
 		MaySkip: !l.Again, Resumes: l.step.Resumes(), AfterLoss: l.AfterLoss, Ranks: l.MPI != nil,
 	}

@@ -15,10 +15,10 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/program"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/worker/ports"
+	"github.com/sortie-hpc/sortie/internal/worker/node/ports"
 )
 
 const (

@@ -9,11 +9,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/codec"
-	"github.com/sortie-hpc/sortie/internal/process"
-	"github.com/sortie-hpc/sortie/internal/self"
-	"github.com/sortie-hpc/sortie/internal/stacks"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/self"
+	"github.com/sortie-hpc/sortie/internal/system/stacks"
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // looking lets one question be answered at a time, as a process can have only one debugger.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/process"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
 const (

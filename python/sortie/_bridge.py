@@ -1,4 +1,4 @@
-"""The `sortie bridge` child process and its frames. internal/bridge describes the messages."""
+"""The `sortie bridge` child process and its frames. internal/client/bridge describes the messages."""
 
 from __future__ import annotations
 

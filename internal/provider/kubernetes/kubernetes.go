@@ -20,9 +20,9 @@ import (
 
 	"github.com/goccy/go-yaml"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // Provider is a [provider.Provider]. What it remembers only saves it from repeating itself.

@@ -8,7 +8,7 @@ import (
 	"os/exec"
 	"syscall"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 )
 
 // Workers says how many workers to keep, and the size of each. What is 0 or nil is an equal

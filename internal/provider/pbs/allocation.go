@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // Allocation is the PBS or Torque job that this process runs in.

@@ -11,10 +11,10 @@ import (
 	"os"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // Provider gets blocks with qsub, qstat and qdel.

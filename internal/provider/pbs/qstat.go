@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/lazy"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // job is one record of `qstat -f`, by attribute, as in Resource_List.walltime. Its id is under "id".

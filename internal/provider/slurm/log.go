@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // Log implements [provider.Provider]. Where the user's directives send the output elsewhere, it names the files.

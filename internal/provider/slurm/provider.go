@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/lazy"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // Provider gets blocks with sbatch, squeue and scancel.

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/environ"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 )
 
 func directives(t *testing.T, change func(*site.Pool)) []string {

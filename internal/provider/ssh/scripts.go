@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // CacheDir is under the remote home. It holds a folder for each binary, and a private one for each

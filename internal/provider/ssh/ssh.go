@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/wire"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // mostConnections keeps within a login node's cap on processes, and sshd's on logins that are under way.

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
 // byPlace orders CPU ids so that those of a NUMA node, and within it those of a core, stand together.

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
 // twoSockets has four cores of two threads, numbered as Linux does. GPU 2 is on the second socket, and GPU 3 on the first.

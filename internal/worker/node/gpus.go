@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sortie-hpc/sortie/internal/hardware"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
 // gpusFor lists the ids of the GPUs of one of the workers that divide a machine.

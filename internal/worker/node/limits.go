@@ -3,8 +3,8 @@ package node
 import (
 	"syscall"
 
-	"github.com/sortie-hpc/sortie/internal/process/spawn"
-	"github.com/sortie-hpc/sortie/internal/self"
+	"github.com/sortie-hpc/sortie/internal/system/process/spawn"
+	"github.com/sortie-hpc/sortie/internal/system/self"
 )
 
 const (

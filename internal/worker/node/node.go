@@ -10,12 +10,12 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/sortie-hpc/sortie/internal/allocation"
-	"github.com/sortie-hpc/sortie/internal/hardware"
-	"github.com/sortie-hpc/sortie/internal/placement"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/worker/ports"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
+	"github.com/sortie-hpc/sortie/internal/worker/node/ports"
 )
 
 // Request overrides what the node has. Counts may exceed the hardware, and 0 CPUs or Mem is "as found".

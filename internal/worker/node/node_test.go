@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/hardware"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
 func TestDivide(t *testing.T) {

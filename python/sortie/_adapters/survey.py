@@ -11,7 +11,7 @@ from .._executor import cluster_header
 
 
 class Prospect(NamedTuple):
-    """internal/cluster/survey.go explains the fields."""
+    """internal/client/cluster/survey.go explains the fields."""
 
     given: bool
     standing: bool

@@ -1,4 +1,4 @@
-"""The processes that run an executor's calls on a node. internal/runner is the other end.
+"""The processes that run an executor's calls on a node. internal/worker/python/runner is the other end.
 
 The first is a warm parent, which only forks: it never loads MPI or opens a pickle. Each runner
 takes calls, one message each, from a socket that the worker can also read, so a call that has

@@ -1,4 +1,4 @@
-"""Lets `sortie stacks` see where a runner is. internal/stacks/runner.go is the other end.
+"""Lets `sortie stacks` see where a runner is. internal/system/stacks/runner.go is the other end.
 
 It finds the file among the process's descriptors, so it needs no path and no help from a container.
 SIGWINCH and SIGURG are ignored by default, so neither can end a process that is not ready for it.

@@ -20,7 +20,7 @@ LOOPBACK = "127.0.0.1"
 EVERYWHERE = "0.0.0.0"
 # Next to that of sortie's dashboard. A fixed port lets one tunnel outlast a notebook's kernels.
 _USUAL_PORT = 8788
-# The exit codes that end the whole job, as internal/dask has them.
+# The exit codes that end the whole job, as internal/cli/dask has them.
 _SHUT_DOWN, _IDLE = 0, 3
 # What clients ask of the workers without making a task. A direct scatter begins with the second.
 _TASKLESS = ("scatter", "ncores_running", "gather", "broadcast")

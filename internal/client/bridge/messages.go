@@ -1,0 +1,157 @@
+package bridge
+
+import (
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+)
+
+// version changes with any change to the messages. python/sortie/_bridge.py has the same number.
+const version = 7
+
+// message is a frame from Python. Messages take effect in order, except as [bridge.handleUrgent] says.
+// Those marked * get a [reply].
+//
+//	open      Version, Cluster, Results       always the first
+//	survey*   Version, Cluster, Variables     or else the only one: says where open would work
+//	create*   Name, MaxRunning, MaxCalls,     body: the runner's program and its setup
+//	          Executable
+//	find*     Name                            instead of create: read another program's job
+//	follow*                                   start to send that job's results
+//	options*  Options, Flags, Limit, Cwd, Env gives a number to a set of task flags
+//	step      Options, Shell                  body: its function, if any; steps count from 0
+//	part      Name, File                      a blob that calls may name among their Parts: that file, or the body
+//	drop      Name                            no more calls will name that part
+//	tasks     Runs, Sizes, Inputs, Parts      body: each task's arguments or command
+//	retire    Step                            no more tasks will use that step's function
+//	release   Ordinals                        nothing needs those tasks' values any more
+//	decline   Ordinals                        answers an [offer], ahead of other messages
+//	cancel*   Ordinals, Unstarted
+//	workers*
+//	dashboard* Ports                          its address, and one tunnel to it and to those ports of this host
+//	hosts*                                    the addresses at which workers may reach this host
+//	address*  Ordinals                        answered once that service is ready
+//	seal                                      the job has all its tasks, so its services end with the others
+//	task      Ordinal                         the script is a call, and is now that task of its job
+//	sync*                                     answered once the server has all that came before
+//	detach*                                   the job may outlive the bridge
+//	close                                     the job has all its tasks; leave
+//	abort                                     cancel the job and leave, ahead of other messages
+type message struct {
+	Type string `json:"type"`
+	ID   int    `json:"id"`
+
+	Version   int            `json:"version"`
+	Cluster   clusterOptions `json:"cluster"`
+	Variables []string       `json:"variables"`
+	// Results is the descriptor of a pipe for [results] frames. They go apart from replies so that
+	// one thread can read them and settle futures, whose callbacks may wait for a reply.
+	Results int `json:"results"`
+
+	Name       string `json:"name"`
+	File       string `json:"file"`
+	MaxRunning int    `json:"max_running"`
+	MaxCalls   int    `json:"max_calls"` // for each runner
+	Executable string `json:"executable"`
+	// Python is the interpreter that the user named, and PythonName what ours is called anywhere.
+	Python     string `json:"python"`
+	PythonName string `json:"python_name"`
+
+	Options int             `json:"options"` // 0 is the set with no flags
+	Flags   request.Options `json:"flags"`
+	Shell   bool            `json:"shell"`
+	Step    int             `json:"step"`
+	// The steps of all option sets with the same Limit, unless it is 0, share one count of running tasks.
+	Limit int `json:"limit"`
+	// Cwd and Env are what the script has changed since create, as in [task.Step]. They need not be UTF-8.
+	Cwd []byte   `json:"cwd"`
+	Env [][]byte `json:"env"`
+
+	Runs   [][2]int               `json:"runs"` // a step, and how many consecutive tasks it has
+	Sizes  []int                  `json:"sizes"`
+	Inputs map[int][]task.Ordinal `json:"inputs"` // by position in this frame
+	Parts  map[int][]string       `json:"parts"`  // likewise
+
+	Ordinal   task.Ordinal   `json:"ordinal"`
+	Ordinals  []task.Ordinal `json:"ordinals"`
+	Unstarted bool           `json:"unstarted"`
+
+	Ports []int `json:"ports"`
+
+	body      []byte
+	previewed bool // it has been looked at ahead of its turn
+}
+
+type clusterOptions struct {
+	Dir          string            `json:"dir"`
+	LocalWorkers *int              `json:"local_workers"`
+	LocalCPUs    int               `json:"local_cpus"`
+	LocalGPUs    *int              `json:"local_gpus"`
+	AtLeastCPUs  int               `json:"at_least_cpus"`
+	Interface    string            `json:"interface"`
+	Standing     bool              `json:"standing"`
+	Site         string            `json:"site"`
+	Set          map[string]string `json:"set"`
+}
+
+// reply answers one message.
+type reply struct {
+	Type    string `json:"type"`
+	ID      int    `json:"id"`
+	Error   string `json:"error,omitempty"`
+	Invalid bool   `json:"invalid,omitempty"` // the error is in what the user wrote
+
+	Job      task.JobID     `json:"job,omitempty"`
+	Folder   string         `json:"folder,omitempty"`  // in which Python may write the files of parts
+	Durable  bool           `json:"durable,omitempty"` // so that Python must sync them
+	Tasks    int            `json:"tasks,omitempty"`
+	Ranks    bool           `json:"ranks,omitempty"`    // each rank of an MPI task makes the call
+	Ordinals []task.Ordinal `json:"ordinals,omitempty"` // canceled without having started
+	Hosts    []string       `json:"hosts,omitempty"`
+	Address  string         `json:"address,omitempty"`
+	Workers  []api.Worker   `json:"workers,omitempty"`
+
+	Prospect *cluster.Prospect `json:"prospect,omitempty"`
+	URL      string            `json:"url,omitempty"`
+	SSH      string            `json:"ssh,omitempty"`
+}
+
+// results holds outcomes. Most are one small value and nothing else, and go in two columns.
+// The body has their values, then the log records, and then the parts of each detail.
+// A call's records come no later than the frame with its outcome.
+type results struct {
+	Type         string         `json:"type"`
+	Ordinals     []task.Ordinal `json:"ordinals,omitempty"`
+	Sizes        []int          `json:"sizes,omitempty"`
+	Records      []int          `json:"records,omitempty"` // the size of each
+	Details      []detail       `json:"details,omitempty"`
+	Running      []task.Ordinal `json:"running,omitempty"` // started since the last frame
+	RunningCount int            `json:"running_count"`
+}
+
+type detail struct {
+	Ordinal  task.Ordinal   `json:"ordinal"`
+	State    task.State     `json:"state"`
+	Cause    task.Cause     `json:"cause"`
+	Reason   string         `json:"reason"`
+	ExitCode int            `json:"exit_code"`
+	Skipped  bool           `json:"skipped,omitempty"`
+	Sizes    []int          `json:"sizes"`             // of stdout, stderr and each value
+	Files    map[int]string `json:"files,omitempty"`   // by position, values that are to be read from there
+	Blobs    bool           `json:"blobs,omitempty"`   // its values wait for a release
+	Refused  bool           `json:"refused,omitempty"` // one of its arguments, or its function, could not be stored
+}
+
+// offer names calls that have ended with large values. Those that Python declines, as only other
+// calls still want them, are not fetched, and their details have no values.
+type offer struct {
+	Type     string         `json:"type"`
+	Ordinals []task.Ordinal `json:"ordinals"`
+}
+
+// farewell is the last frame, on both pipes.
+type farewell struct {
+	Type  string `json:"type"`
+	Error string `json:"error,omitempty"`
+}

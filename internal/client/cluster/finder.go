@@ -1,0 +1,165 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+)
+
+const (
+	// probeTimeout is how long a directory has to answer before this host's copy of its access file is tried.
+	probeTimeout = time.Second
+	// quietDisk is how long a wait for a file system goes unexplained.
+	quietDisk = 3 * time.Second
+)
+
+var errNotUp = errors.New("none was started, or it was stopped")
+
+// finder finds a directory's server, even while the directory does not answer.
+type finder struct {
+	dir     clusterdir.Dir
+	notices io.Writer // hears of a wait for the directory
+	last    atomic.Pointer[wire.Access]
+	hung    atomic.Bool  // the last probe got no answer
+	path    atomic.Value // the directory's, with as many symbolic links followed as the last probe could
+}
+
+func newFinder(dir clusterdir.Dir, notices io.Writer) *finder {
+	return &finder{dir: dir, notices: notices}
+}
+
+// find is [reach] for a directory that may hang. Absent says why no server answers, and the
+// directory may then be read. Err says that ctx ended before either had answered.
+func (f *finder) find(ctx context.Context) (access *wire.Access, absent, err error) {
+	access, err = f.probe(ctx)
+	f.hung.Store(access != nil)
+	if access == nil && err == nil {
+		access, absent = reach(ctx, f.dir)
+	}
+	f.last.Store(access)
+	return access, absent, err
+}
+
+// probe returns nil once the directory has answered, or else a copy by which its server has.
+func (f *finder) probe(ctx context.Context) (*wire.Access, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer explainDiskWait(string(f.dir), f.notices).Stop()
+	var path string
+	var overdue <-chan time.Time
+	for paths := f.dir.Probe(ctx); ; {
+		select {
+		case next, more := <-paths:
+			if !more && ctx.Err() == nil {
+				f.path.Store(path)
+				return nil, nil
+			}
+			path, overdue = next, time.After(probeTimeout)
+		case <-overdue:
+			if saved := clusterdir.ReadAccessCopy(path); saved != nil && answers(ctx, &saved.Access) == nil {
+				f.path.Store(path)
+				return &saved.Access, nil
+			}
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return nil, fmt.Errorf("%s has not answered: %w", f.dir, context.Cause(ctx))
+		}
+	}
+}
+
+// dial reads the directory only when the server is not where it last was.
+func (f *finder) dial(ctx context.Context) (conn net.Conn, err error) {
+	last := f.last.Load()
+	if last != nil {
+		if conn, err = wire.Dial(ctx, last, wire.HTTP); err == nil {
+			return conn, nil
+		}
+	}
+	explanation := explainDiskWait(string(f.dir), f.notices)
+	access, readErr := ownAccess(f.dir)
+	explanation.Stop()
+	if readErr != nil {
+		return nil, readErr
+	}
+	if last != nil && access.Epoch == last.Epoch && access.Key == last.Key {
+		return nil, err
+	}
+	if conn, err = wire.Dial(ctx, access, wire.HTTP); err == nil {
+		f.last.Store(access)
+	}
+	return conn, err
+}
+
+// removeCopy deletes this host's copy of the access file, without touching the directory.
+func (f *finder) removeCopy() {
+	path, _ := f.path.Load().(string)
+	clusterdir.ReadAccessCopy(cmp.Or(path, string(f.dir))).Remove()
+}
+
+func (f *finder) client(patience time.Duration, notices io.Writer) *client.Client {
+	c := client.Over(f.dial)
+	c.Patience, c.Notices = patience, notices
+	c.SetTask(ownTask(f.dir))
+	return c
+}
+
+// explainDiskWait says what is being waited for, unless its timer is soon stopped.
+func explainDiskWait(path string, notices io.Writer) *time.Timer {
+	return time.AfterFunc(quietDisk, func() {
+		fmt.Fprintf(notices, "sortie: waiting for %s, whose file system has not answered for %s\n", path, quietDisk)
+	})
+}
+
+// ownAccess reads the access file, or this host's copy if a purge has taken it.
+func ownAccess(dir clusterdir.Dir) (*wire.Access, error) {
+	access, err := dir.Access()
+	if errors.Is(err, fs.ErrNotExist) {
+		if saved := dir.AccessCopy(); saved.IsOf(dir) {
+			return &saved.Access, nil
+		}
+	}
+	return access, err
+}
+
+// reach checks that a directory's server answers, and brings this host's copy of the access file up to date.
+func reach(ctx context.Context, dir clusterdir.Dir) (*wire.Access, error) {
+	if dir == "" {
+		return nil, errNotUp
+	}
+	access, err := ownAccess(dir)
+	if errors.Is(err, fs.ErrNotExist) || (err == nil && (access.Stopped || !dir.Describes(access))) {
+		dir.AccessCopy().Remove()
+		return nil, errNotUp
+	} else if err != nil {
+		return nil, err
+	}
+	if err := answers(ctx, access); err != nil && access.Embedded {
+		return nil, errNotUp
+	} else if err != nil {
+		return nil, err
+	}
+	// Nothing would remove a copy from a compute node, or after a run that deletes its directory.
+	if !InTask() && !access.Embedded {
+		dir.CopyAccess(access)
+	}
+	return access, nil
+}
+
+func answers(ctx context.Context, access *wire.Access) error {
+	conn, err := wire.Dial(ctx, access, wire.HTTP)
+	if err == nil {
+		wire.Drop(conn)
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+)
+
+// stepPatience is how long the launcher has to end by itself once its workers have left.
+const stepPatience = 5 * time.Second
+
+// nodeWorkers is the launcher that runs a worker on each node of an allocation.
+type nodeWorkers struct {
+	command *exec.Cmd
+	exited  chan struct{}
+}
+
+func startOnNodes(ctx context.Context, job *allocation.Allocation, access *wire.Access, log *os.File) (*nodeWorkers, error) {
+	command, err := job.Workers(ctx, access)
+	if err == nil {
+		command.Stdout, command.Stderr = log, log
+		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is for us to handle
+		err = command.Start()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot start workers in %s: %w; pass --local-workers 1 to stay on this host", job.Name, err)
+	}
+	n := &nodeWorkers{command, make(chan struct{})}
+	go func() {
+		_ = n.command.Wait()
+		close(n.exited)
+	}()
+	return n, nil
+}
+
+func (n *nodeWorkers) ended() bool {
+	if n == nil {
+		return false
+	}
+	select {
+	case <-n.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// wait returns when the step has ended. SIGTERM makes srun or pbsdsh end what it started.
+func (n *nodeWorkers) wait() {
+	if n == nil {
+		return
+	}
+	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		select {
+		case <-n.exited:
+			return
+		case <-time.After(stepPatience):
+			_ = n.command.Process.Signal(signal)
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+)
+
+// Session is a cluster that is ready for work.
+type Session struct {
+	Client *client.Client
+	Dir    clusterdir.Dir
+	// Remote stands in for Dir when the cluster is behind ssh.
+	Remote *Remote
+	// Embedded says that the server is in this process, and Kept that its state can outlive it.
+	Embedded, Kept bool
+
+	embedded *embedded
+}
+
+// String is a --dir value for the cluster.
+func (s *Session) String() string {
+	if s.Remote != nil {
+		return s.Remote.String()
+	}
+	return string(s.Dir)
+}
+
+// InTask reports whether this process belongs to a sortie task.
+func InTask() bool { return os.Getenv("SORTIE_JOB") != "" && os.Getenv("SORTIE_DIR") != "" }
+
+// Open picks where to work by the rules in docs/clusters.md. Ctx ends the wait for it, and later
+// tells [Session.Close] to hurry.
+func Open(ctx context.Context, options Options) (*Session, error) {
+	process.CollectLessOften()
+	if options.Notices == nil {
+		options.Notices = io.Discard
+	}
+	if far := FindRemote(options.Dir, options.Notices); far != nil {
+		return far.session(ctx, options)
+	}
+	dir, named, err := Locate(options.Dir)
+	if _, bad := errors.AsType[*UsageError](err); bad || (err != nil && options.Standing) {
+		return nil, err
+	}
+	access, err := awaitAccess(ctx, dir, options.Notices)
+	if err != nil {
+		return nil, err
+	}
+	if InTask() && options.Dir == "" {
+		// The cluster of an outer run ends with that run, and only that run can be resumed.
+		session := join(dir, options.Notices)
+		session.Kept = access == nil || !access.Embedded
+		return session, nil
+	}
+	job, allocated, err := allocation.Current(os.Getenv)
+	if err != nil {
+		return nil, err
+	}
+	allocated = allocated && !options.wantsLocal() && !options.Standing
+	// A run goes on where its state is, even if a standing cluster has come up since.
+	begun := options.Fingerprint != "" && options.earlierRun(dir) != ""
+	if (!allocated || options.Dir != "") && !begun {
+		switch access, err := reach(ctx, dir); {
+		case err == nil && !access.Embedded:
+			if err := checkFlags(ctx, dir, options.Flags); err != nil {
+				return nil, err
+			}
+			fmt.Fprintf(options.Notices, "sortie: using the cluster in %s, whose server is on %s\n", dir, access.Host)
+			return join(dir, options.Notices), nil
+		case options.Standing:
+			return nil, noServer(dir, err)
+		case err != nil && !errors.Is(err, errNotUp):
+			fmt.Fprintf(options.Notices, "sortie: not using the cluster in %s: %v\n", dir, err)
+		}
+	}
+	e := &embedded{ctx: ctx, options: options}
+	if allocated {
+		e.allocation = &job
+	}
+	return e.start(dir, named)
+}
+
+// awaitAccess returns the directory's access file or nil, and explains a long wait for either. It fails only when ctx ends.
+func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*wire.Access, error) {
+	defer explainDiskWait(string(dir), notices).Stop()
+	read := make(chan *wire.Access, 1)
+	go func() {
+		// A process that is stuck on a file may be unable to exit. A probe spares it that, but is too slow for a run with no server.
+		if clusterdir.ReadAccessCopy(string(dir)) != nil {
+			for range dir.Probe(ctx) { // only its end matters
+			}
+		}
+		if ctx.Err() == nil {
+			access, _ := dir.Access()
+			read <- access
+		}
+	}()
+	select {
+	case access := <-read:
+		return access, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
+func join(dir clusterdir.Dir, notices io.Writer) *Session {
+	return &Session{Client: Patient(dir, notices), Dir: dir, Kept: true}
+}
+
+// Keep leaves an embedded cluster's state in place, so that its job can be resumed.
+func (s *Session) Keep() {
+	if s.Embedded && s.Kept {
+		s.embedded.disposable = false
+	}
+}
+
+// Close stops an embedded cluster, after the jobs that its tasks have submitted.
+func (s *Session) Close() error {
+	defer s.Client.Close()
+	if s.Remote != nil {
+		s.Remote.Close()
+	}
+	if !s.Embedded {
+		return nil
+	}
+	s.embedded.awaitJobs()
+	return s.embedded.stop()
+}

@@ -1,0 +1,82 @@
+package cluster
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/server"
+	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/sitefile"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
+)
+
+// defaultSite takes the site file from SORTIE_SITE, unless one was given, or workers on this machine were.
+func (f *Flags) defaultSite() {
+	if path := os.Getenv("SORTIE_SITE"); f.Site == "" && path != "" && !f.wantsLocal() {
+		f.Site, _ = filepath.Abs(path)
+	}
+}
+
+func (f Flags) readSite() (*site.Site, error) {
+	read, _, err := sitefile.Load(f.Site, f.Set)
+	if err != nil {
+		return nil, &UsageError{err.Error()}
+	}
+	return read, nil
+}
+
+// applySite reads the site file, if there is one, into a server's config.
+func (f Flags) applySite(config *server.Config) (err error) {
+	if f.Site == "" {
+		if f.Set != nil {
+			return &UsageError{"--set fills in a site file's template; name one with --site"}
+		}
+		return nil
+	}
+	if config.Site, err = f.readSite(); err != nil {
+		return err
+	}
+	config.ReadSite = f.readSite
+	f.reachSite(config)
+	return nil
+}
+
+// reachSite lets the nodes of a config's site reach its server.
+func (f Flags) reachSite(config *server.Config) {
+	config.Reach.Interface, config.Reach.Address = cmp.Or(f.Interface, config.Site.Interface), config.Site.Address
+	config.Reach.Outside = config.Reach.Outside || slices.ContainsFunc(config.Site.Pools, func(p site.Pool) bool { return p.Provider != site.Local })
+}
+
+// blameInterface says where the interface was named, if that is why a server did not start.
+func (f Flags) blameInterface(err error) error {
+	switch {
+	case !errors.Is(err, wire.ErrNoInterface):
+		return err
+	case f.Interface == "" && f.Site != "":
+		return &UsageError{"the interface in " + f.Site + ": " + err.Error()}
+	default:
+		return &UsageError{"--interface: " + err.Error()}
+	}
+}
+
+// PreparesNodes reports whether the work may go to a pool whose nodes have what this machine
+// lacks, by their setup or image, or because they share nothing with it.
+func PreparesNodes(options Options) bool {
+	if address, _ := remoteAddress(options.Dir); address != nil {
+		return true
+	}
+	options.defaultSite()
+	if dir, _, err := Locate(options.Dir); err == nil && options.Site == "" {
+		defer explainDiskWait(string(dir), cmp.Or(options.Notices, io.Discard)).Stop()
+		options.Flags, _ = lastFlags(dir)
+	}
+	if options.Site == "" {
+		return false
+	}
+	read, err := options.readSite()
+	return err == nil && read.PreparesNodes()
+}

@@ -1,0 +1,68 @@
+package remote
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// loginPatience allows for a profile that loads many modules from a busy file system.
+const loginPatience = time.Minute
+
+// SettingsCommand is the hidden command that prints its umask and limits as JSON.
+const SettingsCommand = "print-settings"
+
+// selfVariable holds this program's path, which no one way of quoting would get through every shell.
+const selfVariable = "SORTIE_RELAY"
+
+// AdoptLoginEnvironment gives the relay what the user has after a plain `ssh HOST`. A command that
+// ssh runs gets no profile, and so no modules and often no sbatch.
+func AdoptLoginEnvironment() error {
+	ctx, cancel := context.WithTimeout(context.Background(), loginPatience)
+	defer cancel()
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	path := cmp.Or(os.Getenv("SHELL"), "/bin/sh")
+	login := exec.CommandContext(ctx, path)
+	// A dash and a script on stdin make a login shell of every kind, csh too.
+	login.Args[0] = "-" + filepath.Base(path)
+	login.Stdin = strings.NewReader(fmt.Sprintf("echo; echo %s; /usr/bin/env -0; /usr/bin/env \"$%s\" %s; exit\n",
+		mark, selfVariable, SettingsCommand))
+	login.Env = append(os.Environ(), selfVariable+"="+self)
+	login.WaitDelay = 100 * time.Millisecond // a profile may leave an agent behind
+	output, _ := login.Output()
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("the login shell, %s, has not read its profile after %s; see what it waits for when it has no terminal", path, loginPatience)
+	}
+	// A profile that ends the shell leaves the environment that ssh gave.
+	_, listing, _ := bytes.Cut(output, []byte("\n"+mark+"\n"))
+	end := bytes.LastIndexByte(listing, 0) + 1
+	var theirs task.Settings
+	if err := json.NewDecoder(bytes.NewReader(listing[end:])).Decode(&theirs); err == nil {
+		inherit.Adopt(&theirs)
+	}
+	for variable := range bytes.SplitSeq(listing[:end], []byte{0}) {
+		if name, value, ok := strings.Cut(string(variable), "="); ok {
+			_ = os.Setenv(name, value)
+		}
+	}
+	for _, name := range []string{"SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "DISPLAY"} { // they end with the link
+		_ = os.Unsetenv(name)
+	}
+	_ = os.Unsetenv(selfVariable)
+	// Tasks may call sortie, where it was never installed.
+	return os.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(self))
+}

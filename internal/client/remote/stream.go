@@ -1,0 +1,88 @@
+package remote
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sortie-hpc/sortie/internal/transport/codec"
+)
+
+const (
+	// protocol changes with any change to what the two ends say.
+	protocol = "1"
+	// window is twice ssh's own. With more in flight, a slow link would outlast the wait for an answer.
+	window = 4 << 20
+	// maxMessage holds a site file or an environment many times over.
+	maxMessage = 64 << 20
+)
+
+// streamConfig leaves it to ssh to decide that a link is dead, as a new one may cost a second factor.
+func streamConfig() *yamux.Config {
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive, config.StreamOpenTimeout, config.ConnectionWriteTimeout = false, 0, 24*time.Hour
+	config.MaxStreamWindowSize, config.LogOutput = window, io.Discard
+	return config
+}
+
+// pipes joins a session's two directions.
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}
+
+func send(to io.Writer, message any) error {
+	data := codec.Encode(message)
+	_, err := to.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
+	return err
+}
+
+// receive reads no further than the message, as bytes may follow it.
+func receive(from io.Reader, message any) error {
+	var size uint32
+	if err := binary.Read(from, binary.BigEndian, &size); err != nil {
+		return err
+	}
+	if size > maxMessage {
+		return fmt.Errorf("a message of %d bytes is too long", size)
+	}
+	data := make([]byte, size)
+	if _, err := io.ReadFull(from, data); err != nil {
+		return err
+	}
+	return codec.Decode(data, message)
+}
+
+// Serve is the far end of a [Link], on standard input and output, and returns when the link ends.
+// Answer gets each stream's request. If it also returns a connection, the stream is joined to that.
+func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
+	fmt.Printf("\n%s%s\n", mark, protocol)
+	session, err := yamux.Server(pipes{os.Stdin, os.Stdout}, streamConfig())
+	if err != nil {
+		return err
+	}
+	for stream, err := session.Accept(); err == nil; stream, err = session.Accept() {
+		go func() {
+			defer stream.Close()
+			var request Request
+			if receive(stream, &request) != nil {
+				return
+			}
+			reply, onward := answer(request)
+			if _ = send(stream, reply); onward == nil {
+				return
+			}
+			go func() {
+				defer onward.Close()
+				_, _ = io.Copy(onward, stream)
+			}()
+			_, _ = io.Copy(stream, onward)
+		}()
+	}
+	return nil
+}

@@ -1,0 +1,177 @@
+// Package tunnel gets a browser on the user's own machine to the dashboard and to services' pages:
+// by an ssh command that they run there ([Route]), or through sortie's own link ([Forwarder]).
+package tunnel
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"os/user"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// lookupPatience keeps a cluster's broken DNS from holding up a command that can do without.
+const lookupPatience = time.Second
+
+// Route is how ssh gets from the user's machine to a host of the cluster.
+type Route struct {
+	User string
+	// Entry is the host that their machine reaches. Behind is the one to go on to, if any.
+	Entry, Port string
+	Behind      string
+}
+
+// vantage is what a process can tell of where it is.
+type vantage struct {
+	host   string
+	getenv func(string) string
+	owns   func(address string) bool
+	names  func(address string) []string
+	find   func(name string) []string
+}
+
+// RouteTo finds the way to a host. OnNode says that this one is known to be a compute node.
+func RouteTo(ctx context.Context, target string, onNode bool) Route {
+	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	defer cancel()
+	own, _ := net.InterfaceAddrs()
+	v := vantage{
+		getenv: os.Getenv,
+		owns: func(address string) bool {
+			return slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), address+"/") })
+		},
+		names: func(address string) []string {
+			names, _ := net.DefaultResolver.LookupAddr(ctx, address)
+			return names
+		},
+		find: func(name string) []string {
+			addresses, _ := net.DefaultResolver.LookupHost(ctx, name)
+			return addresses
+		},
+	}
+	v.host, _ = os.Hostname()
+	route := v.routeTo(target, onNode)
+	// A static binary cannot ask LDAP, where most sites keep their accounts.
+	if route.User = cmp.Or(os.Getenv("USER"), os.Getenv("LOGNAME")); route.User == "" {
+		if me, err := user.Current(); err == nil {
+			route.User = me.Username
+		}
+	}
+	return route
+}
+
+func (v vantage) routeTo(target string, onNode bool) (route Route) {
+	var from, to, port string
+	if words := strings.Fields(v.getenv("SSH_CONNECTION")); len(words) == 4 && routable(words[2]) {
+		from, to, port = words[0], words[2], words[3]
+	}
+	submitter := cmp.Or(v.getenv("SLURM_SUBMIT_HOST"), v.getenv("PBS_O_HOST"))
+	entryIsHere := false
+	switch {
+	case to != "" && !v.owns(to): // a job has inherited the login's variable
+		route.Entry, route.Port = v.nameOf(to), port
+	case submitter != "" && !sameHost(submitter, v.host):
+		route.Entry = v.fullName(submitter)
+	case to != "" && onNode && submitter == "": // the user has come from a login node
+		route.Entry = v.nameOf(from)
+	case to != "":
+		route.Entry, route.Port, entryIsHere = v.nameOf(to), port, true
+	default:
+		route.Entry, entryIsHere = v.fullName(v.host), true
+	}
+	if route.Port == "22" {
+		route.Port = ""
+	}
+	if entryIsTarget := (entryIsHere && target == v.host) || (!entryIsHere && sameHost(target, route.Entry)); !entryIsTarget {
+		route.Behind = target
+	}
+	return route
+}
+
+func routable(address string) bool {
+	parsed, err := netip.ParseAddr(address)
+	return err == nil && parsed.IsGlobalUnicast()
+}
+
+// sameHost takes a short name for its full one.
+func sameHost(a, b string) bool {
+	return a == b || strings.HasPrefix(a, b+".") || strings.HasPrefix(b, a+".")
+}
+
+// nameOf prefers a name, which ssh's config and known hosts go by. But a site's login alias leads to
+// any of several hosts, so a name counts only if it leads to this address and no other of its kind.
+func (v vantage) nameOf(address string) string {
+	for _, name := range v.names(address) {
+		found := v.find(name)
+		another := func(a string) bool { return a != address && strings.Contains(a, ":") == strings.Contains(address, ":") }
+		if slices.Contains(found, address) && !slices.ContainsFunc(found, another) {
+			return strings.TrimSuffix(name, ".")
+		}
+	}
+	return address
+}
+
+// fullName adds a host's domain, as the user's machine is outside it.
+func (v vantage) fullName(host string) string {
+	if strings.Contains(host, ".") {
+		return host
+	}
+	for _, address := range v.find(host) {
+		for _, name := range v.names(address) {
+			if name = strings.TrimSuffix(name, "."); strings.HasPrefix(name, host+".") {
+				return name
+			}
+		}
+	}
+	return host
+}
+
+func (r Route) login(host string) string { return strings.TrimPrefix(r.User+"@"+host, "@") }
+
+func bracketed(host string) string {
+	if strings.Contains(host, ":") {
+		return "[" + host + "]"
+	}
+	return host
+}
+
+// Command is a line of shell that opens some tunnels, each given as PORT:HOST:PORT.
+func (r Route) Command(forwards ...string) string {
+	words := []string{"ssh", "-N"}
+	if r.Behind != "" {
+		words = append(words, "-J", strings.TrimSuffix(r.login(bracketed(r.Entry))+":"+r.Port, ":"))
+	} else if r.Port != "" {
+		words = append(words, "-p", r.Port)
+	}
+	for _, forward := range forwards {
+		words = append(words, "-L", forward)
+	}
+	words = append(words, r.login(cmp.Or(r.Behind, r.Entry)))
+	for i, word := range words {
+		words[i] = template.Quote(word)
+	}
+	return strings.Join(words, " ")
+}
+
+// Dir is the --dir value by which the user's machine knows a directory, or "" if none can say the port.
+func (r Route) Dir(path string) string {
+	if r.Port != "" {
+		return ""
+	}
+	return r.login(bracketed(r.Entry)) + ":" + path
+}
+
+// Loopback is the forward of one of the far host's own ports to the same port.
+func Loopback(port int) string { return fmt.Sprintf("%d:127.0.0.1:%[1]d", port) }
+
+// URL is where a dashboard on a loopback port is.
+func URL(port int, token string) string {
+	return fmt.Sprintf("http://127.0.0.1:%d/?token=%s", port, token)
+}

@@ -1,0 +1,179 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/creates"
+)
+
+// result is the path that one task creates, on a file system that all workers share.
+type result struct {
+	// writers are the attempts that have written to it since it was last missing or emptied.
+	writers []core.AttemptID
+	whole   bool // the last of them got to its end
+	changes int
+	note    *creates.Note
+
+	// maker is the latest attempt that has recorded it, and doubtful what that one said.
+	maker    core.AttemptID
+	doubtful bool
+}
+
+// open empties the file, as a program does at its start.
+func (r *result) open(by core.AttemptID) {
+	r.writers, r.whole = []core.AttemptID{by}, false
+	r.changes++
+}
+
+func (r *result) complete(by core.AttemptID) {
+	if !slices.Contains(r.writers, by) {
+		r.writers = append(r.writers, by)
+	}
+	r.whole = true
+	r.changes++
+}
+
+func (r *result) madeOnlyBy(id core.AttemptID) bool {
+	return r.whole && slices.Equal(r.writers, []core.AttemptID{id})
+}
+
+// files is a result as one attempt sees it.
+type files struct {
+	*world
+	*result
+	attempt core.AttemptID
+}
+
+func (f files) Exists(string) (bool, error) { return f.writers != nil, nil }
+
+func (f files) Stamp(string) (string, error) {
+	if f.writers == nil {
+		return "", nil
+	}
+	return fmt.Sprint(f.changes), nil
+}
+
+func (f files) MoveAside(string) (string, error) {
+	f.require(slices.Max(f.writers) <= f.attempt, "attempt %v moves what attempt %v has made", f.attempt, slices.Max(f.writers))
+	f.tally["results moved aside"]++
+	f.writers, f.whole = nil, false
+	return "result.partial", nil
+}
+
+func (files) Record(string) error { return nil }
+
+func (f files) Note(string) (*creates.Note, error) { return f.note, nil }
+
+func (f files) AddNote(path string, note creates.Note) error {
+	if f.note != nil {
+		return creates.ErrNoted
+	}
+	return f.WriteNote(path, note)
+}
+
+func (f files) WriteNote(_ string, note creates.Note) error {
+	f.note = &note
+	return nil
+}
+
+func (files) RenewNote(string) error { return nil }
+
+func (f files) RemoveNote(string) error {
+	f.note = nil
+	return nil
+}
+
+// Gone knows of the death of every other worker, as some share a node and some do not.
+func (f files) Gone(p creates.Process) bool {
+	return p.PID%2 == 0 && !slices.ContainsFunc(f.workers, func(k *worker) bool { return k.identity.PID == p.PID })
+}
+
+// claimThen runs the real rules for a part's result, and then starts its program, unless they end the part.
+func (k *worker) claimThen(p *part, start func()) {
+	if p.claim == nil {
+		p.claim = &creates.Claim{
+			Files: files{k.world, &k.attempts[p.Attempt].item.result, p.Attempt}, Paths: p.Step.Creates,
+			Owner: creates.Owner{
+				Job: p.Task.Job, Ordinal: p.Task.Ordinal, Attempt: uint64(p.Attempt), Worker: creates.Process{PID: k.identity.PID},
+			},
+			MaySkip: !p.Again, AfterLoss: p.AfterLoss,
+		}
+	}
+	next, err := p.claim.Begin()
+	switch {
+	case err != nil:
+		k.tally["superseded attempts"]++
+		k.finish(p, task.NotStarted)
+		k.proceed()
+	case next.Skip:
+		k.checkSkip(p.Task, &k.attempts[p.Attempt].item.result)
+		p.claim = nil
+		k.finish(p, task.Succeeded)
+		k.proceed()
+	case next.Wait > 0:
+		k.whileRunning(p, next.Wait, func() { k.claimThen(p, start) })
+	default:
+		start()
+	}
+}
+
+// write runs a part's program, which goes on while its worker is frozen.
+func (k *worker) write(p *part, duration time.Duration, cause task.Cause) {
+	r := &k.attempts[p.Attempt].item.result
+	r.open(p.Attempt)
+	k.after(duration, func() {
+		if cause == task.Succeeded && !k.dead && k.find(p.Attempt) == p && p.running() {
+			r.complete(p.Attempt)
+		}
+	})
+}
+
+// conclude settles the claim of a part that has ended, and returns the cause that this leaves it with.
+func (k *worker) conclude(p *part, cause task.Cause) task.Cause {
+	if cause == task.Succeeded && (p.claim.Missing() != "" || p.claim.Succeed() != nil) {
+		cause = task.NotCreated
+	}
+	if cause != task.Succeeded {
+		p.claim.Fail(true)
+		return cause
+	}
+	r := &k.attempts[p.Attempt].item.result
+	r.maker, r.doubtful = p.Attempt, p.claim.Doubt != ""
+	if r.doubtful {
+		k.tally["doubtful results"]++
+	}
+	return cause
+}
+
+// checkSkip judges a result that is taken as done.
+func (w *world) checkSkip(id task.ID, r *result) {
+	w.tally["results that count"]++
+	w.require(r.madeOnlyBy(r.maker) || (r.doubtful && r.whole), "the result of task %v counts, and is half made or mixed", id)
+}
+
+// checkResults holds each result to what its task's outcome says, and to what a later run would make of it.
+func (w *world) checkResults() {
+	for _, j := range w.jobs {
+		for o, t := range j.tasks {
+			if !slices.ContainsFunc(t.runs, func(a *attempt) bool { return a.creates }) {
+				continue
+			}
+			id, r := task.ID{Job: j.id, Ordinal: task.Ordinal(o)}, &t.result
+			w.require(t.outcome != task.Done || r.madeOnlyBy(r.maker) || r.doubtful,
+				"task %v is done, and its result is not that of its successful attempt", id)
+
+			later := creates.Claim{
+				Files: files{w, r, ^core.AttemptID(0)}, Paths: t.step.Creates, Owner: creates.Owner{Cluster: "later"}, MaySkip: true,
+			}
+			next, _ := later.Begin()
+			if next.Skip {
+				w.checkSkip(id, r)
+			}
+			w.require(next.Skip || t.outcome != task.Done || r.doubtful, "task %v is done, and a later run would repeat it", id)
+		}
+	}
+}

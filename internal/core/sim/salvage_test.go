@@ -1,0 +1,204 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/store/journal"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+func TestASalvageInventsNothing(t *testing.T) {
+	first, count := seeds(t)
+	total := Tally{}
+	for seed := first; seed < first+max(count/5, 1); seed++ {
+		t.Run(fmt.Sprint("SORTIE_SIM_SEED=", seed), func(t *testing.T) {
+			w := runForAWhile(seed)
+			path := w.writeJournal(t)
+			sound, err := os.ReadFile(path)
+			must(t, err)
+			for range 4 {
+				must(t, os.WriteFile(path, damage(w.rand, sound), 0o600))
+				if state, losses := w.salvage(t, filepath.Dir(path)); state != nil {
+					w.checkSalvage(t, state, losses, total)
+					w.finish(t, state)
+				}
+			}
+		})
+	}
+	t.Log(total)
+	for _, name := range []string{"lost snapshots", "lost jobs", "results after a gap", "tasks to run again", "tasks held back"} {
+		if count >= 100 && total[name] == 0 {
+			t.Errorf("no run had any %s", name)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// runForAWhile stops at a moment when all is committed, which may be the end of the work.
+func runForAWhile(seed uint64) *world {
+	w := newWorld(seed)
+	w.populate()
+	for end := start.Add(time.Duration(1+seed%60) * w.pace); !w.settled() && (w.now < end || w.server == nil || !w.server.quiet()); {
+		w.step()
+	}
+	return w
+}
+
+func (w *world) writeJournal(t *testing.T) (path string) {
+	dir, snapshot := t.TempDir(), w.disk.snapshot
+	if snapshot == nil {
+		snapshot = core.New().Snapshot()
+	}
+	file, err := journal.Create(dir, w.disk.epoch, snapshot, false)
+	must(t, err)
+	for _, commit := range w.disk.commits {
+		must(t, file.Commit(commit))
+	}
+	must(t, file.Close())
+	return filepath.Join(dir, fmt.Sprint(w.disk.epoch, "-1.log"))
+}
+
+func damage(random *rand.Rand, sound []byte) []byte {
+	data := slices.Clone(sound)
+	for range 1 + random.IntN(3) {
+		if at := random.IntN(len(data)); random.IntN(2) == 0 {
+			data[at] ^= 1 << random.IntN(8)
+		} else {
+			clear(data[at:min(at+random.IntN(2000), len(data))])
+		}
+	}
+	return data
+}
+
+// salvage returns the state as the next server reads it, or nil if the damage passes for a torn write.
+func (w *world) salvage(t *testing.T, dir string) (*core.State, *core.Losses) {
+	state := core.New()
+	if _, damaged := errors.AsType[*journal.DamageError](journal.Read(dir, state.Restore, state.Replay)); !damaged {
+		return nil, nil
+	}
+	file, err := journal.ReadRemains(dir)
+	must(t, err)
+	remains := core.Remains{Epoch: file.Epoch, Snapshot: file.Snapshot, Now: w.now}
+	for _, piece := range file.Pieces {
+		remains.Pieces = append(remains.Pieces, core.Piece(piece))
+	}
+	salvaged, losses, err := core.Salvage(remains)
+	must(t, err)
+	if losses.Unusable > 0 {
+		t.Errorf("%d tries failed, though each record that was read is sound", losses.Unusable)
+	}
+	state = core.New()
+	must(t, state.Restore(salvaged.Snapshot()))
+	must(t, state.Validate())
+	state.Advance(w.now)
+	return state, losses
+}
+
+func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losses, tally Tally) {
+	truth := w.server.state
+	if state.LastJob < truth.LastJob {
+		t.Fatalf("the id %d would be used again", truth.LastJob)
+	}
+	if losses.Snapshot {
+		tally["lost snapshots"]++
+	}
+	tally["lost jobs"] += len(losses.Gone)
+	for _, loss := range losses.Jobs {
+		tally["tasks to run again"] += loss.Again
+		tally["tasks held back"] += loss.Canceled
+	}
+	for id := range truth.Jobs {
+		if state.Jobs[id] == nil && !losses.Snapshot && !losses.MoreJobs && !slices.Contains(losses.Gone, id) {
+			t.Fatalf("job %d is lost without a word", id)
+		}
+	}
+	for id, saved := range state.Jobs {
+		j := w.jobOf[id]
+		if saved.Client != j.client {
+			t.Fatalf("job %d is that of %s, and was that of %s", id, saved.Client, j.client)
+		}
+		if truth.Jobs[id] == nil {
+			continue
+		}
+		if state.JobView(id).State == task.Done && (!truth.Over(id) || truth.Size(id) != state.Size(id)) {
+			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.Size(id), truth.JobView(id).Counts)
+		}
+		for o := range state.Size(id) {
+			w.checkSalvagedTask(t, state, task.ID{Job: id, Ordinal: task.Ordinal(o)})
+		}
+		if len(losses.Gaps) > 0 && saved.Submitted > losses.Gaps[0].From {
+			tally["results after a gap"] += state.JobView(id).Counts.Done
+		}
+	}
+}
+
+func (w *world) checkSalvagedTask(t *testing.T, state *core.State, id task.ID) {
+	saved, was, item := state.TaskView(id), w.server.state.TaskView(id), w.jobOf[id.Job].tasks[id.Ordinal]
+	if item.step.Service && w.jobOf[id.Job].retries > 0 { // a retry brings back a service that was done
+		return
+	}
+	if saved.State == task.Done && (was.State != task.Done || saved.Last != was.Last) {
+		t.Fatalf("task %v is done at %d, and was %s at %d", id, saved.Last, was.State, was.Last)
+	}
+	if item.step.LostRetries == 0 && !saved.State.Final() && was.Tries > 0 && w.jobOf[id.Job].retries == 0 {
+		t.Fatalf("task %v may run only once, was %s, and is %s", id, was.State, saved.State)
+	}
+}
+
+// finish runs what is left on new workers, whose tasks all succeed.
+func (w *world) finish(t *testing.T, state *core.State) {
+	now, history := w.now, w.disk
+	state.Advance(now)
+	state.Begin(w.disk.epoch+1, false, &history)
+	for id := range state.Workers {
+		state.Died(id)
+	}
+	for _, j := range w.jobs {
+		if saved := state.Jobs[j.id]; saved != nil && saved.Open {
+			_, err := state.Submit(&task.Submission{Client: saved.Client, Seq: saved.Seq + 1})
+			must(t, err)
+		}
+	}
+	for i := range 4 {
+		name := fmt.Sprint("new", i)
+		_, err := state.Join(&core.Hello{Identity: core.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
+		must(t, err)
+	}
+	for range 10_000 {
+		if unfinished, _ := state.Business(); !unfinished {
+			must(t, state.Validate())
+			return
+		}
+		now = now.Add(time.Second)
+		state.Advance(now)
+		for id := range state.Workers {
+			state.Heard(id)
+		}
+		state.Place()
+		effects := state.Effects()
+		state.Committed(effects.Mark)
+		for _, o := range slices.Concat(effects.Orders, effects.Promises) {
+			if a := o.Order.Start; a != nil {
+				state.Report(o.Worker, &core.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
+			}
+		}
+		state.SetFixed(true)
+		state.Tick()
+	}
+	t.Fatalf("the work never ends: %+v", state.JobViews())
+}

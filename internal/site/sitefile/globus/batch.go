@@ -1,0 +1,123 @@
+package globus
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
+)
+
+var (
+	minutesAndSeconds = lazy.Regexp(`^\d+:\d+$`)
+	hiddenDirective   = lazy.Regexp(`scheduler_options:\s+#(SBATCH|PBS)`)
+)
+
+func (t *translator) slurm(s *section, engine string) {
+	t.set("provider", s.Entry, site.Slurm)
+	directives := t.schedulerOptions(s, "#SBATCH")
+	// Parsl writes these after scheduler_options, so they win over it. Sortie writes them before.
+	for _, names := range [][]string{{"partition", "-p"}, {"account", "-A"}, {"qos", "-q"}, {"constraint", "-C"}, {"clusters", "-M"}, {"gres"}} {
+		key := names[0]
+		s.copy(key, key)
+		names[0] = "--" + key
+		directives = overrule(s, directives, key, "--"+key+"=", names...)
+	}
+	s.copy("nodes_per_block", "nodes")
+	s.convert("walltime", "walltime", "10m", clock)
+	s.convert("exclusive", "exclusive", "true", strings.ToLower)
+	cores := "cpus"
+	if _, exclusive := s.text("exclusive", "true"); engine == mpiEngine && strings.EqualFold(exclusive, "true") {
+		cores = "min_cpus" // there it counts the cores of Parsl's own process, not those of the ranks
+	}
+	s.copy("cores_per_node", cores)
+	switch entry, gigabytes := s.text("mem_per_node", ""); {
+	case gigabytes == "0": // all of the node's
+		directives = append(directives, "--mem=0")
+	case bareNumber().MatchString(gigabytes):
+		t.set("mem", entry, gigabytes+"G")
+	default:
+		s.copy("mem_per_node", "mem")
+	}
+	if _, gpus := s.text("gpus_per_node", ""); strings.Contains(gpus, ":") { // with their type
+		directives = append(directives, "--gpus-per-node="+gpus)
+	} else {
+		s.copy("gpus_per_node", "gpus")
+	}
+	t.setDirectives(s, directives)
+	t.launcher(s, "SingleNodeLauncher")
+	s.ignore("sortie reads Slurm's answers in its own way", "regex_job_id", "status_batch_size")
+}
+
+func (t *translator) pbs(s *section, provider string) {
+	t.set("provider", s.Entry, provider)
+	s.copy("queue", "queue")
+	s.copy("account", "account")
+	s.copy("nodes_per_block", "nodes")
+	s.convert("walltime", "walltime", "20m", func(text string) string { return clock(seconds(text)) })
+	// Parsl asks for one core unless told more, and its workers take the whole node all the same.
+	t.set("min_cpus", s.Entry, "1")
+	launcher := "AprunLauncher"
+	if provider == site.PBS {
+		launcher = "SingleNodeLauncher"
+		s.copy("cpus_per_node", "min_cpus")
+		s.convert("select_options", "select", "", func(text string) string { return strings.TrimPrefix(text, ":") })
+	}
+	t.set("exclusive", s.Entry, "false")
+	put(t.pool, "omit", s.Entry, list("place"))
+	// Parsl gives these to qsub as arguments, which win over the script.
+	directives := overrule(s, t.schedulerOptions(s, "#PBS"), "queue", "-q ", "-q")
+	t.setDirectives(s, overrule(s, directives, "account", "-A ", "-A"))
+	t.launcher(s, launcher)
+}
+
+// clock reads 30:00 as minutes and seconds, as YAML 1.1, PBS and Slurm all do.
+func clock(text string) string {
+	if minutesAndSeconds().MatchString(text) {
+		return "00:" + text
+	}
+	return text
+}
+
+// overrule repeats a key as the last directive, if the others set the same option.
+func overrule(s *section, directives []string, key, spelling string, names ...string) []string {
+	_, text := s.text(key, "")
+	if other, found := (&site.Batch{Directives: directives}).Directive(names...); found && text != "" && other != text {
+		return append(directives, spelling+text)
+	}
+	return directives
+}
+
+// schedulerOptions returns the directives in a text that Parsl pastes into the script.
+// Its commands become the start of the pool's setup.
+func (t *translator) schedulerOptions(s *section, prefix string) (directives []string) {
+	if entry, found := s.Value.Find("scheduler_options"); found && hiddenDirective().MatchString(t.lines[entry.Line-1]) {
+		t.Note(entry.Line, "scheduler_options has no effect: YAML reads it as a comment; put quotes around it")
+	}
+	entry, text := s.text("scheduler_options", "")
+	var commands []string
+	for line := range strings.Lines(text) {
+		trimmed := strings.TrimSpace(line)
+		switch directive, found := strings.CutPrefix(trimmed, prefix); {
+		case found && directive != "":
+			directives = append(directives, strings.TrimSpace(directive))
+		case strings.HasPrefix(trimmed, "-") && len(commands) == 0:
+			t.Refuse(entry.Line, "scheduler_options holds %q, which would run as a command; put %s before it", trimmed, prefix)
+		case slices.ContainsFunc([]string{"# SBATCH", "# PBS", "#SBATCH ", "#PBS "}, func(other string) bool { return strings.HasPrefix(trimmed, other) }):
+			t.Note(entry.Line, "%q in scheduler_options has no effect: a directive here starts with %s", trimmed, prefix)
+		case trimmed != "" && trimmed[0] != '#':
+			commands = append(commands, strings.TrimSuffix(line, "\n"))
+		}
+	}
+	if len(commands) > 0 {
+		t.Note(entry.Line, "scheduler_options holds commands, which sortie runs after all the directives and before worker_init")
+		t.set("setup", entry, strings.Join(commands, "\n"))
+	}
+	return directives
+}
+
+func (t *translator) setDirectives(s *section, directives []string) {
+	if entry, _ := s.take("scheduler_options"); len(directives) > 0 {
+		put(t.pool, "directives", entry, list(directives...))
+	}
+}

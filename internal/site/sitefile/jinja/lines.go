@@ -1,0 +1,47 @@
+package jinja
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
+)
+
+var tag = lazy.Regexp(`\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}`)
+
+// sourceLines finds the template's line for each rendered line: the next one whose text outside
+// the tags it holds. The library keeps no such map, and messages must point into the user's file.
+func sourceLines(template, rendered string) []int {
+	var literals [][]string
+	for line := range strings.SplitSeq(template, "\n") {
+		literals = append(literals, tag().Split(strings.TrimSpace(line), -1))
+	}
+	var lines []int
+	last := 0
+	for line := range strings.SplitSeq(rendered, "\n") {
+		line = strings.TrimSpace(line)
+		if at := slices.IndexFunc(literals[last:], func(parts []string) bool { return renders(parts, line) }); at >= 0 {
+			last += at + 1
+		}
+		lines = append(lines, max(last, 1))
+	}
+	return lines
+}
+
+// renders reports whether a line could come from these texts with tags between them.
+// A line of tags alone is never taken, as it would match anything.
+func renders(parts []string, line string) bool {
+	if len(parts) == 1 {
+		return line != "" && line == parts[0]
+	}
+	if strings.TrimSpace(strings.Join(parts, "")) == "" || !strings.HasPrefix(line, strings.TrimSpace(parts[0])) {
+		return false
+	}
+	for _, part := range parts {
+		var found bool
+		if _, line, found = strings.Cut(line, strings.TrimSpace(part)); !found {
+			return false
+		}
+	}
+	return true
+}

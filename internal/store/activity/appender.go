@@ -1,0 +1,49 @@
+package activity
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
+)
+
+// maxUnwritten bounds what is kept in memory for a disk that takes nothing. What comes after it is left out.
+const maxUnwritten = 32 << 20
+
+// appender adds to one file, and keeps what a full disk does not take until there is room.
+type appender struct {
+	path      string
+	file      *os.File
+	size      int64
+	unwritten []byte
+	closed    bool
+}
+
+func (a *appender) append(data []byte) (err error) {
+	if len(a.unwritten) < maxUnwritten {
+		a.unwritten = append(a.unwritten, data...)
+	}
+	if len(a.unwritten) == 0 || a.closed {
+		return nil
+	}
+	if a.file == nil {
+		if err := disk.MakeDir(filepath.Dir(a.path)); err != nil {
+			return err
+		}
+		if a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+			return err
+		}
+	}
+	n, err := a.file.WriteAt(a.unwritten, a.size)
+	if a.size, a.unwritten = a.size+int64(n), a.unwritten[n:]; len(a.unwritten) == 0 {
+		a.unwritten = nil
+	}
+	return err
+}
+
+func (a *appender) close() error {
+	if a.closed = true; a.file == nil {
+		return nil
+	}
+	return a.file.Close()
+}

@@ -1,0 +1,117 @@
+package activity
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// Record is all activity up to one moment: what the log holds, and what was then going on.
+type Record struct {
+	ctx     context.Context
+	log     *Log
+	now     task.Instant
+	running []core.Span
+	workers []*core.Stay // by id
+	blocks  map[core.BlockID]*core.Stay
+}
+
+// Read joins the log to what [core.State.Ongoing] gave. The log must have been flushed since.
+// Once ctx has ended, the record stops reading, and its sums mean nothing.
+func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
+	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Spans, blocks: map[core.BlockID]*core.Stay{}}
+	workers := map[placement.WorkerID]*core.Stay{}
+	for _, stay := range append(l.readStays(), ongoing.Stays...) { // one may be noted again after a crash
+		if stay.Worker != 0 && stay.Cores > 0 {
+			workers[stay.Worker] = &stay
+		} else if stay.Nodes > 0 {
+			r.blocks[stay.Block] = &stay
+		}
+	}
+	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Stay) int { return cmp.Compare(a.Worker, b.Worker) })
+	return r
+}
+
+// spans yields each span that may end after a time, with its worker's position in r.workers.
+func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Span] {
+	return func(yield func(int, *core.Span) bool) {
+		if len(r.workers) == 0 {
+			return
+		}
+		// A map would cost more than all else that is done with a span.
+		first := r.workers[0].Worker
+		positions := make([]int32, r.workers[len(r.workers)-1].Worker-first+1)
+		for i, w := range r.workers {
+			positions[w.Worker-first] = int32(i + 1)
+		}
+		give := func(span *core.Span) bool {
+			i := int(span.Worker - first)
+			if i >= len(positions) || positions[i] == 0 {
+				return true
+			}
+			position := int(positions[i] - 1)
+			if int(span.Core)+int(span.Cores) > r.workers[position].Cores || span.To < span.From {
+				return true
+			}
+			return yield(position, span)
+		}
+		for span := range r.log.readSpans(r.ctx, after, r.now) {
+			if !give(span) {
+				return
+			}
+		}
+		for i := range r.running {
+			if !give(&r.running[i]) {
+				return
+			}
+		}
+	}
+}
+
+// node is the workers that were on one paid node, in turn. Outside a block each worker counts as one.
+type node struct {
+	workers  []int
+	from, to task.Instant // for which it was paid
+}
+
+func (r *Record) nodes() (nodes []*node) {
+	type key struct {
+		block core.BlockID
+		host  string
+	}
+	byBlock, byHost := map[core.BlockID][]*node{}, map[key]*node{}
+	for i, w := range r.workers {
+		block, siblings, n := r.blocks[w.Block], byBlock[w.Block], byHost[key{w.Block, w.Host}]
+		vacant := func(n *node) bool { return n != nil && r.workers[n.workers[len(n.workers)-1]].To <= w.From }
+		// Nodes may share a name, and a worker that comes back may have another.
+		switch {
+		case block == nil:
+			n = &node{from: w.From, to: w.To}
+		case vacant(n):
+		case len(siblings) >= block.Nodes:
+			n = siblings[max(slices.IndexFunc(siblings, vacant), 0)]
+		default:
+			n = &node{from: block.From, to: block.To}
+			byBlock[w.Block], byHost[key{w.Block, w.Host}] = append(siblings, n), n
+		}
+		if n.workers = append(n.workers, i); len(n.workers) == 1 {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// Extent is from the first paid moment to the last. With none, both are the record's own time.
+func (r *Record) Extent() (from, to task.Instant) {
+	from = r.now
+	for _, stay := range slices.AppendSeq(slices.Clone(r.workers), maps.Values(r.blocks)) {
+		from, to = min(from, stay.From), max(to, stay.To)
+	}
+	return from, cmp.Or(to, r.now)
+}

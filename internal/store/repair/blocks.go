@@ -1,0 +1,43 @@
+package repair
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+)
+
+// blockLogs is a folder that is made before the first block is submitted.
+func blockLogs(dir clusterdir.Dir) string {
+	return filepath.Dir((&provider.Block{Dir: string(dir)}).LogPath())
+}
+
+// loggedBlocks finds the tags of the blocks that have started, from the names of their logs.
+func loggedBlocks(dir clusterdir.Dir) map[core.BlockID]string {
+	tags := map[core.BlockID]string{}
+	entries, _ := os.ReadDir(blockLogs(dir))
+	for _, entry := range entries {
+		tag, isLog := strings.CutSuffix(entry.Name(), ".log")
+		if id, err := strconv.ParseUint(tag[strings.LastIndexByte(tag, '-')+1:], 10, 32); isLog && err == nil {
+			tags[core.BlockID(id)] = tag
+		}
+	}
+	return tags
+}
+
+// lostBlocks names the blocks that have a log and no record. One that is still queued has neither.
+func lostBlocks(dir clusterdir.Dir, state *core.State, sure core.BlockID, logged map[core.BlockID]string) (possible bool, tags []string) {
+	for _, id := range slices.Sorted(maps.Keys(logged)) {
+		if id > sure && state.Blocks[id] == nil {
+			tags = append(tags, logged[id])
+		}
+	}
+	_, err := os.Stat(blockLogs(dir))
+	return err == nil, tags
+}

@@ -1,0 +1,238 @@
+package container
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sortie-hpc/sortie/internal/system/process"
+)
+
+const (
+	// removalPatience is how long an engine has to remove a container.
+	removalPatience = 30 * time.Second
+	// settlePatience is shorter, as a leaving worker is soon killed.
+	settlePatience = 4 * time.Second
+)
+
+// Spec describes a process to start in a container.
+type Spec struct {
+	Order
+	Files   []uintptr   // become descriptors 0, 1, 2 and so on, inside
+	HostEnv []string    // of the runtime itself
+	GiveUp  func() bool // see [process.Spec]
+	Scratch string      // a private folder on the node
+	Mounts  []string    // what the container sees of the host, beside Scratch, /dev/shm and this binary
+	GPUs    GPUs
+}
+
+var (
+	// tended counts the containers that may still need removing.
+	tended           sync.WaitGroup
+	settling, settle = context.WithCancel(context.Background())
+)
+
+// Settle ends the containers that an engine would keep after the worker, and waits a while for their removal.
+func Settle() {
+	settle()
+	done := make(chan struct{})
+	go func() {
+		tended.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(settlePatience):
+	}
+}
+
+// Start returns the runtime's process, without waiting for the container. That process stands for the
+// program: it takes its signals, has its exit code, and when it dies the container ends.
+func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, error) {
+	self, err := r.binary(spec.Scratch)
+	if err != nil {
+		return nil, err
+	}
+	c := &started{runtime: r, reaper: reaper, name: "sortie-" + strings.ToLower(rand.Text()), order: spec.Order, hostEnv: spec.HostEnv}
+	c.socket = filepath.Join(spec.Scratch, c.name)
+	c.order.Supervise = !slices.Contains(fileRuntimes, r.kind)
+	if c.order.CPUs == nil {
+		c.order.CPUs = ownCPUs()
+	}
+	mounts := mountable(slices.Concat(spec.Mounts, []string{spec.Scratch, self}))
+	if !r.isEngine() { // an engine shares it along with the host's IPC
+		mounts = mountable(append(mounts, "/dev/shm"))
+	}
+	client := &process.Spec{Path: r.path, Env: slices.Clip(spec.HostEnv), Dir: "/", Files: spec.Files, CPUs: spec.CPUs, GiveUp: spec.GiveUp}
+	client.Argv = r.argv(line{
+		name: c.name, entry: []string{self, Subcommand, c.socket}, scratch: spec.Scratch, mounts: mounts, gpus: spec.GPUs, user: currentUser(),
+	})
+	if info, err := os.Stat(spec.Dir); err == nil && info.IsDir() { // it may be only in the image
+		client.Dir = spec.Dir
+	}
+	if err = c.listen(); err == nil && c.order.Supervise {
+		client.Files = []uintptr{process.Null(), spec.Files[1], spec.Files[2]}
+		err = c.hold(spec.Files)
+	}
+	if err == nil {
+		c.client, err = reaper.Start(client)
+	}
+	if err != nil {
+		c.stopListening()
+		process.Close(c.held...)
+		return nil, fmt.Errorf("cannot run %s: %w", r.path, err)
+	}
+	if !c.order.Supervise {
+		c.order.Env.Under = nil // the runtime passes them on by its own rules, unless told to clear them
+		c.order.Env.Over = append(slices.Clip(c.order.Env.Over), c.client.Mark())
+	}
+	tended.Go(c.tend)
+	return c.client, nil
+}
+
+var copying sync.Mutex
+
+// binary returns the path of this program. A custom runtime gets a copy in the one folder that it is sure to mount.
+func (r *Runtime) binary(scratch string) (string, error) {
+	self, err := os.Executable()
+	if err = errors.Join(err, os.MkdirAll(scratch, 0o700)); err != nil || r.kind != Custom {
+		return self, err
+	}
+	copying.Lock()
+	defer copying.Unlock()
+	copied := filepath.Join(scratch, "sortie")
+	if _, err := os.Stat(copied); err == nil || os.Link(self, copied) == nil {
+		return copied, nil
+	}
+	program, err := os.ReadFile("/proc/self/exe")
+	if err == nil {
+		err = os.WriteFile(copied, program, 0o700)
+	}
+	if err != nil {
+		_ = os.Remove(copied)
+	}
+	return copied, err
+}
+
+// started is a container, from its runtime's start until it is gone.
+type started struct {
+	runtime      *Runtime
+	reaper       *process.Reaper
+	name, socket string
+	order        Order
+	hostEnv      []string
+	held         []int // the descriptors that it is yet to fetch
+	listener     *net.UnixListener
+	client       *process.Process
+}
+
+func (c *started) listen() error {
+	return byShortName(c.socket, func(address *net.UnixAddr) (err error) {
+		if c.listener, err = net.ListenUnix("unix", address); err == nil {
+			c.listener.SetUnlinkOnClose(false) // the short name will mean something else by then
+		}
+		return err
+	})
+}
+
+func (c *started) stopListening() {
+	if c.listener != nil {
+		_, _ = c.listener.Close(), os.Remove(c.socket)
+	}
+}
+
+func (c *started) hold(files []uintptr) error {
+	for _, file := range files {
+		fd, err := unix.FcntlInt(file, unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		c.held = append(c.held, fd)
+	}
+	return nil
+}
+
+func (c *started) tend() {
+	defer context.AfterFunc(settling, c.client.Kill)()
+	conn := c.accept()
+	c.stopListening()
+	if conn != nil {
+		_ = conn.SetWriteDeadline(time.Now().Add(removalPatience))
+		_ = c.order.send(conn, c.held) // the other end reports what it lacks
+	}
+	process.Close(c.held...)
+	if conn != nil {
+		if c.order.Supervise {
+			c.client.StandFor(peer(conn))
+		}
+		_ = conn.Close()
+	}
+	// A client that was killed, or gave up early, has not removed its container.
+	if exit := c.client.Exit(); c.runtime.isEngine() && (conn == nil || exit == nil || exit.Signal != 0) {
+		c.remove()
+	}
+}
+
+// accept returns nil if the runtime exits first. It has no deadline, as an image may have to be pulled.
+func (c *started) accept() *net.UnixConn {
+	for !c.client.Gone() {
+		_ = c.listener.SetDeadline(time.Now().Add(process.ExitPoll))
+		conn, err := c.listener.AcceptUnix()
+		if err == nil {
+			return conn
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
+			time.Sleep(process.ExitPoll) // out of descriptors, for now
+		}
+	}
+	return nil
+}
+
+func (c *started) remove() {
+	p, err := c.reaper.Start(&process.Spec{Path: c.runtime.path, Argv: c.runtime.removal(c.name), Env: slices.Clip(c.hostEnv), Dir: "/", Files: quiet()})
+	if err != nil {
+		return
+	}
+	defer time.AfterFunc(removalPatience, p.Kill).Stop()
+	p.StandFor(0)
+	process.Release(false, p)
+}
+
+var quiet = sync.OnceValue(func() []uintptr {
+	fd, _ := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	return []uintptr{uintptr(fd), uintptr(fd), uintptr(fd)}
+})
+
+// peer returns the pid at the other end, as this host counts, or 0.
+func peer(conn *net.UnixConn) (pid int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+				pid = int(credentials.Pid)
+			}
+		})
+	}
+	return pid
+}
+
+// ownCPUs are the worker's, to which a daemon's containers are not confined by themselves.
+var ownCPUs = sync.OnceValue(func() (cpus []int) {
+	var mask unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &mask)
+	for cpu := 0; len(cpus) < mask.Count(); cpu++ {
+		if mask.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
+})

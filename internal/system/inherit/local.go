@@ -1,0 +1,64 @@
+package inherit
+
+import (
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/system/self"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// Local is a job's settings as they hold on this host.
+type Local struct {
+	settings task.Settings
+	// Change is what a child of this process must do to have them. It is nil if it inherits them anyway.
+	Change *self.Change
+}
+
+// Resolve applies a submitter's settings, which may be nil, to this process's own. Those that are named
+// in bySetup, as [AsVariables] names them, stay as they are.
+//
+// No limit passes its hard limit. On another host than the submitter's, only a limit that the user has
+// lowered replaces a higher one.
+func Resolve(wanted *task.Settings, bySetup []string) *Local {
+	l := &Local{settings: *Own()}
+	if wanted == nil {
+		return l
+	}
+	if !slices.Contains(bySetup, umaskVariable) {
+		l.settings.Umask = wanted.Umask
+	}
+	for i, resource := range resources {
+		limit, here := find(wanted, resource.name), &l.settings.Limits[i]
+		if limit == nil || slices.Contains(bySetup, variablePrefix+resource.name) {
+			continue
+		}
+		if limit.Soft > here.Soft || limit.Lowered || (wanted.Host != "" && wanted.Host == own.Host) {
+			here.Soft = min(limit.Soft, limitOf(resource.number).Max)
+		}
+	}
+	sameLimits := slices.Equal(l.settings.Limits, own.Limits)
+	if l.settings.Umask == own.Umask && sameLimits {
+		return l
+	}
+	l.Change = &self.Change{Umask: l.settings.Umask, OnlyUmask: sameLimits}
+	for i, resource := range resources {
+		limit := self.Limit{Resource: resource.number, Soft: l.settings.Limits[i].Soft}
+		l.Change.Limits = append(l.Change.Limits, limit)
+	}
+	return l
+}
+
+// ForContainer returns the settings of a child with some change, or none, as a container is to resolve
+// them. It counts as another host, so that a limit which its runtime was told to raise stays raised.
+func ForContainer(change *self.Change) *task.Settings {
+	s := Own()
+	s.Host = ""
+	if change != nil {
+		s.Umask = change.Umask
+		for i, limit := range change.Limits {
+			s.Limits[i].Soft = limit.Soft
+		}
+	}
+	markLowered(s)
+	return s
+}

@@ -1,0 +1,165 @@
+// Package correction compares a job's tasks with a file that was edited, and gives the new values of
+// those that are not done. [Job.Reread] serves a retry, and [Job.Revise] a command that is repeated.
+package correction
+
+import (
+	"encoding/csv"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// likenessSample is how many done tasks show whether an input is a job's own, edited, or another.
+const likenessSample = 1000
+
+// Job is a job whose input may have changed.
+type Job struct {
+	api.Job
+	// EachTask visits the tasks in order, until visit returns false.
+	EachTask func(visit func(*api.Task) bool) error
+}
+
+// Revision is how an input differs from a job's items, place by place.
+type Revision struct {
+	Corrections []task.Correction
+	Origins     map[int]*task.Origin // by the position of their step
+	// Conflict says why the items cannot replace the job's. Related says that they are mostly the same even so.
+	Conflict error
+	Related  bool
+	// Notices name the files that could not be read again.
+	Notices []string
+}
+
+// AddTo makes a retry take the revision. The server then has no need to read the files itself.
+func (r *Revision) AddTo(retry *api.Retry) {
+	retry.Corrections, retry.Origins, retry.KeepInput = r.Corrections, r.Origins, true
+}
+
+// part is the new items of the tasks from an ordinal on.
+type part struct {
+	step         *task.Step
+	batch        *task.Batch
+	items        *task.Items
+	first, count int
+}
+
+func newPart(step *task.Step, batch *task.Batch, first int) part {
+	return part{step, batch, batch.Items(step), first, batch.Len(step)}
+}
+
+// Revise compares the items of a whole submission with those of the job.
+func (j Job) Revise(submission *task.Submission) (r Revision, err error) {
+	if !slices.ContainsFunc(submission.Batches, func(b task.Batch) bool { return len(b.Values) > 0 }) {
+		return r, nil
+	}
+	var parts []part
+	count := 0
+	for i := range submission.Batches {
+		batch := &submission.Batches[i]
+		parts = append(parts, newPart(&submission.Steps[batch.Step], batch, count))
+		count += parts[i].count
+	}
+	if count != j.Counts.Total() {
+		r.Conflict = otherCount(fmt.Sprint("job ", j.ID), j.Counts.Total(), "the input", count)
+	} else if err = j.compare(&r, parts); err != nil {
+		return r, err
+	}
+	if r.Related = r.Conflict == nil; !r.Related {
+		r.Related, err = j.holdsMostDone(parts)
+	}
+	return r, err
+}
+
+func otherCount(owner string, has int, input string, makes int) error {
+	return fmt.Errorf("%s has %s, and %s now makes %s; correct rows in their places, and add or delete none",
+		owner, task.Plural(has, "task"), input, humanize.Comma(int64(makes)))
+}
+
+// compare visits the tasks that have a part, up to the first conflict.
+func (j Job) compare(r *Revision, parts []part) error {
+	r.Origins = map[int]*task.Origin{}
+	for _, p := range parts {
+		if p.batch.Origin != nil && p.count > 0 {
+			r.Origins[p.batch.Step] = p.batch.Origin
+		}
+	}
+	return j.EachTask(func(t *api.Task) bool {
+		for len(parts) > 0 && int(t.Ordinal) >= parts[0].first+parts[0].count {
+			parts = parts[1:]
+		}
+		if len(parts) > 0 && int(t.Ordinal) >= parts[0].first {
+			j.compareTask(r, t, &parts[0])
+		}
+		return len(parts) > 0 && r.Conflict == nil
+	})
+}
+
+// compareTask holds a done task to its values, as its result would otherwise be for other ones.
+func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
+	position := int(t.Ordinal) - p.first
+	item := p.items.At(position)
+	switch text := template.ItemText(p.step, item); {
+	case item.Index != t.Index:
+		r.Conflict = fmt.Errorf("the steps of job %d have other numbers of tasks; "+
+			"correct rows in their places, and add or delete none", j.ID)
+	case text == t.Item:
+	// A failed row takes a new spelling, as its 1.0 may have been its fault.
+	case t.State != task.Failed && p.step.Source == task.Rows && respelt(t.Item, item.Values):
+	case t.State != task.Done:
+		correction := task.Correction{Ordinal: t.Ordinal, Values: item.Values}
+		if p.batch.Needs != nil {
+			correction.Needs = &p.batch.Needs[p.batch.Variant(position)]
+		}
+		r.Corrections = append(r.Corrections, correction)
+	default:
+		name, where := fmt.Sprint(t.Index), ""
+		if t.Name != j.Name {
+			name = t.Name + ":" + name
+		}
+		if origin := p.batch.Origin; origin != nil {
+			lines := origin.Lines.Index()
+			where = fmt.Sprintf("%s:%d: ", origin.Name, lines.At(position))
+		}
+		r.Conflict = fmt.Errorf("%stask %s of job %d is done with (%.80s), and the input now has (%.80s) in its place; "+
+			"keep the order of the rows, and change none that is done", where, name, j.ID, t.Item, text)
+	}
+}
+
+// respelt reports whether a row differs only as a spreadsheet saves it anew, with 1.5 for 1.50.
+func respelt(row string, values []string) bool {
+	earlier, _ := csv.NewReader(strings.NewReader(row)).Read() // it was written as CSV
+	return slices.EqualFunc(earlier, values, func(a, b string) bool { return a == b || sameNumber(a, b) })
+}
+
+func sameNumber(a, b string) bool {
+	const exactDigits = 15 // longer numbers, such as seeds, may differ beyond what a float holds
+	x, errA := strconv.ParseFloat(a, 64)
+	y, errB := strconv.ParseFloat(b, 64)
+	return errA == nil && errB == nil && x == y && max(len(a), len(b)) <= exactDigits
+}
+
+// holdsMostDone reports whether the items of most done tasks are anywhere in the parts.
+func (j Job) holdsMostDone(parts []part) (bool, error) {
+	missing, sampled := map[string]bool{}, 0
+	err := j.EachTask(func(t *api.Task) bool {
+		if t.State == task.Done {
+			missing[t.Item] = true
+			sampled++
+		}
+		return sampled < likenessSample
+	})
+	sought := len(missing)
+	for _, p := range parts {
+		for position := range p.count {
+			delete(missing, template.ItemText(p.step, p.items.At(position)))
+		}
+	}
+	return len(missing)*2 < sought, err
+}

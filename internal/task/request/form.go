@@ -1,0 +1,85 @@
+package request
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// form reads options. It gathers their faults, so that the user sees them all at once.
+type form struct {
+	Context
+	options Options
+	faults  []error
+	notices []string
+}
+
+func newForm(options Options, ctx Context) *form {
+	f := &form{Context: ctx, options: options}
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		position := slices.IndexFunc(Flags, func(flag Flag) bool { return flag.Name == name })
+		switch {
+		case position < 0:
+			f.refuse(name, "%s is not a task option%s", f.spell(name), f.suggest(name))
+		case len(options[name]) > 1 && !Flags[position].Repeat:
+			f.refuse(name, "%s is given %d times; give it once", f.spell(name), len(options[name]))
+		case slices.Contains(options[name], ""):
+			f.refuse(name, "%s is empty; give it a value, or leave it out", f.spell(name))
+		}
+	}
+	return f
+}
+
+func (f *form) suggest(misspelt string) string {
+	var names []string
+	for _, flag := range Flags {
+		names = append(names, flag.Name)
+	}
+	if nearest, found := template.Nearest(misspelt, names); found {
+		return "; did you mean " + f.spell(nearest) + "?"
+	}
+	return ""
+}
+
+func (f *form) has(flag string) bool { return len(f.options[flag]) > 0 }
+
+// given picks the flags that have a value.
+func (f *form) given(flags ...string) []string {
+	return slices.DeleteFunc(slices.Clone(flags), func(flag string) bool { return !f.has(flag) })
+}
+
+func (f *form) text(flag string) string {
+	if !f.has(flag) {
+		return ""
+	}
+	return f.options[flag][0]
+}
+
+// read parses a flag into its place, which keeps its default if the flag is missing or wrong.
+func read[T any](f *form, flag string, into *T, parse func(string) (T, error)) {
+	if !f.has(flag) {
+		return
+	}
+	value, err := parse(f.text(flag))
+	if err != nil {
+		f.blame(flag, err)
+		return
+	}
+	*into = value
+}
+
+// blame records a fault whose text does not name the flag.
+func (f *form) blame(flag string, err error) { f.refuse(flag, "%s: %w", f.spell(flag), err) }
+
+func (f *form) refuse(flag, format string, arguments ...any) {
+	f.faults = append(f.faults, &FlagError{Flag: flag, Err: fmt.Errorf(format, arguments...)})
+}
+
+func (f *form) notify(format string, arguments ...any) {
+	f.notices = append(f.notices, fmt.Sprintf(format, arguments...))
+}
+
+func (f *form) err() error { return errors.Join(f.faults...) }

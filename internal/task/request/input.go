@@ -1,0 +1,132 @@
+package request
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// inputFlags make a step's items. A step takes at most one.
+var inputFlags = []string{"array", "each-line", "each-row", "commands"}
+
+// sourceOf is for the flags that name a file.
+var sourceOf = map[string]task.Source{task.Lines.Flag(): task.Lines, task.Rows.Flag(): task.Rows, task.Commands.Flag(): task.Commands}
+
+// Input is what a step's tasks are made from. The zero Input makes one task.
+type Input struct {
+	source  task.Source
+	numbers task.Range
+	list    items.List
+	origin  *task.Origin
+}
+
+// HasInput reports whether the options make items of their own.
+func (o Options) HasInput() bool {
+	return slices.ContainsFunc(inputFlags, func(flag string) bool { return len(o[flag]) > 0 })
+}
+
+// ReadInput reads the range or the file that the options name.
+func ReadInput(options Options, command []string, ctx Context) (Input, error) {
+	f := newForm(options, ctx)
+	given := f.given(inputFlags...)
+	if len(given) > 1 {
+		f.refuse(given[1], "%s and %s both make tasks; keep one, or put the combinations in a CSV file for %s",
+			f.spell(given[0]), f.spell(given[1]), f.spell("each-row"))
+	}
+	if len(given) == 0 || f.err() != nil {
+		return Input{}, f.err()
+	}
+	var input Input
+	read(f, given[0], &input, func(value string) (Input, error) {
+		if given[0] == "array" {
+			numbers, err := ParseRange(value)
+			return Input{source: task.Array, numbers: numbers}, err
+		}
+		return f.readFile(given[0], value, wantedColumns(options, command))
+	})
+	return input, f.err()
+}
+
+func (f *form) readFile(flag, path string, wanted []string) (Input, error) {
+	file, err := items.Open(path, f.Cwd, f.Stdin)
+	if err != nil {
+		return Input{}, err
+	}
+	input, err := readItems(file, sourceOf[flag], wanted)
+	var allRows bool
+	if read(f, "all-rows", &allRows, parseBool); err != nil || allRows || input.source != task.Rows {
+		return input, err
+	}
+	if err := input.list.CheckData(); err != nil {
+		return Input{}, fmt.Errorf("%w, or add %s to run it", err, f.spell("all-rows"))
+	}
+	return input, nil
+}
+
+func readItems(file items.File, source task.Source, wanted []string) (_ Input, err error) {
+	var list *items.List
+	if source == task.Rows {
+		list, err = items.ReadRows(file, wanted)
+	} else {
+		list, err = items.ReadLines(file)
+	}
+	if err != nil {
+		return Input{}, err
+	}
+	return Input{source: source, list: *list, origin: file.Origin(list.Lines)}, nil
+}
+
+// wantedColumns lists, once each, the names that the command and the flags hold in braces.
+func wantedColumns(options Options, command []string) []string {
+	var names []string
+	for _, texts := range append(slices.Collect(maps.Values(options)), command) {
+		for _, text := range texts {
+			names = append(names, template.Names(text)...)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Len counts the tasks.
+func (in Input) Len() int {
+	switch in.source {
+	case task.Single:
+		return 1
+	case task.Array:
+		return in.numbers.Len()
+	default:
+		return len(in.list.Lines)
+	}
+}
+
+// HasColumn reports whether the input is a table with such a column.
+func (in Input) HasColumn(name string) bool {
+	return slices.ContainsFunc(in.list.Columns, func(column string) bool { return template.SameName(column, name) })
+}
+
+// Inherited is the input for a step that follows this one task by task with a command of its own.
+// Lines of shell are of no use to it, so only their indexes pass on.
+func (in Input) Inherited() Input {
+	if in.source != task.Commands {
+		return in
+	}
+	inherited := Input{source: task.Array}
+	if in.Len() > 0 {
+		inherited.numbers = task.Range{{Step: 1, Count: in.Len()}}
+	}
+	return inherited
+}
+
+// where names the item at a position, for a message.
+func (in Input) where(position int) string {
+	if in.source == task.Array {
+		numbers := in.numbers.Index()
+		return fmt.Sprintf("index %d", numbers.At(position))
+	}
+	return fmt.Sprintf("%s:%d", in.list.Name, in.list.Lines[position])
+}

@@ -1,0 +1,234 @@
+package request
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// Posted is a job that a program has described in JSON.
+type Posted struct {
+	task.Submission          // with no Client
+	After           []string // ids or names of jobs
+}
+
+// FromJSON reads an object whose keys are run, after and the task flags, with underscores.
+func FromJSON(body []byte, ctx Context) (*Posted, error) {
+	var keys map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if err := decoder.Decode(&keys); err != nil {
+		return nil, err
+	}
+	if key := repeatedKey(json.NewDecoder(bytes.NewReader(body))); key != "" {
+		return nil, fmt.Errorf("%.80s is given twice; give it once", key)
+	}
+	ctx.Spell = Underscored
+	o := object{options: Options{}}
+	var faults []error
+	for _, key := range slices.Sorted(maps.Keys(keys)) {
+		if keys[key] == nil {
+			continue
+		}
+		if err := o.read(key, keys[key]); err != nil {
+			faults = append(faults, fmt.Errorf("%.80s %w", key, err))
+		}
+	}
+	if keys["run"] == nil && keys["commands"] == nil && faults == nil {
+		faults = append(faults, errors.New(`there is nothing to run; give shell text or a list of arguments, as in {"run": "hostname"}`))
+	}
+	if faults != nil {
+		return nil, errors.Join(faults...)
+	}
+	return o.build(ctx)
+}
+
+// repeatedKey reads one value of valid JSON, and finds a key that some object in it has twice.
+func repeatedKey(decoder *json.Decoder) string {
+	opening, _ := decoder.Token()
+	if _, nests := opening.(json.Delim); !nests {
+		return ""
+	}
+	seen := map[json.Token]bool{}
+	for decoder.More() {
+		if opening == json.Delim('{') {
+			key, _ := decoder.Token()
+			if seen[key] {
+				return fmt.Sprint(key)
+			}
+			seen[key] = true
+		}
+		if key := repeatedKey(decoder); key != "" {
+			return key
+		}
+	}
+	_, _ = decoder.Token() // the closing bracket
+	return ""
+}
+
+// object is what the keys have said so far.
+type object struct {
+	options        Options
+	command, after []string
+	listed         *Input // items that came in place of a file
+}
+
+func (o *object) read(key string, value any) (err error) {
+	position := slices.IndexFunc(Flags, func(flag Flag) bool { return Underscored(flag.Name) == key })
+	list, isList := value.([]any)
+	pairs, isObject := value.(map[string]any)
+	switch {
+	case key == "run":
+		if o.command, err = texts(value); !isList {
+			o.options["shell"] = []string{"true"}
+		}
+		if err == nil && (len(o.command) == 0 || strings.TrimSpace(o.command[0]) == "") {
+			err = errors.New("is empty; give it a command")
+		}
+		return err
+	case key == "after":
+		o.after, err = texts(value)
+		return err
+	case key == "shell":
+		return errors.New("is not needed: run is shell text when it is a string, and arguments when it is a list")
+	case position < 0:
+		return unknownKey(key)
+	}
+	flag := Flags[position]
+	var values []string
+	switch {
+	case flag.Placeholder == "FILE" && isList:
+		values = []string{key}
+		o.listed, err = listedInput(flag.Name, list)
+	case flag.Placeholder == "FILE" && value == items.Stdin:
+		err = errors.New("cannot be standard input; give a list, or the path of a file")
+	case flag.Pairs && isObject:
+		for _, name := range slices.Sorted(maps.Keys(pairs)) {
+			pair, fault := text(pairs[name])
+			values, err = append(values, name+"="+pair), cmp.Or(err, fault)
+		}
+	case flag.Repeat:
+		values, err = texts(value)
+	case flag.Name == "array":
+		values, err = texts(value)
+		values = []string{strings.Join(values, ",")}
+	default:
+		values = make([]string, 1)
+		values[0], err = text(value)
+	}
+	o.options[flag.Name] = values
+	return err
+}
+
+func unknownKey(key string) error {
+	keys := []string{"run", "after"}
+	for _, flag := range Flags {
+		keys = append(keys, Underscored(flag.Name))
+	}
+	if nearest, found := template.Nearest(key, keys); found {
+		return fmt.Errorf("is not a key of a job; did you mean %s?", nearest)
+	}
+	return errors.New("is not a key of a job; the keys are run, after and the task flags, with underscores")
+}
+
+func (o *object) build(ctx Context) (*Posted, error) {
+	// A directory that all tasks share stands for the submitter's, where files of items are too.
+	if cwd := o.options["cwd"]; cwd != nil && cwd[0] != "" && !strings.Contains(cwd[0], "{") {
+		ctx.Cwd = resolve(ctx.Cwd, cwd[0])
+		cwd[0] = ctx.Cwd
+	}
+	var input Input
+	var err error
+	if given := newForm(o.options, ctx).given(inputFlags...); o.listed != nil && len(given) == 1 {
+		input = *o.listed
+	} else if input, err = ReadInput(o.options, o.command, ctx); err != nil {
+		return nil, err
+	}
+	step, batch, err := input.Build(o.options, o.command, ctx)
+	if err != nil {
+		return nil, err
+	}
+	check := Preflight
+	if o.after != nil { // the program need not exist yet
+		check = CheckItems
+	}
+	if err := check(&step, &batch, ctx); err != nil {
+		return nil, err
+	}
+	job := &task.Job{Cwd: ctx.Cwd}
+	if !step.CleanEnv {
+		job.Env = ctx.Env
+	}
+	LiftToJob(&step, job)
+	return &Posted{task.Submission{Job: job, Steps: []task.Step{step}, Batches: []task.Batch{batch}}, o.after}, nil
+}
+
+func listedInput(flag string, elements []any) (_ *Input, err error) {
+	in := &Input{source: sourceOf[flag], list: items.List{Name: Underscored(flag)}}
+	for i := range elements {
+		in.list.Lines = append(in.list.Lines, i+1)
+	}
+	if in.source != task.Rows {
+		in.list.Values, err = texts(elements)
+		return in, err
+	}
+	for i, element := range elements {
+		row, _ := element.(map[string]any)
+		columns := slices.Sorted(maps.Keys(row))
+		if i == 0 {
+			in.list.Columns = columns
+		}
+		if len(row) == 0 || !slices.Equal(columns, in.list.Columns) {
+			return nil, fmt.Errorf("needs objects that all have the same keys, and row %d is not one", i+1)
+		}
+		for _, column := range columns {
+			value, err := text(row[column])
+			if err != nil {
+				return nil, fmt.Errorf("%w, under %.80s in row %d", err, column, i+1)
+			}
+			in.list.Values = append(in.list.Values, value)
+		}
+	}
+	return in, nil
+}
+
+// text keeps a number as it was written.
+func text(value any) (string, error) {
+	switch value := value.(type) {
+	case string:
+		return value, nil
+	case json.Number:
+		return value.String(), nil
+	case bool:
+		return strconv.FormatBool(value), nil
+	default:
+		written, _ := json.Marshal(value)
+		return "", fmt.Errorf("has %.80s where a string, a number, true or false belongs", written)
+	}
+}
+
+// texts reads one value, or a list of them.
+func texts(value any) (all []string, _ error) {
+	list, isList := value.([]any)
+	if !isList {
+		list = []any{value}
+	}
+	for _, element := range list {
+		one, err := text(element)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, one)
+	}
+	return all, nil
+}

@@ -1,0 +1,111 @@
+package request
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// Preflight finds what would make a built step's tasks fail, as far as that is known before any runs.
+// It adds a look at this machine's files to [CheckItems], unless the step waits for others,
+// which may create them.
+func Preflight(step *task.Step, batch *task.Batch, ctx Context) error {
+	if err := CheckItems(step, batch, ctx); err != nil {
+		return err
+	}
+	if batch.Len(step) == 0 || len(step.After)+len(step.AfterEach) > 0 {
+		return nil
+	}
+	if err := checkFiles(step, batch.Items(step).At(0), ctx); err != nil && (ctx.Elsewhere == nil || !ctx.Elsewhere()) {
+		return err
+	}
+	return nil
+}
+
+// CheckItems makes sure that every item expands, and that tasks do not write over each other's output.
+// It touches no file, so it also suits a job that runs later or elsewhere.
+func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
+	compiled, err := template.Compile(step)
+	if err != nil {
+		return err
+	}
+	count := batch.Len(step)
+	if !compiled.CanFail() {
+		// The paths then depend on the index or on nothing, and two tasks show which.
+		count = min(count, 2)
+	}
+	type output struct{ flag, path string }
+	var outputs []output
+	items := batch.Items(step)
+	writers := map[string]int64{}
+	for position := range count {
+		item := items.At(position)
+		command, err := compiled.Expand(item)
+		if err != nil {
+			return fmt.Errorf("task %d (%.60s): %w", item.Index, template.ItemText(step, item), err)
+		}
+		outputs = append(outputs[:0], output{"stdout", command.Stdout}, output{"stderr", command.Stderr})
+		for _, path := range command.Creates {
+			outputs = append(outputs, output{"creates", path})
+		}
+		for _, output := range outputs {
+			if output.path == "" {
+				continue
+			}
+			path := filepath.Clean(resolve(resolve(ctx.Cwd, command.Cwd), output.path))
+			if writer, taken := writers[path]; taken && writer != item.Index && !isDevice(path) {
+				return &FlagError{output.flag, fmt.Errorf("%s: tasks %d and %d would both write %s; put {index} in the path, or give them different values",
+					ctx.spell(output.flag), writer, item.Index, output.path)}
+			}
+			writers[path] = item.Index
+		}
+	}
+	return nil
+}
+
+// isDevice reports whether many tasks may write to a path, as they may to /dev/null.
+func isDevice(path string) bool {
+	return strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/")
+}
+
+// resolve finds a path from a directory. It leaves ".." for the kernel, which knows about links.
+func resolve(dir, path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return cmp.Or(dir, ".") + string(filepath.Separator) + path
+}
+
+// Results finds a --creates path that tasks of two steps share. The later one would be skipped.
+type Results struct{ steps map[string]string }
+
+// resultsCompared bounds the tasks of each step that are compared, as an array may be huge.
+const resultsCompared = 100_000
+
+// Add takes in a step that has passed [CheckItems].
+func (r *Results) Add(name string, step *task.Step, batch *task.Batch, ctx Context) error {
+	compiled, err := template.Compile(step)
+	if len(step.Creates) == 0 || err != nil {
+		return err
+	}
+	if r.steps == nil {
+		r.steps = map[string]string{}
+	}
+	items := batch.Items(step)
+	for position := range min(batch.Len(step), resultsCompared) {
+		command, _ := compiled.Expand(items.At(position))
+		for _, path := range command.Creates {
+			whole := filepath.Clean(resolve(resolve(ctx.Cwd, command.Cwd), path))
+			if other := r.steps[whole]; other != "" && other != name {
+				return &FlagError{"creates", fmt.Errorf("step %s creates %s too, so one of the two would be skipped; "+
+					"give each a path of its own", other, path)}
+			}
+			r.steps[whole] = name
+		}
+	}
+	return nil
+}

@@ -1,0 +1,47 @@
+package request
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+)
+
+// Reread makes a batch from a corrected file, for a step whose earlier origin may be nil.
+// The batch has needs only if they come from its items.
+func Reread(file items.File, step *task.Step, earlier *task.Origin) (task.Batch, error) {
+	// Rows of units and totals are not sought again, as the number of rows must stay the same.
+	input, err := readItems(file, step.Source, step.Columns)
+	if err != nil {
+		return task.Batch{}, err
+	}
+	if !slices.Equal(input.list.Columns, step.Columns) {
+		return task.Batch{}, fmt.Errorf("%s has the columns %q, and the job has %q; keep the header as it was",
+			file.Name, input.list.Columns, step.Columns)
+	}
+	batch := task.Batch{Values: input.list.Values, Origin: input.origin}
+	if earlier != nil && earlier.Resources != nil {
+		f := newForm(earlier.Resources, Context{})
+		batch.Origin.Resources = earlier.Resources
+		if batch.Needs, batch.NeedsOf = f.readNeeds(step, &batch, input); f.err() != nil {
+			return task.Batch{}, f.err()
+		}
+	}
+	return batch, CheckItems(step, &batch, Context{})
+}
+
+// originOf gives a batch its own copy of its input's origin, as steps that share an input differ in their resources.
+func (f *form) originOf(input Input, batch *task.Batch) *task.Origin {
+	if input.origin == nil {
+		return nil
+	}
+	origin := *input.origin
+	if batch.NeedsOf != nil {
+		origin.Resources = Options{}
+		for _, flag := range f.given(resourceFlags...) {
+			origin.Resources[flag] = f.options[flag]
+		}
+	}
+	return &origin
+}

@@ -1,0 +1,63 @@
+// Package workflow reads workflow files: named steps, whose keys are the task flags, and what
+// each step waits for. Start with [Load].
+package workflow
+
+import (
+	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/items"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+)
+
+// Workflow is the steps of one job. Each comes after those that it waits for, and has one batch.
+type Workflow struct {
+	Name    string // empty unless the file gives one
+	Steps   []task.Step
+	Batches []task.Batch
+	Origin  *task.Origin
+}
+
+// Load reads a workflow file, and runs [request.Preflight] on its steps. Every path, the file's
+// own too, starts from ctx.Cwd. The error has a line for each fault, in the form "FILE:LINE: ...".
+func Load(path string, ctx request.Context) (*Workflow, error) {
+	file, err := items.Open(path, ctx.Cwd, ctx.Stdin)
+	if err != nil {
+		return nil, err
+	}
+	if path == items.Stdin {
+		ctx.Stdin = nil
+	}
+	return Parse(file, ctx)
+}
+
+// Parse is [Load] for a file that has been read.
+func Parse(file items.File, ctx request.Context) (*Workflow, error) {
+	ctx.Spell = request.Underscored
+	l := &loader{File: &yamlfile.File{Name: file.Name}, ctx: ctx}
+	root := l.Parse(file.UTF8().Text)
+	if root == nil {
+		return nil, l.Err()
+	}
+	name, steps := l.readFile(root)
+	workflow := &Workflow{Name: name, Origin: file.Origin(nil)}
+	for position, step := range l.order(steps) {
+		step.position = position
+		built, batch := l.build(step)
+		workflow.Steps, workflow.Batches = append(workflow.Steps, built), append(workflow.Batches, batch)
+	}
+	if err := l.Err(); err != nil {
+		return nil, err
+	}
+	if ctx.Notify != nil {
+		for _, note := range l.Notes() {
+			ctx.Notify(note.String())
+		}
+	}
+	return workflow, nil
+}
+
+type loader struct {
+	results request.Results
+	*yamlfile.File
+	ctx request.Context
+}

@@ -1,0 +1,205 @@
+// Package notestore keeps the notes of package creates on a real file system, near the results that they describe.
+//
+// They are in a hidden folder, in one of the directories above a result. So any later run finds them, from
+// whichever directory and cluster it starts. A note is a small file that lasts only while its result may be
+// half made. Each host also has one file there, with a line for each result that it has made.
+package notestore
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/worker/creates"
+)
+
+// Files are the results of one attempt. One goroutine at a time may use them.
+type Files struct {
+	Dir string // from which relative paths start
+	// Homes are the directories in which to keep a new note, the best first. Only those above its result count.
+	Homes   []string
+	Command string // that makes the results
+
+	resolved map[string]string
+	homes    map[string]string // of each path whose note has been found or added
+}
+
+// resolve gives each spelling of a path the same name.
+func (f *Files) resolve(path string) string {
+	if f.resolved == nil {
+		f.resolved, f.homes = map[string]string{}, map[string]string{}
+	}
+	if f.resolved[path] == "" {
+		f.resolved[path] = beyondLink(f.absolute(path), maxLinks)
+	}
+	return f.resolved[path]
+}
+
+// maxLinks ends a chain of links that runs in a circle.
+const maxLinks = 8
+
+// beyondLink follows a link through which a task is to write, or has begun to. Any other link is itself the result.
+func beyondLink(path string, links int) string {
+	path = filepath.Clean(path)
+	path = filepath.Join(withoutLinks(filepath.Dir(path)), filepath.Base(path))
+	target, err := os.Readlink(path)
+	if err != nil || links == 0 {
+		return path
+	}
+	target = beyondLink(program.Within(filepath.Dir(path), target), links-1)
+	_, err = os.Stat(target)
+	note, _ := (&Files{resolved: map[string]string{target: target}, homes: map[string]string{}}).Note(target)
+	if missing(err) || note != nil {
+		return target
+	}
+	return path
+}
+
+// absolute starts from the real directory, so that ".." in a path means what it means to the task.
+func (f *Files) absolute(path string) string {
+	return program.Within(withoutLinks(f.Dir), path)
+}
+
+// withoutLinks resolves the part of a directory's path that exists.
+func withoutLinks(dir string) string {
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err == nil {
+		return resolved
+	}
+	if dir == filepath.Dir(dir) {
+		return dir
+	}
+	return filepath.Join(withoutLinks(filepath.Dir(dir)), filepath.Base(dir))
+}
+
+// above lists the directories that hold a path, the nearest first.
+func above(path string) (dirs []string) {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		dirs = append(dirs, filepath.Dir(path))
+	}
+	return dirs
+}
+
+// relative is a path as seen from its note's home. So the notes still hold when that directory is moved or copied.
+func (f *Files) relative(home, path string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(f.resolve(path), home), "/")
+}
+
+func (f *Files) noteName(home, path string) string {
+	return fmt.Sprintf("%.16x.json", sha256.Sum256([]byte(f.relative(home, path))))
+}
+
+// Note looks in every directory above the path.
+func (f *Files) Note(path string) (*creates.Note, error) {
+	homes := above(f.resolve(path))
+	if home := f.homes[path]; home != "" {
+		homes = []string{home}
+	}
+	for _, home := range homes {
+		note, err := readNote(home, f.noteName(home, path))
+		if missing(err) || errors.Is(err, errClosed) {
+			continue
+		}
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the note on %s: %w", path, err)
+		}
+		f.homes[path] = home
+		return note, nil
+	}
+	return nil, nil
+}
+
+func readNote(home, name string) (*creates.Note, error) {
+	folder, err := openFolder(home)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	file, err := folder.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	data, err := io.ReadAll(file)
+	note := &creates.Note{Age: time.Since(info.ModTime())}
+	_ = json.Unmarshal(data, note) // one that a crash has cut short still says that the path is being made
+	return note, err
+}
+
+// AddNote takes the first home that it may write to, or else the nearest directory above the path.
+func (f *Files) AddNote(path string, note creates.Note) (err error) {
+	var homes []string
+	for _, home := range f.Homes {
+		if home = withoutLinks(home); strings.HasPrefix(f.resolve(path), home+"/") {
+			homes = append(homes, home)
+		}
+	}
+	var refusal error
+	for _, home := range append(homes, above(f.resolve(path))...) {
+		err = f.write(home, path, note, os.O_EXCL)
+		if err == nil {
+			f.homes[path] = home
+			return nil
+		}
+		if errors.Is(err, fs.ErrExist) {
+			return creates.ErrNoted
+		}
+		if refusal == nil && !missing(err) {
+			refusal = err
+		}
+		if !missing(err) && !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.EROFS) {
+			break
+		}
+	}
+	return fmt.Errorf("cannot note that %s is being made, so a later run could not tell whether it is complete: %w", path, refusal)
+}
+
+// WriteNote writes in place. Other nodes may go on seeing a file that was replaced by a rename.
+func (f *Files) WriteNote(path string, note creates.Note) error {
+	return f.write(f.homes[path], path, note, os.O_TRUNC)
+}
+
+func (f *Files) write(home, path string, note creates.Note, flag int) error {
+	folder, mode, err := makeFolder(home)
+	if err != nil {
+		return err
+	}
+	defer folder.Close()
+	file, err := folder.OpenFile(f.noteName(home, path), os.O_WRONLY|os.O_CREATE|flag, mode)
+	if err != nil {
+		return err
+	}
+	_ = file.Chmod(mode) // it may be a colleague's, and then has this mode already
+	note.Path = f.relative(home, path)
+	return errors.Join(json.NewEncoder(file).Encode(note), file.Close())
+}
+
+func (f *Files) notePath(path string) string {
+	return filepath.Join(folderIn(f.homes[path]), f.noteName(f.homes[path], path))
+}
+
+// RenewNote takes the time from the file server, as all nodes then agree on it.
+func (f *Files) RenewNote(path string) error { return unix.Utimes(f.notePath(path), nil) }
+
+// RemoveNote also accepts a note that is gone.
+func (f *Files) RemoveNote(path string) error {
+	err := os.Remove(f.notePath(path))
+	if missing(err) {
+		return nil
+	}
+	return err
+}

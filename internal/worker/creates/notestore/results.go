@@ -1,0 +1,98 @@
+package notestore
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
+	"github.com/sortie-hpc/sortie/internal/system/program"
+)
+
+func missing(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// Exists follows links, so one that leads nowhere is no result.
+func (f *Files) Exists(path string) (bool, error) {
+	_, err := os.Stat(f.absolute(path))
+	if missing(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// walk visits a result and all that is in it. It follows a link only if that is the result itself.
+func (f *Files) walk(path string, visit func(file string, info fs.FileInfo) error) error {
+	root, err := filepath.EvalSymlinks(f.absolute(path))
+	if err != nil {
+		return err
+	}
+	return filepath.Walk(root, func(file string, info fs.FileInfo, err error) error {
+		if file != root && (missing(err) || errors.Is(err, fs.ErrPermission)) {
+			return nil // a task may leave what it alone could read, and another may be working in its folder
+		}
+		if err != nil {
+			return err
+		}
+		return visit(file, info)
+	})
+}
+
+// Stamp covers names, sizes and times of change.
+func (f *Files) Stamp(path string) (string, error) {
+	sum := sha256.New()
+	err := f.walk(path, func(_ string, info fs.FileInfo) error {
+		_, err := fmt.Fprintln(sum, info.Name(), info.Size(), info.ModTime().UnixNano())
+		return err
+	})
+	if missing(err) {
+		return "", nil
+	}
+	return fmt.Sprintf("%.12x", sum.Sum(nil)), err
+}
+
+// MoveAside renames a result to PATH.partial. What had that name gets a number, so nothing is deleted.
+func (f *Files) MoveAside(path string) (string, error) {
+	const suffix = ".partial"
+	whole := f.resolve(path)
+	free := whole + suffix
+	for number := 1; taken(free); number++ {
+		free = fmt.Sprint(whole, suffix, ".", number)
+	}
+	if free != whole+suffix {
+		if err := os.Rename(whole+suffix, free); err != nil {
+			return "", err
+		}
+	}
+	if err := os.Rename(whole, whole+suffix); err != nil {
+		return "", err
+	}
+	if taken(program.Within(f.Dir, path)) { // it was behind a link
+		return whole + suffix, nil
+	}
+	return filepath.Clean(path) + suffix, nil
+}
+
+func taken(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// sync writes a result to its disk. A node that crashed could otherwise lose the data of a result that counts.
+func (f *Files) sync(path string) error {
+	return f.walk(path, func(name string, info fs.FileInfo) error {
+		if !info.Mode().IsRegular() {
+			return nil
+		}
+		err := disk.SyncFile(name)
+		if missing(err) || errors.Is(err, fs.ErrPermission) {
+			return nil
+		}
+		return err
+	})
+}

@@ -1,0 +1,73 @@
+// Package localblobs lets a worker on the server's host pass large values as files in the cluster's
+// directory. That is only a short cut: when the directory is full or hung, values cross the connection.
+package localblobs
+
+import (
+	"crypto/rand"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+const (
+	// linkTimeout is how long a link may take. A file that must be synced gets more, at slowestSync bytes a second.
+	linkTimeout = 2 * time.Second
+	slowestSync = 20 << 20
+)
+
+// Links is ready at its zero value, where it links nothing. Any goroutine may use it.
+type Links struct {
+	blobs atomic.Pointer[history.Blobs]
+	// overdue counts the operations that have timed out and not returned. No more begin meanwhile.
+	overdue atomic.Int32
+}
+
+// Use names the server's blobs, or with nil says that it is on another host.
+func (l *Links) Use(blobs *history.Blobs) { l.blobs.Store(blobs) }
+
+// Temporary reports whether the server is on this host, and its blobs go when it ends.
+func (l *Links) Temporary() bool {
+	blobs := l.blobs.Load()
+	return blobs != nil && !blobs.Durable
+}
+
+// Fetch reports whether it has given a blob a second name.
+func (l *Links) Fetch(job task.JobID, name, to string) bool {
+	// A late link must not take the name, as a download would then write through it.
+	draft := to + "." + rand.Text()
+	linked := l.try(linkTimeout, func(blobs *history.Blobs) error { return blobs.Lend(job, name, draft) })
+	return linked && os.Rename(draft, to) == nil
+}
+
+// Store reports whether it has made a blob of a file.
+func (l *Links) Store(job task.JobID, name, from string) bool {
+	file, err := os.Stat(from)
+	if err != nil {
+		return false
+	}
+	timeout := linkTimeout + time.Duration(file.Size()/slowestSync)*time.Second
+	return l.try(timeout, func(blobs *history.Blobs) error { return blobs.Copy(job, name, from) })
+}
+
+func (l *Links) try(timeout time.Duration, operation func(*history.Blobs) error) bool {
+	blobs := l.blobs.Load()
+	if blobs == nil || l.overdue.Load() > 0 {
+		return false
+	}
+	done := make(chan error, 1)
+	go func() { done <- operation(blobs) }()
+	select {
+	case err := <-done:
+		return err == nil
+	case <-time.After(timeout):
+		l.overdue.Add(1)
+		go func() {
+			<-done
+			l.overdue.Add(-1)
+		}()
+		return false
+	}
+}

@@ -1,0 +1,98 @@
+package pmi1
+
+// Delivery is a signal for one part.
+type Delivery struct {
+	Part   int
+	Signal Signal
+}
+
+// Relay joins the parts of one attempt. It holds only the round in progress and the one before,
+// as no part can be further behind, and it need not be saved. It is for one goroutine at a time.
+type Relay struct {
+	parts int
+
+	round   uint64         // the latest that a part has entered
+	entries map[int][]byte // the puts of each part that is in it
+	bytes   int
+
+	outcome Signal // of the last round that ended
+	gone    Signal
+}
+
+// NewRelay returns a relay that has heard nothing yet.
+func NewRelay(parts int) *Relay {
+	return &Relay{parts: parts, entries: map[int][]byte{}}
+}
+
+// Handle takes a signal from a part. One that is stale or malformed is ignored.
+// The deliveries of one call all have the same signal. One for a part that is not connected may be dropped.
+func (r *Relay) Handle(part int, s Signal) []Delivery {
+	if part < 0 || part >= r.parts || len(s.Puts) > maxStore {
+		return nil
+	}
+	switch {
+	case s.Kind == entered && s.Round > r.outcome.Round:
+		return r.enter(part, s)
+	case s.Kind == entered && s.Round == r.outcome.Round && s.Round > 0:
+		return []Delivery{{Part: part, Signal: r.outcome}}
+	case s.Kind == released && s.Round > r.outcome.Round:
+		// An earlier relay ended this round, and may not have told every part.
+		return r.conclude(s)
+	case s.Kind == gone && r.gone.Kind != gone && s.Rank >= 0:
+		r.gone = Signal{Kind: gone, Rank: s.Rank}
+		return r.broadcast(r.gone)
+	default:
+		return nil
+	}
+}
+
+// Replay returns what a part may have missed while it was away.
+func (r *Relay) Replay(part int) []Signal {
+	if _, past := r.entries[part]; past {
+		return sent(r.gone)
+	}
+	return sent(r.outcome, r.gone)
+}
+
+func (r *Relay) enter(part int, s Signal) []Delivery {
+	// A part that is a round ahead holds the release that the others wait for, and resends it.
+	if s.Round > r.round {
+		r.open(s.Round)
+	}
+	if _, again := r.entries[part]; again || s.Round < r.round {
+		return nil
+	}
+	r.entries[part] = s.Puts
+	if r.bytes += len(s.Puts); r.bytes > maxStore {
+		return r.conclude(Signal{Kind: overflowed, Round: r.round})
+	}
+	if len(r.entries) < r.parts {
+		return nil
+	}
+	puts := make([]byte, 0, r.bytes)
+	for each := range r.parts {
+		puts = append(puts, r.entries[each]...)
+	}
+	return r.conclude(Signal{Kind: released, Round: r.round, Puts: puts})
+}
+
+func (r *Relay) open(round uint64) {
+	r.round, r.bytes = round, 0
+	clear(r.entries)
+}
+
+func (r *Relay) conclude(outcome Signal) []Delivery {
+	r.outcome = outcome
+	if r.round <= outcome.Round {
+		r.open(outcome.Round + 1)
+	}
+	return r.broadcast(outcome)
+}
+
+func (r *Relay) broadcast(s Signal) []Delivery {
+	deliveries := make([]Delivery, r.parts)
+	for part := range deliveries {
+		deliveries[part] = Delivery{Part: part, Signal: s}
+	}
+	return deliveries
+}

@@ -1,0 +1,30 @@
+package pmi1
+
+import "slices"
+
+// Signal is what passes between an [Engine] and the [Relay]. Those who carry it need not look
+// inside, and must not change it. Its Puts can reach 64 MiB.
+type Signal struct {
+	Kind Kind `json:"kind" cbor:"1,keyasint"`
+	// Round counts the attempt's barriers from 1.
+	Round uint64 `json:"round,omitempty" cbor:"2,keyasint,omitempty"`
+	// Puts is lines of a key, a space and a value. They need not be UTF-8.
+	Puts []byte `json:"puts,omitempty" cbor:"3,keyasint,omitempty"`
+	Rank int    `json:"rank,omitempty" cbor:"4,keyasint,omitempty"`
+}
+
+// Kind says what a [Signal] means.
+type Kind uint8
+
+// These numbers are part of the wire protocol.
+const (
+	entered    Kind = 1 // all the part's ranks are in Round, having made Puts since the last
+	released   Kind = 2 // all parts were in Round, and Puts has those of them all
+	gone       Kind = 3 // Rank exited without finalizing
+	overflowed Kind = 4 // the puts of Round are too large to release
+)
+
+// sent leaves out the signals that are still zero.
+func sent(signals ...Signal) []Signal {
+	return slices.DeleteFunc(signals, func(s Signal) bool { return s.Kind == 0 })
+}

@@ -1,0 +1,69 @@
+package pmi1
+
+import (
+	"bytes"
+	"regexp"
+	"strconv"
+)
+
+// Stage is how far a rank has come in MPI's start-up.
+type Stage int32
+
+// The stages.
+const (
+	NotBegun Stage = iota
+	Begun          // and has not yet come to meet the others
+	Meeting        // waits for the others
+	Started
+	Finishing // has come to MPI_Finalize or MPI_Abort
+)
+
+// Stage is that of a local rank. Start-up may take several barriers, each to exchange keys. One with
+// no keys is MPI_Finalize's, where a rank may rightly wait for hours.
+func (e *Engine) Stage(rank int) Stage {
+	r := e.local(rank)
+	exchanging := e.release.Round == 0 || len(e.entry.Puts) > 0 || e.store.hasFresh()
+	switch {
+	case r.phase == silent:
+		return NotBegun
+	case r.phase == finalized || r.exited || !exchanging:
+		return Started
+	case r.waiting:
+		return Meeting
+	default:
+		return Begun
+	}
+}
+
+// Overhear follows a rank's talk with another server, of PMI-1 or PMI-2.
+// Words are what either side has just said.
+func (s Stage) Overhear(words []byte) Stage {
+	said := func(one, two string) bool {
+		return bytes.Contains(words, []byte(one)) || bytes.Contains(words, []byte(two))
+	}
+	switch {
+	case said("cmd=finalize", "cmd=abort"):
+		return Finishing
+	case said("cmd=barrier_out", "cmd=kvs-fence-response"):
+		return max(s, Started)
+	case said("cmd=barrier_in", "cmd=kvs-fence"):
+		return max(s, Meeting)
+	default:
+		return max(s, Begun)
+	}
+}
+
+var abortRequest = regexp.MustCompile(`cmd=abort(?:.* exitcode=(-?\d+))?`)
+
+// OverhearAbort returns the abort that a rank has asked another server for, or nil.
+func OverhearAbort(rank int, words []byte) *Abort {
+	match := abortRequest.FindSubmatch(words)
+	if match == nil {
+		return nil
+	}
+	code, err := strconv.Atoi(string(match[1]))
+	if err != nil {
+		code = 1
+	}
+	return &Abort{Rank: rank, Code: code}
+}

@@ -1,0 +1,55 @@
+package pmi1
+
+import "strings"
+
+// maxStore bounds the keys and values of one attempt, and so the size of a [Signal].
+// A rank puts a few hundred bytes.
+const maxStore = 64 << 20
+
+// entryCost is about what a map spends on an entry, so that tiny keys are bounded too.
+const entryCost = 48
+
+// store is a part's copy of the key-value space.
+type store struct {
+	values map[string]string
+	bytes  int
+	fresh  []byte // local puts that the other parts have not been sent, as in Signal.Puts
+}
+
+func newStore() store { return store{values: map[string]string{}} }
+
+// set reports whether the store is still within its bound.
+func (s *store) set(key, value string) bool {
+	if old, ok := s.values[key]; ok {
+		s.bytes += len(value) - len(old)
+	} else {
+		s.bytes += entryCost + len(key) + len(value)
+	}
+	// The copies let go of the line or the signal that these were cut from.
+	s.values[strings.Clone(key)] = strings.Clone(value)
+	return s.bytes <= maxStore
+}
+
+func (s *store) put(key, value string) bool {
+	s.fresh = append(s.fresh, key+" "+value+"\n"...)
+	return s.set(key, value) && len(s.fresh) <= maxStore
+}
+
+func (s *store) takeFresh() []byte {
+	fresh := s.fresh
+	s.fresh = nil
+	return fresh
+}
+
+// merge takes in everyone's puts. All parts apply them in one order, so they agree on a key put twice.
+func (s *store) merge(puts []byte) bool {
+	for line := range strings.Lines(string(puts)) {
+		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " ")
+		if !s.set(key, value) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *store) hasFresh() bool { return len(s.fresh) > 0 }

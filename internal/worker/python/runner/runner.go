@@ -1,0 +1,153 @@
+package runner
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+)
+
+// Runner runs calls one at a time, in the order offered. It is for one goroutine at a time, except
+// that another may [Runner.TakeBack] during a [Runner.Collect]. None of its methods blocks.
+type Runner struct {
+	Process *process.Process
+	// Results is the descriptor to watch for [Runner.Collect].
+	Results int
+	// Calls wait as messages in a socket. The worker keeps the runner's end too, to take them back.
+	calls, theirCalls int
+	folder            string // in which it writes its files
+	unread            []byte
+	scratch           []byte
+}
+
+func newRunner(folder string) (r *Runner, theirResults int, err error) {
+	calls, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	ours, theirs, err := process.Pipe()
+	if err != nil {
+		return nil, 0, errors.Join(err, unix.Close(calls[0]), unix.Close(calls[1]))
+	}
+	return &Runner{calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10)}, theirs, nil
+}
+
+// Details is the part of a call that is usually the same from one to the next.
+// Its paths are of files on this node.
+type Details struct {
+	Function string   `json:"function,omitempty"`
+	Args     string   `json:"args,omitempty"`   // in place of Call.Args
+	Parts    []string `json:"parts,omitempty"`  // to which the arguments refer
+	Inputs   string   `json:"inputs,omitempty"` // JSON: for each input its values, as {"data"} or {"blob": path}
+	Time     float64  `json:"time,omitempty"`   // the limit in seconds
+	End      int64    `json:"end,omitempty"`    // of the worker's block, in Unix time
+}
+
+// Encode prepares the details for a [Call].
+func (d Details) Encode() []byte {
+	encoded, _ := json.Marshal(d) // strings and finite numbers cannot fail
+	return encoded
+}
+
+// Call is one call as a runner takes it.
+type Call struct {
+	Attempt core.AttemptID
+	Index   int64
+	Number  int
+	Details []byte
+	Args    []byte
+}
+
+var order = binary.LittleEndian
+
+// Offer queues a call, and reports whether there was room. There is always room for the first.
+func (r *Runner) Offer(c *Call) bool {
+	message := order.AppendUint64(r.scratch[:0], uint64(c.Attempt))
+	message = order.AppendUint64(message, uint64(c.Index))
+	message = order.AppendUint32(message, uint32(c.Number))
+	message = order.AppendUint32(message, uint32(len(c.Details)))
+	message = append(append(message, c.Details...), c.Args...)
+	return unix.Send(r.calls, message, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) == nil
+}
+
+// TakeBack empties the queue, and returns the calls that the runner will now never see.
+// The runner may take one from between them meanwhile.
+func (r *Runner) TakeBack() []core.AttemptID {
+	var taken []core.AttemptID
+	var id [8]byte // the socket drops the rest of a message
+	for {
+		if n, _, _ := unix.Recvfrom(r.theirCalls, id[:], unix.MSG_DONTWAIT); n <= 0 {
+			return taken
+		}
+		taken = append(taken, core.AttemptID(order.Uint64(id[:])))
+	}
+}
+
+// Result is how a call ended.
+type Result struct {
+	Attempt core.AttemptID
+	CPUTime time.Duration
+	PeakMem int64
+	Ended   time.Time
+	Raised  bool
+	Summary string // of the exception
+	// SuitsPreload says that a rank could have come from a parent that was started with [Preload].
+	SuitsPreload bool
+	// The pickle is in Value or, if large, in a File that the caller must remove.
+	Value []byte
+	File  string
+}
+
+const (
+	resultHeader = 41
+	raised       = 1
+	inFile       = 2
+	suitsPreload = 4
+)
+
+// Preload makes a [Parent] import NumPy, for ranks of one thread. See _node/preload.py.
+var Preload = []string{"SORTIE_PRELOAD=1", "OMP_NUM_THREADS=1"}
+
+// Collect returns the results that have arrived. Closed says that there will be no more.
+func (r *Runner) Collect() (results []Result, closed bool) {
+	for {
+		n, err := unix.Read(r.Results, r.scratch)
+		r.unread = append(r.unread, r.scratch[:max(n, 0)]...)
+		if closed = n == 0 && err == nil; n < len(r.scratch) {
+			break
+		}
+	}
+	rest := r.unread
+	for len(rest) >= resultHeader {
+		flags, summaryEnd := rest[24], resultHeader+int(order.Uint32(rest[33:]))
+		end := summaryEnd + int(order.Uint32(rest[37:]))
+		if len(rest) < end {
+			break
+		}
+		result := Result{
+			Attempt: core.AttemptID(order.Uint64(rest)),
+			CPUTime: time.Duration(order.Uint64(rest[8:])), PeakMem: int64(order.Uint64(rest[16:])),
+			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
+			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]), SuitsPreload: flags&suitsPreload != 0,
+		}
+		if flags&inFile != 0 {
+			result.File = string(rest[summaryEnd:end])
+		} else {
+			result.Value = slices.Clone(rest[summaryEnd:end])
+		}
+		results, rest = append(results, result), rest[end:]
+	}
+	r.unread = append(r.unread[:0], rest...)
+	return results, closed
+}
+
+// Close frees the runner's descriptors. Release its Process too.
+func (r *Runner) Close() {
+	process.Close(r.calls, r.theirCalls, r.Results)
+}
