@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -40,9 +40,9 @@ func main() {
 	for number := range *workers {
 		host := fmt.Sprint("node", number+1)
 		w := &worker{
-			habits: &h, random: rand.New(rand.NewPCG(uint64(number), 0)), freeAt: make([]time.Time, *cpus), held: map[core.AttemptID]*attempt{},
+			habits: &h, random: rand.New(rand.NewPCG(uint64(number), 0)), freeAt: make([]time.Time, *cpus), held: map[protocol.AttemptID]*attempt{},
 			sleeps:   map[task.JobID]time.Duration{},
-			identity: core.Identity{Token: host, Host: host, Size: placement.Size{CPUs: *cpus, Mem: int64(*cpus) << 31}},
+			identity: protocol.Identity{Token: host, Host: host, Size: placement.Size{CPUs: *cpus, Mem: int64(*cpus) << 31}},
 		}
 		all.Go(w.stayConnected)
 	}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
@@ -26,7 +26,7 @@ const (
 
 type worker struct {
 	*habits
-	identity core.Identity
+	identity protocol.Identity
 	random   *rand.Rand
 	sleeps   map[task.JobID]time.Duration
 	freeAt   []time.Time // by core, as tasks that are sent ahead take turns
@@ -35,12 +35,12 @@ type worker struct {
 	conn      net.Conn
 	heartbeat *time.Timer
 	dials     uint64
-	held      map[core.AttemptID]*attempt // until they are acknowledged
+	held      map[protocol.AttemptID]*attempt // until they are acknowledged
 }
 
 type attempt struct {
-	core.Held
-	report core.Report
+	protocol.Held
+	report protocol.Report
 	ended  bool
 }
 
@@ -83,12 +83,12 @@ func (w *worker) dial() (net.Conn, error) {
 // serve reports whether the worker was told to leave.
 func (w *worker) serve(conn net.Conn) (left bool) {
 	server := bufio.NewReader(conn)
-	if wire.ReadFrame(server, &wire.Greeting{}) != nil {
+	if wire.ReadFrame(server, &protocol.Greeting{}) != nil {
 		return false
 	}
 	w.greet(conn)
 	for !left {
-		var frame wire.ToWorker
+		var frame protocol.ToWorker
 		if wire.ReadFrame(server, &frame) != nil {
 			return false
 		}
@@ -97,7 +97,7 @@ func (w *worker) serve(conn net.Conn) (left bool) {
 		}
 		if frame.SampleFor != 0 { // or `sortie workers` would wait for a sample
 			w.mu.Lock()
-			w.send(&wire.FromWorker{Load: &api.Load{}})
+			w.send(&protocol.FromWorker{Load: &api.Load{}})
 			w.mu.Unlock()
 		}
 		left = w.obey(frame.Orders)
@@ -109,32 +109,32 @@ func (w *worker) greet(conn net.Conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.dials++; w.dials == 1 {
-		w.heartbeat = time.AfterFunc(wire.Heartbeat, func() {
+		w.heartbeat = time.AfterFunc(protocol.Heartbeat, func() {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			w.send(&wire.FromWorker{})
+			w.send(&protocol.FromWorker{})
 		})
 	}
-	frame := &wire.FromWorker{Hello: &core.Hello{Identity: w.identity, Dial: w.dials}}
+	frame := &protocol.FromWorker{Hello: &protocol.Hello{Identity: w.identity, Dial: w.dials}}
 	for _, a := range w.held {
 		if frame.Hello.Held = append(frame.Hello.Held, a.Held); a.ended {
 			frame.Reports = append(frame.Reports, a.report)
 		}
 	}
-	slices.SortFunc(frame.Hello.Held, func(a, b core.Held) int { return cmp.Compare(a.Attempt, b.Attempt) })
+	slices.SortFunc(frame.Hello.Held, func(a, b protocol.Held) int { return cmp.Compare(a.Attempt, b.Attempt) })
 	w.conn = conn
 	w.send(frame)
 }
 
-func (w *worker) send(frame *wire.FromWorker) {
-	w.heartbeat.Reset(wire.Heartbeat)
+func (w *worker) send(frame *protocol.FromWorker) {
+	w.heartbeat.Reset(protocol.Heartbeat)
 	_ = wire.WriteFrame(w.conn, frame) // the reader notices
 }
 
-func (w *worker) obey(orders []core.Order) (left bool) {
+func (w *worker) obey(orders []protocol.Order) (left bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var answer wire.FromWorker
+	var answer protocol.FromWorker
 	now := time.Now()
 	for _, order := range orders {
 		switch {
@@ -145,7 +145,7 @@ func (w *worker) obey(orders []core.Order) (left bool) {
 		case order.Ack != 0:
 			delete(w.held, order.Ack)
 		case order.Recall != nil:
-			answer.Recalled = cmp.Or(answer.Recalled, &core.Recalled{})
+			answer.Recalled = cmp.Or(answer.Recalled, &protocol.Recalled{})
 			answer.Recalled.Kept = append(answer.Recalled.Kept, order.Recall...)
 		case order.Welcome != nil:
 			for _, id := range order.Welcome.Stale {
@@ -162,14 +162,14 @@ func (w *worker) obey(orders []core.Order) (left bool) {
 }
 
 // typicalOf reads the time of a job of sleeps from its command, which comes once on each connection.
-func (w *worker) typicalOf(start *core.Assignment) time.Duration {
+func (w *worker) typicalOf(start *protocol.Assignment) time.Duration {
 	if step := start.Step; step != nil && len(step.Argv) == 2 && step.Argv[0] == "sleep" {
 		w.sleeps[start.Task.Job], _ = time.ParseDuration(step.Argv[1] + "s")
 	}
 	return cmp.Or(w.sleeps[start.Task.Job], w.typical)
 }
 
-func (w *worker) pretend(start *core.Assignment, began time.Time) *attempt {
+func (w *worker) pretend(start *protocol.Assignment, began time.Time) *attempt {
 	freeAt := &w.freeAt[start.Share.Cores[0]]
 	if began.Before(*freeAt) {
 		began = *freeAt
@@ -177,7 +177,7 @@ func (w *worker) pretend(start *core.Assignment, began time.Time) *attempt {
 	length := time.Duration((0.5 + w.random.Float64()) * float64(w.typicalOf(start)))
 	*freeAt = began.Add(length)
 	a := &attempt{Held: start.Held, ended: length == 0}
-	a.report = core.Report{Attempt: a.Attempt, Ending: task.Ending{Started: task.At(began), Ended: task.At(*freeAt), CPUTime: length * 9 / 10}}
+	a.report = protocol.Report{Attempt: a.Attempt, Ending: task.Ending{Started: task.At(began), Ended: task.At(*freeAt), CPUTime: length * 9 / 10}}
 	if w.failEvery > 0 && (start.Index+1)%w.failEvery == 0 {
 		a.report.Ending.Cause, a.report.Ending.ExitCode, a.report.Ending.Reason = task.Exited, 1, "it exited with code 1"
 		a.report.Product.Stderr.Rest = fmt.Appendf(nil, "case %d did not converge\n", start.Index)
@@ -187,7 +187,7 @@ func (w *worker) pretend(start *core.Assignment, began time.Time) *attempt {
 			w.mu.Lock()
 			defer w.mu.Unlock()
 			a.ended = true
-			w.send(&wire.FromWorker{Reports: []core.Report{a.report}})
+			w.send(&protocol.FromWorker{Reports: []protocol.Report{a.report}})
 		})
 	}
 	return a

@@ -72,7 +72,11 @@ var (
 )
 
 func TestFlagsThatMessagesAdviseExist(t *testing.T) {
-	sources, _ := filepath.Glob("../*/*.go")
+	var sources []string
+	for _, pattern := range []string{"../*/*.go", "../*/*/*.go", "../*/*/*/*.go"} {
+		found, _ := filepath.Glob(pattern)
+		sources = append(sources, found...)
+	}
 	checked := 0
 	isTest := func(path string) bool { return strings.HasSuffix(path, "_test.go") }
 	for _, path := range slices.DeleteFunc(sources, isTest) {

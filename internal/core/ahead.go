@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -60,7 +61,7 @@ func (s *State) markHungry(sl *slot) {
 // sendAhead tops up the hungry slots. Those that get nothing stay listed, for tasks yet to come.
 // It reports whether it stopped because it had sent about so many.
 func (s *State) sendAhead(budget int) (more bool) {
-	last := s.issued + AttemptID(budget)
+	last := s.issued + protocol.AttemptID(budget)
 	s.hungry = slices.DeleteFunc(s.hungry, func(q *queue) bool {
 		// An even share keeps the last tasks of a job from all landing in one slot.
 		share := (q.length + q.job.slots - 1) / max(q.job.slots, 1)
@@ -148,7 +149,7 @@ func (s *State) unload(sl *slot) {
 
 // recall asks for the last so many attempts of a slot. They stay there until the worker confirms.
 func (s *State) recall(sl *slot, count int) {
-	var ids []AttemptID
+	var ids []protocol.AttemptID
 	for _, a := range sl.Attempts[max(len(sl.Attempts)-count, 1):] {
 		if !a.recalled {
 			a.recalled = true
@@ -156,6 +157,6 @@ func (s *State) recall(sl *slot, count int) {
 		}
 	}
 	if ids != nil {
-		s.order(sl.Shares[0].Worker, Order{Recall: ids})
+		s.order(sl.Shares[0].Worker, protocol.Order{Recall: ids})
 	}
 }

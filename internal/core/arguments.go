@@ -3,6 +3,7 @@ package core
 import (
 	"slices"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -41,7 +42,7 @@ func (s *State) countValue(j *job, value *task.Value, n int) {
 	if value.Stored == 0 {
 		return
 	}
-	segment := Ref(value.Stored).Segment()
+	segment := protocol.Ref(value.Stored).Segment()
 	s.LastSegment = max(s.LastSegment, segment)
 	if put(&j.arguments, segment, j.arguments[segment]+n); j.arguments[segment] == 0 {
 		s.freeArguments(j, segment)
@@ -51,11 +52,11 @@ func (s *State) countValue(j *job, value *task.Value, n int) {
 // freedSegment is one whose arguments a job needs no longer, but would need again if the records up to mark were lost.
 type freedSegment struct {
 	job     task.JobID
-	segment Segment
+	segment protocol.Segment
 	mark    uint64
 }
 
-func (s *State) freeArguments(j *job, segment Segment) {
+func (s *State) freeArguments(j *job, segment protocol.Segment) {
 	if delete(j.arguments, segment); s.live {
 		s.freed = append(s.freed, freedSegment{j.ID, segment, s.recorded})
 	}

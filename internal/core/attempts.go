@@ -5,20 +5,21 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // slot is shares that are given out, with the attempts that use them in turn. The first is
 // running, and the rest were sent ahead. It takes the id of the attempt that opened it.
 type slot struct {
-	ID       AttemptID         `cbor:"ID"`
-	Job      task.JobID        `cbor:"Job"`
-	Step     int               `cbor:"Step"`
-	Time     time.Duration     `cbor:"Time"`
-	Shares   []placement.Share `cbor:"Shares"`
-	Attempts []*attempt        `cbor:"Attempts"`
-	Since    task.Instant      `cbor:"Since"` // when the first attempt became the first
-	Opened   task.Instant      `cbor:"Opened"`
+	ID       protocol.AttemptID `cbor:"ID"`
+	Job      task.JobID         `cbor:"Job"`
+	Step     int                `cbor:"Step"`
+	Time     time.Duration      `cbor:"Time"`
+	Shares   []placement.Share  `cbor:"Shares"`
+	Attempts []*attempt         `cbor:"Attempts"`
+	Since    task.Instant       `cbor:"Since"` // when the first attempt became the first
+	Opened   task.Instant       `cbor:"Opened"`
 	// Block is that of its workers, or 0.
 	Block BlockID `cbor:"Block"`
 	// Joined and End bound the time for which all its workers are there.
@@ -36,8 +37,8 @@ type slot struct {
 }
 
 type attempt struct {
-	ID      AttemptID    `cbor:"ID"`
-	Ordinal task.Ordinal `cbor:"Ordinal"`
+	ID      protocol.AttemptID `cbor:"ID"`
+	Ordinal task.Ordinal       `cbor:"Ordinal"`
 	// Stopped cancels the task. Withdrawn does so only if the attempt has not started.
 	Stopped   bool `cbor:"Stopped"`
 	Withdrawn bool `cbor:"Withdrawn"`
@@ -50,7 +51,7 @@ type attempt struct {
 	lastWait  *wait // the last that a client inside it has spoken of
 	recalled  bool
 	postponed map[placement.WorkerID]bool // the parts that have ended, and whose reports wait for room on the disk
-	reports   []*Report                   // by share; workers send them again after a restart
+	reports   []*protocol.Report          // by share; workers send them again after a restart
 }
 
 func (a *attempt) running() bool { return a.slot.Attempts[0] == a }
@@ -132,22 +133,22 @@ func (s *State) removeAttempt(a *attempt) {
 }
 
 // Report takes the end of a worker's part of an attempt. The attempt ends when all parts have.
-func (s *State) Report(from placement.WorkerID, report *Report) {
+func (s *State) Report(from placement.WorkerID, report *protocol.Report) {
 	a := s.attempts.at(report.Attempt)
 	if a == nil || a.partOn(from) < 0 {
-		s.promise(from, Order{Ack: report.Attempt})
+		s.promise(from, protocol.Order{Ack: report.Attempt})
 		return
 	}
 	s.takeReport(a, a.partOn(from), report)
 }
 
-func (s *State) takeReport(a *attempt, part int, report *Report) {
+func (s *State) takeReport(a *attempt, part int, report *protocol.Report) {
 	if len(a.slot.Shares) == 1 {
 		s.conclude(a, report)
 		return
 	}
 	if a.reports == nil {
-		a.reports = make([]*Report, len(a.slot.Shares))
+		a.reports = make([]*protocol.Report, len(a.slot.Shares))
 	}
 	if a.reports[part] != nil {
 		return
@@ -163,7 +164,7 @@ func (s *State) takeReport(a *attempt, part int, report *Report) {
 }
 
 func (a *attempt) doomed() bool {
-	return a.Stopped || a.Retired || a.Forsaken || slices.ContainsFunc(a.reports, func(r *Report) bool {
+	return a.Stopped || a.Retired || a.Forsaken || slices.ContainsFunc(a.reports, func(r *protocol.Report) bool {
 		return r != nil && !slices.Contains([]task.Cause{task.Succeeded, task.Checkpointed, task.Unsaved}, r.Ending.Cause) // the others are still saving
 	})
 }
@@ -175,14 +176,14 @@ func (s *State) repeatOrders(a *attempt) {
 		switch {
 		case a.reports != nil && a.reports[part] != nil:
 		case doomed:
-			s.promise(share.Worker, Order{Stop: a.ID, Retire: a.Retired && !a.Stopped})
+			s.promise(share.Worker, protocol.Order{Stop: a.ID, Retire: a.Retired && !a.Stopped})
 		case a.Withdrawn:
-			s.promise(share.Worker, Order{Recall: []AttemptID{a.ID}})
+			s.promise(share.Worker, protocol.Order{Recall: []protocol.AttemptID{a.ID}})
 		}
 	}
 }
 
-func (s *State) conclude(a *attempt, reports ...*Report) {
+func (s *State) conclude(a *attempt, reports ...*protocol.Report) {
 	sl, past := a.slot, &s.past
 	*past = Past{Hosts: past.Hosts[:0], Products: emptied(past.Products)}
 	past.Previous, _ = sl.job.pastOf(a.Ordinal)
@@ -218,7 +219,7 @@ func (s *State) conclude(a *attempt, reports ...*Report) {
 		s.record(Record{Doubted: &task.ID{Job: sl.Job, Ordinal: a.Ordinal}})
 	}
 	for _, share := range sl.Shares {
-		s.promise(share.Worker, Order{Ack: a.ID})
+		s.promise(share.Worker, protocol.Order{Ack: a.ID})
 	}
 }
 
@@ -226,7 +227,7 @@ func (s *State) applyEnded(r *ended) {
 	a := s.attempts.at(r.Attempt)
 	j, o := a.slot.job, a.Ordinal
 	if missing := int(o) + 1 - len(j.Pasts); missing > 0 {
-		j.Pasts = append(j.Pasts, make([]Ref, missing)...)
+		j.Pasts = append(j.Pasts, make([]protocol.Ref, missing)...)
 		j.Tries = append(j.Tries, make([]uint32, missing)...)
 	}
 	j.Pasts[o] = r.Ref
@@ -292,12 +293,12 @@ func (j *job) setbackOf(o task.Ordinal) *setback {
 }
 
 // Recalled takes a worker's answer about attempts that had not started, or had.
-func (s *State) Recalled(from placement.WorkerID, answer *Recalled) {
-	mine := func(id AttemptID) bool {
+func (s *State) Recalled(from placement.WorkerID, answer *protocol.Recalled) {
+	mine := func(id protocol.AttemptID) bool {
 		a := s.attempts.at(id)
 		return a != nil && len(a.slot.Shares) == 1 && a.partOn(from) == 0
 	}
-	var back []AttemptID
+	var back []protocol.AttemptID
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(answer.Returned))) {
 		if mine(id) {
 			back = append(back, id)
@@ -311,7 +312,7 @@ func (s *State) Recalled(from placement.WorkerID, answer *Recalled) {
 	}
 }
 
-func (s *State) giveBack(attempts []AttemptID, suspect bool) {
+func (s *State) giveBack(attempts []protocol.AttemptID, suspect bool) {
 	if len(attempts) > 0 {
 		s.record(Record{Returned: &returned{attempts, suspect}})
 	}

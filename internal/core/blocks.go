@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/scaling"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -120,7 +121,7 @@ func (s *State) liveBlocks() []*block {
 }
 
 // admit gives a new worker what its block's pool says of it, and learns from its size.
-func (s *State) admit(identity *Identity) error {
+func (s *State) admit(identity *protocol.Identity) error {
 	if identity.Tag == "" {
 		return nil
 	}
@@ -143,7 +144,7 @@ func (s *State) admit(identity *Identity) error {
 	b.lastBusy, b.lastManned = s.now, s.now
 	s.changeBlock(b, func(b *Block) {
 		if b.Joined == 0 && size.End != 0 && b.Pool.Walltime > 0 {
-			b.Started = max(b.Requested, min(size.End.Add(LeaveMargin-b.Pool.Walltime), s.now))
+			b.Started = max(b.Requested, min(size.End.Add(protocol.LeaveMargin-b.Pool.Walltime), s.now))
 		}
 		b.Joined, b.Started = cmp.Or(b.Joined, s.now), cmp.Or(b.Started, s.now)
 		if b.State != Releasing {

@@ -3,6 +3,7 @@ package core
 import (
 	"fmt"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -26,7 +27,7 @@ func judgeCheckpoint(a *attempt, ending *task.Ending) {
 	if checkpoint.Signal == 0 || a.service() != nil || ending.Cause != task.Interrupted {
 		return
 	}
-	if sl.End != 0 && ending.Ended >= sl.End.Add(-LeaveMargin) && ending.Ended <= sl.End.Add(LeaveMargin+Silence) {
+	if sl.End != 0 && ending.Ended >= sl.End.Add(-protocol.LeaveMargin) && ending.Ended <= sl.End.Add(protocol.LeaveMargin+protocol.SilenceTimeout) {
 		ending.Cause = task.Unsaved
 		ending.Reason = fmt.Sprintf("it was still running at its block's end, %s after its checkpoint signal", task.FormatDuration(checkpoint.Before))
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -26,7 +27,7 @@ type cluster struct {
 	lastTick task.Instant
 	epoch    uint32
 	journal  []core.Record
-	pasts    core.Ref
+	pasts    protocol.Ref
 	clients  int
 	workers  []*worker
 	// behave says how an attempt goes. Without it, attempts run until the test ends them.
@@ -36,14 +37,14 @@ type cluster struct {
 }
 
 type worker struct {
-	core.Identity
+	protocol.Identity
 	id      placement.WorkerID // 0 while it is not connected
 	parts   []*part
-	reports []*core.Report
+	reports []*protocol.Report
 }
 
 type part struct {
-	*core.Assignment
+	*protocol.Assignment
 	task.Ending
 	ended bool
 }
@@ -57,9 +58,12 @@ func newCluster(t *testing.T, cores ...int) *cluster {
 	return c
 }
 
-func (c *cluster) Add(task.JobID, core.AttemptID, *core.Past) core.Ref { c.pasts++; return c.pasts }
+func (c *cluster) Add(task.JobID, protocol.AttemptID, *core.Past) protocol.Ref {
+	c.pasts++
+	return c.pasts
+}
 
-func (c *cluster) AddValue(job task.JobID, _ []byte) core.Ref { return c.Add(job, 0, nil) }
+func (c *cluster) AddValue(job task.JobID, _ []byte) protocol.Ref { return c.Add(job, 0, nil) }
 
 func (c *cluster) must(err error) {
 	c.t.Helper()
@@ -92,17 +96,17 @@ func (c *cluster) worker(host string) *worker {
 }
 
 func (c *cluster) join(host string, cores int) {
-	c.workers = append(c.workers, &worker{Identity: core.Identity{Token: host, Host: host, Size: placement.Size{CPUs: cores}}})
+	c.workers = append(c.workers, &worker{Identity: protocol.Identity{Token: host, Host: host, Size: placement.Size{CPUs: cores}}})
 	c.rejoin(host)
 }
 
 func (c *cluster) rejoin(host string) {
 	w := c.worker(host)
-	hello := &core.Hello{Identity: w.Identity}
+	hello := &protocol.Hello{Identity: w.Identity}
 	w.parts = slices.DeleteFunc(w.parts, func(p *part) bool { return p.Started == 0 })
 	for _, p := range w.parts {
 		if hello.Held = append(hello.Held, p.Held); p.ended {
-			w.reports = append(w.reports, &core.Report{Attempt: p.Attempt, Ending: p.Ending})
+			w.reports = append(w.reports, &protocol.Report{Attempt: p.Attempt, Ending: p.Ending})
 		}
 	}
 	id, err := c.Join(hello)
@@ -144,11 +148,11 @@ func (c *cluster) note(id task.ID, what string, w *worker) {
 	c.transcript = append(c.transcript, fmt.Sprintf("%d.%d %s %s", id.Job, id.Ordinal, what, w.Host))
 }
 
-func (c *cluster) obey(w *worker, order core.Order) {
+func (c *cluster) obey(w *worker, order protocol.Order) {
 	if order.Start != nil {
 		w.parts = append(w.parts, &part{Assignment: order.Start})
 	}
-	var answer core.Recalled
+	var answer protocol.Recalled
 	w.parts = slices.DeleteFunc(w.parts, func(p *part) bool {
 		asked := p.Attempt == order.Stop || slices.Contains(order.Recall, p.Attempt)
 		switch {
@@ -168,7 +172,7 @@ func (c *cluster) obey(w *worker, order core.Order) {
 }
 
 func (c *cluster) proceed(w *worker) {
-	var busy []core.AttemptID
+	var busy []protocol.AttemptID
 	for _, p := range w.parts {
 		if p.ended || slices.Contains(busy, p.Slot) {
 			continue
@@ -187,7 +191,7 @@ func (c *cluster) proceed(w *worker) {
 
 func (c *cluster) end(w *worker, p *part, cause task.Cause) {
 	p.Cause, p.Ended, p.ended = cause, c.now, true
-	w.reports = append(w.reports, &core.Report{Attempt: p.Attempt, Ending: p.Ending})
+	w.reports = append(w.reports, &protocol.Report{Attempt: p.Attempt, Ending: p.Ending})
 }
 
 // finish ends the parts of a task that run on connected workers.

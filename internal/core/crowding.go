@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -90,7 +91,7 @@ func (s *State) whyNoRoom(q *queue, before int) explanation {
 	if !s.fitsOpen(c) {
 		return explanation{
 			"no worker that could run it takes tasks now" + closed,
-			"`sortie workers` lists them; one that is set aside is tried again by itself, and one that is absent is given up within " + Silence.String(),
+			"`sortie workers` lists them; one that is set aside is tried again by itself, and one that is absent is given up within " + protocol.SilenceTimeout.String(),
 		}
 	}
 	shortage, known := census.shortages[c]
@@ -156,7 +157,7 @@ func (s *State) describeAvoidance(q *queue) string {
 
 // describeInTheWay names the tasks that run where room is held, as a clause to append.
 func (s *State) describeInTheWay(r *placement.Reservation) string {
-	workers, slots := r.Workers(), map[AttemptID]*slot{}
+	workers, slots := r.Workers(), map[protocol.AttemptID]*slot{}
 	for _, id := range workers {
 		maps.Copy(slots, s.Workers[id].slots)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
@@ -39,7 +40,7 @@ func TestEveryKeptFieldNamesItsKey(t *testing.T) {
 			}
 		}
 	}
-	for _, kept := range []any{kept{}, Record{}, Past{}, Hello{}} {
+	for _, kept := range []any{kept{}, Record{}, Past{}, protocol.Hello{}} {
 		walk(reflect.TypeOf(kept))
 	}
 }

@@ -3,6 +3,7 @@ package core
 import (
 	"iter"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -10,7 +11,7 @@ const pageSize = 16
 
 // index finds the attempts that are under way by a number. Neighbouring numbers come and go
 // together, so they share a page, and most look-ups spare the cache misses of a large map.
-type index[K AttemptID | task.Ordinal] struct {
+type index[K protocol.AttemptID | task.Ordinal] struct {
 	pages map[K]*page[K]
 	last  *page[K]
 	count int

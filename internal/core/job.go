@@ -6,6 +6,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -43,7 +44,7 @@ type job struct {
 	Submitted    task.Instant `cbor:"Submitted"`
 	Ended        task.Instant `cbor:"Ended"`
 	// Segments hold its attempts and their output, in rising order.
-	Segments []Segment `cbor:"Segments,omitempty"`
+	Segments []protocol.Segment `cbor:"Segments,omitempty"`
 	// ArgumentsDropped says that its calls can never run again.
 	ArgumentsDropped bool `cbor:"ArgumentsDropped,omitempty"`
 	format1Job
@@ -54,8 +55,8 @@ type job struct {
 
 	Phases []phase `cbor:"Phases"`
 	// Pasts and Tries hold each task's last attempt and count of attempts. They grow as tasks end.
-	Pasts []Ref    `cbor:"Pasts"`
-	Tries []uint32 `cbor:"Tries"`
+	Pasts []protocol.Ref `cbor:"Pasts"`
+	Tries []uint32       `cbor:"Tries"`
 	// Finished lists tasks as they got an outcome. A client's cursor is a position in it.
 	Finished  []task.Ordinal              `cbor:"Finished"`
 	Setbacks  map[task.Ordinal]*setback   `cbor:"Setbacks"`
@@ -70,7 +71,7 @@ type job struct {
 	counts     [phases]int
 	steps      []stepTally
 	dependents []*job
-	arguments  map[Segment]int // how many of its values that are still needed each holds
+	arguments  map[protocol.Segment]int // how many of its values that are still needed each holds
 	// waiters lists, for a task, the calls that wait for it as their first missing input.
 	waiters   map[task.Ordinal][]task.Ordinal
 	metInputs map[task.Ordinal]int
@@ -169,7 +170,7 @@ func (j *job) itemOf(b *batch, o task.Ordinal) task.Item {
 	return item
 }
 
-func (j *job) pastOf(o task.Ordinal) (last Ref, tries int) {
+func (j *job) pastOf(o task.Ordinal) (last protocol.Ref, tries int) {
 	if int(o) >= len(j.Pasts) {
 		return 0, 0
 	}

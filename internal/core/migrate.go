@@ -1,13 +1,16 @@
 package core
 
-import "github.com/sortie-hpc/sortie/internal/task"
+import (
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
 
 // This is all that the state of format 1 needs to become today's.
 
 // format1Job is how a job said where its attempts were: between two places in the history.
 type format1Job struct {
-	FirstRef Ref `cbor:"FirstRef,omitempty"`
-	LastRef  Ref `cbor:"LastRef,omitempty"`
+	FirstRef protocol.Ref `cbor:"FirstRef,omitempty"`
+	LastRef  protocol.Ref `cbor:"LastRef,omitempty"`
 }
 
 // format1Setup is the failure of a pool's setup, which no longer lets a worker start.

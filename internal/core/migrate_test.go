@@ -5,6 +5,7 @@ import (
 	"maps"
 	"testing"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -12,11 +13,11 @@ import (
 // values is a history that holds each value in a segment of its own, from 100.
 type values [][]byte
 
-func (v *values) Add(task.JobID, AttemptID, *Past) Ref { panic("no attempt ends") }
+func (v *values) Add(task.JobID, protocol.AttemptID, *Past) protocol.Ref { panic("no attempt ends") }
 
-func (v *values) AddValue(_ task.JobID, data []byte) Ref {
+func (v *values) AddValue(_ task.JobID, data []byte) protocol.Ref {
 	*v = append(*v, data)
-	return Segment(99 + len(*v)).At(0)
+	return protocol.Segment(99 + len(*v)).At(0)
 }
 
 func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
@@ -26,7 +27,7 @@ func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	if err := state.Restore(codec.Encode(keys{
 		"Pools": keys{"p": keys{"Name": "p", "SetupFailure": "module: not found"}},
 		"Jobs": map[int]keys{1: {
-			"ID": 1, "Spec": keys{}, "FirstRef": Segment(2).At(10), "LastRef": Segment(4).At(10),
+			"ID": 1, "Spec": keys{}, "FirstRef": protocol.Segment(2).At(10), "LastRef": protocol.Segment(4).At(10),
 			"Calls": map[int]keys{0: {"args": keys{"data": large}}, 1: {"args": keys{"data": small}}},
 		}},
 	})); err != nil {
@@ -39,11 +40,11 @@ func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	if err := next.Restore(snapshot); err != nil || len(snapshot) > 2000 || bytes.Contains(snapshot, []byte("FirstRef")) {
 		t.Fatalf("a snapshot of %d bytes: %v", len(snapshot), err)
 	}
-	if used := next.UsedSegments(); !maps.Equal(used, map[Segment]task.JobID{2: 1, 3: 1, 4: 1, 100: 1}) {
+	if used := next.UsedSegments(); !maps.Equal(used, map[protocol.Segment]task.JobID{2: 1, 3: 1, 4: 1, 100: 1}) {
 		t.Errorf("it uses the segments %v", used)
 	}
 	calls := next.Jobs[1].Calls
-	if Ref(calls[0].Args.Stored) != Segment(100).At(0) || !bytes.Equal((*history)[0], large) || !bytes.Equal(calls[1].Args.Data, small) {
+	if protocol.Ref(calls[0].Args.Stored) != protocol.Segment(100).At(0) || !bytes.Equal((*history)[0], large) || !bytes.Equal(calls[1].Args.Data, small) {
 		t.Errorf("its calls are %v and %v", calls[0], calls[1])
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -136,7 +137,7 @@ func (s *State) relent() {
 }
 
 // dispatch sends the next task of a queue to a slot, or with slot 0 opens one on the shares.
-func (s *State) dispatch(q *queue, b *batch, o task.Ordinal, slotID AttemptID, shares []placement.Share) *slot {
+func (s *State) dispatch(q *queue, b *batch, o task.Ordinal, slotID protocol.AttemptID, shares []placement.Share) *slot {
 	q.pop()
 	s.issued++
 	id := s.issued
@@ -151,7 +152,7 @@ func (s *State) dispatch(q *queue, b *batch, o task.Ordinal, slotID AttemptID, s
 		orders = &s.effects.Promises
 	}
 	for part, share := range a.slot.Shares {
-		*orders = append(*orders, Addressed{share.Worker, Order{Start: s.assignment(a, part)}})
+		*orders = append(*orders, Addressed{share.Worker, protocol.Order{Start: s.assignment(a, part)}})
 	}
 	if shares != nil {
 		q.job.tallyOn(shares[0].Worker)
@@ -160,14 +161,14 @@ func (s *State) dispatch(q *queue, b *batch, o task.Ordinal, slotID AttemptID, s
 	return a.slot
 }
 
-func (s *State) assignment(a *attempt, part int) *Assignment {
+func (s *State) assignment(a *attempt, part int) *protocol.Assignment {
 	sl, j, o := a.slot, a.slot.job, a.Ordinal
 	b := j.batchOf(o)
 	item := j.itemOf(b, o)
 	_, tries := j.pastOf(o)
 	needs := j.needsOf(b, o)
-	assignment := &Assignment{
-		Held:   Held{Attempt: a.ID, Task: task.ID{Job: j.ID, Ordinal: o}, Slot: sl.ID, Share: sl.Shares[part]},
+	assignment := &protocol.Assignment{
+		Held:   protocol.Held{Attempt: a.ID, Task: task.ID{Job: j.ID, Ordinal: o}, Slot: sl.ID, Share: sl.Shares[part]},
 		Number: tries + 1, StepIndex: b.Step, Index: item.Index, Values: item.Values, Time: sl.Time,
 		Job: j.Spec, Step: j.Steps[b.Step], Exclusive: needs.Exclusive, Again: tries > 0, Reading: j.reading(),
 	}
@@ -182,7 +183,7 @@ func (s *State) assignment(a *attempt, part int) *Assignment {
 		assignment.Services = s.serviceVariables(j, b, o)
 	}
 	if needs.Ranks > 0 {
-		assignment.MPI = &Layout{Part: part}
+		assignment.MPI = &protocol.Layout{Part: part}
 		if first := s.Workers[sl.Shares[0].Worker]; first != nil {
 			assignment.MPI.Port = first.FirstPort + sl.Shares[0].Cores[0]
 		}

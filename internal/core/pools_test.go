@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -111,7 +112,7 @@ func TestAWorkerThatAwaitsItsWelcomeIsNotReplaced(t *testing.T) {
 	y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
 	y.submit(array(1, cores(4)))
 	y.expectCalls(time.Second, "+p")
-	_, err := y.Join(&core.Hello{Identity: core.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}})
+	_, err := y.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}})
 	y.must(err)
 	y.expectCalls(3*time.Second, "")
 }

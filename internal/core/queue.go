@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -27,8 +28,8 @@ type scheduler struct {
 	reserving []*class // those with a reservation
 	avoiding  []*class // those that keep off some worker
 	hungry    []*queue // those with slots to top up
-	loaded    map[AttemptID]*slot
-	issued    AttemptID
+	loaded    map[protocol.AttemptID]*slot
+	issued    protocol.AttemptID
 	made      int // classes and queues, to break ties by age
 }
 

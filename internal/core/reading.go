@@ -1,30 +1,20 @@
 package core
 
-import "github.com/sortie-hpc/sortie/internal/task"
-
-// Reading says who reads an attempt's output, and so how much of it must arrive.
-type Reading uint8
-
-// The ways to read.
-const (
-	// Unread output is a log, of which the head and the tail are kept.
-	Unread Reading = iota
-	// ReadAtEnd output is kept whole, as its client takes it when the task has ended.
-	ReadAtEnd
-	// ReadLive output goes to its client as it comes, and the task waits while that client is behind.
-	ReadLive
+import (
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-func (j *job) reading() Reading {
+func (j *job) reading() protocol.Reading {
 	switch {
 	case j.Spec.Python != nil: // a script may come back for the results of a detached executor
-		return ReadAtEnd
+		return protocol.ReadAtEnd
 	case !j.Attached:
-		return Unread
+		return protocol.Unread
 	case len(j.Phases) == 1:
-		return ReadLive
+		return protocol.ReadLive
 	default:
-		return ReadAtEnd
+		return protocol.ReadAtEnd
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -18,15 +19,15 @@ type Record struct {
 	Ended     *ended             `cbor:"4,keyasint,omitempty"`
 	Returned  *returned          `cbor:"5,keyasint,omitempty"`
 	Canceled  *canceled          `cbor:"6,keyasint,omitempty"`
-	Spared    AttemptID          `cbor:"7,keyasint,omitempty"` // it had started, so it is not withdrawn after all
+	Spared    protocol.AttemptID `cbor:"7,keyasint,omitempty"` // it had started, so it is not withdrawn after all
 	Unfit     *unfit             `cbor:"8,keyasint,omitempty"`
 	Reopened  *reopened          `cbor:"9,keyasint,omitempty"`
 	Updated   *updated           `cbor:"10,keyasint,omitempty"`
 	Forgotten task.JobID         `cbor:"11,keyasint,omitempty"`
-	Joined    *Identity          `cbor:"12,keyasint,omitempty"`
+	Joined    *protocol.Identity `cbor:"12,keyasint,omitempty"`
 	Left      placement.WorkerID `cbor:"13,keyasint,omitempty"`
-	Forsaken  AttemptID          `cbor:"14,keyasint,omitempty"`
-	Ready     *Ready             `cbor:"20,keyasint,omitempty"`
+	Forsaken  protocol.AttemptID `cbor:"14,keyasint,omitempty"`
+	Ready     *protocol.Ready    `cbor:"20,keyasint,omitempty"`
 	Retired   task.JobID         `cbor:"21,keyasint,omitempty"` // its services are all that is left of it
 	// These follow the end of an attempt of which its job has something to tell.
 	Skipped task.JobID `cbor:"22,keyasint,omitempty"`
@@ -53,28 +54,28 @@ type began struct {
 
 type submitted struct {
 	task.Submission
-	HistoryEnd Ref `cbor:"HistoryEnd,omitempty"` // only in format 1
+	HistoryEnd protocol.Ref `cbor:"HistoryEnd,omitempty"` // only in format 1
 }
 
 type started struct {
 	_       struct{} `cbor:",toarray"`
-	Attempt AttemptID
+	Attempt protocol.AttemptID
 	Task    task.ID
-	Slot    AttemptID
+	Slot    protocol.AttemptID
 	Shares  []placement.Share // only when this opens the slot
 }
 
 type ended struct {
 	_       struct{} `cbor:",toarray"`
-	Attempt AttemptID
+	Attempt protocol.AttemptID
 	Cause   task.Cause
-	Ref     Ref
+	Ref     protocol.Ref
 	// MinTime is set when the end of a block has shown that the task needs at least so long.
 	MinTime time.Duration
 }
 
 type returned struct {
-	Attempts []AttemptID `cbor:"Attempts"`
+	Attempts []protocol.AttemptID `cbor:"Attempts"`
 	// Suspect says that their worker was lost, so one of them may be what killed it.
 	Suspect bool `cbor:"Suspect"`
 }

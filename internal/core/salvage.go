@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -109,8 +110,8 @@ type salvage struct {
 
 	doubts map[task.JobID]*doubt
 	// sure holds the attempts that have started since the last gap, and newest is the highest of its epoch.
-	sure   map[AttemptID]bool
-	newest AttemptID
+	sure   map[protocol.AttemptID]bool
+	newest protocol.AttemptID
 	// ending is the job of the last Ended record, if that was applied.
 	ending task.JobID
 	// hiddenJobs and hiddenBlocks are how many ids the gaps may hold above the highest that are known.
@@ -181,7 +182,7 @@ func (v *salvage) noteGap(size int) {
 	}
 	v.hiddenJobs += size / smallestCreation
 	v.hiddenBlocks += size / smallestCreation
-	v.sure, v.newest, v.ending = map[AttemptID]bool{}, 0, 0
+	v.sure, v.newest, v.ending = map[protocol.AttemptID]bool{}, 0, 0
 	for _, j := range s.Jobs {
 		d := v.doubtOf(j.ID)
 		d.exposed, d.partial = len(j.Phases), d.partial || j.Open
@@ -228,7 +229,7 @@ func (v *salvage) prepare(r *Record) bool {
 	case r.Doubted != nil:
 		return v.ending == r.Doubted.Job
 	case r.Returned != nil:
-		r.Returned.Attempts = slices.DeleteFunc(r.Returned.Attempts, func(id AttemptID) bool { return s.attempts.at(id) == nil })
+		r.Returned.Attempts = slices.DeleteFunc(r.Returned.Attempts, func(id protocol.AttemptID) bool { return s.attempts.at(id) == nil })
 	case r.Spared != 0 || r.Forsaken != 0:
 		return s.attempts.at(cmp.Or(r.Spared, r.Forsaken)) != nil
 	case r.Ready != nil:
@@ -352,7 +353,7 @@ func (v *salvage) prepareStarted(r *started, values []string) bool {
 // drop takes back an attempt whose end is lost.
 func (v *salvage) drop(a *attempt) {
 	put(&v.doubtOf(a.slot.Job).started, a.Ordinal, true)
-	v.state.applyReturned(&returned{Attempts: []AttemptID{a.ID}, Suspect: true})
+	v.state.applyReturned(&returned{Attempts: []protocol.AttemptID{a.ID}, Suspect: true})
 	v.state.reviewAll()
 }
 
@@ -393,7 +394,7 @@ func (v *salvage) prepareForgotten(id task.JobID) bool {
 }
 
 // prepareJoined leaves out a worker whose id or block is not known. If it still runs, it joins anew or is refused.
-func (v *salvage) prepareJoined(identity *Identity, given placement.WorkerID) bool {
+func (v *salvage) prepareJoined(identity *protocol.Identity, given placement.WorkerID) bool {
 	s := v.state
 	replaced := func(w *worker) bool {
 		return w.ID != standIn && (w.Token == identity.Token || (w.Local != 0 && w.Local == identity.Local))

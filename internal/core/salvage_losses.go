@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -104,7 +105,7 @@ func (v *salvage) settleAttempts(once bool) {
 	delete(s.Workers, standIn)
 	// A worker's word must not bring back an attempt from a gap, as its task may have had other values.
 	for _, w := range s.Workers {
-		w.LastAttempt = cmp.Or(v.newest, EpochStart(v.Epoch+1)-1)
+		w.LastAttempt = cmp.Or(v.newest, protocol.EpochStart(v.Epoch+1)-1)
 	}
 }
 

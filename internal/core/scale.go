@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/scaling"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -216,7 +217,7 @@ func (s *State) whyRelease(b *block, recipe *site.Pool, cramped, spare bool) str
 		}
 		return ""
 	}
-	if len(b.workers) == 0 && b.Pool.Walltime > 0 && s.now.Since(b.Started) > b.Pool.Walltime-2*LeaveMargin {
+	if len(b.workers) == 0 && b.Pool.Walltime > 0 && s.now.Since(b.Started) > b.Pool.Walltime-2*protocol.LeaveMargin {
 		return "it reached its walltime"
 	} else if len(b.workers) == 0 {
 		return deserted

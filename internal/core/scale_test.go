@@ -7,6 +7,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -28,7 +29,7 @@ func BenchmarkResult(b *testing.B) {
 			}
 			// Memory runs out before cores, which is the harder case for the search.
 			for i := range size.workers {
-				if _, err := state.Join(&core.Hello{Identity: core.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}}); err != nil {
+				if _, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}}); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -46,7 +47,7 @@ func BenchmarkResult(b *testing.B) {
 				}
 				now = now.Add(time.Millisecond)
 				state.Advance(now)
-				state.Report(running[0].Worker, &core.Report{Attempt: running[0].Order.Start.Attempt, Ending: task.Ending{Started: zero, Ended: now.Add(time.Second)}})
+				state.Report(running[0].Worker, &protocol.Report{Attempt: running[0].Order.Start.Attempt, Ending: task.Ending{Started: zero, Ended: now.Add(time.Second)}})
 				running = running[1:]
 				settle()
 			}
@@ -58,7 +59,7 @@ func TestAJobOfShortTasksIsNotSentAheadWhole(t *testing.T) {
 	state := core.New()
 	state.Advance(zero)
 	state.Begin(1, false, &cluster{})
-	if _, err := state.Join(&core.Hello{Identity: core.Identity{Token: "a", Size: placement.Size{CPUs: 100}}}); err != nil {
+	if _, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Size: placement.Size{CPUs: 100}}}); err != nil {
 		t.Fatal(err)
 	}
 	sub := array(100_000, cores(1))
@@ -77,7 +78,7 @@ func TestAJobOfShortTasksIsNotSentAheadWhole(t *testing.T) {
 		}
 		most = max(most, len(out))
 		for _, order := range out {
-			state.Report(order.Worker, &core.Report{Attempt: order.Order.Start.Attempt})
+			state.Report(order.Worker, &protocol.Report{Attempt: order.Order.Start.Attempt})
 		}
 	}
 	if most < 10_000 || most > 20_000 {

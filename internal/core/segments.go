@@ -3,31 +3,18 @@ package core
 import (
 	"slices"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Segment is the number of one file of the history.
-type Segment uint32
-
-const offsetBits = 36
-
-// At returns the place at an offset in the segment.
-func (s Segment) At(offset int64) Ref { return Ref(s)<<offsetBits | Ref(offset) }
-
-// Segment is the file that holds the place.
-func (r Ref) Segment() Segment { return Segment(r >> offsetBits) }
-
-// Offset is where the place is in its segment.
-func (r Ref) Offset() int64 { return int64(r & (1<<offsetBits - 1)) }
-
 // stored says that a job has output in a segment.
 type stored struct {
-	Job     task.JobID `cbor:"Job"`
-	Segment Segment    `cbor:"Segment"`
+	Job     task.JobID       `cbor:"Job"`
+	Segment protocol.Segment `cbor:"Segment"`
 }
 
 // NoteOutput keeps the segment of some output for as long as its job is kept.
-func (s *State) NoteOutput(job task.JobID, place Ref) {
+func (s *State) NoteOutput(job task.JobID, place protocol.Ref) {
 	if _, known := slices.BinarySearch(s.Jobs[job].Segments, place.Segment()); !known {
 		s.record(Record{Stored: &stored{job, place.Segment()}})
 	}
@@ -35,7 +22,7 @@ func (s *State) NoteOutput(job task.JobID, place Ref) {
 
 // restateOutput names the segments of an attempt's chunks in the commit of its end, so that a repair which saves the one saves the other.
 func (s *State) restateOutput(job task.JobID, past *Past) {
-	var last Segment
+	var last protocol.Segment
 	for i := range past.Products {
 		for _, chunk := range slices.Concat(past.Products[i].Stdout.Chunks, past.Products[i].Stderr.Chunks) {
 			if segment := chunk.Ref.Segment(); chunk.Ref != 0 && segment != last {
@@ -46,16 +33,16 @@ func (s *State) restateOutput(job task.JobID, past *Past) {
 	}
 }
 
-func (s *State) addSegment(j *job, segment Segment) {
+func (s *State) addSegment(j *job, segment protocol.Segment) {
 	if position, known := slices.BinarySearch(j.Segments, segment); !known {
 		j.Segments, s.LastSegment = slices.Insert(j.Segments, position, segment), max(s.LastSegment, segment)
 	}
 }
 
 // UsedSegments lists the segments that something refers to. Each has its job, or 0 if several share it.
-func (s *State) UsedSegments() map[Segment]task.JobID {
-	used := map[Segment]task.JobID{}
-	use := func(segment Segment, job task.JobID) {
+func (s *State) UsedSegments() map[protocol.Segment]task.JobID {
+	used := map[protocol.Segment]task.JobID{}
+	use := func(segment protocol.Segment, job task.JobID) {
 		if other, found := used[segment]; found && other != job {
 			job = 0
 		}

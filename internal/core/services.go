@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -23,9 +24,6 @@ const (
 	killSignal = 9
 )
 
-// RetireGrace is how long a service has to save its data and exit, once its job's other tasks have ended.
-const RetireGrace = time.Minute
-
 // service is what is kept of a task that stays up.
 type service struct {
 	Spent    time.Duration  `cbor:"Spent"`            // by the attempts that have ended
@@ -35,45 +33,30 @@ type service struct {
 	Proven   bool           `cbor:"Proven"`           // some attempt has been ready
 }
 
-// Ready says that a service's port is open, or with an empty Endpoint, that it has closed. A worker sends it again on each connection.
-type Ready struct {
-	Attempt  AttemptID     `cbor:"Attempt"`
-	Endpoint task.Endpoint `cbor:"Endpoint"`
-}
-
 // Ready takes a worker's news that a service listens.
-func (s *State) Ready(from placement.WorkerID, news *Ready) {
+func (s *State) Ready(from placement.WorkerID, news *protocol.Ready) {
 	a := s.attempts.at(news.Attempt)
 	if a == nil || a.partOn(from) != 0 || a.doomed() {
 		return
 	}
-	if v := a.service(); v != nil && news.changes(v.Endpoint) {
+	if v := a.service(); v != nil && news.Changes(v.Endpoint) {
 		s.record(Record{Ready: news})
 	}
 }
 
-func (r *Ready) closed() bool { return r.Endpoint.Port == 0 }
-
-func (r *Ready) changes(known *task.Endpoint) bool {
-	if known == nil {
-		return !r.closed()
-	}
-	return known.Address() != r.Endpoint.Address()
-}
-
 func (a *attempt) service() *service { return a.slot.job.Services[a.Ordinal] }
 
-func (s *State) applyReady(r *Ready) {
+func (s *State) applyReady(r *protocol.Ready) {
 	a := s.attempts.at(r.Attempt)
 	v := a.service()
-	if r.closed() {
+	if r.Closed() {
 		if v.Endpoint = nil; s.Clock.Since(v.Since) < steady {
 			v.Since = 0
 		}
 	} else {
 		v.Endpoint, v.Since, v.Proven = &r.Endpoint, cmp.Or(v.Since, s.Clock), true
 	}
-	v.Closed = r.closed()
+	v.Closed = r.Closed()
 	s.reviewUsers(a.slot.job)
 }
 
@@ -141,7 +124,7 @@ func (s *State) judgeService(a *attempt, ending *task.Ending) {
 	if a.Retired && ending.Signal == killSignal {
 		ending.Cause = task.Unsaved
 		ending.Reason = fmt.Sprintf("it was killed before it had shut down, so it may not have saved its data; "+
-			"when its job's other tasks have ended, a service has %s to exit at SIGTERM", RetireGrace)
+			"when its job's other tasks have ended, a service has %s to exit at SIGTERM", protocol.RetireGrace)
 		return
 	}
 	if a.Retired {

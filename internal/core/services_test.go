@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -28,7 +28,7 @@ func (c *cluster) running(which task.ID) (*worker, *part) {
 
 func (c *cluster) listen(which task.ID, port int) {
 	w, p := c.running(which)
-	c.Ready(w.id, &core.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: w.Host, Port: port}})
+	c.Ready(w.id, &protocol.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: w.Host, Port: port}})
 	c.settle()
 }
 

@@ -19,6 +19,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -32,7 +33,7 @@ type State struct {
 	live    bool // replay is over
 
 	ledger   *placement.Ledger
-	attempts index[AttemptID]
+	attempts index[protocol.AttemptID]
 	byClient map[string]*job
 	byToken  map[string]*worker
 	attached map[task.JobID]*job // unfinished jobs that end with their client
@@ -72,9 +73,9 @@ type kept struct {
 	Submissions uint64                         `cbor:"Submissions"`
 	Jobs        map[task.JobID]*job            `cbor:"Jobs"`
 	Workers     map[placement.WorkerID]*worker `cbor:"Workers"`
-	Slots       map[AttemptID]*slot            `cbor:"Slots"`
+	Slots       map[protocol.AttemptID]*slot   `cbor:"Slots"`
 
-	LastSegment Segment `cbor:"LastSegment,omitempty"`
+	LastSegment protocol.Segment `cbor:"LastSegment,omitempty"`
 	// Unheard is the last job of which a worker may hold attempts that count as no loss: it was given up at a stop or a restart.
 	Unheard task.JobID `cbor:"Unheard,omitempty"`
 
@@ -109,7 +110,7 @@ type Effects struct {
 // Addressed is an order with its worker.
 type Addressed struct {
 	Worker placement.WorkerID
-	Order  Order
+	Order  protocol.Order
 }
 
 // New returns an empty cluster.
@@ -118,7 +119,7 @@ func New() *State {
 		kept: kept{
 			Jobs:    map[task.JobID]*job{},
 			Workers: map[placement.WorkerID]*worker{},
-			Slots:   map[AttemptID]*slot{},
+			Slots:   map[protocol.AttemptID]*slot{},
 		},
 		ledger:    placement.NewLedger(),
 		byClient:  map[string]*job{},
@@ -181,11 +182,11 @@ func (s *State) record(r Record) {
 	s.Apply(&r)
 }
 
-func (s *State) order(to placement.WorkerID, o Order) {
+func (s *State) order(to placement.WorkerID, o protocol.Order) {
 	s.effects.Orders = append(s.effects.Orders, Addressed{to, o})
 }
 
-func (s *State) promise(to placement.WorkerID, o Order) {
+func (s *State) promise(to placement.WorkerID, o protocol.Order) {
 	s.effects.Promises = append(s.effects.Promises, Addressed{to, o})
 }
 

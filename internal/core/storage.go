@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 // Storage is how the server's disk stands. The zero value is a sound disk.
@@ -28,7 +29,7 @@ func (s *State) whyStorage(j *job) explanation {
 }
 
 // Postpone notes that a worker's part of an attempt has ended, and that its report must wait for room on the disk.
-func (s *State) Postpone(id AttemptID, worker placement.WorkerID) {
+func (s *State) Postpone(id protocol.AttemptID, worker placement.WorkerID) {
 	if a := s.attempts.at(id); a != nil {
 		put(&a.postponed, worker, true)
 	}

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -19,7 +20,7 @@ const (
 // Begin ends replay and starts an epoch. Workers of the last one are awaited, unless they ended with it.
 func (s *State) Begin(epoch uint32, embedded bool, history History) {
 	s.history, s.live, s.begun, s.lastTick = history, true, s.now, s.now
-	s.issued, s.inherited = EpochStart(epoch), s.LastJob
+	s.issued, s.inherited = protocol.EpochStart(epoch), s.LastJob
 	s.lastEpochEnd = s.Clock
 	wasEmbedded := s.Embedded
 	for _, j := range inOrder(s.Jobs) {
@@ -41,7 +42,7 @@ func (s *State) Begin(epoch uint32, embedded bool, history History) {
 			s.remove(w, task.Interrupted, "the run that it belonged to was killed")
 			continue
 		}
-		w.awaited, w.deadline = true, s.now.Add(Silence)
+		w.awaited, w.deadline = true, s.now.Add(protocol.SilenceTimeout)
 		s.awaited++
 	}
 	if wasEmbedded || embedded {
@@ -85,7 +86,7 @@ func (s *State) Tick() {
 			if w.awaited { // the crash may have lost the records of what it was sent
 				s.noteUnheard(s.inherited)
 			}
-			s.remove(w, task.Lost, "its worker was silent for "+Silence.String())
+			s.remove(w, task.Lost, "its worker was silent for "+protocol.SilenceTimeout.String())
 		}
 	}
 	for _, j := range someInOrder(s.attached, func(j *job) bool { return j.clients == 0 }) {

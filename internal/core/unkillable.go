@@ -5,19 +5,12 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Unkillable is a process that has outlasted SIGKILL, as one does that waits for a hung file system.
-// It keeps its attempt's share. That is not journaled, as its worker tells each new connection.
-type Unkillable struct {
-	PID     int    `cbor:"1,keyasint"`
-	Command string `cbor:"2,keyasint"`
-	Held    `cbor:"3,keyasint"`
-}
-
 // SetUnkillable takes a worker's whole list of such processes.
-func (s *State) SetUnkillable(id placement.WorkerID, all []Unkillable) {
+func (s *State) SetUnkillable(id placement.WorkerID, all []protocol.Unkillable) {
 	w := s.Workers[id]
 	if w == nil {
 		return
@@ -26,19 +19,19 @@ func (s *State) SetUnkillable(id placement.WorkerID, all []Unkillable) {
 	for i := range all {
 		all[i].Share.Worker = id // a worker that was given up has come back under a new number
 	}
-	w.unkillable = slices.DeleteFunc(all, func(p Unkillable) bool { return !s.ledger.Holds(&p.Share) })
+	w.unkillable = slices.DeleteFunc(all, func(p protocol.Unkillable) bool { return !s.ledger.Holds(&p.Share) })
 	s.ledger.Take(w.unkillableShares())
 }
 
 // hasUnkillable reports whether a slot's cores are of no use to the tasks that would follow in it.
 func (w *worker) hasUnkillable(sl *slot) bool {
-	return slices.ContainsFunc(w.unkillable, func(p Unkillable) bool { return p.Slot == sl.ID })
+	return slices.ContainsFunc(w.unkillable, func(p protocol.Unkillable) bool { return p.Slot == sl.ID })
 }
 
 // unkillableByAttempt has the processes of each attempt together.
-func (w *worker) unkillableByAttempt() (groups [][]Unkillable) {
+func (w *worker) unkillableByAttempt() (groups [][]protocol.Unkillable) {
 	for _, p := range w.unkillable {
-		i := slices.IndexFunc(groups, func(group []Unkillable) bool { return group[0].Attempt == p.Attempt })
+		i := slices.IndexFunc(groups, func(group []protocol.Unkillable) bool { return group[0].Attempt == p.Attempt })
 		if i < 0 {
 			i, groups = len(groups), append(groups, nil)
 		}
@@ -56,15 +49,6 @@ func (w *worker) unkillableShares() (shares []placement.Share) {
 	return shares
 }
 
-// DescribeUnkillable names the processes that one attempt has left.
-func DescribeUnkillable(group []Unkillable, host string) string {
-	text := fmt.Sprintf("process %d (%s) on %s cannot be killed", group[0].PID, group[0].Command, host)
-	if len(group) > 1 {
-		text += fmt.Sprintf(", nor can %d more", len(group)-1)
-	}
-	return text
-}
-
 // unkillableNotices has one for each attempt that has left such processes, up to a limit.
 func (s *State) unkillableNotices() (notices []string) {
 	const most = 10
@@ -73,7 +57,7 @@ func (s *State) unkillableNotices() (notices []string) {
 		for _, group := range w.unkillableByAttempt() {
 			if count++; count <= most {
 				notices = append(notices, fmt.Sprintf("%s, and keeps %s of job %d until it ends; look for a hung mount there",
-					DescribeUnkillable(group, w.Host), task.Plural(len(group[0].Share.Cores), "core"), group[0].Task.Job))
+					protocol.DescribeUnkillable(group, w.Host), task.Plural(len(group[0].Share.Cores), "core"), group[0].Task.Job))
 			}
 		}
 	}

@@ -6,14 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // A user of a service is a task that waits for it. It starts only while the service is ready, so
 // unlike other tasks it can go back from ready to blocked.
-
-// ServiceVariable holds the addresses of a task's services. With a suffix it holds those of one name.
-const ServiceVariable = "SORTIE_SERVICE"
 
 // usesServices reports whether a step's tasks wait for any service.
 func (s *State) usesServices(j *job, step *task.Step) bool {
@@ -66,9 +64,9 @@ func (s *State) serviceVariables(j *job, b *batch, o task.Ordinal) (env []string
 			} else if v.Endpoint == nil {
 				continue
 			}
-			addresses[ServiceVariable] = append(addresses[ServiceVariable], v.Endpoint.Address())
+			addresses[protocol.ServiceVariable] = append(addresses[protocol.ServiceVariable], v.Endpoint.Address())
 			if name := cmp.Or(owner.Steps[owner.batchOf(o).Step].Name, owner.Spec.Name); name != "" {
-				name = ServiceVariable + "_" + strings.Map(inVariable, strings.ToUpper(name))
+				name = protocol.ServiceVariable + "_" + strings.Map(inVariable, strings.ToUpper(name))
 				addresses[name] = append(addresses[name], v.Endpoint.Address())
 			}
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -99,11 +100,11 @@ type TaskView struct {
 	Origin   *task.Origin
 	Needs    task.Needs
 	JobCwd   string
-	Last     Ref
+	Last     protocol.Ref
 	Tries    int
 
 	// These describe the attempt that is running.
-	Attempt AttemptID
+	Attempt protocol.AttemptID
 	Hosts   []string
 	Since   time.Time
 	Address string // of a service that is ready
@@ -268,19 +269,19 @@ func (s *State) ClientOf(id task.JobID) string {
 }
 
 // TaskOf returns the task of an attempt that is under way.
-func (s *State) TaskOf(id AttemptID) task.ID {
+func (s *State) TaskOf(id protocol.AttemptID) task.ID {
 	a := s.attempts.at(id)
 	return task.ID{Job: a.slot.Job, Ordinal: a.Ordinal}
 }
 
 // Canceled reports whether an attempt is under way, and its task canceled.
-func (s *State) Canceled(id AttemptID) bool {
+func (s *State) Canceled(id protocol.AttemptID) bool {
 	a := s.attempts.at(id)
 	return a != nil && a.Stopped
 }
 
 // Parts lists the workers of an attempt that is under way, in rank order.
-func (s *State) Parts(id AttemptID) []placement.WorkerID {
+func (s *State) Parts(id protocol.AttemptID) []placement.WorkerID {
 	var parts []placement.WorkerID
 	if a := s.attempts.at(id); a != nil {
 		for _, share := range a.slot.Shares {
@@ -293,7 +294,7 @@ func (s *State) Parts(id AttemptID) []placement.WorkerID {
 // WorkerView is one worker.
 type WorkerView struct {
 	api.Worker
-	Identity Identity
+	Identity protocol.Identity
 }
 
 // WorkerViews describes every worker.
@@ -307,7 +308,7 @@ func (s *State) WorkerViews() []WorkerView {
 		mem, gpus := s.ledger.Used(w.ID)
 		view.UsedMem, view.UsedGPUs = mem, float64(gpus)/float64(task.WholeGPU)
 		if w.Size.End != 0 {
-			view.Ends = timeOrNil(w.Size.End.Add(LeaveMargin))
+			view.Ends = timeOrNil(w.Size.End.Add(protocol.LeaveMargin))
 		}
 		if view.SchedulerID, view.Pool = w.Allocation, w.Size.Pool; w.Block != 0 {
 			view.Block = new(uint32(w.Block))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
@@ -98,7 +99,7 @@ func (s *State) whyUnserved(j *job) explanation {
 		return s.whyStorage(j)
 	case s.held(j):
 		return explanation{
-			fmt.Sprintf("the server has restarted, and waits up to %s for %s to report", Silence, task.Plural(s.awaited, "worker")),
+			fmt.Sprintf("the server has restarted, and waits up to %s for %s to report", protocol.SilenceTimeout, task.Plural(s.awaited, "worker")),
 			"it then goes on by itself; `sortie workers` shows which are absent",
 		}
 	}
@@ -251,7 +252,7 @@ func (s *State) whyBusy(j *job) explanation {
 // doubtfulWorker returns a worker of a slot that has not been heard from for half the time allowed, or nil.
 func (s *State) doubtfulWorker(sl *slot) *worker {
 	for _, share := range sl.Shares {
-		if w := s.Workers[share.Worker]; w != nil && (!w.connected || w.deadline.Since(s.now) < Silence/2) {
+		if w := s.Workers[share.Worker]; w != nil && (!w.connected || w.deadline.Since(s.now) < protocol.SilenceTimeout/2) {
 			return w
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -35,7 +36,7 @@ func named(name string, sub *task.Submission) *task.Submission {
 }
 
 func (c *cluster) joinSized(host string, size placement.Size) {
-	c.workers = append(c.workers, &worker{Identity: core.Identity{Token: host, Host: host, Size: size}})
+	c.workers = append(c.workers, &worker{Identity: protocol.Identity{Token: host, Host: host, Size: size}})
 	c.rejoin(host)
 }
 

@@ -7,11 +7,9 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
-
-// Silence is how long a worker may say nothing before its tasks run elsewhere.
-const Silence = 20 * time.Second
 
 const (
 	// redial is how long a worker whose connection closed has to come back. A live one dials at
@@ -28,13 +26,13 @@ var ErrOvertaken = errors.New("the worker has connected again since this hello")
 
 type worker struct {
 	ID placement.WorkerID `cbor:"ID"`
-	Identity
-	Block       BlockID      `cbor:"Block"`
-	Joined      task.Instant `cbor:"Joined"`
-	LastAttempt AttemptID    `cbor:"LastAttempt"`          // the highest that was recorded as sent here
-	OutOfSteps  bool         `cbor:"OutOfSteps,omitempty"` // its Slurm job allows no more steps
+	protocol.Identity
+	Block       BlockID            `cbor:"Block"`
+	Joined      task.Instant       `cbor:"Joined"`
+	LastAttempt protocol.AttemptID `cbor:"LastAttempt"`          // the highest that was recorded as sent here
+	OutOfSteps  bool               `cbor:"OutOfSteps,omitempty"` // its Slurm job allows no more steps
 
-	slots     map[AttemptID]*slot
+	slots     map[protocol.AttemptID]*slot
 	dial      uint64 // of its newest hello
 	connected bool
 	welcomed  bool
@@ -49,7 +47,7 @@ type worker struct {
 	pardons   int
 	lastBusy  task.Instant
 
-	unkillable []Unkillable
+	unkillable []protocol.Unkillable
 }
 
 // opening is a worker that gets tasks once its welcome has been sent.
@@ -60,7 +58,7 @@ type opening struct {
 
 // Join takes a worker's hello, whether it is new or has been here before. Its report wins over
 // the journal about which attempts it has.
-func (s *State) Join(hello *Hello) (placement.WorkerID, error) {
+func (s *State) Join(hello *protocol.Hello) (placement.WorkerID, error) {
 	w := s.byToken[hello.Token]
 	if w == nil {
 		if err := s.checkNewcomer(&hello.Identity); err != nil {
@@ -77,11 +75,11 @@ func (s *State) Join(hello *Hello) (placement.WorkerID, error) {
 		return 0, ErrOvertaken
 	}
 	w.dial = hello.Dial
-	w.connected, w.welcomed, w.closed, w.deadline = true, false, false, s.now.Add(Silence)
+	w.connected, w.welcomed, w.closed, w.deadline = true, false, false, s.now.Add(protocol.SilenceTimeout)
 	s.refresh(w)
 
-	var stale []AttemptID
-	reported := map[AttemptID]bool{}
+	var stale []protocol.AttemptID
+	reported := map[protocol.AttemptID]bool{}
 	for i := range hello.Held {
 		if held := &hello.Held[i]; s.recognise(w, held) {
 			reported[held.Attempt] = true
@@ -89,7 +87,7 @@ func (s *State) Join(hello *Hello) (placement.WorkerID, error) {
 			stale = append(stale, held.Attempt)
 		}
 	}
-	s.promise(w.ID, Order{Welcome: &Welcome{Stale: stale}})
+	s.promise(w.ID, protocol.Order{Welcome: &protocol.Welcome{Stale: stale}})
 	s.reconcile(w, reported)
 	if b := s.Blocks[w.Block]; s.draining || (b != nil && b.State == Releasing) {
 		s.tellToLeave(w)
@@ -107,7 +105,7 @@ func (s *State) Join(hello *Hello) (placement.WorkerID, error) {
 // Knows reports whether the worker with a token has joined and not left.
 func (s *State) Knows(token string) bool { return s.byToken[token] != nil }
 
-func (s *State) checkNewcomer(identity *Identity) error {
+func (s *State) checkNewcomer(identity *protocol.Identity) error {
 	size := identity.Size
 	if size.CPUs < 1 || size.CPUs > task.MaxCount || size.GPUs < 0 || size.GPUs > task.MaxCount || size.Mem < 0 {
 		return fmt.Errorf("a worker cannot have %d cores and %d GPUs", size.CPUs, size.GPUs)
@@ -125,7 +123,7 @@ func (s *State) checkNewcomer(identity *Identity) error {
 
 // recognise reports whether an attempt that a worker holds still counts. One whose dispatch was
 // lost in a crash is recorded now.
-func (s *State) recognise(w *worker, held *Held) bool {
+func (s *State) recognise(w *worker, held *protocol.Held) bool {
 	if a := s.attempts.at(held.Attempt); a != nil {
 		return a.partOn(w.ID) >= 0
 	}
@@ -143,8 +141,8 @@ func (s *State) recognise(w *worker, held *Held) bool {
 }
 
 // reconcile deals with the attempts that were sent to a worker before this connection.
-func (s *State) reconcile(w *worker, reported map[AttemptID]bool) {
-	var never []AttemptID
+func (s *State) reconcile(w *worker, reported map[protocol.AttemptID]bool) {
+	var never []protocol.AttemptID
 	for _, sl := range inOrder(w.slots) {
 		for _, a := range slices.Clone(sl.Attempts) {
 			a.recalled = false
@@ -158,7 +156,7 @@ func (s *State) reconcile(w *worker, reported map[AttemptID]bool) {
 				s.record(Record{Forsaken: a.ID})
 				s.takeReport(a, part, s.reportFor(a, task.Stopped, ""))
 			default: // its peers have started, and wait for it
-				s.promise(w.ID, Order{Start: s.assignment(a, part)})
+				s.promise(w.ID, protocol.Order{Start: s.assignment(a, part)})
 			}
 		}
 	}
@@ -166,11 +164,11 @@ func (s *State) reconcile(w *worker, reported map[AttemptID]bool) {
 }
 
 // reportFor stands in for the report of a worker that will send none.
-func (s *State) reportFor(a *attempt, cause task.Cause, reason string) *Report {
-	return &Report{Attempt: a.ID, Ending: task.Ending{Cause: cause, Reason: reason, Started: a.slot.Since, Ended: s.now}}
+func (s *State) reportFor(a *attempt, cause task.Cause, reason string) *protocol.Report {
+	return &protocol.Report{Attempt: a.ID, Ending: task.Ending{Cause: cause, Reason: reason, Started: a.slot.Since, Ended: s.now}}
 }
 
-func (s *State) applyJoined(identity *Identity) {
+func (s *State) applyJoined(identity *protocol.Identity) {
 	s.LastWorker++
 	w := &worker{ID: s.LastWorker, Identity: *identity, Joined: s.Clock}
 	if b := s.blockTagged(w.Tag); b != nil {
@@ -232,7 +230,7 @@ func (s *State) arrived(w *worker) {
 // Heard notes any sign of life from a worker.
 func (s *State) Heard(id placement.WorkerID) {
 	if w := s.Workers[id]; w != nil && w.connected {
-		w.deadline, w.heard = s.now.Add(Silence), true
+		w.deadline, w.heard = s.now.Add(protocol.SilenceTimeout), true
 	}
 }
 
@@ -252,7 +250,7 @@ func (s *State) Disconnected(id placement.WorkerID) {
 // Redialing notes that the server has closed a worker's connection, so that it sends everything again on a new one.
 func (s *State) Redialing(id placement.WorkerID) {
 	if w := s.Workers[id]; w != nil {
-		w.connected, w.deadline = false, s.now.Add(Silence)
+		w.connected, w.deadline = false, s.now.Add(protocol.SilenceTimeout)
 		s.refresh(w)
 	}
 }
@@ -300,14 +298,14 @@ func (s *State) noteUnheard(last task.JobID) {
 
 func (s *State) tellToLeave(w *worker) {
 	s.Leaving(w.ID)
-	s.promise(w.ID, Order{Leave: true})
+	s.promise(w.ID, protocol.Order{Leave: true})
 }
 
 // remove ends a worker's attempts with a cause, and forgets the worker.
 func (s *State) remove(w *worker, cause task.Cause, what string) {
 	reason := fmt.Sprintf("%s (worker %d on %s)", what, w.ID, w.Host)
 	for _, sl := range inOrder(w.slots) {
-		var ahead []AttemptID
+		var ahead []protocol.AttemptID
 		for _, a := range sl.Attempts[1:] {
 			ahead = append(ahead, a.ID)
 		}
@@ -320,7 +318,7 @@ func (s *State) remove(w *worker, cause task.Cause, what string) {
 	s.arrived(w)
 	s.effects.Stays = append(s.effects.Stays, w.stayUntil(s.lastKnown(w)))
 	s.record(Record{Left: w.ID})
-	s.order(w.ID, Order{Dismiss: true})
+	s.order(w.ID, protocol.Order{Dismiss: true})
 }
 
 func (s *State) applyLeft(id placement.WorkerID) {

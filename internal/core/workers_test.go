@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -86,7 +87,7 @@ func TestSilentWorkersTaskRunsElsewhere(t *testing.T) {
 	c.submit(array(1, cores(1)))
 	c.join("b", 1)
 	c.worker("a").id = 0
-	c.wait(core.Silence - time.Second)
+	c.wait(protocol.SilenceTimeout - time.Second)
 	c.expect("1.0 starts on a")
 	c.wait(2 * time.Second)
 	c.expect("1.0 starts on b")
@@ -125,10 +126,10 @@ func TestAttachedJobWithAGraceOutlivesItsClientForThatLong(t *testing.T) {
 func TestLateHelloOfAnOldConnectionIsRefused(t *testing.T) {
 	c := newCluster(t, 1)
 	identity := c.worker("a").Identity
-	_, err := c.Join(&core.Hello{Identity: identity, Dial: 2})
+	_, err := c.Join(&protocol.Hello{Identity: identity, Dial: 2})
 	c.must(err)
 	c.submit(array(1, cores(1)))
-	if _, err := c.Join(&core.Hello{Identity: identity, Dial: 1}); !errors.Is(err, core.ErrOvertaken) {
+	if _, err := c.Join(&protocol.Hello{Identity: identity, Dial: 1}); !errors.Is(err, core.ErrOvertaken) {
 		t.Fatalf("got %v", err)
 	}
 	c.expect("1.0 starts on a")
@@ -185,7 +186,7 @@ func TestARestartWaitsAsLongAsWorkersKeepComing(t *testing.T) {
 	c := newCluster(t, 1, 1, 1, 1)
 	c.submit(array(4, cores(1)))
 	c.restart(len(c.journal))
-	c.wait(core.Silence - 4*time.Second)
+	c.wait(protocol.SilenceTimeout - 4*time.Second)
 	for _, host := range []string{"a", "b", "c"} {
 		c.wait(3 * time.Second)
 		c.rejoin(host)
@@ -199,7 +200,7 @@ func TestAServerThatStallsDropsNoWorker(t *testing.T) {
 	c := newCluster(t, 1)
 	c.submit(array(1, cores(1)))
 	c.expect("1.0 starts on a")
-	c.now = c.now.Add(3 * core.Silence)
+	c.now = c.now.Add(3 * protocol.SilenceTimeout)
 	c.Advance(c.now)
 	c.Tick() // before the heartbeats that have piled up are read
 	c.wait(time.Minute)
@@ -218,7 +219,7 @@ func TestAWorkerThatIsGivenUpAtAStopOrARestartCountsAsALoss(t *testing.T) {
 		},
 		"restart": func(c *cluster, beforeDispatch int) {
 			c.restart(beforeDispatch)
-			c.wait(core.Silence + time.Second)
+			c.wait(protocol.SilenceTimeout + time.Second)
 		},
 	} {
 		c := newCluster(t, 1)

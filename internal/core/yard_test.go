@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/scaling"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -177,7 +178,7 @@ func (y *yard) tend(g *grant) {
 		y.close(g, "PREEMPTED")
 	case ran >= g.startUp && g.broken:
 		y.close(g, "FAILED")
-	case ran >= walltime-core.LeaveMargin:
+	case ran >= walltime-protocol.LeaveMargin:
 		y.dismiss(g)
 	case ran >= g.startUp && !g.joined:
 		y.man(g)
@@ -193,10 +194,10 @@ func (y *yard) man(g *grant) {
 		size := g.size
 		size.CPUs, size.GPUs = cmp.Or(size.CPUs, g.Pool.CPUs, 4), cmp.Or(size.GPUs, g.Pool.GPUs)
 		if g.Pool.Walltime > 0 {
-			size.End = g.started.Add(g.Pool.Walltime - core.LeaveMargin)
+			size.End = g.started.Add(g.Pool.Walltime - protocol.LeaveMargin)
 		}
 		host := fmt.Sprintf("b%dn%d", g.ID, node)
-		y.workers = append(y.workers, &worker{Identity: core.Identity{Token: host, Host: host, Tag: g.Tag, Size: size}})
+		y.workers = append(y.workers, &worker{Identity: protocol.Identity{Token: host, Host: host, Tag: g.Tag, Size: size}})
 		y.rejoin(host)
 	}
 }

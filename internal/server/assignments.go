@@ -7,7 +7,7 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
@@ -24,7 +24,7 @@ type sentSteps map[task.JobID]map[int]bool
 
 // complete adds to an assignment what the history has for it, and takes out what the worker has had.
 // It returns about how large it then is.
-func (s *Server) complete(start *core.Assignment, told sentSteps) (size int) {
+func (s *Server) complete(start *protocol.Assignment, told sentSteps) (size int) {
 	if told[start.Task.Job] == nil {
 		told[start.Task.Job] = map[int]bool{}
 	} else {
@@ -57,7 +57,7 @@ func (s *Server) load(value *task.Value) (fault string) {
 		return ""
 	}
 	var err error
-	place := core.Ref(value.Stored)
+	place := protocol.Ref(value.Stored)
 	value.Stored = 0
 	if value.Data, err = readPatiently(place, s.store.Read); err != nil {
 		return fmt.Sprintf("the server cannot read its function or arguments (%v); submit the call again", err)
@@ -66,7 +66,7 @@ func (s *Server) load(value *task.Value) (fault string) {
 }
 
 // valuesAt returns nothing if the history is damaged, which fails the call that wants them.
-func (s *Server) valuesAt(ref core.Ref) []task.Value {
+func (s *Server) valuesAt(ref protocol.Ref) []task.Value {
 	past, err := readPatiently(ref, s.readPast)
 	if err != nil {
 		s.Log.Print(err)
@@ -76,7 +76,7 @@ func (s *Server) valuesAt(ref core.Ref) []task.Value {
 }
 
 // readPatiently tries again after an error of the file system, which may pass. Damage does not.
-func readPatiently[T any](place core.Ref, read func(core.Ref) (T, error)) (T, error) {
+func readPatiently[T any](place protocol.Ref, read func(protocol.Ref) (T, error)) (T, error) {
 	value, err := read(place)
 	for waited := time.Duration(0); err != nil && errors.As(err, new(*fs.PathError)) && waited < readPatience; waited += blockedPoll {
 		time.Sleep(blockedPoll)
@@ -87,7 +87,7 @@ func readPatiently[T any](place core.Ref, read func(core.Ref) (T, error)) (T, er
 
 // addInputs gives a call its inputs, and returns at least their size. If no frame could hold them,
 // the call gets the reason instead.
-func addInputs(start *core.Assignment, valuesAt func(core.Ref) []task.Value) (size int) {
+func addInputs(start *protocol.Assignment, valuesAt func(protocol.Ref) []task.Value) (size int) {
 	const overhead = 16 // of encoding one value
 	for _, ref := range start.InputRefs {
 		values := valuesAt(ref)

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/intent"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -48,7 +48,7 @@ func (s *Server) postCancel(r *http.Request) (any, error) {
 	}
 	// A silent worker is given up on in time, which settles the matter too.
 	var canceled api.Canceled
-	err = s.withJob(r.WithContext(ctx), core.Silence+2*time.Second, func(id task.JobID) (settled bool, _ error) {
+	err = s.withJob(r.WithContext(ctx), protocol.SilenceTimeout+2*time.Second, func(id task.JobID) (settled bool, _ error) {
 		canceled.Tasks, settled = s.core.Withdrawn(id, request.Tasks)
 		return settled, nil
 	})
@@ -60,7 +60,7 @@ func (s *Server) deleteJob(r *http.Request) (any, error) {
 	ctx := answer.context(r.Context())
 	var wish intent.Intent
 	var mark uint64
-	var own []core.Segment
+	var own []protocol.Segment
 	err := s.onJob(r.WithContext(ctx), func(id task.JobID) (err error) {
 		wish = intent.Intent{Job: id, Client: s.core.ClientOf(id), Forget: true}
 		own, err = s.forget(id)
@@ -86,7 +86,7 @@ func (s *Server) keepIntent(wish intent.Intent, mark uint64) bool {
 }
 
 // forget returns the segments that only this job used.
-func (s *Server) forget(id task.JobID) ([]core.Segment, error) {
+func (s *Server) forget(id task.JobID) ([]protocol.Segment, error) {
 	before := s.core.UsedSegments()
 	if err := s.core.Forget(id); err != nil {
 		return nil, err
@@ -94,8 +94,8 @@ func (s *Server) forget(id task.JobID) ([]core.Segment, error) {
 	s.store.EndJob(id)
 	s.chores.forgot, s.chores.blobs = true, true
 	after := maps.Clone(before)
-	maps.DeleteFunc(after, func(_ core.Segment, job task.JobID) bool { return job == id })
-	return slices.DeleteFunc(s.store.Unused(after), func(segment core.Segment) bool { return before[segment] != id }), nil
+	maps.DeleteFunc(after, func(_ protocol.Segment, job task.JobID) bool { return job == id })
+	return slices.DeleteFunc(s.store.Unused(after), func(segment protocol.Segment) bool { return before[segment] != id }), nil
 }
 
 // applyIntents cancels what an earlier server was asked to cancel or forget, and could not record.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -72,7 +72,7 @@ func (s *Server) setRoomAside() {
 // removeUnused deletes the blobs, and if asked the segments, that nothing will need even after a crash.
 func (s *Server) removeUnused(segmentsToo bool) {
 	jobs, answer := s.blobs.Jobs(), &earlyAnswers{}
-	var segments []core.Segment
+	var segments []protocol.Segment
 	err := s.ask(answer.context(context.Background()), func() {
 		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !s.core.Disposable(job) })
 		if segmentsToo {
@@ -89,7 +89,7 @@ func (s *Server) removeUnused(segmentsToo bool) {
 	}
 }
 
-func (s *Server) remove(blobsOf []task.JobID, segments []core.Segment) error {
+func (s *Server) remove(blobsOf []task.JobID, segments []protocol.Segment) error {
 	if len(blobsOf)+len(segments) == 0 {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -42,7 +43,7 @@ type committer struct {
 	// unsafeEnds has the jobs whose end is not yet committed, with its mark.
 	unsafeEnds map[task.JobID]uint64
 	// safeStarts is the last attempt whose start is committed.
-	safeStarts core.AttemptID
+	safeStarts protocol.AttemptID
 }
 
 // batch is some records, and what may be told once they are safe.
@@ -54,7 +55,7 @@ type batch struct {
 	acks     []ack
 	answers  []*waiter
 	mark     uint64
-	started  core.AttemptID // the last whose start it records
+	started  protocol.AttemptID // the last whose start it records
 
 	// These are the writer's.
 	journaled bool
@@ -75,7 +76,7 @@ type promise struct {
 // ack is the commonest promise, in less room.
 type ack struct {
 	link    *link
-	attempt core.AttemptID
+	attempt protocol.AttemptID
 }
 
 // gather adds to the pending batch.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
@@ -10,7 +11,7 @@ import (
 // history is the core's view of the store.
 type historyStore struct{ *Server }
 
-func (h historyStore) Add(job task.JobID, id core.AttemptID, past *core.Past) core.Ref {
+func (h historyStore) Add(job task.JobID, id protocol.AttemptID, past *core.Past) protocol.Ref {
 	if u := h.underway[id]; u != nil {
 		delete(h.underway, id)
 		for part := range past.Products {
@@ -22,18 +23,18 @@ func (h historyStore) Add(job task.JobID, id core.AttemptID, past *core.Past) co
 	return h.store.Append(job, history.Output, h.entry)
 }
 
-func (h historyStore) AddValue(job task.JobID, data []byte) core.Ref {
+func (h historyStore) AddValue(job task.JobID, data []byte) protocol.Ref {
 	return h.store.Append(job, history.Arguments, data)
 }
 
-func (h historyStore) addOutput(job task.JobID, data []byte) core.Ref {
+func (h historyStore) addOutput(job task.JobID, data []byte) protocol.Ref {
 	place := h.store.Append(job, history.Output, data)
 	h.core.NoteOutput(job, place)
 	return place
 }
 
 // readPast may be called from any goroutine.
-func (s *Server) readPast(ref core.Ref) (*core.Past, error) {
+func (s *Server) readPast(ref protocol.Ref) (*core.Past, error) {
 	entry, err := s.store.Read(ref)
 	if err != nil {
 		return nil, err

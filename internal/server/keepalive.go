@@ -4,7 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -18,8 +18,8 @@ type keepAlive struct {
 func newKeepAlive(l *link) *keepAlive {
 	k := &keepAlive{}
 	k.timer = time.AfterFunc(forever, func() {
-		if k.sending.Load() && l.write(wire.AppendFrame(nil, &wire.ToWorker{Orders: l.queuedStops()})) == nil {
-			k.timer.Reset(wire.Heartbeat)
+		if k.sending.Load() && l.write(wire.AppendFrame(nil, &protocol.ToWorker{Orders: l.queuedStops()})) == nil {
+			k.timer.Reset(protocol.Heartbeat)
 		}
 	})
 	k.timer.Stop()
@@ -28,7 +28,7 @@ func newKeepAlive(l *link) *keepAlive {
 
 func (k *keepAlive) start() {
 	k.sending.Store(true)
-	k.timer.Reset(wire.Heartbeat)
+	k.timer.Reset(protocol.Heartbeat)
 }
 
 func (k *keepAlive) stop() {
@@ -36,7 +36,7 @@ func (k *keepAlive) stop() {
 	k.timer.Stop()
 }
 
-func (l *link) queuedStops() (orders []core.Order) {
+func (l *link) queuedStops() (orders []protocol.Order) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for i := 0; l.queue != nil && i < len(*l.queue); i++ {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
@@ -28,8 +29,8 @@ func (s *Server) serveWorker(conn net.Conn) {
 	l := newLink(conn)
 	defer l.close()
 	// The hello must come in time. After it the core watches for silence.
-	_ = conn.SetDeadline(time.Now().Add(core.Silence))
-	greeting := wire.Greeting{Protocol: wire.Protocol, Release: version.Release, Epoch: s.identity.Epoch, Embedded: s.Embedded}
+	_ = conn.SetDeadline(time.Now().Add(protocol.SilenceTimeout))
+	greeting := protocol.Greeting{Protocol: protocol.Version, Release: version.Release, Epoch: s.identity.Epoch, Embedded: s.Embedded}
 	if wire.WriteFrame(conn, &greeting) != nil {
 		return
 	}
@@ -40,7 +41,7 @@ func (s *Server) serveWorker(conn net.Conn) {
 // arrival is a frame, with the values in it that could not be stored, or with no frame the end of its link.
 type arrival struct {
 	link     *link
-	frame    *wire.FromWorker
+	frame    *protocol.FromWorker
 	unstored []unstored
 }
 
@@ -62,7 +63,7 @@ func (s *Server) receive(l *link, from io.Reader) error {
 	values := pieceWriter{server: s}
 	defer values.close()
 	for first := true; ; first = false {
-		frame := &wire.FromWorker{}
+		frame := &protocol.FromWorker{}
 		if err := wire.ReadFrame(from, frame); err != nil {
 			return err
 		}
@@ -111,7 +112,7 @@ func (s *Server) take(a arrival) (reports int) {
 	return 0
 }
 
-func (s *Server) takeFrame(l *link, frame *wire.FromWorker, missed []unstored) {
+func (s *Server) takeFrame(l *link, frame *protocol.FromWorker, missed []unstored) {
 	if frame.Hello != nil {
 		s.join(l, frame.Hello, frame.Jobs)
 	}
@@ -152,7 +153,7 @@ func crowdedNotice() string {
 	return fmt.Sprintf("the server's limit on open files has room for only %s; start it where `ulimit -Hn` is higher", task.Plural(wire.MaxWorkers(), "worker"))
 }
 
-func (s *Server) join(l *link, hello *core.Hello, jobs []task.JobID) {
+func (s *Server) join(l *link, hello *protocol.Hello, jobs []task.JobID) {
 	s.passOn() // what was decided so far is for the worker's last connection
 	if len(s.links) >= wire.MaxWorkers() && !s.core.Knows(hello.Token) {
 		s.crowded = true

@@ -3,10 +3,9 @@ package server
 import (
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // The output of a task that is read live passes through the server's memory once its log is full.
@@ -16,24 +15,24 @@ import (
 const liveTail = 1 << 20
 
 // storeUnread writes what is still passing to the store, when its attempt has ended.
-func (h historyStore) storeUnread(job task.JobID, chunks []core.Chunk) []core.Chunk {
+func (h historyStore) storeUnread(job task.JobID, chunks []protocol.StoredChunk) []protocol.StoredChunk {
 	if !slices.ContainsFunc(chunks, isPassing) {
 		return chunks
 	}
 	chunks = slices.Clone(chunks) // a request may be reading them
 	for i, chunk := range chunks {
 		if isPassing(chunk) {
-			chunks[i] = core.Chunk{Size: chunk.Size, Ref: h.addOutput(job, chunk.Passing)}
+			chunks[i] = protocol.StoredChunk{Size: chunk.Size, Ref: h.addOutput(job, chunk.Passing)}
 		}
 	}
 	return chunks
 }
 
-func isPassing(chunk core.Chunk) bool { return chunk.Passing != nil }
+func isPassing(chunk protocol.StoredChunk) bool { return chunk.Passing != nil }
 
 // release drops what the reader has had, by its offset in each stream, and returns what to tell each part that has lost some.
-func (u *underway) release(id core.AttemptID, read []int64) map[placement.WorkerID]*wire.OutputRead {
-	var news map[placement.WorkerID]*wire.OutputRead
+func (u *underway) release(id protocol.AttemptID, read []int64) map[placement.WorkerID]*protocol.OutputRead {
+	var news map[placement.WorkerID]*protocol.OutputRead
 	for i, offset := range read[:min(len(read), 2*len(u.parts))] {
 		worker := u.parts[i/2]
 		released := dropPassing(u.stream(i/2, i%2), offset-liveTail)
@@ -41,10 +40,10 @@ func (u *underway) release(id core.AttemptID, read []int64) map[placement.Worker
 			continue
 		}
 		if news == nil {
-			news = map[placement.WorkerID]*wire.OutputRead{}
+			news = map[placement.WorkerID]*protocol.OutputRead{}
 		}
 		if news[worker] == nil {
-			news[worker] = &wire.OutputRead{Attempt: id}
+			news[worker] = &protocol.OutputRead{Attempt: id}
 		}
 		news[worker].Offsets[i%2] = released
 	}
@@ -52,13 +51,13 @@ func (u *underway) release(id core.AttemptID, read []int64) map[placement.Worker
 }
 
 // dropPassing turns the passing chunks before an offset into one gap, and returns where that ends, or 0 with none.
-func dropPassing(stream *core.Stream, before int64) (end int64) {
+func dropPassing(stream *protocol.Stream, before int64) (end int64) {
 	first := slices.IndexFunc(stream.Chunks, isPassing)
 	if first < 0 {
 		return 0
 	}
-	end = core.Stream{Chunks: stream.Chunks[:first]}.Size()
-	gap, next := core.Chunk{}, first
+	end = protocol.Stream{Chunks: stream.Chunks[:first]}.Size()
+	gap, next := protocol.StoredChunk{}, first
 	for ; next < len(stream.Chunks) && end+int64(stream.Chunks[next].Size) <= before; next++ {
 		gap.Size += stream.Chunks[next].Size
 		end += int64(stream.Chunks[next].Size)
@@ -70,6 +69,6 @@ func dropPassing(stream *core.Stream, before int64) (end int64) {
 		first--
 		gap.Size += stream.Chunks[first].Size
 	}
-	stream.Chunks = slices.Concat(stream.Chunks[:first], []core.Chunk{gap}, stream.Chunks[next:])
+	stream.Chunks = slices.Concat(stream.Chunks[:first], []protocol.StoredChunk{gap}, stream.Chunks[next:])
 	return end
 }

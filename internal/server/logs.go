@@ -10,6 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -42,15 +43,15 @@ func (c outputCursor) String() string {
 }
 
 // streamsOf lists stdout and stderr of each part in turn.
-func streamsOf(products []core.Product) []core.Stream {
-	var streams []core.Stream
+func streamsOf(products []protocol.Product) []protocol.Stream {
+	var streams []protocol.Stream
 	for _, product := range products {
 		streams = append(streams, product.Stdout, product.Stderr)
 	}
 	return streams
 }
 
-func (c outputCursor) behind(streams []core.Stream) bool {
+func (c outputCursor) behind(streams []protocol.Stream) bool {
 	for i, stream := range streams {
 		if size := stream.Size(); size > 0 && (i >= len(c.offsets) || c.offsets[i] < size) {
 			return true
@@ -67,7 +68,7 @@ func (s *Server) getOutput(r *http.Request) (any, error) {
 	var view core.TaskView
 	var name string
 	var safe bool
-	var streams []core.Stream
+	var streams []protocol.Stream
 	err := s.withJob(r, pollPatience, func(job task.JobID) (bool, error) {
 		ordinal := number(r, "ordinal")
 		if ordinal >= s.core.Size(job) {
@@ -143,7 +144,7 @@ func outputError(name string, err error) error {
 }
 
 // readStream adds to data what a stream holds from an offset on, until data is a page long. It adds the gaps to cut.
-func readStream(store *history.Store, stream core.Stream, offset *int64, data *[]byte, cut *int64) (err error) {
+func readStream(store *history.Store, stream protocol.Stream, offset *int64, data *[]byte, cut *int64) (err error) {
 	var end int64
 	for _, chunk := range stream.Chunks {
 		start := end
@@ -160,7 +161,7 @@ func readStream(store *history.Store, stream core.Stream, offset *int64, data *[
 			}
 		}
 		if chunk.IsGap() {
-			*data, *cut = append(*data, "\n"+history.Omission(end-*offset)...), *cut+end-*offset
+			*data, *cut = append(*data, "\n"+protocol.Omission(end-*offset)...), *cut+end-*offset
 		} else {
 			*data = append(*data, bytes[*offset-start:]...)
 		}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -39,11 +40,11 @@ func (s *Server) readParcel(l *link, path string) error {
 		return err
 	}
 	defer file.Close()
-	var greeting wire.Greeting
+	var greeting protocol.Greeting
 	if err := wire.ReadFrame(file, &greeting); err != nil {
 		return err
 	}
-	if greeting.Protocol > wire.Protocol { // what a worker sends has only ever gained fields
+	if greeting.Protocol > protocol.Version { // what a worker sends has only ever gained fields
 		return fmt.Errorf("it was written by sortie %s", greeting.Release)
 	}
 	if err := s.receive(l, bufio.NewReader(file)); !errors.Is(err, io.EOF) {

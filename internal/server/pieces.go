@@ -5,8 +5,8 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/store/history"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 )
 
 // blockedPoll is how often one who waits for the disk looks whether the loop has given that up.
@@ -23,16 +23,16 @@ type unstored struct {
 // pieceWriter makes blobs of the pieces that come on one connection.
 type pieceWriter struct {
 	server *Server
-	drafts map[string]*history.Draft
+	drafts map[string]*blobs.Draft
 }
 
 // take returns the values that it could not store. It does not wait for a disk that has hung, as the worker's reports come behind.
-func (p *pieceWriter) take(pieces []wire.Piece) (missed []unstored) {
+func (p *pieceWriter) take(pieces []protocol.Piece) (missed []unstored) {
 	if len(pieces) == 0 {
 		return nil
 	}
 	if p.drafts == nil {
-		p.drafts = map[string]*history.Draft{}
+		p.drafts = map[string]*blobs.Draft{}
 	}
 	if !p.server.health.blocked() {
 		writer, done := *p, make(chan []unstored, 1)
@@ -58,7 +58,7 @@ func (p *pieceWriter) take(pieces []wire.Piece) (missed []unstored) {
 	return missed
 }
 
-func (p *pieceWriter) writeAll(pieces []wire.Piece) (missed []unstored) {
+func (p *pieceWriter) writeAll(pieces []protocol.Piece) (missed []unstored) {
 	for i := range pieces {
 		piece := &pieces[i]
 		if stored, err := p.write(piece); !stored {
@@ -68,7 +68,7 @@ func (p *pieceWriter) writeAll(pieces []wire.Piece) (missed []unstored) {
 	return missed
 }
 
-func (p *pieceWriter) write(piece *wire.Piece) (stored bool, err error) {
+func (p *pieceWriter) write(piece *protocol.Piece) (stored bool, err error) {
 	s, draft := p.server, p.drafts[piece.Blob]
 	if draft == nil {
 		if s.blobs.Has(piece.Job, piece.Blob) { // an earlier connection brought it, and its name is its attempt's

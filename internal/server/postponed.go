@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -17,12 +17,12 @@ import (
 
 // postponed is a report that came without all that its attempt made.
 type postponed struct {
-	report  *core.Report
+	report  *protocol.Report
 	dropped [2]int64 // bytes of stdout and stderr
 }
 
 type partKey struct {
-	attempt core.AttemptID
+	attempt protocol.AttemptID
 	worker  placement.WorkerID
 }
 
@@ -40,7 +40,7 @@ func (s *Server) noteUnstored(l *link, values []unstored) {
 }
 
 // checkValues fails a call whose value can never be stored. It reports whether a value is still to come, and how large.
-func checkValues(l *link, report *core.Report) (lacking bool, bytes int64) {
+func checkValues(l *link, report *protocol.Report) (lacking bool, bytes int64) {
 	if len(l.unstored) == 0 {
 		return false, 0
 	}
@@ -92,11 +92,11 @@ func (s *Server) tendPostponed() {
 }
 
 // canceled is the report of an attempt that may have succeeded, but whose result is not whole.
-func (p postponed) canceled() *core.Report {
+func (p postponed) canceled() *protocol.Report {
 	report := p.report
 	report.Ending.Cause, report.Ending.Reason = task.Stopped, "it was canceled while its result waited for room on the disk"
 	report.Product.Values = nil
-	for i, stream := range []*core.Stream{&report.Product.Stdout, &report.Product.Stderr} {
+	for i, stream := range []*protocol.Stream{&report.Product.Stdout, &report.Product.Stderr} {
 		if p.dropped[i] > 0 {
 			note := fmt.Sprintf("\n[sortie: %s of output is missing here, as the disk had no room for it]\n", task.FormatBytes(p.dropped[i]))
 			stream.Rest = append([]byte(note), stream.Rest...)

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // pageRecordBytes keeps an answer short, as workers hear that their records were read only with the next question.
@@ -37,9 +37,9 @@ func newLogRecords(epoch uint32) logRecords {
 	return logRecords{cursor: uint64(epoch) << 40, unread: map[task.JobID][]recordBatch{}}
 }
 
-func (r *logRecords) add(jobs recordJobs, from *link, records *wire.Records) {
+func (r *logRecords) add(jobs recordJobs, from *link, records *protocol.Records) {
 	job, batch := records.Job, recordBatch{Records: records.Batch, from: from}
-	if !jobs.Attended(job, wire.RecordsPatience) {
+	if !jobs.Attended(job, protocol.RecordsTimeout) {
 		batch.confirm(job)
 		return
 	}
@@ -50,7 +50,7 @@ func (r *logRecords) add(jobs recordJobs, from *link, records *wire.Records) {
 
 // confirm need not reach a link that has broken, as its worker sends the batch again on the next.
 func (b *recordBatch) confirm(job task.JobID) {
-	b.from.send(item{recordsRead: &wire.RecordsRead{Job: job, Stream: b.Stream, End: b.End()}})
+	b.from.send(item{recordsRead: &protocol.RecordsRead{Job: job, Stream: b.Stream, End: b.End()}})
 }
 
 // confirm drops the batches up to a cursor, and tells their workers.
@@ -84,7 +84,7 @@ func (r *logRecords) page(job task.JobID, cursor uint64) (records []api.Records,
 // dropUnread lets go of the records of jobs that have lost their reader.
 func (r *logRecords) dropUnread(jobs recordJobs) {
 	for job := range r.unread {
-		if !jobs.Attended(job, wire.RecordsPatience) {
+		if !jobs.Attended(job, protocol.RecordsTimeout) {
 			r.confirm(job, r.cursor)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 type fakeJob struct {
@@ -21,8 +21,8 @@ func (j *fakeJob) Finished(task.JobID, int) []task.Ordinal {
 	return make([]task.Ordinal, j.finished)
 }
 
-func oneRecord(number uint64, size int) *wire.Records {
-	return &wire.Records{Job: 1, Batch: api.Records{First: number, Data: [][]byte{make([]byte, size)}}}
+func oneRecord(number uint64, size int) *protocol.Records {
+	return &protocol.Records{Job: 1, Batch: api.Records{First: number, Data: [][]byte{make([]byte, size)}}}
 }
 
 func confirmedTo(l *link) (ends []uint64) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
@@ -115,8 +116,8 @@ func (s *Server) result(view *core.TaskView) api.Result {
 	if view.Step.Service && view.State == task.Done { // it may have been between two attempts
 		result.Ending.Cause, result.Ending.ExitCode, result.Ending.Signal, result.Values = task.Succeeded, 0, 0, nil
 	}
-	notInline := func(stream core.Stream) bool { return stream.Chunks != nil || stream.Omitted > 0 }
-	result.Long = slices.ContainsFunc(past.Products, func(p core.Product) bool { return notInline(p.Stdout) || notInline(p.Stderr) }) ||
+	notInline := func(stream protocol.Stream) bool { return stream.Chunks != nil || stream.Omitted > 0 }
+	result.Long = slices.ContainsFunc(past.Products, func(p protocol.Product) bool { return notInline(p.Stdout) || notInline(p.Stderr) }) ||
 		(view.Step.Resumes() && view.Tries > 1)
 	for i := 0; i < len(past.Products) && !result.Long; i++ {
 		result.Stdout = append(result.Stdout, past.Products[i].Stdout.Rest...)

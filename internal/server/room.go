@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -17,7 +18,7 @@ const largestJobs = 5
 
 // usage is the bytes in the directory's files, with what waits to be written to them.
 type usage struct {
-	segments map[core.Segment]int64
+	segments map[protocol.Segment]int64
 	blobs    map[task.JobID]int64
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -119,7 +120,7 @@ func reply(w http.ResponseWriter, r *http.Request, body any, err error) {
 			status = http.StatusTooManyRequests
 		} else if errors.As(err, new(*tooLargeError)) || errors.As(err, new(noRoomError)) {
 			status = http.StatusInsufficientStorage
-		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, history.ErrGone) || errors.Is(err, history.ErrDamaged) {
+		} else if errors.As(err, new(*fs.PathError)) || errors.Is(err, history.ErrGone) || errors.Is(err, disk.ErrDamaged) {
 			status = http.StatusInternalServerError
 		}
 	}

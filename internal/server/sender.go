@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
@@ -37,19 +37,19 @@ type link struct {
 
 	mu    sync.Mutex
 	queue *[]item // nil when empty
-	acks  []core.AttemptID
+	acks  []protocol.AttemptID
 }
 
 // item is one thing to send. One field is set.
 type item struct {
-	order       core.Order
-	signal      *wire.Signal
+	order       protocol.Order
+	signal      *protocol.Signal
 	release     task.JobID
 	refusal     string
-	outputRead  *wire.OutputRead
-	recordsRead *wire.RecordsRead
+	outputRead  *protocol.OutputRead
+	recordsRead *protocol.RecordsRead
 	frame       []byte // whole, and shared with other links
-	stacks      *wire.StacksQuestion
+	stacks      *protocol.StacksQuestion
 	sampleFor   time.Duration
 }
 
@@ -84,7 +84,7 @@ func (l *link) send(i item) {
 
 // acknowledge leaves it to the next frame, at the latest a heartbeat, while the worker has a job.
 // A frame of its own would cost both sides more than the task did.
-func (l *link) acknowledge(id core.AttemptID) {
+func (l *link) acknowledge(id protocol.AttemptID) {
 	l.mu.Lock()
 	l.acks = append(l.acks, id)
 	l.mu.Unlock()
@@ -110,13 +110,13 @@ func (l *link) write(frame []byte) error {
 // All links share these buffers, so that idle ones hold none.
 var (
 	spareQueues = sync.Pool{New: func() any { return new([]item) }}
-	spareOrders = sync.Pool{New: func() any { return new([]core.Order) }}
+	spareOrders = sync.Pool{New: func() any { return new([]protocol.Order) }}
 )
 
 // sendTo writes a link's items until it closes.
 func (s *Server) sendTo(l *link) {
 	defer l.close()
-	heartbeat := time.NewTimer(wire.Heartbeat)
+	heartbeat := time.NewTimer(protocol.Heartbeat)
 	defer heartbeat.Stop()
 	told, keepAlive := sentSteps{}, newKeepAlive(l)
 	for {
@@ -126,7 +126,7 @@ func (s *Server) sendTo(l *link) {
 		case <-l.closed:
 			return
 		}
-		heartbeat.Reset(wire.Heartbeat)
+		heartbeat.Reset(protocol.Heartbeat)
 		keepAlive.start()
 		err := s.flush(l, told)
 		if keepAlive.stop(); err != nil {
@@ -150,7 +150,7 @@ func (s *Server) flush(l *link, told sentSteps) error {
 			spareQueues.Put(queued)
 		}()
 	}
-	orders := spareOrders.Get().(*[]core.Order)
+	orders := spareOrders.Get().(*[]protocol.Order)
 	defer spareOrders.Put(orders)
 	for first := true; first || len(queue) > 0; first = false {
 		for ; len(queue) > 0 && queue[0].frame != nil; queue = queue[1:] {
@@ -161,13 +161,13 @@ func (s *Server) flush(l *link, told sentSteps) error {
 		if len(queue) == 0 && len(acks) == 0 && queued != nil {
 			break
 		}
-		frame := wire.ToWorker{Orders: (*orders)[:0]}
+		frame := protocol.ToWorker{Orders: (*orders)[:0]}
 		// A worker takes releases last, so one ends its frame.
 		for size := 0; len(queue) > 0 && queue[0].frame == nil && size < frameBudget && frame.Release == nil; queue = queue[1:] {
 			size += s.add(&frame, &queue[0], told)
 		}
 		for i := 0; len(queue) == 0 && i < len(acks); i++ {
-			frame.Orders = append(frame.Orders, core.Order{Ack: acks[i]})
+			frame.Orders = append(frame.Orders, protocol.Order{Ack: acks[i]})
 		}
 		l.writing.Lock()
 		err := wire.WriteFrame(l.conn, &frame)
@@ -181,7 +181,7 @@ func (s *Server) flush(l *link, told sentSteps) error {
 }
 
 // add puts an item into a frame, and returns about how large it is.
-func (s *Server) add(frame *wire.ToWorker, i *item, told sentSteps) (size int) {
+func (s *Server) add(frame *protocol.ToWorker, i *item, told sentSteps) (size int) {
 	switch {
 	case i.signal != nil:
 		frame.Signals = append(frame.Signals, *i.signal)

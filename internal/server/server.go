@@ -23,10 +23,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/store/activity"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/store/intent"
@@ -72,7 +74,7 @@ type Server struct {
 	claim    *clusterdir.Claim
 	journal  *journal.Journal
 	store    *history.Store
-	blobs    history.Blobs
+	blobs    blobs.Blobs
 	intents  *intent.Log
 	reserve  *disk.Reserve
 	activity *activity.Log
@@ -106,7 +108,7 @@ type Server struct {
 	crowded   bool  // a worker was refused for want of descriptors
 	waiters   []*waiter
 	links     map[placement.WorkerID]*link
-	underway  map[core.AttemptID]*underway
+	underway  map[protocol.AttemptID]*underway
 	postponed map[partKey]postponed
 	listings  map[task.JobID]listing
 	inquiries map[uint64]*inquiry
@@ -128,10 +130,10 @@ func newServer(config Config) *Server {
 	}
 	s := &Server{
 		Config: config, core: core.New(), identity: api.Server{Version: version.Release}, began: time.Now(),
-		blobs: history.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
+		blobs: blobs.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
 		events: make(chan func(), maxEvents), arrivals: make(chan arrival, maxEvents), glances: make(chan *waiter, maxEvents),
 		done: make(chan struct{}), released: make(chan struct{}), stopped: make(chan struct{}),
-		links: map[placement.WorkerID]*link{}, underway: map[core.AttemptID]*underway{}, listings: map[task.JobID]listing{},
+		links: map[placement.WorkerID]*link{}, underway: map[protocol.AttemptID]*underway{}, listings: map[task.JobID]listing{},
 		inquiries: map[uint64]*inquiry{}, idleness: idleness{reached: make(chan struct{})}, postponed: map[partKey]postponed{},
 		committer: committer{unsafeEnds: map[task.JobID]uint64{}}, health: health{dir: config.Dir, uploads: map[*http.Request]int64{}},
 		logQueue: logqueue.New(config.Log.Writer()),

@@ -13,19 +13,18 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/stacks"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // inquiry is the question to one worker.
 type inquiry struct {
-	wire.StacksQuestion
+	protocol.StacksQuestion
 	link    *link
-	arrived chan *wire.StacksAnswer
-	answer  *wire.StacksAnswer
+	arrived chan *protocol.StacksAnswer
+	answer  *protocol.StacksAnswer
 }
 
 // survey is one request for stacks.
@@ -37,7 +36,7 @@ type survey struct {
 
 type surveyedPart struct {
 	task, host string
-	attempt    core.AttemptID
+	attempt    protocol.AttemptID
 	worker     placement.WorkerID
 }
 
@@ -88,14 +87,14 @@ func (s *Server) inquire(v *survey, job task.JobID, name string, timeout time.Du
 		for part, worker := range s.core.Parts(view.Attempt) {
 			v.parts = append(v.parts, surveyedPart{label, view.Hosts[part], view.Attempt, worker})
 			if v.inquiries[worker] == nil {
-				v.inquiries[worker] = &inquiry{link: s.links[worker], arrived: make(chan *wire.StacksAnswer, 1)}
+				v.inquiries[worker] = &inquiry{link: s.links[worker], arrived: make(chan *protocol.StacksAnswer, 1)}
 			}
 			v.inquiries[worker].Attempts = append(v.inquiries[worker].Attempts, view.Attempt)
 		}
 	}
 	for _, q := range v.inquiries {
 		// A random id is not met by a late answer to an earlier server. The rest of the time is for the way back.
-		q.ID, q.Patience = rand.Uint64(), timeout*9/10
+		q.ID, q.Timeout = rand.Uint64(), timeout*9/10
 		s.inquiries[q.ID] = q
 		q.link.send(item{stacks: &q.StacksQuestion})
 	}
@@ -130,7 +129,7 @@ func withReason(state task.State, reason string) string {
 	return strings.TrimSuffix(string(state)+": "+reason, ": ")
 }
 
-func (s *Server) noteStacks(answers []wire.StacksAnswer) {
+func (s *Server) noteStacks(answers []protocol.StacksAnswer) {
 	for i := range answers {
 		if q := s.inquiries[answers[i].ID]; q != nil {
 			delete(s.inquiries, q.ID)
@@ -139,17 +138,17 @@ func (s *Server) noteStacks(answers []wire.StacksAnswer) {
 	}
 }
 
-func (q *inquiry) await(ctx context.Context, timeout time.Duration) *wire.StacksAnswer {
+func (q *inquiry) await(ctx context.Context, timeout time.Duration) *protocol.StacksAnswer {
 	if q.link == nil {
-		return &wire.StacksAnswer{Fault: "it is not connected"}
+		return &protocol.StacksAnswer{Fault: "it is not connected"}
 	}
 	select {
 	case answer := <-q.arrived:
 		return answer
 	case <-q.link.closed:
-		return &wire.StacksAnswer{Fault: "its connection ended before it answered"}
+		return &protocol.StacksAnswer{Fault: "its connection ended before it answered"}
 	case <-ctx.Done():
-		return &wire.StacksAnswer{Fault: fmt.Sprintf("it did not answer within %s", timeout)}
+		return &protocol.StacksAnswer{Fault: fmt.Sprintf("it did not answer within %s", timeout)}
 	}
 }
 

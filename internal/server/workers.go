@@ -7,7 +7,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 const (
@@ -15,7 +15,7 @@ const (
 	// half is over, so watching costs a worker one message in that time, however many watch.
 	leaseTime = 20 * time.Second
 	// sampleLife lets a sample stand in for two that are late.
-	sampleLife = 3 * wire.SampleInterval
+	sampleLife = 3 * protocol.SampleInterval
 	// samplePatience is how long a worker's first sample is waited for, by those who wait.
 	samplePatience = 2 * time.Second
 )

@@ -9,17 +9,16 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/client/stdin"
-	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/output"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // attempt is this worker's part of one attempt.
 type attempt struct {
-	*core.Assignment
+	*protocol.Assignment
 	job  *job
 	step *step
 	slot *slot
@@ -32,11 +31,11 @@ type attempt struct {
 	interrupt  context.CancelFunc
 	unwatch    context.CancelFunc // its silence
 	pmi        *pmiSession        // of its latest world
-	early      []wire.Signal      // of a world that has yet to start here
+	early      []protocol.Signal  // of a world that has yet to start here
 	notes      notes
 	stranded   time.Time // since when it has waited for an absent server
 	service    service
-	report     *core.Report // once it has finished
+	report     *protocol.Report // once it has finished
 	streamDue  bool
 	streams    int
 	unstreamed int           // bytes printed since it last asked for them to be sent
@@ -49,7 +48,7 @@ type attempt struct {
 	// Its slot's goroutine fills these in, until it has finished.
 	began   time.Time
 	ended   time.Time // if that was before it was noticed
-	output  [2]history.Spool
+	output  [2]output.Spool
 	omitted [2]int64    // from each, between its head and its tail
 	feed    *stdin.Feed // its standard input, if it has one
 	values  []task.Value
@@ -65,7 +64,7 @@ type rankProcess struct {
 }
 
 // accept queues an assignment in its slot, and returns the slot if it must be woken.
-func (w *worker) accept(assignment *core.Assignment) *slot {
+func (w *worker) accept(assignment *protocol.Assignment) *slot {
 	if w.attempts[assignment.Attempt] != nil {
 		return nil
 	}
@@ -86,7 +85,7 @@ func (w *worker) accept(assignment *core.Assignment) *slot {
 }
 
 // recall gives back those of some attempts that have not started.
-func (w *worker) recall(ids []core.AttemptID) (touched []*slot) {
+func (w *worker) recall(ids []protocol.AttemptID) (touched []*slot) {
 	for _, id := range ids {
 		a := w.attempts[id]
 		if a != nil && !slices.Contains(touched, a.slot) {
@@ -168,7 +167,7 @@ func (w *worker) finish(a *attempt, ending task.Ending) {
 	if ending.Cause == task.NotStarted && a.stop != nil {
 		ending.Cause, ending.Reason = a.stop.Cause, a.stop.Reason
 	}
-	a.report = &core.Report{Attempt: a.Attempt, Ending: ending.With(a.unkillable.remark(w.identity.Host)), Product: core.Product{Values: a.values}}
+	a.report = &protocol.Report{Attempt: a.Attempt, Ending: ending.With(a.unkillable.remark(w.identity.Host)), Product: protocol.Product{Values: a.values}}
 	a.report.Product.Stdout.Omitted, a.report.Product.Stderr.Omitted = a.omitted[0], a.omitted[1]
 	a.service.stopWatching()
 	sl := a.slot
@@ -181,7 +180,7 @@ func (w *worker) finish(a *attempt, ending task.Ending) {
 }
 
 // forget drops a finished attempt that the server has safe.
-func (w *worker) forget(id core.AttemptID) {
+func (w *worker) forget(id protocol.AttemptID) {
 	if a := w.attempts[id]; a != nil && a.report != nil {
 		w.drop(a)
 	}

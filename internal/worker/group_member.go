@@ -6,14 +6,14 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
+	"github.com/sortie-hpc/sortie/internal/worker/output"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
@@ -27,7 +27,7 @@ type member struct {
 	// It gets theirs beside its standard streams. Each is listed in its entry of variables.
 	theirs    []int
 	variables []string
-	lines     [2]history.LineBuffer
+	lines     [2]output.LineBuffer
 
 	shell  *shellRun
 	python *runner.Runner
@@ -188,7 +188,7 @@ func (g *group) readOutput(m *member, stream, fd int) (open bool) {
 	})
 	if !open {
 		g.pipes--
-	} else if g.Reading == core.ReadLive {
+	} else if g.Reading == protocol.ReadLive {
 		g.throttle.afterRead(g, fd)
 	}
 	return open

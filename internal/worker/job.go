@@ -8,7 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
@@ -71,7 +71,7 @@ func (s *step) notePreload(suits bool) {
 }
 
 // learn returns an assignment's job and step, which it carries only the first time.
-func (w *worker) learn(a *core.Assignment) (*job, *step) {
+func (w *worker) learn(a *protocol.Assignment) (*job, *step) {
 	j := w.jobs[a.Task.Job]
 	if j == nil {
 		j = &job{Job: w.localised(a.Job), steps: map[int]*step{}, proven: map[string]bool{}}

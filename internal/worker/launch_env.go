@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/hardware"
@@ -28,7 +28,7 @@ var foreignPrefixes = []string{
 	"MPI_LOCALNRANKS=", "MPI_LOCALRANKID=", "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_",
 	"OMPI_UNIVERSE_SIZE=", "OMPI_APP_CTX_NUM_PROCS=", "OMPI_NUM_APP_CTX=", "OMPI_FIRST_RANKS=", "OMPI_COMMAND=", "OMPI_ARGV=",
 	"OMPI_FILE_LOCATION=", "OMPI_MCA_pmix=^", "OMPI_MCA_initial_wdir=", "OMPI_MCA_mpi_oversubscribe=", "PRTE_LAUNCHED=",
-	"OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm", shim.VariablePrefix, core.ServiceVariable,
+	"OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm", shim.VariablePrefix, protocol.ServiceVariable,
 }
 
 // workVariables are those of the scheduler that say which work a batch script is to do, and where. No MPI reads them.

@@ -11,16 +11,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/output"
 )
 
 // sink is where one of an attempt's streams goes.
 type sink struct {
-	file    *os.File         // the user's, or nil for the spool
-	limiter *history.Limiter // made on first use
+	file    *os.File        // the user's, or nil for the spool
+	limiter *output.Limiter // made on first use
 }
 
 // openOutput opens the launch's output files, unless the attempt ends first.
@@ -159,20 +159,20 @@ func (w *worker) print(l *launch, stream int, data []byte) {
 }
 
 // newLimiter cuts only a log that nobody is reading, and a file for which the user has set a limit.
-func (l *launch) newLimiter(stream int) *history.Limiter {
+func (l *launch) newLimiter(stream int) *output.Limiter {
 	const unlimited = math.MaxInt64
 	file, spool := l.sinks[stream].file, &l.output[stream]
 	switch {
 	case file != nil && l.parts() > 1:
-		return history.NewLimiter(userFile{l.worker, l.attempt, file.Name(), history.SharedAppender(file)}, cmp.Or(l.step.MaxOutput, unlimited))
+		return output.NewLimiter(userFile{l.worker, l.attempt, file.Name(), output.SharedAppender(file)}, cmp.Or(l.step.MaxOutput, unlimited))
 	case file != nil:
-		return history.NewLimiter(userFile{l.worker, l.attempt, file.Name(), file}, cmp.Or(l.step.MaxOutput, unlimited))
-	case l.Reading == core.Unread:
-		return history.NewLimiter(spool, l.step.OutputLimit())
-	case l.Reading == core.ReadLive:
+		return output.NewLimiter(userFile{l.worker, l.attempt, file.Name(), file}, cmp.Or(l.step.MaxOutput, unlimited))
+	case l.Reading == protocol.Unread:
+		return output.NewLimiter(spool, l.step.OutputLimit())
+	case l.Reading == protocol.ReadLive:
 		spool.Live(l.step.OutputLimit())
 	}
-	return history.NewLimiter(spool, unlimited)
+	return output.NewLimiter(spool, unlimited)
 }
 
 // printed arranges for new output to be sent. It waits a little, as most tasks end first, and

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
@@ -23,9 +23,9 @@ func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {
 }
 
 func TestACallThatComesWithAReasonFailsWithIt(t *testing.T) {
-	w := &worker{identity: core.Identity{Host: "node"}}
+	w := &worker{identity: protocol.Identity{Host: "node"}}
 	_, ending := w.prepare(&attempt{
-		Assignment: &core.Assignment{Fault: "too large"}, step: &step{Step: &task.Step{Source: task.Calls}},
+		Assignment: &protocol.Assignment{Fault: "too large"}, step: &step{Step: &task.Step{Source: task.Calls}},
 	})
 	if ending == nil || ending.Cause != task.NotStarted || ending.Reason != "too large (on node)" {
 		t.Errorf("got %+v", ending)

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
@@ -23,7 +23,7 @@ import (
 const (
 	// suspicion is the silence after which the worker looks for the server elsewhere. It keeps the
 	// old connection meanwhile, because the server takes a closed one for a dead worker.
-	suspicion   = 2*wire.Heartbeat + time.Second
+	suspicion   = 2*protocol.Heartbeat + time.Second
 	redialPause = 250 * time.Millisecond
 	// firstPatience is how long a block is paid for while its worker has never reached the server.
 	firstPatience = time.Minute
@@ -57,7 +57,9 @@ func (l *link) sound() bool {
 
 // lapsed reports whether the link has been silent for so long that the server may have given the worker up.
 // What it was sent may then have gone to others, so it starts nothing until a new connection has settled that.
-func (l *link) lapsed() bool { return l != nil && l.silence() >= core.Silence-wire.Heartbeat }
+func (l *link) lapsed() bool {
+	return l != nil && l.silence() >= protocol.SilenceTimeout-protocol.Heartbeat
+}
 
 // hear notes a sign of life. A link that has lapsed stays so, as the bytes may have waited through a freeze.
 func (l *link) hear() {
@@ -188,8 +190,8 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	var greeting wire.Greeting
-	_ = conn.SetReadDeadline(time.Now().Add(core.Silence))
+	var greeting protocol.Greeting
+	_ = conn.SetReadDeadline(time.Now().Add(protocol.SilenceTimeout))
 	if err = wire.ReadFrame(conn, &greeting); err == nil {
 		err = w.check(&greeting, access)
 	}
@@ -203,9 +205,9 @@ func (w *worker) dial(ctx context.Context) (net.Conn, error) {
 	return conn, nil
 }
 
-func (w *worker) check(greeting *wire.Greeting, access *wire.Access) error {
+func (w *worker) check(greeting *protocol.Greeting, access *wire.Access) error {
 	switch {
-	case greeting.Protocol != wire.Protocol:
+	case greeting.Protocol != protocol.Version:
 		return fatalError{fmt.Errorf("the server is sortie %s, whose protocol differs from that of this %s; start the worker from the server's binary",
 			greeting.Release, version.Release)}
 	case w.isOtherCluster(greeting.Epoch, access):
@@ -234,7 +236,7 @@ func (w *worker) open(conn net.Conn) *link {
 		defer close(l.broken)
 		defer w.disconnect()
 		for {
-			var batch wire.ToWorker
+			var batch protocol.ToWorker
 			if wire.ReadFrame(reader, &batch) != nil {
 				return
 			}

@@ -7,9 +7,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/output"
 )
 
 const (
@@ -21,7 +22,7 @@ const (
 
 // frame is a batch that is being filled.
 type frame struct {
-	wire.FromWorker
+	protocol.FromWorker
 	size int
 }
 
@@ -40,7 +41,7 @@ func (f *frame) fill(attempts []*attempt, add func(*frame, *attempt) (whole bool
 
 // addRecords adds all of some log records, as they must not come after the frame's reports.
 // Whenever the frame is full it is written, and starts again empty.
-func (f *frame) addRecords(conn io.Writer, all []wire.Records) error {
+func (f *frame) addRecords(conn io.Writer, all []protocol.Records) error {
 	for _, records := range all {
 		f.Records = append(f.Records, records)
 		f.size += records.Batch.Size()
@@ -87,7 +88,7 @@ func (o *outbox) addOutput(f *frame, a *attempt, keep int64) bool {
 		if end := bytes.LastIndexByte(part.Data, '\n'); end >= 0 && part.Size() < unsent {
 			part.Data = part.Data[:end+1]
 		}
-		f.Chunks = append(f.Chunks, wire.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: part.Data, Passing: part.Passing, Gap: part.Gap})
+		f.Chunks = append(f.Chunks, protocol.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: part.Data, Passing: part.Passing, Gap: part.Gap})
 		f.size += len(part.Data)
 		if *offset += part.Size(); unsent-part.Size() > keep {
 			return false
@@ -97,7 +98,7 @@ func (o *outbox) addOutput(f *frame, a *attempt, keep int64) bool {
 }
 
 // read keeps a stream's length right even if the node's disk fails. The attempt then fails with its report.
-func (o *outbox) read(a *attempt, stream int, offset int64, limit int) history.Part {
+func (o *outbox) read(a *attempt, stream int, offset int64, limit int) output.Part {
 	part, err := a.output[stream].Read(offset, limit)
 	if err != nil {
 		copy(part.Data, fmt.Sprintf("\n[sortie: this part of the output was lost: %v]\n", err))
@@ -166,7 +167,7 @@ func (o *outbox) addPiece(f *frame, a *attempt) error {
 	if err != nil && !last {
 		return err
 	}
-	f.Pieces = append(f.Pieces, wire.Piece{Job: a.Task.Job, Blob: value.blob, Offset: sent.fileOffset, Data: data[:n], Last: last, Size: info.Size()})
+	f.Pieces = append(f.Pieces, protocol.Piece{Job: a.Task.Job, Blob: value.blob, Offset: sent.fileOffset, Data: data[:n], Last: last, Size: info.Size()})
 	f.size += n
 	if sent.fileOffset += int64(n); last {
 		sent.file, sent.fileOffset = sent.file+1, 0

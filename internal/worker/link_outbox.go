@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
@@ -30,7 +30,7 @@ type outbox struct {
 	loads   chan *api.Load
 	records *logrecords.Sender
 
-	urgent    wire.FromWorker
+	urgent    protocol.FromWorker
 	finished  []*attempt
 	streaming []*attempt
 	gathering bool
@@ -48,8 +48,8 @@ func (w *worker) newOutbox() *outbox {
 	box := &outbox{mu: &w.mu, drained: &w.changed, wakeUp: make(chan struct{}, 1), sent: map[*attempt]*progress{}}
 	box.loads, box.records = make(chan *api.Load, 1), &w.records
 	w.records.Connect(box.wake)
-	box.urgent = wire.FromWorker{
-		Hello: &core.Hello{Identity: w.identity, Dial: w.dials}, Jobs: slices.Collect(maps.Keys(w.jobs)), Leaving: w.leaving != "",
+	box.urgent = protocol.FromWorker{
+		Hello: &protocol.Hello{Identity: w.identity, Dial: w.dials}, Jobs: slices.Collect(maps.Keys(w.jobs)), Leaving: w.leaving != "",
 	}
 	w.outbox = box
 	box.unkillable(w.unkillable)
@@ -82,12 +82,12 @@ func (o *outbox) leave() {
 	}
 }
 
-func (o *outbox) recalled(id core.AttemptID, returned bool) {
+func (o *outbox) recalled(id protocol.AttemptID, returned bool) {
 	if o == nil {
 		return
 	}
 	if o.urgent.Recalled == nil {
-		o.urgent.Recalled = &core.Recalled{}
+		o.urgent.Recalled = &protocol.Recalled{}
 	}
 	if answer := o.urgent.Recalled; returned {
 		answer.Returned = append(answer.Returned, id)
@@ -97,21 +97,21 @@ func (o *outbox) recalled(id core.AttemptID, returned bool) {
 	o.wake()
 }
 
-func (o *outbox) signal(signal wire.Signal) {
+func (o *outbox) signal(signal protocol.Signal) {
 	if o != nil {
 		o.urgent.Signals = append(o.urgent.Signals, signal)
 		o.wake()
 	}
 }
 
-func (o *outbox) ready(news *core.Ready) {
+func (o *outbox) ready(news *protocol.Ready) {
 	if o != nil && news != nil {
 		o.urgent.Ready = append(o.urgent.Ready, *news)
 		o.wake()
 	}
 }
 
-func (o *outbox) stacks(answer wire.StacksAnswer) {
+func (o *outbox) stacks(answer protocol.StacksAnswer) {
 	if o != nil {
 		o.urgent.Stacks = append(o.urgent.Stacks, answer)
 		o.wake()
@@ -155,17 +155,17 @@ func (o *outbox) empty() bool {
 
 // send writes frames until the connection fails or done is closed.
 func (o *outbox) send(conn io.Writer, done <-chan struct{}) {
-	heartbeat := time.NewTicker(wire.Heartbeat)
+	heartbeat := time.NewTicker(protocol.Heartbeat)
 	defer heartbeat.Stop()
 	for o.flush(conn) == nil {
 		select {
 		case <-o.wakeUp:
 		case <-heartbeat.C:
-			if wire.WriteFrame(conn, &wire.FromWorker{}) != nil {
+			if wire.WriteFrame(conn, &protocol.FromWorker{}) != nil {
 				return
 			}
 		case load := <-o.loads:
-			if heartbeat.Reset(wire.Heartbeat); wire.WriteFrame(conn, &wire.FromWorker{Load: load}) != nil {
+			if heartbeat.Reset(protocol.Heartbeat); wire.WriteFrame(conn, &protocol.FromWorker{Load: load}) != nil {
 				return
 			}
 		case <-done:
@@ -184,7 +184,7 @@ func (o *outbox) flush(conn io.Writer) error {
 			return nil // a wake-up is due, for these and for any that are urgent
 		}
 		next := &frame{FromWorker: o.urgent}
-		o.urgent, o.gathering = wire.FromWorker{}, false
+		o.urgent, o.gathering = protocol.FromWorker{}, false
 		finished, o.finished = append(finished, o.finished...), nil
 		streaming, o.streaming = append(streaming, o.streaming...), nil
 		streaming = slices.DeleteFunc(streaming, func(a *attempt) bool { return a.report != nil })

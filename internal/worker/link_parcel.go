@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
@@ -49,7 +50,7 @@ func (w *worker) writeParcel(timeout *time.Timer) error {
 	}
 	return dir.LeaveParcel(w.identity.Token, func(file io.Writer) error {
 		parcel := &watchedWriter{Writer: file, resetTimeout: timeout.Reset}
-		greeting := wire.Greeting{Protocol: wire.Protocol, Release: version.Release, Epoch: w.epoch}
+		greeting := protocol.Greeting{Protocol: protocol.Version, Release: version.Release, Epoch: w.epoch}
 		return errors.Join(wire.WriteFrame(parcel, &greeting), w.newOutbox().flush(parcel))
 	})
 }

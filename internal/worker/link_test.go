@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -26,11 +26,11 @@ func TestABlocksWorkerWaitsAMinuteForItsFirstContact(t *testing.T) {
 }
 
 func TestManyRecordsAreCutIntoFramesBehindTheHello(t *testing.T) {
-	half := wire.Records{Batch: api.Records{Data: [][]byte{make([]byte, frameBudget/2)}}}
-	f := &frame{FromWorker: wire.FromWorker{Hello: &core.Hello{}}}
+	half := protocol.Records{Batch: api.Records{Data: [][]byte{make([]byte, frameBudget/2)}}}
+	f := &frame{FromWorker: protocol.FromWorker{Hello: &protocol.Hello{}}}
 	var conn bytes.Buffer
-	var first wire.FromWorker
-	if err := errors.Join(f.addRecords(&conn, []wire.Records{half, half, half}), wire.ReadFrame(&conn, &first)); err != nil {
+	var first protocol.FromWorker
+	if err := errors.Join(f.addRecords(&conn, []protocol.Records{half, half, half}), wire.ReadFrame(&conn, &first)); err != nil {
 		t.Fatal(err)
 	}
 	if first.Hello == nil || len(first.Records) != 2 || f.Hello != nil || len(f.Records) != 1 {

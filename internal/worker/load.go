@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 )
 
@@ -33,7 +33,7 @@ func (w *worker) sample(busy bool) {
 		time.Sleep(firstWindow)
 	}
 	for first := true; ; first = false {
-		next := time.Now().Add(wire.SampleInterval)
+		next := time.Now().Add(protocol.SampleInterval)
 		load := &api.Load{}
 		if load.CPUs, load.Mem = meter.Read(); first && !busy {
 			load.CPUs = 0 // no time has passed

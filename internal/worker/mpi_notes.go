@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // The first part of an attempt on several nodes leads the others by notes. The server only
@@ -14,13 +14,13 @@ import (
 
 // The topics. Each keeps its own order, so that none waits behind another.
 const (
-	topicSkip    wire.Topic = iota + 1 // whether --creates makes the attempt needless
-	topicPlans                         // of each world
-	topicOrders                        // to a world that runs
-	topicNews                          // of a script's world, for the lead
-	topicSilence                       // since when each part has printed nothing
-	topicExits                         // that the ranks of a part under a launcher have all exited
-	topicEnded                         // whether a part has succeeded, for the lead that holds the --creates paths
+	topicSkip    protocol.Topic = iota + 1 // whether --creates makes the attempt needless
+	topicPlans                             // of each world
+	topicOrders                            // to a world that runs
+	topicNews                              // of a script's world, for the lead
+	topicSilence                           // since when each part has printed nothing
+	topicExits                             // that the ranks of a part under a launcher have all exited
+	topicEnded                             // whether a part has succeeded, for the lead that holds the --creates paths
 )
 
 const (
@@ -33,23 +33,23 @@ const (
 // notes is an attempt's side of those exchanges. The worker's lock guards it.
 type notes struct {
 	lines   map[lineKey]*line
-	unread  []*wire.Note
+	unread  []*protocol.Note
 	changed chan struct{} // closed at a change, if anyone waits
 	repeat  *time.Timer
 }
 
 type lineKey struct {
 	part  int
-	topic wire.Topic
+	topic protocol.Topic
 }
 
 // line counts the notes of one topic between this part and one other.
 type line struct {
-	unconfirmed          []*wire.Note
+	unconfirmed          []*protocol.Note
 	sent, received, read uint64
 }
 
-func (n *notes) line(part int, topic wire.Topic) *line {
+func (n *notes) line(part int, topic protocol.Topic) *line {
 	if n.lines == nil {
 		n.lines = map[lineKey]*line{}
 	}
@@ -78,8 +78,8 @@ func (w *worker) awaitNotes(ctx context.Context, n *notes, condition func() bool
 }
 
 // tell sends a note to another part. It waits only while that part is far behind, and gives up with ctx.
-func (w *worker) tell(ctx context.Context, a *attempt, part int, topic wire.Topic, body any) {
-	note := &wire.Note{Part: part, Topic: topic, Body: codec.Encode(body)}
+func (w *worker) tell(ctx context.Context, a *attempt, part int, topic protocol.Topic, body any) {
+	note := &protocol.Note{Part: part, Topic: topic, Body: codec.Encode(body)}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	l := a.notes.line(part, topic)
@@ -88,12 +88,12 @@ func (w *worker) tell(ctx context.Context, a *attempt, part int, topic wire.Topi
 	}
 	l.sent++
 	note.Number, l.unconfirmed = l.sent, append(l.unconfirmed, note)
-	w.outbox.signal(wire.Signal{Attempt: a.Attempt, Note: note})
+	w.outbox.signal(protocol.Signal{Attempt: a.Attempt, Note: note})
 	w.repeatLater(a)
 }
 
 // tellOthers is for the lead, and reaches the rest of so many parts.
-func (w *worker) tellOthers(ctx context.Context, a *attempt, parts int, topic wire.Topic, body any) {
+func (w *worker) tellOthers(ctx context.Context, a *attempt, parts int, topic protocol.Topic, body any) {
 	for part := lead + 1; part < parts; part++ {
 		w.tell(ctx, a, part, topic, body)
 	}
@@ -110,7 +110,7 @@ func (w *worker) repeatLater(a *attempt) {
 		for _, l := range a.notes.lines {
 			for _, note := range l.unconfirmed {
 				if w.attempts[a.Attempt] == a {
-					w.outbox.signal(wire.Signal{Attempt: a.Attempt, Note: note})
+					w.outbox.signal(protocol.Signal{Attempt: a.Attempt, Note: note})
 					w.repeatLater(a)
 				}
 			}
@@ -119,12 +119,12 @@ func (w *worker) repeatLater(a *attempt) {
 }
 
 // hear waits for the next note of a topic from any part. It is false once ctx has ended.
-func hear[T any](ctx context.Context, w *worker, a *attempt, topic wire.Topic) (body T, part int, ok bool) {
+func hear[T any](ctx context.Context, w *worker, a *attempt, topic protocol.Topic) (body T, part int, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var i int
 	if w.awaitNotes(ctx, &a.notes, func() bool {
-		i = slices.IndexFunc(a.notes.unread, func(note *wire.Note) bool { return note.Topic == topic })
+		i = slices.IndexFunc(a.notes.unread, func(note *protocol.Note) bool { return note.Topic == topic })
 		return i >= 0
 	}) != nil {
 		return body, 0, false
@@ -137,16 +137,16 @@ func hear[T any](ctx context.Context, w *worker, a *attempt, topic wire.Topic) (
 	return body, note.Part, true
 }
 
-func (w *worker) confirm(a *attempt, note *wire.Note) {
+func (w *worker) confirm(a *attempt, note *protocol.Note) {
 	read := a.notes.line(note.Part, note.Topic).read
-	w.outbox.signal(wire.Signal{Attempt: a.Attempt, Note: &wire.Note{Part: note.Part, Topic: note.Topic, Read: read}})
+	w.outbox.signal(protocol.Signal{Attempt: a.Attempt, Note: &protocol.Note{Part: note.Part, Topic: note.Topic, Read: read}})
 }
 
 // takeNote takes a note, or a confirmation, from the server. The caller holds the worker's lock.
-func (w *worker) takeNote(a *attempt, note *wire.Note) {
+func (w *worker) takeNote(a *attempt, note *protocol.Note) {
 	switch l := a.notes.line(note.Part, note.Topic); note.Number {
 	case 0:
-		l.unconfirmed = slices.DeleteFunc(l.unconfirmed, func(mine *wire.Note) bool { return mine.Number <= note.Read })
+		l.unconfirmed = slices.DeleteFunc(l.unconfirmed, func(mine *protocol.Note) bool { return mine.Number <= note.Read })
 	case l.received + 1:
 		l.received, a.notes.unread = note.Number, append(a.notes.unread, note)
 	case l.read:

@@ -10,10 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
@@ -49,7 +50,7 @@ func (w *worker) newPMISession(g *group) *pmiSession {
 }
 
 // takeSignal takes what another node has sent. The caller holds the worker's lock.
-func (w *worker) takeSignal(a *attempt, signal wire.Signal) {
+func (w *worker) takeSignal(a *attempt, signal protocol.Signal) {
 	switch p := a.pmi; {
 	case signal.Note != nil:
 		w.takeNote(a, signal.Note)
@@ -63,10 +64,10 @@ func (w *worker) takeSignal(a *attempt, signal wire.Signal) {
 	}
 }
 
-func (p *pmiSession) send(signals []pmi1.Signal) {
+func (p *pmiSession) send(signals []barrier.Signal) {
 	g := p.group
 	for _, signal := range signals {
-		g.worker.outbox.signal(wire.Signal{Attempt: g.Attempt, Signal: signal, World: g.world.Number, Parts: len(g.world.Layout)})
+		g.worker.outbox.signal(protocol.Signal{Attempt: g.Attempt, Signal: signal, World: g.world.Number, Parts: len(g.world.Layout)})
 	}
 }
 

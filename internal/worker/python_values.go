@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
@@ -79,7 +79,7 @@ func (w *worker) keep(a *attempt, result *runner.Result, rank int) {
 	if result.File != "" {
 		value.Blob = fmt.Sprintf("result-%d-%d", a.Attempt, rank)
 		if !w.blobs.Temporary() {
-			value.Blob = history.WithChecksum(value.Blob, result.File)
+			value.Blob = blobs.WithChecksum(value.Blob, result.File)
 		}
 		if !w.blobs.Store(a.Task.Job, value.Blob, result.File) {
 			a.files = append(a.files, valueFile{value.Blob, result.File})

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -62,7 +62,7 @@ func (w *worker) openService(l *launch) *task.Ending {
 type service struct {
 	port    int
 	unwatch context.CancelFunc
-	ready   *core.Ready
+	ready   *protocol.Ready
 }
 
 func (s *service) stopWatching() {
@@ -113,7 +113,7 @@ func (w *worker) watchService(ctx context.Context, a *attempt, port int, pages s
 // announce needs the worker's lock, under which ctx ends with the attempt.
 func (w *worker) announce(ctx context.Context, a *attempt, endpoint task.Endpoint) {
 	if ctx.Err() == nil {
-		a.service.ready = &core.Ready{Attempt: a.Attempt, Endpoint: endpoint}
+		a.service.ready = &protocol.Ready{Attempt: a.Attempt, Endpoint: endpoint}
 		w.outbox.ready(a.service.ready)
 	}
 }

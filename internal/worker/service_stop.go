@@ -3,7 +3,7 @@ package worker
 import (
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -15,7 +15,7 @@ const savingPoll = 50 * time.Millisecond
 var retired = task.Ending{Cause: task.Stopped, Reason: "its job's other tasks have ended"}
 
 // stopEnding is the ending that an order to stop gives.
-func stopEnding(order *core.Order) task.Ending {
+func stopEnding(order *protocol.Order) task.Ending {
 	if order.Retire {
 		return retired
 	}
@@ -25,7 +25,7 @@ func stopEnding(order *core.Order) task.Ending {
 // graceFor is the time between SIGTERM and SIGKILL.
 func graceFor(ending task.Ending) time.Duration {
 	if ending.Reason == retired.Reason {
-		return core.RetireGrace
+		return protocol.RetireGrace
 	}
 	return termGrace
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -14,7 +14,7 @@ import (
 // slot runs the attempts that share some cores, one after another, on one goroutine.
 type slot struct {
 	worker *worker
-	id     core.AttemptID
+	id     protocol.AttemptID
 
 	// The worker's lock guards these.
 	waiting []*attempt

@@ -9,25 +9,25 @@ import (
 	"os"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/self"
 	"github.com/sortie-hpc/sortie/internal/system/stacks"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // looking lets one question be answered at a time, as a process can have only one debugger.
 var looking = make(chan struct{}, 1)
 
-func (w *worker) answerStacks(question wire.StacksQuestion) {
-	ctx, cancel := context.WithTimeout(context.Background(), question.Patience)
+func (w *worker) answerStacks(question protocol.StacksQuestion) {
+	ctx, cancel := context.WithTimeout(context.Background(), question.Timeout)
 	defer cancel()
-	answer := wire.StacksAnswer{Fault: "it is busy with another `sortie stacks`"}
+	answer := protocol.StacksAnswer{Fault: "it is busy with another `sortie stacks`"}
 	select {
 	case looking <- struct{}{}:
 		var err error
 		if answer, err = w.look(ctx, w.rootsOf(question)); err != nil {
-			answer = wire.StacksAnswer{Fault: "it could not look at the processes: " + err.Error()}
+			answer = protocol.StacksAnswer{Fault: "it could not look at the processes: " + err.Error()}
 		}
 		<-looking
 	case <-ctx.Done():
@@ -38,7 +38,7 @@ func (w *worker) answerStacks(question wire.StacksQuestion) {
 	w.outbox.stacks(answer)
 }
 
-func (w *worker) rootsOf(question wire.StacksQuestion) (roots []stacks.Root) {
+func (w *worker) rootsOf(question protocol.StacksQuestion) (roots []stacks.Root) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, id := range question.Attempts {
@@ -57,7 +57,7 @@ func (w *worker) rootsOf(question wire.StacksQuestion) (roots []stacks.Root) {
 }
 
 // look leaves the work to a child. The reaper would take a debugger's exit, and a read of /proc can block for ever.
-func (w *worker) look(ctx context.Context, roots []stacks.Root) (answer wire.StacksAnswer, err error) {
+func (w *worker) look(ctx context.Context, roots []stacks.Root) (answer protocol.StacksAnswer, err error) {
 	path, argv, err := self.Command(stacks.Command)
 	if err != nil {
 		return answer, err

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
@@ -19,18 +19,18 @@ const (
 
 // unkillables are the processes that have outlasted SIGKILL. The server keeps their cores from other tasks
 // for as long as they are listed. The worker's lock guards the list.
-type unkillables []core.Unkillable
+type unkillables []protocol.Unkillable
 
 // inSlot reports whether a slot must start nothing more.
-func (u unkillables) inSlot(id core.AttemptID) bool {
-	return slices.ContainsFunc(u, func(p core.Unkillable) bool { return p.Slot == id })
+func (u unkillables) inSlot(id protocol.AttemptID) bool {
+	return slices.ContainsFunc(u, func(p protocol.Unkillable) bool { return p.Slot == id })
 }
 
 // awaitKilled waits for an attempt's released processes to go, and lists those that are left at a deadline.
 func (w *worker) awaitKilled(a *attempt, deadline time.Time, processes ...*process.Process) {
 	for _, p := range process.AwaitKilled(deadline, processes...) {
 		log.Printf("worker on %s: process %d (%s) of job %d cannot be killed", w.identity.Host, p.PID, p.Command, a.Task.Job)
-		entry := core.Unkillable{PID: p.PID, Command: p.Command, Held: a.Held}
+		entry := protocol.Unkillable{PID: p.PID, Command: p.Command, Held: a.Held}
 		w.mu.Lock()
 		a.unkillable = append(a.unkillable, entry)
 		w.unkillable = append(w.unkillable, entry)
@@ -47,7 +47,7 @@ func (w *worker) watchUnkillable(p process.Unkillable) {
 	log.Printf("worker on %s: process %d has ended", w.identity.Host, p.PID)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.unkillable = slices.DeleteFunc(w.unkillable, func(other core.Unkillable) bool { return other.PID == p.PID })
+	w.unkillable = slices.DeleteFunc(w.unkillable, func(other protocol.Unkillable) bool { return other.PID == p.PID })
 	w.outbox.unkillable(w.unkillable)
 }
 
@@ -56,13 +56,13 @@ func (u unkillables) remark(host string) string {
 	if len(u) == 0 {
 		return ""
 	}
-	return fmt.Sprint(core.DescribeUnkillable(u, host), "; look for a hung mount")
+	return fmt.Sprint(protocol.DescribeUnkillable(u, host), "; look for a hung mount")
 }
 
 // unkillable sends the whole list.
 func (o *outbox) unkillable(all unkillables) {
 	if o != nil {
-		o.urgent.Unkillable = new(append([]core.Unkillable{}, all...))
+		o.urgent.Unkillable = new(append([]protocol.Unkillable{}, all...))
 		o.wake()
 	}
 }

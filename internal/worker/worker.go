@@ -28,7 +28,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/system/container"
@@ -67,7 +67,7 @@ type Config struct {
 type worker struct {
 	Config
 	node     *node.Node
-	identity core.Identity
+	identity protocol.Identity
 	reaper   *process.Reaper
 	client   *client.Client
 	dir      string // the cluster's
@@ -91,10 +91,10 @@ type worker struct {
 	mu       sync.Mutex
 	changed  sync.Cond // an attempt has finished or been acknowledged
 	jobs     map[task.JobID]*job
-	slots    map[core.AttemptID]*slot
-	attempts map[core.AttemptID]*attempt // from their assignment until they are acknowledged
-	outbox   *outbox                     // of the current connection, if any
-	leaving  string                      // why
+	slots    map[protocol.AttemptID]*slot
+	attempts map[protocol.AttemptID]*attempt // from their assignment until they are acknowledged
+	outbox   *outbox                         // of the current connection, if any
+	leaving  string                          // why
 	left     chan struct{}
 	lastBusy time.Time
 	dials    uint64
@@ -114,8 +114,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	w := &worker{
 		Config: config, node: part, locator: locator.New(config.Locate), left: make(chan struct{}),
-		jobs: map[task.JobID]*job{}, slots: map[core.AttemptID]*slot{}, attempts: map[core.AttemptID]*attempt{},
-		identity: core.Identity{
+		jobs: map[task.JobID]*job{}, slots: map[protocol.AttemptID]*slot{}, attempts: map[protocol.AttemptID]*attempt{},
+		identity: protocol.Identity{
 			Token: rand.Text(), PID: os.Getpid(), Local: config.Local, Tag: config.Tag, Allocation: part.Allocation,
 			Size: part.Size, FirstPort: ports.Free(part.Size.CPUs),
 		},
@@ -125,7 +125,7 @@ func Run(ctx context.Context, config Config) error {
 		w.cwd, _ = os.Getwd()
 	}
 	if !w.End.IsZero() {
-		w.End = w.End.Add(-core.LeaveMargin)
+		w.End = w.End.Add(-protocol.LeaveMargin)
 		w.identity.Size.End = task.At(w.End)
 		defer time.AfterFunc(time.Until(w.End), func() { w.leave("its block reached its walltime") }).Stop()
 	}
@@ -139,7 +139,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
-	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * wire.SampleInterval}
+	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * protocol.SampleInterval}
 	defer context.AfterFunc(ctx, func() { w.leave(toldToEnd) })()
 	defer container.Settle()
 
@@ -152,7 +152,7 @@ func Run(ctx context.Context, config Config) error {
 }
 
 // obey carries out one batch from the server.
-func (w *worker) obey(batch *wire.ToWorker) {
+func (w *worker) obey(batch *protocol.ToWorker) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var touched []*slot
@@ -205,7 +205,7 @@ func (w *worker) obey(batch *wire.ToWorker) {
 }
 
 // discard ends attempts that count no longer, and waits, so that their cores are free before any new task starts.
-func (w *worker) discard(stale []core.AttemptID) {
+func (w *worker) discard(stale []protocol.AttemptID) {
 	for _, id := range stale {
 		w.abandon(w.attempts[id], task.Ending{Cause: task.Stopped})
 	}

@@ -14,10 +14,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// blobs counts who needs each of the job's blobs: unfinished calls, steps, live futures and parts.
+// blobUsers counts who needs each of the job's blobs: unfinished calls, steps, live futures and parts.
 // A blob stays known until a sweep takes it, and no upload begins during a sweep, so a
 // deletion never overtakes the upload of the same name. An empty name is no blob.
-type blobs struct {
+type blobUsers struct {
 	mu     sync.Mutex
 	users  map[string]int
 	unused map[string]bool
@@ -25,28 +25,28 @@ type blobs struct {
 	values map[task.Ordinal][]string // of futures
 }
 
-func newBlobs() *blobs {
-	return &blobs{
+func newBlobUsers() *blobUsers {
+	return &blobUsers{
 		users: map[string]int{}, unused: map[string]bool{},
 		lent: map[task.Ordinal][]string{}, values: map[task.Ordinal][]string{},
 	}
 }
 
 // hold adds a user, and reports whether the server has the blob.
-func (s *blobs) hold(name string) (stored bool) {
+func (s *blobUsers) hold(name string) (stored bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.add(name)
 }
 
-func (s *blobs) release(name string) {
+func (s *blobUsers) release(name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.drop(name)
 }
 
 // lend holds blobs until a call can run no more.
-func (s *blobs) lend(call task.Ordinal, names ...string) {
+func (s *blobUsers) lend(call task.Ordinal, names ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {
@@ -58,7 +58,7 @@ func (s *blobs) lend(call task.Ordinal, names ...string) {
 }
 
 // finish takes back what a call was lent, and reports whether a sweep has work.
-func (s *blobs) finish(call task.Ordinal) bool {
+func (s *blobUsers) finish(call task.Ordinal) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	names := s.lent[call]
@@ -68,14 +68,14 @@ func (s *blobs) finish(call task.Ordinal) bool {
 }
 
 // holdValue holds a blob of a call's result until releaseValues.
-func (s *blobs) holdValue(call task.Ordinal, name string) {
+func (s *blobUsers) holdValue(call task.Ordinal, name string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.add(name)
 	s.values[call] = append(s.values[call], name)
 }
 
-func (s *blobs) releaseValues(calls []task.Ordinal) {
+func (s *blobUsers) releaseValues(calls []task.Ordinal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, call := range calls {
@@ -84,7 +84,7 @@ func (s *blobs) releaseValues(calls []task.Ordinal) {
 	}
 }
 
-func (s *blobs) releaseAll() {
+func (s *blobUsers) releaseAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name := range s.users {
@@ -92,7 +92,7 @@ func (s *blobs) releaseAll() {
 	}
 }
 
-func (s *blobs) takeUnused() []string {
+func (s *blobUsers) takeUnused() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var names []string
@@ -104,14 +104,14 @@ func (s *blobs) takeUnused() []string {
 	return names
 }
 
-func (s *blobs) add(name string) (known bool) {
+func (s *blobUsers) add(name string) (known bool) {
 	_, known = s.users[name]
 	s.users[name]++
 	delete(s.unused, name)
 	return known
 }
 
-func (s *blobs) drop(names ...string) {
+func (s *blobUsers) drop(names ...string) {
 	for _, name := range names {
 		if s.users[name] > 0 {
 			if s.users[name]--; s.users[name] == 0 {

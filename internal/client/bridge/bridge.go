@@ -20,8 +20,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
@@ -50,9 +50,9 @@ type bridge struct {
 	keep     bool        // its values are kept for a later program, and its failed calls for a retry
 	chained  atomic.Bool // a call has taken the value of another
 	composer *composer
-	blobs    *blobs
+	blobs    *blobUsers
 	refusals *refusals
-	here     *history.Blobs // nil unless this host has them
+	here     *blobs.Blobs // nil unless this host has them
 	page     localPage
 }
 
@@ -66,7 +66,7 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail, blobs: newBlobs(), refusals: newRefusals()}
+	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail, blobs: newBlobUsers(), refusals: newRefusals()}
 	parent := os.Getppid()
 	go func() { fail(b.inbox.fill(in)) }()
 	go func() { fail(watchParent(ctx, parent)) }()

@@ -51,7 +51,7 @@ func TestFrameRoundTrip(t *testing.T) {
 }
 
 func TestBlobGoesWithItsLastUser(t *testing.T) {
-	s := newBlobs()
+	s := newBlobUsers()
 	s.lend(0, "shared", "")
 	s.lend(1, "shared")
 	if s.finish(0) {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -10,15 +11,15 @@ type disk struct {
 	epoch    uint32
 	snapshot []byte
 	commits  [][]byte
-	pasts    core.Ref
+	pasts    protocol.Ref
 }
 
-func (d *disk) Add(task.JobID, core.AttemptID, *core.Past) core.Ref {
+func (d *disk) Add(task.JobID, protocol.AttemptID, *core.Past) protocol.Ref {
 	d.pasts++
 	return d.pasts
 }
 
-func (d *disk) AddValue(job task.JobID, _ []byte) core.Ref { return d.Add(job, 0, nil) }
+func (d *disk) AddValue(job task.JobID, _ []byte) protocol.Ref { return d.Add(job, 0, nil) }
 
 func (d *disk) load() (*core.State, error) {
 	state := core.New()

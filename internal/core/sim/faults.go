@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 var faults = []func(*world){cutLink, killWorker, freezeWorker, endWorker, crashServer, crashBusyServer, stopServer}
@@ -23,7 +23,7 @@ func killWorker(w *world) {
 
 func freezeWorker(w *world) {
 	w.tally["frozen workers"]++
-	pick(w, w.workers...).freeze(pick(w, w.pace, core.Silence+time.Second))
+	pick(w, w.workers...).freeze(pick(w, w.pace, protocol.SilenceTimeout+time.Second))
 }
 
 func endWorker(w *world) {
@@ -55,7 +55,7 @@ func crashBusyServer(w *world) {
 }
 
 // crashWithWitness may take down the worker too, which alone knows that an attempt has started.
-func crashWithWitness(w *world, id core.AttemptID) {
+func crashWithWitness(w *world, id protocol.AttemptID) {
 	crashServer(w)
 	i := slices.IndexFunc(w.workers, func(k *worker) bool { return k.find(id) != nil })
 	if i >= 0 && w.chance(0.2) {

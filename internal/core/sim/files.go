@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/creates"
 )
@@ -13,23 +13,23 @@ import (
 // result is the path that one task creates, on a file system that all workers share.
 type result struct {
 	// writers are the attempts that have written to it since it was last missing or emptied.
-	writers []core.AttemptID
+	writers []protocol.AttemptID
 	whole   bool // the last of them got to its end
 	changes int
 	note    *creates.Note
 
 	// maker is the latest attempt that has recorded it, and doubtful what that one said.
-	maker    core.AttemptID
+	maker    protocol.AttemptID
 	doubtful bool
 }
 
 // open empties the file, as a program does at its start.
-func (r *result) open(by core.AttemptID) {
-	r.writers, r.whole = []core.AttemptID{by}, false
+func (r *result) open(by protocol.AttemptID) {
+	r.writers, r.whole = []protocol.AttemptID{by}, false
 	r.changes++
 }
 
-func (r *result) complete(by core.AttemptID) {
+func (r *result) complete(by protocol.AttemptID) {
 	if !slices.Contains(r.writers, by) {
 		r.writers = append(r.writers, by)
 	}
@@ -37,15 +37,15 @@ func (r *result) complete(by core.AttemptID) {
 	r.changes++
 }
 
-func (r *result) madeOnlyBy(id core.AttemptID) bool {
-	return r.whole && slices.Equal(r.writers, []core.AttemptID{id})
+func (r *result) madeOnlyBy(id protocol.AttemptID) bool {
+	return r.whole && slices.Equal(r.writers, []protocol.AttemptID{id})
 }
 
 // files is a result as one attempt sees it.
 type files struct {
 	*world
 	*result
-	attempt core.AttemptID
+	attempt protocol.AttemptID
 }
 
 func (f files) Exists(string) (bool, error) { return f.writers != nil, nil }
@@ -167,7 +167,7 @@ func (w *world) checkResults() {
 				"task %v is done, and its result is not that of its successful attempt", id)
 
 			later := creates.Claim{
-				Files: files{w, r, ^core.AttemptID(0)}, Paths: t.step.Creates, Owner: creates.Owner{Cluster: "later"}, MaySkip: true,
+				Files: files{w, r, ^protocol.AttemptID(0)}, Paths: t.step.Creates, Owner: creates.Owner{Cluster: "later"}, MaySkip: true,
 			}
 			next, _ := later.Begin()
 			if next.Skip {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -33,7 +34,7 @@ func (l *link) toServer(handle func(*core.State)) {
 	})
 }
 
-func (l *link) toWorker(order core.Order) {
+func (l *link) toWorker(order protocol.Order) {
 	l.inTurn(&l.down, l.lag(latency), func() {
 		l.worker.whenAwake(func() {
 			if l.worker.link == l {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -52,7 +53,7 @@ func (m Machine) mix() []kind {
 
 // running is a worker's part of an attempt, until it is reported.
 type running struct {
-	attempt core.AttemptID
+	attempt protocol.AttemptID
 	worker  placement.WorkerID
 	from    task.Instant
 	length  time.Duration
@@ -70,7 +71,7 @@ type campaign struct {
 
 	ending    [][]running    // by turn, in a ring that is longer than any task
 	busyUntil []task.Instant // by core
-	lengths   map[core.AttemptID]time.Duration
+	lengths   map[protocol.AttemptID]time.Duration
 	lastStart task.Instant
 	worked    float64 // core-seconds of all that has started
 }
@@ -79,7 +80,7 @@ type campaign struct {
 func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 	c := &campaign{
 		Machine: m, state: core.New(), random: rand.New(rand.NewPCG(seed, 0)), now: start, lastStart: start, //nolint:gosec // it must repeat
-		ending: make([][]running, longest/turn+3), busyUntil: make([]task.Instant, m.Nodes*m.Cores), lengths: map[core.AttemptID]time.Duration{},
+		ending: make([][]running, longest/turn+3), busyUntil: make([]task.Instant, m.Nodes*m.Cores), lengths: map[protocol.AttemptID]time.Duration{},
 	}
 	c.state.Advance(c.now)
 	c.state.Begin(1, false, &disk{})
@@ -104,7 +105,7 @@ func (c *campaign) prepare(tasks int) error {
 	for node := range c.Nodes {
 		name := fmt.Sprint("node", node+1)
 		size := placement.Size{CPUs: c.Cores, Mem: int64(c.Cores) << 31}
-		if _, err := c.state.Join(&core.Hello{Identity: core.Identity{Token: name, Host: name, Size: size}}); err != nil {
+		if _, err := c.state.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}}); err != nil {
 			return err
 		}
 	}
@@ -141,10 +142,10 @@ func (c *campaign) takeTurn() error {
 	c.state.Committed(c.mark)
 	ending := c.endingAt(c.now)
 	for _, r := range *ending {
-		c.state.Report(r.worker, &core.Report{Attempt: r.attempt, Ending: task.Ending{Started: r.from, Ended: r.from.Add(r.length)}})
+		c.state.Report(r.worker, &protocol.Report{Attempt: r.attempt, Ending: task.Ending{Started: r.from, Ended: r.from.Add(r.length)}})
 	}
 	*ending, c.held = (*ending)[:0], c.held[:0]
-	if c.now.Since(start)%(core.Silence/4) == 0 {
+	if c.now.Since(start)%(protocol.SilenceTimeout/4) == 0 {
 		for id := range placement.WorkerID(c.Nodes) {
 			c.state.Heard(id + 1)
 		}
@@ -187,7 +188,7 @@ func (c *campaign) obey(orders []core.Addressed) error {
 }
 
 // lengthOf counts a task at its first part, and gives all its parts one length.
-func (c *campaign) lengthOf(a *core.Assignment) time.Duration {
+func (c *campaign) lengthOf(a *protocol.Assignment) time.Duration {
 	if a.MPI != nil && a.MPI.Part > 0 {
 		length := c.lengths[a.Attempt]
 		if a.MPI.Part == len(a.MPI.Hosts)-1 {

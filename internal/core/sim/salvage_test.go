@@ -12,6 +12,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/journal"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -176,7 +177,7 @@ func (w *world) finish(t *testing.T, state *core.State) {
 	}
 	for i := range 4 {
 		name := fmt.Sprint("new", i)
-		_, err := state.Join(&core.Hello{Identity: core.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
+		_, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
 		must(t, err)
 	}
 	for range 10_000 {
@@ -194,7 +195,7 @@ func (w *world) finish(t *testing.T, state *core.State) {
 		state.Committed(effects.Mark)
 		for _, o := range slices.Concat(effects.Orders, effects.Promises) {
 			if a := o.Order.Start; a != nil {
-				state.Report(o.Worker, &core.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
+				state.Report(o.Worker, &protocol.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
 			}
 		}
 		state.SetFixed(true)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -184,7 +185,7 @@ func (s *server) tick() {
 	s.later(gap, s.tick)
 }
 
-func (s *server) greet(l *link, hello *core.Hello) {
+func (s *server) greet(l *link, hello *protocol.Hello) {
 	id, err := s.state.Join(hello)
 	if errors.Is(err, core.ErrOvertaken) {
 		l.serverClosed = true

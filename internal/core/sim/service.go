@@ -7,6 +7,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -18,7 +19,7 @@ func (k *worker) serve(p *part, cause task.Cause) (time.Duration, task.Cause) {
 	if p.MPI == nil || p.MPI.Part == 0 {
 		k.whileRunning(p, k.within(k.pace), func() {
 			k.tally["ready services"]++
-			p.ready = &core.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: k.identity.Host, Port: k.tally["ready services"]}}
+			p.ready = &protocol.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: k.identity.Host, Port: k.tally["ready services"]}}
 			k.attempts[p.Attempt].address = p.ready.Endpoint.Address()
 			k.sendReady(p)
 		})
@@ -38,11 +39,11 @@ func (t *item) listened() bool {
 }
 
 // checkAddresses holds a dispatch to naming, for each service of its job that it waits for, where that really listened.
-func (s *server) checkAddresses(assignment *core.Assignment) {
+func (s *server) checkAddresses(assignment *protocol.Assignment) {
 	a := s.attempts[assignment.Attempt]
 	var given []string
 	for _, variable := range assignment.Services {
-		if addresses, found := strings.CutPrefix(variable, core.ServiceVariable+"="); found {
+		if addresses, found := strings.CutPrefix(variable, protocol.ServiceVariable+"="); found {
 			given = strings.Split(addresses, ",")
 			s.tally["users of services"]++
 		}

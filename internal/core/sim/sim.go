@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -38,7 +38,7 @@ type world struct {
 	spawned  int
 	jobs     []*job
 	jobOf    map[task.JobID]*job
-	attempts map[core.AttemptID]*attempt
+	attempts map[protocol.AttemptID]*attempt
 
 	// pace is the scale of the gaps between submissions and faults.
 	pace time.Duration
@@ -48,7 +48,7 @@ type world struct {
 func newWorld(seed uint64) *world {
 	return &world{
 		clock: clock{now: start}, rand: rand.New(rand.NewPCG(seed, 0)), tally: Tally{}, //nolint:gosec // it must repeat
-		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{}, attempts: map[core.AttemptID]*attempt{},
+		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{}, attempts: map[protocol.AttemptID]*attempt{},
 	}
 }
 

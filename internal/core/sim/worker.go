@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/creates"
 )
@@ -17,12 +18,12 @@ const leavePatience = 8 * time.Second
 // worker is one worker process.
 type worker struct {
 	*world
-	identity core.Identity
+	identity protocol.Identity
 	link     *link
 	dials    uint64
 	parts    []*part // by rising id, until they are acknowledged
 	// owed are the attempts that were meant for it, whose acknowledgement it has not seen.
-	owed map[core.AttemptID]*attempt
+	owed map[protocol.AttemptID]*attempt
 
 	frozen, leaving, dead bool
 	backlog               []func() // what happened while it was frozen
@@ -30,10 +31,10 @@ type worker struct {
 
 // part is a worker's part of an attempt.
 type part struct {
-	*core.Assignment
+	*protocol.Assignment
 	started task.Instant
-	report  *core.Report
-	ready   *core.Ready
+	report  *protocol.Report
+	ready   *protocol.Ready
 	claim   *creates.Claim // while it holds its result
 }
 
@@ -44,7 +45,7 @@ func (p *part) waiting() bool { return p.started == 0 && p.report == nil }
 func (w *world) spawn(size placement.Size) {
 	w.spawned++
 	name := fmt.Sprint("node", w.spawned)
-	k := &worker{world: w, identity: core.Identity{Token: name, Host: name, PID: w.spawned, Size: size}, owed: map[core.AttemptID]*attempt{}}
+	k := &worker{world: w, identity: protocol.Identity{Token: name, Host: name, PID: w.spawned, Size: size}, owed: map[protocol.AttemptID]*attempt{}}
 	w.workers = append(w.workers, k)
 	k.redial()
 }
@@ -80,7 +81,7 @@ func (k *worker) dial() {
 	l := &link{world: k.world, worker: k, peer: k.server}
 	k.link = l
 	k.dials++
-	hello, leaving := &core.Hello{Identity: k.identity, Dial: k.dials}, k.leaving
+	hello, leaving := &protocol.Hello{Identity: k.identity, Dial: k.dials}, k.leaving
 	for _, p := range k.parts {
 		hello.Held = append(hello.Held, p.Held)
 	}
@@ -113,25 +114,25 @@ func (k *worker) send(message func(*core.State, placement.WorkerID)) {
 	}
 }
 
-func (k *worker) sendReport(report *core.Report) {
+func (k *worker) sendReport(report *protocol.Report) {
 	for again := true; again; again = k.chance(0.03) {
 		k.send(func(state *core.State, id placement.WorkerID) { state.Report(id, report) })
 	}
 }
 
-func (k *worker) find(id core.AttemptID) *part {
+func (k *worker) find(id protocol.AttemptID) *part {
 	if i := slices.IndexFunc(k.parts, func(p *part) bool { return p.Attempt == id }); i >= 0 {
 		return k.parts[i]
 	}
 	return nil
 }
 
-func (k *worker) forget(id core.AttemptID) {
+func (k *worker) forget(id protocol.AttemptID) {
 	k.parts = slices.DeleteFunc(k.parts, func(p *part) bool { return p.Attempt == id })
 	delete(k.owed, id)
 }
 
-func (k *worker) obey(order core.Order) {
+func (k *worker) obey(order protocol.Order) {
 	switch {
 	case order.Start != nil:
 		k.accept(order.Start)
@@ -152,7 +153,7 @@ func (k *worker) obey(order core.Order) {
 	k.proceed()
 }
 
-func (k *worker) accept(assignment *core.Assignment) {
+func (k *worker) accept(assignment *protocol.Assignment) {
 	if k.find(assignment.Attempt) != nil {
 		return
 	}
@@ -164,8 +165,8 @@ func (k *worker) accept(assignment *core.Assignment) {
 	}
 }
 
-func (k *worker) recall(ids []core.AttemptID) {
-	answer := &core.Recalled{}
+func (k *worker) recall(ids []protocol.AttemptID) {
+	answer := &protocol.Recalled{}
 	for _, id := range ids {
 		if p := k.find(id); p != nil && p.waiting() {
 			k.tally["returned attempts"]++
@@ -182,7 +183,7 @@ func (k *worker) stop(p *part, cause task.Cause) {
 	switch {
 	case p == nil || p.report != nil:
 	case p.waiting() && p.MPI == nil:
-		k.recall([]core.AttemptID{p.Attempt})
+		k.recall([]protocol.AttemptID{p.Attempt})
 	default:
 		k.finish(p, cause)
 	}
@@ -193,7 +194,7 @@ func (k *worker) proceed() {
 	if k.leaving && len(k.parts) == 0 && !k.dead {
 		k.after(2*latency, k.exit)
 	}
-	var busy []core.AttemptID
+	var busy []protocol.AttemptID
 	for _, p := range k.parts {
 		if p.report != nil || slices.Contains(busy, p.Slot) {
 			continue
@@ -252,7 +253,7 @@ func (k *worker) finish(p *part, cause task.Cause) {
 	if cause == task.Succeeded {
 		k.attempts[p.Attempt].partsLeft--
 	}
-	p.report = &core.Report{Attempt: p.Attempt, Ending: task.Ending{Cause: cause, Started: cmp.Or(p.started, k.now), Ended: k.now}}
+	p.report = &protocol.Report{Attempt: p.Attempt, Ending: task.Ending{Cause: cause, Started: cmp.Or(p.started, k.now), Ended: k.now}}
 	k.sendReport(p.report)
 }
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
@@ -33,7 +34,7 @@ type Cluster struct {
 // remains is what may still be running.
 type remains struct {
 	blocks  []*provider.Block
-	workers []core.Identity // that are in no block
+	workers []protocol.Identity // that are in no block
 	// guessed says that the blocks need not exist, and only show where to look.
 	guessed bool
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 )
@@ -20,7 +20,7 @@ import (
 const exitTimeout = 10 * time.Second
 
 // endWorker describes the worker if it had to be ended. The keeper of one that is killed ends its tasks.
-func endWorker(w core.Identity) (ended []string, err error) {
+func endWorker(w protocol.Identity) (ended []string, err error) {
 	if host, _ := os.Hostname(); w.Host != host {
 		return nil, fmt.Errorf("the worker on %s (pid %d) cannot be ended from here; end it there, unless that host has restarted", w.Host, w.PID)
 	}
@@ -38,13 +38,13 @@ func endWorker(w core.Identity) (ended []string, err error) {
 	return nil, fmt.Errorf("the worker on this host with pid %d cannot be killed; it may be waiting for a file system", w.PID)
 }
 
-func isAlive(w core.Identity) bool {
+func isAlive(w protocol.Identity) bool {
 	birth, alive := process.Birth(w.PID)
 	return alive && birth == w.Birth
 }
 
 // workersHere finds the workers that a server of the directory has started on this host.
-func workersHere(dir clusterdir.Dir) (workers []core.Identity) {
+func workersHere(dir clusterdir.Dir) (workers []protocol.Identity) {
 	host, _ := os.Hostname()
 	if path, err := filepath.EvalSymlinks(string(dir)); err == nil {
 		dir = clusterdir.Dir(path)
@@ -57,10 +57,10 @@ func workersHere(dir clusterdir.Dir) (workers []core.Identity) {
 		}
 		if stat, err := proc.Stat(); err == nil {
 			keepers[stat.PPID] = true
-			workers = append(workers, core.Identity{Host: host, PID: proc.PID, Birth: stat.Starttime})
+			workers = append(workers, protocol.Identity{Host: host, PID: proc.PID, Birth: stat.Starttime})
 		}
 	}
-	return slices.DeleteFunc(workers, func(w core.Identity) bool { return keepers[w.PID] })
+	return slices.DeleteFunc(workers, func(w protocol.Identity) bool { return keepers[w.PID] })
 }
 
 // isWorkerOf takes a path without symbolic links. It does not look at the worker's own directory,

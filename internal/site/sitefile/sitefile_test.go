@@ -202,7 +202,7 @@ func TestFilesSavedOnWindowsReadTheSame(t *testing.T) {
 }
 
 func TestPublishedConfigsConvertToTheSameSite(t *testing.T) {
-	paths, _ := filepath.Glob("../../../shared/endpoint-configs/*.yaml*")
+	paths, _ := filepath.Glob("../../../../shared/endpoint-configs/*.yaml*")
 	if len(paths) == 0 {
 		t.Skip("../shared/endpoint-configs is absent")
 	}

@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/journal"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
@@ -38,11 +38,11 @@ func (d Dir) Activity() string { return d.path("activity") }
 func (d Dir) Blobs() string { return d.path("blobs") }
 
 // BlobsHere returns the blobs of a server on this host, which need not cross its port, or else nil.
-func BlobsHere(access *wire.Access) *history.Blobs {
+func BlobsHere(access *wire.Access) *blobs.Blobs {
 	if !access.Here() || access.Dir == "" {
 		return nil
 	}
-	return &history.Blobs{Dir: Dir(access.Dir).Blobs(), Durable: !access.Ephemeral}
+	return &blobs.Blobs{Dir: Dir(access.Dir).Blobs(), Durable: !access.Ephemeral}
 }
 
 // Runs is the folder of the embedded clusters that could not use this directory itself.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 const (
@@ -15,9 +17,6 @@ const (
 	// readAhead serves a run of small entries with one read, which matters when each takes a file server's round trip.
 	readAhead = 32 << 10
 )
-
-// ErrDamaged says that an entry or a blob has changed since it was written.
-var ErrDamaged = errors.New("it is damaged")
 
 // reader keeps some segments open. Reads do not wait for each other.
 type reader struct {
@@ -80,7 +79,7 @@ func (r *reader) readFile(file *os.File, offset int64) ([]byte, error) {
 	if info, err := file.Stat(); err != nil {
 		return nil, err
 	} else if offset+size > info.Size() {
-		return nil, ErrDamaged
+		return nil, disk.ErrDamaged
 	}
 	data = make([]byte, size)
 	if _, err := file.ReadAt(data, offset); err != nil {
@@ -89,7 +88,7 @@ func (r *reader) readFile(file *os.File, offset int64) ([]byte, error) {
 	if entry, ok := entryAt(data); ok {
 		return entry, nil
 	}
-	return nil, ErrDamaged
+	return nil, disk.ErrDamaged
 }
 
 // entryAt returns the entry at the start of data, if it is whole and sound. None is empty, so zeros do not pass for one.

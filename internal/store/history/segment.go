@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 	"slices"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 const (
@@ -17,7 +17,7 @@ func checksum(entry []byte) uint32 { return crc32.Checksum(entry, crc32.MakeTabl
 
 // segment is one file of a [Store], named NUMBER-EPOCH.seg. In format 1 it is NUMBER.seg, and its epoch counts as 0.
 type segment struct {
-	number core.Segment
+	number protocol.Segment
 	epoch  uint32
 
 	// These are for a segment of this server's. Pending is whole entries, which follow start in the file.
@@ -45,7 +45,7 @@ func parseName(name string) *segment {
 
 func (g *segment) size() int64 { return g.start + int64(len(g.pending)) }
 
-func (g *segment) append(entry []byte) core.Ref {
+func (g *segment) append(entry []byte) protocol.Ref {
 	place := g.number.At(g.size())
 	g.pending = binary.BigEndian.AppendUint32(g.pending, uint32(len(entry)))
 	g.pending = binary.BigEndian.AppendUint32(g.pending, checksum(entry))

@@ -1,5 +1,5 @@
-// Package history keeps what tasks produce. On a node that is a [Spool] behind a [Limiter]. On the
-// server it is a [Store] of segments, and [Blobs] for large Python values.
+// Package history stores ended attempts, their output and the arguments of calls, in append-only segment files.
+// Start with [OpenStore].
 package history
 
 import (
@@ -12,7 +12,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -44,11 +44,11 @@ type Store struct {
 	durable bool
 
 	mu       sync.Mutex
-	segments map[core.Segment]*segment
-	last     core.Segment
+	segments map[protocol.Segment]*segment
+	last     protocol.Segment
 	shared   *segment // nil until a small job needs one
 	jobs     map[task.JobID]*jobSegments
-	dirty    map[core.Segment]*segment
+	dirty    map[protocol.Segment]*segment
 	backlog  int
 	progress chan struct{}
 
@@ -62,15 +62,15 @@ type Store struct {
 type jobSegments struct {
 	own                         [2]*segment // by kind
 	sharedBytes, sharedSegments int
-	lastShared                  core.Segment
+	lastShared                  protocol.Segment
 }
 
 // OpenStore lists the segments. Last is the highest that the journal knows, whose file may have been
 // deleted: its number must not be given to other entries. Without durable, nothing is synced.
-func OpenStore(dir string, epoch uint32, last core.Segment, durable bool) (*Store, error) {
+func OpenStore(dir string, epoch uint32, last protocol.Segment, durable bool) (*Store, error) {
 	s := &Store{
 		dir: dir, epoch: epoch, durable: durable, last: last, progress: make(chan struct{}),
-		segments: map[core.Segment]*segment{}, dirty: map[core.Segment]*segment{}, jobs: map[task.JobID]*jobSegments{},
+		segments: map[protocol.Segment]*segment{}, dirty: map[protocol.Segment]*segment{}, jobs: map[task.JobID]*jobSegments{},
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -88,7 +88,7 @@ func OpenStore(dir string, epoch uint32, last core.Segment, durable bool) (*Stor
 func (s *Store) path(g *segment) string { return filepath.Join(s.dir, g.name()) }
 
 // Append adds an entry of a job, which may not be empty. It touches no file.
-func (s *Store) Append(job task.JobID, kind Kind, entry []byte) core.Ref {
+func (s *Store) Append(job task.JobID, kind Kind, entry []byte) protocol.Ref {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := s.segmentFor(job, kind, len(entry))
@@ -156,7 +156,7 @@ func (s *Store) release(g *segment, bytes int) {
 var ErrGone = errors.New("has been deleted, perhaps by a purge of old files")
 
 // Read returns the entry at a place.
-func (s *Store) Read(place core.Ref) (entry []byte, err error) {
+func (s *Store) Read(place protocol.Ref) (entry []byte, err error) {
 	s.mu.Lock()
 	g := s.segments[place.Segment()]
 	if g != nil {
@@ -179,14 +179,14 @@ func (s *Store) Read(place core.Ref) (entry []byte, err error) {
 }
 
 // Unused lists the segments that may be removed, and sees that nothing more is appended to them.
-func (s *Store) Unused(used map[core.Segment]task.JobID) []core.Segment {
+func (s *Store) Unused(used map[protocol.Segment]task.JobID) []protocol.Segment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	open := map[*segment]bool{}
 	for _, j := range s.jobs {
 		open[j.own[Output]], open[j.own[Arguments]] = true, true
 	}
-	var unused []core.Segment
+	var unused []protocol.Segment
 	for number, g := range s.segments {
 		if _, isUsed := used[number]; !isUsed && !open[g] {
 			if unused = append(unused, number); g == s.shared {
@@ -198,14 +198,14 @@ func (s *Store) Unused(used map[core.Segment]task.JobID) []core.Segment {
 }
 
 // Remove deletes segments that [Store.Unused] listed, with whatever of them is still to be written.
-func (s *Store) Remove(numbers []core.Segment) (err error) {
+func (s *Store) Remove(numbers []protocol.Segment) (err error) {
 	for _, number := range numbers {
 		err = errors.Join(err, s.remove(number))
 	}
 	return err
 }
 
-func (s *Store) remove(number core.Segment) error {
+func (s *Store) remove(number protocol.Segment) error {
 	s.writing.Lock() // or a write that is under way could make the file again
 	s.mu.Lock()
 	g := s.segments[number]
@@ -228,8 +228,8 @@ func (s *Store) remove(number core.Segment) error {
 }
 
 // Sizes measures the segments, with what they have yet to write.
-func (s *Store) Sizes() map[core.Segment]int64 {
-	sizes := map[core.Segment]int64{}
+func (s *Store) Sizes() map[protocol.Segment]int64 {
+	sizes := map[protocol.Segment]int64{}
 	s.mu.Lock()
 	all := slices.Collect(maps.Values(s.segments))
 	for _, g := range all {

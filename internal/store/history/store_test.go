@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -21,7 +21,7 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, dir string, epoch uint32, last core.Segment) *Store {
+func open(t *testing.T, dir string, epoch uint32, last protocol.Segment) *Store {
 	t.Helper()
 	s, err := OpenStore(dir, epoch, last, true)
 	must(t, err)
@@ -29,7 +29,7 @@ func open(t *testing.T, dir string, epoch uint32, last core.Segment) *Store {
 	return s
 }
 
-func expect(t *testing.T, s *Store, entries map[core.Ref][]byte) {
+func expect(t *testing.T, s *Store, entries map[protocol.Ref][]byte) {
 	t.Helper()
 	for place, want := range entries {
 		if got, err := s.Read(place); err != nil || !bytes.Equal(got, want) {
@@ -39,7 +39,7 @@ func expect(t *testing.T, s *Store, entries map[core.Ref][]byte) {
 }
 
 func TestEntriesOutliveTheirServer(t *testing.T) {
-	dir, entries := t.TempDir(), map[core.Ref][]byte{}
+	dir, entries := t.TempDir(), map[protocol.Ref][]byte{}
 	for epoch := range uint32(3) {
 		s := open(t, dir, epoch+1, 0)
 		for i, size := range []int{1, 248, readAhead - headerSize, readAhead, sharedBytesOfJob, 5} {
@@ -72,7 +72,7 @@ func TestAFailedSyncKeepsItsEntries(t *testing.T) {
 	dir := t.TempDir()
 	s, path := open(t, dir, 1, 0), filepath.Join(dir, "000001-1.seg")
 	must(t, os.Symlink("/dev/full", path))
-	entries := map[core.Ref][]byte{s.Append(1, Output, []byte("first")): []byte("first")}
+	entries := map[protocol.Ref][]byte{s.Append(1, Output, []byte("first")): []byte("first")}
 	if err := s.Sync(); !errors.Is(err, unix.ENOSPC) {
 		t.Fatalf("on a full disk: %v", err)
 	}
@@ -96,7 +96,7 @@ func TestAPurgedEntryIsNeverTakenForAnother(t *testing.T) {
 	for _, s := range []*Store{open(t, dir, 2, purged.Segment()), s} {
 		place := s.Append(2, Output, []byte("new"))
 		must(t, s.Sync())
-		expect(t, s, map[core.Ref][]byte{place: []byte("new")})
+		expect(t, s, map[protocol.Ref][]byte{place: []byte("new")})
 		if entry, err := s.Read(purged); !errors.Is(err, ErrGone) {
 			t.Errorf("read %q, %v", entry, err)
 		}
@@ -105,7 +105,7 @@ func TestAPurgedEntryIsNeverTakenForAnother(t *testing.T) {
 
 func TestSmallJobsShareAndLargeOnesDoNot(t *testing.T) {
 	dir := t.TempDir()
-	s, kept, used := open(t, dir, 1, 0), map[core.Ref][]byte{}, map[core.Segment]task.JobID{}
+	s, kept, used := open(t, dir, 1, 0), map[protocol.Ref][]byte{}, map[protocol.Segment]task.JobID{}
 	for job := task.JobID(2); job < 100; job++ {
 		place := s.Append(job, Output, []byte("small"))
 		kept[place], used[place.Segment()] = []byte("small"), 0

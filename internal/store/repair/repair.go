@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/store/journal"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -82,7 +82,7 @@ func examine(dir clusterdir.Dir) (*core.State, *Report, error) {
 	for _, piece := range file.Pieces {
 		remains.Pieces = append(remains.Pieces, core.Piece(piece))
 	}
-	remains.LastJob = slices.Max(append(history.Blobs{Dir: dir.Blobs()}.Jobs(), 0))
+	remains.LastJob = slices.Max(append(blobs.Blobs{Dir: dir.Blobs()}.Jobs(), 0))
 	logged := loggedBlocks(dir)
 	for id := range logged {
 		remains.LastBlock = max(remains.LastBlock, id)

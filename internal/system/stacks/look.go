@@ -12,8 +12,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 // Command is the hidden subcommand that takes a [Request] and prints what [Look] returns, both in CBOR.
@@ -27,7 +26,7 @@ type Request struct {
 
 // Root is a process that a worker has started.
 type Root struct {
-	Attempt    core.AttemptID
+	Attempt    protocol.AttemptID
 	Rank       int // -1 for none
 	PID        int
 	Mark       string // K=V in the environment of its descendants
@@ -49,7 +48,7 @@ func (n *notes) add(format string, values ...any) {
 
 // Look returns soon after the request's deadline, even if some process cannot be read.
 // It starts programs and waits for them, so it cannot run beside a process.Reaper.
-func Look(ctx context.Context, request Request) wire.StacksAnswer {
+func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 	ctx, cancel := context.WithDeadline(ctx, request.Until)
 	defer cancel()
 	n := &notes{said: map[string]bool{}}
@@ -69,7 +68,7 @@ func Look(ctx context.Context, request Request) wire.StacksAnswer {
 	}
 	working.Wait()
 
-	answer := wire.StacksAnswer{Trees: map[core.AttemptID][]api.ProcessTree{}, Notes: slices.Sorted(maps.Keys(n.said))}
+	answer := protocol.StacksAnswer{Trees: map[protocol.AttemptID][]api.ProcessTree{}, Notes: slices.Sorted(maps.Keys(n.said))}
 	for _, t := range trees {
 		seen := api.ProcessTree{}
 		if t.rank >= 0 {

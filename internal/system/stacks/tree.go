@@ -13,7 +13,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 const (
@@ -28,7 +28,7 @@ const (
 var rankVariables = []string{"SORTIE_RANK", "PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID"}
 
 type tree struct {
-	attempt  core.AttemptID
+	attempt  protocol.AttemptID
 	rank     int
 	subjects []*subject
 }
@@ -115,7 +115,7 @@ func findTrees(ctx context.Context, roots []Root, n *notes) []*tree {
 	return c.trees
 }
 
-func (c *census) plant(attempt core.AttemptID, rank int) *tree {
+func (c *census) plant(attempt protocol.AttemptID, rank int) *tree {
 	t := &tree{attempt: attempt, rank: rank}
 	c.trees = append(c.trees, t)
 	return t

@@ -9,16 +9,16 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 func messages() []reflect.Type {
 	snapshot, _ := reflect.TypeFor[core.State]().FieldByName("kept")
 	return []reflect.Type{
-		snapshot.Type, reflect.TypeFor[[]core.Record](), reflect.TypeFor[core.Past](), reflect.TypeFor[wire.ToWorker](),
-		reflect.TypeFor[wire.FromWorker](), reflect.TypeFor[task.Submission](), reflect.TypeFor[api.Results](),
+		snapshot.Type, reflect.TypeFor[[]core.Record](), reflect.TypeFor[core.Past](), reflect.TypeFor[protocol.ToWorker](),
+		reflect.TypeFor[protocol.FromWorker](), reflect.TypeFor[task.Submission](), reflect.TypeFor[api.Results](),
 		reflect.TypeFor[api.Status](), reflect.TypeFor[api.Tasks](), reflect.TypeFor[[]api.Worker](),
 	}
 }
@@ -101,8 +101,8 @@ func decodeBothWays(t *testing.T, message reflect.Type, data []byte) {
 }
 
 func TestLongListsComeBackWhole(t *testing.T) {
-	var want, got []core.Ref
-	for i := range core.Ref(100_000) {
+	var want, got []protocol.Ref
+	for i := range protocol.Ref(100_000) {
 		want = append(want, i*i)
 	}
 	if !codec.DecodeByPlan(codec.Encode(want), &got) || !reflect.DeepEqual(got, want) {

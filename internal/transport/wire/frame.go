@@ -1,3 +1,5 @@
+// Package wire is how sortie's processes reach each other: one mutually authenticated TLS port,
+// which speaks HTTP to clients and length-prefixed CBOR frames to workers.
 package wire
 
 import (

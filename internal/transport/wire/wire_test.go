@@ -13,15 +13,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-func sample() *FromWorker {
-	return &FromWorker{
-		Hello:   &core.Hello{Identity: core.Identity{Host: "not UTF-8: \xff"}, Held: []core.Held{{Attempt: 7, Task: task.ID{Job: 1, Ordinal: 2}}}},
-		Chunks:  []Chunk{{Attempt: 7, Data: []byte("out")}},
-		Reports: []core.Report{{Attempt: 7, Ending: task.Ending{Cause: task.Exited, ExitCode: 3}}},
+func sample() *protocol.FromWorker {
+	return &protocol.FromWorker{
+		Hello:   &protocol.Hello{Identity: protocol.Identity{Host: "not UTF-8: \xff"}, Held: []protocol.Held{{Attempt: 7, Task: task.ID{Job: 1, Ordinal: 2}}}},
+		Chunks:  []protocol.Chunk{{Attempt: 7, Data: []byte("out")}},
+		Reports: []protocol.Report{{Attempt: 7, Ending: task.Ending{Cause: task.Exited, ExitCode: 3}}},
 	}
 }
 
@@ -36,19 +36,19 @@ func framed(t testing.TB, message any) []byte {
 
 func TestAFrameArrivesWholeOrNotAtAll(t *testing.T) {
 	frame := framed(t, sample())
-	var got FromWorker
+	var got protocol.FromWorker
 	if err := ReadFrame(bytes.NewReader(frame), &got); err != nil || !reflect.DeepEqual(&got, sample()) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 	for length := range frame {
-		if ReadFrame(bytes.NewReader(frame[:length]), &FromWorker{}) == nil {
+		if ReadFrame(bytes.NewReader(frame[:length]), &protocol.FromWorker{}) == nil {
 			t.Fatalf("the first %d of %d bytes passed for a frame", length, len(frame))
 		}
 	}
 }
 
 func TestAHugeLengthIsRefused(t *testing.T) {
-	err := ReadFrame(strings.NewReader("\xff\xff\xff\xffrest"), &FromWorker{})
+	err := ReadFrame(strings.NewReader("\xff\xff\xff\xffrest"), &protocol.FromWorker{})
 	if err == nil || !strings.Contains(err.Error(), "over the limit") {
 		t.Fatal(err)
 	}
@@ -56,7 +56,7 @@ func TestAHugeLengthIsRefused(t *testing.T) {
 
 // checkFrame holds for any bytes: what is accepted can be written, and then reads back the same.
 func checkFrame(t *testing.T, data []byte) {
-	var first, second FromWorker
+	var first, second protocol.FromWorker
 	if ReadFrame(bytes.NewReader(data), &first) != nil {
 		return
 	}

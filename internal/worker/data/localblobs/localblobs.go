@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/store/history"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -20,13 +20,13 @@ const (
 
 // Links is ready at its zero value, where it links nothing. Any goroutine may use it.
 type Links struct {
-	blobs atomic.Pointer[history.Blobs]
+	blobs atomic.Pointer[blobs.Blobs]
 	// overdue counts the operations that have timed out and not returned. No more begin meanwhile.
 	overdue atomic.Int32
 }
 
 // Use names the server's blobs, or with nil says that it is on another host.
-func (l *Links) Use(blobs *history.Blobs) { l.blobs.Store(blobs) }
+func (l *Links) Use(blobs *blobs.Blobs) { l.blobs.Store(blobs) }
 
 // Temporary reports whether the server is on this host, and its blobs go when it ends.
 func (l *Links) Temporary() bool {
@@ -38,7 +38,7 @@ func (l *Links) Temporary() bool {
 func (l *Links) Fetch(job task.JobID, name, to string) bool {
 	// A late link must not take the name, as a download would then write through it.
 	draft := to + "." + rand.Text()
-	linked := l.try(linkTimeout, func(blobs *history.Blobs) error { return blobs.Lend(job, name, draft) })
+	linked := l.try(linkTimeout, func(blobs *blobs.Blobs) error { return blobs.Lend(job, name, draft) })
 	return linked && os.Rename(draft, to) == nil
 }
 
@@ -49,10 +49,10 @@ func (l *Links) Store(job task.JobID, name, from string) bool {
 		return false
 	}
 	timeout := linkTimeout + time.Duration(file.Size()/slowestSync)*time.Second
-	return l.try(timeout, func(blobs *history.Blobs) error { return blobs.Copy(job, name, from) })
+	return l.try(timeout, func(blobs *blobs.Blobs) error { return blobs.Copy(job, name, from) })
 }
 
-func (l *Links) try(timeout time.Duration, operation func(*history.Blobs) error) bool {
+func (l *Links) try(timeout time.Duration, operation func(*blobs.Blobs) error) bool {
 	blobs := l.blobs.Load()
 	if blobs == nil || l.overdue.Load() > 0 {
 		return false

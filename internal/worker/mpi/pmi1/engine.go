@@ -9,7 +9,11 @@
 // the only copy of a signal that another part waits for.
 package pmi1
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
+)
 
 // Reply is a line for a local rank, with its newline. Ranks are always numbered across all parts.
 type Reply struct {
@@ -28,7 +32,7 @@ type Abort struct {
 // Step is what the worker must do after an event. After an Abort, every Step is empty.
 type Step struct {
 	Replies []Reply
-	Signals []Signal // for the relay, in order
+	Signals []barrier.Signal // for the relay, in order
 	Abort   *Abort
 }
 
@@ -59,9 +63,9 @@ type Engine struct {
 
 	waiting int // local ranks in the barrier
 	// Signals that may have to be sent again. Each is zero until there is one.
-	release Signal // of the last round that ended
-	entry   Signal // into the round after it
-	gone    Signal
+	release barrier.Signal // of the last round that ended
+	entry   barrier.Signal // into the round after it
+	gone    barrier.Signal
 
 	aborted bool
 }
@@ -91,17 +95,17 @@ func (e *Engine) Handle(rank int, line string) Step {
 }
 
 // Receive takes a signal from the relay. One that is stale or malformed is ignored.
-func (e *Engine) Receive(s Signal) Step {
+func (e *Engine) Receive(s barrier.Signal) Step {
 	if e.aborted {
 		return Step{}
 	}
-	awaited := e.entry.Kind == entered && s.Round == e.entry.Round
+	awaited := e.entry.Kind == barrier.Entered && s.Round == e.entry.Round
 	switch {
-	case s.Kind == released && awaited:
+	case s.Kind == barrier.Released && awaited:
 		return e.leaveBarrier(s)
-	case s.Kind == overflowed && awaited:
+	case s.Kind == barrier.Overflowed && awaited:
 		return e.overflow()
-	case s.Kind == gone && e.gone.Kind != gone && s.Rank >= 0 && s.Rank < e.size:
+	case s.Kind == barrier.Gone && e.gone.Kind != barrier.Gone && s.Rank >= 0 && s.Rank < e.size:
 		e.gone = s
 	}
 	return Step{}
@@ -121,7 +125,7 @@ func (e *Engine) Joined() bool {
 }
 
 // AwaitsRelay reports whether all local ranks are in a barrier, and wait for the other parts.
-func (e *Engine) AwaitsRelay() bool { return e.entry.Kind == entered }
+func (e *Engine) AwaitsRelay() bool { return e.entry.Kind == barrier.Entered }
 
 // FinishAlone ends the barrier of MPI_Finalize without the other parts, and reports whether the
 // ranks were in that. They owe the others nothing more, so it is for when no relay will come.
@@ -129,7 +133,7 @@ func (e *Engine) FinishAlone() (Step, bool) {
 	if !e.AwaitsRelay() || e.release.Round == 0 || len(e.entry.Puts) > 0 {
 		return Step{}, false
 	}
-	return e.leaveBarrier(Signal{Kind: released, Round: e.entry.Round}), true
+	return e.leaveBarrier(barrier.Signal{Kind: barrier.Released, Round: e.entry.Round}), true
 }
 
 // Exited notes that a local rank's process has exited with code 0.
@@ -137,14 +141,14 @@ func (e *Engine) Exited(rank int) Step {
 	r := e.local(rank)
 	r.exited = true
 	// One deserter dooms the rest, so later ones are not worth a message.
-	if e.aborted || r.phase == finalized || e.gone.Kind == gone {
+	if e.aborted || r.phase == finalized || e.gone.Kind == barrier.Gone {
 		return Step{}
 	}
-	e.gone = Signal{Kind: gone, Rank: rank}
+	e.gone = barrier.Signal{Kind: barrier.Gone, Rank: rank}
 	if len(e.layout) == 1 {
 		return Step{}
 	}
-	return Step{Signals: []Signal{e.gone}}
+	return Step{Signals: []barrier.Signal{e.gone}}
 }
 
 // Deserter names a rank, of any part, that exited without finalizing while a local rank is still
@@ -152,7 +156,7 @@ func (e *Engine) Exited(rank int) Step {
 // finalizing are valid, so ask again after a moment before failing the attempt.
 func (e *Engine) Deserter() (number int, ok bool) {
 	stranded := func(r rank) bool { return r.phase == initialized && !r.exited }
-	if e.gone.Kind == gone && slices.ContainsFunc(e.ranks, stranded) {
+	if e.gone.Kind == barrier.Gone && slices.ContainsFunc(e.ranks, stranded) {
 		return e.gone.Rank, true
 	}
 	return 0, false
@@ -160,15 +164,15 @@ func (e *Engine) Deserter() (number int, ok bool) {
 
 // FirstGone names the first rank, of any part, that is known to have exited with code 0 and without
 // finalizing here.
-func (e *Engine) FirstGone() (number int, ok bool) { return e.gone.Rank, e.gone.Kind == gone }
+func (e *Engine) FirstGone() (number int, ok bool) { return e.gone.Rank, e.gone.Kind == barrier.Gone }
 
 // Resend returns what to send to the relay after a rejoin. It includes the last release, because
 // a relay may have died when it had told only some parts.
-func (e *Engine) Resend() []Signal {
+func (e *Engine) Resend() []barrier.Signal {
 	if len(e.layout) == 1 {
 		return nil
 	}
-	return sent(e.release, e.entry, e.gone)
+	return barrier.Sent(e.release, e.entry, e.gone)
 }
 
 func (e *Engine) local(number int) *rank { return &e.ranks[number-e.ranks[0].number] }
@@ -183,17 +187,17 @@ func (e *Engine) enterBarrier(r *rank) Step {
 	}
 	round, puts := e.release.Round+1, e.store.takeFresh()
 	if len(e.layout) == 1 {
-		return e.leaveBarrier(Signal{Kind: released, Round: round})
+		return e.leaveBarrier(barrier.Signal{Kind: barrier.Released, Round: round})
 	}
-	e.entry = Signal{Kind: entered, Round: round, Puts: puts}
-	return Step{Signals: []Signal{e.entry}}
+	e.entry = barrier.Signal{Kind: barrier.Entered, Round: round, Puts: puts}
+	return Step{Signals: []barrier.Signal{e.entry}}
 }
 
-func (e *Engine) leaveBarrier(release Signal) Step {
+func (e *Engine) leaveBarrier(release barrier.Signal) Step {
 	if !e.store.merge(release.Puts) {
 		return e.overflow()
 	}
-	e.release, e.entry, e.waiting = release, Signal{}, 0
+	e.release, e.entry, e.waiting = release, barrier.Signal{}, 0
 	var step Step
 	for i := range e.ranks {
 		r := &e.ranks[i]

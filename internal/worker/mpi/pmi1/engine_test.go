@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
 )
 
 const (
@@ -18,11 +20,11 @@ type attempt struct {
 	t       *testing.T
 	layout  Layout
 	engines []*Engine
-	relay   *Relay
+	relay   *barrier.Relay
 }
 
 func newAttempt(t *testing.T, layout ...int) *attempt {
-	a := &attempt{t: t, layout: layout, relay: NewRelay(len(layout))}
+	a := &attempt{t: t, layout: layout, relay: barrier.NewRelay(len(layout))}
 	for part := range layout {
 		a.engines = append(a.engines, NewEngine("k", layout, part))
 	}
@@ -158,12 +160,12 @@ func TestStoreIsBounded(t *testing.T) {
 		}
 		return last
 	}
-	if got := fill(newAttempt(t, 1).initAll(), 0, maxStore/maxValue); got[0] != "0"+overflow {
+	if got := fill(newAttempt(t, 1).initAll(), 0, barrier.MaxPuts/maxValue); got[0] != "0"+overflow {
 		t.Errorf("one part: %q", got)
 	}
 	a := newAttempt(t, 1, 1).initAll()
-	fill(a, 0, maxStore/maxValue/2)
-	fill(a, 1, maxStore/maxValue/2)
+	fill(a, 0, barrier.MaxPuts/maxValue/2)
+	fill(a, 1, barrier.MaxPuts/maxValue/2)
 	a.expect(0, barrierLine)
 	a.expect(1, barrierLine, "0"+overflow, "1"+overflow)
 }

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
 )
 
 const conversation = initLine + initLine + "cmd=put kvsname=k key=a value=b c\n" + barrierLine + barrierLine +
@@ -12,8 +14,8 @@ const conversation = initLine + initLine + "cmd=put kvsname=k key=a value=b c\n"
 // survive feeds lines to two ranks in turn, and a signal after each. Whatever they hold,
 // every reply must be one line for a local rank, and nothing may follow an abort.
 func survive(t *testing.T, lines string, kind uint8, round uint64, number int, puts []byte) {
-	engine, relay := NewEngine("k", Layout{1, 2}, 1), NewRelay(2)
-	signal := Signal{Kind: Kind(kind), Round: round, Rank: number, Puts: puts}
+	engine, relay := NewEngine("k", Layout{1, 2}, 1), barrier.NewRelay(2)
+	signal := barrier.Signal{Kind: barrier.Kind(kind), Round: round, Rank: number, Puts: puts}
 	aborted := false
 	check := func(step Step) {
 		if aborted && (step.Abort != nil || len(step.Replies) > 0) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/fxamacker/cbor/v2"
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
 )
 
 // exchange is a line that a simulated rank sends, and the reply that it must get.
@@ -19,7 +20,7 @@ type network struct {
 	*attempt
 	random    *rand.Rand
 	connected []bool
-	up, down  [][]Signal // in flight, by part
+	up, down  [][]barrier.Signal // in flight, by part
 
 	scripts [][]exchange // what each rank has yet to do
 	blocked []bool
@@ -34,7 +35,7 @@ func newNetwork(t *testing.T, seed uint64) *network {
 	parts, size := len(layout), layout.Size()
 	n := &network{
 		attempt: newAttempt(t, layout...).initAll(), random: random,
-		connected: make([]bool, parts), up: make([][]Signal, parts), down: make([][]Signal, parts),
+		connected: make([]bool, parts), up: make([][]barrier.Signal, parts), down: make([][]barrier.Signal, parts),
 		scripts: make([][]exchange, size), blocked: make([]bool, size),
 	}
 	for round := range 4 {
@@ -49,14 +50,14 @@ func newNetwork(t *testing.T, seed uint64) *network {
 	return n
 }
 
-func (n *network) send(queues [][]Signal, part int, signals ...Signal) {
+func (n *network) send(queues [][]barrier.Signal, part int, signals ...barrier.Signal) {
 	if n.connected[part] {
 		queues[part] = append(queues[part], signals...)
 	}
 }
 
 // next takes the oldest signal in flight, and sometimes puts a copy at the back.
-func (n *network) next(queues [][]Signal, part int) Signal {
+func (n *network) next(queues [][]barrier.Signal, part int) barrier.Signal {
 	s := queues[part][0]
 	queues[part] = queues[part][1:]
 	if n.random.IntN(8) == 0 {
@@ -126,7 +127,7 @@ func (n *network) settle(faults int) {
 			n.cut(n.random.IntN(len(n.engines)))
 			continue
 		}
-		n.relay = NewRelay(len(n.engines))
+		n.relay = barrier.NewRelay(len(n.engines))
 		for part := range n.engines {
 			n.cut(part)
 		}
@@ -154,22 +155,22 @@ func TestSignalsSurviveCutsAndRestarts(t *testing.T) {
 }
 
 func TestOnePartRestoresAReleaseForAll(t *testing.T) {
-	relay := NewRelay(3)
-	release := Signal{Kind: released, Round: 5, Puts: []byte("a b\n")}
-	if got := relay.Handle(1, Signal{Kind: entered, Round: 5}); got != nil {
+	relay := barrier.NewRelay(3)
+	release := barrier.Signal{Kind: barrier.Released, Round: 5, Puts: []byte("a b\n")}
+	if got := relay.Handle(1, barrier.Signal{Kind: barrier.Entered, Round: 5}); got != nil {
 		t.Fatalf("released early: %v", got)
 	}
-	if got, want := relay.Handle(0, release), []Delivery{{0, release}, {1, release}, {2, release}}; !reflect.DeepEqual(got, want) {
+	if got, want := relay.Handle(0, release), []barrier.Delivery{{Part: 0, Signal: release}, {Part: 1, Signal: release}, {Part: 2, Signal: release}}; !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
-	if got := relay.Replay(2); !reflect.DeepEqual(got, []Signal{release}) {
+	if got := relay.Replay(2); !reflect.DeepEqual(got, []barrier.Signal{release}) {
 		t.Fatalf("replayed %v", got)
 	}
 }
 
 func TestSignalsCarryAnyBytes(t *testing.T) {
-	want := Signal{Kind: released, Round: 2, Puts: []byte("key \xff\n"), Rank: 3}
-	var viaJSON, viaCBOR Signal
+	want := barrier.Signal{Kind: barrier.Released, Round: 2, Puts: []byte("key \xff\n"), Rank: 3}
+	var viaJSON, viaCBOR barrier.Signal
 	text, _ := json.Marshal(want)
 	binary, _ := cbor.Marshal(want)
 	if json.Unmarshal(text, &viaJSON) != nil || cbor.Unmarshal(binary, &viaCBOR) != nil ||

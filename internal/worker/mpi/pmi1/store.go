@@ -1,10 +1,10 @@
 package pmi1
 
-import "strings"
+import (
+	"strings"
 
-// maxStore bounds the keys and values of one attempt, and so the size of a [Signal].
-// A rank puts a few hundred bytes.
-const maxStore = 64 << 20
+	"github.com/sortie-hpc/sortie/internal/protocol/barrier"
+)
 
 // entryCost is about what a map spends on an entry, so that tiny keys are bounded too.
 const entryCost = 48
@@ -27,12 +27,12 @@ func (s *store) set(key, value string) bool {
 	}
 	// The copies let go of the line or the signal that these were cut from.
 	s.values[strings.Clone(key)] = strings.Clone(value)
-	return s.bytes <= maxStore
+	return s.bytes <= barrier.MaxPuts
 }
 
 func (s *store) put(key, value string) bool {
 	s.fresh = append(s.fresh, key+" "+value+"\n"...)
-	return s.set(key, value) && len(s.fresh) <= maxStore
+	return s.set(key, value) && len(s.fresh) <= barrier.MaxPuts
 }
 
 func (s *store) takeFresh() []byte {

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 const (
@@ -78,7 +78,7 @@ func (s *Sender) Disconnect() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var outage *time.Timer
-	outage = time.AfterFunc(wire.RecordsPatience, func() {
+	outage = time.AfterFunc(protocol.RecordsTimeout, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.givenUp = s.givenUp || s.outage == outage
@@ -90,7 +90,7 @@ func (s *Sender) Disconnect() {
 }
 
 // Unsent returns the records that this connection has not had, and counts them as sent.
-func (s *Sender) Unsent() (unsent []wire.Records) {
+func (s *Sender) Unsent() (unsent []protocol.Records) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.queues {
@@ -101,13 +101,13 @@ func (s *Sender) Unsent() (unsent []wire.Records) {
 	return unsent
 }
 
-func (q *Queue) nextBatch() wire.Records {
+func (q *Queue) nextBatch() protocol.Records {
 	batch := api.Records{Stream: q.stream, First: q.first + uint64(q.sent)}
 	for size := 0; q.sent < len(q.records) && size < batchBytes; q.sent++ {
 		batch.Data = append(batch.Data, q.records[q.sent])
 		size += api.RecordSize(q.records[q.sent])
 	}
-	return wire.Records{Job: q.job, Batch: batch}
+	return protocol.Records{Job: q.job, Batch: batch}
 }
 
 // add reports whether there is room for more.
@@ -136,7 +136,7 @@ func (s *Sender) announce() {
 }
 
 // Confirm drops the records that have been read.
-func (q *Queue) Confirm(read wire.RecordsRead) {
+func (q *Queue) Confirm(read protocol.RecordsRead) {
 	q.sender.mu.Lock()
 	defer q.sender.mu.Unlock()
 	if read.Stream == q.stream && read.End > q.first {

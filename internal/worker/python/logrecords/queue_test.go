@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 // socket is a source whose messages are its records.
@@ -43,11 +43,11 @@ func (s *socket) ReadRecord(buffer []byte) ([]byte, int, error) {
 	return slices.Clone(buffer[:size]), size, nil
 }
 
-func confirmation(records wire.Records) wire.RecordsRead {
-	return wire.RecordsRead{Job: records.Job, Stream: records.Batch.Stream, End: records.Batch.End()}
+func confirmation(records protocol.Records) protocol.RecordsRead {
+	return protocol.RecordsRead{Job: records.Job, Stream: records.Batch.Stream, End: records.Batch.End()}
 }
 
-func texts(all []wire.Records) (texts []string) {
+func texts(all []protocol.Records) (texts []string) {
 	for _, records := range all {
 		for i, record := range records.Batch.Data {
 			texts = append(texts, fmt.Sprintf("%d:%.5s", records.Batch.First+uint64(i), record))
@@ -88,7 +88,7 @@ func TestAFloodArrivesInOrderWithinTheQueuesBound(t *testing.T) {
 			t.Fatalf("it took %d bytes with none confirmed", held)
 		}
 		if held >= fullBytes {
-			q.Confirm(wire.RecordsRead{Stream: q.stream, End: uint64(next)})
+			q.Confirm(protocol.RecordsRead{Stream: q.stream, End: uint64(next)})
 			held = 0
 		}
 	}
@@ -122,7 +122,7 @@ func TestANewConnectionRepeatsWhatIsNotConfirmed(t *testing.T) {
 	sender.Unsent()
 	q.Confirm(read)
 	q.Confirm(read)
-	q.Confirm(wire.RecordsRead{Stream: read.Stream + 1, End: 2})
+	q.Confirm(protocol.RecordsRead{Stream: read.Stream + 1, End: 2})
 	sender.Connect(nil)
 	if got := texts(sender.Unsent()); !slices.Equal(got, []string{"1:b"}) {
 		t.Errorf("got %q", got)
@@ -135,15 +135,15 @@ func TestOnlyALongOutageDropsRecords(t *testing.T) {
 		q := sender.NewQueue(1)
 		q.add(slices.Repeat([]byte("a"), fullBytes))
 		sender.Disconnect()
-		time.Sleep(wire.RecordsPatience / 2)
+		time.Sleep(protocol.RecordsTimeout / 2)
 		sender.Connect(nil)
-		time.Sleep(wire.RecordsPatience)
+		time.Sleep(protocol.RecordsTimeout)
 		q.add([]byte("kept"))
 
 		sender.Disconnect()
 		began := time.Now()
 		q.AwaitRoom(t.Context())
-		if waited := time.Since(began); waited != wire.RecordsPatience {
+		if waited := time.Since(began); waited != protocol.RecordsTimeout {
 			t.Errorf("calls waited for %s", waited)
 		}
 		q.add([]byte("lost"))

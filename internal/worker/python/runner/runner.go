@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
@@ -57,7 +57,7 @@ func (d Details) Encode() []byte {
 
 // Call is one call as a runner takes it.
 type Call struct {
-	Attempt core.AttemptID
+	Attempt protocol.AttemptID
 	Index   int64
 	Number  int
 	Details []byte
@@ -78,20 +78,20 @@ func (r *Runner) Offer(c *Call) bool {
 
 // TakeBack empties the queue, and returns the calls that the runner will now never see.
 // The runner may take one from between them meanwhile.
-func (r *Runner) TakeBack() []core.AttemptID {
-	var taken []core.AttemptID
+func (r *Runner) TakeBack() []protocol.AttemptID {
+	var taken []protocol.AttemptID
 	var id [8]byte // the socket drops the rest of a message
 	for {
 		if n, _, _ := unix.Recvfrom(r.theirCalls, id[:], unix.MSG_DONTWAIT); n <= 0 {
 			return taken
 		}
-		taken = append(taken, core.AttemptID(order.Uint64(id[:])))
+		taken = append(taken, protocol.AttemptID(order.Uint64(id[:])))
 	}
 }
 
 // Result is how a call ended.
 type Result struct {
-	Attempt core.AttemptID
+	Attempt protocol.AttemptID
 	CPUTime time.Duration
 	PeakMem int64
 	Ended   time.Time
@@ -131,7 +131,7 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			break
 		}
 		result := Result{
-			Attempt: core.AttemptID(order.Uint64(rest)),
+			Attempt: protocol.AttemptID(order.Uint64(rest)),
 			CPUTime: time.Duration(order.Uint64(rest[8:])), PeakMem: int64(order.Uint64(rest[16:])),
 			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
 			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]), SuitsPreload: flags&suitsPreload != 0,

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
@@ -20,7 +20,7 @@ func TestTakingBackLeavesResultsWhole(t *testing.T) {
 	defer r.Close()
 	defer process.Close(results)
 
-	offered := make(chan core.AttemptID)
+	offered := make(chan protocol.AttemptID)
 	done := make(chan struct{})
 	defer func() { close(offered); <-done }()
 	go func() {
@@ -38,7 +38,7 @@ func TestTakingBackLeavesResultsWhole(t *testing.T) {
 	value := bytes.Repeat([]byte("v"), 100)
 	result := append(order.AppendUint64(nil, 7), make([]byte, resultHeader-12)...)
 	result = append(order.AppendUint32(result, uint32(len(value))), value...)
-	for id := core.AttemptID(100); id < rounds && !t.Failed(); id++ {
+	for id := protocol.AttemptID(100); id < rounds && !t.Failed(); id++ {
 		r.Offer(&Call{Attempt: id, Args: make([]byte, 200)})
 		if _, err := unix.Write(results, result); err != nil {
 			t.Fatal(err)

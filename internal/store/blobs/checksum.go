@@ -1,13 +1,10 @@
-package history
+package blobs
 
 import (
 	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
-	"strings"
-
-	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // A result's blob may lie for months before it is read. Its name ends in its checksum, as a second file would cost an inode.
@@ -32,18 +29,4 @@ func WithChecksum(name, path string) string {
 		return name
 	}
 	return name + checksumMark + sum
-}
-
-// Verify fails with [ErrDamaged] if a blob does not have the checksum that its name gives.
-func (b Blobs) Verify(job task.JobID, name string) error {
-	path, err := b.Path(job, name)
-	_, want, hasSum := strings.Cut(name, checksumMark)
-	if err != nil || !hasSum {
-		return err
-	}
-	got, err := checksumOf(path)
-	if err == nil && got != want {
-		return fmt.Errorf("%s has changed since it was written, so %w; submit its call again", path, ErrDamaged)
-	}
-	return err
 }

@@ -1,4 +1,4 @@
-package history
+package output
 
 import (
 	"bytes"
@@ -45,15 +45,6 @@ func TestSpoolReadsAcrossMemoryAndFile(t *testing.T) {
 		got, err := s.Read(int64(offset), 9000)
 		if err != nil || !bytes.Equal(got.Data, all[offset:min(offset+9000, len(all))]) {
 			t.Fatalf("wrong bytes at %d: %v", offset, err)
-		}
-	}
-}
-
-func TestBlobNamesStayInTheirFolder(t *testing.T) {
-	blobs := Blobs{Dir: t.TempDir()}
-	for _, name := range []string{"", ".", "..", "../access.json", "a/b", "/etc", ".draft1"} {
-		if blobs.Put(1, name, strings.NewReader("x")) == nil {
-			t.Errorf("stored a blob named %q", name)
 		}
 	}
 }

@@ -1,6 +1,8 @@
-package pmi1
+package barrier
 
-import "slices"
+import (
+	"slices"
+)
 
 // Signal is what passes between an [Engine] and the [Relay]. Those who carry it need not look
 // inside, and must not change it. Its Puts can reach 64 MiB.
@@ -18,13 +20,17 @@ type Kind uint8
 
 // These numbers are part of the wire protocol.
 const (
-	entered    Kind = 1 // all the part's ranks are in Round, having made Puts since the last
-	released   Kind = 2 // all parts were in Round, and Puts has those of them all
-	gone       Kind = 3 // Rank exited without finalizing
-	overflowed Kind = 4 // the puts of Round are too large to release
+	Entered    Kind = 1 // all the part's ranks are in Round, having made Puts since the last
+	Released   Kind = 2 // all parts were in Round, and Puts has those of them all
+	Gone       Kind = 3 // Rank exited without finalizing
+	Overflowed Kind = 4 // the puts of Round are too large to release
 )
 
-// sent leaves out the signals that are still zero.
-func sent(signals ...Signal) []Signal {
+// Sent leaves out the signals that are still zero.
+func Sent(signals ...Signal) []Signal {
 	return slices.DeleteFunc(signals, func(s Signal) bool { return s.Kind == 0 })
 }
+
+// MaxPuts bounds the keys and values of one attempt, and so the size of a [Signal].
+// A rank puts a few hundred bytes.
+const MaxPuts = 64 << 20

@@ -1,11 +1,10 @@
-package history
+package output
 
 import (
-	"fmt"
 	"io"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 // maxTail bounds the part of a limit that goes to the tail, which is held in memory and
@@ -65,13 +64,8 @@ func (l *Limiter) pass(data []byte) {
 func (l *Limiter) Close() (omitted int64, err error) {
 	tail := l.tail[max(len(l.tail)-l.tailSize, 0):]
 	if omitted = l.past - int64(len(tail)); omitted > 0 {
-		l.pass([]byte(Omission(omitted)))
+		l.pass([]byte(protocol.Omission(omitted)))
 	}
 	l.pass(tail)
 	return omitted, l.err
-}
-
-// Omission is the line that stands in a log for so many bytes.
-func Omission(bytes int64) string {
-	return fmt.Sprintf("[sortie: %s of output left out here; raise --max-output to keep it]\n", task.FormatBytes(bytes))
 }

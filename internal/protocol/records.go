@@ -1,4 +1,4 @@
-package wire
+package protocol
 
 import (
 	"time"
@@ -7,9 +7,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// RecordsPatience is how long calls that log are held back for a script or a server that is away.
+// RecordsTimeout is how long calls that log are held back for a script or a server that is away.
 // It covers a restart. After it they go on, and their records are dropped.
-const RecordsPatience = 30 * time.Second
+const RecordsTimeout = 30 * time.Second
 
 // Records are log records, which come before the reports of their calls.
 // Each connection starts from the first that no [RecordsRead] has covered.

@@ -1,4 +1,4 @@
-package history
+package output
 
 // windowSize is how far a task may print ahead of its reader, once its log is full.
 const windowSize = 16 << 20

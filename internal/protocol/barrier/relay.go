@@ -1,4 +1,6 @@
-package pmi1
+// Package barrier carries PMI barriers between the nodes of one MPI task. Each worker sends a [Signal] when all
+// its ranks have entered a barrier, and the [Relay] in the server releases them once every worker has.
+package barrier
 
 // Delivery is a signal for one part.
 type Delivery struct {
@@ -27,19 +29,19 @@ func NewRelay(parts int) *Relay {
 // Handle takes a signal from a part. One that is stale or malformed is ignored.
 // The deliveries of one call all have the same signal. One for a part that is not connected may be dropped.
 func (r *Relay) Handle(part int, s Signal) []Delivery {
-	if part < 0 || part >= r.parts || len(s.Puts) > maxStore {
+	if part < 0 || part >= r.parts || len(s.Puts) > MaxPuts {
 		return nil
 	}
 	switch {
-	case s.Kind == entered && s.Round > r.outcome.Round:
+	case s.Kind == Entered && s.Round > r.outcome.Round:
 		return r.enter(part, s)
-	case s.Kind == entered && s.Round == r.outcome.Round && s.Round > 0:
+	case s.Kind == Entered && s.Round == r.outcome.Round && s.Round > 0:
 		return []Delivery{{Part: part, Signal: r.outcome}}
-	case s.Kind == released && s.Round > r.outcome.Round:
+	case s.Kind == Released && s.Round > r.outcome.Round:
 		// An earlier relay ended this round, and may not have told every part.
 		return r.conclude(s)
-	case s.Kind == gone && r.gone.Kind != gone && s.Rank >= 0:
-		r.gone = Signal{Kind: gone, Rank: s.Rank}
+	case s.Kind == Gone && r.gone.Kind != Gone && s.Rank >= 0:
+		r.gone = Signal{Kind: Gone, Rank: s.Rank}
 		return r.broadcast(r.gone)
 	default:
 		return nil
@@ -49,9 +51,9 @@ func (r *Relay) Handle(part int, s Signal) []Delivery {
 // Replay returns what a part may have missed while it was away.
 func (r *Relay) Replay(part int) []Signal {
 	if _, past := r.entries[part]; past {
-		return sent(r.gone)
+		return Sent(r.gone)
 	}
-	return sent(r.outcome, r.gone)
+	return Sent(r.outcome, r.gone)
 }
 
 func (r *Relay) enter(part int, s Signal) []Delivery {
@@ -63,8 +65,8 @@ func (r *Relay) enter(part int, s Signal) []Delivery {
 		return nil
 	}
 	r.entries[part] = s.Puts
-	if r.bytes += len(s.Puts); r.bytes > maxStore {
-		return r.conclude(Signal{Kind: overflowed, Round: r.round})
+	if r.bytes += len(s.Puts); r.bytes > MaxPuts {
+		return r.conclude(Signal{Kind: Overflowed, Round: r.round})
 	}
 	if len(r.entries) < r.parts {
 		return nil
@@ -73,7 +75,7 @@ func (r *Relay) enter(part int, s Signal) []Delivery {
 	for each := range r.parts {
 		puts = append(puts, r.entries[each]...)
 	}
-	return r.conclude(Signal{Kind: released, Round: r.round, Puts: puts})
+	return r.conclude(Signal{Kind: Released, Round: r.round, Puts: puts})
 }
 
 func (r *Relay) open(round uint64) {

@@ -1,4 +1,5 @@
-package history
+// Package blobs keeps the large arguments and results of Python calls, as one file each in a folder for their job.
+package blobs
 
 import (
 	"bufio"
@@ -207,3 +208,17 @@ func (b Blobs) RemoveDrafts(before time.Time) {
 
 // RemoveJob drops all of a job's blobs.
 func (b Blobs) RemoveJob(job task.JobID) error { return os.RemoveAll(b.folder(job)) }
+
+// Verify fails with [ErrDamaged] if a blob does not have the checksum that its name gives.
+func (b Blobs) Verify(job task.JobID, name string) error {
+	path, err := b.Path(job, name)
+	_, want, hasSum := strings.Cut(name, checksumMark)
+	if err != nil || !hasSum {
+		return err
+	}
+	got, err := checksumOf(path)
+	if err == nil && got != want {
+		return fmt.Errorf("%s has changed since it was written, so %w; submit its call again", path, disk.ErrDamaged)
+	}
+	return err
+}

@@ -1,4 +1,6 @@
-package history
+// Package output holds what a task prints until the server has it. A [Limiter] keeps the head and the tail of a
+// long stream, and a [Spool] stores what is kept.
+package output
 
 import (
 	"os"

@@ -1,64 +1,10 @@
-package core
+package protocol
 
 import (
-	"fmt"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
-
-// AttemptID names an attempt. It carries its epoch in the high bits, so ids rise across restarts,
-// and a dispatch that was never synced cannot be confused with a later one.
-type AttemptID uint64
-
-const epochShift = 40
-
-// EpochStart is the id that comes before all of an epoch's attempts.
-func EpochStart(epoch uint32) AttemptID { return AttemptID(epoch) << epochShift }
-
-// Epoch is that of the server which issued the id.
-func (id AttemptID) Epoch() uint32 { return uint32(id >> epochShift) }
-
-func (id AttemptID) String() string {
-	return fmt.Sprintf("%d.%d", id>>epochShift, id&(1<<epochShift-1))
-}
-
-// Identity is what a worker says about itself.
-type Identity struct {
-	Token string `cbor:"Token"` // random, and new for each worker process
-	Host  string `cbor:"Host"`
-	Node  string `cbor:"Node"` // the host's name in Slurm, if it is in a job
-	PID   int    `cbor:"PID"`
-	Birth uint64 `cbor:"Birth"` // the process's start time, which tells it from a later user of its pid
-	// Local numbers the workers that the server starts on its own host, from 1.
-	Local int `cbor:"Local"`
-	// Tag names the block that the server asked for, and Allocation the scheduler's job, if there is one.
-	Tag        string         `cbor:"Tag"`
-	Allocation string         `cbor:"Allocation"`
-	Size       placement.Size `cbor:"Size"`
-	// FirstPort starts a row of free ports, one for each core.
-	FirstPort int `cbor:"FirstPort"`
-	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
-	SetupFailure string `cbor:"SetupFailure,omitempty"`
-}
-
-// Hello is a worker's first message on each connection.
-type Hello struct {
-	Identity
-	// Held lists, by rising id, each attempt that it has started and the server has not acknowledged.
-	Held []Held `cbor:"Held"`
-	// Dial rises with each of the worker's connections.
-	Dial uint64 `cbor:"Dial"`
-}
-
-// Held is enough of an [Assignment] to record it again, should its dispatch have been lost in a crash.
-type Held struct {
-	Attempt AttemptID       `cbor:"1,keyasint"`
-	Task    task.ID         `cbor:"2,keyasint"`
-	Slot    AttemptID       `cbor:"3,keyasint"`
-	Share   placement.Share `cbor:"4,keyasint"`
-}
 
 // Order is one thing that the server tells a worker. One field is set.
 type Order struct {
@@ -76,12 +22,6 @@ type Order struct {
 	Leave bool `cbor:"6,keyasint,omitempty"`
 	// Dismiss says that the worker was given up on. Its connection is closed, and it may join anew.
 	Dismiss bool `cbor:"7,keyasint,omitempty"`
-}
-
-// Welcome answers a [Hello].
-type Welcome struct {
-	// Stale attempts count no longer. The worker ends them before it starts anything.
-	Stale []AttemptID
 }
 
 // Assignment tells a worker to run its part of an attempt. The attempts of one slot share its
@@ -125,15 +65,21 @@ type Layout struct {
 	Port  int // free on the first host
 }
 
-// Report is how one worker's part of an attempt ended.
-type Report struct {
-	Attempt AttemptID   `cbor:"1,keyasint"`
-	Ending  task.Ending `cbor:"2,keyasint"`
-	Product Product     `cbor:"3,keyasint"`
-}
+// Reading says who reads an attempt's output, and so how much of it must arrive.
+type Reading uint8
 
-// Recalled gives back attempts that never started. Kept lists the recalled ones that had.
-type Recalled struct {
-	Returned []AttemptID `cbor:"1,keyasint,omitempty"`
-	Kept     []AttemptID `cbor:"2,keyasint,omitempty"`
-}
+// The ways to read.
+const (
+	// Unread output is a log, of which the head and the tail are kept.
+	Unread Reading = iota
+	// ReadAtEnd output is kept whole, as its client takes it when the task has ended.
+	ReadAtEnd
+	// ReadLive output goes to its client as it comes, and the task waits while that client is behind.
+	ReadLive
+)
+
+// RetireGrace is how long a service has to save its data and exit, once its job's other tasks have ended.
+const RetireGrace = time.Minute
+
+// ServiceVariable holds the addresses of a task's services. With a suffix it holds those of one name.
+const ServiceVariable = "SORTIE_SERVICE"
