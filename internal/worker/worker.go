@@ -107,7 +107,6 @@ type worker struct {
 
 // Run works until the server says to leave, ctx ends, or the server stays away too long.
 func Run(ctx context.Context, config Config) error {
-	process.CollectLessOften()
 	part, err := node.Measure(config.Size, config.Placing)
 	if err != nil {
 		return err

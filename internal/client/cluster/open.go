@@ -10,7 +10,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -37,10 +36,9 @@ func (s *Session) String() string {
 // InTask reports whether this process belongs to a sortie task.
 func InTask() bool { return os.Getenv("SORTIE_JOB") != "" && os.Getenv("SORTIE_DIR") != "" }
 
-// Open picks where to work by the rules in docs/clusters.md. Ctx ends the wait for it, and later
+// Open picks where to work by the rules in docs/how-to/clusters.md. Ctx ends the wait for it, and later
 // tells [Session.Close] to hurry.
 func Open(ctx context.Context, options Options) (*Session, error) {
-	process.CollectLessOften()
 	if options.Notices == nil {
 		options.Notices = io.Discard
 	}
