@@ -11,7 +11,7 @@ from . import install, report
 from .contest import Results
 from .workloads import WORKLOADS
 
-PAGE = ROOT / "docs" / "peers.md"
+PAGE = ROOT / "docs" / "reference" / "peers.md"
 CHART = PAGE.with_suffix(".svg")
 MARK = "<!-- bench/run peers writes all that follows. -->\n"
 _PANELS = {

@@ -109,7 +109,7 @@ func TestExamplesOfTheHelpParse(t *testing.T) {
 func TestCommandsOfTheManualParse(t *testing.T) {
 	block := regexp.MustCompile("(?ms)^```(sh|console)\n(.*?)^```")
 	output := regexp.MustCompile(`(?m)^(\$ |[^$\n].*)`)
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/README.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md", "examples/*/README.md"} {
 		pages, _ := filepath.Glob("../../" + pattern)
 		for _, page := range pages {
 			text, err := os.ReadFile(page)

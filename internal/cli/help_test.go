@@ -14,11 +14,11 @@ import (
 )
 
 const (
-	referencePath = "../../docs/commands.md"
+	referencePath = "../../docs/reference/commands.md"
 	regenerate    = "go test ./internal/cli -run Reference -update"
 )
 
-var update = flag.Bool("update", false, "rewrite docs/commands.md from the commands' help")
+var update = flag.Bool("update", false, "rewrite docs/reference/commands.md from the commands' help")
 
 // visible returns a command and all below it that the help lists.
 func visible(command *cobra.Command) []*cobra.Command {
@@ -60,11 +60,11 @@ func TestReferenceIsUpToDate(t *testing.T) {
 		}
 	}
 	if have, _ := os.ReadFile(referencePath); string(have) != want {
-		t.Errorf("docs/commands.md differs from the commands' help; run `%s`", regenerate)
+		t.Errorf("docs/reference/commands.md differs from the commands' help; run `%s`", regenerate)
 	}
 }
 
-// reference is docs/commands.md. A table of flags that several commands have stands once, at the end.
+// reference is docs/reference/commands.md. A table of flags that several commands have stands once, at the end.
 func reference(root *cobra.Command) string {
 	var page, shared strings.Builder
 	fmt.Fprintf(&page, "# Commands\n\n<!-- Made from the commands' help. Change internal/cli, and run: %s -->\n\n", regenerate)

@@ -51,7 +51,7 @@ func parse(r *http.Request, body []byte, into any) error {
 		return fmt.Errorf("%s takes %s, and the body has a JSON %s there", wrong.Field, kindOf(wrong.Type), wrong.Value)
 	}
 	if key, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown { // this error has no type
-		return fmt.Errorf("%.80s is not a key of this request; docs/api.md lists them", key)
+		return fmt.Errorf("%.80s is not a key of this request; docs/reference/api.md lists them", key)
 	}
 	if err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
 		err = errors.New("more follows its first value")

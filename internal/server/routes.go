@@ -79,7 +79,7 @@ func (s *Server) routes() http.Handler {
 	mux.HandleFunc("GET /v1/jobs/{job}/stderr", s.getStream(func(o api.Output) ([]byte, int64) { return o.Stderr, o.StderrCut }))
 	mux.HandleFunc("GET /metrics", s.getMetrics)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		reply(w, r, nil, fmt.Errorf("%w %s %.200s; docs/api.md lists them", errNoRoute, r.Method, r.URL.Path))
+		reply(w, r, nil, fmt.Errorf("%w %s %.200s; docs/reference/api.md lists them", errNoRoute, r.Method, r.URL.Path))
 	})
 	return mux
 }

@@ -5,14 +5,14 @@ import subprocess
 
 from harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_each_guarantee_names_tests_that_exist():
     sources = [*ROOT.glob("internal/**/*_test.go"), *ROOT.glob("tests/**/test_*.py")]
     defined = set(re.findall(r"(?:func|def) (\w+)\(", "".join(p.read_text() for p in sources)))
     rows = re.findall(
-        r"^\| (?!Promise).* \| (.*) \|$", (ROOT / "docs/guarantees.md").read_text(), re.M
+        r"^\| (?!Promise).* \| (.*) \|$", (ROOT / "docs/reference/guarantees.md").read_text(), re.M
     )
     assert len(rows) > 30
     for row in rows:
@@ -26,7 +26,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_the_architecture_names_every_folder_and_only_files_that_exist():
-    named = set(re.findall(r"`([\w./]+)`", (ROOT / "docs/architecture.md").read_text()))
+    named = set(re.findall(r"`([\w./]+)`", (ROOT / "docs/internals/architecture.md").read_text()))
     assert {folder.name for folder in (ROOT / "internal").iterdir()} <= named
     assert [
         name for name in named if name.endswith(".go") and not (ROOT / "internal" / name).exists()

@@ -51,7 +51,7 @@ def workflows(page):
 
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if page.name not in RUN_ELSEWHERE and snippets(page, "sh") + snippets(page, "python")
 ]
 
@@ -63,7 +63,7 @@ def test_the_main_pages_have_snippets_that_run():
 
 @pytest.fixture
 def project(cluster, monkeypatch):
-    campaign = workflows(ROOT / "docs/workflows.md")[0]
+    campaign = workflows(ROOT / "docs/how-to/workflows.md")[0]
     for name, text in {**FILES, "campaign.yaml": campaign}.items():
         Path(name).write_text(text)
         Path(name).chmod(0o755)

@@ -39,7 +39,7 @@ def test_an_example_asks_for_what_its_site_needs(name):
 
 
 def test_the_manuals_site_files_are_sound():
-    for text in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/sites.md").read_text(), re.S):
+    for text in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/how-to/sites.md").read_text(), re.S):
         assert "stdin is sound" in sortie("check", "-", input=text).stdout
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from harness import ROOT, Cluster, gated, lines, wait_until
 
-MANUAL = (ROOT / "docs/api.md").read_text()
+MANUAL = (ROOT / "docs/reference/api.md").read_text()
 
 
 class Api:

@@ -132,5 +132,5 @@ func suggestKey(unknown, provider string) string {
 	if ours := otherWords[strings.ReplaceAll(unknown, "-", "_")]; slices.Contains(names, ours) {
 		return "; did you mean " + ours + "?"
 	}
-	return yamlfile.Suggest(unknown, names, "docs/sites.md lists the keys")
+	return yamlfile.Suggest(unknown, names, "docs/how-to/sites.md lists the keys")
 }
