@@ -57,7 +57,7 @@ PAGES = [
 
 
 def test_the_main_pages_have_snippets_that_run():
-    main = {"README.md", "running.md", "inputs.md", "workflows.md", "clusters.md", "python.md"}
+    main = {"README.md", "running.md", "sweeps.md", "workflows.md", "clusters.md", "python.md"}
     assert main <= {page.name for page in PAGES}
 
 
