@@ -7,7 +7,7 @@ import (
 	"log"
 	"os"
 
-	"github.com/sortie-hpc/sortie/internal/core/sim"
+	"github.com/sortie-hpc/sortie/internal/sim"
 )
 
 func main() {
