@@ -45,9 +45,9 @@ func actAsVisitor() (code int, was bool) {
 	}
 }
 
-func takeLeave(farewell shim.Farewell, err error) (code int) {
+func takeLeave(farewell shim.Reply, err error) (code int) {
 	if err != nil {
-		farewell = shim.Farewell{Code: exitFailed, Message: err.Error()}
+		farewell = shim.Reply{Code: exitFailed, Message: err.Error()}
 	}
 	if farewell.Message != "" {
 		notice("%s", farewell.Message)

@@ -16,9 +16,9 @@ type Chunk struct {
 	Attempt AttemptID `cbor:"1,keyasint"`
 	Stderr  bool      `cbor:"2,keyasint,omitempty"`
 	Data    []byte    `cbor:"4,keyasint"`
-	// Passing says that Data is beyond the log of a live stream. Gap stands for such bytes that were released.
-	Passing bool  `cbor:"5,keyasint,omitempty"`
-	Gap     int64 `cbor:"6,keyasint,omitempty"`
+	// BeyondLog says that Data is beyond the log of a live stream. Gap stands for such bytes that were released.
+	BeyondLog bool  `cbor:"5,keyasint,omitempty"`
+	Gap       int64 `cbor:"6,keyasint,omitempty"`
 }
 
 // OutputRead says up to where a live reader has had an attempt's stdout and stderr.

@@ -35,12 +35,12 @@ type StoredChunk struct {
 	_    struct{} `cbor:",toarray"`
 	Ref  Ref
 	Size int
-	// Passing holds the bytes in place of Ref while they are on their way to a live reader.
-	Passing []byte `cbor:"-"`
+	// Unstored holds the bytes in place of Ref while they are on their way to a live reader.
+	Unstored []byte `cbor:"-"`
 }
 
 // IsGap reports whether the chunk stands for bytes that a live reader has had, and that were not kept.
-func (c StoredChunk) IsGap() bool { return c.Ref == 0 && c.Passing == nil }
+func (c StoredChunk) IsGap() bool { return c.Ref == 0 && c.Unstored == nil }
 
 // Report is how one worker's part of an attempt ended.
 type Report struct {

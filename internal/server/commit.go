@@ -227,7 +227,7 @@ func (s *Server) wrote(b *batch, err error) {
 	now := time.Now()
 	s.writeBegan, s.commitFailure = time.Time{}, err
 	switch {
-	case errors.Is(err, clusterdir.ErrDeposed):
+	case errors.Is(err, clusterdir.ErrSuperseded):
 		s.fail(err)
 	case err != nil:
 		s.retryPause = min(max(2*s.retryPause, firstRetryPause), longestRetryPause)

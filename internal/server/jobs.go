@@ -48,7 +48,7 @@ func (s *Server) status(jobs func() []api.Job) (api.Status, error) {
 		status.Notices = slices.Insert(status.Notices, 0, status.Storage.Reason+"; "+status.Storage.Advice)
 	}
 	if s.readOnly() {
-		if words := s.Dir.LastWords(); words != "" {
+		if words := s.Dir.LastFailure(); words != "" {
 			status.Notices = append(status.Notices, "the last server stopped because "+words)
 		}
 	}

@@ -35,7 +35,7 @@ func (s *Server) serveWorker(conn net.Conn) {
 		return
 	}
 	go s.sendTo(l)
-	_ = s.receive(l, wire.Heeding(conn, func() { l.active.Store(true) })) // the core hears of the end, whatever it was
+	_ = s.receive(l, wire.NotifyOnRead(conn, func() { l.active.Store(true) })) // the core hears of the end, whatever it was
 }
 
 // arrival is a frame, with the values in it that could not be stored, or with no frame the end of its link.

@@ -22,13 +22,13 @@ func (h historyStore) storeUnread(job task.JobID, chunks []protocol.StoredChunk)
 	chunks = slices.Clone(chunks) // a request may be reading them
 	for i, chunk := range chunks {
 		if isPassing(chunk) {
-			chunks[i] = protocol.StoredChunk{Size: chunk.Size, Ref: h.addOutput(job, chunk.Passing)}
+			chunks[i] = protocol.StoredChunk{Size: chunk.Size, Ref: h.addOutput(job, chunk.Unstored)}
 		}
 	}
 	return chunks
 }
 
-func isPassing(chunk protocol.StoredChunk) bool { return chunk.Passing != nil }
+func isPassing(chunk protocol.StoredChunk) bool { return chunk.Unstored != nil }
 
 // release drops what the reader has had, by its offset in each stream, and returns what to tell each part that has lost some.
 func (u *underway) release(id protocol.AttemptID, read []int64) map[placement.WorkerID]*protocol.OutputRead {

@@ -154,7 +154,7 @@ func readStream(store *history.Store, stream protocol.Stream, offset *int64, dat
 		if len(*data) >= pageBytes {
 			return nil
 		}
-		bytes := chunk.Passing
+		bytes := chunk.Unstored
 		if chunk.Ref != 0 {
 			if bytes, err = store.Read(chunk.Ref); err != nil {
 				return err

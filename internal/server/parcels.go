@@ -15,7 +15,7 @@ import (
 // takeParcels reads the results that workers left behind when they gave up waiting for a server.
 // A parcel is a greeting, which gives its protocol, and then the frames of a connection.
 func (s *Server) takeParcels() {
-	for _, path := range s.Dir.Parcels() {
+	for _, path := range s.Dir.SavedResults() {
 		if s.health.trouble() != nil {
 			return
 		}

@@ -34,7 +34,7 @@ func (p *pulse) late(now time.Time) time.Duration {
 }
 
 func (p *pulse) beat(s *Server, now time.Time) {
-	if p.busy || now.Sub(p.last) < clusterdir.Pulse {
+	if p.busy || now.Sub(p.last) < clusterdir.RenewInterval {
 		return
 	}
 	p.last, p.busy = now, true
@@ -48,7 +48,7 @@ func (p *pulse) beat(s *Server, now time.Time) {
 			switch p.busy = false; {
 			case errors.Is(err, clusterdir.ErrOrphaned):
 				s.giveUp(fmt.Errorf("its directory %s was deleted or moved", s.Dir))
-			case errors.Is(err, clusterdir.ErrDeposed):
+			case errors.Is(err, clusterdir.ErrSuperseded):
 				s.fail(err)
 			}
 			s.watchDisk(time.Now())

@@ -59,15 +59,15 @@ func (s *Server) noteChunk(from *link, chunk *protocol.Chunk) {
 	if progress.received += size; known >= size {
 		return
 	}
-	if backlog, _ := s.store.Backlog(); known < 0 || (!chunk.Passing && backlog > outputBacklog && s.health.blocked()) {
+	if backlog, _ := s.store.Backlog(); known < 0 || (!chunk.BeyondLog && backlog > outputBacklog && s.health.blocked()) {
 		from.mustResend = true
 		return
 	}
 	kept := protocol.StoredChunk{Size: int(size - known)}
 	switch {
 	case chunk.Gap > 0:
-	case chunk.Passing:
-		kept.Passing = chunk.Data[known:]
+	case chunk.BeyondLog:
+		kept.Unstored = chunk.Data[known:]
 	default:
 		kept.Ref = historyStore{s}.addOutput(s.core.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
 	}

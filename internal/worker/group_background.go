@@ -27,7 +27,7 @@ func (b *background) await(g *group, now time.Time) time.Time {
 		g.blameAdoptedJobs()
 		return time.Time{}
 	}
-	next, message := b.left.Look(now)
+	next, message := b.left.Check(now)
 	if message != "" {
 		g.print(1, []byte(message))
 	}

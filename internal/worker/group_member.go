@@ -34,7 +34,7 @@ type member struct {
 	result *runner.Result
 
 	pmi       *int // the worker's end, while it serves the rank
-	shim      *launcher.Visitor
+	shim      *launcher.Caller
 	overheard pmi1.Stage // if a launcher serves it; the worker's lock guards it
 }
 
@@ -68,7 +68,7 @@ func (g *group) startProgram(l *launch, m *member, files []uintptr) (*process.Pr
 		spec.Change = g.settings.Change
 	}
 	if g.seated != nil {
-		spec.Seat = g.seated.seat
+		spec.Thread = g.seated.seat
 	}
 	if l.command.Argv == nil {
 		m.shell = &shellRun{text: l.command.Shell, source: &g.worker.shellReports, inContainer: l.image != ""}
@@ -216,13 +216,13 @@ func (g *group) memberExited(m *member, exit *process.Exit) {
 	case exit.Code != 0 || (m.python != nil && m.result == nil):
 		g.blame(g.behindWrapper(m.PID, exited(g.who(m), exit)))
 	case g.world != nil:
-		g.ask(func(engine *pmi1.Engine) pmi1.Step { return engine.Exited(g.rankOf(m)) })
+		g.ask(func(engine *pmi1.Engine) pmi1.Effects { return engine.Exited(g.rankOf(m)) })
 		g.noteRanksExited()
 	}
 	if m.shim != nil && g.saving {
-		m.shim.Dismiss(shim.Farewell{}) // at another code the launcher would end the ranks that still save
+		m.shim.Reply(shim.Reply{}) // at another code the launcher would end the ranks that still save
 	} else if m.shim != nil {
-		m.shim.Dismiss(shim.Farewell{Code: exit.Code})
+		m.shim.Reply(shim.Reply{Code: exit.Code})
 	}
 }
 

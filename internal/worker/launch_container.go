@@ -21,7 +21,7 @@ func (w *worker) startInContainer(l *launch, spec *process.Spec, shArgs []string
 	own := environ.Overlay(l.step.env, slices.DeleteFunc(slices.Clone(l.command.Env), func(v string) bool { return !strings.HasPrefix(v, "SORTIE_CONTAINER_") })...)
 	dir, cwd, jobCwd := cmp.Or(spec.Dir, l.cwd), l.cwd, l.step.jobCwd
 	mounts := []string{dir, jobCwd, environ.Get(own, "HOME"), "/tmp", environ.Get(own, "TMPDIR"), w.dir}
-	wish := container.Wish{
+	wish := container.Request{
 		Image: l.image, Pool: container.Choice{Kind: w.Placing.ContainerRuntime, Args: w.Placing.ContainerArgs}, Dirs: []string{cwd, jobCwd},
 		Getenv: func(name string) string { return environ.Get(own, name) },
 		LookPath: func(name string) string {

@@ -229,7 +229,7 @@ func (w *worker) open(conn net.Conn) *link {
 	l := &link{conn: conn, broken: make(chan struct{})}
 	l.heard.Store(time.Now().UnixNano())
 	w.link.Store(l)
-	reader := bufio.NewReaderSize(wire.Heeding(conn, l.hear), 32<<10)
+	reader := bufio.NewReaderSize(wire.NotifyOnRead(conn, l.hear), 32<<10)
 	w.noteAddress(conn)
 	box := w.newOutbox()
 	l.running.Go(func() {

@@ -88,7 +88,7 @@ func (o *outbox) addOutput(f *frame, a *attempt, keep int64) bool {
 		if end := bytes.LastIndexByte(part.Data, '\n'); end >= 0 && part.Size() < unsent {
 			part.Data = part.Data[:end+1]
 		}
-		f.Chunks = append(f.Chunks, protocol.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: part.Data, Passing: part.Passing, Gap: part.Gap})
+		f.Chunks = append(f.Chunks, protocol.Chunk{Attempt: a.Attempt, Stderr: i == 1, Data: part.Data, BeyondLog: part.BeyondLog, Gap: part.Gap})
 		f.size += len(part.Data)
 		if *offset += part.Size(); unsent-part.Size() > keep {
 			return false

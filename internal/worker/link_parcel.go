@@ -48,7 +48,7 @@ func (w *worker) writeParcel(timeout *time.Timer) error {
 	if access, err := dir.Access(); err == nil && w.isOtherCluster(access.Epoch, access) {
 		return nil // another cluster has the directory now
 	}
-	return dir.LeaveParcel(w.identity.Token, func(file io.Writer) error {
+	return dir.SaveResults(w.identity.Token, func(file io.Writer) error {
 		parcel := &watchedWriter{Writer: file, resetTimeout: timeout.Reset}
 		greeting := protocol.Greeting{Protocol: protocol.Version, Release: version.Release, Epoch: w.epoch}
 		return errors.Join(wire.WriteFrame(parcel, &greeting), w.newOutbox().flush(parcel))

@@ -20,8 +20,8 @@ const firstStrayLook, rarestStrayLook = 100 * time.Millisecond, 5 * time.Second
 type aloneCheck struct {
 	group   *group
 	proxy   launcher.PMIxProxy
-	witness launcher.Witness
-	strays  launcher.Strays
+	witness launcher.StartDetector
+	strays  launcher.SingletonCheck
 	// findable says that the ranks were given variables that lead to their peers.
 	findable        bool
 	began, nextLook time.Time
@@ -52,12 +52,12 @@ func (c *aloneCheck) equip(given []string) ([]string, error) {
 }
 
 // newWitness is "" on a node with no room in /dev/shm, where ranks can run all the same.
-func (c *aloneCheck) newWitness() launcher.Witness {
+func (c *aloneCheck) newWitness() launcher.StartDetector {
 	dir, err := c.group.worker.privateDir()
 	if err != nil {
 		return ""
 	}
-	witness, err := launcher.NewWitness(dir)
+	witness, err := launcher.NewStartDetector(dir)
 	if err != nil {
 		witness.Close()
 		return ""
@@ -117,7 +117,7 @@ func (c *aloneCheck) conclude() (reason string) {
 	case !c.applies() || c.joined():
 		return ""
 	case touched:
-		return launcher.WitnessReason
+		return launcher.NoLauncherReason
 	case c.mustJoin() && g.onFirstNode() && !g.warned && !c.onlyAsksForHelp():
 		return launcher.UnjoinedReason
 	default:

@@ -27,7 +27,7 @@ import (
 type outside struct {
 	launcher.Launch
 	env  []string // that launcher and daemon start from
-	door *launcher.Door
+	door *launcher.Listener
 	// over ends with the world, and sends every visitor away.
 	over              context.Context
 	end               context.CancelFunc
@@ -44,7 +44,7 @@ func (g *group) startOutside() (err error) {
 	// A launcher would carry this node's access to the network to the others, whose own differs.
 	env := slices.DeleteFunc(g.sharedEnv(), allocation.GrantsNetwork)
 	o := &outside{env: environ.Without(env, world.Unset)}
-	o.Choice, o.Layout, o.Door = world.Choice, world.Layout, world.Door
+	o.Choice, o.Layout, o.Socket = world.Choice, world.Layout, world.Door
 	o.Hosts, o.Nodes = g.MPI.Hosts[:len(o.Layout)], g.MPI.Nodes[:len(o.Layout)]
 	o.over, o.end = context.WithCancel(context.Background())
 	world.outside = o
@@ -54,7 +54,7 @@ func (g *group) startOutside() (err error) {
 	if o.Dir, err = w.privateDir(); err != nil {
 		return err
 	}
-	if o.door, err = launcher.Open(o.Door, g.MPI.Part, g.welcome); err != nil || !g.onFirstNode() {
+	if o.door, err = launcher.Listen(o.Socket, g.MPI.Part, g.welcome); err != nil || !g.onFirstNode() {
 		return err
 	}
 	if o.Args, err = shell.Fields(w.Placing.MPIArgs, func(name string) string { return environ.Get(o.env, name) }); err != nil {
@@ -88,9 +88,9 @@ func (g *group) startDaemon(argv []string) {
 }
 
 // welcome serves a shim or an agent, on a goroutine of its own.
-func (g *group) welcome(v *launcher.Visitor) {
+func (g *group) welcome(v *launcher.Caller) {
 	if v.Host != "" {
-		v.Dismiss(g.serveAgent(v))
+		v.Reply(g.serveAgent(v))
 		return
 	}
 	over := g.world.outside.over
@@ -101,34 +101,34 @@ func (g *group) welcome(v *launcher.Visitor) {
 		<-over.Done() // its descriptors may be in use until then
 	case <-over.Done():
 	}
-	v.Dismiss(shim.Farewell{Code: program.CodeOtherFault})
+	v.Reply(shim.Reply{Code: program.CodeOtherFault})
 }
 
 // serveAgent has a daemon started. The agent does not wait for it, as Hydra ends only after its
 // agents; the daemon's own worker reports a failure.
-func (g *group) serveAgent(agent *launcher.Visitor) shim.Farewell {
+func (g *group) serveAgent(agent *launcher.Caller) shim.Reply {
 	switch part := g.world.outside.PartOn(agent.Host); {
 	case part < 0:
-		return shim.Farewell{Code: program.CodeOtherFault, Message: agent.Host + " is not one of the task's hosts"}
+		return shim.Reply{Code: program.CodeOtherFault, Message: agent.Host + " is not one of the task's hosts"}
 	case part == g.MPI.Part:
 		g.post(func() { g.startDaemon(agent.Argv) })
 	default:
 		g.worker.tell(g.world.outside.over, g.attempt, part, topicOrders, order{World: g.world.Number, Daemon: agent.Argv})
 	}
-	return shim.Farewell{}
+	return shim.Reply{}
 }
 
-func (g *group) admit(visitor *launcher.Visitor) {
+func (g *group) admit(visitor *launcher.Caller) {
 	local := visitor.Rank - g.world.first
 	if g.verdict != nil || local < 0 || local >= len(g.world.ranks) || g.world.ranks[local] != nil {
-		visitor.Dismiss(shim.Farewell{Code: program.CodeOtherFault})
+		visitor.Reply(shim.Reply{Code: program.CodeOtherFault})
 	} else if err := g.startRank(local, visitor); err != nil {
 		g.decide(g.worker.cannotStart(err), 0)
 	}
 }
 
 // shimGone ends the world if the launcher has ended a rank. The rank that caused it may still exit by itself.
-func (g *group) shimGone(visitor *launcher.Visitor) {
+func (g *group) shimGone(visitor *launcher.Caller) {
 	if i := slices.IndexFunc(g.members, func(m *member) bool { return m.shim == visitor }); i >= 0 && g.members[i].Exit() == nil {
 		g.unlaunched(program.CodeOtherFault, g.world.Name()+" ended "+g.who(g.members[i]))
 	}
@@ -181,10 +181,10 @@ func (g *group) relay(m *member, from, to *os.File) {
 			return
 		}
 		g.worker.mu.Lock()
-		m.overheard = m.overheard.Overhear(words[:n])
-		g.world.pmi.engine.Overhear(g.rankOf(m), m.overheard)
+		m.overheard = m.overheard.Observe(words[:n])
+		g.world.pmi.engine.Observe(g.rankOf(m), m.overheard)
 		g.worker.mu.Unlock()
-		if abort := pmi1.OverhearAbort(g.world.first+m.local, words[:n]); abort != nil {
+		if abort := pmi1.FindAbort(g.world.first+m.local, words[:n]); abort != nil {
 			g.post(func() { g.aborted(abort) })
 		}
 		if _, err := to.Write(words[:n]); err != nil {

@@ -32,7 +32,7 @@ const (
 type pmiSession struct {
 	group  *group
 	engine *pmi1.Engine
-	steps  []pmi1.Step // caused by other nodes, for the group's goroutine to carry out
+	steps  []pmi1.Effects // caused by other nodes, for the group's goroutine to carry out
 }
 
 func (w *worker) newPMISession(g *group) *pmiSession {
@@ -99,7 +99,7 @@ func (g *group) readPMI(m *member, unread *[]byte) (open bool) {
 			break
 		}
 		*unread = rest
-		g.ask(func(engine *pmi1.Engine) pmi1.Step { return engine.Handle(g.world.first+m.local, string(line)) })
+		g.ask(func(engine *pmi1.Engine) pmi1.Effects { return engine.Handle(g.world.first+m.local, string(line)) })
 	}
 	if !open {
 		m.pmi = nil
@@ -108,7 +108,7 @@ func (g *group) readPMI(m *member, unread *[]byte) (open bool) {
 }
 
 // ask puts an event to the engine, and carries out the answer after any that came from other nodes.
-func (g *group) ask(event func(*pmi1.Engine) pmi1.Step) {
+func (g *group) ask(event func(*pmi1.Engine) pmi1.Effects) {
 	p := g.world.pmi
 	g.worker.mu.Lock()
 	own := event(p.engine)
@@ -131,9 +131,9 @@ func (g *group) ask(event func(*pmi1.Engine) pmi1.Step) {
 
 // inspect looks at the engine.
 func (g *group) inspect(look func(*pmi1.Engine)) {
-	g.ask(func(engine *pmi1.Engine) pmi1.Step {
+	g.ask(func(engine *pmi1.Engine) pmi1.Effects {
 		look(engine)
-		return pmi1.Step{}
+		return pmi1.Effects{}
 	})
 }
 
@@ -144,7 +144,7 @@ func (g *group) tendDeserter(now time.Time) time.Time {
 	var gone, deserted bool
 	g.inspect(func(engine *pmi1.Engine) {
 		deserter, gone = engine.FirstGone()
-		_, deserted = engine.Deserter()
+		_, deserted = engine.ExitedEarly()
 	})
 	// No rank of Open MPI gets through MPI_Finalize before all have come to it.
 	var next time.Time

@@ -62,11 +62,11 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 	if err := os.Symlink(self, mpiexec); err != nil {
 		return w.cannotStart(err)
 	}
-	own := append(l.layoutVariables(pmi1.Layout(l.MPI.Ranks).Size()), mpiexecVariable+"="+mpiexec, shim.DoorVariable+"="+name)
+	own := append(l.layoutVariables(pmi1.Layout(l.MPI.Ranks).Size()), mpiexecVariable+"="+mpiexec, shim.SocketVariable+"="+name)
 	s := &script{worker: w, base: *l, env: environ.Overlay(w.env(l, wholeShare), own...)}
 	running, ended := context.WithCancel(ctx)
 	defer ended()
-	door, err := launcher.Open(name, lead, func(v *launcher.Visitor) { v.Dismiss(s.serve(ctx, running, v)) })
+	door, err := launcher.Listen(name, lead, func(v *launcher.Caller) { v.Reply(s.serve(ctx, running, v)) })
 	if err != nil {
 		return w.cannotStart(err)
 	}
@@ -93,10 +93,10 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 }
 
 // serve runs one world for $SORTIE_MPIEXEC. Running ends with the script, and ctx when the attempt is stopped.
-func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) shim.Farewell {
+func (s *script) serve(ctx, running context.Context, v *launcher.Caller) shim.Reply {
 	p, stated, err := s.plan(v)
 	if err != nil {
-		return shim.Farewell{Code: 2, Message: err.Error()}
+		return shim.Reply{Code: 2, Message: err.Error()}
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
@@ -104,23 +104,23 @@ func (s *script) serve(ctx, running context.Context, v *launcher.Visitor) shim.F
 	defer unwanted()
 	defer context.AfterFunc(running, unwanted)()
 	if running.Err() != nil || wanted.Err() != nil {
-		return shim.Farewell{Code: program.CodeOtherFault}
+		return shim.Reply{Code: program.CodeOtherFault}
 	}
 	s.worlds++
 	p.Number = s.worlds
 	ending := s.run(ctx, wanted, v, p, stated)
 	if ending.Cause == task.Succeeded {
-		return shim.Farewell{}
+		return shim.Reply{}
 	}
 	s.unsaved = s.unsaved || s.base.lostToSignal(ending)
 	if ending.Cause == task.OutOfSteps && p.Number == 1 {
 		s.refused = &ending
 	}
-	return shim.Farewell{Code: max(ending.ExitCode, program.CodeOtherFault), Message: ending.Reason}
+	return shim.Reply{Code: max(ending.ExitCode, program.CodeOtherFault), Message: ending.Reason}
 }
 
 // plan reads the arguments of $SORTIE_MPIEXEC.
-func (s *script) plan(v *launcher.Visitor) (p plan, stated task.Launcher, err error) {
+func (s *script) plan(v *launcher.Caller) (p plan, stated task.Launcher, err error) {
 	all := pmi1.Layout(s.base.MPI.Ranks)
 	flags := pflag.NewFlagSet(mpiexecVariable, pflag.ContinueOnError)
 	flags.SetInterspersed(false)
@@ -167,7 +167,7 @@ func (l *launch) forWorld(p plan) *launch {
 }
 
 // run returns when every part has ended its ranks. The local ones use the visitor's own streams.
-func (s *script) run(ctx, wanted context.Context, v *launcher.Visitor, p plan, stated task.Launcher) task.Ending {
+func (s *script) run(ctx, wanted context.Context, v *launcher.Caller, p plan, stated task.Launcher) task.Ending {
 	w, l := s.worker, s.base.forWorld(p)
 	watch, err := process.NewWatch()
 	if err != nil {

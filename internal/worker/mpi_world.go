@@ -176,7 +176,7 @@ func (g *group) startWorld() (err error) {
 }
 
 // startRank starts one rank, for a shim if a launcher has sent one.
-func (g *group) startRank(local int, shim *launcher.Visitor) error {
+func (g *group) startRank(local int, shim *launcher.Caller) error {
 	m := &member{local: local, shim: shim}
 	rank, size := g.world.first+local, g.world.Layout.Size()
 	var given []string

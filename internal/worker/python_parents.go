@@ -64,7 +64,7 @@ func (w *worker) startParent(ctx context.Context, l *launch, env []string) (runn
 		w.awaitKilled(l.attempt, time.Now().Add(killTimeout), started)
 	}
 	if l.hungOn.Load() != nil || w.Scratch.Lost(err.Error()) {
-		return nil, runner.PassingError{Err: err}
+		return nil, runner.TransientError{Err: err}
 	}
 	return nil, err
 }

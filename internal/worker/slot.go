@@ -23,7 +23,7 @@ type slot struct {
 	watch   *process.Watch // on which the goroutine waits
 
 	groupWatch *process.Watch
-	seat       *process.Seat // while it runs brief commands
+	seat       *process.SpawnerThread // while it runs brief commands
 }
 
 // wake makes the goroutine look at its attempts again. The caller holds the worker's lock.
@@ -60,7 +60,7 @@ func (sl *slot) takeSeat(l *launch) {
 	if l.image != "" {
 		sl.leaveSeat()
 	} else if sl.seat == nil && sl.hasMore() {
-		sl.seat = sl.worker.reaper.TakeSeat(sl.worker.node.Bind(l.Share.Cores))
+		sl.seat = sl.worker.reaper.NewSpawnerThread(sl.worker.node.Bind(l.Share.Cores))
 	}
 }
 
@@ -72,7 +72,7 @@ func (sl *slot) hasMore() bool {
 
 func (sl *slot) leaveSeat() {
 	if sl.seat != nil {
-		sl.seat.Leave()
+		sl.seat.Close()
 		sl.seat = nil
 	}
 }

@@ -140,7 +140,7 @@ func Run(ctx context.Context, config Config) error {
 	w.oomKills = oom.Watch(ctx, w.reaper, part.Size.CPUs)
 	w.sampler.gpus = &node.GPUMeter{Node: part, Reaper: w.reaper, Host: w.identity.Host, MaxAge: 3 * protocol.SampleInterval}
 	defer context.AfterFunc(ctx, func() { w.leave(toldToEnd) })()
-	defer container.Settle()
+	defer container.RemoveAll()
 
 	err = w.stayConnected()
 	w.leave("its worker lost the server")

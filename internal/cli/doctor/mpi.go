@@ -135,7 +135,7 @@ func (v *visit) check(ctx context.Context, needs task.Needs) (_ Finding, works b
 	switch {
 	case o.kind == void:
 		return finding.next("check that the nodes see the program, and that the walltime leaves a few minutes"), false
-	case o.last.Reason == launcher.UnjoinedReason, o.last.Reason == launcher.WitnessReason:
+	case o.last.Reason == launcher.UnjoinedReason, o.last.Reason == launcher.NoLauncherReason:
 		cause, advice, _ := strings.Cut(o.last.Reason, "; ")
 		return found(Fault, "%s", cause).next("%s", advice), false
 	case (o.kind == alone || o.kind == unlaunched || o.kind == failed) && v.pool != nil && v.pool.MPIArgs != "" && needs.Nodes == 1:

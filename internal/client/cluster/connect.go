@@ -26,7 +26,7 @@ func noServer(dir clusterdir.Dir, cause error) error { return noServerFor(dir, "
 // noServerFor takes the --dir value by which a user on another machine knows the directory.
 func noServerFor(dir clusterdir.Dir, remoteName string, cause error) error {
 	detail := ""
-	if words := dir.LastWords(); words != "" {
+	if words := dir.LastFailure(); words != "" {
 		detail = " (it stopped because " + words + ")"
 	} else if cause != nil && !errors.Is(cause, errNotUp) {
 		detail = " (" + cause.Error() + ")"

@@ -51,9 +51,9 @@ func (r *Relay) Handle(part int, s Signal) []Delivery {
 // Replay returns what a part may have missed while it was away.
 func (r *Relay) Replay(part int) []Signal {
 	if _, past := r.entries[part]; past {
-		return Sent(r.gone)
+		return NonZero(r.gone)
 	}
-	return Sent(r.outcome, r.gone)
+	return NonZero(r.outcome, r.gone)
 }
 
 func (r *Relay) enter(part int, s Signal) []Delivery {

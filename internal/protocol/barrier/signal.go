@@ -26,8 +26,8 @@ const (
 	Overflowed Kind = 4 // the puts of Round are too large to release
 )
 
-// Sent leaves out the signals that are still zero.
-func Sent(signals ...Signal) []Signal {
+// NonZero leaves out the signals that are still zero.
+func NonZero(signals ...Signal) []Signal {
 	return slices.DeleteFunc(signals, func(s Signal) bool { return s.Kind == 0 })
 }
 

@@ -25,7 +25,7 @@ func (c Cluster) guessBlocks() (blocks []*provider.Block, unsure error) {
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && c.ReadSite == nil: // it has never had a block
 		return nil, nil
-	case !c.Key.Sound():
+	case !c.Key.Valid():
 		return nil, errors.New("the names of its blocks are lost with its key; look among your scheduler's jobs for names that start with sortie-")
 	case c.ReadSite == nil:
 		return nil, fmt.Errorf("its site file is not known; name that in SORTIE_SITE, or cancel your scheduler's jobs whose names start with %s", c.tagPrefix())

@@ -73,7 +73,7 @@ func (c Cluster) Stop(ctx context.Context) error {
 
 // tagPrefix matches no tag if the key is lost. An empty one would match those of every cluster.
 func (c Cluster) tagPrefix() string {
-	if !c.Key.Sound() {
+	if !c.Key.Valid() {
 		return "-"
 	}
 	return provider.TagPrefix(c.Key)

@@ -200,7 +200,7 @@ func TestManySmallJobsAreSummed(t *testing.T) {
 		past.Spans[job].Job = task.JobID(job + 1)
 	}
 	_, steps := recorded(t, past, core.Activity{}, 500).Costs()
-	if len(steps) != apart+1 || steps[0].Others != 500-apart-1 || steps[0].NodeHours != 500-apart || steps[0].Cores != 8 {
+	if len(steps) != maxSeparateSteps+1 || steps[0].Others != 500-maxSeparateSteps-1 || steps[0].NodeHours != 500-maxSeparateSteps || steps[0].Cores != 8 {
 		t.Errorf("%d steps: %+v", len(steps), steps[0])
 	}
 }

@@ -15,9 +15,9 @@ const (
 	notable = 0.2
 	// negligible is the part of all paid node-hours below which nothing is.
 	negligible = 0.01
-	// telling is the least length, in seconds, of a task whose CPU time says something about it.
-	telling   = 0.5
-	maxAdvice = 8
+	// minMeasuredSeconds is the least length, in seconds, of a task whose CPU time says something about it.
+	minMeasuredSeconds = 0.5
+	maxAdvice          = 8
 )
 
 func percent(part, whole float64) string { return fmt.Sprintf("%.0f%%", 100*part/whole) }
@@ -70,7 +70,7 @@ func adviseStep(s *api.StepCosts) (advice []api.Advice) {
 		perRank = "-per-rank"
 	}
 	// The one core of a rank with a GPU is there to wait for it.
-	if s.Measured > 0 && s.Seconds >= telling && s.BusyCores < s.Cores/2 && (s.GPUs == 0 || s.Cores > 1.5*ranks) {
+	if s.Measured > 0 && s.Seconds >= minMeasuredSeconds && s.BusyCores < s.Cores/2 && (s.GPUs == 0 || s.Cores > 1.5*ranks) {
 		remedy := "They mostly wait, as for files or the network, so faster cores or more of them would not help."
 		if enough := math.Ceil(max(s.BusyCores/ranks, 0.01)); enough < math.Round(s.Cores/ranks) {
 			remedy = fmt.Sprintf("Try --cpus%s %.0f, or see that the program starts as many threads as $SORTIE_CPUS.", perRank, enough)

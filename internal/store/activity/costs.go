@@ -85,22 +85,22 @@ func (r *Record) Costs() (pools []api.PoolCosts, steps []api.StepCosts) {
 		t.add(span, nodeHours)
 	}
 	steps = []api.StepCosts{}
-	for _, t := range gather(slices.SortedFunc(maps.Values(tallies), dearestFirst)) {
+	for _, t := range gather(slices.SortedFunc(maps.Values(tallies), costliestFirst)) {
 		steps = append(steps, t.means())
 	}
 	return r.split(used, lastEnd), steps
 }
 
-func dearestFirst(a, b *tally) int {
+func costliestFirst(a, b *tally) int {
 	return cmp.Or(cmp.Compare(b.NodeHours, a.NodeHours), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Step, b.Step))
 }
 
-// apart is how many of the dearest steps always stand alone.
-const apart = 20
+// maxSeparateSteps is how many of the dearest steps always stand alone.
+const maxSeparateSteps = 20
 
 // gather sums the other steps by what they reserved, as a campaign may be thousands of small jobs.
 func gather(tallies []*tally) []*tally {
-	gathered, firsts := slices.Clone(tallies[:min(len(tallies), apart)]), map[[4]float64]*tally{}
+	gathered, firsts := slices.Clone(tallies[:min(len(tallies), maxSeparateSteps)]), map[[4]float64]*tally{}
 	for _, t := range tallies[len(gathered):] {
 		s := t.means()
 		kind := [4]float64{math.Round(s.Cores), math.Round(s.Ranks), math.Ceil(s.GPUs - 1e-6), float64(s.Mem)}
@@ -110,7 +110,7 @@ func gather(tallies []*tally) []*tally {
 			gathered, firsts[kind] = append(gathered, t), t
 		}
 	}
-	slices.SortFunc(gathered, dearestFirst)
+	slices.SortFunc(gathered, costliestFirst)
 	return gathered
 }
 

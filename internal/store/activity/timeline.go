@@ -31,14 +31,14 @@ type View struct {
 // axis sums weights over stretches of time, each at a cost that does not depend on its length.
 type axis struct{ from, to task.Instant }
 
-// steps holds, for each column, by how much its mean differs from that of the one before.
-type steps [columns + 2]float64
+// deltas holds, for each column, by how much its mean differs from that of the one before.
+type deltas [columns + 2]float64
 
 func (x axis) column(at task.Instant) float64 {
 	return float64(min(max(at, x.from), x.to)-x.from) / float64(x.to-x.from) * columns
 }
 
-func (s *steps) add(from, to, weight float64) {
+func (s *deltas) add(from, to, weight float64) {
 	i, j := int(from), int(to)
 	s[i] += weight * (float64(i+1) - from)
 	s[i+1] += weight * (from - float64(i))
@@ -46,7 +46,7 @@ func (s *steps) add(from, to, weight float64) {
 	s[j+1] -= weight * (to - float64(j))
 }
 
-func (s *steps) means() []float64 {
+func (s *deltas) means() []float64 {
 	means, sum := make([]float64, columns), 0.0
 	for i := range means {
 		sum += s[i]
@@ -66,7 +66,7 @@ func (r *Record) Timeline(view View) api.Timeline {
 	t := api.Timeline{From: seconds(x.from), To: seconds(x.to), FirstLane: first, AllLanes: len(lanes), Lanes: shown, Bars: []api.Bar{}}
 	grid := newGrid(shown)
 	listed := len(shown) <= maxBarLanes
-	var paid, used, busy steps
+	var paid, used, busy deltas
 	for worker, span := range r.spans(x.from) {
 		if span.To < x.from || span.From > x.to {
 			continue
@@ -148,7 +148,7 @@ func (r *Record) lanes(x axis) (lanes []api.Lane, laneOf []int) {
 // grid sums spans into cells. Few lanes have several rows each, and many share rows.
 type grid struct {
 	api.Grid
-	held, present []steps // by row, and by group of lanes
+	held, present []deltas // by row, and by group of lanes
 	failed        []bool
 }
 
@@ -159,8 +159,8 @@ func newGrid(lanes []api.Lane) *grid {
 	}
 	count := max(len(lanes), 1)
 	g.Columns, g.LanesPerRow, g.RowsPerLane = columns, (count+maxRows-1)/maxRows, max(min(maxRows/count, cores, maxLaneRows), 1)
-	g.present = make([]steps, (count+g.LanesPerRow-1)/g.LanesPerRow)
-	g.held = make([]steps, len(g.present)*g.RowsPerLane)
+	g.present = make([]deltas, (count+g.LanesPerRow-1)/g.LanesPerRow)
+	g.held = make([]deltas, len(g.present)*g.RowsPerLane)
 	g.failed = make([]bool, len(g.held)*columns)
 	return g
 }

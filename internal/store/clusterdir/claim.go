@@ -19,12 +19,12 @@ import (
 )
 
 const (
-	// Pulse is how often an owner calls [Claim.Renew].
-	Pulse = 2 * time.Second
-	// announcing is how long a server may take between its claim and its access file.
-	announcing = 3 * time.Second
-	// lastWordsSize is set aside in a claim, so that a server can say why it stopped even on a full disk.
-	lastWordsSize = 512
+	// RenewInterval is how often an owner calls [Claim.Renew].
+	RenewInterval = 2 * time.Second
+	// announceTimeout is how long a server may take between its claim and its access file.
+	announceTimeout = 3 * time.Second
+	// failureSize is set aside in a claim, so that a server can say why it stopped even on a full disk.
+	failureSize = 512
 )
 
 // OwnedError says that a live server has the directory.
@@ -37,8 +37,8 @@ func (e *OwnedError) Error() string {
 	return fmt.Sprintf("a server is already running on %s (pid %d) for %s", e.Access.Host, e.Access.PID, e.Dir)
 }
 
-// ErrDeposed says that a newer server has claimed the directory.
-var ErrDeposed = errors.New("another server has taken over the directory")
+// ErrSuperseded says that a newer server has claimed the directory.
+var ErrSuperseded = errors.New("another server has taken over the directory")
 
 // ErrClaimMissing says that the claim has gone, though no newer one is to be seen.
 var ErrClaimMissing = errors.New("the server's claim on the directory has been deleted")
@@ -90,14 +90,14 @@ func (d Dir) claimed() (epochs []uint32, last uint32) {
 
 // lastOwner returns the highest epoch, and the access file if there is a sound one.
 func (d Dir) lastOwner() (uint32, *wire.Access) {
-	for deadline := time.Now().Add(announcing); ; time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(announceTimeout); ; time.Sleep(20 * time.Millisecond) {
 		_, last := d.claimed()
 		access, _ := d.Access()
 		if access != nil && access.Epoch >= last {
 			return access.Epoch, access
 		}
 		info, err := os.Stat(d.epochFile(last))
-		if err != nil || time.Since(info.ModTime()) > announcing || time.Now().After(deadline) {
+		if err != nil || time.Since(info.ModTime()) > announceTimeout || time.Now().After(deadline) {
 			return last, access
 		}
 	}
@@ -117,9 +117,9 @@ func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
 		return nil
 	}
 	// A firewall or a cut link may stand between the two hosts, so the owner's pulse must answer for it.
-	before := d.pulse(owner.Epoch)
-	time.Sleep(2 * Pulse)
-	if d.pulse(owner.Epoch) == before {
+	before := d.renewedAt(owner.Epoch)
+	time.Sleep(2 * RenewInterval)
+	if d.renewedAt(owner.Epoch) == before {
 		return nil
 	}
 	owned := &OwnedError{Dir: d, Access: owner}
@@ -133,8 +133,8 @@ func (d Dir) Describes(access *wire.Access) bool {
 	return err != nil || otherErr != nil || os.SameFile(mine, theirs)
 }
 
-// pulse opens the file, because NFS may answer a bare stat from its cache.
-func (d Dir) pulse(epoch uint32) (changed int64) {
+// renewedAt opens the file, because NFS may answer a bare stat from its cache.
+func (d Dir) renewedAt(epoch uint32) (changed int64) {
 	file, err := os.Open(d.epochFile(epoch))
 	if err != nil {
 		return 0
@@ -152,7 +152,7 @@ func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, a
 		return nil, err
 	}
 	// The key outlives a crash, as workers that joined by a copy of the file cannot read a new one.
-	if previous != nil && previous.Key.Sound() && d.Describes(previous) {
+	if previous != nil && previous.Key.Valid() && d.Describes(previous) {
 		access.Key, access.Port = previous.Key, previous.Port
 	} else if access.Key, err = wire.NewKey(); err != nil {
 		return nil, err
@@ -194,7 +194,7 @@ func (c *Claim) Check() error {
 		return nil
 	}
 	if _, last := c.dir.claimed(); last > c.Access.Epoch {
-		return ErrDeposed
+		return ErrSuperseded
 	}
 	if err == nil || errors.Is(err, fs.ErrNotExist) {
 		return ErrClaimMissing
@@ -229,13 +229,13 @@ func (c *Claim) Restore() error {
 	case err != nil:
 		return err
 	case access.Epoch > c.Access.Epoch:
-		return ErrDeposed
+		return ErrSuperseded
 	}
 	if err := cmp.Or(disk.MakeDir(c.dir.epochs()), c.dir.writeClaim(c.Access.Epoch, c.token)); err != nil {
 		return err
 	}
 	if _, last := c.dir.claimed(); last > c.Access.Epoch {
-		return errors.Join(ErrDeposed, os.Remove(c.dir.epochFile(c.Access.Epoch)))
+		return errors.Join(ErrSuperseded, os.Remove(c.dir.epochFile(c.Access.Epoch)))
 	}
 	return nil
 }
@@ -245,7 +245,7 @@ func (d Dir) writeClaim(epoch uint32, token []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(append(bytes.Repeat([]byte{' '}, lastWordsSize), token...))
+	_, err = file.Write(append(bytes.Repeat([]byte{' '}, failureSize), token...))
 	if err = errors.Join(err, file.Close()); err != nil {
 		_ = os.Remove(file.Name())
 	}
@@ -264,14 +264,14 @@ func (c *Claim) Release(failure error, down bool) {
 		_ = WriteJSON(c.dir.AccessFile(), &access) // otherwise the next start finds out by dialling
 	} else if file, err := os.OpenFile(c.dir.epochFile(c.Access.Epoch), os.O_WRONLY, 0); err == nil {
 		words := failure.Error()
-		_, _ = file.WriteString(words[:min(len(words), lastWordsSize)])
+		_, _ = file.WriteString(words[:min(len(words), failureSize)])
 		_ = file.Close()
 	}
 }
 
-// LastWords says why the last server failed, if it did and could tell.
-func (d Dir) LastWords() string {
+// LastFailure says why the last server failed, if it did and could tell.
+func (d Dir) LastFailure() string {
 	_, last := d.claimed()
 	text, _ := os.ReadFile(d.epochFile(last))
-	return string(bytes.TrimSpace(text[:min(len(text), lastWordsSize)]))
+	return string(bytes.TrimSpace(text[:min(len(text), failureSize)]))
 }

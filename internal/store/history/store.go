@@ -52,8 +52,8 @@ type Store struct {
 	backlog  int
 	progress chan struct{}
 
-	writing sync.Mutex
-	unnamed bool // the folder must be synced, as it has a new file
+	writing     sync.Mutex
+	dirUnsynced bool // the folder must be synced, as it has a new file
 
 	reader reader
 }

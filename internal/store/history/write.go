@@ -50,14 +50,14 @@ func (s *Store) Sync() error {
 	var err error
 	s.mu.Lock()
 	for _, w := range writes {
-		if err, s.unnamed = cmp.Or(err, w.err), s.unnamed || w.created; w.err == nil {
+		if err, s.dirUnsynced = cmp.Or(err, w.err), s.dirUnsynced || w.created; w.err == nil {
 			s.release(w.segment, len(w.data))
 		}
 	}
 	s.mu.Unlock()
-	if err == nil && s.unnamed && s.durable {
+	if err == nil && s.dirUnsynced && s.durable {
 		err = errors.Join(disk.SyncDir(s.dir), disk.SyncDir(filepath.Dir(s.dir)))
-		s.unnamed = err != nil
+		s.dirUnsynced = err != nil
 	}
 	return err
 }

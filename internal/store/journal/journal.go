@@ -42,12 +42,12 @@ type Journal struct {
 	first    []byte
 	replaces bool
 
-	name        fileName
-	file        *os.File
-	unnamed     bool  // the file has its name, but the directory has yet to be synced
-	untidy      bool  // the files before it have yet to be removed
-	firstCommit int64 // offset
-	size        int64
+	name          fileName
+	file          *os.File
+	dirUnsynced   bool  // the file has its name, but the directory has yet to be synced
+	hasOlderFiles bool  // the files before it have yet to be removed
+	firstCommit   int64 // offset
+	size          int64
 
 	// stray is a newer file that may exist, as NFS can do a rename and report that it has failed. It would hide this one.
 	stray string
@@ -124,7 +124,7 @@ func (j *Journal) prepareFile() error {
 		if err := os.Remove(j.stray); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
-		j.stray, j.unnamed = "", true
+		j.stray, j.dirUnsynced = "", true
 	}
 	// A file system that was mounted anew no longer knows the old descriptor.
 	if j.file == nil || j.failed {
@@ -135,14 +135,14 @@ func (j *Journal) prepareFile() error {
 			return err
 		}
 	}
-	if j.unnamed {
+	if j.dirUnsynced {
 		if err := disk.SyncDir(j.dir); err != nil {
 			return err
 		}
-		j.unnamed = false
+		j.dirUnsynced = false
 	}
-	if j.untidy {
-		j.untidy = false
+	if j.hasOlderFiles {
+		j.hasOlderFiles = false
 		removeBefore(j.dir, j.name)
 	}
 	return nil
@@ -264,7 +264,7 @@ func (j *Journal) moveTo(next *draft, durable bool) error {
 		return err
 	}
 	_ = j.file.Close() // its content no longer matters
-	j.name, j.file, j.unnamed, j.first = next.name, nil, durable, nil
-	j.firstCommit, j.size, j.untidy, j.stray = next.firstCommit, next.size, true, ""
+	j.name, j.file, j.dirUnsynced, j.first = next.name, nil, durable, nil
+	j.firstCommit, j.size, j.hasOlderFiles, j.stray = next.firstCommit, next.size, true, ""
 	return nil
 }

@@ -46,7 +46,7 @@ func readLength(dir string) (l length) {
 // NoteLength records how much of the journal is safe, so that [Read] notices if any of that goes.
 func (j *Journal) NoteLength() error {
 	j.mu.Lock()
-	safe, news := length{j.name, j.size}, j.size > 0 && !j.unnamed && j.noted != length{j.name, j.size}
+	safe, news := length{j.name, j.size}, j.size > 0 && !j.dirUnsynced && j.noted != length{j.name, j.size}
 	j.mu.Unlock()
 	if !news {
 		return nil

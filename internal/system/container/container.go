@@ -68,8 +68,8 @@ func (c Choice) fields(getenv func(string) string) ([]string, error) {
 	return fields, nil
 }
 
-// Wish is what is known about a container before a runtime is picked.
-type Wish struct {
+// Request is what is known about a container before a runtime is picked.
+type Request struct {
 	Image string
 	Pool  Choice
 	Dirs  []string // where a relative path is looked for
@@ -86,7 +86,7 @@ type Runtime struct {
 }
 
 // Find picks the runtime for an image, or says why there is none.
-func Find(wish Wish) (*Runtime, error) {
+func Find(wish Request) (*Runtime, error) {
 	if strings.HasPrefix(wish.Image, "-") {
 		return nil, fmt.Errorf("%q is not an image; a runtime's options go in container_args or %s", wish.Image, ArgsVariable)
 	}
@@ -141,7 +141,7 @@ func Find(wish Wish) (*Runtime, error) {
 }
 
 // choice lets the pool's runtime win. The user's arguments follow the pool's, unless they are for another runtime.
-func (w Wish) choice() Choice {
+func (w Request) choice() Choice {
 	choice, own := w.Pool, Choice{w.Getenv(RuntimeVariable), w.Getenv(ArgsVariable)}
 	if choice.Kind == "" {
 		choice.Kind = own.Kind

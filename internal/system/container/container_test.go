@@ -9,7 +9,7 @@ import (
 )
 
 // wish is for a host that has some programs. Its directory holds app.sif, a sandbox and a folder of sources.
-func wish(t *testing.T, image, programs string, env map[string]string) Wish {
+func wish(t *testing.T, image, programs string, env map[string]string) Request {
 	dir := t.TempDir()
 	for _, file := range []string{"app.sif", "box/bin/sh", "sources/Dockerfile"} {
 		path := filepath.Join(dir, file)
@@ -17,7 +17,7 @@ func wish(t *testing.T, image, programs string, env map[string]string) Wish {
 			t.Fatal("cannot make", path)
 		}
 	}
-	return Wish{
+	return Request{
 		Image: image, Dirs: []string{t.TempDir(), dir}, Getenv: func(name string) string { return env[name] },
 		LookPath: func(name string) string {
 			if slices.Contains(strings.Fields(programs), name) {

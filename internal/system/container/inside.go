@@ -121,7 +121,7 @@ func awaitBackground(p *process.Process, dropped <-chan struct{}) (code int) {
 		return 0
 	}
 	for {
-		next, message := left.Look(time.Now())
+		next, message := left.Check(time.Now())
 		if next.IsZero() {
 			fmt.Fprint(os.Stderr, message)
 			return 0

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// removalPatience is how long an engine has to remove a container.
-	removalPatience = 30 * time.Second
-	// settlePatience is shorter, as a leaving worker is soon killed.
-	settlePatience = 4 * time.Second
+	// removalTimeout is how long an engine has to remove a container.
+	removalTimeout = 30 * time.Second
+	// removeAllTimeout is shorter, as a leaving worker is soon killed.
+	removeAllTimeout = 4 * time.Second
 )
 
 // Spec describes a process to start in a container.
@@ -37,22 +37,22 @@ type Spec struct {
 }
 
 var (
-	// tended counts the containers that may still need removing.
-	tended           sync.WaitGroup
-	settling, settle = context.WithCancel(context.Background())
+	// unremoved counts the containers that may still need removing.
+	unremoved          sync.WaitGroup
+	exiting, beginExit = context.WithCancel(context.Background())
 )
 
-// Settle ends the containers that an engine would keep after the worker, and waits a while for their removal.
-func Settle() {
-	settle()
+// RemoveAll ends the containers that an engine would keep after the worker, and waits a while for their removal.
+func RemoveAll() {
+	beginExit()
 	done := make(chan struct{})
 	go func() {
-		tended.Wait()
+		unremoved.Wait()
 		close(done)
 	}()
 	select {
 	case <-done:
-	case <-time.After(settlePatience):
+	case <-time.After(removeAllTimeout):
 	}
 }
 
@@ -96,7 +96,7 @@ func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, e
 		c.order.Env.Under = nil // the runtime passes them on by its own rules, unless told to clear them
 		c.order.Env.Over = append(slices.Clip(c.order.Env.Over), c.client.Mark())
 	}
-	tended.Go(c.tend)
+	unremoved.Go(c.serve)
 	return c.client, nil
 }
 
@@ -162,18 +162,18 @@ func (c *started) hold(files []uintptr) error {
 	return nil
 }
 
-func (c *started) tend() {
-	defer context.AfterFunc(settling, c.client.Kill)()
+func (c *started) serve() {
+	defer context.AfterFunc(exiting, c.client.Kill)()
 	conn := c.accept()
 	c.stopListening()
 	if conn != nil {
-		_ = conn.SetWriteDeadline(time.Now().Add(removalPatience))
+		_ = conn.SetWriteDeadline(time.Now().Add(removalTimeout))
 		_ = c.order.send(conn, c.held) // the other end reports what it lacks
 	}
 	process.Close(c.held...)
 	if conn != nil {
 		if c.order.Supervise {
-			c.client.StandFor(peer(conn))
+			c.client.WaitAsProxy(peer(conn))
 		}
 		_ = conn.Close()
 	}
@@ -203,8 +203,8 @@ func (c *started) remove() {
 	if err != nil {
 		return
 	}
-	defer time.AfterFunc(removalPatience, p.Kill).Stop()
-	p.StandFor(0)
+	defer time.AfterFunc(removalTimeout, p.Kill).Stop()
+	p.WaitAsProxy(0)
 	process.Release(false, p)
 }
 

@@ -23,16 +23,16 @@ func (h host) capByCgroups(node *Node) {
 		}
 	}
 	groups, mounts := h.read("proc/self/cgroup"), parseCgroupMounts(h.read("proc/self/mountinfo"))
-	for _, dir := range lineage(unified, groups, mounts) {
+	for _, dir := range cgroupDirs(unified, groups, mounts) {
 		quota, period, _ := strings.Cut(h.read(dir+"/cpu.max"), " ")
 		capCPUs(quota, period)
 		capMem(dir + "/memory.max")
 		capMem(dir + "/memory.high")
 	}
-	for _, dir := range lineage("cpu", groups, mounts) {
+	for _, dir := range cgroupDirs("cpu", groups, mounts) {
 		capCPUs(h.read(dir+"/cpu.cfs_quota_us"), h.read(dir+"/cpu.cfs_period_us"))
 	}
-	for _, dir := range lineage("memory", groups, mounts) {
+	for _, dir := range cgroupDirs("memory", groups, mounts) {
 		capMem(dir + "/memory.limit_in_bytes")
 	}
 }
@@ -65,8 +65,8 @@ func parseCgroupMounts(mountinfo string) []cgroupMount {
 	return mounts
 }
 
-// lineage lists the directories of this process's group under a controller, and of its visible ancestors.
-func lineage(controller, groups string, mounts []cgroupMount) []string {
+// cgroupDirs lists the directories of this process's group under a controller, and of its visible ancestors.
+func cgroupDirs(controller, groups string, mounts []cgroupMount) []string {
 	group, ok := groupOf(controller, groups)
 	if !ok {
 		return nil

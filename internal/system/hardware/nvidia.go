@@ -17,8 +17,8 @@ const (
 	orderVariable = "CUDA_DEVICE_ORDER"
 	busOrder      = "PCI_BUS_ID"
 	speedOrder    = "FASTEST_FIRST"
-	// listPatience allows for a driver that is not kept loaded, which takes a second or so for each card.
-	listPatience = 15 * time.Second
+	// listTimeout allows for a driver that is not kept loaded, which takes a second or so for each card.
+	listTimeout = 15 * time.Second
 )
 
 // nvidia numbers the cards that can be opened as CUDA does in bus order: from 0, whichever ones a
@@ -113,7 +113,7 @@ func byUUID(card Device) Device {
 
 // listNVIDIA does not wait for nvidia-smi past its deadline, as a sick driver makes it unkillable.
 func listNVIDIA() (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), listPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
 	defer cancel()
 	var list []byte
 	done := make(chan error, 1)
@@ -126,7 +126,7 @@ func listNVIDIA() (string, error) {
 	case err := <-done:
 		return string(list), err
 	case <-ctx.Done():
-		return "", fmt.Errorf("no answer in %s", listPatience)
+		return "", fmt.Errorf("no answer in %s", listTimeout)
 	}
 }
 

@@ -14,7 +14,7 @@ func (h host) oomKills() int64 {
 	const name = "oom_kill"
 	groups, mounts := h.read("proc/self/cgroup"), parseCgroupMounts(h.read("proc/self/mountinfo"))
 	for _, version := range [][2]string{{unified, "memory.events"}, {"memory", "memory.oom_control"}} {
-		for _, dir := range slices.Backward(lineage(version[0], groups, mounts)) {
+		for _, dir := range slices.Backward(cgroupDirs(version[0], groups, mounts)) {
 			if text := h.read(dir + "/" + version[1]); strings.Contains(text, name+" ") {
 				return field(text, name)
 			}

@@ -19,7 +19,7 @@ func FindOOMGroup() *OOMGroup { return host{files: os.DirFS("/")}.findOOMGroup()
 
 func (h host) findOOMGroup() *OOMGroup {
 	group, together := &OOMGroup{Limit: math.MaxInt64, host: h}, false
-	dirs := lineage(unified, h.read("proc/self/cgroup"), parseCgroupMounts(h.read("proc/self/mountinfo")))
+	dirs := cgroupDirs(unified, h.read("proc/self/cgroup"), parseCgroupMounts(h.read("proc/self/mountinfo")))
 	// A group is killed whole when it, or any cgroup above it, reaches its limit.
 	for _, dir := range slices.Backward(dirs) {
 		together = together || h.read(dir+"/memory.oom.group") == "1"

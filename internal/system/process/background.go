@@ -25,8 +25,8 @@ const (
 	busyShare = 0.5
 	// busyBytes is the same for what they read and write in a second, as an upload needs little of a core.
 	busyBytes = 256 << 10
-	// longestLook bounds the pause between two looks, each of which reads all of /proc.
-	longestLook = time.Second
+	// maxCheckInterval bounds the pause between two looks, each of which reads all of /proc.
+	maxCheckInterval = time.Second
 )
 
 // Background follows what some processes left running when they exited, as after `./simulate > out &`
@@ -98,9 +98,9 @@ func (r *Reaper) unknown(pids []int) []int {
 	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil || r.isUnkillable(pid) })
 }
 
-// Look returns when to look again, or a zero time once the wait is over.
+// Check returns when to look again, or a zero time once the wait is over.
 // If it has given up on jobs that were idle, it then has a line for the task's stderr.
-func (b *Background) Look(now time.Time) (next time.Time, message string) {
+func (b *Background) Check(now time.Time) (next time.Time, message string) {
 	if now.Before(b.next) {
 		return b.next, ""
 	}
@@ -120,7 +120,7 @@ func (b *Background) Look(now time.Time) (next time.Time, message string) {
 		return time.Time{}, "sortie: the command left " + names(jobs) + " idle in the background, which is now killed; " +
 			"if it had work to do, end the script with `wait`\n"
 	}
-	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, longestLook))
+	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, maxCheckInterval))
 	return b.next, ""
 }
 

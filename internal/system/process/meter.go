@@ -14,8 +14,8 @@ const clockTick = 10 * time.Millisecond
 // Meter measures all that a [Reaper] has started, but for its chores. One goroutine uses it.
 type Meter struct {
 	reaper *Reaper
-	// strangers are the node's other processes, which can never become descendants and so are read only once.
-	strangers map[int]bool
+	// unrelated are the node's other processes, which can never become descendants and so are read only once.
+	unrelated map[int]bool
 	last      reading
 }
 
@@ -55,11 +55,11 @@ func (m *Meter) Read() (cores float64, mem int64) {
 func (m *Meter) read() reading {
 	r, self := m.reaper, os.Getpid()
 	now := reading{at: time.Now(), each: map[identity]time.Duration{}}
-	children, byPID, strangers := family{}, map[int]procfs.ProcStat{}, map[int]bool{}
-	apart, chores := r.apartAndChores()
+	children, byPID, strangers := processTable{}, map[int]procfs.ProcStat{}, map[int]bool{}
+	apart, chores := r.proxiedAndUnmetered()
 	var unknown []int
 	for _, pid := range allPIDs() {
-		if m.strangers[pid] && len(apart) == 0 {
+		if m.unrelated[pid] && len(apart) == 0 {
 			strangers[pid] = true
 		} else if !chores[pid] {
 			unknown = append(unknown, pid)
@@ -70,7 +70,7 @@ func (m *Meter) read() reading {
 	}
 	// Only a whole line of ancestors proves a stranger: one whose parent has just ended may be ours.
 	for _, stat := range byPID {
-		if _, parentRead := byPID[stat.PPID]; stat.PPID == 0 || (m.strangers[stat.PPID] && !parentRead) {
+		if _, parentRead := byPID[stat.PPID]; stat.PPID == 0 || (m.unrelated[stat.PPID] && !parentRead) {
 			for _, member := range children.appendTree(nil, stat) {
 				strangers[member.PID] = true
 			}
@@ -99,8 +99,8 @@ func (m *Meter) read() reading {
 	}
 	// Ranks map the same libraries and segments, and the exact sum would stall them to walk their page tables.
 	now.mem += mostShared
-	now.total -= time.Duration(r.choreTime.Load())
-	m.strangers = strangers
+	now.total -= time.Duration(r.unmeteredTime.Load())
+	m.unrelated = strangers
 	return now
 }
 
@@ -112,20 +112,20 @@ func resident(pid int) (private, shared int64) {
 	return (all - shared) * page, shared * page
 }
 
-// apartAndChores lists the roots that processes stand for, and the chores.
-func (r *Reaper) apartAndChores() (apart []int, chores map[int]bool) {
+// proxiedAndUnmetered lists the roots that processes stand for, and the chores.
+func (r *Reaper) proxiedAndUnmetered() (apart []int, chores map[int]bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	chores = map[int]bool{}
 	for pid, p := range r.running {
-		if root := int(p.standsFor.Load()); root != 0 {
+		if root := int(p.proxyFor.Load()); root != 0 {
 			apart = append(apart, root)
-		} else if p.chore.Load() {
+		} else if p.unmetered.Load() {
 			chores[pid] = true
 		}
 	}
 	return apart, chores
 }
 
-// Chore keeps a process that belongs to no task out of what a [Meter] reads.
-func (p *Process) Chore() { p.chore.Store(true) }
+// ExcludeFromMeter keeps a process that belongs to no task out of what a [Meter] reads.
+func (p *Process) ExcludeFromMeter() { p.unmetered.Store(true) }

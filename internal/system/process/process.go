@@ -25,8 +25,8 @@ import (
 // MarkVariable holds the mark.
 const MarkVariable = "SORTIE_MARK"
 
-// forkPatience is how long a fork is tried again while the user is at the limit on processes.
-const forkPatience = 30 * time.Second
+// forkTimeout is how long a fork is tried again while the user is at the limit on processes.
+const forkTimeout = 30 * time.Second
 
 // Reaper is the parent of every process that this program starts. There can be only one, and
 // os/exec must not be used beside it, as it waits for any child.
@@ -37,28 +37,28 @@ type Reaper struct {
 	spawner    *spawn.Spawner // nil where only Go's own fork works
 
 	// starting is held for reading from a fork until its pid is in running.
-	starting sync.RWMutex
-	mu       sync.Mutex
-	running  map[int]*Process
-	adopting map[*Process]map[int]*Exit // for each adoption under way, the exits of the orphans that have ended since it began
-	marks    atomic.Uint64
-	born     chan struct{}
-	mask     unix.CPUSet
-	adopts   bool
-	// choreTime is the CPU time of the chores that have ended.
-	choreTime atomic.Int64
-	seats     atomic.Int32 // that are taken
-	seatLimit func() int32
-	entrusted atomic.Int32 // processes whose exit no seat looks for
+	starting     sync.RWMutex
+	mu           sync.Mutex
+	running      map[int]*Process
+	adopting     map[*Process]map[int]*Exit // for each adoption under way, the exits of the orphans that have ended since it began
+	marks        atomic.Uint64
+	childStarted chan struct{}
+	mask         unix.CPUSet
+	adopts       bool
+	// unmeteredTime is the CPU time of the chores that have ended.
+	unmeteredTime atomic.Int64
+	threads       atomic.Int32 // that are taken
+	threadLimit   func() int32
+	watched       atomic.Int32 // processes whose exit no seat looks for
 	sweeper
 }
 
 // Process is a child with its descendants.
 type Process struct {
-	PID     int
-	reaper  *Reaper
-	mark    string
-	entered time.Time
+	PID       int
+	reaper    *Reaper
+	mark      string
+	startedAt time.Time
 	// unstarted is the arguments of a program whose start was given up.
 	unstarted []string
 	notify    atomic.Pointer[func()]
@@ -67,9 +67,9 @@ type Process struct {
 	memLimit, peakMem atomic.Int64
 	terminate         atomic.Bool // the next sweep sends SIGTERM to those outside the group
 	released          atomic.Bool // its exit will not be reported
-	chore             atomic.Bool
-	entrusted         atomic.Bool
-	standsFor         atomic.Int64
+	unmetered         atomic.Bool
+	watched           atomic.Bool
+	proxyFor          atomic.Int64
 }
 
 // Exit is how a process ended.
@@ -89,8 +89,8 @@ func (e *Exit) String() string {
 
 // NewReaper makes this process adopt its orphaned descendants.
 func NewReaper() (*Reaper, error) {
-	r := &Reaper{running: map[int]*Process{}, adopting: map[*Process]map[int]*Exit{}, born: make(chan struct{}, 1), spawner: spawn.New()}
-	r.seatLimit = sync.OnceValue(r.makeRoomForSeats)
+	r := &Reaper{running: map[int]*Process{}, adopting: map[*Process]map[int]*Exit{}, childStarted: make(chan struct{}, 1), spawner: spawn.New()}
+	r.threadLimit = sync.OnceValue(r.addProcsForThreads)
 	var err error
 	r.adopts, err = self.AdoptOrphans()
 	if err := errors.Join(err, unix.SchedGetaffinity(0, &r.mask)); err != nil {
@@ -109,13 +109,13 @@ var errCannotAdopt = errors.New("this worker cannot adopt orphans, as its emulat
 
 // Spec describes a process to start.
 type Spec struct {
-	Path  string
-	Argv  []string
-	Env   []string
-	Dir   string
-	Files []uintptr // become descriptors 0, 1, 2 and so on
-	CPUs  []int     // ids to bind to; nil leaves it unbound
-	Seat  *Seat     // that the caller is in, on those CPUs; [Seat.Await] must follow
+	Path   string
+	Argv   []string
+	Env    []string
+	Dir    string
+	Files  []uintptr      // become descriptors 0, 1, 2 and so on
+	CPUs   []int          // ids to bind to; nil leaves it unbound
+	Thread *SpawnerThread // that the caller is in, on those CPUs; [Seat.Await] must follow
 	// Change is nil for a process that has the umask and limits of this one.
 	Change *self.Change
 	// GiveUp, if set, is asked now and then while the start waits for a file system. If it says so, the
@@ -126,7 +126,7 @@ type Spec struct {
 // Start starts a process in a group of its own.
 func (r *Reaper) Start(spec *Spec) (*Process, error) {
 	var child *spawn.Child
-	p, err := r.patiently(func(p *Process) (err error) {
+	p, err := r.retryAtProcessLimit(func(p *Process) (err error) {
 		r.starting.RLock()
 		defer r.starting.RUnlock()
 		if p.PID, child, err = r.fork(spec, p.mark); err == nil {
@@ -144,11 +144,11 @@ func (r *Reaper) Start(spec *Spec) (*Process, error) {
 	}
 	if err != nil {
 		Release(false, p)
-		nudge(r.born)
+		wake(r.childStarted)
 		return nil, err
 	}
-	if p.entered = time.Now(); spec.Seat == nil {
-		r.entrust(p)
+	if p.startedAt = time.Now(); spec.Thread == nil {
+		r.watchExit(p)
 	}
 	return p, nil
 }
@@ -156,7 +156,7 @@ func (r *Reaper) Start(spec *Spec) (*Process, error) {
 // fork binds the child from its first instruction, by binding the thread that it is forked from.
 // With no [spawn.Child], the program has started already.
 func (r *Reaper) fork(spec *Spec, mark string) (pid int, child *spawn.Child, err error) {
-	if spec.CPUs != nil && spec.Seat == nil {
+	if spec.CPUs != nil && spec.Thread == nil {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if err := bindThread(spec.CPUs); err != nil {
@@ -219,9 +219,9 @@ func (r *Reaper) Adopt(start func(mark string) (pid int, err error)) (*Process, 
 	if !r.adopts {
 		return nil, errCannotAdopt // its exit would never be seen
 	}
-	p, err := r.patiently(func(p *Process) error { return r.adopt(p, start) })
+	p, err := r.retryAtProcessLimit(func(p *Process) error { return r.adopt(p, start) })
 	if err == nil {
-		r.entrust(p)
+		r.watchExit(p)
 	}
 	return p, err
 }
@@ -238,16 +238,16 @@ func (r *Reaper) adopt(p *Process, start func(mark string) (pid int, err error))
 	delete(r.adopting, p)
 	if err == nil {
 		p.exit.Store(exits[p.PID])
-		p.entered, r.running[p.PID] = time.Now(), p
+		p.startedAt, r.running[p.PID] = time.Now(), p
 	}
 	return err
 }
 
-// patiently waits out the limit on a user's processes. It holds no lock meanwhile, so that ended ones are reaped.
-func (r *Reaper) patiently(start func(*Process) error) (*Process, error) {
+// retryAtProcessLimit waits out the limit on a user's processes. It holds no lock meanwhile, so that ended ones are reaped.
+func (r *Reaper) retryAtProcessLimit(start func(*Process) error) (*Process, error) {
 	p := &Process{reaper: r, mark: fmt.Sprintf("%s%d", markPrefix, r.marks.Add(1))}
 	err := start(p)
-	for deadline := time.Now().Add(forkPatience); errors.Is(err, syscall.EAGAIN) && time.Now().Before(deadline); err = start(p) {
+	for deadline := time.Now().Add(forkTimeout); errors.Is(err, syscall.EAGAIN) && time.Now().Before(deadline); err = start(p) {
 		time.Sleep(100 * time.Millisecond)
 	}
 	if err != nil {
@@ -256,16 +256,16 @@ func (r *Reaper) patiently(start func(*Process) error) (*Process, error) {
 	return p, nil
 }
 
-// entrust makes it the reaper's job to see the exit of a process at once.
-func (r *Reaper) entrust(p *Process) {
-	p.entrusted.Store(true)
-	r.entrusted.Add(1)
-	nudge(r.born)
+// watchExit makes it the reaper's job to see the exit of a process at once.
+func (r *Reaper) watchExit(p *Process) {
+	p.watched.Store(true)
+	r.watched.Add(1)
+	wake(r.childStarted)
 }
 
 var markPrefix = fmt.Sprintf("%s=%d.", MarkVariable, os.Getpid())
 
-func nudge(c chan struct{}) {
+func wake(c chan struct{}) {
 	select {
 	case c <- struct{}{}:
 	default:
@@ -291,17 +291,17 @@ func (r *Reaper) reap() {
 	var inherited inheritedPeak
 	for {
 		options := 0
-		if r.seats.Load() > 0 && r.entrusted.Load() == 0 { // a wait would end with each exit that a seat sees too
+		if r.threads.Load() > 0 && r.watched.Load() == 0 { // a wait would end with each exit that a seat sees too
 			options = syscall.WNOHANG
 		}
 		switch found, err := r.reapOne(-1, options, &inherited); {
-		case !found && options != 0, errors.Is(err, syscall.ECHILD) && r.seats.Load() > 0: // a seat's starts nudge nobody
+		case !found && options != 0, errors.Is(err, syscall.ECHILD) && r.threads.Load() > 0: // a seat's starts nudge nobody
 			select {
-			case <-r.born:
+			case <-r.childStarted:
 			case <-time.After(orphanReaping):
 			}
 		case errors.Is(err, syscall.ECHILD):
-			<-r.born
+			<-r.childStarted
 		}
 	}
 }
@@ -346,11 +346,11 @@ func (r *Reaper) reaped(pid int, exit *Exit) {
 		r.starting.Unlock()
 	}
 	if p != nil {
-		if p.chore.Load() {
-			r.choreTime.Add(int64(exit.CPUTime))
+		if p.unmetered.Load() {
+			r.unmeteredTime.Add(int64(exit.CPUTime))
 		}
 		p.exit.Store(exit)
-		p.tell()
+		p.notifyOwner()
 	} else {
 		r.unkillable.Delete(pid)
 		r.orphanFailures.note(pid, exit.Code)
@@ -366,7 +366,7 @@ func (r *Reaper) lookUp(pid int) *Process {
 	return nil
 }
 
-func (p *Process) tell() {
+func (p *Process) notifyOwner() {
 	if notify := p.notify.Load(); notify != nil {
 		(*notify)()
 	}
@@ -388,7 +388,7 @@ func (p *Process) Exit() *Exit { return p.exit.Load() }
 func (p *Process) LimitMemory(limit int64) {
 	p.peakMem.Store(0)
 	if p.memLimit.Store(limit); limit > 0 {
-		nudge(p.reaper.due)
+		wake(p.reaper.due)
 	}
 }
 
@@ -429,8 +429,8 @@ func Release(thorough bool, processes ...*Process) {
 	r := processes[0].reaper
 	for _, p := range processes {
 		p.Kill()
-		if p.released.Store(true); p.entrusted.Swap(false) {
-			r.entrusted.Add(-1)
+		if p.released.Store(true); p.watched.Swap(false) {
+			r.watched.Add(-1)
 		}
 		r.mu.Lock()
 		if r.running[p.PID] == p {
@@ -441,6 +441,6 @@ func Release(thorough bool, processes ...*Process) {
 	if thorough {
 		r.sweepNow()
 	} else {
-		nudge(r.due)
+		wake(r.due)
 	}
 }

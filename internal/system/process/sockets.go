@@ -21,7 +21,7 @@ func HoldSocket(processes []*Process, inode, uid uint64) bool {
 				continue
 			}
 			// Docker's daemon runs what this client asks for, and which process that is cannot be told.
-			if member.Comm == "docker" && p.standsFor.Load() == 0 {
+			if member.Comm == "docker" && p.proxyFor.Load() == 0 {
 				return true
 			}
 			targets, err := proc.FileDescriptorTargets()
@@ -39,10 +39,10 @@ func HoldSocket(processes []*Process, inode, uid uint64) bool {
 }
 
 // members lists the process, what it stands for, the orphans that may be its own, and the descendants of all those.
-func (p *Process) members(children family) (members []procfs.ProcStat) {
+func (p *Process) members(children processTable) (members []procfs.ProcStat) {
 	for parent, siblings := range children {
 		for _, stat := range siblings {
-			if stat.PID == p.PID || int64(stat.PID) == p.standsFor.Load() || (parent == os.Getpid() && p.mayOwn(stat)) {
+			if stat.PID == p.PID || int64(stat.PID) == p.proxyFor.Load() || (parent == os.Getpid() && p.mayOwn(stat)) {
 				members = children.appendTree(members, stat)
 			}
 		}

@@ -15,8 +15,8 @@ import (
 const (
 	// A sweep reads all of /proc, so routine ones are paced: never sooner than sweepPause, and
 	// never more than one part in sweepThrift of the time.
-	sweepPause  = 200 * time.Millisecond
-	sweepThrift = 100
+	sweepPause       = 200 * time.Millisecond
+	sweepPauseFactor = 100
 	// execTime is how long a new child may still show the size of this process.
 	execTime = 50 * time.Millisecond
 )
@@ -64,7 +64,7 @@ func (r *Reaper) sweepWhenAsked() {
 		}
 		began := time.Now()
 		killed := r.sweep()
-		pause = min(max(sweepPause, sweepThrift*time.Since(began)), 10*sweepPause)
+		pause = min(max(sweepPause, sweepPauseFactor*time.Since(began)), 10*sweepPause)
 		for round := 0; killed && round < 10; round++ {
 			time.Sleep(time.Millisecond)
 			killed = r.sweep()
@@ -111,10 +111,10 @@ func (r *Reaper) sweep() (killed bool) {
 			}
 		}
 		if limit := p.memLimit.Load(); limit > 0 {
-			if began.Sub(p.entered) > execTime {
+			if began.Sub(p.startedAt) > execTime {
 				p.measure(trees[p], limit)
 			}
-			nudge(r.due)
+			wake(r.due)
 		}
 	}
 	return killed
@@ -159,16 +159,16 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	}
 	// Resident sizes count shared pages once for each process. The fair sum costs more, so it only confirms.
 	if used > limit && len(tree) > 1 {
-		used = fairSum(tree)
+		used = proportionalSize(tree)
 	}
 	p.peakMem.Store(max(used, p.peakMem.Load()))
 	if used > limit {
-		p.tell()
+		p.notifyOwner()
 	}
 }
 
-// fairSum counts each shared page once. A tree holds at least what any member does that cannot be read.
-func fairSum(tree []procfs.ProcStat) int64 {
+// proportionalSize counts each shared page once. A tree holds at least what any member does that cannot be read.
+func proportionalSize(tree []procfs.ProcStat) int64 {
 	const slowestWalk = 4 << 30 // bytes a second, as Linux looks at every page for this
 	var sum, least int64
 	for _, member := range tree {
@@ -182,11 +182,11 @@ func fairSum(tree []procfs.ProcStat) int64 {
 	return max(sum, least)
 }
 
-// family lists the live processes by their parent.
-type family map[int][]procfs.ProcStat
+// processTable lists the live processes by their parent.
+type processTable map[int][]procfs.ProcStat
 
-func readChildren() family {
-	children := family{}
+func readChildren() processTable {
+	children := processTable{}
 	for _, stat := range readStats(allPIDs()) {
 		if isLive(stat) {
 			children[stat.PPID] = append(children[stat.PPID], stat)
@@ -198,7 +198,7 @@ func readChildren() family {
 // isLive counts a zombie with threads, which is a live process whose main thread has ended.
 func isLive(stat procfs.ProcStat) bool { return stat.State != "Z" || stat.NumThreads > 1 }
 
-func (f family) appendTree(tree []procfs.ProcStat, root procfs.ProcStat) []procfs.ProcStat {
+func (f processTable) appendTree(tree []procfs.ProcStat, root procfs.ProcStat) []procfs.ProcStat {
 	next := len(tree)
 	for tree = append(tree, root); next < len(tree); next++ {
 		tree = append(tree, f[tree[next].PID]...)

@@ -25,7 +25,7 @@ func AwaitKilled(deadline time.Time, leaders ...*Process) (unkillable []Unkillab
 	if !slices.ContainsFunc(leaders, func(p *Process) bool { return p.groupLives() || p.hasOrphan() }) {
 		return nil
 	}
-	left := remainsOf(leaders)
+	left := leftoversOf(leaders)
 	killAll(left)
 	for pause := time.Millisecond; len(left) > 0 && time.Now().Before(deadline); pause = min(2*pause, ExitPoll) {
 		time.Sleep(pause)
@@ -47,7 +47,7 @@ func (r *Reaper) isUnkillable(pid int) bool {
 	return is
 }
 
-func remainsOf(leaders []*Process) (left []procfs.ProcStat) {
+func leftoversOf(leaders []*Process) (left []procfs.ProcStat) {
 	children := readChildren()
 	for _, root := range children[os.Getpid()] {
 		if r := leaders[0].reaper; r.lookUp(root.PID) != nil || r.isUnkillable(root.PID) {

@@ -53,9 +53,9 @@ func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 	defer cancel()
 	n := &notes{said: map[string]bool{}}
 	trees := findTrees(ctx, request.Roots, n)
-	var subjects []*subject
+	var subjects []*target
 	for _, t := range trees {
-		subjects = append(subjects, t.subjects...)
+		subjects = append(subjects, t.targets...)
 	}
 	// This comes first, as signals and debuggers disturb what it measures.
 	sample(subjects)
@@ -74,7 +74,7 @@ func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 		if t.rank >= 0 {
 			seen.Rank = &t.rank
 		}
-		for i, s := range t.subjects {
+		for i, s := range t.targets {
 			if i == 0 || s.State != api.ProcessExited {
 				seen.Processes = append(seen.Processes, s.Process)
 			}
@@ -84,7 +84,7 @@ func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 	return answer
 }
 
-func (s *subject) addFrames(ctx context.Context, tools *tools, n *notes) {
+func (s *target) addFrames(ctx context.Context, tools *tools, n *notes) {
 	if dump := dumpOf(s); dump != "" {
 		s.Python = askRunner(ctx, s, dump)
 	}

@@ -42,7 +42,7 @@ func Print(to io.Writer, stacks *api.Stacks, all bool) {
 		case all || place < 0 || place >= between:
 			p.group(group.Members)
 		case place < briefGroups:
-			p.line(0, "%s: %s", p.who(group.Members), gist(group.Members[0].Processes))
+			p.line(0, "%s: %s", p.who(group.Members), summary(group.Members[0].Processes))
 		case place == briefGroups:
 			p.line(0, "… and %s, which --all shows", task.Plural(between-briefGroups, "more group"))
 		}
@@ -224,8 +224,8 @@ func describe(frame api.Frame) string {
 	return strings.TrimSpace(frame.Function + "  " + frame.File)
 }
 
-// gist says in a few words what the last process of a tree does.
-func gist(processes []api.Process) string {
+// summary says in a few words what the last process of a tree does.
+func summary(processes []api.Process) string {
 	last := &processes[len(processes)-1]
 	text := strings.TrimSpace(last.Name + " " + doing(last))
 	frames, _ := fromMPICall(mainFrames(last.Native))

@@ -28,11 +28,11 @@ const (
 )
 
 const (
-	// answerPatience is how long a thread that has taken a signal may stay silent before it is taken to be in C code.
-	answerPatience = 400 * time.Millisecond
-	// deliveryPatience is for a thread that blocks the signal, or gets no core.
-	deliveryPatience = 2 * time.Second
-	dumpPause        = 10 * time.Millisecond
+	// answerTimeout is how long a thread that has taken a signal may stay silent before it is taken to be in C code.
+	answerTimeout = 400 * time.Millisecond
+	// deliveryTimeout is for a thread that blocks the signal, or gets no core.
+	deliveryTimeout = 2 * time.Second
+	dumpPause       = 10 * time.Millisecond
 )
 
 // interruptible are the waits that any code expects to be cut short. In another the polite signal
@@ -43,7 +43,7 @@ var interruptible = lazy.Regexp(`futex|nanosleep|poll|select`)
 var dumpLocks sync.Map
 
 // dumpOf returns the path of the file to which a runner writes its stacks, or "" for another process.
-func dumpOf(s *subject) string {
+func dumpOf(s *target) string {
 	entries, _ := os.ReadDir(s.path("fd"))
 	for _, entry := range entries {
 		path := s.path("fd/" + entry.Name())
@@ -54,7 +54,7 @@ func dumpOf(s *subject) string {
 	return ""
 }
 
-func askRunner(ctx context.Context, s *subject, path string) []api.Stack {
+func askRunner(ctx context.Context, s *target, path string) []api.Stack {
 	if s.State == api.ProcessStopped || s.State == api.ProcessBlocked {
 		return nil // it would take the signal later, at any instruction
 	}
@@ -75,22 +75,22 @@ func askRunner(ctx context.Context, s *subject, path string) []api.Stack {
 	text, pending := "", false
 	wait := s.currentWait()
 	if wait == "" || interruptible().MatchString(wait) {
-		text, pending = s.provoke(ctx, politeSignal, dump)
+		text, pending = s.signalAndRead(ctx, politeSignal, dump)
 	}
 	// The kernel resumes a wait for a lock after the polite signal, so Python gets no turn to answer it.
 	isStuck := text == "" && !pending && strings.Contains(s.currentWait(), "futex")
 	// The wake signal would end a process that no longer catches it.
 	if isStuck && s.hasSignal("SigCgt", wakeSignal) {
-		text, pending = s.provoke(ctx, wakeSignal, dump)
+		text, pending = s.signalAndRead(ctx, wakeSignal, dump)
 	}
 	if text == "" && !pending {
-		text, _ = s.provoke(ctx, urgentSignal, dump)
+		text, _ = s.signalAndRead(ctx, urgentSignal, dump)
 	}
 	return parseDump(text)
 }
 
-// provoke signals the main thread, and returns what the file gains. Pending says that the signal was never taken.
-func (s *subject) provoke(ctx context.Context, signal unix.Signal, dump *os.File) (text string, pending bool) {
+// signalAndRead signals the main thread, and returns what the file gains. Pending says that the signal was never taken.
+func (s *target) signalAndRead(ctx context.Context, signal unix.Signal, dump *os.File) (text string, pending bool) {
 	if ctx.Err() != nil || int(signal) == s.checkpoint || !s.alive() || unix.Tgkill(s.PID, s.PID, signal) != nil {
 		return "", false
 	}
@@ -105,11 +105,11 @@ func (s *subject) provoke(ctx context.Context, signal unix.Signal, dump *os.File
 		more, _ := io.ReadAll(dump)
 		text += string(more)
 		switch {
-		case pending && time.Since(sent) > deliveryPatience:
+		case pending && time.Since(sent) > deliveryTimeout:
 			return text, true
 		case pending || len(more) > 0:
 			quietSince, lastSleep = time.Now(), ""
-		case sleepsOn || time.Since(quietSince) > answerPatience:
+		case sleepsOn || time.Since(quietSince) > answerTimeout:
 			return text, false
 		case strings.HasSuffix(text, "\n") && strings.Contains(text, mainThreadEnd):
 			return text, false
@@ -119,7 +119,7 @@ func (s *subject) provoke(ctx context.Context, signal unix.Signal, dump *os.File
 }
 
 // status returns the fields of /proc/PID/status.
-func (s *subject) status() map[string]string {
+func (s *target) status() map[string]string {
 	fields := map[string]string{}
 	for line := range strings.Lines(s.read("status")) {
 		name, value, _ := strings.Cut(line, ":")
@@ -129,13 +129,13 @@ func (s *subject) status() map[string]string {
 }
 
 // hasSignal reports whether one of the masks in the process's status holds the signal.
-func (s *subject) hasSignal(field string, signal unix.Signal) bool {
+func (s *target) hasSignal(field string, signal unix.Signal) bool {
 	mask, _ := strconv.ParseUint(s.status()[field], 16, 64)
 	return mask&(1<<(signal-1)) != 0
 }
 
 // currentSleep tells one sleep of the main thread from the next. It is empty while the thread is awake.
-func (s *subject) currentSleep() string {
+func (s *target) currentSleep() string {
 	status := s.status()
 	if !strings.HasPrefix(status["State"], "S") {
 		return ""
@@ -145,7 +145,7 @@ func (s *subject) currentSleep() string {
 
 // currentWait names the system call in which the main thread sleeps, and its wait channel, as the
 // call is hidden where ptrace is restricted. It is empty while the thread is awake.
-func (s *subject) currentWait() string {
+func (s *target) currentWait() string {
 	if s.currentSleep() == "" {
 		return ""
 	}

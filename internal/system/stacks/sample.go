@@ -18,8 +18,8 @@ import (
 
 // One glance would set apart a rank that was just caught between two naps.
 const (
-	glances     = 9
-	glancePause = 50 * time.Millisecond
+	samples        = 9
+	sampleInterval = 50 * time.Millisecond
 )
 
 var states = map[string]string{"R": api.ProcessRunning, "D": api.ProcessBlocked, "T": api.ProcessStopped, "t": api.ProcessStopped}
@@ -35,11 +35,11 @@ type tally struct {
 }
 
 // sample fills in each process's state and use of CPU.
-func sample(subjects []*subject) {
+func sample(subjects []*target) {
 	tallies := make([]tally, len(subjects))
-	for glance := range glances {
+	for glance := range samples {
 		if glance > 0 {
-			time.Sleep(glancePause)
+			time.Sleep(sampleInterval)
 		}
 		for i, s := range subjects {
 			stat, alive := s.stat()
@@ -70,7 +70,7 @@ func sample(subjects []*subject) {
 }
 
 // systemCall names the call in which the main thread waits, and its file if it has one.
-func (s *subject) systemCall() (name, file string) {
+func (s *target) systemCall() (name, file string) {
 	fields := strings.Fields(s.read("syscall"))
 	if len(fields) < 2 || self.Emulator() != "" { // the numbers would be another architecture's
 		return "", ""

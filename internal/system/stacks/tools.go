@@ -44,7 +44,7 @@ func findTools(n *notes) *tools {
 	return t
 }
 
-func (t *tools) native(ctx context.Context, s *subject) []api.Stack {
+func (t *tools) native(ctx context.Context, s *target) []api.Stack {
 	pid, depth := strconv.Itoa(s.PID), strconv.Itoa(mostFrames)
 	switch {
 	case t.euStack != "":
@@ -57,7 +57,7 @@ func (t *tools) native(ctx context.Context, s *subject) []api.Stack {
 	return nil
 }
 
-func (t *tools) python(ctx context.Context, s *subject) []api.Stack {
+func (t *tools) python(ctx context.Context, s *target) []api.Stack {
 	// It is usually installed beside the task's Python, which is not the worker's.
 	pySpy := t.pySpy
 	if pySpy == "" {
@@ -71,7 +71,7 @@ func (t *tools) python(ctx context.Context, s *subject) []api.Stack {
 }
 
 // onPathOf looks for a program on a process's own PATH, which may lead to a dead file server.
-func onPathOf(ctx context.Context, s *subject, name string) string {
+func onPathOf(ctx context.Context, s *target, name string) string {
 	found := make(chan string, 1)
 	go func() {
 		defer close(found)
@@ -93,7 +93,7 @@ func onPathOf(ctx context.Context, s *subject, name string) string {
 }
 
 // ask runs a tool on a process. If that gives no frames, it notes why.
-func (t *tools) ask(ctx context.Context, s *subject, kind string, parse func(string) [][]api.Frame, argv ...string) []api.Stack {
+func (t *tools) ask(ctx context.Context, s *target, kind string, parse func(string) [][]api.Frame, argv ...string) []api.Stack {
 	var stdout, stderr bytes.Buffer
 	var err error
 	select {

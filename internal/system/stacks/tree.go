@@ -20,35 +20,35 @@ const (
 	// These bound an answer, whatever a task starts.
 	mostProcesses    = 256 // in a tree
 	mostCommandBytes = 4096
-	// memoryPatience is for reading a process's memory, which is locked while it waits for a page from a dead file server.
-	memoryPatience = time.Second
+	// memoryTimeout is for reading a process's memory, which is locked while it waits for a page from a dead file server.
+	memoryTimeout = time.Second
 )
 
 // rankVariables are how launchers tell a process its rank.
 var rankVariables = []string{"SORTIE_RANK", "PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK", "PALS_RANKID"}
 
 type tree struct {
-	attempt  protocol.AttemptID
-	rank     int
-	subjects []*subject
+	attempt protocol.AttemptID
+	rank    int
+	targets []*target
 }
 
-// subject is a process that is being looked at.
-type subject struct {
+// target is a process that is being looked at.
+type target struct {
 	api.Process
 	birth      uint64
 	checkpoint int
 }
 
-func (s *subject) path(name string) string { return fmt.Sprintf("/proc/%d/%s", s.PID, name) }
+func (s *target) path(name string) string { return fmt.Sprintf("/proc/%d/%s", s.PID, name) }
 
-func (s *subject) read(name string) string {
+func (s *target) read(name string) string {
 	data, _ := os.ReadFile(s.path(name)) // it may have ended, or be closed to us
 	return strings.TrimSpace(string(data))
 }
 
 // stat fails once the process has ended, even if another has its pid.
-func (s *subject) stat() (stat procfs.ProcStat, alive bool) {
+func (s *target) stat() (stat procfs.ProcStat, alive bool) {
 	proc, err := procfs.NewProc(s.PID)
 	if err == nil {
 		stat, err = proc.Stat()
@@ -56,7 +56,7 @@ func (s *subject) stat() (stat procfs.ProcStat, alive bool) {
 	return stat, err == nil && stat.Starttime == s.birth && live(stat)
 }
 
-func (s *subject) alive() bool {
+func (s *target) alive() bool {
 	_, alive := s.stat()
 	return alive
 }
@@ -64,13 +64,13 @@ func (s *subject) alive() bool {
 // live counts a zombie with threads, in which only the main thread has ended.
 func live(stat procfs.ProcStat) bool { return stat.State != "Z" || stat.NumThreads > 1 }
 
-func (s *subject) runsPython() bool {
+func (s *target) runsPython() bool {
 	program, _ := os.Readlink(s.path("exe"))
 	return strings.HasPrefix(filepath.Base(program), "python")
 }
 
-// census is the node's processes at one moment.
-type census struct {
+// processTable is the node's processes at one moment.
+type processTable struct {
 	ctx      context.Context
 	notes    *notes
 	byPID    map[int]procfs.ProcStat
@@ -80,7 +80,7 @@ type census struct {
 }
 
 func findTrees(ctx context.Context, roots []Root, n *notes) []*tree {
-	c := &census{ctx: ctx, notes: n, byPID: map[int]procfs.ProcStat{}, children: map[int][]int{}, taken: map[int]bool{}}
+	c := &processTable{ctx: ctx, notes: n, byPID: map[int]procfs.ProcStat{}, children: map[int][]int{}, taken: map[int]bool{}}
 	procs, _ := procfs.AllProcs()
 	slices.SortFunc(procs, func(a, b procfs.Proc) int { return a.PID - b.PID })
 	for _, proc := range procs {
@@ -99,48 +99,48 @@ func findTrees(ctx context.Context, roots []Root, n *notes) []*tree {
 		}
 	}
 	for _, root := range roots {
-		t := c.plant(root.Attempt, root.Rank)
+		t := c.newTree(root.Attempt, root.Rank)
 		if _, alive := c.byPID[root.PID]; root.Exited || !alive {
-			t.subjects = []*subject{{Process: api.Process{PID: root.PID, Command: []string{}, State: api.ProcessExited}}}
+			t.targets = []*target{{Process: api.Process{PID: root.PID, Command: []string{}, State: api.ProcessExited}}}
 			continue
 		}
 		inherited := c.words(root.PID, "environ")
-		c.grow(t, root, inherited, root.PID, 0)
+		c.add(t, root, inherited, root.PID, 0)
 		for _, pid := range c.children[os.Getppid()] {
 			if !c.taken[pid] && (c.byPID[pid].PGRP == root.PID || slices.Contains(orphans[pid], root.Mark)) {
-				c.grow(t, root, inherited, pid, 1)
+				c.add(t, root, inherited, pid, 1)
 			}
 		}
 	}
 	return c.trees
 }
 
-func (c *census) plant(attempt protocol.AttemptID, rank int) *tree {
+func (c *processTable) newTree(attempt protocol.AttemptID, rank int) *tree {
 	t := &tree{attempt: attempt, rank: rank}
 	c.trees = append(c.trees, t)
 	return t
 }
 
-// grow adds a process and its descendants. A rank that a launcher among them has started gets a tree of its own.
-func (c *census) grow(t *tree, root Root, inherited []string, pid, depth int) {
+// add adds a process and its descendants. A rank that a launcher among them has started gets a tree of its own.
+func (c *processTable) add(t *tree, root Root, inherited []string, pid, depth int) {
 	if t.rank < 0 && depth > 0 {
 		if rank, ok := rankIn(c.words(pid, "environ"), inherited); ok {
-			t, depth = c.plant(t.attempt, rank), 0
+			t, depth = c.newTree(t.attempt, rank), 0
 		}
 	}
-	if len(t.subjects) == mostProcesses {
+	if len(t.targets) == mostProcesses {
 		c.notes.add("only the first %d processes of a task are shown", mostProcesses)
 		return
 	}
 	c.taken[pid] = true
 	stat := c.byPID[pid]
-	t.subjects = append(t.subjects, &subject{
+	t.targets = append(t.targets, &target{
 		Process: api.Process{PID: pid, Depth: depth, Name: stat.Comm, Command: clip(c.words(pid, "cmdline"))},
 		birth:   stat.Starttime, checkpoint: root.Checkpoint,
 	})
 	for _, child := range c.children[pid] {
 		if !c.taken[child] {
-			c.grow(t, root, inherited, child, depth+1)
+			c.add(t, root, inherited, child, depth+1)
 		}
 	}
 }
@@ -157,8 +157,8 @@ func rankIn(environment, inherited []string) (rank int, found bool) {
 }
 
 // words reads a list from a process's memory, or gives up.
-func (c *census) words(pid int, name string) []string {
-	patience := memoryPatience
+func (c *processTable) words(pid int, name string) []string {
+	patience := memoryTimeout
 	if c.byPID[pid].State == "D" {
 		patience /= 20 // there may be a node full of them
 	}

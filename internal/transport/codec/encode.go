@@ -102,18 +102,18 @@ func (p *plan) encodeSlice(to, slice []byte) []byte {
 	first := unsafe.Pointer(unsafe.SliceData(slice))
 	if size := p.element.size; p.element.shape == unsigned { // a snapshot has millions
 		for i := range uintptr(len(slice)) {
-			to = appendHead(roomy(to), majorUnsigned, load(unsafe.Add(first, i*size), size))
+			to = appendHead(grown(to), majorUnsigned, load(unsafe.Add(first, i*size), size))
 		}
 		return to
 	}
 	for i := range uintptr(len(slice)) {
-		to = p.element.encode(roomy(to), unsafe.Add(first, i*p.element.size))
+		to = p.element.encode(grown(to), unsafe.Add(first, i*p.element.size))
 	}
 	return to
 }
 
-// roomy doubles a buffer that is nearly full, as append would grow a long one by only a quarter each time.
-func roomy(buffer []byte) []byte {
+// grown doubles a buffer that is nearly full, as append would grow a long one by only a quarter each time.
+func grown(buffer []byte) []byte {
 	if cap(buffer)-len(buffer) < len(buffer)/32 {
 		return slices.Grow(buffer, len(buffer))
 	}
@@ -138,7 +138,7 @@ func (p *plan) encodeTable(to []byte, entries reflect.Value) []byte {
 	slices.SortFunc(order, func(a, b entry) int { return cmp.Compare(a.key, b.key) })
 	to = appendHead(to, majorMap, uint64(count))
 	for _, e := range order {
-		to = p.element.encode(appendHead(roomy(to), majorUnsigned, e.key), unsafe.Add(values.UnsafePointer(), uintptr(e.position)*p.element.size))
+		to = p.element.encode(appendHead(grown(to), majorUnsigned, e.key), unsafe.Add(values.UnsafePointer(), uintptr(e.position)*p.element.size))
 	}
 	return to
 }

@@ -13,7 +13,7 @@ func (l *List) Add(element any) {
 	if l.count++; l.count == 1 {
 		l.data = append(l.data[:0], majorArray|26, 0, 0, 0, 0)
 	}
-	l.data = Append(roomy(l.data), element)
+	l.data = Append(grown(l.data), element)
 	binary.BigEndian.PutUint32(l.data[1:], l.count)
 }
 

@@ -65,13 +65,13 @@ var plans sync.Map
 func planFor(t reflect.Type) *plan {
 	known, found := plans.Load(t)
 	if !found {
-		known, _ = plans.LoadOrStore(t, draw(t, nil))
+		known, _ = plans.LoadOrStore(t, makePlan(t, nil))
 	}
 	return known.(*plan)
 }
 
-// draw makes the plan of a type that lies within some others.
-func draw(t reflect.Type, within []reflect.Type) *plan {
+// makePlan makes the plan of a type that lies within some others.
+func makePlan(t reflect.Type, within []reflect.Type) *plan {
 	p := &plan{of: t, size: t.Size()}
 	// Only the library bounds the depth of a type that holds itself.
 	if slices.Contains(within, t) || codesItself(t) {
@@ -90,13 +90,13 @@ func draw(t reflect.Type, within []reflect.Type) *plan {
 	case kind == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
 		p.shape = binaryString
 	case kind == reflect.Slice:
-		p.shape, p.element = list, draw(t.Elem(), within)
+		p.shape, p.element = list, makePlan(t.Elem(), within)
 	case kind == reflect.Pointer:
-		p.shape, p.element = pointer, draw(t.Elem(), within)
+		p.shape, p.element = pointer, makePlan(t.Elem(), within)
 	case kind == reflect.Map && isUnsigned(t.Key().Kind()):
-		p.shape, p.element = table, draw(t.Elem(), within)
+		p.shape, p.element = table, makePlan(t.Elem(), within)
 	case kind == reflect.Struct:
-		p.drawStruct(within)
+		p.planStruct(within)
 	}
 	return p
 }
@@ -113,7 +113,7 @@ func codesItself(t reflect.Type) bool {
 	}, reflect.PointerTo(t).Implements)
 }
 
-func (p *plan) drawStruct(within []reflect.Type) {
+func (p *plan) planStruct(within []reflect.Type) {
 	if !p.addFields(p.of, 0, within) {
 		return
 	}
@@ -141,7 +141,7 @@ func (p *plan) addFields(t reflect.Type, offset uintptr, within []reflect.Type) 
 			continue
 		}
 		f := field{
-			plan: draw(declared.Type, within), offset: offset + declared.Offset, key: appendText(nil, cmp.Or(name, declared.Name)),
+			plan: makePlan(declared.Type, within), offset: offset + declared.Offset, key: appendText(nil, cmp.Or(name, declared.Name)),
 			omitEmpty: slices.Contains(options, "omitempty"), omitZero: slices.Contains(options, "omitzero"),
 		}
 		if slices.Contains(options, "keyasint") {

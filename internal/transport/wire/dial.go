@@ -106,7 +106,7 @@ func Dial(ctx context.Context, access *Access, protocol string) (net.Conn, error
 			return o.conn, nil
 		}
 		failure.Answers = append(failure.Answers, o.answer.Error())
-		failure.Gone = failure.Gone && (errors.Is(o.answer, syscall.ECONNREFUSED) || errors.Is(o.answer, errStranger))
+		failure.Gone = failure.Gone && (errors.Is(o.answer, syscall.ECONNREFUSED) || errors.Is(o.answer, errWrongKey))
 	}
 	return nil, failure
 }

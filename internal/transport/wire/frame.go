@@ -68,15 +68,15 @@ func ReadFrame(r io.Reader, message any) error {
 	return codec.Decode((*body)[:size], message)
 }
 
-// Heeding calls heard whenever bytes arrive, so that a long frame on a slow link is not taken for silence.
-func Heeding(r io.Reader, heard func()) io.Reader { return heeding{r, heard} }
+// NotifyOnRead calls heard whenever bytes arrive, so that a long frame on a slow link is not taken for silence.
+func NotifyOnRead(r io.Reader, heard func()) io.Reader { return notifyingReader{r, heard} }
 
-type heeding struct {
+type notifyingReader struct {
 	io.Reader
 	heard func()
 }
 
-func (h heeding) Read(into []byte) (int, error) {
+func (h notifyingReader) Read(into []byte) (int, error) {
 	n, err := h.Reader.Read(into)
 	if n > 0 {
 		h.heard()

@@ -37,7 +37,7 @@ func NewKey() (Key, error) {
 		Key(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})), nil
 }
 
-var errStranger = errors.New("the peer has another cluster's key")
+var errWrongKey = errors.New("the peer has another cluster's key")
 
 // config serves both ends. Host names and dates play no part, as nodes have many names and bad clocks.
 func (k Key) config(protocols ...string) (*tls.Config, error) {
@@ -54,15 +54,15 @@ func (k Key) config(protocols ...string) (*tls.Config, error) {
 		InsecureSkipVerify:     true, // the check below is stricter than a chain of trust
 		VerifyConnection: func(state tls.ConnectionState) error {
 			if len(state.PeerCertificates) == 0 || !state.PeerCertificates[0].Equal(own.Leaf) {
-				return errStranger
+				return errWrongKey
 			}
 			return nil
 		},
 	}, nil
 }
 
-// Sound reports whether the key can be used.
-func (k Key) Sound() bool {
+// Valid reports whether the key can be used.
+func (k Key) Valid() bool {
 	_, err := k.config()
 	return err == nil
 }

@@ -13,10 +13,10 @@ import (
 )
 
 const (
-	// gpuPatience is how long a sample waits for the GPUs' figures. Slower ones go with the next.
-	gpuPatience = time.Second
-	// queryPatience is how long nvidia-smi may run. A driver that is not kept loaded takes a second or so for each card.
-	queryPatience = 15 * time.Second
+	// sampleTimeout is how long a sample waits for the GPUs' figures. Slower ones go with the next.
+	sampleTimeout = time.Second
+	// queryTimeout is how long nvidia-smi may run. A driver that is not kept loaded takes a second or so for each card.
+	queryTimeout = 15 * time.Second
 )
 
 // GPUMeter measures the load of a node's GPUs, for one goroutine at a time.
@@ -55,7 +55,7 @@ func (m *GPUMeter) Read(held []string) hardware.GPULoad {
 	select {
 	case m.latest = <-m.underway:
 		m.underway = nil
-	case <-time.After(gpuPatience):
+	case <-time.After(sampleTimeout):
 	}
 	if time.Since(m.latest.at) > m.MaxAge {
 		return hardware.GPULoad{}
@@ -87,12 +87,12 @@ func (m *GPUMeter) queryNVIDIA() string {
 		complain("did not start: " + err.Error())
 		return ""
 	}
-	child.Chore()
+	child.ExcludeFromMeter()
 	defer process.Release(false, child)
-	defer time.AfterFunc(queryPatience, child.Kill).Stop()
-	_ = output.SetDeadline(time.Now().Add(queryPatience))
+	defer time.AfterFunc(queryTimeout, child.Kill).Stop()
+	_ = output.SetDeadline(time.Now().Add(queryTimeout))
 	answer, _ := io.ReadAll(output)
-	if child.StandFor(0); child.Exit().Code != 0 {
+	if child.WaitAsProxy(0); child.Exit().Code != 0 {
 		complain(child.Exit()) // what it says of the other cards still counts
 	}
 	return string(answer)

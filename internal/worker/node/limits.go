@@ -14,8 +14,8 @@ const (
 	taskFiles = 8
 )
 
-// heedLimits keeps the worker's tasks within the user's limits on open files and processes, so that the rest wait.
-func (n *Node) heedLimits(sharing int) {
+// applyUlimits keeps the worker's tasks within the user's limits on open files and processes, so that the rest wait.
+func (n *Node) applyUlimits(sharing int) {
 	most := n.Size.CPUs
 	lower := func(to int, limit string) {
 		if to = max(to, 1); to < most {

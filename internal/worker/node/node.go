@@ -82,10 +82,10 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 	if len(n.gpus) > 0 {
 		n.hardware.GPUVariable = cmp.Or(found.GPUVariable, "CUDA_VISIBLE_DEVICES")
 	}
-	if n.Size.CPUs > ports.MaxRow {
-		return nil, fmt.Errorf("a worker may have at most %d cores, not %d", ports.MaxRow, n.Size.CPUs)
+	if n.Size.CPUs > ports.MaxCount {
+		return nil, fmt.Errorf("a worker may have at most %d cores, not %d", ports.MaxCount, n.Size.CPUs)
 	}
-	n.heedLimits(sharing)
+	n.applyUlimits(sharing)
 	n.cpus = coresFor(&found, request, n.Size.CPUs)
 	if request.placing.Affinity != "" {
 		return n, n.followAffinity(&request.placing)

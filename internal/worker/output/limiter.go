@@ -11,8 +11,8 @@ import (
 // cannot be shown until the stream ends.
 const maxTail = 1 << 20
 
-// holdPatience is how long output is held back without a word. A stream that ends by then within its limit stays exact.
-const holdPatience = time.Second
+// holdTimeout is how long output is held back without a word. A stream that ends by then within its limit stays exact.
+const holdTimeout = time.Second
 
 // Limiter passes on the head of a stream as it comes, and its tail at the end.
 type Limiter struct {
@@ -44,7 +44,7 @@ func (l *Limiter) Write(data []byte) (int, error) {
 	if l.past == 0 {
 		l.heldSince = time.Now()
 	}
-	if l.past += int64(len(rest)); !l.told && (l.past > int64(l.tailSize) || time.Since(l.heldSince) >= holdPatience) {
+	if l.past += int64(len(rest)); !l.told && (l.past > int64(l.tailSize) || time.Since(l.heldSince) >= holdTimeout) {
 		l.told = true
 		l.pass([]byte("\n[sortie: the head that --max-output allows is full; the tail follows when the task ends]\n"))
 	}

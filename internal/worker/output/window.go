@@ -13,8 +13,8 @@ type window struct {
 // Part is a stretch of a stream, all of one kind.
 type Part struct {
 	Data []byte
-	// Passing says that Data is beyond the log, and only for the reader.
-	Passing bool
+	// BeyondLog says that Data is beyond the log, and only for the reader.
+	BeyondLog bool
 	// Gap counts bytes that the reader has had, and that are kept no longer. Such a part has no Data.
 	Gap int64
 }
@@ -28,7 +28,7 @@ func (w *window) part(offset int64, limit int) Part {
 	}
 	// No byte of it is ever overwritten, so it needs no copy.
 	data := w.unread[offset-w.start:]
-	return Part{Data: data[:min(len(data), limit)], Passing: true}
+	return Part{Data: data[:min(len(data), limit)], BeyondLog: true}
 }
 
 func (w *window) release(offset int64) {

@@ -37,15 +37,15 @@ type Cache struct {
 	mu             sync.Mutex
 	byName, byPath map[string]*file
 	made           int // entries so far
-	once, shared   shelf
+	once, shared   idleList
 	gone           []string // names, oldest first
 }
 
 // Fetcher puts a blob into a file.
 type Fetcher func(ctx context.Context, job task.JobID, name, path string) error
 
-// shelf holds values that no call is using.
-type shelf struct {
+// idleList holds values that no call is using.
+type idleList struct {
 	values      []*file // oldest first
 	size, limit int64
 }
@@ -54,7 +54,7 @@ type file struct {
 	name  string
 	path  string // that of no other entry, so that it can be removed without the lock
 	users int
-	shelf *shelf // on which it lies when it has no users
+	list  *idleList // on which it lies when it has no users
 
 	fetching chan struct{} // a lock that a wait can give up on
 	present  bool
@@ -65,7 +65,7 @@ type file struct {
 func New(fetch Fetcher, job task.JobID, folder scratch.Folder, within string, mem int64) *Cache {
 	return &Cache{
 		fetch: fetch, job: job, scratch: folder, within: within, byName: map[string]*file{}, byPath: map[string]*file{},
-		once: shelf{limit: idleValues}, shared: shelf{limit: max(idleValues, mem/sharedPortion)},
+		once: idleList{limit: idleValues}, shared: idleList{limit: max(idleValues, mem/sharedPortion)},
 	}
 }
 
@@ -94,16 +94,16 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 	entry := c.byName[name]
 	if entry == nil {
 		c.made++
-		entry = &file{name: name, path: filepath.Join(c.Dir(), fmt.Sprint("value-", c.made)), shelf: &c.once, fetching: make(chan struct{}, 1)}
+		entry = &file{name: name, path: filepath.Join(c.Dir(), fmt.Sprint("value-", c.made)), list: &c.once, fetching: make(chan struct{}, 1)}
 		if c.byName[name], c.byPath[entry.path] = entry, entry; slices.Contains(c.gone, name) {
-			entry.shelf = &c.shared
+			entry.list = &c.shared
 		}
 	} else {
-		if s := entry.shelf; entry.users == 0 {
+		if s := entry.list; entry.users == 0 {
 			s.values = slices.DeleteFunc(s.values, func(other *file) bool { return other == entry })
 			s.size -= entry.size
 		}
-		entry.shelf = &c.shared
+		entry.list = &c.shared
 	}
 	entry.users++
 	path := entry.path
@@ -161,12 +161,12 @@ func (c *Cache) Share(path string) string {
 
 // Unpin lets older values go beyond the limit. These stay whatever their size, as the next call may want them.
 func (c *Cache) Unpin(paths ...string) {
-	for _, path := range c.shelve(paths) {
+	for _, path := range c.release(paths) {
 		_ = os.Remove(path)
 	}
 }
 
-func (c *Cache) shelve(paths []string) (evicted []string) {
+func (c *Cache) release(paths []string) (evicted []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	once, shared := len(c.once.values), len(c.shared.values)
@@ -176,15 +176,15 @@ func (c *Cache) shelve(paths []string) (evicted []string) {
 		}
 		entry := c.byPath[path]
 		if entry.users--; entry.users == 0 {
-			entry.shelf.values = append(entry.shelf.values, entry)
-			entry.shelf.size += entry.size
+			entry.list.values = append(entry.list.values, entry)
+			entry.list.size += entry.size
 		}
 	}
 	return append(c.trim(&c.once, once), c.trim(&c.shared, shared)...)
 }
 
 // trim takes from the shelf's oldest values, if it has got a new one, until it is within its limit.
-func (c *Cache) trim(s *shelf, older int) (evicted []string) {
+func (c *Cache) trim(s *idleList, older int) (evicted []string) {
 	for spared := len(s.values) - older; spared > 0 && s.size > s.limit && len(s.values) > spared; s.values = s.values[1:] {
 		oldest := s.values[0]
 		s.size -= oldest.size

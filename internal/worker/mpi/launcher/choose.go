@@ -118,7 +118,7 @@ func (c *Choice) find(ctx context.Context, family Family, version *regexp.Regexp
 			if _, err := os.Stat(path); err != nil {
 				continue
 			}
-			if match := version.FindStringSubmatch(ask(ctx, nil, path, "--version")); match != nil {
+			if match := version.FindStringSubmatch(outputOf(ctx, nil, path, "--version")); match != nil {
 				c.Program = path
 				return match
 			}
@@ -139,7 +139,7 @@ func (c *Choice) findSrun(ctx context.Context) {
 	if wanted == "" {
 		return
 	}
-	if c.Plugin = findPlugin(wanted, ask(ctx, nil, c.Program, "--mpi=list")); c.Plugin == "" {
+	if c.Plugin = findPlugin(wanted, outputOf(ctx, nil, c.Program, "--mpi=list")); c.Plugin == "" {
 		c.Fault = "its MPI needs srun --mpi=" + wanted + ", which this Slurm lacks; name another launcher with --mpi"
 	}
 }

@@ -24,7 +24,7 @@ type Launch struct {
 	Layout       pmi1.Layout
 	Args         []string // the pool's own, which come last and so win
 	Dir          string   // private, and on this node
-	Door         string   // what the addresses of the parts' doors begin with
+	Socket       string   // what the addresses of the parts' doors begin with
 	Self         string   // this node's sortie
 }
 
@@ -54,7 +54,7 @@ func (l *Launch) NodeEnv() []string {
 	for part, ranks := range l.Layout {
 		counts[part] = strconv.Itoa(ranks)
 	}
-	env := []string{selfVariable + "=" + l.Self, shim.DoorVariable + "=" + l.Door, shim.LayoutVariable + "=" + strings.Join(counts, ",")}
+	env := []string{selfVariable + "=" + l.Self, shim.SocketVariable + "=" + l.Socket, shim.LayoutVariable + "=" + strings.Join(counts, ",")}
 	if l.HasDaemons() {
 		// Launchers that share a session folder remove it under each other.
 		env = append(env, "TMPDIR="+l.Dir)

@@ -117,7 +117,7 @@ func linkedBy(ctx context.Context, program string) []string {
 	loader, _ := io.ReadAll(file.Progs[i].Open())
 	// $ORIGIN means the directory of the real file. With the variable, glibc goes on past a missing library.
 	resolved, _ := filepath.EvalSymlinks(program)
-	listing := ask(ctx, []string{"LD_TRACE_LOADED_OBJECTS=1"}, string(bytes.TrimRight(loader, "\x00")), "--list", resolved)
+	listing := outputOf(ctx, []string{"LD_TRACE_LOADED_OBJECTS=1"}, string(bytes.TrimRight(loader, "\x00")), "--list", resolved)
 	return append(libraryPaths().FindAllString(listing, -1), names...)
 }
 
@@ -130,7 +130,7 @@ func loadedByMPI4Py(ctx context.Context, program string) []string {
 	if !isPython(program) {
 		return nil
 	}
-	return libraryPaths().FindAllString(ask(ctx, nil, program, "-c", mpi4pyProbe), -1)
+	return libraryPaths().FindAllString(outputOf(ctx, nil, program, "-c", mpi4pyProbe), -1)
 }
 
 var (
@@ -167,8 +167,8 @@ func classify(libraries []string) Library {
 	return library
 }
 
-// ask returns all that a program prints, whether or not it succeeds.
-func ask(ctx context.Context, env []string, program string, args ...string) string {
+// outputOf returns all that a program prints, whether or not it succeeds.
+func outputOf(ctx context.Context, env []string, program string, args ...string) string {
 	command := exec.CommandContext(ctx, program, args...)
 	command.Env, command.WaitDelay = append(os.Environ(), env...), time.Second
 	output, _ := command.CombinedOutput()

@@ -10,8 +10,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
-// mapsPatience bounds a look at processes. One that is stuck on a file system blocks whoever reads its maps.
-const mapsPatience = time.Second
+// mapsTimeout bounds a look at processes. One that is stuck on a file system blocks whoever reads its maps.
+const mapsTimeout = time.Second
 
 // overdue counts the looks that are blocked. Each holds a thread, so no more begin meanwhile.
 var overdue atomic.Int32
@@ -36,7 +36,7 @@ func lookAt(groups []int, look func(procfs.ProcStat, []*procfs.ProcMap)) (finish
 	select {
 	case <-done:
 		return true
-	case <-time.After(mapsPatience):
+	case <-time.After(mapsTimeout):
 		overdue.Add(1)
 		go func() {
 			<-done

@@ -29,8 +29,8 @@ type Abort struct {
 	Message string
 }
 
-// Step is what the worker must do after an event. After an Abort, every Step is empty.
-type Step struct {
+// Effects is what the worker must do after an event. After an Abort, every Step is empty.
+type Effects struct {
 	Replies []Reply
 	Signals []barrier.Signal // for the relay, in order
 	Abort   *Abort
@@ -87,17 +87,17 @@ func NewEngine(kvsname string, layout Layout, part int) *Engine {
 
 // Handle answers one line from a local rank, with or without its newline.
 // A barrier yields no replies until every rank of every part has entered it.
-func (e *Engine) Handle(rank int, line string) Step {
+func (e *Engine) Handle(rank int, line string) Effects {
 	if e.aborted {
-		return Step{}
+		return Effects{}
 	}
 	return e.answer(e.local(rank), line)
 }
 
 // Receive takes a signal from the relay. One that is stale or malformed is ignored.
-func (e *Engine) Receive(s barrier.Signal) Step {
+func (e *Engine) Receive(s barrier.Signal) Effects {
 	if e.aborted {
-		return Step{}
+		return Effects{}
 	}
 	awaited := e.entry.Kind == barrier.Entered && s.Round == e.entry.Round
 	switch {
@@ -108,11 +108,11 @@ func (e *Engine) Receive(s barrier.Signal) Step {
 	case s.Kind == barrier.Gone && e.gone.Kind != barrier.Gone && s.Rank >= 0 && s.Rank < e.size:
 		e.gone = s
 	}
-	return Step{}
+	return Effects{}
 }
 
-// Overhear notes that a local rank has spoken with another server, so that [Engine.Deserter] holds for it too.
-func (e *Engine) Overhear(rank int, stage Stage) {
+// Observe notes that a local rank has spoken with another server, so that [Engine.Deserter] holds for it too.
+func (e *Engine) Observe(rank int, stage Stage) {
 	r := e.local(rank)
 	if r.phase = max(r.phase, initialized); stage == Finishing {
 		r.phase = finalized
@@ -129,32 +129,32 @@ func (e *Engine) AwaitsRelay() bool { return e.entry.Kind == barrier.Entered }
 
 // FinishAlone ends the barrier of MPI_Finalize without the other parts, and reports whether the
 // ranks were in that. They owe the others nothing more, so it is for when no relay will come.
-func (e *Engine) FinishAlone() (Step, bool) {
+func (e *Engine) FinishAlone() (Effects, bool) {
 	if !e.AwaitsRelay() || e.release.Round == 0 || len(e.entry.Puts) > 0 {
-		return Step{}, false
+		return Effects{}, false
 	}
 	return e.leaveBarrier(barrier.Signal{Kind: barrier.Released, Round: e.entry.Round}), true
 }
 
 // Exited notes that a local rank's process has exited with code 0.
-func (e *Engine) Exited(rank int) Step {
+func (e *Engine) Exited(rank int) Effects {
 	r := e.local(rank)
 	r.exited = true
 	// One deserter dooms the rest, so later ones are not worth a message.
 	if e.aborted || r.phase == finalized || e.gone.Kind == barrier.Gone {
-		return Step{}
+		return Effects{}
 	}
 	e.gone = barrier.Signal{Kind: barrier.Gone, Rank: rank}
 	if len(e.layout) == 1 {
-		return Step{}
+		return Effects{}
 	}
-	return Step{Signals: []barrier.Signal{e.gone}}
+	return Effects{Signals: []barrier.Signal{e.gone}}
 }
 
-// Deserter names a rank, of any part, that exited without finalizing while a local rank is still
+// ExitedEarly names a rank, of any part, that exited without finalizing while a local rank is still
 // between init and finalize, and so may wait for it for ever. Ranks that all exit without
 // finalizing are valid, so ask again after a moment before failing the attempt.
-func (e *Engine) Deserter() (number int, ok bool) {
+func (e *Engine) ExitedEarly() (number int, ok bool) {
 	stranded := func(r rank) bool { return r.phase == initialized && !r.exited }
 	if e.gone.Kind == barrier.Gone && slices.ContainsFunc(e.ranks, stranded) {
 		return e.gone.Rank, true
@@ -172,33 +172,33 @@ func (e *Engine) Resend() []barrier.Signal {
 	if len(e.layout) == 1 {
 		return nil
 	}
-	return barrier.Sent(e.release, e.entry, e.gone)
+	return barrier.NonZero(e.release, e.entry, e.gone)
 }
 
 func (e *Engine) local(number int) *rank { return &e.ranks[number-e.ranks[0].number] }
 
-func (e *Engine) enterBarrier(r *rank) Step {
+func (e *Engine) enterBarrier(r *rank) Effects {
 	if r.waiting {
 		return e.giveUp(r, "entered a PMI barrier twice; let only one process of each rank call MPI_Init")
 	}
 	r.waiting = true
 	if e.waiting++; e.waiting < len(e.ranks) {
-		return Step{}
+		return Effects{}
 	}
 	round, puts := e.release.Round+1, e.store.takeFresh()
 	if len(e.layout) == 1 {
 		return e.leaveBarrier(barrier.Signal{Kind: barrier.Released, Round: round})
 	}
 	e.entry = barrier.Signal{Kind: barrier.Entered, Round: round, Puts: puts}
-	return Step{Signals: []barrier.Signal{e.entry}}
+	return Effects{Signals: []barrier.Signal{e.entry}}
 }
 
-func (e *Engine) leaveBarrier(release barrier.Signal) Step {
+func (e *Engine) leaveBarrier(release barrier.Signal) Effects {
 	if !e.store.merge(release.Puts) {
 		return e.overflow()
 	}
 	e.release, e.entry, e.waiting = release, barrier.Signal{}, 0
-	var step Step
+	var step Effects
 	for i := range e.ranks {
 		r := &e.ranks[i]
 		r.waiting = false
@@ -209,15 +209,15 @@ func (e *Engine) leaveBarrier(release barrier.Signal) Step {
 	return step
 }
 
-func (e *Engine) overflow() Step {
+func (e *Engine) overflow() Effects {
 	return e.giveUp(&e.ranks[0], "and its peers put more than 64 MiB of PMI keys; use fewer ranks, or the MPI's own launcher")
 }
 
-func (e *Engine) giveUp(r *rank, message string) Step {
+func (e *Engine) giveUp(r *rank, message string) Effects {
 	return e.abort(Abort{Rank: r.number, Code: 1, Message: message})
 }
 
-func (e *Engine) abort(abort Abort) Step {
+func (e *Engine) abort(abort Abort) Effects {
 	e.aborted = true
-	return Step{Abort: &abort}
+	return Effects{Abort: &abort}
 }

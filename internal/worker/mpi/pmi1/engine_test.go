@@ -40,7 +40,7 @@ func (a *attempt) partOf(rank int) int {
 }
 
 // carryOut returns what all ranks see of a step, as lines of a transcript.
-func (a *attempt) carryOut(part int, step Step) []string {
+func (a *attempt) carryOut(part int, step Effects) []string {
 	var seen []string
 	for _, reply := range step.Replies {
 		line, ok := strings.CutSuffix(reply.Line, "\n")
@@ -196,7 +196,7 @@ func TestDeserter(t *testing.T) {
 				a.carryOut(a.partOf(rank), a.engines[a.partOf(rank)].Exited(rank))
 			}
 		}
-		if rank, ok := a.engines[0].Deserter(); ok != (c.want >= 0) || ok && rank != c.want {
+		if rank, ok := a.engines[0].ExitedEarly(); ok != (c.want >= 0) || ok && rank != c.want {
 			t.Errorf("%s: got %d, %t; want %d", c.name, rank, ok, c.want)
 		}
 	}

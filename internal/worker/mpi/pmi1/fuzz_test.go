@@ -17,7 +17,7 @@ func survive(t *testing.T, lines string, kind uint8, round uint64, number int, p
 	engine, relay := NewEngine("k", Layout{1, 2}, 1), barrier.NewRelay(2)
 	signal := barrier.Signal{Kind: barrier.Kind(kind), Round: round, Rank: number, Puts: puts}
 	aborted := false
-	check := func(step Step) {
+	check := func(step Effects) {
 		if aborted && (step.Abort != nil || len(step.Replies) > 0) {
 			t.Fatalf("%+v after an abort, given %q", step, lines)
 		}
@@ -35,7 +35,7 @@ func survive(t *testing.T, lines string, kind uint8, round uint64, number int, p
 			check(engine.Receive(d.Signal))
 		}
 	}
-	if rank, _ := engine.Deserter(); rank < 0 || rank > 2 {
+	if rank, _ := engine.ExitedEarly(); rank < 0 || rank > 2 {
 		t.Fatalf("deserter %d is not a rank", rank)
 	}
 }

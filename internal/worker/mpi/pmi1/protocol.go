@@ -33,7 +33,7 @@ func parseRequest(line string) request {
 	return req
 }
 
-func (e *Engine) answer(r *rank, line string) Step {
+func (e *Engine) answer(r *rank, line string) Effects {
 	line = strings.TrimSuffix(line, "\n")
 	if len(line) > MaxLine || strings.Contains(line, "\n") {
 		return e.violation(r, line)
@@ -79,7 +79,7 @@ func (e *Engine) answer(r *rank, line string) Step {
 }
 
 // initialize may follow finalize, as a rank can be a script that runs one program after another.
-func (e *Engine) initialize(r *rank, req request) Step {
+func (e *Engine) initialize(r *rank, req request) Effects {
 	if version := req["pmi_version"]; version != "1" {
 		return e.giveUp(r, fmt.Sprintf(
 			"wants PMI version %.8q, and sortie serves version 1; use an MPI built for PMI-1, or its own launcher", version))
@@ -89,7 +89,7 @@ func (e *Engine) initialize(r *rank, req request) Step {
 	return r.reply("response_to_init rc=0 pmi_version=1 pmi_subversion=1")
 }
 
-func (e *Engine) put(r *rank, req request) Step {
+func (e *Engine) put(r *rank, req request) Effects {
 	key, value := req["key"], req["value"]
 	switch {
 	case req["kvsname"] != e.kvsname:
@@ -104,7 +104,7 @@ func (e *Engine) put(r *rank, req request) Step {
 }
 
 // get fails at once for a missing key, as MPICH probes for several that only Hydra has.
-func (e *Engine) get(r *rank, req request) Step {
+func (e *Engine) get(r *rank, req request) Effects {
 	value, ok := e.store.values[req["key"]]
 	if !ok || req["kvsname"] != e.kvsname {
 		return r.reply("get_result rc=-1 msg=key_not_found")
@@ -112,20 +112,20 @@ func (e *Engine) get(r *rank, req request) Step {
 	return r.reply("get_result rc=0 value=%s", value)
 }
 
-func (e *Engine) violation(r *rank, line string) Step {
+func (e *Engine) violation(r *rank, line string) Effects {
 	return e.giveUp(r, fmt.Sprintf(
 		"broke the PMI-1 protocol with %.60q; use an MPI of the MPICH family, and let nothing else write to PMI_FD", line))
 }
 
-func (r *rank) reply(format string, args ...any) Step {
-	return Step{Replies: []Reply{{Rank: r.number, Line: "cmd=" + fmt.Sprintf(format, args...) + "\n"}}}
+func (r *rank) reply(format string, args ...any) Effects {
+	return Effects{Replies: []Reply{{Rank: r.number, Line: "cmd=" + fmt.Sprintf(format, args...) + "\n"}}}
 }
 
 // spawn follows one program's lines in a spawn request, from mcmd=spawn to endcmd.
 type spawn struct{ position, total int }
 
 // refuseSpawn replies only after the request's last program, which is when the client reads.
-func (r *rank) refuseSpawn(req request) Step {
+func (r *rank) refuseSpawn(req request) Effects {
 	if r.spawn == nil {
 		r.spawn = &spawn{}
 	}
@@ -136,12 +136,12 @@ func (r *rank) refuseSpawn(req request) Step {
 		r.spawn.total = n
 	}
 	if _, end := req["endcmd"]; !end || len(req) > 1 {
-		return Step{}
+		return Effects{}
 	}
 	more := r.spawn.position < r.spawn.total
 	r.spawn = nil
 	if more {
-		return Step{}
+		return Effects{}
 	}
 	return r.reply("spawn_result rc=-1 msg=sortie_cannot_spawn")
 }

@@ -68,7 +68,7 @@ func (n *network) next(queues [][]barrier.Signal, part int) barrier.Signal {
 
 func (n *network) cut(part int) { n.connected[part], n.up[part], n.down[part] = false, nil, nil }
 
-func (n *network) apply(part int, step Step) {
+func (n *network) apply(part int, step Effects) {
 	if step.Abort != nil {
 		n.t.Fatalf("abort: %+v", *step.Abort)
 	}
@@ -146,7 +146,7 @@ func TestSignalsSurviveCutsAndRestarts(t *testing.T) {
 			n.cut(n.random.IntN(len(n.engines)))
 			n.settle(3)
 			for _, engine := range n.engines[1:] {
-				if rank, ok := engine.Deserter(); rank != 0 || !ok {
+				if rank, ok := engine.ExitedEarly(); rank != 0 || !ok {
 					t.Fatalf("deserter is %d, %t; want 0", rank, ok)
 				}
 			}

@@ -35,9 +35,9 @@ func (e *Engine) Stage(rank int) Stage {
 	}
 }
 
-// Overhear follows a rank's talk with another server, of PMI-1 or PMI-2.
+// Observe follows a rank's talk with another server, of PMI-1 or PMI-2.
 // Words are what either side has just said.
-func (s Stage) Overhear(words []byte) Stage {
+func (s Stage) Observe(words []byte) Stage {
 	said := func(one, two string) bool {
 		return bytes.Contains(words, []byte(one)) || bytes.Contains(words, []byte(two))
 	}
@@ -55,8 +55,8 @@ func (s Stage) Overhear(words []byte) Stage {
 
 var abortRequest = regexp.MustCompile(`cmd=abort(?:.* exitcode=(-?\d+))?`)
 
-// OverhearAbort returns the abort that a rank has asked another server for, or nil.
-func OverhearAbort(rank int, words []byte) *Abort {
+// FindAbort returns the abort that a rank has asked another server for, or nil.
+func FindAbort(rank int, words []byte) *Abort {
 	match := abortRequest.FindSubmatch(words)
 	if match == nil {
 		return nil

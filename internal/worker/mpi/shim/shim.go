@@ -17,7 +17,7 @@ func init() {
 	}
 	farewell, err := shim(os.Args[2])
 	if err != nil {
-		farewell = Farewell{Code: 1, Message: err.Error()}
+		farewell = Reply{Code: 1, Message: err.Error()}
 	}
 	if farewell.Message != "" {
 		fmt.Fprintln(os.Stderr, "sortie:", farewell.Message)
@@ -26,12 +26,12 @@ func init() {
 }
 
 // shim stands in for a rank. It hands over its environment, and the descriptors that this names.
-func shim(rankText string) (Farewell, error) {
+func shim(rankText string) (Reply, error) {
 	rank, err := strconv.Atoi(rankText)
 	if err != nil {
-		return Farewell{}, errors.New("the launcher gave this process no rank; name the right one with --mpi")
+		return Reply{}, errors.New("the launcher gave this process no rank; name the right one with --mpi")
 	}
-	visit := Visit{Rank: rank, Env: os.Environ()}
+	visit := Request{Rank: rank, Env: os.Environ()}
 	var descriptors []int
 	for _, variable := range visit.Env {
 		name, list, _ := strings.Cut(variable, "=")
@@ -47,10 +47,10 @@ func shim(rankText string) (Farewell, error) {
 	for part, count := range strings.Split(os.Getenv(LayoutVariable), ",") {
 		ranks, _ := strconv.Atoi(count)
 		if rank -= ranks; rank < 0 {
-			return visit.Pay(part, descriptors...)
+			return visit.Send(part, descriptors...)
 		}
 	}
-	return Farewell{}, fmt.Errorf("the task has no rank %s; take any count of ranks out of the pool's mpi_args", rankText)
+	return Reply{}, fmt.Errorf("the task has no rank %s; take any count of ranks out of the pool's mpi_args", rankText)
 }
 
 // inherited tells a descriptor that came with the process from one that is closed, or Go's own.

@@ -10,8 +10,8 @@ import (
 const (
 	lowestPort = 12_000
 	portRange  = 20_000
-	// MaxRow is the most that [Free] may be asked for.
-	MaxRow = portRange / 2
+	// MaxCount is the most that [Free] may be asked for.
+	MaxCount = portRange / 2
 )
 
 // Free returns the first of a row of ports that nothing uses now.

@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	// startPatience covers a Python that loads from a shared file system on which every node does the same.
-	startPatience = 5 * time.Minute
-	forkPatience  = 30 * time.Second
+	// startTimeout covers a Python that loads from a shared file system on which every node does the same.
+	startTimeout = 5 * time.Minute
+	forkTimeout  = 30 * time.Second
 	// `python -c` puts the task's directory first on the path, where a file could hide a standard module.
 	// What follows a NUL in the program is data, which would be slow to parse as a literal.
 	boot = `import sys; sys.path[:] = filter(None, sys.path); ` +
@@ -100,7 +100,7 @@ func awaitReady(ctx context.Context, control *net.UnixConn, p *process.Process, 
 		return errors.New("its start was given up")
 	}
 	keep := context.AfterFunc(ctx, func() { _ = control.Close() })
-	_, err := answer(control, p, startPatience)
+	_, err := answer(control, p, startTimeout)
 	if !keep() {
 		return ctx.Err()
 	}
@@ -206,7 +206,7 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 		if _, _, err := p.control.WriteMsgUnix([]byte(path), unix.UnixRights(descriptors...), nil); err != nil {
 			return 0, err
 		}
-		answer, err := answer(p.control, p.process, forkPatience)
+		answer, err := answer(p.control, p.process, forkTimeout)
 		switch pid, notNumber := strconv.Atoi(answer); {
 		case notNumber != nil:
 			return 0, cmp.Or(err, errors.New(answer))

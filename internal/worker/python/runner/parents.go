@@ -71,10 +71,10 @@ func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start fu
 	return r, false, err
 }
 
-// PassingError is a failed start that says nothing about the next, so that other callers try for themselves.
-type PassingError struct{ Err error }
+// TransientError is a failed start that says nothing about the next, so that other callers try for themselves.
+type TransientError struct{ Err error }
 
-func (e PassingError) Error() string { return e.Err.Error() }
+func (e TransientError) Error() string { return e.Err.Error() }
 
 // start returns only a [PassingError].
 func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func() (Forker, error)) error {
@@ -84,7 +84,7 @@ func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func()
 		return nil
 	}
 	parent, err := start()
-	if _, passing := errors.AsType[PassingError](err); passing {
+	if _, passing := errors.AsType[TransientError](err); passing {
 		return err
 	}
 	if err == nil {

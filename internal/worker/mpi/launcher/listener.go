@@ -12,12 +12,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
-// Door is a socket with no file, so containers on the host's network reach it too.
+// Listener is a socket with no file, so containers on the host's network reach it too.
 // Anyone may knock there, so each side checks the other's user.
-type Door struct{ listener *net.UnixListener }
+type Listener struct{ listener *net.UnixListener }
 
-// Open calls welcome with each visitor of one part, each on a goroutine of its own.
-func Open(door string, part int, welcome func(*Visitor)) (*Door, error) {
+// Listen calls welcome with each visitor of one part, each on a goroutine of its own.
+func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: shim.Address(door, part)})
 	if err != nil {
 		return nil, err
@@ -32,34 +32,34 @@ func Open(door string, part int, welcome func(*Visitor)) (*Door, error) {
 				continue
 			}
 			go func() {
-				if v := (&Visitor{conn: conn}); v.listen() == nil {
+				if v := (&Caller{conn: conn}); v.readRequest() == nil {
 					welcome(v)
 				} else {
-					v.Dismiss(shim.Farewell{Code: 1, Message: "the worker did not let this process in"})
+					v.Reply(shim.Reply{Code: 1, Message: "the worker did not let this process in"})
 				}
 			}()
 		}
 	}()
-	return &Door{listener}, nil
+	return &Listener{listener}, nil
 }
 
 // Close lets no more in.
-func (d *Door) Close() { _ = d.listener.Close() }
+func (d *Listener) Close() { _ = d.listener.Close() }
 
-// Visitor is a process that waits at a door until it is dismissed.
-type Visitor struct {
-	shim.Visit
+// Caller is a process that waits at a door until it is dismissed.
+type Caller struct {
+	shim.Request
 	Files []*os.File
 	// Context ends when the process has gone, or has been dismissed.
 	Context context.Context
 	conn    *net.UnixConn
 }
 
-func (v *Visitor) listen() error {
+func (v *Caller) readRequest() error {
 	if err := checkUser(v.conn); err != nil {
 		return err
 	}
-	_ = v.conn.SetDeadline(time.Now().Add(shim.Patience))
+	_ = v.conn.SetDeadline(time.Now().Add(shim.Timeout))
 	rights := make([]byte, unix.CmsgSpace(4*shim.MaxDescriptors))
 	_, n, _, _, err := v.conn.ReadMsgUnix(make([]byte, 1), rights)
 	if err != nil {
@@ -85,8 +85,8 @@ func (v *Visitor) listen() error {
 	return nil
 }
 
-// Dismiss lets the visitor exit, and closes its files. Only the first call counts.
-func (v *Visitor) Dismiss(farewell shim.Farewell) {
+// Reply lets the visitor exit, and closes its files. Only the first call counts.
+func (v *Caller) Reply(farewell shim.Reply) {
 	for _, file := range v.Files {
 		_ = file.Close()
 	}

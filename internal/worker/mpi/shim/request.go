@@ -20,21 +20,21 @@ import (
 // How visitors find their door. All begin with VariablePrefix.
 const (
 	VariablePrefix = "SORTIE_LAUNCH_"
-	DoorVariable   = VariablePrefix + "DOOR"
+	SocketVariable = VariablePrefix + "SOCKET"
 	LayoutVariable = VariablePrefix + "LAYOUT"
 )
 
 const (
 	// MaxDescriptors is how many a visitor may bring.
 	MaxDescriptors = 16
-	// Patience bounds a visitor's first words, and its wait for a door that is not yet open.
-	Patience = time.Minute
+	// Timeout bounds a visitor's first words, and its wait for a door that is not yet open.
+	Timeout = time.Minute
 	// maxList is well above Linux's limit on a program's arguments and variables.
 	maxList = 64 << 20
 )
 
-// Visit is what a shim, an agent or $SORTIE_MPIEXEC asks of the worker on its node.
-type Visit struct {
+// Request is what a shim, an agent or $SORTIE_MPIEXEC asks of the worker on its node.
+type Request struct {
 	Rank int    // of a shim
 	Host string // on which an agent wants Argv run; empty for the others
 	Argv []string
@@ -46,8 +46,8 @@ type Visit struct {
 	Variables []string
 }
 
-// Farewell is how the visitor is to exit.
-type Farewell struct {
+// Reply is how the visitor is to exit.
+type Reply struct {
 	Code    int
 	Message string
 }
@@ -64,53 +64,53 @@ func CheckUser(socket int) error {
 	return err
 }
 
-// Pay visits a part's door, and waits to be dismissed.
-func (v *Visit) Pay(part int, descriptors ...int) (Farewell, error) {
-	door := os.Getenv(DoorVariable)
+// Send visits a part's door, and waits to be dismissed.
+func (v *Request) Send(part int, descriptors ...int) (Reply, error) {
+	door := os.Getenv(SocketVariable)
 	if door == "" {
-		return Farewell{}, errors.New("this works only inside a task, which must keep " + DoorVariable)
+		return Reply{}, errors.New("this works only inside a task, which must keep " + SocketVariable)
 	}
 	socket, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return Farewell{}, err
+		return Reply{}, err
 	}
 	conn := os.NewFile(uintptr(socket), "door")
 	defer conn.Close()
 	// A scheduler's launcher can be here before the server has brought the worker its plan.
 	address := &syscall.SockaddrUnix{Name: Address(door, part)}
 	err = syscall.Connect(socket, address)
-	for deadline := time.Now().Add(Patience); errors.Is(err, syscall.ECONNREFUSED) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(Timeout); errors.Is(err, syscall.ECONNREFUSED) && time.Now().Before(deadline); {
 		time.Sleep(20 * time.Millisecond)
 		err = syscall.Connect(socket, address)
 	}
 	if err != nil {
 		host, _ := os.Hostname()
-		return Farewell{}, fmt.Errorf("no worker on %s expects this process: %w", host, err)
+		return Reply{}, fmt.Errorf("no worker on %s expects this process: %w", host, err)
 	}
 	if err := CheckUser(socket); err != nil {
-		return Farewell{}, err
+		return Reply{}, err
 	}
 	var rights []byte
 	if len(descriptors) > 0 {
 		rights = syscall.UnixRights(descriptors...)
 	}
 	if err := syscall.Sendmsg(socket, []byte{0}, rights, nil, syscall.MSG_NOSIGNAL); err != nil {
-		return Farewell{}, err
+		return Reply{}, err
 	}
 	head := []string{strconv.Itoa(v.Rank), v.Host, v.Dir, v.Settings}
 	if err := writeLists(conn, head, v.Argv, v.Env, v.Variables); err != nil {
-		return Farewell{}, err
+		return Reply{}, err
 	}
 	var words []string
 	if readLists(conn, &words) != nil || len(words) < 2 {
-		return Farewell{}, errors.New("the worker has gone")
+		return Reply{}, errors.New("the worker has gone")
 	}
 	code, err := strconv.Atoi(words[0])
-	return Farewell{code, words[1]}, err
+	return Reply{code, words[1]}, err
 }
 
 // Read takes what [Visit.Pay] sends after the byte that carries its descriptors.
-func (v *Visit) Read(from io.Reader) (err error) {
+func (v *Request) Read(from io.Reader) (err error) {
 	var head []string
 	if err := readLists(from, &head, &v.Argv, &v.Env, &v.Variables); err != nil {
 		return err
@@ -124,7 +124,7 @@ func (v *Visit) Read(from io.Reader) (err error) {
 }
 
 // Write ends a visit.
-func (f Farewell) Write(to io.Writer) error {
+func (f Reply) Write(to io.Writer) error {
 	return writeLists(to, []string{strconv.Itoa(f.Code), f.Message})
 }
 

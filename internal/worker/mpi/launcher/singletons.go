@@ -13,9 +13,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Strays looks among the ranks' processes for one that has loaded an MPI library and cannot find its peers.
+// SingletonCheck looks among the ranks' processes for one that has loaded an MPI library and cannot find its peers.
 // The zero value is ready, and any goroutine may use it.
-type Strays struct {
+type SingletonCheck struct {
 	reason    atomic.Pointer[string]
 	connected atomic.Bool // a process with such a library had what it needs
 }
@@ -28,7 +28,7 @@ func LeadsToPeers(env []string) bool {
 }
 
 // Look looks once at some process groups, which a launcher has started.
-func (s *Strays) Look(groups []int, launcher task.Launcher) {
+func (s *SingletonCheck) Look(groups []int, launcher task.Launcher) {
 	lookAt(groups, func(proc procfs.ProcStat, maps []*procfs.ProcMap) {
 		paths := make([]string, len(maps))
 		for i, m := range maps {
@@ -64,10 +64,10 @@ func startingEnv(pid int) (env []string, readable bool) {
 }
 
 // Settled reports whether further looks can change nothing.
-func (s *Strays) Settled() bool { return s.connected.Load() }
+func (s *SingletonCheck) Settled() bool { return s.connected.Load() }
 
 // Reason is "" unless the only MPI processes that were seen could not find their peers.
-func (s *Strays) Reason() string {
+func (s *SingletonCheck) Reason() string {
 	if reason := s.reason.Load(); reason != nil && !s.Settled() {
 		return *reason
 	}

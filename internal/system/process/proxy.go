@@ -13,10 +13,10 @@ const ExitPoll = 50 * time.Millisecond
 // Gone reports whether the process has exited or been released.
 func (p *Process) Gone() bool { return p.Exit() != nil || p.released.Load() }
 
-// StandFor waits until the process is gone. Meanwhile its memory limit also holds for the tree
+// WaitAsProxy waits until the process is gone. Meanwhile its memory limit also holds for the tree
 // of root, which something else started on its behalf, as a container engine does. 0 is no tree.
-func (p *Process) StandFor(root int) {
-	p.standsFor.Store(int64(root))
+func (p *Process) WaitAsProxy(root int) {
+	p.proxyFor.Store(int64(root))
 	var measured time.Time
 	for ; !p.Gone(); time.Sleep(ExitPoll) {
 		limit := p.memLimit.Load()
@@ -26,7 +26,7 @@ func (p *Process) StandFor(root int) {
 		measured = time.Now()
 		if proc, err := procfs.NewProc(root); err == nil {
 			if stat, err := proc.Stat(); err == nil {
-				p.measure(recentFamily().appendTree(nil, stat), limit)
+				p.measure(recentProcessTable().appendTree(nil, stat), limit)
 			}
 		}
 	}
@@ -34,17 +34,17 @@ func (p *Process) StandFor(root int) {
 
 var recent struct {
 	sync.Mutex
-	family  family
+	family  processTable
 	staleAt time.Time
 }
 
-// recentFamily lets all such trees share one reading of /proc, which is paced as sweeps are.
-func recentFamily() family {
+// recentProcessTable lets all such trees share one reading of /proc, which is paced as sweeps are.
+func recentProcessTable() processTable {
 	recent.Lock()
 	defer recent.Unlock()
 	if began := time.Now(); began.After(recent.staleAt) {
 		recent.family = readChildren()
-		recent.staleAt = began.Add(min(max(sweepPause, sweepThrift*time.Since(began)), 10*sweepPause))
+		recent.staleAt = began.Add(min(max(sweepPause, sweepPauseFactor*time.Since(began)), 10*sweepPause))
 	}
 	return recent.family
 }

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// mostSeats bounds the threads that seats add. So many start more processes than a server records.
-	mostSeats = 16
+	// maxSpawnerThreads bounds the threads that seats add. So many start more processes than a server records.
+	maxSpawnerThreads = 16
 	// orphanReaping is how often the reaper looks for exits while seats see all that matter.
 	orphanReaping = 100 * time.Millisecond
 	// exitOnly is how long a new process's pipes are not looked at. The closing of each would
@@ -20,56 +20,56 @@ const (
 	exitOnly = 2 * time.Millisecond
 )
 
-// Seat is a thread that stays on some cores, starts one brief process after another there, and
+// SpawnerThread is a thread that stays on some cores, starts one brief process after another there, and
 // reaps each by itself. An exit then leads to the next start with no other thread to wake, and no
 // move between cores. Only the goroutine that took a seat may use it, and it must leave it.
-type Seat struct {
+type SpawnerThread struct {
 	reaper *Reaper
 	polled []unix.PollFd
 	peak   inheritedPeak
 }
 
-// TakeSeat returns nil if all are taken, or if the kernel has no descriptors for processes (before 5.3).
-func (r *Reaper) TakeSeat(cpus []int) *Seat {
-	if r.seats.Add(1) > r.seatLimit() {
-		r.seats.Add(-1)
+// NewSpawnerThread returns nil if all are taken, or if the kernel has no descriptors for processes (before 5.3).
+func (r *Reaper) NewSpawnerThread(cpus []int) *SpawnerThread {
+	if r.threads.Add(1) > r.threadLimit() {
+		r.threads.Add(-1)
 		return nil
 	}
-	s := &Seat{reaper: r}
-	nudge(r.born)
+	s := &SpawnerThread{reaper: r}
+	wake(r.childStarted)
 	if runtime.LockOSThread(); cpus != nil && bindThread(cpus) != nil {
-		s.Leave()
+		s.Close()
 		return nil
 	}
 	return s
 }
 
-// makeRoomForSeats returns how many there can be. A seat keeps its place in Go's scheduler while
+// addProcsForThreads returns how many there can be. A seat keeps its place in Go's scheduler while
 // it waits, as to give that up and get it back would wake other threads. So each adds a place.
-func (r *Reaper) makeRoomForSeats() int32 {
+func (r *Reaper) addProcsForThreads() int32 {
 	fd, err := unix.PidfdOpen(unix.Getpid(), 0)
 	if err != nil {
 		return 0
 	}
 	Close(fd)
-	seats := min(r.mask.Count(), mostSeats)
+	seats := min(r.mask.Count(), maxSpawnerThreads)
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + seats)
 	return int32(seats)
 }
 
-// Leave frees the thread.
-func (s *Seat) Leave() {
+// Close frees the thread.
+func (s *SpawnerThread) Close() {
 	_ = unix.SchedSetaffinity(0, &s.reaper.mask) // it was the thread's before
 	runtime.UnlockOSThread()
-	s.reaper.seats.Add(-1)
+	s.reaper.threads.Add(-1)
 }
 
 // Await passes descriptors to serve as they become ready, until the process has exited and serve has
 // seen the end of each, or until the deadline. A process that outlasts the call is left to the reaper.
-func (s *Seat) Await(p *Process, deadline time.Time, descriptors iter.Seq[int], serve func(fd int) (open bool)) {
+func (s *SpawnerThread) Await(p *Process, deadline time.Time, descriptors iter.Seq[int], serve func(fd int) (open bool)) {
 	defer func() {
 		if p.Exit() == nil {
-			s.reaper.entrust(p)
+			s.reaper.watchExit(p)
 		}
 	}()
 	exit, err := unix.PidfdOpen(p.PID, 0)

@@ -24,17 +24,17 @@ func TestOrphansAreReapedWhileOnlySeatsStartProcesses(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	seat := r.TakeSeat(nil)
+	seat := r.NewSpawnerThread(nil)
 	if seat == nil {
 		t.Skip("this kernel has no descriptors for processes")
 	}
-	defer seat.Leave()
+	defer seat.Close()
 	last, err := r.Start(&Spec{Path: "/bin/true", Argv: []string{"true"}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	await(t, "the exit", func() bool { return last.Exit() != nil })
-	await(t, "an idle reaper", func() bool { return len(r.born) == 0 })
+	await(t, "an idle reaper", func() bool { return len(r.childStarted) == 0 })
 	Release(true, last)
 
 	orphan, err := syscall.ForkExec("/bin/true", []string{"true"}, nil)

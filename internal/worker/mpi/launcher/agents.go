@@ -20,25 +20,25 @@ const (
 )
 
 // Agent stands in for rsh: the worker on the host runs the command.
-func Agent(args []string) (shim.Farewell, error) {
+func Agent(args []string) (shim.Reply, error) {
 	host := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })
 	if host < 0 {
-		return shim.Farewell{}, errors.New("usage: " + AgentName + " HOST COMMAND")
+		return shim.Reply{}, errors.New("usage: " + AgentName + " HOST COMMAND")
 	}
 	command := strings.Join(args[host+1:], " ")
 	if command == "echo $SHELL" { // Open MPI asks which shell to write for
 		_, err := fmt.Println("/bin/bash")
-		return shim.Farewell{}, err
+		return shim.Reply{}, err
 	}
-	return (&shim.Visit{Host: args[host], Argv: []string{"/bin/sh", "-c", command}}).Pay(0)
+	return (&shim.Request{Host: args[host], Argv: []string{"/bin/sh", "-c", command}}).Send(0)
 }
 
 // Mpiexec asks the workers to start the ranks of a task that is a script.
-func Mpiexec(args []string) (shim.Farewell, error) {
+func Mpiexec(args []string) (shim.Reply, error) {
 	dir, err := os.Getwd()
 	if err != nil {
-		return shim.Farewell{}, err
+		return shim.Reply{}, err
 	}
 	own, _ := json.Marshal(inherit.Own()) // strings and numbers cannot fail
-	return (&shim.Visit{Argv: args, Env: os.Environ(), Dir: dir, Settings: string(own)}).Pay(0, 0, 1, 2)
+	return (&shim.Request{Argv: args, Env: os.Environ(), Dir: dir, Settings: string(own)}).Send(0, 0, 1, 2)
 }

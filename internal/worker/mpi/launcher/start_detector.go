@@ -8,29 +8,29 @@ import (
 	"time"
 )
 
-// Witness is a folder that Open MPI and PMIx touch as they start, for ranks that have no server of PMIx.
+// StartDetector is a folder that Open MPI and PMIx touch as they start, for ranks that have no server of PMIx.
 // It tells of such a start even if a wrapper discards the program's output and exit code.
-type Witness string
+type StartDetector string
 
-// WitnessReason fails ranks that have touched their [Witness], and exited with 0.
-const WitnessReason = "it uses Open MPI, or another MPI that needs PMIx, and was not started by a launcher for that, " +
+// NoLauncherReason fails ranks that have touched their [Witness], and exited with 0.
+const NoLauncherReason = "it uses Open MPI, or another MPI that needs PMIx, and was not started by a launcher for that, " +
 	"so its ranks cannot have run as one job; add --mpi openmpi, or under Slurm --mpi srun"
 
 // untouched is any time long past.
 var untouched = time.Unix(1, 0)
 
-// NewWitness makes one of an empty folder.
-func NewWitness(dir string) (Witness, error) {
-	w := Witness(dir)
+// NewStartDetector makes one of an empty folder.
+func NewStartDetector(dir string) (StartDetector, error) {
+	w := StartDetector(dir)
 	err := os.WriteFile(w.settings(), []byte("\n"), 0o600)
 	return w, errors.Join(err, os.Chtimes(w.settings(), untouched, untouched), os.Chtimes(dir, untouched, untouched))
 }
 
-func (w Witness) settings() string { return filepath.Join(string(w), "pmix.conf") }
+func (w StartDetector) settings() string { return filepath.Join(string(w), "pmix.conf") }
 
 // Variables lead there. Open MPI 4 makes its session folder in it, and PMIx reads its settings from it.
 // Neither happens in mpicc or ompi_info, nor in a program that has the library and does not start MPI.
-func (w Witness) Variables() []string {
+func (w StartDetector) Variables() []string {
 	if w == "" {
 		return nil
 	}
@@ -38,7 +38,7 @@ func (w Witness) Variables() []string {
 }
 
 // Close removes the folder, and reports whether it was touched.
-func (w Witness) Close() (touched bool) {
+func (w StartDetector) Close() (touched bool) {
 	if w == "" {
 		return false
 	}

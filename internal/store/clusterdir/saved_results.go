@@ -1,0 +1,48 @@
+package clusterdir
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
+)
+
+const savedResultsSuffix = ".parcel"
+
+// savedResultsFolder is where workers leave their results when they exit without a server.
+func (d Dir) savedResultsFolder() string { return d.path("parcels") }
+
+// SaveResults stores what write writes, whole or not at all.
+func (d Dir) SaveResults(name string, write func(io.Writer) error) error {
+	// A directory that was deleted is not made again.
+	if err := os.Mkdir(d.savedResultsFolder(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	file, err := os.CreateTemp(d.savedResultsFolder(), "draft")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), filepath.Join(d.savedResultsFolder(), name+savedResultsSuffix)); err != nil {
+		return err
+	}
+	return errors.Join(disk.SyncDir(d.savedResultsFolder()), disk.SyncDir(string(d)))
+}
+
+// SavedResults lists the parcels' paths.
+func (d Dir) SavedResults() []string {
+	var paths []string
+	entries, _ := os.ReadDir(d.savedResultsFolder())
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == savedResultsSuffix {
+			paths = append(paths, filepath.Join(d.savedResultsFolder(), entry.Name()))
+		}
+	}
+	return paths
+}
