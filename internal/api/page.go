@@ -39,7 +39,7 @@ type Timeline struct {
 type Lane struct {
 	Host     string       `json:"host"`
 	Cores    int          `json:"cores"`
-	Stays    [][2]float64 `json:"stays,omitempty"`     // when it had a worker
+	Uptimes  [][2]float64 `json:"stays,omitempty"`     // when it had a worker
 	StartUps [][2]float64 `json:"start_ups,omitempty"` // when it was paid for before that
 }
 

@@ -29,7 +29,7 @@ type progress struct {
 	drawn   time.Time
 
 	stall client.Stall
-	told  api.Told
+	told  api.SeenNotices
 }
 
 func newProgress() *progress { return &progress{terminal: onTerminal()} }

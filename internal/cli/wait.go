@@ -71,7 +71,7 @@ func pinJobs(ctx context.Context, target cluster.Target, names []string) []strin
 	if err != nil {
 		return names
 	}
-	c.Patience = time.Second
+	c.RetryTimeout = time.Second
 	ids := slices.Clone(names)
 	for i, name := range names {
 		if job, err := c.Job(ctx, name); err == nil {
@@ -90,7 +90,7 @@ func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp 
 		if err != nil {
 			return err
 		}
-		c.Patience, c.Notices = time.Second, os.Stderr
+		c.RetryTimeout, c.Notices = time.Second, os.Stderr
 		c.SetMayGiveUp(mayGiveUp)
 		job, err := c.Job(ctx, name)
 		for err == nil && absent == nil && !job.State.Final() {

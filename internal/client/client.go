@@ -31,8 +31,8 @@ const (
 
 // Client talks to one cluster. Goroutines may share it.
 type Client struct {
-	// Patience is how long calls go on without a server before they fail with [ErrNoServer].
-	Patience time.Duration
+	// RetryTimeout is how long calls go on without a server before they fail with [ErrNoServer].
+	RetryTimeout time.Duration
 	// Notices hears of outages.
 	Notices io.Writer
 	// Up is the command that starts the server, for those notices.
@@ -133,7 +133,7 @@ func (c *Client) exchange(ctx context.Context, method, path string, body []byte,
 			failingSince = time.Now()
 		}
 		outage := time.Since(failingSince)
-		if outage >= c.Patience {
+		if outage >= c.RetryTimeout {
 			return fmt.Errorf("%w: %w", ErrNoServer, err)
 		}
 		if outage > quietOutage && !c.announced.Swap(true) {

@@ -58,7 +58,7 @@ func outcomeOf(cause task.Cause) Outcome {
 		return SpanDone
 	case task.Stopped:
 		return SpanCanceled
-	case task.Lost, task.Interrupted, task.Unsaved, task.Outlasted, task.OutOfSteps:
+	case task.Lost, task.Interrupted, task.CheckpointFailed, task.OutlastsBlocks, task.OutOfSteps:
 		return SpanCutOff
 	default:
 		return SpanFailed

@@ -52,7 +52,7 @@ func (s *State) tallyOutcome(j *job, w *worker, ending task.Ending) {
 		}
 		t.streak, w.pardons = 0, 0
 		return
-	case task.Stopped, task.Interrupted, task.Lost, task.Checkpointed, task.Unsaved, task.Outlasted, task.OutOfSteps:
+	case task.Stopped, task.Interrupted, task.Lost, task.Checkpointed, task.CheckpointFailed, task.OutlastsBlocks, task.OutOfSteps:
 		return
 	}
 	t.failed++

@@ -165,7 +165,7 @@ func (s *State) takeReport(a *attempt, part int, report *protocol.Report) {
 
 func (a *attempt) doomed() bool {
 	return a.Stopped || a.Retired || a.Forsaken || slices.ContainsFunc(a.reports, func(r *protocol.Report) bool {
-		return r != nil && !slices.Contains([]task.Cause{task.Succeeded, task.Checkpointed, task.Unsaved}, r.Ending.Cause) // the others are still saving
+		return r != nil && !slices.Contains([]task.Cause{task.Succeeded, task.Checkpointed, task.CheckpointFailed}, r.Ending.Cause) // the others are still saving
 	})
 }
 
@@ -265,10 +265,10 @@ func (s *State) phaseAfter(a *attempt, step *task.Step, r *ended) phase {
 		setback.Interruptions++
 	case task.Checkpointed:
 		again, setback.Unsaved, setback.Interruptions = true, 0, 0
-	case task.Unsaved:
+	case task.CheckpointFailed:
 		setback.Unsaved++
 		again = mayGoUnsaved(step, setback.Unsaved)
-	case task.Outlasted:
+	case task.OutlastsBlocks:
 	case task.Lost:
 		setback.Losses, setback.LostRetries = setback.Losses+1, s.lostRetries(step, a.slot)
 		again = setback.Losses <= setback.LostRetries

@@ -28,7 +28,7 @@ func judgeCheckpoint(a *attempt, ending *task.Ending) {
 		return
 	}
 	if sl.End != 0 && ending.Ended >= sl.End.Add(-protocol.LeaveMargin) && ending.Ended <= sl.End.Add(protocol.LeaveMargin+protocol.SilenceTimeout) {
-		ending.Cause = task.Unsaved
+		ending.Cause = task.CheckpointFailed
 		ending.Reason = fmt.Sprintf("it was still running at its block's end, %s after its checkpoint signal", task.FormatDuration(checkpoint.Before))
 	}
 }
@@ -40,7 +40,7 @@ func (s *State) explainRestart(a *attempt, ending *task.Ending) {
 	if earlier := j.Setbacks[a.Ordinal]; earlier != nil {
 		unsaved += earlier.Unsaved
 	}
-	if ending.Cause == task.Unsaved && !mayGoUnsaved(j.Steps[a.slot.Step], unsaved) {
+	if ending.Cause == task.CheckpointFailed && !mayGoUnsaved(j.Steps[a.slot.Step], unsaved) {
 		ending.Reason += fmt.Sprintf("; %d attempts in a row have not saved and exited in time. Have it do so at that signal, "+
 			"or send the signal earlier, or if it saves on its own, give it --retries", unsaved)
 		return

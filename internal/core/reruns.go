@@ -34,7 +34,7 @@ func (s *State) explainRerun(a *attempt, ending *task.Ending) {
 	step := a.slot.job.Steps[a.slot.Step]
 	switch p := s.rulingPool(step, a.slot); {
 	case a.Stopped:
-	case ending.Cause == task.Unsaved || ending.Cause == task.Checkpointed:
+	case ending.Cause == task.CheckpointFailed || ending.Cause == task.Checkpointed:
 		s.explainRestart(a, ending)
 	case p == nil:
 	case ending.Cause == task.Interrupted && p.FailInterrupted, ending.Cause == task.Lost && s.lostRetries(step, a.slot) == 0:

@@ -122,7 +122,7 @@ func (s *State) fateOf(a *attempt, cause task.Cause, now task.Instant) (next set
 // judgeService words the ending of a service's attempt, for which even exit code 0 is no success.
 func (s *State) judgeService(a *attempt, ending *task.Ending) {
 	if a.Retired && ending.Signal == killSignal {
-		ending.Cause = task.Unsaved
+		ending.Cause = task.CheckpointFailed
 		ending.Reason = fmt.Sprintf("it was killed before it had shut down, so it may not have saved its data; "+
 			"when its job's other tasks have ended, a service has %s to exit at SIGTERM", protocol.RetireGrace)
 		return
@@ -132,7 +132,7 @@ func (s *State) judgeService(a *attempt, ending *task.Ending) {
 		return
 	}
 	j, exited := a.slot.job, ending.Cause == task.Succeeded || ending.Cause == task.Exited
-	if reason := j.Steps[a.slot.Step].LastExits[ending.ExitCode]; reason != "" && exited && !a.Stopped {
+	if reason := j.Steps[a.slot.Step].FatalExits[ending.ExitCode]; reason != "" && exited && !a.Stopped {
 		_ = s.Cancel(j.ID, api.Cancel{Reason: reason}) // it fails only for named tasks
 		ending.Cause, ending.Reason = task.Stopped, reason
 		return
@@ -154,7 +154,7 @@ func (s *State) phaseAfterService(a *attempt, cause task.Cause) phase {
 	next, end := s.fateOf(a, cause, s.Clock)
 	v.Spent, v.Since, v.Closed = v.Spent+s.Clock.Since(a.slot.Since), 0, false
 	switch {
-	case a.Retired && j.outlived() && cause == task.Unsaved:
+	case a.Retired && j.outlived() && cause == task.CheckpointFailed:
 		return failed
 	case a.Retired && j.outlived():
 		return done

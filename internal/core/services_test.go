@@ -128,7 +128,7 @@ func TestAJobSaysWhenItsServiceHoldsTheCores(t *testing.T) {
 func TestAServicesLastExitCancelsItsJob(t *testing.T) {
 	c := newCluster(t, 2)
 	submission := then(service(cores(1)), task.Step{Service: true, After: []int{0}}, 1, cores(1))
-	submission.Steps[0].LastExits = map[int]string{0: "it was idle"}
+	submission.Steps[0].FatalExits = map[int]string{0: "it was idle"}
 	job := c.submit(submission)
 	c.listen(id(job, 0), 80)
 	c.restart(len(c.journal))

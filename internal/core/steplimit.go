@@ -4,14 +4,14 @@ import "github.com/sortie-hpc/sortie/internal/task"
 
 // withLauncher adds to a task's needs what follows from how its step starts ranks.
 func withLauncher(needs task.Needs, step *task.Step) task.Needs {
-	needs.Stepless = needs.Ranks > 0 && step.Launcher.Stated() && step.Launcher != task.Srun && step.Launcher != task.Script
+	needs.WithoutSrun = needs.Ranks > 0 && step.Launcher.Explicit() && step.Launcher != task.Srun && step.Launcher != task.Script
 	return needs
 }
 
 // takesStep reports whether an attempt is of the kind that is kept off workers with no steps left.
 func (a *attempt) takesStep() bool {
 	j := a.slot.job
-	return a.slot.Shares[0].MPI && withLauncher(j.needsOf(j.batchOf(a.Ordinal), a.Ordinal), j.Steps[a.slot.Step]).TakesStep()
+	return a.slot.Shares[0].MPI && withLauncher(j.needsOf(j.batchOf(a.Ordinal), a.Ordinal), j.Steps[a.slot.Step]).UsesSlurmStep()
 }
 
 // noteStep learns from an attempt's end whether its Slurm job has reached MaxStepCount.

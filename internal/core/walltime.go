@@ -37,7 +37,7 @@ func (s *State) judgeWalltime(a *attempt, ending *task.Ending) (minTime time.Dur
 			return needs.MinTime
 		}
 	}
-	ending.Cause = task.Outlasted
+	ending.Cause = task.OutlastsBlocks
 	ending.Reason = fmt.Sprintf("it had a whole block of pool %s, and its walltime of %s was not enough; "+
 		"use --checkpoint, or a longer walltime", b.Pool.Name, b.Pool.Walltime)
 	return 0

@@ -206,7 +206,7 @@ func (y *yard) warn(g *grant) {
 	for _, w := range y.workers {
 		for _, p := range w.parts {
 			if c := p.Step.Checkpoint; w.Tag == g.Tag && c.Signal != 0 && !y.ignored && p.Started != 0 && !p.ended && w.Size.End.Since(y.now) <= c.Before {
-				y.end(w, p, map[bool]task.Cause{false: task.Checkpointed, true: task.Unsaved}[y.unhandled])
+				y.end(w, p, map[bool]task.Cause{false: task.Checkpointed, true: task.CheckpointFailed}[y.unhandled])
 			}
 		}
 	}

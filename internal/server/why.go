@@ -96,7 +96,7 @@ func cure(job task.JobID, group *api.FailureGroup, files task.OutputFiles) strin
 		return fmt.Sprintf("give more memory with `sortie retry %d --mem SIZE`", job)
 	case task.TimedOut:
 		return fmt.Sprintf("give more time with `sortie retry %d --time TIME`", job)
-	case task.Outlasted:
+	case task.OutlastsBlocks:
 		return fmt.Sprintf("lengthen the pool's walltime and run `sortie reload` and `sortie retry %d`, or submit it anew with --checkpoint", job)
 	case task.Unplaced:
 		return fmt.Sprintf("once the cluster can hold it, run `sortie retry %d`, which can also lower --cpus, --mem, --gpus and --time", job)
@@ -104,7 +104,7 @@ func cure(job task.JobID, group *api.FailureGroup, files task.OutputFiles) strin
 		return fmt.Sprintf("if the command is at fault, submit it anew; if the nodes lack a file or directory, make it and run `sortie retry %d`", job)
 	case task.Lost, task.Interrupted, task.Stopped:
 		return fmt.Sprintf("run `sortie retry %d`; if its workers are lost again, the task may be using up their memory, which --mem prevents", job)
-	case task.Hung, task.Unlaunched, task.OutOfSteps:
+	case task.Hung, task.LauncherFailed, task.OutOfSteps:
 		return fmt.Sprintf("read %s, try the site's MPI with `sortie doctor`, and then run `sortie retry %d`", logs, job)
 	default:
 		return fmt.Sprintf("read %s, mend the cause, and run `sortie retry %d`", logs, job)

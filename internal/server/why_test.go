@@ -10,11 +10,11 @@ import (
 
 func TestTheCureFitsTheCause(t *testing.T) {
 	for cause, want := range map[task.Cause]string{
-		task.Outlasted:  "--checkpoint",
-		task.Unplaced:   "once the cluster can hold it",
-		task.Lost:       "if its workers are lost again",
-		task.Unlaunched: "`sortie doctor`",
-		task.Exited:     "`sortie logs 3 'a b:1'`",
+		task.OutlastsBlocks: "--checkpoint",
+		task.Unplaced:       "once the cluster can hold it",
+		task.Lost:           "if its workers are lost again",
+		task.LauncherFailed: "`sortie doctor`",
+		task.Exited:         "`sortie logs 3 'a b:1'`",
 	} {
 		if got := cure(3, &api.FailureGroup{Cause: cause, Tasks: []api.TaskRef{{Name: "a b:1"}}}, task.OutputFiles{}); !strings.Contains(got, want) {
 			t.Errorf("%s: got %q, want %q in it", cause, got, want)

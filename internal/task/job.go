@@ -83,8 +83,8 @@ type Step struct {
 
 	// Service makes tasks that stay up. Their time limit is for all their attempts together.
 	Service bool `json:"service,omitempty"`
-	// LastExits are the exit codes by which a service cancels its whole job, each with the reason.
-	LastExits map[int]string `json:"last_exits,omitempty"`
+	// FatalExits are the exit codes by which a service cancels its whole job, each with the reason.
+	FatalExits map[int]string `json:"last_exits,omitempty"`
 
 	Launcher Launcher `json:"launcher,omitempty"`
 	// Startup bounds the start-up of MPI or a service, and is 0 for the default. Silence is 0 for no limit.

@@ -32,8 +32,8 @@ func ParseLauncher(text string) (Launcher, error) {
 	return Launcher(strings.ToLower(text)), nil
 }
 
-// Stated reports whether the choice is made.
-func (l Launcher) Stated() bool { return l != "" && l != Auto }
+// Explicit reports whether the choice is made.
+func (l Launcher) Explicit() bool { return l != "" && l != Auto }
 
-// Outside reports whether another program than the worker brings the ranks together.
-func (l Launcher) Outside() bool { return l == OpenMPI || l == Hydra || l == Srun || l == PALS }
+// External reports whether another program than the worker brings the ranks together.
+func (l Launcher) External() bool { return l == OpenMPI || l == Hydra || l == Srun || l == PALS }

@@ -30,8 +30,8 @@ type Needs struct {
 	Ranks        int `json:"ranks,omitempty"`
 	Nodes        int `json:"nodes,omitempty"`
 	RanksPerNode int `json:"ranks_per_node,omitempty"`
-	// Stepless says that the ranks start without srun. The core sets it, from the step's launcher.
-	Stepless bool `json:"-"`
+	// WithoutSrun says that the ranks start without srun. The core sets it, from the step's launcher.
+	WithoutSrun bool `json:"-"`
 
 	Exclusive bool          `json:"exclusive,omitempty"`
 	Time      time.Duration `json:"time,omitempty"`
@@ -45,11 +45,11 @@ type Needs struct {
 // Processes counts the ranks, or the one process of a plain task.
 func (n Needs) Processes() int { return max(n.Ranks, 1) }
 
-// TakesStep reports whether the task may use up one of the steps of a Slurm job.
-func (n Needs) TakesStep() bool { return n.Ranks > 0 && !n.Stepless }
+// UsesSlurmStep reports whether the task may use up one of the steps of a Slurm job.
+func (n Needs) UsesSlurmStep() bool { return n.Ranks > 0 && !n.WithoutSrun }
 
-// Stay is how much time a block must have left.
-func (n Needs) Stay() time.Duration { return max(n.Time, n.MinTime) }
+// RequiredTime is how much time a block must have left.
+func (n Needs) RequiredTime() time.Duration { return max(n.Time, n.MinTime) }
 
 // Width counts the task's cores.
 func (n Needs) Width() int { return n.Processes() * n.CPUs }

@@ -42,27 +42,27 @@ type Cause string
 
 // The causes.
 const (
-	Succeeded    Cause = ""
-	Exited       Cause = "exited"       // with a code other than 0, or by a signal
-	Raised       Cause = "raised"       // a Python exception, which is the attempt's value
-	Aborted      Cause = "aborted"      // a rank called MPI_Abort
-	TimedOut     Cause = "timed_out"    // past --time
-	Silent       Cause = "silent"       // past --silence
-	Hung         Cause = "hung"         // MPI's start-up did not finish in time
-	NotReady     Cause = "not_ready"    // a service did not open its port in time
-	Unlaunched   Cause = "launcher"     // mpirun or the like failed, and no rank is known to have
-	OutOfSteps   Cause = "out_of_steps" // its Slurm job allows no more steps, so srun can start nothing there
-	OutOfMemory  Cause = "memory"       // past --mem
-	NotStarted   Cause = "not_started"  // its program, directory or output file was wrong
-	NotCreated   Cause = "not_created"  // --creates is missing afterwards
-	NoStdin      Cause = "no_stdin"     // it read a standard input that it could not be given
-	Stopped      Cause = "stopped"      // on the server's order
-	Interrupted  Cause = "interrupted"  // its worker was told to leave
-	Checkpointed Cause = "checkpointed" // it ended after its --checkpoint signal, and goes on in a later block
-	Unsaved      Cause = "unsaved"      // its --checkpoint signal killed it, or it did not end before its block
-	Outlasted    Cause = "outlasted"    // no block is long enough for it
-	Lost         Cause = "lost"         // its worker died or fell silent
-	Unplaced     Cause = "unplaced"     // no worker could hold the task, so no attempt has this cause
+	Succeeded        Cause = ""
+	Exited           Cause = "exited"       // with a code other than 0, or by a signal
+	Raised           Cause = "raised"       // a Python exception, which is the attempt's value
+	Aborted          Cause = "aborted"      // a rank called MPI_Abort
+	TimedOut         Cause = "timed_out"    // past --time
+	Silent           Cause = "silent"       // past --silence
+	Hung             Cause = "hung"         // MPI's start-up did not finish in time
+	NotReady         Cause = "not_ready"    // a service did not open its port in time
+	LauncherFailed   Cause = "launcher"     // mpirun or the like failed, and no rank is known to have
+	OutOfSteps       Cause = "out_of_steps" // its Slurm job allows no more steps, so srun can start nothing there
+	OutOfMemory      Cause = "memory"       // past --mem
+	NotStarted       Cause = "not_started"  // its program, directory or output file was wrong
+	NotCreated       Cause = "not_created"  // --creates is missing afterwards
+	NoStdin          Cause = "no_stdin"     // it read a standard input that it could not be given
+	Stopped          Cause = "stopped"      // on the server's order
+	Interrupted      Cause = "interrupted"  // its worker was told to leave
+	Checkpointed     Cause = "checkpointed" // it ended after its --checkpoint signal, and goes on in a later block
+	CheckpointFailed Cause = "unsaved"      // its --checkpoint signal killed it, or it did not end before its block
+	OutlastsBlocks   Cause = "outlasted"    // no block is long enough for it
+	Lost             Cause = "lost"         // its worker died or fell silent
+	Unplaced         Cause = "unplaced"     // no worker could hold the task, so no attempt has this cause
 )
 
 // Ending is how one attempt went.
@@ -107,8 +107,8 @@ type Abort struct {
 	ExitCode int    `cbor:"2,keyasint,omitempty"`
 }
 
-// By returns the ending with an abort as its cause.
-func (e Ending) By(abort *Abort) Ending {
+// AbortedBy returns the ending with an abort as its cause.
+func (e Ending) AbortedBy(abort *Abort) Ending {
 	e.Cause, e.Reason, e.ExitCode, e.Signal = Aborted, abort.Reason, abort.ExitCode, 0
 	return e
 }

@@ -15,7 +15,7 @@ func blame(cause Cause) int {
 		return 1
 	case Checkpointed:
 		return 2
-	case Unlaunched:
+	case LauncherFailed:
 		return 3
 	case Exited:
 		return 4
@@ -43,7 +43,7 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 	var missing []string
 	for part, ending := range parts {
 		if ending.Abort != nil && ending.Abort.explains(whole) {
-			whole = whole.By(ending.Abort)
+			whole = whole.AbortedBy(ending.Abort)
 		}
 		if ending.Missing != "" {
 			missing = append(missing, ending.Missing)
@@ -65,7 +65,7 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 // explains reports whether an abort caused an ending. It may instead follow from one, as some
 // libraries abort when they are told to stop.
 func (a *Abort) explains(ending Ending) bool {
-	return ending.Cause == Unlaunched || (ending.Cause == Exited && ending.ExitCode == a.ExitCode)
+	return ending.Cause == LauncherFailed || (ending.Cause == Exited && ending.ExitCode == a.ExitCode)
 }
 
 func explainHang(missing []string) string {

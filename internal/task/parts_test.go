@@ -7,7 +7,7 @@ import (
 
 func TestThePartThatCausedAnEndDecidesIt(t *testing.T) {
 	for want, parts := range [][]Ending{
-		{{Cause: Exited, Ended: 1}, {Cause: Exited, Ended: 2}, {Cause: Unlaunched}},
+		{{Cause: Exited, Ended: 1}, {Cause: Exited, Ended: 2}, {Cause: LauncherFailed}},
 		{{Cause: Exited, Ended: 1}, {Cause: Aborted, Ended: 2}, {Cause: Stopped}},
 		{{Cause: Aborted, Ended: 1}, {Cause: Succeeded}, {Cause: Lost, Ended: 9}},
 		{{Cause: Checkpointed}, {Cause: Checkpointed}, {Cause: Stopped}, {Cause: Exited, Ended: 9}},
@@ -21,10 +21,10 @@ func TestThePartThatCausedAnEndDecidesIt(t *testing.T) {
 func TestAnAbortThatAStoppedPartHeardOfCountsOnlyIfItExplainsTheEnd(t *testing.T) {
 	stopped := Ending{Cause: Stopped, Abort: &Abort{Reason: "it aborted", ExitCode: 7}}
 	for other, want := range map[Ending]Cause{
-		{Cause: Exited, ExitCode: 7}:     Aborted,
-		{Cause: Unlaunched, ExitCode: 1}: Aborted,
-		{Cause: Exited, ExitCode: 3}:     Exited,
-		{Cause: Stopped}:                 Stopped,
+		{Cause: Exited, ExitCode: 7}:         Aborted,
+		{Cause: LauncherFailed, ExitCode: 1}: Aborted,
+		{Cause: Exited, ExitCode: 3}:         Exited,
+		{Cause: Stopped}:                     Stopped,
 	} {
 		if whole, _ := Combine([]Ending{stopped, other}); whole.Cause != want || whole.Abort != nil {
 			t.Errorf("with %v: got %v, want %q", other, whole, want)

@@ -305,7 +305,7 @@ func (n Needs) Validate() error {
 		return fmt.Errorf("a task has from 0 to %s in all", Plural(MaxCount, "GPU"))
 	case n.GPUs > WholeGPU && n.GPUs%WholeGPU != 0:
 		return fmt.Errorf("%s GPUs is neither a share of one nor a whole number", n.GPUs)
-	case n.Time < 0 || n.MinTime < 0 || n.Stay() > MaxTime:
+	case n.Time < 0 || n.MinTime < 0 || n.RequiredTime() > MaxTime:
 		return errors.New("the time limit is negative, or over ten years")
 	case n.Ranks == 0 && n.Nodes+n.RanksPerNode > 0:
 		return errors.New("only a task with ranks can be spread over nodes")

@@ -263,7 +263,7 @@ func (g *group) enforce(now time.Time) (next time.Time) {
 // kill ends what is left once its grace is over, and returns when to look again.
 func (g *group) kill(now time.Time) time.Time {
 	onlyAides := !slices.ContainsFunc(g.members, func(m *member) bool { return !m.aide && !m.exited })
-	if !g.killed && (!now.Before(g.killAt) || (onlyAides && g.verdict.Cause != task.Unlaunched && !g.saving)) {
+	if !g.killed && (!now.Before(g.killAt) || (onlyAides && g.verdict.Cause != task.LauncherFailed && !g.saving)) {
 		for _, p := range g.processes(false) {
 			p.Kill()
 		}

@@ -68,7 +68,7 @@ func (g *group) blame(ending task.Ending) (first bool) {
 
 // unlaunched blames the launcher.
 func (g *group) unlaunched(code int, what string) {
-	g.decide(task.Ending{Cause: task.Unlaunched, ExitCode: code, Reason: what}, peerGrace)
+	g.decide(task.Ending{Cause: task.LauncherFailed, ExitCode: code, Reason: what}, peerGrace)
 }
 
 // launcherFailed is [group.unlaunched] for the launcher's own exit, which says more than the end of a shim or a daemon.
@@ -81,7 +81,7 @@ func (g *group) launcherFailed(code int, what string) {
 
 // blamesLauncher reports whether the verdict is against the launcher, and the ranks may still show it to be wrong.
 func (g *group) blamesLauncher() bool {
-	return g.verdict != nil && g.verdict.Cause == task.Unlaunched && !g.killed
+	return g.verdict != nil && g.verdict.Cause == task.LauncherFailed && !g.killed
 }
 
 func (g *group) describeAbort(abort *pmi1.Abort) *task.Abort {
@@ -92,11 +92,11 @@ func (g *group) describeAbort(abort *pmi1.Abort) *task.Abort {
 
 // aborted blames a rank that has called MPI_Abort.
 func (g *group) aborted(abort *pmi1.Abort) {
-	ending := task.Ending{}.By(g.describeAbort(abort))
+	ending := task.Ending{}.AbortedBy(g.describeAbort(abort))
 	if g.saving && g.stoppedAsTold(*g.verdict) {
 		g.verdict = nil
 	}
-	if g.verdict != nil && slices.Contains([]task.Cause{task.Exited, task.Unlaunched}, g.verdict.Cause) {
+	if g.verdict != nil && slices.Contains([]task.Cause{task.Exited, task.LauncherFailed}, g.verdict.Cause) {
 		g.verdict = &ending // the peer that crashed first did so because of this
 	}
 	g.decide(ending, peerGrace)

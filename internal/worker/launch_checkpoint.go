@@ -96,9 +96,9 @@ func (l *launch) behindWrapper(leader int, ending task.Ending) task.Ending {
 		return ending
 	}
 	if len(savers) == 0 {
-		ending.Cause, ending.Reason = task.Unsaved, l.programKilled()
+		ending.Cause, ending.Reason = task.CheckpointFailed, l.programKilled()
 	} else if slices.ContainsFunc(savers, process.Survivor.Runs) {
-		ending.Cause = task.Unsaved
+		ending.Cause = task.CheckpointFailed
 		ending.Reason = "its script exited at the checkpoint signal before its program had saved and ended " +
 			"(run that program in the foreground)"
 	}
@@ -113,7 +113,7 @@ func (l *launch) programKilled() string {
 // lostToSignal reports whether the checkpoint signal ended a script's ranks before they had saved.
 func (l *launch) lostToSignal(world task.Ending) bool {
 	killed := world.Cause == task.Exited && world.Signal != 0 && world.Signal == l.step.Checkpoint.Signal
-	return !l.step.Service && (killed || world.Cause == task.Unsaved)
+	return !l.step.Service && (killed || world.Cause == task.CheckpointFailed)
 }
 
 func (l *launch) signalName() string {
@@ -143,7 +143,7 @@ func (l *launch) killedBySignal(ending task.Ending) bool {
 
 // othersMaySave reports whether one rank's ending leaves the others their time to save.
 func (l *launch) othersMaySave(ending task.Ending) bool {
-	return l.stoppedAsTold(ending) || l.killedBySignal(ending) || ending.Cause == task.Unsaved
+	return l.stoppedAsTold(ending) || l.killedBySignal(ending) || ending.Cause == task.CheckpointFailed
 }
 
 // afterWarning says how an attempt that has had its checkpoint signal ended. A program that saves and exits
@@ -154,7 +154,7 @@ func (l *launch) afterWarning(ending task.Ending) task.Ending {
 	case ending.Cause == task.Succeeded || l.stoppedAsTold(ending):
 		ending.Cause, ending.Reason = task.Checkpointed, "it was told to checkpoint, as its block was about to end"
 	case l.killedBySignal(ending):
-		ending.Cause = task.Unsaved
+		ending.Cause = task.CheckpointFailed
 		ending.Reason = fmt.Sprintf("its checkpoint signal %s killed it, so it has saved nothing "+
 			"(a script, or shell text of several commands, must begin with `trap exit %s`)",
 			l.signalName(), strings.TrimPrefix(l.signalName(), "SIG"))

@@ -40,7 +40,7 @@ func (g *group) findAidesAbort(data []byte) {
 // awaitsAbortNotice reports whether the launcher may yet show the verdict to be the result of an abort.
 func (g *group) awaitsAbortNotice() bool {
 	started := !slices.Contains(g.world.ranks, nil)
-	doubtful := slices.Contains([]task.Cause{task.Exited, task.Unlaunched, task.Stopped}, g.verdict.Cause)
+	doubtful := slices.Contains([]task.Cause{task.Exited, task.LauncherFailed, task.Stopped}, g.verdict.Cause)
 	return g.world.PrintsAbort() && started && doubtful
 }
 
@@ -50,8 +50,8 @@ func (g *group) withAbort(ending task.Ending) task.Ending {
 		return ending
 	}
 	abort := g.describeAbort(g.world.outside.abort)
-	if ending.Cause == task.Exited || ending.Cause == task.Unlaunched {
-		return ending.By(abort)
+	if ending.Cause == task.Exited || ending.Cause == task.LauncherFailed {
+		return ending.AbortedBy(abort)
 	}
 	ending.Abort = abort
 	return ending

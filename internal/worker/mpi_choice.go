@@ -30,7 +30,7 @@ var libraryVariables = []string{"PATH=", "LD_", "PYTHON", "MPI4PY_", "CRAY_MPICH
 
 // choose finds how a launch's ranks must start, once for each program of a job.
 func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Choice, *task.Ending) {
-	alone := !stated.Stated() && ranks == 1
+	alone := !stated.Explicit() && ranks == 1
 	first := "python3"
 	if !l.isCall() { // to find a call's interpreter may block
 		first, _, _ = strings.Cut(l.words()[0], " ")
@@ -39,11 +39,11 @@ func (w *worker) choose(l *launch, stated task.Launcher, ranks int) (launcher.Ch
 	case !launcher.IsLauncher(first):
 	case alone:
 		return launcher.Choice{Launcher: task.PMI}, nil
-	case ranks > 1 && (!stated.Stated() || stated.Outside()):
+	case ranks > 1 && (!stated.Explicit() || stated.External()):
 		return launcher.Choice{Fault: "sortie starts the ranks, and each would run " + first + " again; leave that and its flags out"}, nil
 	}
 	// Under --mpi pmi the look still tells whether the ranks must be seen to start MPI.
-	if stated.Stated() && !stated.Outside() && (stated != task.PMI || ranks == 1 || l.isCall()) {
+	if stated.Explicit() && !stated.External() && (stated != task.PMI || ranks == 1 || l.isCall()) {
 		return launcher.Choice{Launcher: stated}, nil
 	}
 	own := *l // work that is abandoned must share nothing that changes
@@ -98,7 +98,7 @@ func (l *launch) identity() []string {
 // identify has the sortie binary look at the program from where it will run, which may be a container.
 func (w *worker) identify(l *launch, stated task.Launcher) (launcher.Choice, error) {
 	choice, err := w.askSelf(l, "--mpi="+string(stated), "--")
-	if err == nil && l.image != "" && choice.Launcher.Outside() && !choice.HasDaemons() {
+	if err == nil && l.image != "" && choice.Launcher.External() && !choice.HasDaemons() {
 		host := *l // the scheduler's launcher is not in the image
 		host.image = ""
 		return w.askSelf(&host, "--mpi="+string(stated), "--family="+string(choice.Library.Family), "--")

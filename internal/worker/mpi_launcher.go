@@ -198,7 +198,7 @@ func (g *group) hearAide(data []byte) bool {
 	g.world.outside.spoke = g.world.outside.spoke || len(data) > 0
 	g.world.outside.outOfSteps = g.world.outside.outOfSteps || launcher.OutOfSteps(data)
 	g.findAidesAbort(data)
-	return g.verdict == nil || g.verdict.Cause == task.Unlaunched
+	return g.verdict == nil || g.verdict.Cause == task.LauncherFailed
 }
 
 func (g *group) aideExited(exit *process.Exit) {
@@ -246,7 +246,7 @@ func (g *group) concludeOutside(ending task.Ending) task.Ending {
 	if ending.Cause == task.Exited && g.world.failedInInit { // as it does when the launcher gives up on a peer that has left
 		ending.Reason += g.afterFirstExit()
 	}
-	if ending.Cause != task.Unlaunched {
+	if ending.Cause != task.LauncherFailed {
 		return ending
 	}
 	if o.outOfSteps {

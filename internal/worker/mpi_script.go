@@ -87,7 +87,7 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 		ending.Cause, ending.Reason = s.refused.Cause, s.refused.Reason
 	}
 	if s.unsaved && l.stoppedAsTold(ending) {
-		ending.Cause, ending.Reason = task.Unsaved, l.programKilled()
+		ending.Cause, ending.Reason = task.CheckpointFailed, l.programKilled()
 	}
 	return withUse(ending, s.used)
 }
@@ -144,7 +144,7 @@ func (s *script) plan(v *launcher.Caller) (p plan, stated task.Launcher, err err
 	if err != nil {
 		return p, "", fmt.Errorf("%w; usage: $%s [-n RANKS] [--mpi KIND] PROGRAM [ARGUMENT...]", err, mpiexecVariable)
 	}
-	if pools := task.Launcher(s.worker.Placing.MPI); !stated.Stated() && pools != task.Script {
+	if pools := task.Launcher(s.worker.Placing.MPI); !stated.Explicit() && pools != task.Script {
 		stated = pools
 	}
 	p = plan{Layout: all.Prefix(*ranks), Argv: flags.Args(), Dir: v.Dir, Env: setSince(s.env, v.Env)}

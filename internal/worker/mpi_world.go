@@ -83,7 +83,7 @@ func (w *worker) runRanks(l *launch, watch *process.Watch) task.Ending {
 		return w.follow(ctx, l, watch)
 	}
 	stated := l.step.Launcher
-	if !stated.Stated() {
+	if !stated.Explicit() {
 		stated = task.Launcher(w.Placing.MPI)
 	}
 	if stated == task.Script {
@@ -164,7 +164,7 @@ func (g *group) startWorld() (err error) {
 	if g.starter, err = g.newStarter(); err != nil {
 		return err
 	}
-	if g.world.Launcher.Outside() {
+	if g.world.Launcher.External() {
 		return g.startOutside()
 	}
 	for local := range g.world.ranks {
@@ -272,7 +272,7 @@ func (g *group) concludeWorld(ending task.Ending) task.Ending {
 		ending.Cause, ending.ExitCode, ending.Reason = task.Exited, program.CodeOtherFault, alone
 	}
 	// A wrapper script may hide the abort behind the success of its last line.
-	if g.world.sawGuard && slices.Contains([]task.Cause{task.Succeeded, task.Exited, task.Raised, task.Unlaunched}, ending.Cause) {
+	if g.world.sawGuard && slices.Contains([]task.Cause{task.Succeeded, task.Exited, task.Raised, task.LauncherFailed}, ending.Cause) {
 		ending.Cause, ending.ExitCode, ending.Reason = task.Aborted, max(ending.ExitCode, program.CodeOtherFault), guardReason
 	}
 	return ending

@@ -114,7 +114,7 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 		flags["pool"] = []string{p.SchedulerPool}
 	}
 	scheduler, one, err := request.Build(service(Scheduler, flags), module(Scheduler, fmt.Sprint("--idle=", p.Idle.Seconds())), from)
-	scheduler.LastExits = map[int]string{exitShutDown: "a client shut it down", exitIdle: "it had no work for " + p.IdleText()}
+	scheduler.FatalExits = map[int]string{exitShutDown: "a client shut it down", exitIdle: "it had no work for " + p.IdleText()}
 	return &task.Submission{
 		Client: fmt.Sprint("dask-after-", latest(jobs).ID),
 		Job: &task.Job{

@@ -15,7 +15,7 @@ var versionCommands = map[task.Launcher]string{
 
 // checkLauncher starts ranks that use no MPI, so it needs no compiler, and a fault can only be the launcher's.
 func (e *Exam) checkLauncher(ctx context.Context) Finding {
-	if e.pool != nil && task.Launcher(e.pool.MPI).Outside() {
+	if e.pool != nil && task.Launcher(e.pool.MPI).External() {
 		finding, _ := e.tryLauncher(ctx, task.Launcher(e.pool.MPI))
 		return finding
 	}

@@ -120,7 +120,7 @@ func (o *outcome) judge(p progress, ranks int) {
 		if r.Cause == task.Hung {
 			o.words = "hangs: " + r.Reason
 		}
-	case r.Cause == task.Unlaunched || r.Cause == task.OutOfSteps:
+	case r.Cause == task.LauncherFailed || r.Cause == task.OutOfSteps:
 		o.kind, o.words = unlaunched, "cannot be launched: "+r.Reason
 	default:
 		if p.stage == launching {

@@ -24,7 +24,7 @@ func (b *bridge) forwardResults(ctx context.Context, earlier bool) error {
 	var running map[task.Ordinal]bool
 	failures := heldFailures{held: map[task.Ordinal]api.Result{}}
 	var stall client.Stall
-	var told api.Told
+	var told api.SeenNotices
 	records := recordReader{next: map[uint64]uint64{}}
 	for cursor := 0; ; {
 		var page api.Results

@@ -109,7 +109,7 @@ func (f *finder) removeCopy() {
 
 func (f *finder) client(patience time.Duration, notices io.Writer) *client.Client {
 	c := client.Over(f.dial)
-	c.Patience, c.Notices = patience, notices
+	c.RetryTimeout, c.Notices = patience, notices
 	c.SetTask(ownTask(f.dir))
 	return c
 }

@@ -79,7 +79,7 @@ func (n *node) age(now task.Instant) {
 }
 
 func (n *node) admits(needs *task.Needs) bool {
-	return needs.Stay() <= n.left && n.matches(needs) && (!n.outOfSteps || !needs.TakesStep())
+	return needs.RequiredTime() <= n.left && n.matches(needs) && (!n.outOfSteps || !needs.UsesSlurmStep())
 }
 
 func (n *node) matches(needs *task.Needs) bool {

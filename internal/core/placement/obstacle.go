@@ -23,8 +23,8 @@ func (l *Ledger) Obstacle(needs task.Needs) string {
 	if len(l.all) == 0 {
 		return "there is no worker"
 	}
-	if needs.TakesStep() && slices.ContainsFunc(l.all, func(n *node) bool { return n.outOfSteps }) {
-		needs.Stepless = true
+	if needs.UsesSlurmStep() && slices.ContainsFunc(l.all, func(n *node) bool { return n.outOfSteps }) {
+		needs.WithoutSrun = true
 		return cmp.Or(l.Obstacle(needs), OutOfSteps)
 	}
 	var largest amount
@@ -51,8 +51,8 @@ func (l *Ledger) Obstacle(needs task.Needs) string {
 		return "pool " + needs.Pool + " has no worker"
 	case labelled == 0:
 		return "no worker has the labels " + needs.Labels
-	case needs.Stay() > longest:
-		return fmt.Sprintf("no worker has %s left (the most is %s)", needs.Stay(), longest.Round(time.Second))
+	case needs.RequiredTime() > longest:
+		return fmt.Sprintf("no worker has %s left (the most is %s)", needs.RequiredTime(), longest.Round(time.Second))
 	case needs.CPUs > largest.cores:
 		return fmt.Sprintf("no worker has %s (the most is %d)", task.Plural(needs.CPUs, "core"), largest.cores)
 	case needs.Mem > largest.mem:

@@ -36,7 +36,7 @@ func (l *Ledger) Reserve(r *Request) bool {
 	if parts == nil {
 		return false
 	}
-	r.Reservation, l.reserved = &Reservation{parts: parts, stay: needs.Stay()}, l.reserved+len(parts)
+	r.Reservation, l.reserved = &Reservation{parts: parts, stay: needs.RequiredTime()}, l.reserved+len(parts)
 	if g := parts[0].node.group; g != nil && needs.Ranks > 0 {
 		r.Reservation.group, g.reservations = g, append(g.reservations, r.Reservation)
 	}

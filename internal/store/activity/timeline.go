@@ -101,7 +101,7 @@ func (r *Record) Timeline(view View) api.Timeline {
 		if lane := laneOf[i] - first; lane >= 0 && lane < len(shown) {
 			grid.present[lane/grid.LanesPerRow].add(x.column(w.From), x.column(w.To), 1)
 			if listed {
-				shown[lane].Stays = append(shown[lane].Stays, [2]float64{seconds(w.From), seconds(w.To)})
+				shown[lane].Uptimes = append(shown[lane].Uptimes, [2]float64{seconds(w.From), seconds(w.To)})
 			}
 		}
 	}

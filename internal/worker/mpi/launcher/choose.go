@@ -30,7 +30,7 @@ type Choice struct {
 // Choose settles on a launcher for a library, unless one is stated, and finds its program.
 func Choose(ctx context.Context, stated task.Launcher, library Library) Choice {
 	c := Choice{Library: library, Launcher: stated}
-	if !stated.Stated() {
+	if !stated.Explicit() {
 		c.Launcher = needed(library.Family)
 	}
 	const advice = "load its module before you start sortie, or in the pool's setup"
