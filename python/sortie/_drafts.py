@@ -43,6 +43,15 @@ def remove_draft(path: str) -> None:
         os.remove(path)
 
 
+def find_blob(folder: str, name: str) -> str:
+    """Returns the path of a part's blob, or "". The bridge may add a checksum to its name."""
+    with contextlib.suppress(OSError):
+        for entry in os.listdir(folder):
+            if entry.startswith(name):
+                return os.path.join(folder, entry)
+    return ""
+
+
 def holds(path: str, pieces: Sequence[Piece]) -> bool:
     """Whether a file can be read, and begins with the pieces."""
     block = bytearray()

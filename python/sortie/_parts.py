@@ -13,7 +13,7 @@ import pickle
 import weakref
 from typing import Callable, Dict, Iterable, Iterator, Sequence, Tuple
 
-from ._drafts import holds, remove_draft, write_draft
+from ._drafts import find_blob, holds, remove_draft, write_draft
 from ._job import Job
 from ._node.large import BUFFER_BYTES, Piece
 from ._node.pickling import PROTOCOL
@@ -34,6 +34,7 @@ class Part:
         self.name = name
         self.key = key  # equal for equal content
         self.draft = draft
+        self.blob = ""  # the path that the bridge has given the draft, once that has been looked up
 
 
 #: The parts of objects that cannot have changed, by id. Holding the object keeps its id its own.
@@ -104,7 +105,10 @@ class Parts:
             if part is None:
                 return self._send(call, run, key, "sent-" + os.urandom(16).hex())
             with self._job.files.watch("reading a large argument"):
-                if holds(part.draft, run) or holds(os.path.join(self._job.folder, part.name), run):
+                if holds(part.draft, run):
+                    return part
+                part.blob = part.blob or find_blob(self._job.folder, part.name)
+                if holds(part.blob, run):
                     return part
         key = "sent-" + _digest(run)
         return self._stored.get(key) or self._send(call, run, key, key)

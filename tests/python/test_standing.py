@@ -222,3 +222,32 @@ def test_kill_ends_every_task_of_an_executor(cluster, gate):
     wait_until(lambda: cluster.json("status", pool.job_id)["state"] == "canceled")
     with pytest.raises(RuntimeError, match="after shutdown"):
         pool.submit(int)
+
+
+@pytest.mark.parametrize("place", ["argument", "function"])
+def test_a_damaged_argument_or_function_fails_its_call(cluster, gate, place):
+    data = b"a" * (1 << 20)
+    with sortie.Executor(dir=cluster.dir) as pool:
+        held = pool.submit(gate.hold)
+        if place == "argument":
+            future = pool.submit(lambda _, given: given.count(b"a"), held, data)
+        else:
+            future = pool.submit(lambda _: data.count(b"a"), held)
+        pool.workers()  # a round trip, after which the server has the call
+        (blob,) = [path for path in cluster.dir.glob("blobs/*/sent-*") if data in path.read_bytes()]
+        blob.write_bytes(blob.read_bytes().replace(data, b"b" + data[1:]))
+        gate.open()
+        with pytest.raises(sortie.TaskError, match="has changed since it was written"):
+            future.result()
+
+
+def test_an_array_that_many_calls_take_is_stored_once(cluster, gate):
+    data = bytearray(1 << 20)
+    with sortie.Executor(dir=cluster.dir) as pool:
+        held, futures = pool.submit(gate.hold), []
+        for _ in range(3):
+            futures.append(pool.submit(lambda _, given: len(given), held, data))
+            pool.workers()
+        assert len(list(cluster.dir.glob("blobs/*/sent-*"))) == 1
+        gate.open()
+        assert [future.result() for future in futures] == [len(data)] * 3

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -23,13 +25,28 @@ type blobUsers struct {
 	unused map[string]bool
 	lent   map[task.Ordinal][]string // to calls that may yet run
 	values map[task.Ordinal][]string // of futures
+	parts  map[string]string         // the blob of each part, by Python's name for the part
 }
 
 func newBlobUsers() *blobUsers {
 	return &blobUsers{
 		users: map[string]int{}, unused: map[string]bool{},
-		lent: map[task.Ordinal][]string{}, values: map[task.Ordinal][]string{},
+		lent: map[task.Ordinal][]string{}, values: map[task.Ordinal][]string{}, parts: map[string]string{},
 	}
+}
+
+// namePart notes which blob holds a part. The blob's name may end in a checksum, which Python does not know.
+func (s *blobUsers) namePart(part, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.parts[part] = name
+}
+
+// ofPart returns the name of the blob that holds a part.
+func (s *blobUsers) ofPart(part string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return cmp.Or(s.parts[part], part)
 }
 
 // hold adds a user, and reports whether the server has the blob.
@@ -99,6 +116,7 @@ func (s *blobUsers) takeUnused() []string {
 	for name := range s.unused {
 		names = append(names, name)
 		delete(s.users, name)
+		delete(s.parts, blobs.WithoutChecksum(name))
 	}
 	clear(s.unused)
 	return names
@@ -127,8 +145,17 @@ func (b *bridge) store(ctx context.Context, data []byte) (task.Value, error) {
 		return task.Value{Data: data}, nil
 	}
 	sum := sha256.Sum256(data)
-	name := "sent-" + hex.EncodeToString(sum[:])
+	name := b.blobName("sent-"+hex.EncodeToString(sum[:]), data)
 	return task.Value{Blob: name}, b.upload(ctx, name, data)
+}
+
+// blobName adds the checksum by which a reader notices damage. As with results, a cluster that ends with the script
+// keeps its blobs too briefly to need a checksum.
+func (b *bridge) blobName(name string, data []byte) string {
+	if b.here != nil && !b.here.Durable {
+		return name
+	}
+	return blobs.WithDataChecksum(name, data)
 }
 
 // upload holds a blob, and sends it unless the server has it.
@@ -177,23 +204,31 @@ func (b *bridge) putPatiently(ctx context.Context, name string, data []byte) err
 // addPart holds a blob that Python has sent, or has written into the job's folder.
 func (b *bridge) addPart(ctx context.Context, m *message) error {
 	if m.File == "" {
-		return b.upload(ctx, m.Name, m.body)
+		name := b.blobName(m.Name, m.body)
+		b.blobs.namePart(m.Name, name)
+		return b.upload(ctx, name, m.body)
 	}
 	data, stored, err := b.adopt(m)
+	name := b.blobs.ofPart(m.Name)
 	if err != nil {
-		b.refusals.blobs[m.Name] = "cannot read a large argument back from the cluster's directory: " + err.Error()
+		b.refusals.blobs[name] = "cannot read a large argument back from the cluster's directory: " + err.Error()
 	}
 	if stored || err != nil {
 		return nil
 	}
-	return b.put(ctx, m.Name, data)
+	return b.put(ctx, name, data)
 }
 
 // adopt makes a blob of a part's file, or else returns the content, as some file systems have no hard links.
 func (b *bridge) adopt(m *message) (data []byte, stored bool, err error) {
 	defer b.explainSlowFile("storing a large argument").Stop()
 	defer removeDraft(m)
-	if b.holdStored(m.Name) || b.here.Adopt(b.job, m.Name, m.File) == nil {
+	name := m.Name
+	if b.here.Durable {
+		name = blobs.WithChecksum(name, m.File)
+	}
+	b.blobs.namePart(m.Name, name)
+	if b.holdStored(name) || b.here.Adopt(b.job, name, m.File) == nil {
 		return nil, true, nil
 	}
 	data, err = os.ReadFile(m.File)

@@ -175,7 +175,7 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "part":
 		return b.addPart(ctx, m)
 	case "drop":
-		b.blobs.release(m.Name)
+		b.blobs.release(b.blobs.ofPart(m.Name))
 		return b.sweep(ctx)
 	case "sweep":
 		return b.sweep(ctx)

@@ -186,6 +186,9 @@ func (b *bridge) addTask(ctx context.Context, step int, data []byte, inputs []ta
 		if err != nil {
 			return err
 		}
+		for i, part := range parts {
+			parts[i] = b.blobs.ofPart(part)
+		}
 		b.blobs.lend(c.ordinal, args.Blob, c.steps[step].function)
 		b.blobs.lend(c.ordinal, parts...)
 		b.blobs.release(args.Blob)

@@ -52,7 +52,7 @@ func (b *bridge) handleUrgent(ctx context.Context) {
 			unsent[m.Name] = true
 		case "drop":
 			if !unsent[m.Name] {
-				b.blobs.release(m.Name)
+				b.blobs.release(b.blobs.ofPart(m.Name))
 				return true
 			}
 		case "release":

@@ -5,9 +5,11 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+	"strings"
 )
 
-// A result's blob may lie for months before it is read. Its name ends in its checksum, as a second file would cost an inode.
+// A blob may lie for months before it is read, and may be damaged meanwhile. Its checksum is the end of its name,
+// because a second file would cost an inode.
 const checksumMark = ".crc-"
 
 func checksumOf(path string) (string, error) {
@@ -29,4 +31,15 @@ func WithChecksum(name, path string) string {
 		return name
 	}
 	return name + checksumMark + sum
+}
+
+// WithDataChecksum is [WithChecksum] for a blob whose content is in memory.
+func WithDataChecksum(name string, data []byte) string {
+	return fmt.Sprintf("%s%s%08x", name, checksumMark, crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)))
+}
+
+// WithoutChecksum returns the name that a blob had before its checksum was added.
+func WithoutChecksum(name string) string {
+	plain, _, _ := strings.Cut(name, checksumMark)
+	return plain
 }
