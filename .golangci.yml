@@ -19,6 +19,7 @@ linters:
           files:
             - "**/internal/{api,codec,core,mpi,placement,scaling,shell,sim,site,task,template}/**"
             - "**/internal/worker/creates/*.go"
+            - "**/internal/worker/uplink/mailbox/*.go"
             - "!$test"
           # The longest match wins, so a new package of ours is denied until it is listed as pure.
           list-mode: lax
@@ -27,6 +28,7 @@ linters:
             - github.com/sortie-hpc/sortie/internal/transport/codec$
             - github.com/sortie-hpc/sortie/internal/core$
             - github.com/sortie-hpc/sortie/internal/worker/creates$
+            - github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox$
             - github.com/sortie-hpc/sortie/internal/system/lazy$
             - github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1$
             - github.com/sortie-hpc/sortie/internal/core/placement$
