@@ -8,16 +8,16 @@ import (
 type Identity struct {
 	Token string `cbor:"Token"` // random, and new for each worker process
 	Host  string `cbor:"Host"`
-	Node  string `cbor:"Node"` // the host's name in Slurm, if it is in a job
+	Node  string `cbor:"Node"` // the scheduler's name for the host, inside an allocation
 	PID   int    `cbor:"PID"`
-	Birth uint64 `cbor:"Birth"` // the process's start time, which tells it from a later user of its pid
+	Birth uint64 `cbor:"Birth"` // the process's start time, because pids are reused
 	// Local numbers the workers that the server starts on its own host, from 1.
 	Local int `cbor:"Local"`
 	// Tag names the block that the server asked for, and Allocation the scheduler's job, if there is one.
 	Tag        string         `cbor:"Tag"`
 	Allocation string         `cbor:"Allocation"`
 	Size       placement.Size `cbor:"Size"`
-	// FirstPort starts a row of free ports, one for each core.
+	// FirstPort is the first of a range of free ports, one for each core.
 	FirstPort int `cbor:"FirstPort"`
 	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
 	SetupFailure string `cbor:"SetupFailure,omitempty"`
@@ -26,7 +26,7 @@ type Identity struct {
 // Hello is a worker's first message on each connection.
 type Hello struct {
 	Identity
-	// Held lists, by rising id, each attempt that it has started and the server has not acknowledged.
+	// Held lists, by rising id, the attempts that the worker has started and the server has not acknowledged.
 	Held []Held `cbor:"Held"`
 	// Dial rises with each of the worker's connections.
 	Dial uint64 `cbor:"Dial"`
@@ -34,6 +34,6 @@ type Hello struct {
 
 // Welcome answers a [Hello].
 type Welcome struct {
-	// Stale attempts count no longer. The worker ends them before it starts anything.
+	// Stale lists the attempts that the server has given up. The worker ends them before it starts anything.
 	Stale []AttemptID
 }

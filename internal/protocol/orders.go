@@ -16,11 +16,12 @@ type Order struct {
 	Stop AttemptID `cbor:"4,keyasint,omitempty"`
 	// Retire goes with Stop for a service that has outlived its job's other tasks, which gets [RetireGrace] to end.
 	Retire bool `cbor:"12,keyasint,omitempty"`
-	// Ack lets the worker forget an attempt, whose end is now safe.
+	// Ack says that an attempt's end is in the journal, so the worker may forget the attempt.
 	Ack AttemptID `cbor:"5,keyasint,omitempty"`
 	// Leave tells the worker to end its attempts, report them and exit.
 	Leave bool `cbor:"6,keyasint,omitempty"`
-	// Dismiss says that the worker was given up on. Its connection is closed, and it may join anew.
+	// Dismiss says that the server has given the worker up as lost. The connection is closed, and the worker may join
+	// again as a new one.
 	Dismiss bool `cbor:"7,keyasint,omitempty"`
 }
 
@@ -45,24 +46,24 @@ type Assignment struct {
 	Fault string `cbor:"16,keyasint,omitempty"`
 	// Exclusive says that the task asked for whole nodes.
 	Exclusive bool `cbor:"15,keyasint,omitempty"`
-	// Again says that the task may have started before, though perhaps in no attempt that counts.
-	// AfterLoss says that one of its attempts was, or may have been, lost with a worker.
+	// Again says that the task may have started before, even if no earlier attempt was recorded. AfterLoss says that an
+	// earlier attempt was, or may have been, lost with its worker.
 	Again     bool    `cbor:"17,keyasint,omitempty"`
 	AfterLoss bool    `cbor:"18,keyasint,omitempty"`
 	Reading   Reading `cbor:"19,keyasint,omitempty"`
 	// BackOff delays the start of a service that has just failed.
 	BackOff time.Duration `cbor:"20,keyasint,omitempty"`
-	// Services are the variables that hold the addresses of those that the task waited for.
+	// Services are environment variables with the addresses of the services that the task waited for.
 	Services []string `cbor:"21,keyasint,omitempty"`
 }
 
 // Layout is where the ranks of an MPI task are.
 type Layout struct {
 	Hosts []string
-	Nodes []string // their names in the scheduler
+	Nodes []string // the scheduler's names for the hosts
 	Ranks []int
-	Part  int // this worker's position in each
-	Port  int // free on the first host
+	Part  int // this worker's position in Hosts, Nodes and Ranks
+	Port  int // a port that is free on the first host
 }
 
 // Reading says who reads an attempt's output, and so how much of it must arrive.

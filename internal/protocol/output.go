@@ -6,7 +6,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Omission is the line that stands in a log for so many bytes.
+// Omission returns the line that replaces the bytes which were left out of a log.
 func Omission(bytes int64) string {
 	return fmt.Sprintf("[sortie: %s of output left out here; raise --max-output to keep it]\n", task.FormatBytes(bytes))
 }
@@ -16,12 +16,13 @@ type Chunk struct {
 	Attempt AttemptID `cbor:"1,keyasint"`
 	Stderr  bool      `cbor:"2,keyasint,omitempty"`
 	Data    []byte    `cbor:"4,keyasint"`
-	// BeyondLog says that Data is beyond the log of a live stream. Gap stands for such bytes that were released.
+	// BeyondLog says that the stream's log is full, so Data is only for a live reader. Gap counts such bytes that the
+	// reader already has and the worker has dropped.
 	BeyondLog bool  `cbor:"5,keyasint,omitempty"`
 	Gap       int64 `cbor:"6,keyasint,omitempty"`
 }
 
-// OutputRead says up to where a live reader has had an attempt's stdout and stderr.
+// OutputRead tells a worker how many bytes of an attempt's stdout and stderr a live reader has received.
 type OutputRead struct {
 	Attempt AttemptID `cbor:"1,keyasint"`
 	Offsets [2]int64  `cbor:"2,keyasint"`

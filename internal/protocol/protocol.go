@@ -28,23 +28,24 @@ type ToWorker struct {
 	Signals []Signal `cbor:"2,keyasint,omitempty"`
 	// Release lists jobs that have ended, whose runners and cached values can go.
 	Release []task.JobID `cbor:"3,keyasint,omitempty"`
-	// Refusal says why the worker may not join. It exits.
+	// Refusal says why the worker may not join. The worker then exits.
 	Refusal     string        `cbor:"4,keyasint,omitempty"`
 	OutputRead  []OutputRead  `cbor:"9,keyasint,omitempty"`
 	RecordsRead []RecordsRead `cbor:"10,keyasint,omitempty"`
 
 	Stacks []StacksQuestion `cbor:"20,keyasint,omitempty"`
-	// SampleFor asks the worker to send its load every [SampleInterval], for so long.
+	// SampleFor asks the worker to send its load every [SampleInterval] for this length of time.
 	SampleFor time.Duration `cbor:"40,keyasint,omitempty"`
 }
 
 // FromWorker is one batch from a worker. The server takes its fields in this order.
 type FromWorker struct {
 	Hello *Hello `cbor:"1,keyasint,omitempty"`
-	// Jobs come with the hello, and are those for which the worker keeps something.
+	// Jobs comes with the hello, and lists the jobs for which the worker has runners or cached values.
 	Jobs    []task.JobID `cbor:"2,keyasint,omitempty"`
 	Leaving bool         `cbor:"3,keyasint,omitempty"`
-	// Unkillable replaces the list of such processes. It comes with the hello, and after each change.
+	// Unkillable replaces the server's list of this worker's unkillable processes. It comes with the hello, and after
+	// each change.
 	Unkillable *[]Unkillable `cbor:"50,keyasint,omitempty"`
 
 	Recalled *Recalled      `cbor:"4,keyasint,omitempty"`

@@ -7,12 +7,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// RecordsTimeout is how long calls that log are held back for a script or a server that is away.
-// It covers a restart. After it they go on, and their records are dropped.
+// RecordsTimeout is how long a call that logs is held back while its script or the server is away. That is long enough
+// for a restart. Afterwards the call goes on, and its log records are dropped.
 const RecordsTimeout = 30 * time.Second
 
-// Records are log records, which come before the reports of their calls.
-// Each connection starts from the first that no [RecordsRead] has covered.
+// Records are Python log records. They are sent before the reports of their calls. A new connection starts from the
+// first record that no [RecordsRead] has covered.
 type Records struct {
 	Job   task.JobID  `cbor:"1,keyasint"`
 	Batch api.Records `cbor:"2,keyasint"`

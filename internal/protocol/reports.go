@@ -35,7 +35,7 @@ type StoredChunk struct {
 	_    struct{} `cbor:",toarray"`
 	Ref  Ref
 	Size int
-	// Unstored holds the bytes in place of Ref while they are on their way to a live reader.
+	// Unstored holds bytes that are on their way to a live reader and are not in the history. Ref is then 0.
 	Unstored []byte `cbor:"-"`
 }
 
@@ -49,13 +49,14 @@ type Report struct {
 	Product Product     `cbor:"3,keyasint"`
 }
 
-// Recalled gives back attempts that never started. Kept lists the recalled ones that had.
+// Recalled answers a recall. Returned lists the attempts that had not started, and Kept those that had.
 type Recalled struct {
 	Returned []AttemptID `cbor:"1,keyasint,omitempty"`
 	Kept     []AttemptID `cbor:"2,keyasint,omitempty"`
 }
 
-// Ready says that a service's port is open, or with an empty Endpoint, that it has closed. A worker sends it again on each connection.
+// Ready says that a service's port is open or, with an empty Endpoint, that the port has closed. A worker repeats it on
+// each new connection.
 type Ready struct {
 	Attempt  AttemptID     `cbor:"Attempt"`
 	Endpoint task.Endpoint `cbor:"Endpoint"`
@@ -70,8 +71,8 @@ func (r *Ready) Changes(known *task.Endpoint) bool {
 	return known.Address() != r.Endpoint.Address()
 }
 
-// Unkillable is a process that has outlasted SIGKILL, as one does that waits for a hung file system.
-// It keeps its attempt's share. That is not journaled, as its worker tells each new connection.
+// Unkillable is a process that still exists after SIGKILL, usually because it waits for a hung file system. It keeps
+// its attempt's cores. The journal does not record it, because the worker reports it on each new connection.
 type Unkillable struct {
 	PID     int    `cbor:"1,keyasint"`
 	Command string `cbor:"2,keyasint"`

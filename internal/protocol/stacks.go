@@ -13,10 +13,10 @@ type StacksQuestion struct {
 	Timeout  time.Duration
 }
 
-// StacksAnswer has the ID of its question.
+// StacksAnswer answers the [StacksQuestion] with the same ID.
 type StacksAnswer struct {
 	ID    uint64
-	Trees map[AttemptID][]api.ProcessTree // their Task and Host are left to the server
+	Trees map[AttemptID][]api.ProcessTree // the server fills in each tree's Task and Host
 	Notes []string
 	Fault string // why there are no trees at all
 }

@@ -8,13 +8,13 @@ type Delivery struct {
 	Signal Signal
 }
 
-// Relay joins the parts of one attempt. It holds only the round in progress and the one before,
-// as no part can be further behind, and it need not be saved. It is for one goroutine at a time.
+// Relay releases the barriers of one attempt. It remembers only the current round and the one before, because no part
+// can be further behind. The workers can rebuild it, so it is not saved. It is not safe for concurrent use.
 type Relay struct {
 	parts int
 
-	round   uint64         // the latest that a part has entered
-	entries map[int][]byte // the puts of each part that is in it
+	round   uint64 // the latest round that any part has entered
+	entries map[int][]byte // the puts of each part that has entered that round
 	bytes   int
 
 	outcome Signal // of the last round that ended
@@ -26,8 +26,8 @@ func NewRelay(parts int) *Relay {
 	return &Relay{parts: parts, entries: map[int][]byte{}}
 }
 
-// Handle takes a signal from a part. One that is stale or malformed is ignored.
-// The deliveries of one call all have the same signal. One for a part that is not connected may be dropped.
+// Handle takes a signal from a part, and ignores it if it is stale or malformed. All deliveries of one call carry the
+// same signal. The caller may drop a delivery to a part that is not connected.
 func (r *Relay) Handle(part int, s Signal) []Delivery {
 	if part < 0 || part >= r.parts || len(s.Puts) > MaxPuts {
 		return nil

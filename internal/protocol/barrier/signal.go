@@ -4,8 +4,7 @@ import (
 	"slices"
 )
 
-// Signal is what passes between an [Engine] and the [Relay]. Those who carry it need not look
-// inside, and must not change it. Its Puts can reach 64 MiB.
+// Signal passes between a worker's PMI engine and the [Relay]. Code that only carries a signal must not change it.
 type Signal struct {
 	Kind Kind `json:"kind" cbor:"1,keyasint"`
 	// Round counts the attempt's barriers from 1.
@@ -26,7 +25,7 @@ const (
 	Overflowed Kind = 4 // the puts of Round are too large to release
 )
 
-// NonZero leaves out the signals that are still zero.
+// NonZero returns the signals that have been set.
 func NonZero(signals ...Signal) []Signal {
 	return slices.DeleteFunc(signals, func(s Signal) bool { return s.Kind == 0 })
 }

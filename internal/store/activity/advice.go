@@ -11,18 +11,18 @@ import (
 )
 
 const (
-	// notable is the part of a pool's or a step's node-hours that is worth a word.
+	// notable is the fraction of a pool's or a step's node-hours from which a waste is worth advice.
 	notable = 0.2
-	// negligible is the part of all paid node-hours below which nothing is.
+	// negligible is the fraction of all paid node-hours below which no waste is worth advice.
 	negligible = 0.01
-	// minMeasuredSeconds is the least length, in seconds, of a task whose CPU time says something about it.
+	// minMeasuredSeconds is how long a task must run for its CPU time to mean anything.
 	minMeasuredSeconds = 0.5
 	maxAdvice          = 8
 )
 
 func percent(part, whole float64) string { return fmt.Sprintf("%.0f%%", 100*part/whole) }
 
-// Advise says what would have saved node-hours, the most first.
+// Advise says what would have saved node-hours, with the largest saving first.
 func Advise(report *api.Report) []api.Advice {
 	all := []api.Advice{}
 	for i := range report.Pools {
@@ -69,7 +69,7 @@ func adviseStep(s *api.StepCosts) (advice []api.Advice) {
 	if s.Ranks > 0 {
 		perRank = "-per-rank"
 	}
-	// The one core of a rank with a GPU is there to wait for it.
+	// A rank that has a GPU needs one core to drive it, so that core is not counted as wasted.
 	if s.Measured > 0 && s.Seconds >= minMeasuredSeconds && s.BusyCores < s.Cores/2 && (s.GPUs == 0 || s.Cores > 1.5*ranks) {
 		remedy := "They mostly wait, as for files or the network, so faster cores or more of them would not help."
 		if enough := math.Ceil(max(s.BusyCores/ranks, 0.01)); enough < math.Round(s.Cores/ranks) {
@@ -81,7 +81,8 @@ func adviseStep(s *api.StepCosts) (advice []api.Advice) {
 		}
 		note((s.NodeHours-s.Failed-s.CutOff)*(1-s.BusyCores/s.Cores), remedy, "tasks reserved %s and used %.1f.", cores, s.BusyCores)
 	}
-	// The use of a node-hour counts cores, so what memory kept out shows in the pool's gaps, and is not known here.
+	// Costs are counted in cores. Cores that stayed idle for lack of memory show as the pool's gaps, so the saving here
+	// is only an estimate.
 	if enough := int64(math.Ceil(float64(s.PeakMem)*1.25/ranks/(1<<27))) << 27; s.Measured > 0 && s.PeakMem > 0 && float64(s.Mem) > 2*ranks*float64(enough) {
 		note(s.NodeHours*notable, fmt.Sprintf("With --mem%s %s, more of them may fit a node.", perRank, task.FormatBytes(enough)),
 			"tasks reserved %s of memory and used at most %s.", task.FormatBytes(s.Mem), task.FormatBytes(s.PeakMem))

@@ -7,7 +7,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
-// maxUnwritten bounds what is kept in memory for a disk that takes nothing. What comes after it is left out.
+// maxUnwritten bounds the memory that is used while the disk refuses writes. Later activity is dropped.
 const maxUnwritten = 32 << 20
 
 // appender adds to one file, and keeps what a full disk does not take until there is room.

@@ -16,7 +16,8 @@ func hours(from, to task.Instant) float64 { return max(to.Since(from).Hours(), 0
 // tally sums the attempts of one step.
 type tally struct {
 	api.StepCosts
-	// These are hours: of attempts, of what they reserved, and then of the attempts whose use is known.
+	// The first four sum up all attempts: their length, and what they reserved. The last two cover only the attempts
+	// whose CPU time is known.
 	hours, coreHours, rankHours, gpuHours float64
 	measuredHours, cpuHours               float64
 }
@@ -35,7 +36,7 @@ func (t *tally) add(span *core.Span, nodeHours float64) {
 	t.Attempts, t.Mem = t.Attempts+int(span.Attempts), max(t.Mem, int64(span.Mem))
 	t.hours, t.coreHours = t.hours+length, t.coreHours+length*float64(span.Width)
 	t.rankHours, t.gpuHours = t.rankHours+length*float64(span.Ranks), t.gpuHours+length*float64(span.GPUs)
-	// One that failed may not have come to its real work, and one that is lost says nothing.
+	// A failed attempt may have ended before its real work began, and a lost attempt reports no use.
 	if span.Outcome == core.SpanDone || span.Outcome == core.SpanCanceled {
 		t.Measured, t.PeakMem = t.Measured+int(span.Attempts), max(t.PeakMem, int64(span.PeakMem))
 		t.measuredHours, t.cpuHours = t.measuredHours+length, t.cpuHours+float64(span.CPU)/3600
@@ -61,7 +62,7 @@ func (t *tally) means() api.StepCosts {
 	return s
 }
 
-// Costs splits the paid time of each pool, and sums up each step, the dearest first.
+// Costs splits the paid time of each pool, and sums up each step, with the costliest step first.
 func (r *Record) Costs() (pools []api.PoolCosts, steps []api.StepCosts) {
 	type key struct {
 		job  task.JobID
@@ -95,10 +96,11 @@ func costliestFirst(a, b *tally) int {
 	return cmp.Or(cmp.Compare(b.NodeHours, a.NodeHours), cmp.Compare(a.Job, b.Job), cmp.Compare(a.Step, b.Step))
 }
 
-// maxSeparateSteps is how many of the dearest steps always stand alone.
+// maxSeparateSteps is how many of the costliest steps are always listed by themselves.
 const maxSeparateSteps = 20
 
-// gather sums the other steps by what they reserved, as a campaign may be thousands of small jobs.
+// gather merges the cheaper steps that reserved the same resources, because a campaign may have thousands of small
+// jobs.
 func gather(tallies []*tally) []*tally {
 	gathered, firsts := slices.Clone(tallies[:min(len(tallies), maxSeparateSteps)]), map[[4]float64]*tally{}
 	for _, t := range tallies[len(gathered):] {
@@ -114,7 +116,8 @@ func gather(tallies []*tally) []*tally {
 	return gathered
 }
 
-// split takes each worker's node-hours in tasks, and the end of its last task.
+// split divides each pool's paid time into start-up, use, gaps and idle time. For each worker it takes the node-hours
+// spent in tasks, and the end of the last task.
 func (r *Record) split(used []float64, lastEnd []task.Instant) []api.PoolCosts {
 	pools := map[string]*api.PoolCosts{}
 	poolOf := func(stay *core.Stay) *api.PoolCosts {

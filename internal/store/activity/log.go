@@ -1,7 +1,7 @@
-// Package activity keeps where the cluster's time went, and sums it up: as a timeline, as costs
-// and as advice. Start with [Log], and [Log.Read].
+// Package activity records how the cluster's time was spent, and sums it up as a timeline, as costs and as advice.
+// Start with [Log] and [Log.Read].
 //
-// No promise rests on it, so it is never synced, and what cannot be read is left out.
+// No guarantee depends on this log, so it is never synced, and a part that cannot be read is skipped.
 package activity
 
 import (
@@ -33,7 +33,7 @@ const (
 	chunk    = 1024 // spans, read at once
 )
 
-// Old epochs' files stay, so each says in its name which layout it has.
+// The files of earlier servers are kept, so each file's name says which layout it has.
 const (
 	spansFile = ".v1.spans" // spans as they lie in memory, in the order in which they were noted
 	staysFile = ".v1.stays" // a line of JSON for each
@@ -57,7 +57,7 @@ type place struct {
 	core   uint16
 }
 
-// Open touches no file.
+// Open prepares the log of one epoch. Its files are made by the first [Log.Flush].
 func Open(dir string, epoch uint32) *Log {
 	stem := filepath.Join(dir, fmt.Sprintf("%06d", epoch))
 	return &Log{dir: dir, last: map[place]int{}, spans: appender{path: stem + spansFile}, stays: appender{path: stem + staysFile}}
@@ -93,7 +93,8 @@ func bytesOf(spans []core.Span) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(spans))), len(spans)*spanSize)
 }
 
-// Flush writes what was added. What it cannot write, it tries again next time. It reports the first of a run of failures.
+// Flush writes what was added, and keeps what it cannot write for the next call. Of several failures in a row it
+// reports only the first.
 func (l *Log) Flush() error {
 	l.writing.Lock()
 	defer l.writing.Unlock()

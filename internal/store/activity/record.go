@@ -12,7 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Record is all activity up to one moment: what the log holds, and what was then going on.
+// Record is all activity up to one moment: what the log holds, and what was still running.
 type Record struct {
 	ctx     context.Context
 	log     *Log
@@ -27,7 +27,7 @@ type Record struct {
 func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
 	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Spans, blocks: map[core.BlockID]*core.Stay{}}
 	workers := map[placement.WorkerID]*core.Stay{}
-	for _, stay := range append(l.readStays(), ongoing.Stays...) { // one may be noted again after a crash
+	for _, stay := range append(l.readStays(), ongoing.Stays...) { // after a crash the log may have the same one twice
 		if stay.Worker != 0 && stay.Cores > 0 {
 			workers[stay.Worker] = &stay
 		} else if stay.Nodes > 0 {
@@ -44,7 +44,7 @@ func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Span] {
 		if len(r.workers) == 0 {
 			return
 		}
-		// A map would cost more than all else that is done with a span.
+		// A slice is used because a map look-up would cost more than the rest of the loop.
 		first := r.workers[0].Worker
 		positions := make([]int32, r.workers[len(r.workers)-1].Worker-first+1)
 		for i, w := range r.workers {
@@ -74,10 +74,11 @@ func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Span] {
 	}
 }
 
-// node is the workers that were on one paid node, in turn. Outside a block each worker counts as one.
+// node is one paid node, with the workers that ran on it one after another. A worker outside a block counts as a node
+// of its own.
 type node struct {
 	workers  []int
-	from, to task.Instant // for which it was paid
+	from, to task.Instant // the paid time
 }
 
 func (r *Record) nodes() (nodes []*node) {
@@ -107,7 +108,7 @@ func (r *Record) nodes() (nodes []*node) {
 	return nodes
 }
 
-// Extent is from the first paid moment to the last. With none, both are the record's own time.
+// Extent returns the first and the last paid moment. If nothing was paid, both are the time of the record.
 func (r *Record) Extent() (from, to task.Instant) {
 	from = r.now
 	for _, stay := range slices.AppendSeq(slices.Clone(r.workers), maps.Values(r.blocks)) {

@@ -28,10 +28,11 @@ type View struct {
 	MaxBars int
 }
 
-// axis sums weights over stretches of time, each at a cost that does not depend on its length.
+// axis maps a time to a column of the timeline.
 type axis struct{ from, to task.Instant }
 
-// deltas holds, for each column, by how much its mean differs from that of the one before.
+// deltas holds the difference between each column's mean and the mean of the column before. Adding an interval then
+// takes the same time whatever its length.
 type deltas [columns + 2]float64
 
 func (x axis) column(at task.Instant) float64 {
@@ -57,7 +58,7 @@ func (s *deltas) means() []float64 {
 
 func seconds(at task.Instant) float64 { return float64(at/1000) / 1e6 }
 
-// Timeline draws a view. Its usage is that of all lanes, whichever are shown.
+// Timeline computes the timeline of a view. Its usage curves cover all lanes, including those outside the view.
 func (r *Record) Timeline(view View) api.Timeline {
 	x := axis{view.From, max(view.To, view.From+1e6)}
 	lanes, laneOf := r.lanes(x)
@@ -126,7 +127,7 @@ func (r *Record) lanes(x axis) (lanes []api.Lane, laneOf []int) {
 		return cmp.Or(cmp.Compare(len(one.Host), len(other.Host)), strings.Compare(one.Host, other.Host)) // node9, node10
 	})
 	lanes, laneOf = []api.Lane{}, slices.Repeat([]int{-1}, len(order))
-	var freeAt []task.Instant // of the lanes of the current host, which are the last
+	var freeAt []task.Instant // when each lane of the current host becomes free
 	for _, i := range order {
 		w := r.workers[i]
 		if w.To < x.from || w.From > x.to {
@@ -145,7 +146,8 @@ func (r *Record) lanes(x axis) (lanes []api.Lane, laneOf []int) {
 	return lanes, laneOf
 }
 
-// grid sums spans into cells. Few lanes have several rows each, and many share rows.
+// grid sums task intervals into cells. When there are few lanes each gets several rows of cells, and when there are
+// many they share rows.
 type grid struct {
 	api.Grid
 	held, present []deltas // by row, and by group of lanes

@@ -74,7 +74,7 @@ func (d *Draft) Keep() error {
 	return syncName(d.path)
 }
 
-// syncName makes a blob's name safe, or else takes it away, so that a blob that is there can be relied on.
+// syncName syncs a blob's name, and removes the blob if that fails. A blob that exists can therefore be relied on.
 func syncName(path string) error {
 	folder := filepath.Dir(path)
 	named, _ := os.Stat(path)
@@ -82,7 +82,7 @@ func syncName(path string) error {
 	if err == nil {
 		return nil
 	}
-	// If the sync has hung, the value may have come by another way meanwhile, and taken the name.
+	// While the sync hung, the same value may have been stored another way under this name. That file must stay.
 	if now, absent := os.Stat(path); absent == nil && os.SameFile(named, now) {
 		_ = os.Remove(path)
 	}
@@ -133,8 +133,8 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 	return syncName(path)
 }
 
-// Copy makes a blob of a finished file that may not have been synced. A sync that fails damages
-// its file, so where there is one, it must not be that of the only copy.
+// Copy makes a blob of a finished file that may not have been synced. A failed sync can damage a file, so a durable
+// blob is a copy, and the original stays intact.
 func (b Blobs) Copy(job task.JobID, name, from string) error {
 	if !b.Durable {
 		return b.Adopt(job, name, from)
@@ -144,11 +144,11 @@ func (b Blobs) Copy(job task.JobID, name, from string) error {
 		return err
 	}
 	defer file.Close()
-	// Given the file itself, the kernel may sync it in order to share its blocks.
+	// The wrapper hides the file's type. Otherwise the kernel might sync the original in order to share its blocks.
 	return b.Put(job, name, bufio.NewReaderSize(struct{ io.Reader }{file}, 1<<20))
 }
 
-// Lend gives a blob a second name, under the same condition. Nothing may write to that.
+// Lend checks a blob and makes a hard link to it, which must be on the same file system. Nothing may write to the link.
 func (b Blobs) Lend(job task.JobID, name, to string) error {
 	if err := b.Verify(job, name); err != nil {
 		return err

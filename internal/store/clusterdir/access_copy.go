@@ -12,12 +12,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// AccessCopy is this host's copy of a directory's access file. It leads to the server while the
-// directory does not answer, or after a purge has taken the file. It is only an aid, so one that
-// cannot be kept is no error. Its methods do nothing on nil, and only [AccessCopy.IsOf] touches the directory.
+// AccessCopy is this host's copy of a directory's access file. It lets a command find the server while the directory is
+// hung, or after a purge has deleted the file. The copy is only an aid, so a failure to save it is not an error. Its
+// methods do nothing on nil, and only [AccessCopy.IsOf] touches the directory.
 type AccessCopy struct {
 	Access wire.Access `json:"access"`
-	// Path is the directory's, with no symbolic link in it, as a link may come to point elsewhere.
+	// Path is the directory's path without symbolic links, because a link may later point elsewhere.
 	Path  string `json:"path"`
 	Inode uint64 `json:"inode"`
 }
@@ -48,8 +48,8 @@ func ReadAccessCopy(path string) *AccessCopy {
 // AccessCopy returns the copy that was last saved for the directory's path, or nil.
 func (d Dir) AccessCopy() *AccessCopy { return ReadAccessCopy(resolve(string(d), func(string) {})) }
 
-// IsOf reports whether the directory is still the one that the copy was made from. A new one may
-// get the same inode, but it would not have the server's claim without an access file of its own.
+// IsOf reports whether the directory is still the one that the copy was made from. A new directory may get the same
+// inode, so the server's claim must exist too.
 func (c *AccessCopy) IsOf(d Dir) bool {
 	var info unix.Stat_t
 	if c == nil || unix.Stat(string(d), &info) != nil || info.Ino != c.Inode {
@@ -59,7 +59,7 @@ func (c *AccessCopy) IsOf(d Dir) bool {
 	return err == nil
 }
 
-// Save writes the copy, which also makes it young again for a cleaner of /tmp.
+// Save writes the copy. That also renews its modification time, so that a cleaner of /tmp spares it.
 func (c *AccessCopy) Save() {
 	if c == nil {
 		return

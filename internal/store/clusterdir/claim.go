@@ -23,7 +23,7 @@ const (
 	RenewInterval = 2 * time.Second
 	// announceTimeout is how long a server may take between its claim and its access file.
 	announceTimeout = 3 * time.Second
-	// failureSize is set aside in a claim, so that a server can say why it stopped even on a full disk.
+	// failureSize bytes are reserved in a claim, so that a server can record why it stopped even on a full disk.
 	failureSize = 512
 )
 
@@ -43,8 +43,9 @@ var ErrSuperseded = errors.New("another server has taken over the directory")
 // ErrClaimMissing says that the claim has gone, though no newer one is to be seen.
 var ErrClaimMissing = errors.New("the server's claim on the directory has been deleted")
 
-// Claim is one epoch's ownership of a directory: the file epochs/N, made with O_EXCL. It holds room
-// for last words, and then a token, which tells it from the same epoch of a directory that was made anew.
+// Claim is one epoch's ownership of a directory. It is the file epochs/N, made with O_EXCL. The file has room for a
+// failure message, followed by a random token. The token tells this claim from one with the same number in a directory
+// that was deleted and made again.
 type Claim struct {
 	Access   wire.Access
 	Listener *wire.Listener
@@ -54,8 +55,8 @@ type Claim struct {
 	unannounced bool
 }
 
-// Claim makes this process the owner, unless the last owner is still alive. It listens, on the
-// last owner's port if it can, and writes the access file from the given one's flags.
+// Claim makes this process the owner, unless the last owner is still alive. It listens on the last owner's port if that
+// is free. It then completes the given access and writes it as the access file.
 func (d Dir) Claim(ctx context.Context, reach wire.Reach, access wire.Access) (*Claim, error) {
 	if err := os.MkdirAll(d.epochs(), 0o700); err != nil {
 		return nil, err
@@ -116,7 +117,7 @@ func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
 	if _, running := process.Birth(owner.PID); owner.Here() && !running {
 		return nil
 	}
-	// A firewall or a cut link may stand between the two hosts, so the owner's pulse must answer for it.
+	// A firewall or a cut link may separate the two hosts. An owner that still renews its claim is alive.
 	before := d.renewedAt(owner.Epoch)
 	time.Sleep(2 * RenewInterval)
 	if d.renewedAt(owner.Epoch) == before {
@@ -133,7 +134,8 @@ func (d Dir) Describes(access *wire.Access) bool {
 	return err != nil || otherErr != nil || os.SameFile(mine, theirs)
 }
 
-// renewedAt opens the file, because NFS may answer a bare stat from its cache.
+// renewedAt returns when a claim was last renewed. It opens the file, because NFS may answer a plain stat from its
+// cache.
 func (d Dir) renewedAt(epoch uint32) (changed int64) {
 	file, err := os.Open(d.epochFile(epoch))
 	if err != nil {
@@ -176,7 +178,7 @@ func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, a
 	if last > epoch {
 		return nil, fs.ErrExist
 	}
-	// This deposes the earlier owners, which check for their own claim after each sync.
+	// Removing their claims stops the earlier owners, because each checks its own claim after every sync.
 	for _, older := range epochs {
 		if older < epoch {
 			if err := os.Remove(d.epochFile(older)); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -202,8 +204,9 @@ func (c *Claim) Check() error {
 	return err
 }
 
-// Renew checks the claim, and shows a sign of life to those who cannot dial the server. It is for one goroutine at a time.
-// It writes the access file again after a purge, but not at once, as the whole directory may be about to go.
+// Renew checks the claim and touches its file, which shows hosts that cannot dial the server that it is alive. It is
+// not safe for concurrent use. If a purge has deleted the access file, the second renewal writes it again. The first
+// does not, because a user may be deleting the whole directory.
 func (c *Claim) Renew() error {
 	if err := c.Check(); err != nil {
 		return err
@@ -220,8 +223,9 @@ func (c *Claim) Renew() error {
 // ErrOrphaned says that the directory no longer leads to this cluster, so that no later server could take over its workers.
 var ErrOrphaned = errors.New("the directory was deleted or moved")
 
-// Restore makes a claim again that has been missing for longer than a successor takes to announce itself.
-// Of this and a successor that starts at the same time, one sees the other's file.
+// Restore writes a deleted claim again. Call it only after the claim has been missing for longer than a new server
+// takes to write its access file. If a new server starts at the same moment, one of the two sees the other's claim and
+// stops.
 func (c *Claim) Restore() error {
 	switch access, err := c.dir.Access(); {
 	case errors.Is(err, fs.ErrNotExist) || (err == nil && access.Key != c.Access.Key):
@@ -252,7 +256,8 @@ func (d Dir) writeClaim(epoch uint32, token []byte) error {
 	return err
 }
 
-// Release stops listening, and leaves word of a failure, or that the whole cluster is down.
+// Release stops listening. It records the server's failure if there was one, and otherwise whether the whole cluster is
+// down.
 func (c *Claim) Release(failure error, down bool) {
 	defer c.Listener.Close()
 	if c.Check() != nil {
@@ -269,7 +274,7 @@ func (c *Claim) Release(failure error, down bool) {
 	}
 }
 
-// LastFailure says why the last server failed, if it did and could tell.
+// LastFailure returns why the last server failed, or "" if it recorded no failure.
 func (d Dir) LastFailure() string {
 	_, last := d.claimed()
 	text, _ := os.ReadFile(d.epochFile(last))

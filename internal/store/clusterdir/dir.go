@@ -31,13 +31,14 @@ func (d Dir) Journal() string { return d.path("journal") }
 // Output is the folder of past attempts and their output.
 func (d Dir) Output() string { return d.path("output") }
 
-// Activity is the folder of where the time went.
+// Activity is the folder of the log from which timelines and costs are computed.
 func (d Dir) Activity() string { return d.path("activity") }
 
 // Blobs is the folder of large Python values.
 func (d Dir) Blobs() string { return d.path("blobs") }
 
-// BlobsHere returns the blobs of a server on this host, which need not cross its port, or else nil.
+// BlobsHere returns the blobs of a server on this host, which can be used as files without the network. For a server
+// elsewhere it returns nil.
 func BlobsHere(access *wire.Access) *blobs.Blobs {
 	if !access.Here() || access.Dir == "" {
 		return nil

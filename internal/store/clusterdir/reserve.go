@@ -2,7 +2,7 @@ package clusterdir
 
 import "github.com/sortie-hpc/sortie/internal/system/disk"
 
-// Reserve is the file that holds space for the journal, against the day that the disk is full.
+// Reserve is the file that holds space which the journal can use when the disk is full.
 func (d Dir) Reserve() *disk.Reserve { return &disk.Reserve{Path: d.path("reserve")} }
 
 // Intents is the file of the cancels and forgets that the journal had no room for.

@@ -12,10 +12,11 @@ import (
 
 const savedResultsSuffix = ".parcel"
 
-// savedResultsFolder is where workers leave their results when they exit without a server.
+// savedResultsFolder is where a worker leaves its results if it must exit while no server runs. The folder's name is
+// part of format 1.
 func (d Dir) savedResultsFolder() string { return d.path("parcels") }
 
-// SaveResults stores what write writes, whole or not at all.
+// SaveResults stores a worker's results under a name, completely or not at all.
 func (d Dir) SaveResults(name string, write func(io.Writer) error) error {
 	// A directory that was deleted is not made again.
 	if err := os.Mkdir(d.savedResultsFolder(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -35,7 +36,7 @@ func (d Dir) SaveResults(name string, write func(io.Writer) error) error {
 	return errors.Join(disk.SyncDir(d.savedResultsFolder()), disk.SyncDir(string(d)))
 }
 
-// SavedResults lists the parcels' paths.
+// SavedResults lists the files that [Dir.SaveResults] has stored.
 func (d Dir) SavedResults() []string {
 	var paths []string
 	entries, _ := os.ReadDir(d.savedResultsFolder())

@@ -26,7 +26,8 @@ type reader struct {
 
 type openSegment struct {
 	*os.File
-	// These are the bytes that were read last, which are replaced and never changed.
+	// The bytes that were read last are in ahead. The slice is replaced and never changed, so it can be used without
+	// the lock.
 	start int64
 	ahead []byte
 }
@@ -47,7 +48,7 @@ func (r *reader) read(path string, offset int64) ([]byte, error) {
 		if entry, err := r.readFile(known.File, offset); err == nil {
 			return entry, nil
 		}
-		// Another read may have closed the file, or its name may now be that of another.
+		// Another read may have closed the file, or the file may have been replaced, so it is opened again.
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -91,7 +92,8 @@ func (r *reader) readFile(file *os.File, offset int64) ([]byte, error) {
 	return nil, disk.ErrDamaged
 }
 
-// entryAt returns the entry at the start of data, if it is whole and sound. None is empty, so zeros do not pass for one.
+// entryAt returns the entry at the start of data, if it is complete and its checksum is right. No entry is empty, so a
+// run of zeros is never taken for an entry.
 func entryAt(data []byte) (entry []byte, ok bool) {
 	if len(data) < headerSize {
 		return nil, false

@@ -20,7 +20,8 @@ type segment struct {
 	number protocol.Segment
 	epoch  uint32
 
-	// These are for a segment of this server's. Pending is whole entries, which follow start in the file.
+	// The rest is used only for segments that this server writes. Pending holds whole entries, which belong in the file
+	// from the offset start.
 	start   int64
 	pending []byte
 	// written is how much of pending is safe after a write that ran out of room. Only the writer uses it.

@@ -20,7 +20,7 @@ import (
 // of its own, so that forgetting it frees its space whatever other jobs are kept.
 const (
 	sharedSize, ownSize = 4 << 20, 64 << 20
-	// A job may put so many bytes into so many shared segments.
+	// These limit how much one job may put into shared segments, and into how many.
 	sharedBytesOfJob, sharedSegmentsOfJob = 256 << 10, 2
 )
 
@@ -53,7 +53,7 @@ type Store struct {
 	progress chan struct{}
 
 	writing     sync.Mutex
-	dirUnsynced bool // the folder must be synced, as it has a new file
+	dirUnsynced bool // the folder has a new file
 
 	reader reader
 }
@@ -65,8 +65,8 @@ type jobSegments struct {
 	lastShared                  protocol.Segment
 }
 
-// OpenStore lists the segments. Last is the highest that the journal knows, whose file may have been
-// deleted: its number must not be given to other entries. Without durable, nothing is synced.
+// OpenStore lists the segments in a folder. Last is the highest segment number in the journal. Its file may have been
+// deleted, but the number must never be used again. Nothing is synced unless durable is set.
 func OpenStore(dir string, epoch uint32, last protocol.Segment, durable bool) (*Store, error) {
 	s := &Store{
 		dir: dir, epoch: epoch, durable: durable, last: last, progress: make(chan struct{}),
@@ -118,7 +118,7 @@ func (s *Store) segmentFor(job task.JobID, kind Kind, size int) *segment {
 	return j.own[kind]
 }
 
-// withRoom returns a segment, or a new one if it is nil or full.
+// withRoom returns g, or a new segment if g is nil or has reached the size.
 func (s *Store) withRoom(g *segment, size int64) *segment {
 	if g == nil || g.size() >= size {
 		s.last++
@@ -135,7 +135,7 @@ func (s *Store) EndJob(job task.JobID) {
 	delete(s.jobs, job)
 }
 
-// Backlog counts the bytes that are only in memory. The channel is closed when that next falls.
+// Backlog counts the bytes that are only in memory. The channel is closed the next time that the count falls.
 func (s *Store) Backlog() (bytes int, progress <-chan struct{}) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,7 +178,7 @@ func (s *Store) Read(place protocol.Ref) (entry []byte, err error) {
 	return entry, nil
 }
 
-// Unused lists the segments that may be removed, and sees that nothing more is appended to them.
+// Unused lists the segments that may be removed. Nothing more is appended to them after this call.
 func (s *Store) Unused(used map[protocol.Segment]task.JobID) []protocol.Segment {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -206,7 +206,8 @@ func (s *Store) Remove(numbers []protocol.Segment) (err error) {
 }
 
 func (s *Store) remove(number protocol.Segment) error {
-	s.writing.Lock() // or a write that is under way could make the file again
+	// A write that is under way could otherwise create the file again.
+	s.writing.Lock()
 	s.mu.Lock()
 	g := s.segments[number]
 	if g != nil {

@@ -23,8 +23,8 @@ type write struct {
 	err     error
 }
 
-// Sync makes every entry so far safe. After a failure it may be called again. It then writes anew
-// all that was not synced, as the kernel drops such data, and a second sync alone would report success.
+// Sync writes every entry so far to the disk. It may be called again after a failure, and then writes the unsynced data
+// again. The kernel drops data whose sync has failed, so a second sync alone would falsely report success.
 func (s *Store) Sync() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -62,7 +62,7 @@ func (s *Store) Sync() error {
 	return err
 }
 
-// write opens the file each time, so that nothing goes to one that a purge has deleted.
+// write opens the file each time, so that no data goes into a file that a purge has deleted.
 func (s *Store) write(w *write) error {
 	path, g := s.path(w.segment), w.segment
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)

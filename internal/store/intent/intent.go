@@ -23,13 +23,13 @@ const fileSize = 64 << 10
 // Intent is one request. The file has a line of JSON for each, and zeros elsewhere.
 type Intent struct {
 	Job task.JobID `json:"job"`
-	// Client tells the job from one that got its id after a crash.
+	// Client tells this job from a later job that got the same id after a crash.
 	Client string     `json:"client"`
 	Cancel api.Cancel `json:"cancel,omitzero"`
 	Forget bool       `json:"forget,omitempty"`
 }
 
-// Log is the file. Goroutines may share it.
+// Log is the file of intents. It is safe for concurrent use.
 type Log struct {
 	path string
 
@@ -38,7 +38,8 @@ type Log struct {
 	cleared uint64
 }
 
-// line is an intent that the journal does not have until the records up to mark are committed.
+// line is the place of one intent in the file. The intent is needed until the journal has committed its records up to
+// mark.
 type line struct {
 	offset, size int
 	mark         uint64
@@ -46,7 +47,7 @@ type line struct {
 
 var errNoRoom = errors.New("the file of intents is full")
 
-// Open returns what an earlier server has left. That stays in the file until [Log.Adopt].
+// Open returns the intents that an earlier server left. They stay in the file until after [Log.Adopt].
 func Open(path string) (*Log, []Intent, error) {
 	data, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -68,7 +69,7 @@ func Open(path string) (*Log, []Intent, error) {
 
 const unknown = ^uint64(0)
 
-// Adopt says that the records up to mark have applied what [Open] returned.
+// Adopt says that the intents from [Open] have been applied, in the journal's records up to mark.
 func (l *Log) Adopt(mark uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -77,7 +78,8 @@ func (l *Log) Adopt(mark uint64) {
 	}
 }
 
-// Allocate takes the file's space, if it lacks any. It writes zeros, as space that is only reserved may need more when it is first used.
+// Allocate grows the file to its full size. It writes real zeros, because space that was only reserved may need more
+// room on its first use.
 func (l *Log) Allocate() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -91,7 +93,7 @@ func (l *Log) Allocate() error {
 	return l.write(make([]byte, fileSize-size), size)
 }
 
-// Add makes an intent safe, which the records up to mark have applied.
+// Add writes and syncs an intent, which has been applied in the journal's records up to mark.
 func (l *Log) Add(intent Intent, mark uint64) error {
 	text, err := json.Marshal(intent)
 	l.mu.Lock()
@@ -110,8 +112,8 @@ func (l *Log) Add(intent Intent, mark uint64) error {
 	return l.write(append(text, '\n'), next.offset)
 }
 
-// Clear erases what the journal has, now that the records up to mark are committed. Nothing later
-// may be acknowledged before that, or a crash would let an old cancel undo a newer retry.
+// Clear erases the intents that the journal now has, since its records up to mark are committed. No later request may
+// be acknowledged before Clear returns. Otherwise a crash would let an old cancel undo a newer retry.
 func (l *Log) Clear(mark uint64) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -52,8 +52,8 @@ func makeDir(dir string, durable bool) error {
 	return disk.SyncDir(filepath.Dir(filepath.Clean(dir)))
 }
 
-// removeBefore deletes older files and their temporaries. One that stays is never read,
-// and the next compaction tries again.
+// removeBefore deletes older files and their temporaries. A file that cannot be deleted is never read, and the next
+// compaction tries again.
 func removeBefore(dir string, current fileName) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

@@ -8,7 +8,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
-// draft is a file that appears with all its frames or not at all. It keeps its first failure for publish.
+// draft is a journal file that gets its name only when all its frames are written. It remembers its first failure,
+// which publish returns.
 type draft struct {
 	dir               string
 	name              fileName

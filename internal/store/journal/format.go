@@ -32,11 +32,11 @@ var snapshotPart = 1 << 30
 
 var le = binary.LittleEndian
 
-// sum leaves it to the first call to build the table, which most commands never need.
+// sum builds the CRC table on first use, because most commands never need it.
 func sum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
 
-// seal vouches for a frame's length and sum. It holds only at one offset of one file, so neither
-// a frame quoted in a payload nor a disk block left from an older file passes for a frame.
+// seal is the checksum of a frame's header. It covers the file's salt and the frame's offset too. So neither a frame
+// that is quoted inside a payload, nor a disk block left from an older file, can pass for a frame.
 func seal(salt uint32, offset int64, lengthAndSum []byte) uint32 {
 	sealed := le.AppendUint32(make([]byte, 0, 20), salt)
 	sealed = le.AppendUint64(sealed, uint64(offset))
@@ -121,7 +121,7 @@ func (f frames) snapshot(version uint32) (snapshot []byte, next int, ok bool) {
 	return snapshot, next, ok
 }
 
-// payloadAt checks the frame at an offset. Whether or not it is sound, no other starts before next.
+// payloadAt checks the frame at an offset. Even if that frame is damaged, no other frame starts before next.
 func (f frames) payloadAt(offset int) (payload []byte, next int, ok bool) {
 	if !f.startsAt(offset) {
 		return nil, offset + 1, false

@@ -1,10 +1,10 @@
 // Package journal is an append-only, checksummed, versioned log of opaque payloads.
 // Recover with [Read], then write with [Create].
 //
-// A commit survives a crash once [Journal.Commit] returns. Read drops a torn last commit and
-// refuses damage anywhere else. Nothing is locked or mapped, as shared file systems do both badly.
-// Instead each writer has an epoch and writes only to new files of its own, and only the newest
-// file is read, so what a deposed writer still writes is ignored.
+// A commit survives a crash once [Journal.Commit] returns. Read drops a torn last commit and refuses damage anywhere
+// else. Nothing is locked or mapped, because shared file systems do both badly. Instead each writer has an epoch and
+// writes only to new files of its own. Only the newest file is read, so whatever a superseded writer still writes is
+// ignored.
 package journal
 
 import (
@@ -44,17 +44,18 @@ type Journal struct {
 
 	name          fileName
 	file          *os.File
-	dirUnsynced   bool  // the file has its name, but the directory has yet to be synced
-	hasOlderFiles bool  // the files before it have yet to be removed
+	dirUnsynced   bool // the file has its name, but the directory has not been synced
+	hasOlderFiles bool // the earlier files have not been removed
 	firstCommit   int64 // offset
 	size          int64
 
-	// stray is a newer file that may exist, as NFS can do a rename and report that it has failed. It would hide this one.
+	// stray is a newer file that may exist, because NFS can carry out a rename and still report a failure. It must be
+	// removed, or a reader would take it instead of the current file.
 	stray string
 
 	noted  length
 	spare  []byte
-	failed bool // the last commit did, so the file may end in a part of it
+	failed bool // the last commit failed, so the file may end in a part of it
 }
 
 // Open prepares a journal that starts from a snapshot, and writes nothing until the first [Journal.Commit].
@@ -126,7 +127,8 @@ func (j *Journal) prepareFile() error {
 		}
 		j.stray, j.dirUnsynced = "", true
 	}
-	// A file system that was mounted anew no longer knows the old descriptor.
+	// After a failure the file is opened again, because a file system that was remounted no longer knows the old
+	// descriptor.
 	if j.file == nil || j.failed {
 		file, err := os.OpenFile(j.path(), os.O_WRONLY, 0)
 		if err == nil {
@@ -163,13 +165,13 @@ func (j *Journal) Missing() bool {
 func (j *Journal) Restart(snapshot []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.name.number += 2 // past a stray one
+	j.name.number += 2 // the next number may belong to a stray file
 	j.first, j.size, j.replaces = snapshot, 0, true
 }
 
-// Compact sets out to replace the snapshot and every commit so far with a new snapshot. Finish does
-// the writing, and commits may go on meanwhile. It must return before the next Compact, or Close.
-// If it fails, the journal is as sound as before.
+// Compact begins to replace the snapshot and every commit so far with a new snapshot. The function that it returns does
+// the writing, and commits may go on meanwhile. That function must return before the next Compact or Close. If it
+// fails, the journal is unchanged.
 func (j *Journal) Compact(snapshot []byte) (finish func() error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -204,8 +206,8 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 	return j.prepareFile()
 }
 
-// Growth is the bytes of commits since the snapshot, once they have outgrown it enough to pay for
-// [Journal.Compact]. It is 0 until then, and during a compaction.
+// Growth returns the bytes committed since the snapshot, if there are enough of them to make [Journal.Compact] worth
+// its cost. Otherwise, and during a compaction, it returns 0.
 func (j *Journal) Growth() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -216,7 +218,7 @@ func (j *Journal) Growth() int64 {
 	return 0
 }
 
-// Size is that of the file.
+// Size returns the size of the current file.
 func (j *Journal) Size() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -258,7 +260,7 @@ func (j *Journal) appendFrame(payload []byte) error {
 	return err
 }
 
-// moveTo makes a draft the journal's file. Once that has its name it is the one that is read, whatever fails afterwards.
+// moveTo makes a draft the journal's file. Once the draft has its name, readers will use it, whatever fails afterwards.
 func (j *Journal) moveTo(next *draft, durable bool) error {
 	if err := next.publish(durable); err != nil {
 		return err

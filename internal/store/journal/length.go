@@ -19,14 +19,14 @@ type length struct {
 // LengthFile is the path of the note for a journal's folder.
 func LengthFile(dir string) string { return filepath.Clean(dir) + ".length" }
 
-// lengthFormat has one width, so that a note can be overwritten on a full disk. A torn one fails its sum.
+// lengthFormat has a fixed width, so that the note can be overwritten on a full disk. A torn note fails its checksum.
 const lengthFormat = "%010d %020d %020d %010d\n"
 
 func (l length) String() string {
 	return fmt.Sprintf(lengthFormat, l.name.epoch, l.name.number, l.size, sum(fmt.Append(nil, l.name, l.size)))
 }
 
-// sizeOf is 0 for a file that the note is not about.
+// sizeOf returns the noted size of a file, or 0 if the note is about another file.
 func (l length) sizeOf(path string) int64 {
 	if filepath.Base(path) != l.name.String() {
 		return 0
@@ -43,7 +43,7 @@ func readLength(dir string) (l length) {
 	return l
 }
 
-// NoteLength records how much of the journal is safe, so that [Read] notices if any of that goes.
+// NoteLength records how much of the journal is on the disk, so that [Read] notices if the file is later cut short.
 func (j *Journal) NoteLength() error {
 	j.mu.Lock()
 	safe, news := length{j.name, j.size}, j.size > 0 && !j.dirUnsynced && j.noted != length{j.name, j.size}

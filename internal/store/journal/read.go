@@ -49,7 +49,7 @@ func use(take func([]byte) error, payload []byte) (err error) {
 	return take(payload)
 }
 
-// loadAtLeast is load, but takes a file that is known to have existed, and has gone, for an empty one.
+// loadAtLeast is like load, but if the noted file has been deleted it returns that file's path with no data.
 func loadAtLeast(dir string, noted length) (path string, data []byte, err error) {
 	path, data, err = load(dir)
 	if name, _ := parseName(filepath.Base(path)); err == nil && name.before(noted.name) {

@@ -56,8 +56,8 @@ func ReadRemains(dir string) (*Remains, error) {
 	return remains, nil
 }
 
-// recoverHeader does without a sound header, as the salt follows from the file's name.
-// The version counts only if the header's sum vouches for it.
+// recoverHeader works even if the header is damaged, because the salt can be computed from the file's name. It trusts
+// the header's version only if the header's checksum is right.
 func recoverHeader(data []byte, name fileName) (version, salt uint32) {
 	if len(data) < fileHeaderSize {
 		return Version, name.salt()
@@ -71,7 +71,8 @@ func recoverHeader(data []byte, name fileName) (version, salt uint32) {
 	return Version, name.salt()
 }
 
-// piecesFrom counts an unreadable end as lost. [Read] takes that for a torn commit, but this file is known to be damaged.
+// piecesFrom lists the commits and the damaged stretches from an offset on. [Read] takes an unreadable end for a torn
+// commit, but here the file is known to be damaged, so such an end counts as lost.
 func (f frames) piecesFrom(offset int) (pieces []Piece) {
 	for offset < len(f.data) {
 		payload, next, ok := f.payloadAt(offset)

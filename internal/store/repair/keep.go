@@ -12,8 +12,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
-// keep gives the damaged file a second name, in a folder that is laid out like the cluster's directory.
-// If jobs may be lost it does the same for output and blobs, as a server deletes those that no job refers to.
+// keep links the damaged journal into a folder that is laid out like the cluster's directory. If jobs may be lost it
+// links the output and blobs too, because a server deletes those that no job refers to.
 func keep(dir clusterdir.Dir, epoch uint32, report *Report) (folder string, err error) {
 	folder = filepath.Join(string(dir), "damaged", fmt.Sprint(epoch))
 	if err := os.MkdirAll(folder, 0o700); err != nil {

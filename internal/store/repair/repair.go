@@ -54,7 +54,7 @@ func run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) 
 	return rewrite(dir, claim)
 }
 
-// checkUnowned is the part of a claim's check that changes nothing and takes no time.
+// checkUnowned fails if a server answers for the directory. Unlike a claim, it changes nothing and does not wait.
 func checkUnowned(ctx context.Context, dir clusterdir.Dir, last *wire.Access) error {
 	if last == nil || last.Stopped || !dir.Describes(last) {
 		return nil

@@ -60,7 +60,7 @@ func (r *Report) mayHaveLostJobs() bool {
 	return r.LostSnapshot || r.MayHaveLostMoreJobs || r.LostJobs != nil || r.LostNames != nil
 }
 
-// Lines says it to a person.
+// Lines returns the report as text for a person.
 func (r *Report) Lines() []string {
 	if !r.Damaged {
 		return []string{fmt.Sprintf("The journal in %s is sound, so nothing was changed.", r.Dir)}

@@ -56,8 +56,9 @@ func GPUsIn(variables []string) GPUs {
 	return gpus
 }
 
-// named returns the devices for an engine to pass. A number would mean another device to a daemon
-// outside the job's cgroup, and again inside. So with numbers all pass, and the variable chooses.
+// named returns the devices that an engine should pass into the container. A GPU's number means different devices in
+// the job's cgroup, to the engine's daemon, and inside the container. So when the GPUs have only numbers, all are
+// passed, and the task's variable selects among them.
 func (g GPUs) named() []string {
 	if len(g.IDs) == 0 || slices.ContainsFunc(g.IDs, func(id string) bool { return !strings.HasPrefix(id, "GPU-") && !strings.HasPrefix(id, "MIG-") }) {
 		return []string{"all"}
@@ -65,7 +66,7 @@ func (g GPUs) named() []string {
 	return g.IDs
 }
 
-// line is what varies between the command lines of one runtime.
+// line holds what differs from one container's command line to the next.
 type line struct {
 	name    string   // of the container
 	entry   []string // the command that runs inside
@@ -99,12 +100,13 @@ func (r *Runtime) argv(l line) []string {
 			[]string{"--name", l.name, "--entrypoint", l.entry[0], r.image}, l.entry[1:])
 	default:
 		options := map[Vendor][]string{NVIDIA: {"--nv"}, Jetson: {"--nv"}, AMD: {"--rocm"}}[l.gpus.Vendor]
-		// Its warnings, such as for an image with no /etc/passwd, would be in every task's stderr.
+		// Without --silent, Apptainer's warnings, such as for an image with no /etc/passwd, would be in every task's
+		// stderr.
 		return slices.Concat([]string{r.kind, "--silent", "exec"}, options, r.mountOptions("--bind", l.mounts), r.args, []string{r.image}, l.entry)
 	}
 }
 
-// engineOptions take away the isolation that a task on the host does not have either.
+// engineOptions turn off the engine's isolation, so that a task behaves as it would on the host.
 func (r *Runtime) engineOptions(l line) (options []string) {
 	unlessGiven := func(value string, names ...string) { // Docker refuses some options twice
 		if !slices.ContainsFunc(r.args, func(arg string) bool { name, _, _ := strings.Cut(arg, "="); return slices.Contains(names, name) }) {
@@ -124,7 +126,8 @@ func (r *Runtime) engineOptions(l line) (options []string) {
 		unlessGiven("keep-id", "--userns", "--user", "-u")
 		unlessGiven("keep-groups", "--group-add") // a project's files are often readable only through a group
 	}
-	unlessGiven("true", "--read-only") // as under Apptainer; a result written into the image would go with the container
+	// The image is read-only, as under Apptainer, because a result written into it would be deleted with the container.
+	unlessGiven("true", "--read-only")
 	options = append(options, "--env=HOME")
 	options = append(options, "--security-opt=label=disable") // or SELinux would deny the mounts and the socket
 	return append(options, r.engineGPUs(l.gpus)...)
@@ -154,7 +157,7 @@ func (r *Runtime) engineGPUs(gpus GPUs) (options []string) {
 	}
 }
 
-// mountOptions show each path at its own place, unless the user's arguments put something there.
+// mountOptions mount each host path at the same path inside, unless the user's arguments mount something else there.
 func (r *Runtime) mountOptions(option string, paths []string) (options []string) {
 	for _, path := range paths {
 		taken := slices.ContainsFunc(r.args, func(arg string) bool {
@@ -185,7 +188,7 @@ func csvLine(fields ...string) string {
 // systemDirs would hide the image's own system if the host's were mounted on them.
 var systemDirs = []string{"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/usr/bin", "/usr/lib", "/usr/local", "/var"}
 
-// mountable returns those paths that exist, and where their links lead, with none that is in another.
+// mountable returns the paths that exist and the targets of their links. It leaves out a path that lies inside another.
 func mountable(paths []string) (mounts []string) {
 	var all []string
 	for _, path := range paths {

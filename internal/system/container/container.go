@@ -68,7 +68,7 @@ func (c Choice) fields(getenv func(string) string) ([]string, error) {
 	return fields, nil
 }
 
-// Request is what is known about a container before a runtime is picked.
+// Request describes a container for which a runtime is to be found.
 type Request struct {
 	Image string
 	Pool  Choice
@@ -96,7 +96,7 @@ func Find(wish Request) (*Runtime, error) {
 		if err := choice.Check(); err != nil {
 			return nil, err
 		}
-		// Bash replaces itself with a lone command, which then gets the signals.
+		// Bash is preferred because it replaces itself with a single command, which then receives the signals.
 		r.path, r.script = cmp.Or(wish.LookPath("bash"), "/bin/sh"), choice.Args
 		return r, nil
 	}
@@ -140,7 +140,8 @@ func Find(wish Request) (*Runtime, error) {
 	return r, nil
 }
 
-// choice lets the pool's runtime win. The user's arguments follow the pool's, unless they are for another runtime.
+// choice combines the pool's runtime with the user's. The pool's runtime wins. The user's arguments follow the pool's,
+// unless they are meant for another runtime.
 func (w Request) choice() Choice {
 	choice, own := w.Pool, Choice{w.Getenv(RuntimeVariable), w.Getenv(ArgsVariable)}
 	if choice.Kind == "" {

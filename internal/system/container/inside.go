@@ -19,8 +19,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/program"
 )
 
-// Inside is the worker's hand in a container: it starts what the worker at a socket orders, and
-// returns the code to exit with. Under a runtime that needs no supervisor it becomes the program.
+// Inside runs in a container. It fetches an [Order] from the worker's socket, starts that program, and returns the exit
+// code. Under a runtime that needs no supervisor, it replaces itself with the program.
 func Inside(socket string) (code int, err error) {
 	signals := make(chan os.Signal, 16)
 	order, files, link, err := fetch(socket)
@@ -114,7 +114,8 @@ func supervise(p *process.Process, signals <-chan os.Signal, link io.Reader) int
 	return awaitBackground(p, dropped)
 }
 
-// awaitBackground keeps the container for what its program left running, which the worker cannot see.
+// awaitBackground keeps the container alive while processes that the program left in the background still work. The
+// worker cannot see those processes.
 func awaitBackground(p *process.Process, dropped <-chan struct{}) (code int) {
 	left := process.FindBackground(p)
 	if left == nil {

@@ -44,8 +44,8 @@ type Environment struct {
 	Rank, OneNode bool
 }
 
-// acrossNamespaces keep MPI libraries from reaching into a peer's memory or descriptors, which Linux
-// refuses between user namespaces. They then copy through /dev/shm.
+// acrossNamespaces are the variables that stop MPI libraries from reading a peer's memory or descriptors, which Linux
+// refuses between user namespaces. The libraries then copy through /dev/shm.
 var acrossNamespaces = []string{
 	"UCX_POSIX_USE_PROC_LINK=n", "UCX_TLS=^cma", "FI_SHM_DISABLE_CMA=1", "MPICH_SMP_SINGLE_COPY_MODE=NONE", "MV2_SMP_USE_CMA=0",
 	"OMPI_MCA_btl_vader_single_copy_mechanism=none", "OMPI_MCA_smsc=^cma",

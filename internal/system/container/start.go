@@ -21,7 +21,7 @@ import (
 const (
 	// removalTimeout is how long an engine has to remove a container.
 	removalTimeout = 30 * time.Second
-	// removeAllTimeout is shorter, as a leaving worker is soon killed.
+	// removeAllTimeout is shorter, because a worker that is exiting will soon be killed.
 	removeAllTimeout = 4 * time.Second
 )
 
@@ -42,7 +42,8 @@ var (
 	exiting, beginExit = context.WithCancel(context.Background())
 )
 
-// RemoveAll ends the containers that an engine would keep after the worker, and waits a while for their removal.
+// RemoveAll ends the containers that an engine would keep after the worker has exited, and waits briefly for their
+// removal.
 func RemoveAll() {
 	beginExit()
 	done := make(chan struct{})
@@ -56,8 +57,8 @@ func RemoveAll() {
 	}
 }
 
-// Start returns the runtime's process, without waiting for the container. That process stands for the
-// program: it takes its signals, has its exit code, and when it dies the container ends.
+// Start returns the runtime's process, without waiting for the container. That process is a proxy for the program: it
+// forwards signals, exits with the program's code, and ends the container if it dies.
 func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, error) {
 	self, err := r.binary(spec.Scratch)
 	if err != nil {
@@ -213,7 +214,7 @@ var quiet = sync.OnceValue(func() []uintptr {
 	return []uintptr{uintptr(fd), uintptr(fd), uintptr(fd)}
 })
 
-// peer returns the pid at the other end, as this host counts, or 0.
+// peer returns the host's pid of the process at the other end, or 0.
 func peer(conn *net.UnixConn) (pid int) {
 	if raw, err := conn.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
@@ -225,7 +226,7 @@ func peer(conn *net.UnixConn) (pid int) {
 	return pid
 }
 
-// ownCPUs are the worker's, to which a daemon's containers are not confined by themselves.
+// ownCPUs lists the worker's CPUs. A container that a daemon starts is not confined to them unless it is told.
 var ownCPUs = sync.OnceValue(func() (cpus []int) {
 	var mask unix.CPUSet
 	_ = unix.SchedGetaffinity(0, &mask)

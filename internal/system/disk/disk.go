@@ -17,8 +17,8 @@ func SyncFile(path string) error {
 	return cmp.Or(file.Sync(), file.Close())
 }
 
-// SyncDir does the same for the names in a directory. Some network and FUSE file systems
-// cannot do that, and offer nothing in its place, so their refusal is no error.
+// SyncDir writes the names in a directory to its disk. Some network and FUSE file systems cannot do that and offer
+// nothing in its place, so their refusal is not an error.
 func SyncDir(path string) error {
 	err := SyncFile(path)
 	if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EBADF) || errors.Is(err, errors.ErrUnsupported) {

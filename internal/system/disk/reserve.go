@@ -14,7 +14,7 @@ import (
 const (
 	// ReserveSize is what a whole [Reserve] holds.
 	ReserveSize = 4 << 20
-	// reserveFloor is kept back for the start of the next server.
+	// reserveFloor is never spent, so that the next server can start.
 	reserveFloor = 1 << 20
 )
 
@@ -35,8 +35,8 @@ func (r *Reserve) size() int64 {
 // Whole reports whether none of it has been spent or deleted.
 func (r *Reserve) Whole() bool { return r.size() >= ReserveSize }
 
-// Fill makes the reserve whole, and checks that so many more bytes would fit. That is the only
-// way to learn of a quota on every file system. If it fails, the reserve is as it was.
+// Fill restores the reserve to its full size, and checks that more bytes would fit beside it. Writing is the only way
+// to learn of a quota on every file system. After a failure the reserve is unchanged.
 func (r *Reserve) Fill(more int64) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -64,7 +64,7 @@ func (r *Reserve) TryNewFiles() error {
 	return cmp.Or(MakeDir(folder), os.WriteFile(filepath.Join(folder, "file"), nil, 0o600), os.RemoveAll(folder))
 }
 
-// Spend gives up so many bytes, and reports whether it had them to give.
+// Spend frees some of the reserve's bytes, and reports whether it had enough.
 func (r *Reserve) Spend(bytes int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -72,5 +72,5 @@ func (r *Reserve) Spend(bytes int64) bool {
 	return left >= reserveFloor && os.Truncate(r.Path, left) == nil
 }
 
-// Remove gives up all of it, and reports whether there was any.
+// Remove deletes the reserve, and reports whether it existed.
 func (r *Reserve) Remove() bool { return os.Remove(r.Path) == nil }

@@ -6,7 +6,8 @@ import (
 	"slices"
 )
 
-// Digest sums up an environment in a few words, one for each variable, without its value.
+// Digest returns the name and a checksum of each variable, so that environments can be compared without keeping their
+// values.
 func Digest(env []string) []string {
 	words := make([]string, len(env))
 	for i, variable := range env {

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// Get looks a variable up in env. The last of its name counts.
+// Get returns the value of a variable in env. If the name occurs twice, the last value counts.
 func Get(env []string, name string) string {
 	for _, variable := range slices.Backward(env) {
 		if value, found := strings.CutPrefix(variable, name+"="); found {
@@ -32,7 +32,8 @@ func Names(env []string) []string {
 	return names
 }
 
-// Overlay returns env with some variables set. A name that stood twice would mean different things to different programs.
+// Overlay returns a copy of env with some variables set. It removes their old values, because programs disagree about
+// which of two values counts.
 func Overlay(env []string, over ...string) []string {
 	names := make(map[string]int, len(over))
 	for i, variable := range over {
@@ -64,7 +65,8 @@ func Without(env, names []string) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return slices.Contains(names, Name(variable)) })
 }
 
-// HasAnyPrefix reports whether a variable starts with one of some prefixes. One that ends in = stands for a whole name.
+// HasAnyPrefix reports whether a NAME=VALUE starts with one of the prefixes. A prefix that ends in = matches a whole
+// name.
 func HasAnyPrefix(variable string, prefixes []string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) })
 }

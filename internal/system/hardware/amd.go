@@ -30,8 +30,8 @@ func (h host) amd() Graphics {
 	return g
 }
 
-// narrowByHIP applies HIP's list, which holds positions in ROCR's. One that does not fit is
-// usually a copy of ROCR's, and is ignored.
+// narrowByHIP applies HIP_VISIBLE_DEVICES, whose entries are positions in ROCR_VISIBLE_DEVICES. A list with a position
+// out of range is usually a copy of ROCR's list, and is ignored.
 func (h host) narrowByHIP(ids []string) []string {
 	list, set := h.lookupEnv(hipVariable)
 	if !set {

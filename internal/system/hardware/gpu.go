@@ -15,8 +15,8 @@ const (
 	zeVariable   = "ZE_AFFINITY_MASK"
 )
 
-// GPUVariables choose a process's devices. Drop them from what a task inherits: they may describe
-// another node, and AMD's filter one another.
+// GPUVariables select a process's GPUs. A task must not inherit them, because they may describe another node, and
+// because AMD's variables filter one another.
 var GPUVariables = []string{cudaVariable, rocrVariable, hipVariable, zeVariable, "GPU_DEVICE_ORDINAL"}
 
 // Vendor is the kind of a node's GPUs. It is empty where no device tells.
@@ -50,19 +50,19 @@ type Graphics struct {
 	// of a GPU, and set with no GPUs when the environment hides them all.
 	GPUs        []string
 	GPUVariable string
-	// Granted says that the environment chose GPUs, so any others are someone else's.
+	// Granted says that a variable selected the GPUs, so the node's other GPUs belong to someone else.
 	Granted bool
 	// Devices describes those of GPUs that the node's files know.
 	Devices []Device
-	// Numbering is the K=V under which the ids mean these devices.
+	// Numbering lists the variables, as NAME=VALUE, that must be set for the ids to mean these devices.
 	Numbering []string
 	// Warning says why some device is left out.
 	Warning string
 }
 
-// GPUEnv returns the K=V that shows a task exactly these of the node's GPUs, and so hides them all
-// for an empty list. It is nil when the node has none to show or hide.
-// The layers are the rest of the task's environment, each over the one before.
+// GPUEnv returns the variables that show a task exactly the GPUs with these ids. An empty list hides all GPUs. The
+// result is nil on a node without GPUs. The layers are the rest of the task's environment, and a later layer overrides
+// an earlier one.
 func (g *Graphics) GPUEnv(ids []string, layers ...[]string) []string {
 	if len(g.GPUs) == 0 && g.GPUVariable == "" {
 		return nil
@@ -151,8 +151,8 @@ func (h host) granted(g Graphics, variables ...string) Graphics {
 	return g
 }
 
-// grantedBySlurm is for sites that set no vendor's variable. Slurm's own ids count all the node's
-// devices, so they hold only where no cgroup hides the rest.
+// grantedBySlurm reads Slurm's own list of GPUs, for sites that set no vendor's variable. Slurm numbers all the node's
+// devices, so its list is valid only where no cgroup hides the others.
 func (h host) grantedBySlurm(usable []Device) (names []string, granted bool) {
 	step, _ := h.lookupEnv("SLURM_STEP_GPUS")
 	job, _ := h.lookupEnv("SLURM_JOB_GPUS")

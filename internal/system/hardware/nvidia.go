@@ -58,7 +58,8 @@ func (h host) nvidia() Graphics {
 	return h.granted(g, cudaVariable)
 }
 
-// numbersBySpeed reports whether a user's own list of unlike cards is in CUDA's default order, which no file tells.
+// numbersBySpeed reports whether the user's own CUDA_VISIBLE_DEVICES numbers cards of different models in CUDA's
+// default order, fastest first. No file tells that order.
 func (h host) numbersBySpeed(cards []Device) bool {
 	list, _ := h.lookupEnv(cudaVariable)
 	order, _ := h.lookupEnv(orderVariable)
@@ -105,7 +106,7 @@ func (h host) divide(g *Graphics, divided []int) {
 	}
 }
 
-// byUUID is for a card beside MIG instances, where CUDA's numbers are not nvidia-smi's.
+// byUUID names a card by its UUID. Beside MIG instances, CUDA and nvidia-smi number the cards differently.
 func byUUID(card Device) Device {
 	card.ID, card.aliases = card.aliases[0], []string{card.ID}
 	return card

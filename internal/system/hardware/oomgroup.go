@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// OOMGroup is the memory limits at which the kernel would kill this process and all its tasks together,
-// and not just the largest. Kubernetes sets a container up so under cgroup v2, and a pod cannot opt out.
+// OOMGroup describes the cgroups in which running out of memory kills this process and all its tasks together, and not
+// just the largest process. Kubernetes sets containers up that way under cgroup v2, and a pod cannot opt out.
 type OOMGroup struct {
 	Limit int64 // the lowest
 	host  host

@@ -14,7 +14,7 @@ type Place struct {
 	Core int // the lowest id among its hyperthreads
 }
 
-// PlaceOf takes an id of which nothing is known for a core of its own, on NUMA node 0.
+// PlaceOf returns where a CPU lies. An unknown CPU counts as a core of its own on NUMA node 0.
 func (n *Node) PlaceOf(cpu int) Place {
 	if place, known := n.Places[cpu]; known {
 		return place
@@ -24,8 +24,8 @@ func (n *Node) PlaceOf(cpu int) Place {
 
 const onlineFile = "sys/devices/system/cpu/online"
 
-// online drops the cores that a Jetson's power mode has turned off. A list that names other ids
-// than the mask does is a container's renumbering, and says nothing.
+// online drops the cores that a Jetson's power mode has turned off. A container may renumber the CPUs, so a list with
+// ids that are not in the mask is ignored.
 func (h host) online(mask []int) []int {
 	online := parseCPUList(h.read(onlineFile))
 	foreign := func(cpu int) bool { _, found := slices.BinarySearch(mask, cpu); return !found }

@@ -78,10 +78,11 @@ func Adopt(login *task.Settings) {
 	}
 }
 
-// Admit is the server's look at a new job's settings, which may be nil.
+// Admit checks a new job's settings on the server, and marks the limits that the user has lowered. The settings may be
+// nil.
 //
-// A limit that the submitter shares with the server is their login node's. Sites set those low, and
-// decide in their scheduler which of them reach a compute node. One below the server's is the user's choice.
+// A limit that the submitter shares with the server is a default of the login node. Sites set those low, and they
+// should not follow a task to a compute node. A limit below the server's was chosen by the user.
 func Admit(s *task.Settings) error {
 	if s == nil || s.Host != own.Host {
 		return nil
@@ -98,7 +99,7 @@ func markLowered(s *task.Settings) {
 	}
 }
 
-// Everywhere returns settings whose limits hold on every host, as those of a script hold for its ranks.
+// Everywhere returns settings whose limits apply on every host. A script's limits apply to its MPI ranks in this way.
 func Everywhere(s task.Settings) *task.Settings {
 	s.Limits = slices.Clone(s.Limits)
 	for i := range s.Limits {

@@ -7,18 +7,18 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Local is a job's settings as they hold on this host.
+// Local is a job's settings as they apply on this host.
 type Local struct {
 	settings task.Settings
-	// Change is what a child of this process must do to have them. It is nil if it inherits them anyway.
+	// Change is what a child of this process must do to get the settings. It is nil if the child inherits them anyway.
 	Change *self.Change
 }
 
-// Resolve applies a submitter's settings, which may be nil, to this process's own. Those that are named
-// in bySetup, as [AsVariables] names them, stay as they are.
+// Resolve applies a submitter's settings, which may be nil, over this process's own. A setting that the pool's setup
+// has changed is kept; bySetup lists those by the names that [AsVariables] gives them.
 //
-// No limit passes its hard limit. On another host than the submitter's, only a limit that the user has
-// lowered replaces a higher one.
+// No limit exceeds its hard limit. On a host other than the submitter's, a limit is lowered only if the user lowered
+// it.
 func Resolve(wanted *task.Settings, bySetup []string) *Local {
 	l := &Local{settings: *Own()}
 	if wanted == nil {
@@ -48,8 +48,8 @@ func Resolve(wanted *task.Settings, bySetup []string) *Local {
 	return l
 }
 
-// ForContainer returns the settings of a child with some change, or none, as a container is to resolve
-// them. It counts as another host, so that a limit which its runtime was told to raise stays raised.
+// ForContainer returns the settings that a container should resolve, for a child with the given change, which may be
+// nil. The container counts as another host, so a limit that its runtime was told to raise stays raised.
 func ForContainer(change *self.Change) *task.Settings {
 	s := Own()
 	s.Host = ""

@@ -25,7 +25,7 @@ const (
 	busyShare = 0.5
 	// busyBytes is the same for what they read and write in a second, as an upload needs little of a core.
 	busyBytes = 256 << 10
-	// maxCheckInterval bounds the pause between two looks, each of which reads all of /proc.
+	// maxCheckInterval bounds the pause between two checks, each of which reads all of /proc.
 	maxCheckInterval = time.Second
 )
 
@@ -35,11 +35,12 @@ type Background struct {
 	leaders     []*Process
 	began, next time.Time
 	active      time.Time            // when they last did some work
-	work        map[identity]float64 // that each had done at that time, in seconds of being busy
+	work        map[identity]float64 // the work that each had done by then, in busy seconds
 	left        []procfs.ProcStat
 }
 
-// FindBackground returns nil if processes that have exited left nothing. That answer takes a few system calls.
+// FindBackground returns nil if the exited processes left nothing running. That common case costs only a few system
+// calls.
 func FindBackground(leaders ...*Process) *Background {
 	if !slices.ContainsFunc(leaders, func(p *Process) bool { return p.groupLives() || p.hasOrphan() }) {
 		return nil
@@ -71,7 +72,8 @@ func (p *Process) hasOrphan() bool {
 	})
 }
 
-// childList is that of the main thread, to which Linux hands orphans. Some kernels are built without it.
+// childList is the file that lists the children of the main thread, to which Linux hands orphans. Some kernels are
+// built without it.
 var childList = sync.OnceValue(func() *os.File {
 	file, _ := os.Open(fmt.Sprintf("/proc/self/task/%d/children", os.Getpid()))
 	return file
@@ -98,8 +100,8 @@ func (r *Reaper) unknown(pids []int) []int {
 	return slices.DeleteFunc(pids, func(pid int) bool { return r.running[pid] != nil || r.isUnkillable(pid) })
 }
 
-// Check returns when to look again, or a zero time once the wait is over.
-// If it has given up on jobs that were idle, it then has a line for the task's stderr.
+// Check returns when to check again, or a zero time once the wait is over. If it has given up on idle background jobs,
+// it also returns a line for the task's stderr.
 func (b *Background) Check(now time.Time) (next time.Time, message string) {
 	if now.Before(b.next) {
 		return b.next, ""
@@ -151,7 +153,7 @@ func listWrittenFiles(pid int) (files []string) {
 	return files
 }
 
-// Overdue names what is left once it has outlasted any idle job, and is empty until then.
+// Overdue names the remaining processes once they have run for longer than an idle job could. Until then it returns "".
 func (b *Background) Overdue(now time.Time) string {
 	if now.Sub(b.began) < 2*idleJob {
 		return ""

@@ -20,8 +20,8 @@ func Pipe() (ours, theirs int, err error) {
 	return ends[0], ends[1], nil
 }
 
-// Terminal is like [Pipe], but its writer sees a terminal, and so flushes each line. Bytes pass
-// unchanged. A node has only so many, and past that it is a pipe.
+// Terminal is like [Pipe], but the writer sees a terminal, and so flushes each line. Bytes pass unchanged. When the
+// node has no pseudo-terminal left, it returns a pipe.
 func Terminal() (ours, theirs int, err error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
 	if ours, err = unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0); err != nil {

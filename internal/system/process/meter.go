@@ -11,10 +11,11 @@ import (
 // clockTick is the unit of the times in /proc, on every architecture that sortie is built for.
 const clockTick = 10 * time.Millisecond
 
-// Meter measures all that a [Reaper] has started, but for its chores. One goroutine uses it.
+// Meter measures the CPU and memory use of all that a [Reaper] has started, except for processes that were excluded. It
+// is not safe for concurrent use.
 type Meter struct {
 	reaper *Reaper
-	// unrelated are the node's other processes, which can never become descendants and so are read only once.
+	// unrelated holds the node's other processes. They can never become our descendants, so each is read only once.
 	unrelated map[int]bool
 	last      reading
 }
@@ -68,7 +69,7 @@ func (m *Meter) read() reading {
 	for _, stat := range readStats(unknown) {
 		children[stat.PPID], byPID[stat.PID] = append(children[stat.PPID], stat), stat
 	}
-	// Only a whole line of ancestors proves a stranger: one whose parent has just ended may be ours.
+	// A process counts as unrelated only if all its ancestors are known. One whose parent has just ended may be ours.
 	for _, stat := range byPID {
 		if _, parentRead := byPID[stat.PPID]; stat.PPID == 0 || (m.unrelated[stat.PPID] && !parentRead) {
 			for _, member := range children.appendTree(nil, stat) {
@@ -112,7 +113,7 @@ func resident(pid int) (private, shared int64) {
 	return (all - shared) * page, shared * page
 }
 
-// proxiedAndUnmetered lists the roots that processes stand for, and the chores.
+// proxiedAndUnmetered lists the roots of the proxied trees, and the processes that a [Meter] leaves out.
 func (r *Reaper) proxiedAndUnmetered() (apart []int, chores map[int]bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -21,8 +21,8 @@ type procFile struct {
 	name string
 }
 
-// blockedReads has each procFile of which a read has timed out and not yet returned. That read holds
-// a thread, so no other begins meanwhile.
+// blockedReads holds each procFile whose read has timed out and not yet returned. That read occupies a thread, so no
+// second read of the file begins meanwhile.
 var blockedReads sync.Map
 
 // readProc returns what read gives, unless that blocks.
@@ -104,7 +104,8 @@ func sendStats(pids []int, stats chan<- *procfs.ProcStat, abandoned <-chan struc
 	}
 }
 
-// statOf is nil for a process that has gone. Of one whose stat is blocked it has only the name and the relatives.
+// statOf returns nil for a process that has gone. If the process's stat file blocks, only its name, parent and group
+// are filled in.
 func statOf(pid int) *procfs.ProcStat {
 	if _, blocked := blockedReads.Load(procFile{pid, "stat"}); blocked {
 		return statFromStatus(pid)

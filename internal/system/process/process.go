@@ -32,7 +32,7 @@ const forkTimeout = 30 * time.Second
 // os/exec must not be used beside it, as it waits for any child.
 type Reaper struct {
 	orphanFailures failedOrphans
-	// unkillable has the pids of the children that have outlasted SIGKILL, on which no later look spends time.
+	// unkillable holds the pids of children that have survived SIGKILL. Later sweeps skip them.
 	unkillable sync.Map
 	spawner    *spawn.Spawner // nil where only Go's own fork works
 
@@ -40,16 +40,17 @@ type Reaper struct {
 	starting     sync.RWMutex
 	mu           sync.Mutex
 	running      map[int]*Process
-	adopting     map[*Process]map[int]*Exit // for each adoption under way, the exits of the orphans that have ended since it began
+	// For each adoption under way, adopting holds the exits of the orphans that have ended since it began.
+	adopting     map[*Process]map[int]*Exit
 	marks        atomic.Uint64
 	childStarted chan struct{}
 	mask         unix.CPUSet
 	adopts       bool
-	// unmeteredTime is the CPU time of the chores that have ended.
+	// unmeteredTime is the CPU time of the ended processes that a [Meter] leaves out.
 	unmeteredTime atomic.Int64
-	threads       atomic.Int32 // that are taken
+	threads       atomic.Int32 // spawner threads in use
 	threadLimit   func() int32
-	watched       atomic.Int32 // processes whose exit no seat looks for
+	watched       atomic.Int32 // processes whose exit no spawner thread waits for
 	sweeper
 }
 
@@ -115,11 +116,12 @@ type Spec struct {
 	Dir    string
 	Files  []uintptr      // become descriptors 0, 1, 2 and so on
 	CPUs   []int          // ids to bind to; nil leaves it unbound
-	Thread *SpawnerThread // that the caller is in, on those CPUs; [Seat.Await] must follow
+	// Thread is the caller's spawner thread, if it has one on those CPUs. [SpawnerThread.Await] must then follow.
+	Thread *SpawnerThread
 	// Change is nil for a process that has the umask and limits of this one.
 	Change *self.Change
-	// GiveUp, if set, is asked now and then while the start waits for a file system. If it says so, the
-	// process is killed, and returned as if it had started.
+	// GiveUp, if set, is called now and then while the start waits for a file system. If it returns true, the process
+	// is killed, and returned as if it had started.
 	GiveUp func() bool
 }
 
@@ -187,7 +189,7 @@ func (r *Reaper) fork(spec *Spec, mark string) (pid int, child *spawn.Child, err
 	return pid, nil, err
 }
 
-// awaitExec returns why a child cannot become its program, if so.
+// awaitExec waits until a child has become its program, or returns why it cannot.
 func (p *Process) awaitExec(child *spawn.Child, spec *Spec) error {
 	for timeout := spawn.BriefWait; !child.Wait(timeout); timeout = min(4*timeout, ExitPoll) {
 		if spec.GiveUp == nil || !spec.GiveUp() {
@@ -213,8 +215,8 @@ func bindThread(cpus []int) error {
 	return unix.SchedSetaffinity(0, &set)
 }
 
-// Adopt takes charge of a process that start makes a child of this one, and the leader of a group.
-// It must put mark, which is K=V, into that process's environment.
+// Adopt takes charge of a process that another process forks. The function start must make it a child of this process
+// and the leader of a group, and put mark, a NAME=VALUE, into its environment.
 func (r *Reaper) Adopt(start func(mark string) (pid int, err error)) (*Process, error) {
 	if !r.adopts {
 		return nil, errCannotAdopt // its exit would never be seen
@@ -243,7 +245,8 @@ func (r *Reaper) adopt(p *Process, start func(mark string) (pid int, err error))
 	return err
 }
 
-// retryAtProcessLimit waits out the limit on a user's processes. It holds no lock meanwhile, so that ended ones are reaped.
+// retryAtProcessLimit repeats a start while the user is at the limit on processes. It holds no lock meanwhile, so that
+// ended processes are still reaped.
 func (r *Reaper) retryAtProcessLimit(start func(*Process) error) (*Process, error) {
 	p := &Process{reaper: r, mark: fmt.Sprintf("%s%d", markPrefix, r.marks.Add(1))}
 	err := start(p)
@@ -256,7 +259,7 @@ func (r *Reaper) retryAtProcessLimit(start func(*Process) error) (*Process, erro
 	return p, nil
 }
 
-// watchExit makes it the reaper's job to see the exit of a process at once.
+// watchExit makes the reaper wait for the exit of a process, because no spawner thread does.
 func (r *Reaper) watchExit(p *Process) {
 	p.watched.Store(true)
 	r.watched.Add(1)
@@ -275,10 +278,10 @@ func wake(c chan struct{}) {
 // sizeSlack allows for the kernel's counts of resident pages, which lag on each core.
 const sizeSlack = 2 << 20
 
-// inheritedPeak is what Linux may count for a new child that has used nothing: the size of this process.
+// inheritedPeak is the size of this process. Linux may report it as the peak memory of a child that has used nothing.
 type inheritedPeak int64
 
-// explains reports whether a child's peak says nothing about the child.
+// explains reports whether a child's peak memory is no more than what it inherited.
 func (p *inheritedPeak) explains(peak int64) bool {
 	var own syscall.Rusage
 	if peak > int64(*p) && syscall.Getrusage(syscall.RUSAGE_SELF, &own) == nil {
@@ -291,11 +294,13 @@ func (r *Reaper) reap() {
 	var inherited inheritedPeak
 	for {
 		options := 0
-		if r.threads.Load() > 0 && r.watched.Load() == 0 { // a wait would end with each exit that a seat sees too
+		// A blocking wait would also wake for each exit that a spawner thread handles.
+		if r.threads.Load() > 0 && r.watched.Load() == 0 {
 			options = syscall.WNOHANG
 		}
 		switch found, err := r.reapOne(-1, options, &inherited); {
-		case !found && options != 0, errors.Is(err, syscall.ECHILD) && r.threads.Load() > 0: // a seat's starts nudge nobody
+		// A spawner thread does not wake the reaper when it starts a process.
+		case !found && options != 0, errors.Is(err, syscall.ECHILD) && r.threads.Load() > 0:
 			select {
 			case <-r.childStarted:
 			case <-time.After(orphanReaping):
@@ -335,7 +340,7 @@ func exitOf(status syscall.WaitStatus, usage *syscall.Rusage) *Exit {
 func (r *Reaper) reaped(pid int, exit *Exit) {
 	p := r.lookUp(pid)
 	if p == nil {
-		// It is an orphan, or it ended before its starter could enter it.
+		// The process is an orphan, or it ended before its starter could add it to running.
 		r.starting.Lock()
 		r.mu.Lock()
 		for _, exits := range r.adopting {
@@ -372,13 +377,14 @@ func (p *Process) notifyOwner() {
 	}
 }
 
-// Notify sets what is called when the process exits or outgrows its memory. Look for both afterwards.
+// Notify sets the function to call when the process exits or exceeds its memory limit. Either may already have
+// happened, so check both afterwards.
 func (p *Process) Notify(notify func()) { p.notify.Store(&notify) }
 
 // Mark is the variable, as K=V, that the process and its descendants carry.
 func (p *Process) Mark() string { return p.mark }
 
-// Unstarted reports whether the process was killed before it became its program, at the word of [Spec.GiveUp].
+// Unstarted reports whether [Spec.GiveUp] had the process killed before it became its program.
 func (p *Process) Unstarted() bool { return p.unstarted != nil }
 
 // Exit is nil until the process has exited.
@@ -420,8 +426,8 @@ func (p *Process) Kill() {
 	}
 }
 
-// Release kills what is left of some trees. Descendants outside the groups go at the next sweep,
-// which is at once if thorough is set, and otherwise within a second or two.
+// Release kills what is left of some process trees. Descendants that have left the process groups are killed by the
+// next sweep. That runs at once if thorough is set, and otherwise within a second or two.
 func Release(thorough bool, processes ...*Process) {
 	if len(processes) == 0 {
 		return

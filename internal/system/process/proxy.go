@@ -7,14 +7,14 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// ExitPoll is how often to look at [Process.Exit] where its Notify is another's.
+// ExitPoll is how often to check [Process.Exit] when another goroutine owns [Process.Notify].
 const ExitPoll = 50 * time.Millisecond
 
 // Gone reports whether the process has exited or been released.
 func (p *Process) Gone() bool { return p.Exit() != nil || p.released.Load() }
 
-// WaitAsProxy waits until the process is gone. Meanwhile its memory limit also holds for the tree
-// of root, which something else started on its behalf, as a container engine does. 0 is no tree.
+// WaitAsProxy waits until the process is gone. Meanwhile the process's memory limit also applies to the tree under the
+// pid root, which something else started on its behalf, as a container engine does. With a root of 0 it only waits.
 func (p *Process) WaitAsProxy(root int) {
 	p.proxyFor.Store(int64(root))
 	var measured time.Time
@@ -38,7 +38,7 @@ var recent struct {
 	staleAt time.Time
 }
 
-// recentProcessTable lets all such trees share one reading of /proc, which is paced as sweeps are.
+// recentProcessTable lets all proxied trees share one reading of /proc, which is repeated no more often than a sweep.
 func recentProcessTable() processTable {
 	recent.Lock()
 	defer recent.Unlock()

@@ -20,7 +20,7 @@ func HoldSocket(processes []*Process, inode, uid uint64) bool {
 			if err != nil {
 				continue
 			}
-			// Docker's daemon runs what this client asks for, and which process that is cannot be told.
+			// Docker's daemon runs the container for this client, and there is no way to tell which process that is.
 			if member.Comm == "docker" && p.proxyFor.Load() == 0 {
 				return true
 			}
@@ -38,7 +38,8 @@ func HoldSocket(processes []*Process, inode, uid uint64) bool {
 	return false
 }
 
-// members lists the process, what it stands for, the orphans that may be its own, and the descendants of all those.
+// members lists the process, the tree that it is a proxy for, the orphans that may be its own, and all their
+// descendants.
 func (p *Process) members(children processTable) (members []procfs.ProcStat) {
 	for parent, siblings := range children {
 		for _, stat := range siblings {
@@ -50,7 +51,8 @@ func (p *Process) members(children processTable) (members []procfs.ProcStat) {
 	return members
 }
 
-// mayOwn judges a child of this program. A daemon may have left its group, and overwritten its environment.
+// mayOwn reports whether a child of this program may belong to the process. It errs toward yes, because a daemon may
+// have left its group and overwritten its environment.
 func (p *Process) mayOwn(child procfs.ProcStat) bool {
 	if leader := p.reaper.lookUp(child.PGRP); leader != nil {
 		return leader == p

@@ -11,25 +11,27 @@ import (
 )
 
 const (
-	// maxSpawnerThreads bounds the threads that seats add. So many start more processes than a server records.
+	// maxSpawnerThreads bounds the spawner threads. This many already start more processes than a server can record.
 	maxSpawnerThreads = 16
-	// orphanReaping is how often the reaper looks for exits while seats see all that matter.
+	// orphanReaping is how often the reaper looks for exits while spawner threads handle all the tasks.
 	orphanReaping = 100 * time.Millisecond
-	// exitOnly is how long a new process's pipes are not looked at. The closing of each would
-	// interrupt its exit, and few fill one so soon.
+	// exitOnly is how long a spawner thread waits only for a new process's exit, and ignores its pipes. Each closing
+	// pipe would wake the thread in the middle of that exit, and few processes fill a pipe so soon.
 	exitOnly = 2 * time.Millisecond
 )
 
-// SpawnerThread is a thread that stays on some cores, starts one brief process after another there, and
-// reaps each by itself. An exit then leads to the next start with no other thread to wake, and no
-// move between cores. Only the goroutine that took a seat may use it, and it must leave it.
+// SpawnerThread is an OS thread that stays on some cores, starts one short process after another there, and reaps each
+// itself. An exit then leads to the next start without waking another thread or moving between cores. Without it, a
+// worker runs about a quarter fewer short commands a second. Only the goroutine that made it may use it, and that
+// goroutine must close it.
 type SpawnerThread struct {
 	reaper *Reaper
 	polled []unix.PollFd
 	peak   inheritedPeak
 }
 
-// NewSpawnerThread returns nil if all are taken, or if the kernel has no descriptors for processes (before 5.3).
+// NewSpawnerThread locks the calling goroutine to a thread on the given CPUs. It returns nil if there are too many such
+// threads, or if the kernel has no pidfd (before Linux 5.3).
 func (r *Reaper) NewSpawnerThread(cpus []int) *SpawnerThread {
 	if r.threads.Add(1) > r.threadLimit() {
 		r.threads.Add(-1)
@@ -44,8 +46,9 @@ func (r *Reaper) NewSpawnerThread(cpus []int) *SpawnerThread {
 	return s
 }
 
-// addProcsForThreads returns how many there can be. A seat keeps its place in Go's scheduler while
-// it waits, as to give that up and get it back would wake other threads. So each adds a place.
+// addProcsForThreads raises GOMAXPROCS by one for each possible spawner thread, and returns their number. A spawner
+// thread keeps its place in Go's scheduler while it waits, because giving the place up and getting it back would wake
+// other threads.
 func (r *Reaper) addProcsForThreads() int32 {
 	fd, err := unix.PidfdOpen(unix.Getpid(), 0)
 	if err != nil {
@@ -57,7 +60,7 @@ func (r *Reaper) addProcsForThreads() int32 {
 	return int32(seats)
 }
 
-// Close frees the thread.
+// Close unbinds the thread and returns it to Go's scheduler.
 func (s *SpawnerThread) Close() {
 	_ = unix.SchedSetaffinity(0, &s.reaper.mask) // it was the thread's before
 	runtime.UnlockOSThread()
@@ -104,7 +107,8 @@ func (s *SpawnerThread) Await(p *Process, deadline time.Time, descriptors iter.S
 	}
 }
 
-// poll does not tell Go's scheduler, which interrupts it with a signal when the thread must stop.
+// poll waits without telling Go's scheduler. The scheduler can still interrupt it with a signal when it must stop the
+// thread.
 func poll(descriptors []unix.PollFd, limit time.Duration) {
 	timeout := unix.NsecToTimespec(int64(limit))
 	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL,

@@ -15,7 +15,7 @@ import (
 // Survivor is a process that a signal would not kill, as it catches, ignores or blocks it.
 type Survivor struct{ stat procfs.ProcStat }
 
-// Survivors lists those in the groups of some processes, by the pid that leads each group.
+// Survivors lists the processes that would survive a signal, in the groups of some leaders, by each leader's pid.
 func Survivors(signal syscall.Signal, leaders ...*Process) map[int][]Survivor {
 	groups := map[int][]Survivor{}
 	for _, stat := range readStats(allPIDs()) {

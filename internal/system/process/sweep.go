@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// A sweep reads all of /proc, so routine ones are paced: never sooner than sweepPause, and
-	// never more than one part in sweepThrift of the time.
+	// A sweep reads all of /proc, so routine sweeps are spaced out. The pause is at least sweepPause, and at least
+	// sweepPauseFactor times as long as the last sweep took.
 	sweepPause       = 200 * time.Millisecond
 	sweepPauseFactor = 100
 	// execTime is how long a new child may still show the size of this process.
@@ -24,12 +24,12 @@ const (
 type sweeper struct {
 	urgent chan chan struct{}
 	due    chan struct{}
-	// seen holds the owners that the last sweep found. They still count when a process has since
-	// lost its parent, and has no mark.
+	// seen holds the owner of each process at the last sweep. It identifies a process that has since lost its parent
+	// and has no mark.
 	seen map[identity]*Process
 }
 
-// identity tells a process from a later user of its pid.
+// identity identifies a process even though pids are reused.
 type identity struct {
 	pid   int
 	birth uint64
@@ -120,8 +120,8 @@ func (r *Reaper) sweep() (killed bool) {
 	return killed
 }
 
-// ownerOf finds the Process to which one of our children belongs. Without one, doomed says whether
-// its task is sure to have ended.
+// ownerOf finds the Process to which one of our children belongs. If there is no owner, doomed says whether the child's
+// task has certainly ended.
 func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, siblings []procfs.ProcStat) (owner *Process, doomed bool) {
 	for _, leader := range []int{child.PID, child.PGRP} {
 		if p := running[leader]; p != nil {
@@ -157,7 +157,8 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	for _, member := range tree {
 		used += int64(member.ResidentMemory())
 	}
-	// Resident sizes count shared pages once for each process. The fair sum costs more, so it only confirms.
+	// Resident sizes count a shared page once for each process. The proportional size is exact but slow to read, so it
+	// is used only to confirm that the limit is exceeded.
 	if used > limit && len(tree) > 1 {
 		used = proportionalSize(tree)
 	}
@@ -167,7 +168,8 @@ func (p *Process) measure(tree []procfs.ProcStat, limit int64) {
 	}
 }
 
-// proportionalSize counts each shared page once. A tree holds at least what any member does that cannot be read.
+// proportionalSize sums a tree's memory, and counts each shared page once. If a process cannot be read, the result is
+// at least that process's resident size.
 func proportionalSize(tree []procfs.ProcStat) int64 {
 	const slowestWalk = 4 << 30 // bytes a second, as Linux looks at every page for this
 	var sum, least int64
@@ -182,7 +184,7 @@ func proportionalSize(tree []procfs.ProcStat) int64 {
 	return max(sum, least)
 }
 
-// processTable lists the live processes by their parent.
+// processTable lists the live processes by their parent's pid.
 type processTable map[int][]procfs.ProcStat
 
 func readChildren() processTable {
@@ -213,7 +215,7 @@ func killAll(processes []procfs.ProcStat) (killed bool) {
 	return killed
 }
 
-// Birth returns a live process's start time, which tells it from a later user of its pid.
+// Birth returns the start time of a live process, which tells it from a later process with the same pid.
 func Birth(pid int) (birth uint64, alive bool) {
 	proc, err := procfs.NewProc(pid)
 	if err != nil {

@@ -20,7 +20,8 @@ type Unkillable struct {
 // Runs reports whether it is still there.
 func (u Unkillable) Runs() bool { return stillRuns(u.stat) }
 
-// AwaitKilled follows [Release]. It returns once nothing is left of some trees, or else at a deadline with what is.
+// AwaitKilled is called after [Release]. It waits until nothing is left of the process trees, or until the deadline,
+// and returns the processes that remain.
 func AwaitKilled(deadline time.Time, leaders ...*Process) (unkillable []Unkillable) {
 	if !slices.ContainsFunc(leaders, func(p *Process) bool { return p.groupLives() || p.hasOrphan() }) {
 		return nil
@@ -62,7 +63,7 @@ func leftoversOf(leaders []*Process) (left []procfs.ProcStat) {
 	return left
 }
 
-// commandOf is short enough for a message.
+// commandOf returns a process's command line, shortened for a message.
 func commandOf(stat procfs.ProcStat, leaders []*Process) string {
 	const longest = 60
 	argv, _ := readProc(procFile{stat.PID, "cmdline"}, procfs.Proc.CmdLine)

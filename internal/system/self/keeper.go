@@ -159,7 +159,7 @@ func readChildren() map[int][]int {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			// Its stat would block while it is stuck in an exec.
+			// The status file is read because the stat file blocks while a process is stuck in an exec.
 			status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
 			_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
 			number, _, _ := strings.Cut(rest, "\n")

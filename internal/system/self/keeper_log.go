@@ -9,8 +9,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/logqueue"
 )
 
-// relay stands between a worker and a log file, which is often in the cluster's directory. Should that
-// hang, it would hold up the worker's messages, and each child of the worker as it closed its copy.
+// relay passes a worker's output to its log file through a pipe. The log is often in the cluster's directory, which can
+// hang. A hung log would block the worker's messages, and also each child of the worker when it closed its copy of the
+// descriptor.
 type relay struct {
 	io.Writer // the log, for the keeper's own words
 	theirs    *os.File
@@ -36,7 +37,7 @@ func newRelay(stream *os.File) *relay {
 	return r
 }
 
-// drain takes the worker's last words. A worker that is stuck in its exit keeps the pipe open.
+// drain waits up to a second for the worker's last output. A worker that is stuck in its exit keeps the pipe open.
 func (r *relay) drain() {
 	if r.queue == nil {
 		return
@@ -54,7 +55,8 @@ func (r *relay) close() {
 	}
 }
 
-// DropStdin puts /dev/null in the place of a worker's input, for the same reason.
+// DropStdin replaces a worker's standard input with /dev/null, because the input too may be a file on a mount that
+// hangs.
 func DropStdin() {
 	if null, err := syscall.Open(os.DevNull, syscall.O_RDONLY|syscall.O_CLOEXEC, 0); err == nil && null != 0 {
 		_, _ = syscall.Dup3(null, 0, 0), syscall.Close(null)

@@ -27,7 +27,7 @@ const (
 	leastFiles = 24
 )
 
-// ProcessRoom is how many more processes and threads `ulimit -u` allows this user, up to a count that is enough.
+// ProcessRoom returns how many more processes and threads `ulimit -u` allows this user. It stops counting at enough.
 func ProcessRoom(enough int) int {
 	limit := processLimit()
 	var system syscall.Sysinfo_t
@@ -51,7 +51,7 @@ func processLimit() int {
 	return int(min(limit.Cur, math.MaxInt32))
 }
 
-// CheckProcessRoom fails unless so many more processes and threads may start.
+// CheckProcessRoom fails unless the user may start the needed number of further processes and threads.
 func CheckProcessRoom(needed int) error { return lackOf(needed, ProcessRoom(needed)) }
 
 func lackOf(needed, room int) error {
@@ -73,8 +73,8 @@ func checkFileLimit() error {
 		"at least " + strconv.Itoa(leastFiles+1))
 }
 
-// holdThreads starts this program's threads now if the user is near the limit. The runtime
-// crashes when it cannot have a new thread, and keeps those that it has.
+// holdThreads starts this program's threads now if the user is near the limit on processes. Go's runtime crashes when
+// it cannot get a new thread, but it reuses the threads that it already has.
 func holdThreads() error {
 	room := ProcessRoom(nearLimit)
 	if room < laterThreads || room == nearLimit {

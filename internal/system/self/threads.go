@@ -9,11 +9,12 @@ import (
 )
 
 const (
-	// mostThreads run Go code. Sites cap a user's threads on login nodes whatever the count of
-	// cores, and one loop does most of the work anyway.
+	// mostThreads bounds the threads that run Go code. Sites cap a user's threads on login nodes however many cores
+	// those have, and one loop does most of the work anyway.
 	mostThreads = 4
-	// From manyCores on, the runtime's own tables nearly fill its first heap. A collection then starts
-	// before this package can lower the count, with a thread for every fourth core, and those threads stay.
+	// On a machine with manyCores or more, the runtime's own tables nearly fill its first heap. A garbage collection
+	// then starts before this package can lower GOMAXPROCS. It starts a thread for every fourth core, and those threads
+	// never exit.
 	manyCores = 128
 	// savedThreads carries the user's own GOMAXPROCS, for their tasks, across the exec.
 	savedThreads = "SORTIE_SAVED_GOMAXPROCS"

@@ -34,8 +34,8 @@ func Group(trees []api.ProcessTree) []api.StackGroup {
 	return groups
 }
 
-// placeOf leaves out what differs between ranks that wait for the same thing: their arguments, their
-// other threads, and where in its polling loop MPI happens to be.
+// placeOf describes where a process is, so that ranks which wait for the same thing get equal descriptions. It leaves
+// out their arguments, their other threads, and where MPI happens to be in its polling loop.
 func placeOf(p *api.Process) string {
 	native, inMPI := fromMPICall(mainFrames(p.Native))
 	doing := p.State + " " + p.WaitChannel
@@ -47,7 +47,7 @@ func placeOf(p *api.Process) string {
 	}
 	if p.State == api.ProcessRunning && !inMPI && len(native) > 0 {
 		native = slices.Clone(native)
-		native[0].Line = 0 // it is on another by now
+		native[0].Line = 0 // the line of a running process changes all the time
 	}
 	return fmt.Sprint(p.Depth, p.Name, doing, native)
 }

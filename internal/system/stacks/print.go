@@ -56,7 +56,8 @@ func Print(to io.Writer, stacks *api.Stacks, all bool) {
 	}
 }
 
-// launchersFirst keeps an mpirun, of which there is only one, from passing for the odd rank.
+// launchersFirst moves the groups of launchers such as mpirun to the front. A launcher is always alone in its group,
+// and at the end it would look like the one rank that differs.
 func launchersFirst(groups []api.StackGroup) []api.StackGroup {
 	hasRanks := map[string]bool{}
 	for _, group := range groups {
@@ -75,7 +76,7 @@ func launchersFirst(groups []api.StackGroup) []api.StackGroup {
 	return append(launchers, others...)
 }
 
-// line keeps a task's text from steering the terminal.
+// line prints one line. It removes control characters, so that a task's text cannot control the terminal.
 func (p printer) line(depth int, format string, values ...any) {
 	text := []rune(task.WithoutEscapes(fmt.Sprintf(format, values...)))
 	for i, r := range text {

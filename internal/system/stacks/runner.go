@@ -19,11 +19,14 @@ import (
 // python/sortie/_node/stacks.py is the other end of these.
 const (
 	dumpSuffix = "sortie-stacks (deleted)"
-	// The interpreter answers this between two instructions, for all threads. A C library's read goes on after it.
+	// Python handles this signal between two instructions, and dumps all threads. It does not interrupt a C library's
+	// read.
 	politeSignal = unix.SIGWINCH
-	// This is answered from within C code, for the main thread. In the interpreter it could crash the runner.
+	// This signal is handled at once, even inside C code, and dumps the main thread. If the interpreter were running,
+	// it could crash the runner.
 	urgentSignal = unix.SIGURG
-	// This is the last real-time signal but one. It cuts a wait short, so it would fail a C library's read.
+	// This real-time signal interrupts a wait. It would make a C library's read fail, so it is sent only to a thread
+	// that waits for a lock.
 	wakeSignal = unix.Signal(63)
 )
 
@@ -35,8 +38,8 @@ const (
 	dumpPause       = 10 * time.Millisecond
 )
 
-// interruptible are the waits that any code expects to be cut short. In another the polite signal
-// would get no answer, and would fail the wait if a library has put in a handler of its own.
+// interruptible matches the waits that all code expects to be interrupted. In any other wait, politeSignal would get no
+// answer, and would make the wait fail if a library has installed its own handler.
 var interruptible = lazy.Regexp(`futex|nanosleep|poll|select`)
 
 // dumpLocks has a lock for each file, as a runner's forks share theirs.

@@ -16,7 +16,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/self"
 )
 
-// One glance would set apart a rank that was just caught between two naps.
+// A process is sampled several times, because a single sample could catch one rank between two sleeps and set it apart
+// from the others.
 const (
 	samples        = 9
 	sampleInterval = 50 * time.Millisecond
@@ -24,7 +25,7 @@ const (
 
 var states = map[string]string{"R": api.ProcessRunning, "D": api.ProcessBlocked, "T": api.ProcessStopped, "t": api.ProcessStopped}
 
-// activity is what a main thread does at one glance.
+// activity is what a main thread does at one sample.
 type activity struct{ state, syscall, file, waitChannel string }
 
 type tally struct {

@@ -20,7 +20,8 @@ const (
 	// These bound an answer, whatever a task starts.
 	mostProcesses    = 256 // in a tree
 	mostCommandBytes = 4096
-	// memoryTimeout is for reading a process's memory, which is locked while it waits for a page from a dead file server.
+	// memoryTimeout bounds a read of a process's memory, which is locked while the process waits for a page from a hung
+	// file server.
 	memoryTimeout = time.Second
 )
 
@@ -91,7 +92,7 @@ func findTrees(ctx context.Context, roots []Root, n *notes) []*tree {
 	for _, root := range roots {
 		c.taken[root.PID] = true
 	}
-	// What has lost its parent is now the worker's child, as this process is.
+	// An orphan is now a child of the worker, which is also the parent of this process.
 	orphans := map[int][]string{}
 	for _, pid := range c.children[os.Getppid()] {
 		if !c.taken[pid] {

@@ -1,7 +1,8 @@
 // Package codec is the one CBOR dialect of sortie's frames, journal and output segments.
 //
-// The library defines the dialect. Its reflection was most of what a task cost the server, so the
-// common shapes go by a [plan] that gives the same bytes and values, and the library does the rest.
+// The CBOR library defines the format, but its reflection is slow: with the library alone, a busy server handles about
+// a third fewer tasks for each second of CPU. So the common types are encoded and decoded by a [plan], which gives the
+// same bytes and values. The library handles all other types, and all damaged input.
 package codec
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/fxamacker/cbor/v2"
 )
 
-// maxSpare keeps one huge value from holding its buffer for good.
+// maxSpare is the largest buffer that is kept for reuse.
 const maxSpare = 1 << 20
 
 var (

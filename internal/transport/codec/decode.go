@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// reader takes what [plan.encode] writes. Its methods report false at anything else.
+// reader decodes what [plan.encode] writes. Its methods return false for any other input.
 type reader struct{ rest []byte }
 
 func (r *reader) head() (major byte, n uint64, ok bool) {
@@ -144,7 +144,7 @@ func (r *reader) decodeNillable(p *plan, at unsafe.Pointer) bool {
 	}
 }
 
-// trusted is how many elements get memory on the word of an array's head alone.
+// trusted is how many elements are allocated before any has been read, since a damaged array can claim any length.
 const trusted = 4096
 
 func (r *reader) decodeList(p *plan, at unsafe.Pointer) bool {

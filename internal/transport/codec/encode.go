@@ -170,7 +170,7 @@ func (p *plan) encodeRecord(to []byte, at unsafe.Pointer) []byte {
 	return to
 }
 
-// empty is for the fields that have no word.
+// empty reports whether omitempty leaves out a field that has no [field.word].
 func (p *plan) empty(at unsafe.Pointer) bool {
 	if p.shape == boolean || p.shape == unsigned || p.shape == signed {
 		return load(at, p.size) == 0

@@ -54,7 +54,8 @@ type field struct {
 	key    []byte // encoded
 	// omitEmpty and omitZero are the tag's options.
 	omitEmpty, omitZero bool
-	// word is where the one word lies that is 0 when the field is to be left out, or else noWord.
+	// word is the offset of a machine word that is 0 exactly when the field is to be omitted. It is noWord if the field
+	// has no such word.
 	word uintptr
 }
 
@@ -70,7 +71,7 @@ func planFor(t reflect.Type) *plan {
 	return known.(*plan)
 }
 
-// makePlan makes the plan of a type that lies within some others.
+// makePlan makes the plan of a type. Within lists the types that contain it.
 func makePlan(t reflect.Type, within []reflect.Type) *plan {
 	p := &plan{of: t, size: t.Size()}
 	// Only the library bounds the depth of a type that holds itself.
@@ -103,7 +104,8 @@ func makePlan(t reflect.Type, within []reflect.Type) *plan {
 
 func isUnsigned(kind reflect.Kind) bool { return kind >= reflect.Uint && kind <= reflect.Uint64 }
 
-// codesItself asks by interfaces, as a look-up of methods by name makes the linker keep them all.
+// codesItself reports whether a type has its own methods for encoding. It tests interfaces, because looking methods up
+// by name would make the linker keep every method in the binary.
 func codesItself(t reflect.Type) bool {
 	return slices.ContainsFunc([]reflect.Type{
 		reflect.TypeFor[interface{ MarshalCBOR() ([]byte, error) }](),

@@ -18,7 +18,7 @@ const MaxFrame = 1 << 30
 // maxSpare is the longest buffer that is kept for another frame.
 const maxSpare = 2 << 20
 
-// spares are shared by all connections, so that ten thousand idle ones hold none.
+// spares holds frame buffers for all connections, so that ten thousand idle connections hold none.
 var spares = sync.Pool{New: func() any { return new([]byte) }}
 
 func putBack(spare *[]byte) {

@@ -19,7 +19,8 @@ type Key string
 
 // NewKey makes the secret of a new cluster.
 func NewKey() (Key, error) {
-	// With Ed25519 each process would first spend milliseconds on tables, which Go has ready for this curve.
+	// P-256 is used because Go has its tables precomputed. With Ed25519 each process would spend milliseconds building
+	// them.
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return "", err
@@ -39,7 +40,8 @@ func NewKey() (Key, error) {
 
 var errWrongKey = errors.New("the peer has another cluster's key")
 
-// config serves both ends. Host names and dates play no part, as nodes have many names and bad clocks.
+// config returns the TLS settings for both ends. Host names and dates are not checked, because nodes have many names
+// and wrong clocks.
 func (k Key) config(protocols ...string) (*tls.Config, error) {
 	own, err := tls.X509KeyPair([]byte(k), []byte(k))
 	if err != nil {

@@ -21,10 +21,12 @@ import (
 
 const (
 	handshakeTimeout = 10 * time.Second
-	// maxHandshakes bounds the descriptors that strangers can hold. Further connections wait to be accepted.
+	// maxHandshakes bounds the descriptors that unauthenticated peers can hold. Further connections wait to be
+	// accepted.
 	maxHandshakes = 512
-	// stall is how long no handshake may succeed, while some wait, before the oldest are dropped for them.
-	// So strangers cannot keep members out, and thousands of members that dial at once do not drop each other.
+	// stall is how long the handshakes may be full, with none succeeding, before the oldest is dropped for a waiting
+	// connection. So outsiders cannot keep workers out, and thousands of workers that dial at once do not drop each
+	// other.
 	stall = 500 * time.Millisecond
 )
 
@@ -32,7 +34,7 @@ const (
 type Reach struct {
 	Outside   bool   // from other hosts too
 	Interface string // only through this one
-	Address   string // the one that workers are told, where it is not the host's own
+	Address   string // the address to tell workers, if it is not the host's own
 }
 
 // Listener accepts the connections of a cluster's members. As a net.Listener it yields those that speak HTTP.
@@ -48,7 +50,7 @@ type Listener struct {
 	closed  chan struct{}
 	close   func()
 	open    atomic.Int64  // connections
-	ended   chan struct{} // has a value once a handshake or a connection has
+	ended   chan struct{} // signals that a handshake or a connection has ended
 
 	mu         sync.Mutex
 	handshakes list.List // of handshake, oldest first
@@ -60,7 +62,8 @@ type handshake struct {
 	began time.Time
 }
 
-// Listen takes the port if it is free, and otherwise any. Toward other hosts it keeps to [PortsVariable].
+// Listen listens on the port if that is free, and otherwise on any port. If other hosts may connect, it uses only the
+// ports in [PortsVariable].
 func Listen(key Key, reach Reach, port int) (*Listener, error) {
 	config, err := key.config(HTTP, Frames)
 	if err != nil {
@@ -214,8 +217,8 @@ func (l *Listener) leave(entry *list.Element, admitted bool) {
 	l.noteEnd()
 }
 
-// abandoned reports whether the peer gave up while it waited to be accepted. Answering all such
-// would keep a server that has fallen behind from ever catching up.
+// abandoned reports whether the peer gave up while it waited to be accepted. A server that has fallen behind would
+// never catch up if it answered all such connections.
 func abandoned(conn net.Conn) (gone bool) {
 	if raw, err := conn.(syscall.Conn).SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {

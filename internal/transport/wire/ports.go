@@ -11,7 +11,8 @@ import (
 // It is a variable, so that a site can set it for all its users.
 const PortsVariable = "SORTIE_SERVER_PORTS"
 
-// pinnedPorts lists the ports of a range. The last server's comes first, as its workers still dial that.
+// pinnedPorts lists the ports of a range. The previous server's port comes first, because its workers still dial that
+// port.
 func pinnedPorts(text string, previous int) ([]int, error) {
 	from, to, isRange := strings.Cut(text, "-")
 	if !isRange {

@@ -12,9 +12,9 @@ const (
 	RenewEvery = 15 * time.Second
 	// CheckEvery is how often an attempt looks whether its paths are still its own, while its worker is cut off from the server.
 	CheckEvery = time.Second
-	// abandonedAfter is the age at which the note of another run's attempt is taken to have no owner.
+	// abandonedAfter is the age at which a note from another run is taken to have no live owner.
 	abandonedAfter = 3 * RenewEvery
-	// handover is the time in which an owner that still runs notices that it has lost its paths, and ends.
+	// handover is how long an owner that is still running needs to notice that it has lost its paths, and to end.
 	handover = 2 * CheckEvery
 )
 
@@ -28,13 +28,14 @@ type Claim struct {
 	Files Files
 	Owner Owner
 	Paths []string
-	// MaySkip is false if the task may have run before, as its output or its value would then be lost.
+	// MaySkip is false if the task may have run before. Skipping it would then lose its output or its value.
 	MaySkip bool
 	// Resumes says that the task goes on from what earlier attempts left, which therefore stays in its place.
 	Resumes bool
 	// AfterLoss says that a worker was lost with an earlier attempt, which may be running or be about to start.
 	AfterLoss bool
-	// Ranks says that the task may span nodes, so that an attempt which has ended on its first may go on elsewhere.
+	// Ranks says that the task may span nodes. An attempt that has ended on its first node may then still run on
+	// others.
 	Ranks bool
 
 	// Remarks are what the task's owner should be told.
@@ -46,7 +47,7 @@ type Claim struct {
 	remakes bool
 	held    map[string]Note          // the notes that it has written
 	ages    map[string]time.Duration // of other owners' notes, when it last looked
-	watched time.Duration            // for how long it has looked at those, which counts where clocks differ
+	watched time.Duration // how long it has watched those notes, in case the clocks differ
 }
 
 // Next is what an attempt does after [Claim.Begin]. The zero value means that it starts.
@@ -206,8 +207,8 @@ func (c *Claim) clear(path string) (string, error) {
 
 func superseded(path string) error { return fmt.Errorf("%w %s", ErrSuperseded, path) }
 
-// check returns [ErrSuperseded] if a path has another owner. A note that has vanished was deleted by
-// the user or the task, as one that has been taken over stays.
+// check returns [ErrSuperseded] if a path has another owner. A missing note is not an error. A note that is taken over
+// is never removed, so the user or the task must have deleted it.
 func (c *Claim) check(path string) error {
 	note, err := c.Files.Note(path)
 	if note != nil && note.Owner != c.Owner {
@@ -275,8 +276,8 @@ func (c *Claim) release(path string) (err error) {
 	return c.Files.WriteNote(path, note)
 }
 
-// Fail moves aside what the attempt has made. Alone says that none of its processes can still write.
-// Whatever goes wrong, a note stays with each path that may be half made.
+// Fail renames what the attempt has made. Alone says that none of the attempt's processes can still write. Whatever
+// goes wrong, each path that may be half made keeps a note.
 func (c *Claim) Fail(alone bool) {
 	for _, path := range c.Paths {
 		if _, held := c.held[path]; held && c.check(path) == nil {
@@ -299,5 +300,5 @@ func (c *Claim) abandon(path string, alone bool) {
 	}
 	note := c.held[path]
 	note.State = Unfinished
-	_ = c.Files.WriteNote(path, note) // or else it stays as Making, which counts no more
+	_ = c.Files.WriteNote(path, note) // after a failure it stays as Making, which is not complete either
 }

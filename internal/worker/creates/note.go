@@ -2,8 +2,8 @@
 // recorded, never inferred: before an attempt starts, it leaves a [Note] for each path, which only its
 // success takes away. A path with such a note never counts, and one with no note at all does.
 //
-// Start with [Claim]. The package does no I/O, so that the simulator runs it too. Its package store
-// has the [Files] of a real file system.
+// Start with [Claim]. The package does no I/O, so the simulator can run it too. Package notestore implements [Files] on
+// a real file system.
 package creates
 
 import (
@@ -34,9 +34,9 @@ type Note struct {
 	Owner Owner  `json:"owner"`
 	// Complete is the stamp that the path had when it was last known to be complete, if it ever was.
 	Complete string `json:"complete,omitempty"`
-	// Rival is an earlier owner that was never seen to end. A note that has one is never removed,
-	// so that the rival can tell, should it wake, that the path is no longer its own. It is the zero
-	// Owner for an attempt that was lost before it had begun, and so has written nothing.
+	// Rival is an earlier owner that was never seen to end. A note with a rival is never removed, so that the rival can
+	// see, if it wakes, that it has lost the path. Rival is the zero Owner for an attempt that was lost before it
+	// began, and so has written nothing.
 	Rival *Owner `json:"rival,omitempty"`
 
 	// Age is how long ago the note was written or renewed.
@@ -52,7 +52,7 @@ type Owner struct {
 	Worker  Process      `json:"worker"`
 }
 
-// Process identifies a process beyond doubt.
+// Process identifies one process on one host, even though pids are reused.
 type Process struct {
 	Host string `json:"host"`
 	// Namespace is equal for processes that see each other under the same numbers.

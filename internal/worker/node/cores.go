@@ -32,8 +32,8 @@ func withoutReserved(found *hardware.Node, granted int) int {
 	return granted
 }
 
-// coresFor chooses so many ids for a worker, near its GPUs, or returns nil if the mask holds too few.
-// Each of the workers that divide a machine works out the others' too, so none overlap.
+// coresFor chooses count CPU ids for a worker, near its GPUs, or returns nil if the affinity mask has too few. When
+// several workers divide a machine, each computes the others' choices too, so that no two overlap.
 func coresFor(found *hardware.Node, request Request, count int) []int {
 	sharing, free := max(request.Sharing, 1), byPlace(found, found.Mask)
 	if sharing*count > len(free) || request.Place >= sharing && sharing > 1 {

@@ -26,7 +26,7 @@ type GPUMeter struct {
 	Host   string
 	MaxAge time.Duration // of a reading that is still given out
 
-	// underway is never a second reading, so a sick driver holds up one goroutine and one process.
+	// At most one reading is under way, so a hung driver blocks only one goroutine and one process.
 	underway  chan gpuReading
 	latest    gpuReading
 	complaint sync.Once

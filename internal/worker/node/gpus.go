@@ -21,7 +21,7 @@ func gpusFor(found *hardware.Node, request Request, place int) (ids []string) {
 		return nil // the node's are all someone else's
 	}
 	for i := range count {
-		// Workers share the granted ones sooner than take others.
+		// If the scheduler granted too few GPUs, the workers share those rather than use GPUs that were not granted.
 		if count <= len(offered) || (found.Granted && len(offered) > 0) {
 			ids = append(ids, offered[(place*count+i)%len(offered)])
 		} else {
@@ -31,8 +31,8 @@ func gpusFor(found *hardware.Node, request Request, place int) (ids []string) {
 	return ids
 }
 
-// accelerators reads a pool's list within what was granted. A list that names anything else counts
-// only by its length, and one that is longer than the GPUs puts neighbours on the same one, as Parsl does.
+// accelerators maps a pool's list of GPUs to those that were granted. If the list names any other GPU, only its length
+// is used. If it is longer than the granted GPUs, neighbouring entries share a GPU, as in Parsl.
 func accelerators(found *hardware.Node, listed []string) []string {
 	if len(found.GPUs) == 0 {
 		return listed
@@ -48,7 +48,8 @@ func accelerators(found *hardware.Node, listed []string) []string {
 	return ids
 }
 
-// modelOf is the label of some GPUs. Placement does not tell one worker's apart, so unlike ones promise no model.
+// modelOf returns the value of the gpu label for some GPUs. Placement does not tell one worker's GPUs apart, so GPUs of
+// different models get the label "mixed".
 func modelOf(found *hardware.Node, ids []string) string {
 	if len(ids) == 0 {
 		return ""

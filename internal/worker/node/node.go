@@ -42,7 +42,8 @@ type Node struct {
 	listsCores bool
 }
 
-// Measure takes the allocation's count first, then the cgroup's and the affinity mask's.
+// Measure finds the worker's part of the machine. The scheduler's counts come first, then the cgroup's and the affinity
+// mask's.
 func Measure(request Request, placing site.Placing) (*Node, error) {
 	found, err := hardware.Detect()
 	if err != nil {

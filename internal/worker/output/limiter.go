@@ -11,7 +11,8 @@ import (
 // cannot be shown until the stream ends.
 const maxTail = 1 << 20
 
-// holdTimeout is how long output is held back without a word. A stream that ends by then within its limit stays exact.
+// holdTimeout is how long the tail is held back before the log says so. A stream that ends by then, and within its
+// limit, is kept exactly as it was printed.
 const holdTimeout = time.Second
 
 // Limiter passes on the head of a stream as it comes, and its tail at the end.

@@ -4,7 +4,7 @@ import (
 	"bytes"
 )
 
-// longestLine is the most that is held back, and what a pipe holds.
+// longestLine bounds the unfinished line that is held back. It is the size of a pipe.
 const longestLine = 64 << 10
 
 // LineBuffer holds back an unfinished line, so that the lines of different ranks never mix.

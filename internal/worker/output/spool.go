@@ -10,8 +10,8 @@ import (
 // spoolMemory is how much of a stream stays in memory. Most tasks print less, and touch no file.
 const spoolMemory = 64 << 10
 
-// Spool holds one stream on the node until the server has it safe. One goroutine may write while
-// another reads. No file operation runs under its lock, so only those two wait for the disk. The zero Spool is ready.
+// Spool holds one stream on the node until the server has stored it. One goroutine may write while another reads. No
+// file operation runs under its lock, so only those two goroutines can wait for the disk. The zero Spool is ready.
 type Spool struct {
 	mu     sync.Mutex
 	start  []byte
@@ -20,7 +20,7 @@ type Spool struct {
 	window *window // of a live stream
 }
 
-// Live makes the spool keep only so many bytes as a log, and the others only until [Spool.Release].
+// Live makes the spool keep only the first log bytes for good. Later bytes are kept only until [Spool.Release].
 func (s *Spool) Live(log int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,7 +13,7 @@ type window struct {
 // Part is a stretch of a stream, all of one kind.
 type Part struct {
 	Data []byte
-	// BeyondLog says that Data is beyond the log, and only for the reader.
+	// BeyondLog says that the log is full, so Data is only for the live reader.
 	BeyondLog bool
 	// Gap counts bytes that the reader has had, and that are kept no longer. Such a part has no Data.
 	Gap int64

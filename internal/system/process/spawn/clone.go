@@ -4,6 +4,6 @@ package spawn
 
 import "sync/atomic"
 
-// clone makes a child that shares this memory, and returns its pid or else an errno with a minus sign.
-// The child takes steps until one fails or replaces it, and uses no stack. The kernel clears starting then.
+// clone makes a child that shares this process's memory, and returns its pid, or a negative errno. The child makes the
+// system calls in steps until one fails or execs, and uses no stack. The kernel then sets starting to 0.
 func clone(flags uintptr, starting *atomic.Uint32, steps *step) int

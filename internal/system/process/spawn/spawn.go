@@ -25,13 +25,13 @@ import (
 )
 
 const (
-	// Linux copies so many descriptors for a child, however few it asks for.
+	// Linux always copies this many descriptors for a child, however few the child asks for.
 	alwaysCopied = 64
 	// sockets is how many children can be fetching their descriptors at once.
 	sockets = 8
 	// MaxFiles is how many descriptors a child can be given. The sockets have higher numbers.
 	MaxFiles = 40
-	// leastLimit is the limit on open files from which a [Spawner] takes its Reserved ones.
+	// leastLimit is the lowest limit on open files under which a [Spawner] is used.
 	leastLimit = 1024
 )
 
@@ -70,7 +70,8 @@ func New() *Spawner {
 	return s
 }
 
-// reserve fills the descriptors that are always copied with harmless ones, and makes the last of them sockets.
+// reserve occupies the low descriptors, which Linux always copies, with harmless files, so that none can be a file on a
+// hung mount. It then replaces some of them with the sockets.
 func (s *Spawner) reserve() error {
 	var fillers []int
 	for {
@@ -99,7 +100,8 @@ func (s *Spawner) reserve() error {
 	return nil
 }
 
-// works tries a child whose last step must fail, as a sandbox may lack any of the others.
+// works tests the spawner with a child that has no program. A sandbox may forbid any of the earlier system calls, so
+// the child must fail exactly at its exec.
 func (s *Spawner) works() bool {
 	first := <-s.free
 	s.free <- first
@@ -120,8 +122,8 @@ type Program struct {
 	Change    *self.Change // nil for the umask and limits that this process was started with
 }
 
-// Child is a process on its way to become a program. It reads this memory meanwhile, so call
-// [Child.Wait] until that returns true, also after killing it. One goroutine at a time may use it.
+// Child is a process that has not yet become its program. Until it has, it reads this process's memory. So call
+// [Child.Wait] until that returns true, even after killing the child. It is not safe for concurrent use.
 type Child struct {
 	PID     int
 	spawner *Spawner
@@ -177,8 +179,8 @@ func (c *Child) start(p *Program) (err error) {
 	return nil
 }
 
-// BriefWait is the longest wait that keeps its place in Go's scheduler. Most starts take less, and to give
-// that place up and get it back would wake other threads.
+// BriefWait is the longest wait for which the thread keeps its place in Go's scheduler. Most starts take less, and
+// giving the place up and getting it back would wake other threads.
 const BriefWait = 2 * time.Millisecond
 
 // Wait reports whether the child has become its program or has died, by the end of a timeout at the latest.

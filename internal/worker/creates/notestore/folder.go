@@ -28,7 +28,8 @@ func isPublic(dir string) bool {
 	return err == nil && info.Mode()&fs.ModeSticky != 0
 }
 
-// openFolder also makes an NFS client look again, where it had found a note missing.
+// openFolder opens the folder of notes in a directory. Opening it also makes an NFS client forget that it had found a
+// note missing.
 func openFolder(home string) (*os.Root, error) {
 	path := folderIn(home)
 	if filepath.Base(path) != folderName {

@@ -48,7 +48,8 @@ func (f *Files) resolve(path string) string {
 // maxLinks ends a chain of links that runs in a circle.
 const maxLinks = 8
 
-// beyondLink follows a link through which a task is to write, or has begun to. Any other link is itself the result.
+// beyondLink follows a symbolic link if the task is going to write through it, or has begun to. Any other link is
+// itself the result.
 func beyondLink(path string, links int) string {
 	path = filepath.Clean(path)
 	path = filepath.Join(withoutLinks(filepath.Dir(path)), filepath.Base(path))

@@ -25,7 +25,7 @@ var Self = sync.OnceValue(func() creates.Process {
 	return self
 })
 
-// Gone can tell only of a process on this node.
+// Gone reports whether a process has ended. For a process on another node it returns false.
 func (*Files) Gone(p creates.Process) bool {
 	if p.Namespace == "" || p.Namespace != Self().Namespace {
 		return false

@@ -15,8 +15,8 @@ type record struct {
 	Time    time.Time `json:"time"`
 }
 
-// Record appends to a file of this user and host. NFS mixes up the appends of several hosts,
-// and a command may hold a secret.
+// Record syncs a result, and appends what it was made from to a private file for this user and host. NFS mixes up the
+// appends of several hosts, and a command may hold a secret.
 func (f *Files) Record(path string) error {
 	if err := f.sync(path); err != nil {
 		return err

@@ -34,7 +34,7 @@ func (f *Files) walk(path string, visit func(file string, info fs.FileInfo) erro
 	}
 	return filepath.Walk(root, func(file string, info fs.FileInfo, err error) error {
 		if file != root && (missing(err) || errors.Is(err, fs.ErrPermission)) {
-			return nil // a task may leave what it alone could read, and another may be working in its folder
+			return nil // a file may be unreadable, or another task may have just removed it
 		}
 		if err != nil {
 			return err
@@ -56,7 +56,7 @@ func (f *Files) Stamp(path string) (string, error) {
 	return fmt.Sprintf("%.12x", sum.Sum(nil)), err
 }
 
-// MoveAside renames a result to PATH.partial. What had that name gets a number, so nothing is deleted.
+// MoveAside renames a result to PATH.partial. An older file of that name first gets a number, so nothing is deleted.
 func (f *Files) MoveAside(path string) (string, error) {
 	const suffix = ".partial"
 	whole := f.resolve(path)

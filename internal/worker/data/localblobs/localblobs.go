@@ -18,7 +18,8 @@ const (
 	slowestSync = 20 << 20
 )
 
-// Links is ready at its zero value, where it links nothing. Any goroutine may use it.
+// Links links blobs to and from the server's directory. It links nothing until [Links.Use]. It is safe for concurrent
+// use.
 type Links struct {
 	blobs atomic.Pointer[blobs.Blobs]
 	// overdue counts the operations that have timed out and not returned. No more begin meanwhile.
@@ -34,15 +35,16 @@ func (l *Links) Temporary() bool {
 	return blobs != nil && !blobs.Durable
 }
 
-// Fetch reports whether it has given a blob a second name.
+// Fetch makes a hard link to a blob, and reports whether that worked.
 func (l *Links) Fetch(job task.JobID, name, to string) bool {
-	// A late link must not take the name, as a download would then write through it.
+	// The link is made under a temporary name. A link that finished after its timeout could otherwise take the real
+	// name, and a download would then overwrite the blob through it.
 	draft := to + "." + rand.Text()
 	linked := l.try(linkTimeout, func(blobs *blobs.Blobs) error { return blobs.Lend(job, name, draft) })
 	return linked && os.Rename(draft, to) == nil
 }
 
-// Store reports whether it has made a blob of a file.
+// Store makes a blob of a file, and reports whether that worked.
 func (l *Links) Store(job task.JobID, name, from string) bool {
 	file, err := os.Stat(from)
 	if err != nil {

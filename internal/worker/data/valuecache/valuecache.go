@@ -23,7 +23,8 @@ import (
 const (
 	idleValues    = 128 << 20 // bytes of those that were used once
 	sharedPortion = 16        // those that were used again may have this fraction of the worker's memory
-	// rememberedValues is how many that were let go still count as used, if they are wanted again.
+	// rememberedValues is how many evicted values are remembered by name. One that is wanted again counts as used
+	// twice.
 	rememberedValues = 256
 )
 
@@ -32,7 +33,7 @@ type Cache struct {
 	fetch   Fetcher
 	job     task.JobID
 	scratch scratch.Folder
-	within  string // the cache's folder in that
+	within  string // the cache's folder within scratch
 
 	mu             sync.Mutex
 	byName, byPath map[string]*file
@@ -52,16 +53,16 @@ type idleList struct {
 
 type file struct {
 	name  string
-	path  string // that of no other entry, so that it can be removed without the lock
+	path  string // unique, so that the file can be removed without the lock
 	users int
-	list  *idleList // on which it lies when it has no users
+	list  *idleList // that holds the file while it has no users
 
-	fetching chan struct{} // a lock that a wait can give up on
+	fetching chan struct{} // a lock whose wait can be canceled
 	present  bool
 	size     int64
 }
 
-// New returns a cache that writes into a folder within the worker's, on a worker with so much memory.
+// New returns a cache that writes into a folder within the worker's scratch folder. Mem is the worker's memory.
 func New(fetch Fetcher, job task.JobID, folder scratch.Folder, within string, mem int64) *Cache {
 	return &Cache{
 		fetch: fetch, job: job, scratch: folder, within: within, byName: map[string]*file{}, byPath: map[string]*file{},
@@ -149,7 +150,7 @@ func (c *Cache) write(ctx context.Context, value task.Value, path string) (size 
 	return info.Size(), os.Rename(draft, path)
 }
 
-// Share pins once more a path that the caller has pinned, and returns it.
+// Share adds another pin to a path that the caller has already pinned, and returns the path.
 func (c *Cache) Share(path string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -159,7 +160,8 @@ func (c *Cache) Share(path string) string {
 	return path
 }
 
-// Unpin lets older values go beyond the limit. These stay whatever their size, as the next call may want them.
+// Unpin releases some paths, and evicts older values if the cache is over its limit. The released values stay whatever
+// their size, because the next call may want them.
 func (c *Cache) Unpin(paths ...string) {
 	for _, path := range c.release(paths) {
 		_ = os.Remove(path)
@@ -183,7 +185,8 @@ func (c *Cache) release(paths []string) (evicted []string) {
 	return append(c.trim(&c.once, once), c.trim(&c.shared, shared)...)
 }
 
-// trim takes from the shelf's oldest values, if it has got a new one, until it is within its limit.
+// trim evicts the oldest values of a list until the list is within its limit. Only the first older values may be
+// evicted, and only if the list has gained a value.
 func (c *Cache) trim(s *idleList, older int) (evicted []string) {
 	for spared := len(s.values) - older; spared > 0 && s.size > s.limit && len(s.values) > spared; s.values = s.values[1:] {
 		oldest := s.values[0]

@@ -19,7 +19,8 @@ const maxReports = 1024
 // Pipe is the worker's end. Goroutines may share it.
 type Pipe struct {
 	path string
-	// lasting leads to the pipe even after its name is removed, but not from a container. It may be "".
+	// lasting is a path in /proc that leads to the pipe even after its name is removed. It does not work from a
+	// container, and may be "".
 	lasting string
 	file    *os.File
 

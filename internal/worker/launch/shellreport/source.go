@@ -22,8 +22,8 @@ type Source struct {
 	complain sync.Once
 }
 
-// Open returns the pipe, and the path by which a shell reaches it. It returns nil on a node with no room
-// for one. A text fails there too, but names no command.
+// Open returns the pipe, and the path by which a shell reaches it. It returns nil if the pipe cannot be made. A failing
+// command still fails its task then, but the message cannot name the command.
 func (s *Source) Open(inContainer bool) (p *Pipe, path string) {
 	p = s.latest.Load()
 	if p == nil || !p.reachable(inContainer) {

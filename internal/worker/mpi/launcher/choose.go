@@ -27,7 +27,8 @@ type Choice struct {
 	Fault string `json:"fault,omitempty"`
 }
 
-// Choose settles on a launcher for a library, unless one is stated, and finds its program.
+// Choose picks the launcher that an MPI library needs, unless the user has stated a launcher, and finds the launcher's
+// program.
 func Choose(ctx context.Context, stated task.Launcher, library Library) Choice {
 	c := Choice{Library: library, Launcher: stated}
 	if !stated.Explicit() {
@@ -56,8 +57,9 @@ func Choose(ctx context.Context, stated task.Launcher, library Library) Choice {
 	return c
 }
 
-// ForOneRank is for a lone rank whose launcher was not stated. Most MPIs make a world of one by themselves.
-// The others get their launcher if it is there, and otherwise no PMI at all, as a foreign one makes them fail.
+// ForOneRank adjusts the choice for a task of one rank whose launcher was not stated. Most MPI libraries can run a
+// single rank by themselves. The others get their launcher if it is installed, and otherwise no PMI at all, because the
+// wrong kind of PMI makes them fail.
 func (c Choice) ForOneRank() Choice {
 	switch {
 	case c.Library.SpeaksPMI():

@@ -24,7 +24,7 @@ type Launch struct {
 	Layout       pmi1.Layout
 	Args         []string // the pool's own, which come last and so win
 	Dir          string   // private, and on this node
-	Socket       string   // what the addresses of the parts' doors begin with
+	Socket       string // the prefix of the addresses of the workers' sockets
 	Self         string   // this node's sortie
 }
 
@@ -136,8 +136,8 @@ func (l *Launch) hydra() Command {
 	return c
 }
 
-// srun asks for no memory or GPU, since the ranks have those of the worker's step.
-// The host file alone gives the nodes, as Slurm refuses --nodes beside it from 23.11.
+// srun writes the command line of srun. It asks for no memory or GPU, because the ranks use those of the worker's Slurm
+// job step. The host file alone gives the nodes, because Slurm 23.11 and later refuse --nodes beside it.
 func (l *Launch) srun() Command {
 	c := Command{
 		Argv: []string{

@@ -1,9 +1,9 @@
 // Package launcher finds out how a program's MPI must be started, and writes the command line of
 // the mpirun, srun or mpiexec that does it. Start with [Choose].
 //
-// Such a launcher never runs the program. Its ranks are shims, which hand what it gave them to the
-// node's worker through a [Door], and exit as the real rank does. So ranks are the worker's own
-// children under every launcher, with the same cores, limits, output and end.
+// Such a launcher never runs the program. Its ranks are shims, which hand their environment to the node's worker
+// through a [Listener], and exit as the real rank does. So under every launcher the ranks are the worker's own
+// children, and their cores, limits, output and clean-up are handled in the same way.
 package launcher
 
 import (
@@ -44,7 +44,7 @@ type Library struct {
 	Unwrapped bool `json:"unwrapped"`
 }
 
-// UnjoinedReason fails ranks that were expected to start MPI, and exited with 0 without.
+// UnjoinedReason is why a task fails if its ranks were expected to start MPI, and exited with 0 without doing so.
 const UnjoinedReason = "no rank began MPI's start-up, so its MPI program may have run as separate one-rank jobs; " +
 	wrapperAdvice
 
@@ -90,7 +90,8 @@ func Identify(ctx context.Context, command []string, stated task.Launcher) Libra
 	hidden := slices.ContainsFunc(programs, func(path string) bool {
 		return runtimeName().MatchString(filepath.Base(path))
 	})
-	// Nothing makes these two fail without their launcher, so while one is set up, whatever may hide it is taken to.
+	// These two libraries run as one-rank jobs, without an error, when their launcher is missing. So where one of them
+	// is set up in the environment, any command is assumed to use it.
 	switch {
 	case os.Getenv("PALS_PMI") == "pmix":
 		return Library{Family: PMIx, Expected: hidden}

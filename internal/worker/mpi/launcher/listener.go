@@ -12,11 +12,11 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
-// Listener is a socket with no file, so containers on the host's network reach it too.
-// Anyone may knock there, so each side checks the other's user.
+// Listener is the worker's socket for the requests of shims and agents. It is an abstract socket, so containers on the
+// host's network can reach it too. Any user can connect to such a socket, so each end checks the other's user.
 type Listener struct{ listener *net.UnixListener }
 
-// Listen calls welcome with each visitor of one part, each on a goroutine of its own.
+// Listen opens the socket of one part, and calls handle for each caller, on a goroutine of its own.
 func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: shim.Address(door, part)})
 	if err != nil {
@@ -43,14 +43,14 @@ func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
 	return &Listener{listener}, nil
 }
 
-// Close lets no more in.
+// Close stops accepting callers.
 func (d *Listener) Close() { _ = d.listener.Close() }
 
-// Caller is a process that waits at a door until it is dismissed.
+// Caller is a process that has sent a request, and waits for [Caller.Reply].
 type Caller struct {
 	shim.Request
 	Files []*os.File
-	// Context ends when the process has gone, or has been dismissed.
+	// Context ends when the process has gone, or has had its reply.
 	Context context.Context
 	conn    *net.UnixConn
 }
@@ -85,7 +85,7 @@ func (v *Caller) readRequest() error {
 	return nil
 }
 
-// Reply lets the visitor exit, and closes its files. Only the first call counts.
+// Reply tells the caller how to exit, and closes its files. Only the first call has any effect.
 func (v *Caller) Reply(farewell shim.Reply) {
 	for _, file := range v.Files {
 		_ = file.Close()

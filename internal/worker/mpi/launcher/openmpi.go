@@ -19,8 +19,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1"
 )
 
-// guard names no component, so an Open MPI program aborts. Without PMIx it would otherwise
-// run as separate one-rank jobs, and seem to succeed.
+// guard is the name of an Open MPI component that does not exist. Selecting it makes an Open MPI program abort. Without
+// PMIx the program would otherwise run as separate one-rank jobs, and seem to succeed.
 const guard = "sortie_cannot_start_open_mpi"
 
 // GuardVariables are for ranks that have no server of PMIx.
@@ -76,8 +76,8 @@ func AbortIn(output []byte) (rank, code int, found bool) {
 	return rank, code, true
 }
 
-// OpenMPIStages says how far MPI_Init has come in some process groups, by their ids. Nothing outside
-// a rank is told so, but Open MPI keeps it in an exported variable, which an ancestor may read.
+// OpenMPIStages says how far MPI_Init has come in some process groups, by their ids. Open MPI reports that to nobody,
+// but keeps it in an exported variable, which an ancestor of the process may read.
 func OpenMPIStages(groups []int) map[int]pmi1.Stage {
 	stages := map[int]pmi1.Stage{}
 	offsets := map[uint64]uint64{} // of the variable, by the library's inode

@@ -77,7 +77,8 @@ func (p *PMIxProxy) forward(ctx context.Context, rank net.Conn) {
 	pass(rank, server)
 }
 
-// pass hides that both are sockets, as io.Copy would then hold a pipe for each direction.
+// pass copies bytes. It hides that both ends are sockets, because io.Copy would otherwise hold a pipe for each
+// direction.
 func pass(to io.Writer, from io.Reader) {
 	_, _ = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{from})
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// SingletonCheck looks among the ranks' processes for one that has loaded an MPI library and cannot find its peers.
-// The zero value is ready, and any goroutine may use it.
+// SingletonCheck looks among the ranks' processes for a singleton: a process that has loaded an MPI library but cannot
+// find its peers. The zero value is ready, and it is safe for concurrent use.
 type SingletonCheck struct {
 	reason    atomic.Pointer[string]
 	connected atomic.Bool // a process with such a library had what it needs

@@ -8,18 +8,18 @@ import (
 	"time"
 )
 
-// StartDetector is a folder that Open MPI and PMIx touch as they start, for ranks that have no server of PMIx.
-// It tells of such a start even if a wrapper discards the program's output and exit code.
+// StartDetector is a folder that Open MPI and PMIx touch as they start. It is given to ranks that have no PMIx server,
+// and reveals such a start even if a wrapper discards the program's output and exit code.
 type StartDetector string
 
-// NoLauncherReason fails ranks that have touched their [Witness], and exited with 0.
+// NoLauncherReason is why a task fails if its ranks have touched their [StartDetector], and exited with 0.
 const NoLauncherReason = "it uses Open MPI, or another MPI that needs PMIx, and was not started by a launcher for that, " +
 	"so its ranks cannot have run as one job; add --mpi openmpi, or under Slurm --mpi srun"
 
 // untouched is any time long past.
 var untouched = time.Unix(1, 0)
 
-// NewStartDetector makes one of an empty folder.
+// NewStartDetector turns an empty folder into a detector.
 func NewStartDetector(dir string) (StartDetector, error) {
 	w := StartDetector(dir)
 	err := os.WriteFile(w.settings(), []byte("\n"), 0o600)
@@ -28,8 +28,8 @@ func NewStartDetector(dir string) (StartDetector, error) {
 
 func (w StartDetector) settings() string { return filepath.Join(string(w), "pmix.conf") }
 
-// Variables lead there. Open MPI 4 makes its session folder in it, and PMIx reads its settings from it.
-// Neither happens in mpicc or ompi_info, nor in a program that has the library and does not start MPI.
+// Variables point MPI libraries to the folder. Open MPI 4 makes its session folder there, and PMIx reads its settings
+// from there. Neither happens in mpicc or ompi_info, nor in a program that links the library but does not start MPI.
 func (w StartDetector) Variables() []string {
 	if w == "" {
 		return nil

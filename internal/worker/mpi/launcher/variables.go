@@ -8,8 +8,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// settings start the variables by which a user or a site sets a launcher up. The others
-// with the same prefixes describe one launch, or would change the layout of the next.
+// settings are the prefixes of the variables by which a user or a site configures a launcher. Other SLURM_ and PALS_
+// variables describe one launch, and would change the layout of the next.
 var settings = []string{
 	"SLURM_MPI_TYPE=", "SLURM_NETWORK=",
 	"SLURM_PMIX_DIRECT_", "SLURM_PMIX_FENCE=", "SLURM_PMIX_TIMEOUT=", "SLURM_PMIX_TMPDIR=",
@@ -28,7 +28,9 @@ func (c *Choice) Defaults(ranksInContainers bool) []string {
 	// than its TreeWidth, so each node passes alone. A rank may then leave MPI_Init and send to one
 	// that cannot receive yet, which crashes Open MPI. The ring waits for every node.
 	defaults := []string{"SLURM_PMIX_FENCE=ring"}
-	if ranksInContainers { // it would send them to the site's scratch folder, which no variable names and no container has
+	// Slurm would otherwise use the site's scratch folder, which no variable names and which is not mounted in
+	// containers.
+	if ranksInContainers {
 		defaults = append(defaults, "SLURM_PMIX_TMPDIR=/tmp")
 	}
 	return defaults

@@ -1,12 +1,12 @@
 // Package pmi1 starts MPI ranks without a launcher, by answering PMI-1 (Flux RFC 13).
 // It does no I/O and reads no clock.
 //
-// The ranks of an attempt that share a worker are a part. Each part has an [Engine], which turns
-// the lines that its ranks write into a [Step] to carry out. Parts exchange [Signal] values through
-// the server's [Relay]. A signal may be lost with its connection, or arrive twice, and the relay
-// may be replaced by an empty one: all is made good if a part that rejoins sends [Engine.Resend]
-// and is sent [Relay.Replay]. Keep an engine until the whole attempt has ended, as it may hold
-// the only copy of a signal that another part waits for.
+// The ranks of an attempt that share a worker are a part. Each part has an [Engine], which turns the lines that its
+// ranks write into [Effects] for the worker to carry out. Parts exchange [barrier.Signal] values through the server's
+// [barrier.Relay]. A signal may be lost with its connection or arrive twice, and the relay may be replaced by an empty
+// one. All of that is repaired if a part that reconnects sends [Engine.Resend] and receives [barrier.Relay.Replay].
+// Keep an engine until the whole attempt has ended, because it may hold the only copy of a signal that another part
+// waits for.
 package pmi1
 
 import (
@@ -29,7 +29,7 @@ type Abort struct {
 	Message string
 }
 
-// Effects is what the worker must do after an event. After an Abort, every Step is empty.
+// Effects is what the worker must do after an event. After an Abort, all further Effects are empty.
 type Effects struct {
 	Replies []Reply
 	Signals []barrier.Signal // for the relay, in order
@@ -111,7 +111,7 @@ func (e *Engine) Receive(s barrier.Signal) Effects {
 	return Effects{}
 }
 
-// Observe notes that a local rank has spoken with another server, so that [Engine.Deserter] holds for it too.
+// Observe notes that a local rank has talked to another PMI server, so that [Engine.ExitedEarly] covers such ranks too.
 func (e *Engine) Observe(rank int, stage Stage) {
 	r := e.local(rank)
 	if r.phase = max(r.phase, initialized); stage == Finishing {
@@ -127,8 +127,9 @@ func (e *Engine) Joined() bool {
 // AwaitsRelay reports whether all local ranks are in a barrier, and wait for the other parts.
 func (e *Engine) AwaitsRelay() bool { return e.entry.Kind == barrier.Entered }
 
-// FinishAlone ends the barrier of MPI_Finalize without the other parts, and reports whether the
-// ranks were in that. They owe the others nothing more, so it is for when no relay will come.
+// FinishAlone releases the barrier of MPI_Finalize without waiting for the other parts, and reports whether the ranks
+// were in that barrier. It is for when the server will not come back. The other parts need nothing more from these
+// ranks.
 func (e *Engine) FinishAlone() (Effects, bool) {
 	if !e.AwaitsRelay() || e.release.Round == 0 || len(e.entry.Puts) > 0 {
 		return Effects{}, false
@@ -140,7 +141,7 @@ func (e *Engine) FinishAlone() (Effects, bool) {
 func (e *Engine) Exited(rank int) Effects {
 	r := e.local(rank)
 	r.exited = true
-	// One deserter dooms the rest, so later ones are not worth a message.
+	// The first rank that exits early already fails the attempt, so later ones are not reported.
 	if e.aborted || r.phase == finalized || e.gone.Kind == barrier.Gone {
 		return Effects{}
 	}
@@ -151,9 +152,9 @@ func (e *Engine) Exited(rank int) Effects {
 	return Effects{Signals: []barrier.Signal{e.gone}}
 }
 
-// ExitedEarly names a rank, of any part, that exited without finalizing while a local rank is still
-// between init and finalize, and so may wait for it for ever. Ranks that all exit without
-// finalizing are valid, so ask again after a moment before failing the attempt.
+// ExitedEarly names a rank, of any part, that exited without finalizing while a local rank is still between init and
+// finalize, and so may wait for it for ever. A program whose ranks all exit without finalizing is valid, so ask again
+// after a moment before failing the attempt.
 func (e *Engine) ExitedEarly() (number int, ok bool) {
 	stranded := func(r rank) bool { return r.phase == initialized && !r.exited }
 	if e.gone.Kind == barrier.Gone && slices.ContainsFunc(e.ranks, stranded) {

@@ -27,7 +27,7 @@ func (l Layout) PartOf(rank int) int {
 	return part
 }
 
-// Prefix is the layout of the first so many ranks.
+// Prefix returns the layout of only the given number of lowest ranks.
 func (l Layout) Prefix(ranks int) Layout {
 	last := l.PartOf(ranks - 1)
 	return append(l[:last:last], ranks-l.First(last))

@@ -18,8 +18,8 @@ const (
 	Finishing // has come to MPI_Finalize or MPI_Abort
 )
 
-// Stage is that of a local rank. Start-up may take several barriers, each to exchange keys. One with
-// no keys is MPI_Finalize's, where a rank may rightly wait for hours.
+// Stage returns the stage of a local rank. Start-up may take several barriers, each of which exchanges keys. A barrier
+// without keys belongs to MPI_Finalize, where a rank may rightly wait for hours.
 func (e *Engine) Stage(rank int) Stage {
 	r := e.local(rank)
 	exchanging := e.release.Round == 0 || len(e.entry.Puts) > 0 || e.store.hasFresh()
@@ -35,8 +35,8 @@ func (e *Engine) Stage(rank int) Stage {
 	}
 }
 
-// Observe follows a rank's talk with another server, of PMI-1 or PMI-2.
-// Words are what either side has just said.
+// Observe returns the stage that follows some traffic, in either direction, between a rank and another PMI-1 or PMI-2
+// server.
 func (s Stage) Observe(words []byte) Stage {
 	said := func(one, two string) bool {
 		return bytes.Contains(words, []byte(one)) || bytes.Contains(words, []byte(two))

@@ -49,8 +49,9 @@ func (g *guard) run(ctx context.Context) {
 	}
 }
 
-// makeRoom returns how long to wait for the next look. Tasks that together hold less than the reserve
-// are spared, as the memory is then another's: files in /dev/shm, or a notebook in the same pod.
+// makeRoom kills the largest task, and returns how long to wait before the next check. It kills nothing if the tasks
+// together hold less than the reserve. The memory is then used by something else, such as files in /dev/shm or a
+// notebook in the same pod.
 func (g *guard) makeRoom(reserve int64) time.Duration {
 	trees := g.reaper.Trees()
 	var held int64

@@ -20,7 +20,8 @@ const blameWindow = time.Minute
 type Kills struct {
 	count func() int64
 	mu    sync.Mutex
-	// explained counts those that need no explaining: the old ones, and one for each attempt that was blamed on them.
+	// explained counts the kills that cannot be blamed for a further attempt's end: old kills, and those already blamed
+	// for one.
 	explained int64
 }
 
@@ -34,7 +35,8 @@ func Watch(ctx context.Context, reaper *process.Reaper, cores int) *Kills {
 	return follow(ctx, func() int64 { return hardware.OOMKills() + g.kills.Load() })
 }
 
-// follow lets kills grow old, as some hit a task's child or another user, and so end no attempt.
+// follow counts kills, and writes off each after blameWindow. Some kills hit a task's child or another user's process,
+// and end no attempt.
 func follow(ctx context.Context, count func() int64) *Kills {
 	old := count()
 	k := &Kills{count: count, explained: old}

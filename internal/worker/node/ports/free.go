@@ -14,7 +14,7 @@ const (
 	MaxCount = portRange / 2
 )
 
-// Free returns the first of a row of ports that nothing uses now.
+// Free returns the first of count consecutive ports that nothing uses now.
 func Free(count int) (first int) {
 	for range 20 {
 		first = lowestPort + rand.IntN(portRange-count)

@@ -9,11 +9,11 @@ import (
 	"syscall"
 )
 
-// Folder is the path of one.
+// Folder is the path of a worker's scratch folder.
 type Folder string
 
-// Make makes the folder and a path within it, unless they exist. Call it before each use. Others may have seen
-// its name before it was removed, so it refuses one that they have put in its place.
+// Make creates the folder and a path within it, unless they exist. Call it before each use. Other users may have seen
+// the folder's name before it was removed, so Make refuses a folder that someone else has put in its place.
 func (f Folder) Make(within string) error {
 	info, err := os.Lstat(string(f))
 	if err != nil {
@@ -22,7 +22,8 @@ func (f Folder) Make(within string) error {
 		}
 		info, err = os.Lstat(string(f))
 	}
-	if err != nil { // it was removed again at once, which [Folder.Lost] tells from the slash
+	// It was removed again at once. The slash lets [Folder.Lost] recognise this error.
+	if err != nil {
 		return fmt.Errorf("%s/: %w", f, err)
 	}
 	// It goes by the owner and not by the mode, as some file systems keep no modes.

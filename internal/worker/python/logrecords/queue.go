@@ -18,7 +18,8 @@ import (
 )
 
 const (
-	// fullBytes keeps a script busy through a round trip. The server may hold as much for each worker.
+	// fullBytes is enough records to keep a script busy through a round trip. The server may hold this much for each
+	// worker.
 	fullBytes = 256 << 10
 	// overfullBytes is reached only by a large record, or by what calls leave in their sockets as they end.
 	overfullBytes = 4 * fullBytes
@@ -158,7 +159,7 @@ func (q *Queue) drop(count int) {
 	q.update()
 }
 
-// update follows any change to what makes the queue full.
+// update works out again whether the queue is full. Call it after any change that could affect that.
 func (q *Queue) update() {
 	full := q.bytes >= fullBytes && !q.sender.givenUp
 	q.overfull.Store(full && q.bytes >= overfullBytes)

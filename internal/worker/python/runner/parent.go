@@ -93,8 +93,8 @@ func StartParent(ctx context.Context, reaper *process.Reaper, start Starter, pyt
 	return p, nil
 }
 
-// awaitReady fails with the last words in an interpreter's log. It does not count on the socket to close,
-// as a process that is stuck on a file system keeps its descriptors even when it is killed.
+// awaitReady waits until an interpreter is ready, and otherwise returns its output as the error. It does not rely on
+// the socket closing, because a process that is stuck on a file system keeps its descriptors even after it is killed.
 func awaitReady(ctx context.Context, control *net.UnixConn, p *process.Process, log *os.File) error {
 	if p.Unstarted() {
 		return errors.New("its start was given up")
@@ -159,9 +159,9 @@ type Spec struct {
 	Env   []string
 	CPUs  []int
 	Setup string // the file of the step's Setup
-	// A Rank runs one call and exits. For each of its Others, such as its PMI socket, Variables names
-	// the variable that lists the descriptor's number. Any other runner has the reading ends of
-	// its output pipes in Others, to see that they are empty before it reports.
+	// A Rank runs one call and exits. Others are its further descriptors, such as its PMI socket, and Variables names
+	// the variable that gives each one's number. For any other runner, Others are the reading ends of its output pipes,
+	// so that it can wait until they are empty before it reports.
 	Rank           bool
 	Stdout, Stderr int
 	Others         []int

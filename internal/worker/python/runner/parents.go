@@ -19,8 +19,8 @@ type Forker interface {
 	Close()
 }
 
-// Parents holds one job's parents, each under a key. Those of different keys start side by side.
-// Any goroutine may use it, and its zero value is ready.
+// Parents holds one job's parents by key. Parents with different keys start concurrently. It is safe for concurrent
+// use, and its zero value is ready.
 type Parents struct {
 	failures Failures
 
@@ -50,7 +50,7 @@ func (ps *Parents) Fork(ctx context.Context, key string, spec *Spec, start func(
 	return nil, ctx.Err()
 }
 
-// tryFork says to try again if the start was canceled, which may have been for another caller's sake.
+// tryFork returns again if the parent's start was canceled, because another caller may have canceled it.
 func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start func() (Forker, error)) (r *Runner, again bool, err error) {
 	shared, isNew := ps.use(key)
 	defer ps.release(shared)
@@ -71,7 +71,7 @@ func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start fu
 	return r, false, err
 }
 
-// TransientError is a failed start that says nothing about the next, so that other callers try for themselves.
+// TransientError is a failed start that is not remembered, because the next start may work.
 type TransientError struct{ Err error }
 
 func (e TransientError) Error() string { return e.Err.Error() }
@@ -106,7 +106,7 @@ func (s *sharedParent) useless() bool {
 	}
 }
 
-// use keeps a parent from being closed until it is released. The caller must start a new one.
+// use returns the parent for a key, which is not closed until release. If isNew is set, the caller must start it.
 func (ps *Parents) use(key string) (shared *sharedParent, isNew bool) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
@@ -166,7 +166,8 @@ func (ps *Parents) Close() {
 	ps.idle = nil
 }
 
-// failureMemory spares the calls behind a failed start of Python the same wait, and still lets a repair be noticed.
+// failureMemory is how long a failed start of Python is remembered. The calls that follow fail at once and need not
+// wait, but a repair is still noticed soon.
 const failureMemory = 5 * time.Second
 
 // Failures remembers for a short while why interpreters could not start. Any goroutine may use it.

@@ -12,7 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Starter starts the first of some programs that it finds, with the arguments in spec.Argv[1:].
+// Starter starts the first of the programs that exists, with the arguments in spec.Argv[1:].
 type Starter func(spec *process.Spec, programs ...string) (*process.Process, error)
 
 // Solo starts runners that are interpreters of their own, as each in a container is. They take
@@ -47,8 +47,8 @@ func (s *Solo) Intact() bool {
 	return err == nil
 }
 
-// Start starts a runner. With wait, it returns once the interpreter is ready, or with the words of its
-// failure. Without, those words go to the runner's stderr. A python that is named replaces the usual ones.
+// Start starts a runner. With wait, it returns when the interpreter is ready, or fails with the interpreter's output.
+// Without wait, that output goes to the runner's stderr. A python that is not "" is used instead of the usual names.
 func (s *Solo) Start(ctx context.Context, start Starter, python string, spec *Spec, wait bool) (_ *Runner, err error) {
 	programs := s.programs
 	if python != "" {

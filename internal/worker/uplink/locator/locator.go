@@ -83,8 +83,8 @@ func (l *Locator) Deleted() bool {
 	return l.dir.missingFor >= deletedAfter
 }
 
-// directory is what has been seen of the cluster's directory. It goes by the journal's folder, as a
-// deletion can leave files behind that were written meanwhile, and a purge can take the access file alone.
+// directory is what has been seen of the cluster's directory. It watches the journal's folder. The directory itself may
+// survive a deletion, if files were written into it meanwhile, and a purge can delete the access file alone.
 type directory struct {
 	path         clusterdir.Dir
 	seen         bool
