@@ -3,13 +3,11 @@ package cli
 import (
 	"encoding/json"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
-	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 // These are the parts that the binary plays in the start of MPI ranks.
@@ -31,26 +29,4 @@ func identifyCommand() *cobra.Command {
 	command.Flags().StringVar(&stated, "mpi", "", "the launcher, if it is stated")
 	command.Flags().StringVar(&family, "family", "", "the MPI, if it is known")
 	return command
-}
-
-// actAsVisitor plays the parts that are told by the program's name.
-func actAsVisitor() (code int, was bool) {
-	switch filepath.Base(os.Args[0]) {
-	case launcher.AgentName:
-		return takeLeave(launcher.Agent(os.Args[1:])), true
-	case launcher.MpiexecName:
-		return takeLeave(launcher.Mpiexec(os.Args[1:])), true
-	default:
-		return 0, false
-	}
-}
-
-func takeLeave(farewell shim.Reply, err error) (code int) {
-	if err != nil {
-		farewell = shim.Reply{Code: exitFailed, Message: err.Error()}
-	}
-	if farewell.Message != "" {
-		notice("%s", farewell.Message)
-	}
-	return farewell.Code
 }

@@ -15,8 +15,6 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/client/remote"
-	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/version"
 )
@@ -41,16 +39,6 @@ func usagef(format string, values ...any) error { return usageError{fmt.Errorf(f
 
 // Main runs the command in os.Args, and returns the exit code.
 func Main() int {
-	if code, was := actAsVisitor(); was {
-		return code
-	}
-	if remote.ActAsAskpass() {
-		return 0
-	}
-	if len(os.Args) == 3 && os.Args[1] == clusterdir.ProbeArgument {
-		clusterdir.RunProbe(clusterdir.Dir(os.Args[2]), os.Stdout)
-		return 0
-	}
 	root := newRoot()
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }

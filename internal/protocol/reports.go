@@ -62,8 +62,10 @@ type Ready struct {
 	Endpoint task.Endpoint `cbor:"Endpoint"`
 }
 
+// Closed reports whether the service has stopped listening.
 func (r *Ready) Closed() bool { return r.Endpoint.Port == 0 }
 
+// Changes reports whether the news differs from the known endpoint, which is nil for a service that is not ready.
 func (r *Ready) Changes(known *task.Endpoint) bool {
 	if known == nil {
 		return !r.Closed()

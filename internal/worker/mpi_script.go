@@ -58,7 +58,7 @@ func (w *worker) runScript(ctx context.Context, l *launch, watch *process.Watch)
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	self, _ := os.Executable()
-	mpiexec, name := filepath.Join(dir, launcher.MpiexecName), rand.Text()
+	mpiexec, name := filepath.Join(dir, shim.MpiexecName), rand.Text()
 	if err := os.Symlink(self, mpiexec); err != nil {
 		return w.cannotStart(err)
 	}

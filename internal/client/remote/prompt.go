@@ -29,13 +29,12 @@ const ptsMajor = 136
 // prompt is a question of ssh's. Kind is its SSH_ASKPASS_PROMPT.
 type prompt struct{ Kind, Text string }
 
-// ActAsAskpass reports whether ssh has started this process to ask the user something. If so, it
-// has passed the question to the sortie that started ssh, and printed the answer.
-func ActAsAskpass() bool {
+// IsAskpass reports whether ssh has started this process to ask the user something.
+func IsAskpass() bool { return os.Getenv(promptVariable) != "" && len(os.Args) == 2 }
+
+// Askpass passes ssh's question to the sortie that has the terminal, and prints the answer for ssh.
+func Askpass() {
 	socket := os.Getenv(promptVariable)
-	if socket == "" || len(os.Args) != 2 {
-		return false
-	}
 	var answer string
 	conn, err := net.Dial("unix", socket)
 	if err != nil || send(conn, prompt{os.Getenv("SSH_ASKPASS_PROMPT"), os.Args[1]}) != nil || receive(conn, &answer) != nil {
@@ -44,7 +43,6 @@ func ActAsAskpass() bool {
 		select {}
 	}
 	fmt.Println(answer)
-	return true
 }
 
 // prompter brings the prompts of an ssh that has no terminal to ours.

@@ -104,15 +104,28 @@ func (d Dir) lastOwner() (uint32, *wire.Access) {
 	}
 }
 
-// checkGone fails with an [OwnedError] unless the last owner has stopped, died or hung.
-func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
-	if owner == nil || owner.Stopped || !d.Describes(owner) {
+func (d Dir) mayBeOwnedBy(owner *wire.Access) bool {
+	return owner != nil && !owner.Stopped && d.Describes(owner)
+}
+
+// CheckUnowned fails with an [OwnedError] if the server of an access file, which may be nil, answers.
+// Unlike a claim, it changes nothing and does not wait.
+func (d Dir) CheckUnowned(ctx context.Context, owner *wire.Access) error {
+	if !d.mayBeOwnedBy(owner) {
 		return nil
 	}
-	conn, unreachable := wire.Dial(ctx, owner, wire.HTTP)
-	if unreachable == nil {
-		wire.Drop(conn)
-		return &OwnedError{Dir: d, Access: owner}
+	conn, err := wire.Dial(ctx, owner, wire.HTTP)
+	if err != nil {
+		return nil
+	}
+	wire.Drop(conn)
+	return &OwnedError{Dir: d, Access: owner}
+}
+
+// checkGone fails with an [OwnedError] unless the last owner has stopped, died or hung.
+func (d Dir) checkGone(ctx context.Context, owner *wire.Access) error {
+	if err := d.CheckUnowned(ctx, owner); err != nil || !d.mayBeOwnedBy(owner) {
+		return err
 	}
 	if _, running := process.Birth(owner.PID); owner.Here() && !running {
 		return nil

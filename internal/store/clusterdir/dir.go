@@ -61,6 +61,12 @@ func (d Dir) SiteCopy(name string) string { return filepath.Join(d.path("site"),
 // DaskKey is the file with the key of `sortie dask start`, which Python reads too.
 func (d Dir) DaskKey() string { return d.path("dask.pem") }
 
+// Reserve is the file that holds space which the journal can use when the disk is full.
+func (d Dir) Reserve() *disk.Reserve { return &disk.Reserve{Path: d.path("reserve")} }
+
+// Intents is the file of the cancels and forgets that the journal had no room for.
+func (d Dir) Intents() string { return d.path("intents") }
+
 // AccessFile says where the server is, and holds the key.
 func (d Dir) AccessFile() string { return d.path("access.json") }
 

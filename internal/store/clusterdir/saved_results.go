@@ -3,7 +3,6 @@ package clusterdir
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -18,8 +17,7 @@ func (d Dir) savedResultsFolder() string { return d.path("parcels") }
 
 // SaveResults stores a worker's results under a name, completely or not at all.
 func (d Dir) SaveResults(name string, write func(io.Writer) error) error {
-	// A directory that was deleted is not made again.
-	if err := os.Mkdir(d.savedResultsFolder(), 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := disk.MakeDir(d.savedResultsFolder()); err != nil {
 		return err
 	}
 	file, err := os.CreateTemp(d.savedResultsFolder(), "draft")

@@ -9,9 +9,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
-const (
-	headerSize = 8 // an entry's length and checksum
-)
+// headerSize covers an entry's length and checksum.
+const headerSize = 8
 
 func checksum(entry []byte) uint32 { return crc32.Checksum(entry, crc32.MakeTable(crc32.Castagnoli)) }
 

@@ -35,7 +35,7 @@ func run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) 
 		return nil, fmt.Errorf("there is no journal in %s; name the cluster's directory with --dir", dir)
 	}
 	last, _ := dir.Access()
-	if err := checkUnowned(ctx, dir, last); err != nil {
+	if err := dir.CheckUnowned(ctx, last); err != nil {
 		return nil, err
 	}
 	_, report, err := examine(dir)
@@ -52,19 +52,6 @@ func run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) 
 	// Workers that wait for a server would leave if the cluster were marked as down.
 	defer claim.Release(nil, last.Stopped)
 	return rewrite(dir, claim)
-}
-
-// checkUnowned fails if a server answers for the directory. Unlike a claim, it changes nothing and does not wait.
-func checkUnowned(ctx context.Context, dir clusterdir.Dir, last *wire.Access) error {
-	if last == nil || last.Stopped || !dir.Describes(last) {
-		return nil
-	}
-	conn, unreachable := wire.Dial(ctx, last, wire.HTTP)
-	if unreachable == nil {
-		wire.Drop(conn)
-		return &clusterdir.OwnedError{Dir: dir, Access: last}
-	}
-	return nil
 }
 
 // examine returns no state for a sound journal.

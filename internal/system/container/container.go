@@ -86,31 +86,31 @@ type Runtime struct {
 }
 
 // Find picks the runtime for an image, or says why there is none.
-func Find(wish Request) (*Runtime, error) {
-	if strings.HasPrefix(wish.Image, "-") {
-		return nil, fmt.Errorf("%q is not an image; a runtime's options go in container_args or %s", wish.Image, ArgsVariable)
+func Find(request Request) (*Runtime, error) {
+	if strings.HasPrefix(request.Image, "-") {
+		return nil, fmt.Errorf("%q is not an image; a runtime's options go in container_args or %s", request.Image, ArgsVariable)
 	}
-	choice := wish.choice()
-	r := &Runtime{kind: choice.Kind, image: wish.Image}
+	choice := request.choice()
+	r := &Runtime{kind: choice.Kind, image: request.Image}
 	if r.kind == Custom {
 		if err := choice.Check(); err != nil {
 			return nil, err
 		}
 		// Bash is preferred because it replaces itself with a single command, which then receives the signals.
-		r.path, r.script = cmp.Or(wish.LookPath("bash"), "/bin/sh"), choice.Args
+		r.path, r.script = cmp.Or(request.LookPath("bash"), "/bin/sh"), choice.Args
 		return r, nil
 	}
-	file, err := findImage(wish.Image, wish.Dirs)
+	file, err := findImage(request.Image, request.Dirs)
 	if err != nil {
 		return nil, err
 	}
-	scheme, reference, isURL := strings.Cut(wish.Image, "://")
+	scheme, reference, isURL := strings.Cut(request.Image, "://")
 	candidates := slices.Concat(engines, fileRuntimes)
 	switch {
 	case r.kind != "" && !slices.Contains(candidates, r.kind):
 		return nil, fmt.Errorf("%s is %q; use %s or %s", RuntimeVariable, r.kind, strings.Join(candidates, ", "), Custom)
-	case r.isEngine() && isPath(wish.Image):
-		return nil, fmt.Errorf("%s cannot run the file %s; name an image in its store, or use apptainer", r.kind, wish.Image)
+	case r.isEngine() && isPath(request.Image):
+		return nil, fmt.Errorf("%s cannot run the file %s; name an image in its store, or use apptainer", r.kind, request.Image)
 	case r.kind != "":
 		candidates = []string{r.kind}
 	case scheme == "docker" && isURL:
@@ -119,22 +119,22 @@ func Find(wish Request) (*Runtime, error) {
 		candidates = fileRuntimes
 	}
 	for _, r.kind = range candidates {
-		if r.path = wish.LookPath(r.kind); r.path != "" {
+		if r.path = request.LookPath(r.kind); r.path != "" {
 			break
 		}
 	}
 	switch {
 	case r.path == "":
 		return nil, fmt.Errorf("the image %s needs %s, and the PATH has no such program; load its module before you submit, or in the pool's setup",
-			wish.Image, strings.Join(candidates, " or "))
+			request.Image, strings.Join(candidates, " or "))
 	case r.isEngine():
-		r.image = strings.TrimPrefix(wish.Image, "docker://")
+		r.image = strings.TrimPrefix(request.Image, "docker://")
 	case file != "":
 		r.image = file
-	case reference == "" && !hasTransport(wish.Image):
-		r.image = "docker://" + wish.Image
+	case reference == "" && !hasTransport(request.Image):
+		r.image = "docker://" + request.Image
 	}
-	if r.args, err = choice.fields(wish.Getenv); err != nil {
+	if r.args, err = choice.fields(request.Getenv); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -142,8 +142,8 @@ func Find(wish Request) (*Runtime, error) {
 
 // choice combines the pool's runtime with the user's. The pool's runtime wins. The user's arguments follow the pool's,
 // unless they are meant for another runtime.
-func (w Request) choice() Choice {
-	choice, own := w.Pool, Choice{w.Getenv(RuntimeVariable), w.Getenv(ArgsVariable)}
+func (r Request) choice() Choice {
+	choice, own := r.Pool, Choice{r.Getenv(RuntimeVariable), r.Getenv(ArgsVariable)}
 	if choice.Kind == "" {
 		choice.Kind = own.Kind
 	}

@@ -1,7 +1,6 @@
 package container
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -11,10 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/unixmsg"
 )
 
 // Order is what this binary is to start inside a container.
@@ -95,23 +92,6 @@ func (e Environment) Apply(image []string) []string {
 	return env
 }
 
-// maxDescriptors is the most that Linux passes in one message.
-const maxDescriptors = 253
-
-// send passes the descriptors with the length, and then the order.
-func (o *Order) send(conn *net.UnixConn, descriptors []int) error {
-	var rights []byte
-	if len(descriptors) > 0 {
-		rights = unix.UnixRights(descriptors...)
-	}
-	encoded := codec.Encode(o)
-	_, _, err := conn.WriteMsgUnix(binary.LittleEndian.AppendUint32(nil, uint32(len(encoded))), rights, nil)
-	if err == nil {
-		_, err = conn.Write(encoded)
-	}
-	return err
-}
-
 // fetch asks the worker for the order. Reading from link blocks until the worker has done with the container.
 func fetch(socket string) (order *Order, files []uintptr, link io.Reader, err error) {
 	var conn *net.UnixConn
@@ -120,25 +100,15 @@ func fetch(socket string) (order *Order, files []uintptr, link io.Reader, err er
 		return err
 	})
 	if err != nil {
-		return nil, nil, nil, fmt.Errorf("the container cannot reach its worker; it must run on the same machine, as the same user, and see %s: %w", filepath.Dir(socket), err)
+		return nil, nil, nil, fmt.Errorf("the container cannot reach its worker; "+
+			"it must run on the same machine, as the same user, and see %s: %w", filepath.Dir(socket), err)
 	}
-	size, control := make([]byte, 4), make([]byte, unix.CmsgSpace(4*maxDescriptors))
-	_, length, _, _, err := conn.ReadMsgUnix(size, control)
-	if err == nil {
-		encoded := make([]byte, binary.LittleEndian.Uint32(size))
-		if _, err = io.ReadFull(conn, encoded); err == nil {
-			err = codec.Decode(encoded, &order)
-		}
-	}
+	descriptors, err := unixmsg.Receive(conn, &order)
 	if err != nil {
 		return nil, nil, nil, errors.Join(fmt.Errorf("the worker sent the container no command: %w", err), conn.Close())
 	}
-	messages, _ := unix.ParseSocketControlMessage(control[:length])
-	for i := range messages {
-		descriptors, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range descriptors {
-			files = append(files, uintptr(fd))
-		}
+	for _, fd := range descriptors {
+		files = append(files, uintptr(fd))
 	}
 	return order, files, conn, nil
 }

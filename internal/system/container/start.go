@@ -15,7 +15,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/transport/unixmsg"
 )
 
 const (
@@ -46,15 +48,10 @@ var (
 // removal.
 func RemoveAll() {
 	beginExit()
-	done := make(chan struct{})
-	go func() {
+	disk.Within(removeAllTimeout, func() bool {
 		unremoved.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-	case <-time.After(removeAllTimeout):
-	}
+		return true
+	})
 }
 
 // Start returns the runtime's process, without waiting for the container. That process is a proxy for the program: it
@@ -169,7 +166,7 @@ func (c *started) serve() {
 	c.stopListening()
 	if conn != nil {
 		_ = conn.SetWriteDeadline(time.Now().Add(removalTimeout))
-		_ = c.order.send(conn, c.held) // the other end reports what it lacks
+		_ = unixmsg.Send(conn, &c.order, c.held...) // the other end reports what it lacks
 	}
 	process.Close(c.held...)
 	if conn != nil {
@@ -216,12 +213,8 @@ var quiet = sync.OnceValue(func() []uintptr {
 
 // peer returns the host's pid of the process at the other end, or 0.
 func peer(conn *net.UnixConn) (pid int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(credentials.Pid)
-			}
-		})
+	if credentials, err := unixmsg.Peer(conn); err == nil {
+		pid = int(credentials.Pid)
 	}
 	return pid
 }

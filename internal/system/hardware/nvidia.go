@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 const (
@@ -117,18 +119,12 @@ func listNVIDIA() (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), listTimeout)
 	defer cancel()
 	var list []byte
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		list, err = exec.CommandContext(ctx, "nvidia-smi", "-L").Output()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return string(list), err
-	case <-ctx.Done():
+	var err error
+	run := func() { list, err = exec.CommandContext(ctx, "nvidia-smi", "-L").Output() }
+	if !new(disk.Guard).Try(listTimeout, run) || ctx.Err() != nil {
 		return "", fmt.Errorf("no answer in %s", listTimeout)
 	}
+	return string(list), err
 }
 
 // entry returns the value on a line such as "Model:   Tesla T4".

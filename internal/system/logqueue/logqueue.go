@@ -72,7 +72,7 @@ func (w *Writer) Close() error {
 func (w *Writer) drain() {
 	defer close(w.done)
 	lost := 0 // lines that were dropped, of which the log has not been told
-	confess := func() {
+	reportLost := func() {
 		if lost == 0 {
 			return
 		}
@@ -83,7 +83,7 @@ func (w *Writer) drain() {
 	}
 	for {
 		lines, dropped, closed := w.take()
-		confess()
+		reportLost()
 		if len(lines) > 0 {
 			if n, err := w.to.Write(lines); err != nil {
 				lost += countLines(lines[n:])
@@ -91,7 +91,7 @@ func (w *Writer) drain() {
 		}
 		if dropped > 0 {
 			lost += dropped
-			confess()
+			reportLost()
 		}
 		if closed {
 			return

@@ -2,7 +2,6 @@ package process
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -163,9 +162,7 @@ func (b *Background) Overdue(now time.Time) string {
 
 func (b *Background) find() (left []procfs.ProcStat) {
 	r, children := b.leaders[0].reaper, readChildren()
-	r.mu.Lock()
-	running := maps.Clone(r.running)
-	r.mu.Unlock()
+	running := r.copyRunning()
 	roots := children[os.Getpid()]
 	for _, root := range roots {
 		if owner, _ := new(sweeper).ownerOf(root, running, roots); slices.Contains(b.leaders, owner) {

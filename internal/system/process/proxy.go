@@ -3,8 +3,6 @@ package process
 import (
 	"sync"
 	"time"
-
-	"github.com/prometheus/procfs"
 )
 
 // ExitPoll is how often to check [Process.Exit] when another goroutine owns [Process.Notify].
@@ -24,10 +22,8 @@ func (p *Process) WaitAsProxy(root int) {
 			continue
 		}
 		measured = time.Now()
-		if proc, err := procfs.NewProc(root); err == nil {
-			if stat, err := proc.Stat(); err == nil {
-				p.measure(recentProcessTable().appendTree(nil, stat), limit)
-			}
+		if stat := statOf(root); stat != nil {
+			p.measure(recentProcessTable().appendTree(nil, *stat), limit)
 		}
 	}
 }

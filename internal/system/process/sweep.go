@@ -81,9 +81,7 @@ func (r *Reaper) sweep() (killed bool) {
 	began := time.Now()
 	children := readChildren()
 	r.starting.Lock() // every child that was just seen is now entered
-	r.mu.Lock()
-	running := maps.Clone(r.running)
-	r.mu.Unlock()
+	running := r.copyRunning()
 	r.starting.Unlock()
 
 	trees := map[*Process][]procfs.ProcStat{}
@@ -118,6 +116,12 @@ func (r *Reaper) sweep() (killed bool) {
 		}
 	}
 	return killed
+}
+
+func (r *Reaper) copyRunning() map[int]*Process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return maps.Clone(r.running)
 }
 
 // ownerOf finds the Process to which one of our children belongs. If there is no owner, doomed says whether the child's

@@ -20,9 +20,7 @@ type Tree struct {
 // Trees measures all that the reaper has started.
 func (r *Reaper) Trees() []*Tree {
 	children := readChildren()
-	r.mu.Lock()
-	running := maps.Clone(r.running)
-	r.mu.Unlock()
+	running := r.copyRunning()
 	trees := map[*Process]*Tree{}
 	roots := children[os.Getpid()]
 	for _, root := range roots {

@@ -15,7 +15,7 @@ func ReadStart(path string, limit int64) string {
 	if err != nil {
 		return ""
 	}
-	defer func() { _ = file.Close() }() // it was only read
+	defer file.Close()
 	text, _ := io.ReadAll(io.LimitReader(file, limit))
 	return string(text)
 }

@@ -8,9 +8,9 @@ import (
 	"unsafe"
 )
 
-// changeArgument makes this program apply a [Change] and become another. Go can do nothing of the kind
+// ChangeArgument makes this program apply a [Change] and become another. Go can do nothing of the kind
 // between fork and exec, and a worker's own umask and limits are shared by all its tasks.
-const changeArgument = "--change-and-become"
+const ChangeArgument = "--change-and-become"
 
 // Change is a umask and soft limits for a new process.
 type Change struct {
@@ -33,15 +33,15 @@ func (c *Change) Command(path string, argv []string, report int) (string, []stri
 	for _, limit := range c.Limits {
 		numbers = append(numbers, strconv.Itoa(limit.Resource), strconv.FormatUint(limit.Soft, 10))
 	}
-	own, argv, err := Command(append([]string{changeArgument, strings.Join(numbers, ","), path}, argv...)...)
+	own, argv, err := Command(append([]string{ChangeArgument, strings.Join(numbers, ","), path}, argv...)...)
 	if Emulator() == "" {
 		return "/proc/self/exe", argv, nil // this holds after an upgrade has replaced the file
 	}
 	return own, argv, err
 }
 
-// changeAndBecome is the other end of [Change.Command]. It returns only after a failure.
-func changeAndBecome(list, path string, argv []string) {
+// ChangeAndBecome is the other end of [Change.Command]. It returns only after a failure.
+func ChangeAndBecome(list, path string, argv []string) {
 	var numbers []uint64
 	for word := range strings.SplitSeq(list, ",") {
 		number, _ := strconv.ParseUint(word, 10, 64)

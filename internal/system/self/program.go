@@ -1,8 +1,10 @@
 // Package self is about this program's own process: its threads, the keeper above a worker, and the
-// step that gives a task its umask and limits.
+// role that gives a task its umask and limits.
 //
-// It imports little, so Go initialises it before the large libraries. What it does in init is then
-// spared their start-up, which is most of the program's.
+// It imports little, so Go initialises it before the large libraries. Two things depend on that, and so happen in
+// init. Go's threads must be capped before the first garbage collection, which those libraries may start. And the
+// keeper must not wait for them: they take about 4 ms, a tenth of `sortie run -- true`, and threads that the user's
+// limit on processes may not allow.
 package self
 
 import (
@@ -16,16 +18,13 @@ import (
 const ShimArgument = "--shim-for-rank"
 
 func init() {
-	if len(os.Args) > 4 && os.Args[1] == changeArgument {
-		changeAndBecome(os.Args[2], os.Args[3], os.Args[4:])
-		os.Exit(1)
-	}
 	capThreads()
 	// A launcher's agent and $SORTIE_MPIEXEC have other names, and may be given a host or a program called worker.
 	if len(os.Args) > 1 && os.Args[1] == "worker" && baseName(os.Args[0]) == "sortie" && Scratch() == "" {
 		os.Exit(Keep())
 	}
-	if len(os.Args) > 1 && os.Args[1] == ShimArgument { // it needs no more threads, and a node may have hundreds
+	// These roles need no more threads, and a node may run hundreds of them at once.
+	if len(os.Args) > 1 && (os.Args[1] == ShimArgument || os.Args[1] == ChangeArgument) {
 		return
 	}
 	err := errors.Join(checkFileLimit(), holdThreads())

@@ -18,6 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
@@ -72,24 +74,16 @@ func (t *tools) python(ctx context.Context, s *target) []api.Stack {
 
 // onPathOf looks for a program on a process's own PATH, which may lead to a dead file server.
 func onPathOf(ctx context.Context, s *target, name string) string {
-	found := make(chan string, 1)
-	go func() {
-		defer close(found)
-		_, rest, _ := strings.Cut("\x00"+s.read("environ"), "\x00PATH=")
-		search, _, _ := strings.Cut(rest, "\x00")
+	deadline, _ := ctx.Deadline()
+	return disk.Within(time.Until(deadline), func() string {
+		search := environ.Get(strings.Split(s.read("environ"), "\x00"), "PATH")
 		for _, dir := range filepath.SplitList(search) {
 			if path := filepath.Join(dir, name); filepath.IsAbs(dir) && unix.Access(path, unix.X_OK) == nil {
-				found <- path
-				return
+				return path
 			}
 		}
-	}()
-	select {
-	case path := <-found:
-		return path
-	case <-ctx.Done():
 		return ""
-	}
+	})
 }
 
 // ask runs a tool on a process. If that gives no frames, it notes why.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 const (
@@ -159,24 +160,19 @@ func rankIn(environment, inherited []string) (rank int, found bool) {
 
 // words reads a list from a process's memory, or gives up.
 func (c *processTable) words(pid int, name string) []string {
-	patience := memoryTimeout
+	timeout := memoryTimeout
 	if c.byPID[pid].State == "D" {
-		patience /= 20 // there may be a node full of them
+		timeout /= 20 // a whole node's processes may be blocked
 	}
-	read := make(chan []byte, 1)
-	go func() {
+	deadline, _ := c.ctx.Deadline()
+	data := disk.Within(min(timeout, time.Until(deadline)), func() []byte {
 		data, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
-		read <- data
-	}()
-	select {
-	case data := <-read:
-		if len(data) > 0 {
-			return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
-		}
-	case <-time.After(patience):
-	case <-c.ctx.Done():
+		return data
+	})
+	if len(data) == 0 {
+		return []string{}
 	}
-	return []string{}
+	return strings.Split(strings.TrimSuffix(string(data), "\x00"), "\x00")
 }
 
 func clip(command []string) []string {

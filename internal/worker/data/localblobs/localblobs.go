@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/store/blobs"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -22,8 +23,7 @@ const (
 // use.
 type Links struct {
 	blobs atomic.Pointer[blobs.Blobs]
-	// overdue counts the operations that have timed out and not returned. No more begin meanwhile.
-	overdue atomic.Int32
+	guard disk.Guard
 }
 
 // Use names the server's blobs, or with nil says that it is on another host.
@@ -56,20 +56,6 @@ func (l *Links) Store(job task.JobID, name, from string) bool {
 
 func (l *Links) try(timeout time.Duration, operation func(*blobs.Blobs) error) bool {
 	blobs := l.blobs.Load()
-	if blobs == nil || l.overdue.Load() > 0 {
-		return false
-	}
-	done := make(chan error, 1)
-	go func() { done <- operation(blobs) }()
-	select {
-	case err := <-done:
-		return err == nil
-	case <-time.After(timeout):
-		l.overdue.Add(1)
-		go func() {
-			<-done
-			l.overdue.Add(-1)
-		}()
-		return false
-	}
+	var err error
+	return blobs != nil && l.guard.Try(timeout, func() { err = operation(blobs) }) && err == nil
 }

@@ -24,7 +24,7 @@ type Launch struct {
 	Layout       pmi1.Layout
 	Args         []string // the pool's own, which come last and so win
 	Dir          string   // private, and on this node
-	Socket       string // the prefix of the addresses of the workers' sockets
+	Socket       string   // the prefix of the addresses of the workers' sockets
 	Self         string   // this node's sortie
 }
 
@@ -38,7 +38,7 @@ type Command struct {
 // HostFile is where the launcher reads its hosts.
 func (l *Launch) HostFile() string { return filepath.Join(l.Dir, "hosts") }
 
-func (l *Launch) agent() string { return filepath.Join(l.Dir, AgentName) }
+func (l *Launch) agent() string { return filepath.Join(l.Dir, shim.AgentName) }
 
 // Prepare makes the files that a command needs.
 func (l *Launch) Prepare(c Command) error {

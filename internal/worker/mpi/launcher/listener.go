@@ -7,8 +7,7 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sortie-hpc/sortie/internal/transport/unixmsg"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
@@ -17,8 +16,8 @@ import (
 type Listener struct{ listener *net.UnixListener }
 
 // Listen opens the socket of one part, and calls handle for each caller, on a goroutine of its own.
-func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: shim.Address(door, part)})
+func Listen(prefix string, part int, handle func(*Caller)) (*Listener, error) {
+	listener, err := net.ListenUnix("unix", shim.Address(prefix, part))
 	if err != nil {
 		return nil, err
 	}
@@ -32,10 +31,10 @@ func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
 				continue
 			}
 			go func() {
-				if v := (&Caller{conn: conn}); v.readRequest() == nil {
-					welcome(v)
+				if c := (&Caller{conn: conn}); c.readRequest() == nil {
+					handle(c)
 				} else {
-					v.Reply(shim.Reply{Code: 1, Message: "the worker did not let this process in"})
+					c.Reply(shim.Reply{Code: 1, Message: "the worker could not read the request of this process"})
 				}
 			}()
 		}
@@ -44,7 +43,7 @@ func Listen(door string, part int, welcome func(*Caller)) (*Listener, error) {
 }
 
 // Close stops accepting callers.
-func (d *Listener) Close() { _ = d.listener.Close() }
+func (l *Listener) Close() { _ = l.listener.Close() }
 
 // Caller is a process that has sent a request, and waits for [Caller.Reply].
 type Caller struct {
@@ -55,52 +54,33 @@ type Caller struct {
 	conn    *net.UnixConn
 }
 
-func (v *Caller) readRequest() error {
-	if err := checkUser(v.conn); err != nil {
+func (c *Caller) readRequest() error {
+	if err := shim.CheckUser(c.conn); err != nil {
 		return err
 	}
-	_ = v.conn.SetDeadline(time.Now().Add(shim.Timeout))
-	rights := make([]byte, unix.CmsgSpace(4*shim.MaxDescriptors))
-	_, n, _, _, err := v.conn.ReadMsgUnix(make([]byte, 1), rights)
+	_ = c.conn.SetDeadline(time.Now().Add(shim.Timeout))
+	descriptors, err := unixmsg.Receive(c.conn, &c.Request)
+	for _, fd := range descriptors {
+		c.Files = append(c.Files, os.NewFile(uintptr(fd), "caller's"))
+	}
 	if err != nil {
 		return err
 	}
-	messages, _ := unix.ParseSocketControlMessage(rights[:n])
-	for i := range messages {
-		descriptors, _ := unix.ParseUnixRights(&messages[i])
-		for _, fd := range descriptors {
-			v.Files = append(v.Files, os.NewFile(uintptr(fd), "visitor's"))
-		}
-	}
-	if err := v.Read(v.conn); err != nil {
-		return err
-	}
-	_ = v.conn.SetDeadline(time.Time{})
+	_ = c.conn.SetDeadline(time.Time{})
 	ctx, gone := context.WithCancel(context.Background())
-	v.Context = ctx
+	c.Context = ctx
 	go func() {
 		defer gone()
-		_, _ = v.conn.Read(make([]byte, 1))
+		_, _ = c.conn.Read(make([]byte, 1))
 	}()
 	return nil
 }
 
 // Reply tells the caller how to exit, and closes its files. Only the first call has any effect.
-func (v *Caller) Reply(farewell shim.Reply) {
-	for _, file := range v.Files {
+func (c *Caller) Reply(reply shim.Reply) {
+	for _, file := range c.Files {
 		_ = file.Close()
 	}
-	_ = farewell.Write(v.conn) // it may have gone
-	_ = v.conn.Close()
-}
-
-func checkUser(conn *net.UnixConn) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if failure := raw.Control(func(fd uintptr) { err = shim.CheckUser(int(fd)) }); failure != nil {
-		return failure
-	}
-	return err
+	_ = unixmsg.Send(c.conn, reply) // it may have gone
+	_ = c.conn.Close()
 }

@@ -81,7 +81,7 @@ func AbortIn(output []byte) (rank, code int, found bool) {
 func OpenMPIStages(groups []int) map[int]pmi1.Stage {
 	stages := map[int]pmi1.Stage{}
 	offsets := map[uint64]uint64{} // of the variable, by the library's inode
-	if !lookAt(groups, func(proc procfs.ProcStat, maps []*procfs.ProcMap) {
+	finished := lookAt(groups, func(proc procfs.ProcStat, maps []*procfs.ProcMap) {
 		i := slices.IndexFunc(maps, func(m *procfs.ProcMap) bool {
 			return m.Offset == 0 && strings.HasPrefix(filepath.Base(m.Pathname), "libmpi.so")
 		})
@@ -95,7 +95,8 @@ func OpenMPIStages(groups []int) map[int]pmi1.Stage {
 		if offset := offsets[library.Inode]; offset != 0 {
 			stages[proc.PGRP] = max(stages[proc.PGRP], readStage(proc.PID, int64(library.StartAddr)+int64(offset)))
 		}
-	}) {
+	})
+	if !finished {
 		return nil
 	}
 	return stages

@@ -1,37 +1,28 @@
-// Package shim is how a process of a task asks something of the worker on its node, at a door
-// that package launcher keeps. It also is the shim that stands in for a rank.
-//
-// A shim delays its rank, and a node may start hundreds. So this package imports little, which
-// lets Go initialise it, and run the shim, before the large libraries.
+// Package shim holds the small roles in which the sortie binary runs inside an MPI task: [Rank], which a launcher
+// starts in place of a real rank, [Agent], which stands in for rsh, and [Mpiexec]. Each sends one [Request] to the
+// worker on its node, and exits as the [Reply] says. The worker's end is launcher.Listener.
 package shim
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sortie-hpc/sortie/internal/transport/unixmsg"
 )
 
-// How visitors find their door. All begin with VariablePrefix.
+// These variables tell a shim where its worker's socket is, and how many ranks each worker has.
 const (
 	VariablePrefix = "SORTIE_LAUNCH_"
 	SocketVariable = VariablePrefix + "SOCKET"
 	LayoutVariable = VariablePrefix + "LAYOUT"
 )
 
-const (
-	// MaxDescriptors is how many a visitor may bring.
-	MaxDescriptors = 16
-	// Timeout bounds a visitor's first words, and its wait for a door that is not yet open.
-	Timeout = time.Minute
-	// maxList is well above Linux's limit on a program's arguments and variables.
-	maxList = 64 << 20
-)
+// Timeout bounds the wait for a socket that is not yet open, and the worker's wait for a request.
+const Timeout = time.Minute
 
 // Request is what a shim, an agent or $SORTIE_MPIEXEC asks of the worker on its node.
 type Request struct {
@@ -42,123 +33,67 @@ type Request struct {
 	Dir  string
 	// Settings are the umask and limits of $SORTIE_MPIEXEC, as JSON.
 	Settings string
-	// Variables name the descriptors that a shim brings. $SORTIE_MPIEXEC brings its standard streams.
+	// Variables name the descriptors that a shim sends. $SORTIE_MPIEXEC sends its standard streams.
 	Variables []string
 }
 
-// Reply is how the visitor is to exit.
+// Reply says how the process that sent a request is to exit.
 type Reply struct {
 	Code    int
 	Message string
 }
 
-// Address names the socket of a part's door.
-func Address(door string, part int) string { return fmt.Sprint("@sortie-", door, "-", part) }
+// Address returns the address of one part's socket, given the value of [SocketVariable].
+func Address(prefix string, part int) *net.UnixAddr {
+	return &net.UnixAddr{Net: "unix", Name: fmt.Sprint("@sortie-", prefix, "-", part)}
+}
 
-// CheckUser fails unless the other end of a socket is this user's.
-func CheckUser(socket int) error {
-	peer, err := syscall.GetsockoptUcred(socket, syscall.SOL_SOCKET, syscall.SO_PEERCRED)
+// CheckUser fails unless the other end of a socket belongs to this user.
+func CheckUser(conn *net.UnixConn) error {
+	peer, err := unixmsg.Peer(conn)
 	if err == nil && int(peer.Uid) != os.Geteuid() {
 		return fmt.Errorf("the other end belongs to user %d", peer.Uid)
 	}
 	return err
 }
 
-// Send visits a part's door, and waits to be dismissed.
-func (v *Request) Send(part int, descriptors ...int) (Reply, error) {
-	door := os.Getenv(SocketVariable)
-	if door == "" {
-		return Reply{}, errors.New("this works only inside a task, which must keep " + SocketVariable)
+// Send passes the request and some descriptors to the worker of one part, and waits for the reply.
+func (r *Request) Send(part int, descriptors ...int) (reply Reply, err error) {
+	prefix := os.Getenv(SocketVariable)
+	if prefix == "" {
+		return reply, errors.New("this works only inside a task, which must keep " + SocketVariable)
 	}
-	socket, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return Reply{}, err
-	}
-	conn := os.NewFile(uintptr(socket), "door")
-	defer conn.Close()
-	// A scheduler's launcher can be here before the server has brought the worker its plan.
-	address := &syscall.SockaddrUnix{Name: Address(door, part)}
-	err = syscall.Connect(socket, address)
-	for deadline := time.Now().Add(Timeout); errors.Is(err, syscall.ECONNREFUSED) && time.Now().Before(deadline); {
+	// A scheduler's launcher can start a shim before the worker has heard of the launch.
+	deadline := time.Now().Add(Timeout)
+	conn, err := net.DialUnix("unix", nil, Address(prefix, part))
+	for (errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EAGAIN)) && time.Now().Before(deadline) {
 		time.Sleep(20 * time.Millisecond)
-		err = syscall.Connect(socket, address)
+		conn, err = net.DialUnix("unix", nil, Address(prefix, part))
 	}
 	if err != nil {
 		host, _ := os.Hostname()
-		return Reply{}, fmt.Errorf("no worker on %s expects this process: %w", host, err)
+		return reply, fmt.Errorf("no worker on %s expects this process: %w", host, err)
 	}
-	if err := CheckUser(socket); err != nil {
-		return Reply{}, err
+	defer conn.Close()
+	if err := CheckUser(conn); err != nil {
+		return reply, err
 	}
-	var rights []byte
-	if len(descriptors) > 0 {
-		rights = syscall.UnixRights(descriptors...)
+	if err := unixmsg.Send(conn, r, descriptors...); err != nil {
+		return reply, err
 	}
-	if err := syscall.Sendmsg(socket, []byte{0}, rights, nil, syscall.MSG_NOSIGNAL); err != nil {
-		return Reply{}, err
+	if _, err := unixmsg.Receive(conn, &reply); err != nil {
+		return reply, errors.New("the worker has gone")
 	}
-	head := []string{strconv.Itoa(v.Rank), v.Host, v.Dir, v.Settings}
-	if err := writeLists(conn, head, v.Argv, v.Env, v.Variables); err != nil {
-		return Reply{}, err
-	}
-	var words []string
-	if readLists(conn, &words) != nil || len(words) < 2 {
-		return Reply{}, errors.New("the worker has gone")
-	}
-	code, err := strconv.Atoi(words[0])
-	return Reply{code, words[1]}, err
+	return reply, nil
 }
 
-// Read takes what [Visit.Pay] sends after the byte that carries its descriptors.
-func (v *Request) Read(from io.Reader) (err error) {
-	var head []string
-	if err := readLists(from, &head, &v.Argv, &v.Env, &v.Variables); err != nil {
-		return err
+// ExitCode prints the message of a reply, or the error that came in its place, and returns the code to exit with.
+func ExitCode(reply Reply, err error) int {
+	if err != nil {
+		reply = Reply{Code: 1, Message: err.Error()}
 	}
-	if len(head) != 4 {
-		return errors.New("this is not a visit")
+	if reply.Message != "" {
+		fmt.Fprintln(os.Stderr, "sortie:", reply.Message)
 	}
-	v.Host, v.Dir, v.Settings = head[1], head[2], head[3]
-	v.Rank, err = strconv.Atoi(head[0])
-	return err
-}
-
-// Write ends a visit.
-func (f Reply) Write(to io.Writer) error {
-	return writeLists(to, []string{strconv.Itoa(f.Code), f.Message})
-}
-
-// writeLists gives each list its length, and ends each word with a NUL, which no argument or variable holds.
-func writeLists(to io.Writer, lists ...[]string) error {
-	var data []byte
-	for _, list := range lists {
-		text := strings.Join(list, "\x00")
-		if len(list) > 0 {
-			text += "\x00"
-		}
-		data = append(binary.BigEndian.AppendUint32(data, uint32(len(text))), text...)
-	}
-	_, err := to.Write(data)
-	return err
-}
-
-func readLists(from io.Reader, lists ...*[]string) error {
-	for _, list := range lists {
-		var length [4]byte
-		if _, err := io.ReadFull(from, length[:]); err != nil {
-			return err
-		}
-		size := binary.BigEndian.Uint32(length[:])
-		if size > maxList {
-			return errors.New("a list is too long")
-		}
-		text := make([]byte, size)
-		if _, err := io.ReadFull(from, text); err != nil {
-			return err
-		}
-		if size > 0 {
-			*list = strings.Split(string(text[:size-1]), "\x00")
-		}
-	}
-	return nil
+	return reply.Code
 }

@@ -1,4 +1,4 @@
-package launcher
+package shim
 
 import (
 	"encoding/json"
@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/inherit"
-	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
 // The sortie binary acts as an agent, or as $SORTIE_MPIEXEC, under these names. Launchers and
@@ -20,25 +19,25 @@ const (
 )
 
 // Agent stands in for rsh: the worker on the host runs the command.
-func Agent(args []string) (shim.Reply, error) {
+func Agent(args []string) (Reply, error) {
 	host := slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })
 	if host < 0 {
-		return shim.Reply{}, errors.New("usage: " + AgentName + " HOST COMMAND")
+		return Reply{}, errors.New("usage: " + AgentName + " HOST COMMAND")
 	}
 	command := strings.Join(args[host+1:], " ")
 	if command == "echo $SHELL" { // Open MPI asks which shell to write for
 		_, err := fmt.Println("/bin/bash")
-		return shim.Reply{}, err
+		return Reply{}, err
 	}
-	return (&shim.Request{Host: args[host], Argv: []string{"/bin/sh", "-c", command}}).Send(0)
+	return (&Request{Host: args[host], Argv: []string{"/bin/sh", "-c", command}}).Send(0)
 }
 
 // Mpiexec asks the workers to start the ranks of a task that is a script.
-func Mpiexec(args []string) (shim.Reply, error) {
+func Mpiexec(args []string) (Reply, error) {
 	dir, err := os.Getwd()
 	if err != nil {
-		return shim.Reply{}, err
+		return Reply{}, err
 	}
 	own, _ := json.Marshal(inherit.Own()) // strings and numbers cannot fail
-	return (&shim.Request{Argv: args, Env: os.Environ(), Dir: dir, Settings: string(own)}).Send(0, 0, 1, 2)
+	return (&Request{Argv: args, Env: os.Environ(), Dir: dir, Settings: string(own)}).Send(0, 0, 1, 2)
 }
