@@ -13,7 +13,7 @@ type Delivery struct {
 type Relay struct {
 	parts int
 
-	round   uint64 // the latest round that any part has entered
+	round   uint64         // the latest round that any part has entered
 	entries map[int][]byte // the puts of each part that has entered that round
 	bytes   int
 
@@ -65,7 +65,8 @@ func (r *Relay) enter(part int, s Signal) []Delivery {
 		return nil
 	}
 	r.entries[part] = s.Puts
-	if r.bytes += len(s.Puts); r.bytes > MaxPuts {
+	r.bytes += len(s.Puts)
+	if r.bytes > MaxPuts {
 		return r.conclude(Signal{Kind: Overflowed, Round: r.round})
 	}
 	if len(r.entries) < r.parts {

@@ -31,7 +31,8 @@ func stay(worker int, host string, from, to float64) core.Stay {
 
 func recorded(t *testing.T, past, ongoing core.Activity, now float64) *Record {
 	l := Open(filepath.Join(t.TempDir(), "activity"), 1)
-	if l.Add(past); l.Close() != nil {
+	l.Add(past)
+	if l.Close() != nil {
 		t.Fatal("the log was not written")
 	}
 	return l.Read(t.Context(), ongoing, at(now))
@@ -44,7 +45,8 @@ func TestASpansBytesAreThoseOfTheFormat(t *testing.T) {
 		From: 1, To: 2, Noted: 3, Job: 4, Ordinal: 5, Step: 6, Worker: 7, Width: 8, Ranks: 9,
 		CPU: 1, Mem: 2, PeakMem: 4, Core: 10, Cores: 11, Attempts: 12, Outcome: core.SpanCutOff, GPUs: 0.5,
 	}
-	const want = "010000000000000002000000000000000300000000000000" + "040000000500000006000000070000000800000009000000" +
+	const want = "010000000000000002000000000000000300000000000000" +
+		"040000000500000006000000070000000800000009000000" +
 		"0000803f0000004000008040" + "0a000b000c00" + "03" + "00" + "0000003f"
 	if got := hex.EncodeToString(bytesOf([]core.Span{s})); got != want {
 		t.Error(got)
@@ -61,7 +63,9 @@ func TestPaidTimeIsSplit(t *testing.T) {
 		past.Stays[i].Block, past.Stays[i].Pool = 1, "cpu"
 	}
 	pools, _ := recorded(t, past, core.Activity{}, 11).Costs()
-	want := api.PoolCosts{Pool: "cpu", Blocks: 1, Split: api.Split{Paid: 30, Used: 3, StartUp: 1 + 2 + 10, Gaps: 2, IdleTail: 4 + 8}}
+	want := api.PoolCosts{
+		Pool: "cpu", Blocks: 1, Split: api.Split{Paid: 30, Used: 3, StartUp: 1 + 2 + 10, Gaps: 2, IdleTail: 4 + 8},
+	}
 	if len(pools) != 1 || pools[0] != want {
 		t.Errorf("%+v", pools)
 	}
@@ -93,23 +97,32 @@ func TestEachFindingHasItsAdvice(t *testing.T) {
 	const gib = 1 << 30
 	for want, change := range map[string]func(*api.PoolCosts, *api.StepCosts){
 		"": func(*api.PoolCosts, *api.StepCosts) {},
-		"reserved 8 cores and used 1.1. Try --cpus 2":  func(_ *api.PoolCosts, s *api.StepCosts) { s.BusyCores = 1.1 },
-		"Try --cpus-per-rank 1":                        func(_ *api.PoolCosts, s *api.StepCosts) { s.BusyCores, s.Ranks = 2, 2 },
-		"They mostly wait":                             func(_ *api.PoolCosts, s *api.StepCosts) { s.BusyCores, s.Ranks = 2, 8 },
-		"at most 4G. With --mem 5G":                    func(_ *api.PoolCosts, s *api.StepCosts) { s.Mem, s.PeakMem = 64*gib, 4*gib },
+		"reserved 8 cores and used 1.1. Try --cpus 2": func(_ *api.PoolCosts, s *api.StepCosts) { s.BusyCores = 1.1 },
+		"Try --cpus-per-rank 1": func(_ *api.PoolCosts, s *api.StepCosts) {
+			s.BusyCores, s.Ranks = 2, 2
+		},
+		"They mostly wait": func(_ *api.PoolCosts, s *api.StepCosts) {
+			s.BusyCores, s.Ranks = 2, 8
+		},
+		"at most 4G. With --mem 5G": func(_ *api.PoolCosts, s *api.StepCosts) {
+			s.Mem, s.PeakMem = 64*gib, 4*gib
+		},
 		"50% of the time went on attempts that failed": func(_ *api.PoolCosts, s *api.StepCosts) { s.Failed = 2 },
-		"--checkpoint":                                 func(_ *api.PoolCosts, s *api.StepCosts) { s.CutOff = 2 },
-		"before a worker had joined":                   func(p *api.PoolCosts, _ *api.StepCosts) { p.StartUp = 3 },
-		"fewer or smaller blocks":                      func(p *api.PoolCosts, _ *api.StepCosts) { p.Gaps = 3 },
-		"Lower the pool's idle":                        func(p *api.PoolCosts, _ *api.StepCosts) { p.IdleTail = 3 },
+		"--checkpoint":               func(_ *api.PoolCosts, s *api.StepCosts) { s.CutOff = 2 },
+		"before a worker had joined": func(p *api.PoolCosts, _ *api.StepCosts) { p.StartUp = 3 },
+		"fewer or smaller blocks":    func(p *api.PoolCosts, _ *api.StepCosts) { p.Gaps = 3 },
+		"Lower the pool's idle":      func(p *api.PoolCosts, _ *api.StepCosts) { p.IdleTail = 3 },
 	} {
 		report := &api.Report{
 			Total: api.Split{Paid: 10}, Pools: []api.PoolCosts{{Pool: "cpu", Blocks: 1, Split: api.Split{Paid: 10}}},
-			Steps: []api.StepCosts{{Measured: 1, NodeHours: 4, Seconds: 60, Cores: 8, BusyCores: 7.5, Mem: 6 * gib, PeakMem: 4 * gib}},
+			Steps: []api.StepCosts{
+				{Measured: 1, NodeHours: 4, Seconds: 60, Cores: 8, BusyCores: 7.5, Mem: 6 * gib, PeakMem: 4 * gib},
+			},
 		}
 		change(&report.Pools[0], &report.Steps[0])
 		advice := Advise(report)
-		if len(advice) != min(len(want), 1) || (want != "" && !strings.Contains(advice[0].Finding+" "+advice[0].Remedy, want)) {
+		if len(advice) != min(len(want), 1) ||
+			(want != "" && !strings.Contains(advice[0].Finding+" "+advice[0].Remedy, want)) {
 			t.Errorf("want %q, got %+v", want, advice)
 		}
 	}
@@ -117,7 +130,10 @@ func TestEachFindingHasItsAdvice(t *testing.T) {
 
 func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 	past := core.Activity{
-		Stays: []core.Stay{stay(1, "node10", 0, 4), stay(2, "node9", 0, 2), stay(3, "node9", 1, 4), stay(4, "node9", 2, 4), stay(5, "gone", -3, -2)},
+		Stays: []core.Stay{
+			stay(1, "node10", 0, 4), stay(2, "node9", 0, 2), stay(3, "node9", 1, 4), stay(4, "node9", 2, 4),
+			stay(5, "gone", -3, -2),
+		},
 		Spans: []core.Span{span(1, 2, 4, 0, 1), span(4, 0, 1, 2, 3)},
 	}
 	timeline := recorded(t, past, core.Activity{}, 4).Timeline(View{From: at(0), To: at(4), MaxBars: 10})
@@ -126,10 +142,12 @@ func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 		hosts = append(hosts, lane.Host)
 	}
 	bars := timeline.Bars
-	if !slices.Equal(hosts, []string{"node9", "node9", "node10"}) || len(bars) != 2 || bars[0].Lane != 2 || bars[0].Core != 2 || bars[1].Lane != 0 {
+	if !slices.Equal(hosts, []string{"node9", "node9", "node10"}) || len(bars) != 2 || bars[0].Lane != 2 ||
+		bars[0].Core != 2 || bars[1].Lane != 0 {
 		t.Errorf("%+v", timeline)
 	}
-	if timeline.Paid[0] != 16 || timeline.Paid[columns-1] != 24 || timeline.Used[0] != 4 || timeline.Used[columns/4] != 0 {
+	if timeline.Paid[0] != 16 || timeline.Paid[columns-1] != 24 || timeline.Used[0] != 4 ||
+		timeline.Used[columns/4] != 0 {
 		t.Error(timeline.Paid, timeline.Used)
 	}
 }
@@ -144,7 +162,8 @@ func TestTooManySpansAreSummedIntoCells(t *testing.T) {
 	if len(grid.Cells) != maxRows*columns || grid.LanesPerRow != 4 {
 		t.Fatal(len(grid.Cells), grid.LanesPerRow)
 	}
-	for column, want := range map[int]byte{0: 1 + 13, columns / 3: 1 + 25, columns / 2: 1 | api.FailedCell, columns - 1: 0} {
+	for column, want := range map[int]byte{0: 1 + 13, columns / 3: 1 + 25, columns / 2: 1 | api.FailedCell,
+		columns - 1: 0} {
 		if got := grid.Cells[column]; got != want {
 			t.Errorf("column %d: %d, want %d", column, got, want)
 		}
@@ -169,7 +188,8 @@ func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 }
 
 func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
-	r := recorded(t, core.Activity{Stays: []core.Stay{stay(1, "a", 0, 2)}, Spans: []core.Span{span(1, 0, 8, 0, 1)}}, core.Activity{}, 2)
+	r := recorded(t, core.Activity{Stays: []core.Stay{stay(1, "a", 0, 2)}, Spans: []core.Span{span(1, 0, 8, 0, 1)}},
+		core.Activity{}, 2)
 	for _, path := range append(r.log.files(spansFile), r.log.files(staysFile)...) {
 		whole, _ := os.ReadFile(path)
 		if err := os.WriteFile(path, slices.Concat(whole, make([]byte, 4096), whole[:20]), 0o600); err != nil {
@@ -183,7 +203,11 @@ func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
 
 func TestAWorkerThatComesBackAddsNoNode(t *testing.T) {
 	for _, second := range []string{"a", "renamed"} {
-		past := core.Activity{Stays: []core.Stay{stay(1, "a", 0, 1), stay(2, second, 2, 10), stay(3, "b", 3, 10), {Nodes: 2, From: at(0), To: at(10)}}}
+		past := core.Activity{
+			Stays: []core.Stay{
+				stay(1, "a", 0, 1), stay(2, second, 2, 10), stay(3, "b", 3, 10), {Nodes: 2, From: at(0), To: at(10)},
+			},
+		}
 		for i := range past.Stays {
 			past.Stays[i].Block = 1
 		}
@@ -200,7 +224,8 @@ func TestManySmallJobsAreSummed(t *testing.T) {
 		past.Spans[job].Job = task.JobID(job + 1)
 	}
 	_, steps := recorded(t, past, core.Activity{}, 500).Costs()
-	if len(steps) != maxSeparateSteps+1 || steps[0].Others != 500-maxSeparateSteps-1 || steps[0].NodeHours != 500-maxSeparateSteps || steps[0].Cores != 8 {
+	if len(steps) != maxSeparateSteps+1 || steps[0].Others != 500-maxSeparateSteps-1 ||
+		steps[0].NodeHours != 500-maxSeparateSteps || steps[0].Cores != 8 {
 		t.Errorf("%d steps: %+v", len(steps), steps[0])
 	}
 }

@@ -43,7 +43,9 @@ func advisePool(p *api.PoolCosts) (advice []api.Advice) {
 	}
 	note := func(hours float64, finding, inBlocks, otherwise string) {
 		if hours > notable*p.Paid {
-			a := api.Advice{Finding: percent(hours, p.Paid) + " of " + whose + " " + finding, Remedy: otherwise, NodeHours: hours}
+			a := api.Advice{
+				Finding: percent(hours, p.Paid) + " of " + whose + " " + finding, Remedy: otherwise, NodeHours: hours,
+			}
 			if p.Blocks > 0 {
 				a.Remedy = inBlocks
 			}
@@ -63,36 +65,46 @@ func advisePool(p *api.PoolCosts) (advice []api.Advice) {
 
 func adviseStep(s *api.StepCosts) (advice []api.Advice) {
 	note := func(hours float64, remedy, format string, values ...any) {
-		advice = append(advice, api.Advice{Finding: "In " + s.Name + ", " + fmt.Sprintf(format, values...), Remedy: remedy, NodeHours: hours})
+		advice = append(advice, api.Advice{
+			Finding: "In " + s.Name + ", " + fmt.Sprintf(format, values...), Remedy: remedy, NodeHours: hours,
+		})
 	}
 	perRank, ranks := "", max(s.Ranks, 1)
 	if s.Ranks > 0 {
 		perRank = "-per-rank"
 	}
 	// A rank that has a GPU needs one core to drive it, so that core is not counted as wasted.
-	if s.Measured > 0 && s.Seconds >= minMeasuredSeconds && s.BusyCores < s.Cores/2 && (s.GPUs == 0 || s.Cores > 1.5*ranks) {
+	onlyDrivesGPU := s.GPUs > 0 && s.Cores <= 1.5*ranks
+	if s.Measured > 0 && s.Seconds >= minMeasuredSeconds && s.BusyCores < s.Cores/2 && !onlyDrivesGPU {
 		remedy := "They mostly wait, as for files or the network, so faster cores or more of them would not help."
 		if enough := math.Ceil(max(s.BusyCores/ranks, 0.01)); enough < math.Round(s.Cores/ranks) {
-			remedy = fmt.Sprintf("Try --cpus%s %.0f, or see that the program starts as many threads as $SORTIE_CPUS.", perRank, enough)
+			remedy = fmt.Sprintf("Try --cpus%s %.0f, or see that the program starts as many threads as $SORTIE_CPUS.",
+				perRank, enough)
 		}
 		cores := fmt.Sprintf("%.1f cores", s.Cores)
 		if whole := math.Round(s.Cores); math.Abs(whole-s.Cores) < 0.05 {
 			cores = task.Plural(int(whole), "core")
 		}
-		note((s.NodeHours-s.Failed-s.CutOff)*(1-s.BusyCores/s.Cores), remedy, "tasks reserved %s and used %.1f.", cores, s.BusyCores)
+		note((s.NodeHours-s.Failed-s.CutOff)*(1-s.BusyCores/s.Cores), remedy, "tasks reserved %s and used %.1f.", cores,
+			s.BusyCores)
 	}
 	// Costs are counted in cores. Cores that stayed idle for lack of memory show as the pool's gaps, so the saving here
 	// is only an estimate.
-	if enough := int64(math.Ceil(float64(s.PeakMem)*1.25/ranks/(1<<27))) << 27; s.Measured > 0 && s.PeakMem > 0 && float64(s.Mem) > 2*ranks*float64(enough) {
-		note(s.NodeHours*notable, fmt.Sprintf("With --mem%s %s, more of them may fit a node.", perRank, task.FormatBytes(enough)),
+	const margin, unit = 1.25, 128 << 20
+	enough := int64(math.Ceil(float64(s.PeakMem)*margin/ranks/unit)) * unit
+	if s.Measured > 0 && s.PeakMem > 0 && float64(s.Mem) > 2*ranks*float64(enough) {
+		note(s.NodeHours*notable, fmt.Sprintf("With --mem%s %s, more of them may fit a node.", perRank,
+			task.FormatBytes(enough)),
 			"tasks reserved %s of memory and used at most %s.", task.FormatBytes(s.Mem), task.FormatBytes(s.PeakMem))
 	}
 	if s.Failed > notable*s.NodeHours {
-		note(s.Failed, fmt.Sprintf("`sortie why %d` groups the failures. Try a few tasks before many, and end stuck ones with --silence.", s.Job),
+		note(s.Failed, fmt.Sprintf("`sortie why %d` groups the failures. "+
+			"Try a few tasks before many, and end stuck ones with --silence.", s.Job),
 			"%s of the time went on attempts that failed.", percent(s.Failed, s.NodeHours))
 	}
 	if s.CutOff > notable*s.NodeHours {
-		note(s.CutOff, "Give --time, so that a task starts only where it fits, or --checkpoint, so that it goes on where it was.",
+		note(s.CutOff, "Give --time, so that a task starts only where it fits, or --checkpoint, "+
+			"so that it goes on where it was.",
 			"%s of the time went on attempts that ended with their worker or block.", percent(s.CutOff, s.NodeHours))
 	}
 	return advice

@@ -30,19 +30,22 @@ func (a *appender) append(data []byte) (err error) {
 		if err := disk.MakeDir(filepath.Dir(a.path)); err != nil {
 			return err
 		}
-		if a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		a.file, err = os.OpenFile(a.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return err
 		}
 	}
 	n, err := a.file.WriteAt(a.unwritten, a.size)
-	if a.size, a.unwritten = a.size+int64(n), a.unwritten[n:]; len(a.unwritten) == 0 {
+	a.size, a.unwritten = a.size+int64(n), a.unwritten[n:]
+	if len(a.unwritten) == 0 {
 		a.unwritten = nil
 	}
 	return err
 }
 
 func (a *appender) close() error {
-	if a.closed = true; a.file == nil {
+	a.closed = true
+	if a.file == nil {
 		return nil
 	}
 	return a.file.Close()

@@ -24,7 +24,8 @@ type tally struct {
 
 func (t *tally) add(span *core.Span, nodeHours float64) {
 	length := hours(span.From, span.To)
-	switch t.NodeHours += nodeHours; span.Outcome {
+	t.NodeHours += nodeHours
+	switch span.Outcome {
 	case core.SpanFailed:
 		t.Failed += nodeHours
 	case core.SpanCutOff:
@@ -33,9 +34,12 @@ func (t *tally) add(span *core.Span, nodeHours float64) {
 	if span.Attempts == 0 {
 		return
 	}
-	t.Attempts, t.Mem = t.Attempts+int(span.Attempts), max(t.Mem, int64(span.Mem))
-	t.hours, t.coreHours = t.hours+length, t.coreHours+length*float64(span.Width)
-	t.rankHours, t.gpuHours = t.rankHours+length*float64(span.Ranks), t.gpuHours+length*float64(span.GPUs)
+	t.Attempts += int(span.Attempts)
+	t.Mem = max(t.Mem, int64(span.Mem))
+	t.hours += length
+	t.coreHours += length * float64(span.Width)
+	t.rankHours += length * float64(span.Ranks)
+	t.gpuHours += length * float64(span.GPUs)
 	// A failed attempt may have ended before its real work began, and a lost attempt reports no use.
 	if span.Outcome == core.SpanDone || span.Outcome == core.SpanCanceled {
 		t.Measured, t.PeakMem = t.Measured+int(span.Attempts), max(t.PeakMem, int64(span.PeakMem))
@@ -44,17 +48,26 @@ func (t *tally) add(span *core.Span, nodeHours float64) {
 }
 
 func (t *tally) join(other *tally) {
-	t.Others, t.Attempts, t.Measured = t.Others+1, t.Attempts+other.Attempts, t.Measured+other.Measured
-	t.NodeHours, t.Failed, t.CutOff = t.NodeHours+other.NodeHours, t.Failed+other.Failed, t.CutOff+other.CutOff
-	t.hours, t.coreHours = t.hours+other.hours, t.coreHours+other.coreHours
-	t.rankHours, t.gpuHours = t.rankHours+other.rankHours, t.gpuHours+other.gpuHours
-	t.measuredHours, t.cpuHours, t.PeakMem = t.measuredHours+other.measuredHours, t.cpuHours+other.cpuHours, max(t.PeakMem, other.PeakMem)
+	t.Others++
+	t.Attempts += other.Attempts
+	t.Measured += other.Measured
+	t.NodeHours += other.NodeHours
+	t.Failed += other.Failed
+	t.CutOff += other.CutOff
+	t.hours += other.hours
+	t.coreHours += other.coreHours
+	t.rankHours += other.rankHours
+	t.gpuHours += other.gpuHours
+	t.measuredHours += other.measuredHours
+	t.cpuHours += other.cpuHours
+	t.PeakMem = max(t.PeakMem, other.PeakMem)
 }
 
 func (t *tally) means() api.StepCosts {
 	s := t.StepCosts
 	if t.hours > 0 {
-		s.Seconds, s.Cores, s.Ranks, s.GPUs = t.hours*3600/float64(t.Attempts), t.coreHours/t.hours, t.rankHours/t.hours, t.gpuHours/t.hours
+		s.Seconds = t.hours * 3600 / float64(t.Attempts)
+		s.Cores, s.Ranks, s.GPUs = t.coreHours/t.hours, t.rankHours/t.hours, t.gpuHours/t.hours
 	}
 	if t.measuredHours > 0 {
 		s.BusyCores = t.cpuHours / t.measuredHours
@@ -78,7 +91,8 @@ func (r *Record) Costs() (pools []api.PoolCosts, steps []api.StepCosts) {
 		}
 		used[worker], lastEnd[worker] = used[worker]+nodeHours, max(lastEnd[worker], span.To)
 		if t.Job != span.Job || t.Step != int(span.Step) {
-			if t = tallies[key{span.Job, span.Step}]; t == nil {
+			t = tallies[key{span.Job, span.Step}]
+			if t == nil {
 				t = &tally{StepCosts: api.StepCosts{Job: span.Job, Step: int(span.Step)}}
 				tallies[key{span.Job, span.Step}] = t
 			}
@@ -135,7 +149,10 @@ func (r *Record) split(used []float64, lastEnd []task.Instant) []api.PoolCosts {
 			done, inTasks = max(done, min(lastEnd[worker], n.to)), inTasks+used[worker]
 		}
 		inTasks = min(inTasks, hours(ready, done))
-		poolOf(first).Add(api.Split{StartUp: hours(n.from, ready), Used: inTasks, Gaps: hours(ready, done) - inTasks, IdleTail: hours(done, n.to)})
+		poolOf(first).Add(api.Split{
+			StartUp: hours(n.from, ready), Used: inTasks, Gaps: hours(ready, done) - inTasks,
+			IdleTail: hours(done, n.to),
+		})
 		joined[first.Block]++
 	}
 	for _, block := range r.blocks {

@@ -60,7 +60,10 @@ type place struct {
 // Open prepares the log of one epoch. Its files are made by the first [Log.Flush].
 func Open(dir string, epoch uint32) *Log {
 	stem := filepath.Join(dir, fmt.Sprintf("%06d", epoch))
-	return &Log{dir: dir, last: map[place]int{}, spans: appender{path: stem + spansFile}, stays: appender{path: stem + staysFile}}
+	return &Log{
+		dir: dir, last: map[place]int{}, spans: appender{path: stem + spansFile},
+		stays: appender{path: stem + staysFile},
+	}
 }
 
 // Add keeps activity in memory until the next [Log.Flush].
@@ -109,7 +112,8 @@ func (l *Log) Flush() error {
 	}
 	err := errors.Join(l.spans.append(bytesOf(pending.Spans)), l.stays.append(lines.Bytes()))
 	wasFailing := l.failing
-	if l.failing = err != nil; wasFailing {
+	l.failing = err != nil
+	if wasFailing {
 		return nil
 	}
 	return err

@@ -34,7 +34,9 @@ func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant)
 			r.blocks[stay.Block] = &stay
 		}
 	}
-	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Stay) int { return cmp.Compare(a.Worker, b.Worker) })
+	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Stay) int {
+		return cmp.Compare(a.Worker, b.Worker)
+	})
 	return r
 }
 
@@ -101,7 +103,8 @@ func (r *Record) nodes() (nodes []*node) {
 			n = &node{from: block.From, to: block.To}
 			byBlock[w.Block], byHost[key{w.Block, w.Host}] = append(siblings, n), n
 		}
-		if n.workers = append(n.workers, i); len(n.workers) == 1 {
+		n.workers = append(n.workers, i)
+		if len(n.workers) == 1 {
 			nodes = append(nodes, n)
 		}
 	}

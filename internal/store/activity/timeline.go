@@ -64,7 +64,10 @@ func (r *Record) Timeline(view View) api.Timeline {
 	lanes, laneOf := r.lanes(x)
 	first := min(view.FirstLane, max(len(lanes)-1, 0))
 	shown := lanes[first:min(first+cmp.Or(view.Lanes, len(lanes)), len(lanes))]
-	t := api.Timeline{From: seconds(x.from), To: seconds(x.to), FirstLane: first, AllLanes: len(lanes), Lanes: shown, Bars: []api.Bar{}}
+	t := api.Timeline{
+		From: seconds(x.from), To: seconds(x.to), FirstLane: first, AllLanes: len(lanes), Lanes: shown,
+		Bars: []api.Bar{},
+	}
 	grid := newGrid(shown)
 	listed := len(shown) <= maxBarLanes
 	var paid, used, busy deltas
@@ -84,10 +87,13 @@ func (r *Record) Timeline(view View) api.Timeline {
 			continue
 		}
 		grid.add(lane, r.workers[worker].Cores, span, from, to)
-		if listed = listed && len(t.Bars) < view.MaxBars; listed {
+		listed = listed && len(t.Bars) < view.MaxBars
+		if listed {
 			t.Bars = append(t.Bars, api.Bar{
-				Lane: lane, Core: int(span.Core), Cores: int(span.Cores), From: seconds(span.From), To: seconds(span.To),
-				Job: span.Job, Ordinal: span.Ordinal, Attempts: max(int(span.Attempts), 1), Outcome: outcomes[min(span.Outcome, core.SpanRunning)],
+				Lane: lane, Core: int(span.Core), Cores: int(span.Cores), From: seconds(span.From),
+				To:  seconds(span.To),
+				Job: span.Job, Ordinal: span.Ordinal, Attempts: max(int(span.Attempts), 1),
+				Outcome: outcomes[min(span.Outcome, core.SpanRunning)],
 			})
 		}
 	}
@@ -106,14 +112,16 @@ func (r *Record) Timeline(view View) api.Timeline {
 			}
 		}
 	}
-	if t.Paid, t.Used, t.Busy = paid.means(), used.means(), busy.means(); !listed {
+	t.Paid, t.Used, t.Busy = paid.means(), used.means(), busy.means()
+	if !listed {
 		t.Bars, t.Grid = nil, grid.finish()
 	}
 	return t
 }
 
 var outcomes = [...]string{
-	core.SpanDone: "done", core.SpanFailed: "failed", core.SpanCanceled: "canceled", core.SpanCutOff: "cut_off", core.SpanRunning: "running",
+	core.SpanDone: "done", core.SpanFailed: "failed", core.SpanCanceled: "canceled", core.SpanCutOff: "cut_off",
+	core.SpanRunning: "running",
 }
 
 // lanes gives each host a lane, or several if it had several workers at once. A worker outside the axis gets -1.
@@ -124,7 +132,8 @@ func (r *Record) lanes(x axis) (lanes []api.Lane, laneOf []int) {
 	}
 	slices.SortStableFunc(order, func(a, b int) int {
 		one, other := r.workers[a], r.workers[b]
-		return cmp.Or(cmp.Compare(len(one.Host), len(other.Host)), strings.Compare(one.Host, other.Host)) // node9, node10
+		// Node9, node10.
+		return cmp.Or(cmp.Compare(len(one.Host), len(other.Host)), strings.Compare(one.Host, other.Host))
 	})
 	lanes, laneOf = []api.Lane{}, slices.Repeat([]int{-1}, len(order))
 	var freeAt []task.Instant // when each lane of the current host becomes free
@@ -160,7 +169,9 @@ func newGrid(lanes []api.Lane) *grid {
 		cores = max(cores, lane.Cores)
 	}
 	count := max(len(lanes), 1)
-	g.Columns, g.LanesPerRow, g.RowsPerLane = columns, (count+maxRows-1)/maxRows, max(min(maxRows/count, cores, maxLaneRows), 1)
+	g.Columns = columns
+	g.LanesPerRow = (count + maxRows - 1) / maxRows
+	g.RowsPerLane = max(min(maxRows/count, cores, maxLaneRows), 1)
 	g.present = make([]deltas, (count+g.LanesPerRow-1)/g.LanesPerRow)
 	g.held = make([]deltas, len(g.present)*g.RowsPerLane)
 	g.failed = make([]bool, len(g.held)*columns)

@@ -161,15 +161,21 @@ func (d Dir) renewedAt(epoch uint32) (changed int64) {
 	return changed
 }
 
-func (d Dir) claimEpoch(epoch uint32, previous *wire.Access, reach wire.Reach, access wire.Access) (_ *Claim, err error) {
+func (d Dir) claimEpoch(
+	epoch uint32, previous *wire.Access, reach wire.Reach, access wire.Access,
+) (_ *Claim, err error) {
 	access.Dir, access.Epoch, access.PID = string(d), epoch, os.Getpid()
-	if access.Host, err = os.Hostname(); err != nil {
+	access.Host, err = os.Hostname()
+	if err != nil {
 		return nil, err
 	}
 	// The key outlives a crash, as workers that joined by a copy of the file cannot read a new one.
 	if previous != nil && previous.Key.Valid() && d.Describes(previous) {
 		access.Key, access.Port = previous.Key, previous.Port
-	} else if access.Key, err = wire.NewKey(); err != nil {
+	} else {
+		access.Key, err = wire.NewKey()
+	}
+	if err != nil {
 		return nil, err
 	}
 	listener, err := wire.Listen(access.Key, reach, access.Port)
@@ -226,14 +232,16 @@ func (c *Claim) Renew() error {
 	}
 	_, err := os.Stat(c.dir.AccessFile())
 	missing := errors.Is(err, fs.ErrNotExist)
-	if err = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Now(), time.Now()); err == nil && missing && c.unannounced {
+	err = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Now(), time.Now())
+	if err == nil && missing && c.unannounced {
 		err = WriteJSON(c.dir.AccessFile(), &c.Access)
 	}
 	c.unannounced = missing
 	return err
 }
 
-// ErrOrphaned says that the directory no longer leads to this cluster, so that no later server could take over its workers.
+// ErrOrphaned says that the directory no longer leads to this cluster, so that no later server could take over its
+// workers.
 var ErrOrphaned = errors.New("the directory was deleted or moved")
 
 // Restore writes a deleted claim again. Call it only after the claim has been missing for longer than a new server
@@ -263,7 +271,8 @@ func (d Dir) writeClaim(epoch uint32, token []byte) error {
 		return err
 	}
 	_, err = file.Write(append(bytes.Repeat([]byte{' '}, failureSize), token...))
-	if err = errors.Join(err, file.Close()); err != nil {
+	err = errors.Join(err, file.Close())
+	if err != nil {
 		_ = os.Remove(file.Name())
 	}
 	return err

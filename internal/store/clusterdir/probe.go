@@ -94,5 +94,7 @@ func resolve(path string, progress func(path string)) string {
 
 // joinNames keeps each "..", whose meaning depends on whether the name before it is a link.
 func joinNames(names []string) string {
-	return strings.Join(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "" || name == "." }), "/")
+	return strings.Join(slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return name == "" || name == "."
+	}), "/")
 }

@@ -37,7 +37,8 @@ func (g *segment) name() string {
 // parseName returns nil for a file that is no segment.
 func parseName(name string) *segment {
 	g := &segment{}
-	if _, _ = fmt.Sscanf(name, "%d-%d", &g.number, &g.epoch); g.name() != name {
+	_, _ = fmt.Sscanf(name, "%d-%d", &g.number, &g.epoch)
+	if g.name() != name {
 		return nil
 	}
 	return g
@@ -64,7 +65,8 @@ func (g *segment) fromMemory(offset int64) []byte {
 
 func (g *segment) release(bytes int) {
 	g.start, g.written = g.start+int64(bytes), 0
-	if g.pending = g.pending[:copy(g.pending, g.pending[bytes:])]; len(g.pending) == 0 {
+	g.pending = g.pending[:copy(g.pending, g.pending[bytes:])]
+	if len(g.pending) == 0 {
 		g.pending = nil // there may be many segments, and most are never appended to again
 	}
 }

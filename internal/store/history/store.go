@@ -70,7 +70,8 @@ type jobSegments struct {
 func OpenStore(dir string, epoch uint32, last protocol.Segment, durable bool) (*Store, error) {
 	s := &Store{
 		dir: dir, epoch: epoch, durable: durable, last: last, progress: make(chan struct{}),
-		segments: map[protocol.Segment]*segment{}, dirty: map[protocol.Segment]*segment{}, jobs: map[task.JobID]*jobSegments{},
+		segments: map[protocol.Segment]*segment{}, dirty: map[protocol.Segment]*segment{},
+		jobs: map[task.JobID]*jobSegments{},
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -78,7 +79,8 @@ func OpenStore(dir string, epoch uint32, last protocol.Segment, durable bool) (*
 	}
 	for _, entry := range entries {
 		// A server that was superseded may have used a number that its successor then used too.
-		if found := parseName(entry.Name()); found != nil && (s.segments[found.number] == nil || s.segments[found.number].epoch < found.epoch) {
+		found := parseName(entry.Name())
+		if found != nil && (s.segments[found.number] == nil || s.segments[found.number].epoch < found.epoch) {
 			s.segments[found.number], s.last = found, max(s.last, found.number)
 		}
 	}
@@ -105,8 +107,10 @@ func (s *Store) segmentFor(job task.JobID, kind Kind, size int) *segment {
 		j = &jobSegments{}
 		s.jobs[job] = j
 	}
-	if j.sharedBytes += size; j.sharedBytes <= sharedBytesOfJob {
-		if s.shared = s.withRoom(s.shared, sharedSize); s.shared.number != j.lastShared {
+	j.sharedBytes += size
+	if j.sharedBytes <= sharedBytesOfJob {
+		s.shared = s.withRoom(s.shared, sharedSize)
+		if s.shared.number != j.lastShared {
 			j.lastShared, j.sharedSegments = s.shared.number, j.sharedSegments+1
 		}
 		if j.sharedSegments <= sharedSegmentsOfJob {
@@ -144,7 +148,8 @@ func (s *Store) Backlog() (bytes int, progress <-chan struct{}) {
 
 // release drops the start of what a segment has in memory. The caller holds the lock.
 func (s *Store) release(g *segment, bytes int) {
-	if g.release(bytes); len(g.pending) == 0 {
+	g.release(bytes)
+	if len(g.pending) == 0 {
 		delete(s.dirty, g.number)
 	}
 	s.backlog -= bytes
@@ -169,7 +174,8 @@ func (s *Store) Read(place protocol.Ref) (entry []byte, err error) {
 	case entry != nil:
 		return entry, nil
 	}
-	switch entry, err = s.reader.read(s.path(g), place.Offset()); {
+	entry, err = s.reader.read(s.path(g), place.Offset())
+	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s %w", s.path(g), ErrGone)
 	case err != nil:
@@ -189,7 +195,8 @@ func (s *Store) Unused(used map[protocol.Segment]task.JobID) []protocol.Segment 
 	var unused []protocol.Segment
 	for number, g := range s.segments {
 		if _, isUsed := used[number]; !isUsed && !open[g] {
-			if unused = append(unused, number); g == s.shared {
+			unused = append(unused, number)
+			if g == s.shared {
 				s.shared = nil
 			}
 		}

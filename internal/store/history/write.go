@@ -50,7 +50,8 @@ func (s *Store) Sync() error {
 	var err error
 	s.mu.Lock()
 	for _, w := range writes {
-		if err, s.dirUnsynced = cmp.Or(err, w.err), s.dirUnsynced || w.created; w.err == nil {
+		err, s.dirUnsynced = cmp.Or(err, w.err), s.dirUnsynced || w.created
+		if w.err == nil {
 			s.release(w.segment, len(w.data))
 		}
 	}
@@ -80,7 +81,8 @@ func (s *Store) write(w *write) error {
 	if n > 0 && s.durable {
 		err = disk.SyncData(file)
 	}
-	if err = cmp.Or(err, file.Close()); err == nil {
+	err = cmp.Or(err, file.Close())
+	if err == nil {
 		g.written += n
 	}
 	return cmp.Or(writeErr, err)

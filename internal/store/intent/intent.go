@@ -136,7 +136,8 @@ func (l *Log) write(data []byte, offset int) error {
 	if err != nil {
 		return err
 	}
-	if _, err = file.WriteAt(data, int64(offset)); err == nil {
+	_, err = file.WriteAt(data, int64(offset))
+	if err == nil {
 		err = disk.SyncData(file)
 	}
 	return cmp.Or(err, file.Close())

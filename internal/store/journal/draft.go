@@ -22,7 +22,8 @@ func startDraft(dir string, name fileName, snapshot []byte) (*draft, error) {
 	if err := disk.MakeDir(dir); err != nil { // a purge may have taken it
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, name.String()+temporarySuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	file, err := os.OpenFile(filepath.Join(dir, name.String()+temporarySuffix), os.O_WRONLY|os.O_CREATE|os.O_TRUNC,
+		0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +38,8 @@ func startDraft(dir string, name fileName, snapshot []byte) (*draft, error) {
 }
 
 func (d *draft) write(data []byte) {
-	if d.size += int64(len(data)); d.err == nil {
+	d.size += int64(len(data))
+	if d.err == nil {
 		_, d.err = d.file.Write(data)
 	}
 }
@@ -64,7 +66,8 @@ func (d *draft) publish(durable bool) error {
 	if durable {
 		d.sync()
 	}
-	if d.err = cmp.Or(d.err, d.file.Close()); d.err == nil {
+	d.err = cmp.Or(d.err, d.file.Close())
+	if d.err == nil {
 		d.err = os.Rename(d.file.Name(), filepath.Join(d.dir, d.name.String()))
 	}
 	if d.err != nil {

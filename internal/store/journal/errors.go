@@ -20,7 +20,8 @@ func (e *DamageError) Error() string {
 	if e.Cause != nil {
 		cause = fmt.Sprintf(" (%v), unless a newer sortie wrote it, which you should then use", e.Cause)
 	}
-	return fmt.Sprintf("the journal %s is damaged at byte %d%s; restore it from a backup, or save what is left with `sortie repair --dir %s`",
+	return fmt.Sprintf("the journal %s is damaged at byte %d%s; "+
+		"restore it from a backup, or save what is left with `sortie repair --dir %s`",
 		e.Path, e.Offset, cause, filepath.Dir(filepath.Dir(e.Path)))
 }
 

@@ -148,7 +148,8 @@ func (f frames) firstFrom(offset int) int {
 		if skip < 0 {
 			break
 		}
-		if offset += skip; f.startsAt(offset) {
+		offset += skip
+		if f.startsAt(offset) {
 			return offset
 		}
 	}

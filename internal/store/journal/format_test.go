@@ -93,7 +93,8 @@ func TestEveryFlippedBit(t *testing.T) {
 
 func TestNewerVersionAsksForAnUpgrade(t *testing.T) {
 	_, err := decodeAll(fileHeader(Version+1, 0))
-	if newer, ok := errors.AsType[*VersionError](err); !ok || newer.Version != Version+1 || !strings.Contains(err.Error(), "upgrade") {
+	if newer, ok := errors.AsType[*VersionError](err); !ok || newer.Version != Version+1 ||
+		!strings.Contains(err.Error(), "upgrade") {
 		t.Fatal(err)
 	}
 }

@@ -27,7 +27,7 @@ const (
 	maxSpare = 1 << 20
 )
 
-// Journal appends commits to the newest file of a directory. Goroutines may share it.
+// Journal appends commits to the newest file of a directory. It is safe for concurrent use.
 //
 // A commit that has failed may be tried again, with the same payload. It is then written anew, as a
 // second sync alone may report success for data that the kernel has dropped.
@@ -44,8 +44,8 @@ type Journal struct {
 
 	name          fileName
 	file          *os.File
-	dirUnsynced   bool // the file has its name, but the directory has not been synced
-	hasOlderFiles bool // the earlier files have not been removed
+	dirUnsynced   bool  // the file has its name, but the directory has not been synced
+	hasOlderFiles bool  // the earlier files have not been removed
 	firstCommit   int64 // offset
 	size          int64
 
@@ -67,7 +67,8 @@ func Open(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error
 		return nil, writeError(dir, err)
 	}
 	if found && last.epoch > epoch {
-		return nil, fmt.Errorf("the journal in %s is already at epoch %d, past this server's %d; use the server that took over",
+		return nil, fmt.Errorf("the journal in %s is already at epoch %d, past this server's %d; "+
+			"use the server that took over",
 			dir, last.epoch, epoch)
 	}
 	name := fileName{epoch: epoch, number: 1}
@@ -97,7 +98,8 @@ func (j *Journal) Commit(payload []byte) error {
 	if err == nil && len(payload) > 0 {
 		err = j.appendFrame(payload)
 	}
-	if j.failed = err != nil; j.failed {
+	j.failed = err != nil
+	if j.failed {
 		return writeError(j.dir, err)
 	}
 	if j.carried != nil && len(payload) > 0 {
@@ -182,7 +184,8 @@ func (j *Journal) Compact(snapshot []byte) (finish func() error) {
 		if err == nil {
 			next.sync() // so that commits wait only for the sync of those that were carried
 		}
-		if err = j.endCompaction(next, err); err != nil {
+		err = j.endCompaction(next, err)
+		if err != nil {
 			return writeError(j.dir, err)
 		}
 		return nil
@@ -193,7 +196,8 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	carried := j.carried
-	if j.carried = nil; err != nil {
+	j.carried = nil
+	if err != nil {
 		return err
 	}
 	for _, payload := range carried {
@@ -236,7 +240,8 @@ func (j *Journal) Close() (err error) {
 	if !j.failed && j.size > 0 {
 		err = j.appendFrame(nil)
 	}
-	if err = cmp.Or(err, j.file.Close()); err != nil {
+	err = cmp.Or(err, j.file.Close())
+	if err != nil {
 		return writeError(j.dir, err)
 	}
 	return nil

@@ -142,7 +142,8 @@ func TestOvergrown(t *testing.T) {
 		past := j.Growth() > 0
 		must(t, j.Compact(nil)())
 		if atLimit || !past || j.Growth() > 0 {
-			t.Errorf("snapshot of %d: %t at the limit, %t past it, %t compacted", snapshot, atLimit, past, j.Growth() > 0)
+			t.Errorf("snapshot of %d: %t at the limit, %t past it, %t compacted", snapshot, atLimit, past,
+				j.Growth() > 0)
 		}
 		must(t, j.Close())
 	}
@@ -230,7 +231,8 @@ func TestReadReportsWhatItCannotUse(t *testing.T) {
 	create(t, dir, 1, "s", "a")
 	refusal := errors.New("unknown record")
 	err := Read(dir, func([]byte) error { return nil }, func([]byte) error { return refusal })
-	if !errors.Is(err, refusal) || !strings.Contains(err.Error(), filepath.Join(dir, "1-1.log")+" is damaged at byte 37 (replay commit 1") {
+	if !errors.Is(err, refusal) || !strings.Contains(err.Error(),
+		filepath.Join(dir, "1-1.log")+" is damaged at byte 37 (replay commit 1") {
 		t.Errorf("refused commit: %v", err)
 	}
 	must(t, os.Symlink("nowhere", filepath.Join(dir, "2-1.log")))

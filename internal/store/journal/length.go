@@ -37,7 +37,8 @@ func (l length) sizeOf(path string) int64 {
 // readLength returns the zero value if there is no sound note.
 func readLength(dir string) (l length) {
 	text, _ := os.ReadFile(LengthFile(dir))
-	if _, _ = fmt.Sscanf(string(text), "%d %d %d", &l.name.epoch, &l.name.number, &l.size); l.String() != string(text) {
+	_, _ = fmt.Sscanf(string(text), "%d %d %d", &l.name.epoch, &l.name.number, &l.size)
+	if l.String() != string(text) {
 		return length{}
 	}
 	return l
@@ -56,7 +57,8 @@ func (j *Journal) NoteLength() error {
 		return err
 	}
 	_, err = file.WriteString(safe.String())
-	if err = cmp.Or(err, file.Close()); err == nil {
+	err = cmp.Or(err, file.Close())
+	if err == nil {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		j.noted = safe

@@ -33,7 +33,9 @@ func loggedBlocks(dir clusterdir.Dir) map[core.BlockID]string {
 
 // lostBlocks names the blocks that have a log but no record. A lost block that is still queued has no log, and cannot
 // be found.
-func lostBlocks(dir clusterdir.Dir, state *core.State, sure core.BlockID, logged map[core.BlockID]string) (possible bool, tags []string) {
+func lostBlocks(
+	dir clusterdir.Dir, state *core.State, sure core.BlockID, logged map[core.BlockID]string,
+) (possible bool, tags []string) {
 	for _, id := range slices.Sorted(maps.Keys(logged)) {
 		if id > sure && state.Blocks[id] == nil {
 			tags = append(tags, logged[id])

@@ -25,7 +25,8 @@ import (
 func Run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) {
 	report, err := run(ctx, dir, dryRun)
 	if disk.IsFull(err) {
-		return nil, fmt.Errorf("the disk or quota of %s is full; make room for a second journal, and repeat the repair: %w", dir, err)
+		return nil, fmt.Errorf("the disk or quota of %s is full; "+
+			"make room for a second journal, and repeat the repair: %w", dir, err)
 	}
 	return report, err
 }
@@ -76,7 +77,8 @@ func examine(dir clusterdir.Dir) (*core.State, *Report, error) {
 	}
 	state, losses, err := core.Salvage(remains)
 	if err != nil {
-		return nil, nil, fmt.Errorf("nothing can be saved of %s (%w); move the cluster's directory aside to start afresh", file.Path, err)
+		return nil, nil, fmt.Errorf("nothing can be saved of %s (%w); "+
+			"move the cluster's directory aside to start afresh", file.Path, err)
 	}
 	report := newReport(dir, file.Path, state, losses)
 	if losses.Gaps != nil {

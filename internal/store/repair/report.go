@@ -40,8 +40,10 @@ type Gap struct {
 
 func newReport(dir clusterdir.Dir, path string, state *core.State, losses *core.Losses) *Report {
 	r := &Report{
-		Dir: string(dir), Damaged: true, Journal: path, SavedJobs: len(state.Jobs), NextJob: state.LastJob + 1, Jobs: losses.Jobs,
-		LostSnapshot: losses.Snapshot, LostJobs: losses.Gone, LostNames: losses.Unnumbered, MayHaveLostMoreJobs: losses.MoreJobs,
+		Dir: string(dir), Damaged: true, Journal: path,
+		SavedJobs: len(state.Jobs), NextJob: state.LastJob + 1, Jobs: losses.Jobs,
+		LostSnapshot: losses.Snapshot, LostJobs: losses.Gone, LostNames: losses.Unnumbered,
+		MayHaveLostMoreJobs: losses.MoreJobs,
 	}
 	for _, gap := range losses.Gaps {
 		r.Gaps = append(r.Gaps, Gap{timeOf(gap.From), timeOf(gap.To)})
@@ -65,7 +67,10 @@ func (r *Report) Lines() []string {
 	if !r.Damaged {
 		return []string{fmt.Sprintf("The journal in %s is sound, so nothing was changed.", r.Dir)}
 	}
-	lines := []string{fmt.Sprintf("The journal %s is damaged. What is left of it holds %s.", r.Journal, task.Plural(r.SavedJobs, "job"))}
+	lines := []string{
+		fmt.Sprintf("The journal %s is damaged. What is left of it holds %s.", r.Journal,
+			task.Plural(r.SavedJobs, "job")),
+	}
 	if r.Gaps == nil {
 		lines = append(lines, "No record is lost.")
 	} else {
@@ -94,23 +99,32 @@ func (r *Report) losses() (lines []string) {
 		say("The journal's snapshot is among them, so every job from before it is lost.")
 	}
 	if r.LostJobs != nil {
-		say("Lost, with all their tasks: %s.", list(r.LostJobs, func(id task.JobID) string { return fmt.Sprint("job ", id) }))
+		say("Lost, with all their tasks: %s.", list(r.LostJobs, func(id task.JobID) string {
+			return fmt.Sprint("job ", id)
+		}))
 	}
 	if r.LostNames != nil {
-		say("Lost, as an older sortie did not record their ids: %s.", list(r.LostNames, func(name string) string { return cmp.Or(name, "a job with no name") }))
+		say("Lost, as an older sortie did not record their ids: %s.", list(r.LostNames, func(name string) string {
+			return cmp.Or(name, "a job with no name")
+		}))
 	}
 	if r.MayHaveLostMoreJobs {
-		say("Any job from that time that `sortie status` does not list is lost. The next job is number %d, so that no id is used twice.", r.NextJob)
+		say("Any job from that time that `sortie status` does not list is lost. "+
+			"The next job is number %d, so that no id is used twice.", r.NextJob)
 	}
 	for i := range r.Jobs {
 		lines = append(lines, describeJob(&r.Jobs[i])...)
 	}
-	say("A cancel, forget, update or retry in that time may be lost too, with any rows that it corrected. If so, repeat it.")
+	say("A cancel, forget, update or retry in that time may be lost too, with any rows that it corrected. " +
+		"If so, repeat it.")
 	if r.LostBlocks != nil {
-		say("These blocks are lost, and may still be running: %s.", list(r.LostBlocks, func(tag string) string { return tag }))
+		say("These blocks are lost, and may still be running: %s.", list(r.LostBlocks, func(tag string) string {
+			return tag
+		}))
 	}
 	if r.MayHaveLostBlocks {
-		say("Look in your scheduler's queue for jobs named sortie-*, and cancel those of this cluster that `sortie blocks` does not list.")
+		say("Look in your scheduler's queue for jobs named sortie-*, " +
+			"and cancel those of this cluster that `sortie blocks` does not list.")
 	}
 	return lines
 }

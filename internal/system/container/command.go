@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
@@ -41,12 +42,16 @@ type GPUs struct {
 
 // GPUsIn reads a task's devices from the variables that choose them.
 func GPUsIn(variables []string) GPUs {
-	vendors := map[string]Vendor{"CUDA_VISIBLE_DEVICES": NVIDIA, "ROCR_VISIBLE_DEVICES": AMD, "HIP_VISIBLE_DEVICES": AMD, "ZE_AFFINITY_MASK": Intel}
+	vendors := map[string]Vendor{
+		"CUDA_VISIBLE_DEVICES": NVIDIA, "ROCR_VISIBLE_DEVICES": AMD, "HIP_VISIBLE_DEVICES": AMD,
+		"ZE_AFFINITY_MASK": Intel,
+	}
 	var gpus GPUs
 	for _, variable := range variables {
 		name, ids, _ := strings.Cut(variable, "=")
-		// HIP reads CUDA's variable too, so that one proves the least.
-		if vendor := vendors[name]; vendor != "" && ids != "" && ids != "-1" && (gpus.Vendor == "" || gpus.Vendor == NVIDIA) {
+		// HIP reads CUDA's variable too, so any other vendor's variable wins over it.
+		vendor := vendors[name]
+		if vendor != "" && ids != "" && ids != "-1" && (gpus.Vendor == "" || gpus.Vendor == NVIDIA) {
 			gpus = GPUs{vendor, strings.Split(ids, ",")}
 		}
 	}
@@ -60,7 +65,8 @@ func GPUsIn(variables []string) GPUs {
 // the job's cgroup, to the engine's daemon, and inside the container. So when the GPUs have only numbers, all are
 // passed, and the task's variable selects among them.
 func (g GPUs) named() []string {
-	if len(g.IDs) == 0 || slices.ContainsFunc(g.IDs, func(id string) bool { return !strings.HasPrefix(id, "GPU-") && !strings.HasPrefix(id, "MIG-") }) {
+	isNumber := func(id string) bool { return !strings.HasPrefix(id, "GPU-") && !strings.HasPrefix(id, "MIG-") }
+	if len(g.IDs) == 0 || slices.ContainsFunc(g.IDs, isNumber) {
 		return []string{"all"}
 	}
 	return g.IDs
@@ -93,23 +99,25 @@ func (r *Runtime) argv(l line) []string {
 		for i, word := range l.entry {
 			quoted[i] = template.Quote(word)
 		}
-		fill := strings.NewReplacer(commandSlot, strings.Join(quoted, " "), scratchSlot, template.Quote(l.scratch), imageSlot, template.Quote(r.image))
+		fill := strings.NewReplacer(commandSlot, strings.Join(quoted, " "), scratchSlot, template.Quote(l.scratch),
+			imageSlot, template.Quote(r.image))
 		return []string{filepath.Base(r.path), "-c", fill.Replace(r.script)}
 	case r.isEngine():
-		return slices.Concat([]string{r.kind, "run", "--rm"}, r.engineOptions(l), r.mountOptions("--volume", l.mounts), r.args,
-			[]string{"--name", l.name, "--entrypoint", l.entry[0], r.image}, l.entry[1:])
+		return slices.Concat([]string{r.kind, "run", "--rm"}, r.engineOptions(l), r.mountOptions("--volume", l.mounts),
+			r.args, []string{"--name", l.name, "--entrypoint", l.entry[0], r.image}, l.entry[1:])
 	default:
 		options := map[Vendor][]string{NVIDIA: {"--nv"}, Jetson: {"--nv"}, AMD: {"--rocm"}}[l.gpus.Vendor]
 		// Without --silent, Apptainer's warnings, such as for an image with no /etc/passwd, would be in every task's
 		// stderr.
-		return slices.Concat([]string{r.kind, "--silent", "exec"}, options, r.mountOptions("--bind", l.mounts), r.args, []string{r.image}, l.entry)
+		return slices.Concat([]string{r.kind, "--silent", "exec"}, options, r.mountOptions("--bind", l.mounts), r.args,
+			[]string{r.image}, l.entry)
 	}
 }
 
 // engineOptions turn off the engine's isolation, so that a task behaves as it would on the host.
 func (r *Runtime) engineOptions(l line) (options []string) {
 	unlessGiven := func(value string, names ...string) { // Docker refuses some options twice
-		if !slices.ContainsFunc(r.args, func(arg string) bool { name, _, _ := strings.Cut(arg, "="); return slices.Contains(names, name) }) {
+		if !slices.ContainsFunc(r.args, func(arg string) bool { return slices.Contains(names, environ.Name(arg)) }) {
 			options = append(options, names[0]+"="+value)
 		}
 	}
@@ -186,7 +194,10 @@ func csvLine(fields ...string) string {
 }
 
 // systemDirs would hide the image's own system if the host's were mounted on them.
-var systemDirs = []string{"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/usr/bin", "/usr/lib", "/usr/local", "/var"}
+var systemDirs = []string{
+	"/", "/bin", "/dev", "/etc", "/lib", "/lib64", "/opt", "/proc", "/run", "/sbin", "/sys", "/usr", "/usr/bin",
+	"/usr/lib", "/usr/local", "/var",
+}
 
 // mountable returns the paths that exist and the targets of their links. It leaves out a path that lies inside another.
 func mountable(paths []string) (mounts []string) {
@@ -198,7 +209,8 @@ func mountable(paths []string) (mounts []string) {
 	}
 	slices.Sort(all)
 	for _, path := range slices.Compact(all) {
-		if !slices.Contains(systemDirs, path) && !slices.ContainsFunc(mounts, func(outer string) bool { return strings.HasPrefix(path, outer+"/") }) {
+		holdsPath := func(outer string) bool { return strings.HasPrefix(path, outer+"/") }
+		if !slices.Contains(systemDirs, path) && !slices.ContainsFunc(mounts, holdsPath) {
 			mounts = append(mounts, path)
 		}
 	}

@@ -50,7 +50,8 @@ func (c Choice) Check() error {
 		return err
 	}
 	if !strings.Contains(c.Args, commandSlot) {
-		return fmt.Errorf("a custom container runtime needs a command that has %s, in container_args or %s", commandSlot, ArgsVariable)
+		return fmt.Errorf("a custom container runtime needs a command that has %s, in container_args or %s",
+			commandSlot, ArgsVariable)
 	}
 	return nil
 }
@@ -63,7 +64,8 @@ func (c Choice) HoldsImage() bool {
 func (c Choice) fields(getenv func(string) string) ([]string, error) {
 	fields, err := shell.Fields(c.Args, getenv)
 	if err != nil {
-		return nil, fmt.Errorf("the container arguments %q cannot be read (%w); they may have quotes and $VARIABLES, but no commands", c.Args, err)
+		return nil, fmt.Errorf("the container arguments %q cannot be read (%w); "+
+			"they may have quotes and $VARIABLES, but no commands", c.Args, err)
 	}
 	return fields, nil
 }
@@ -88,7 +90,8 @@ type Runtime struct {
 // Find picks the runtime for an image, or says why there is none.
 func Find(request Request) (*Runtime, error) {
 	if strings.HasPrefix(request.Image, "-") {
-		return nil, fmt.Errorf("%q is not an image; a runtime's options go in container_args or %s", request.Image, ArgsVariable)
+		return nil, fmt.Errorf("%q is not an image; a runtime's options go in container_args or %s", request.Image,
+			ArgsVariable)
 	}
 	choice := request.choice()
 	r := &Runtime{kind: choice.Kind, image: request.Image}
@@ -108,9 +111,11 @@ func Find(request Request) (*Runtime, error) {
 	candidates := slices.Concat(engines, fileRuntimes)
 	switch {
 	case r.kind != "" && !slices.Contains(candidates, r.kind):
-		return nil, fmt.Errorf("%s is %q; use %s or %s", RuntimeVariable, r.kind, strings.Join(candidates, ", "), Custom)
+		return nil, fmt.Errorf("%s is %q; use %s or %s", RuntimeVariable, r.kind, strings.Join(candidates, ", "),
+			Custom)
 	case r.isEngine() && isPath(request.Image):
-		return nil, fmt.Errorf("%s cannot run the file %s; name an image in its store, or use apptainer", r.kind, request.Image)
+		return nil, fmt.Errorf("%s cannot run the file %s; name an image in its store, or use apptainer", r.kind,
+			request.Image)
 	case r.kind != "":
 		candidates = []string{r.kind}
 	case scheme == "docker" && isURL:
@@ -119,13 +124,15 @@ func Find(request Request) (*Runtime, error) {
 		candidates = fileRuntimes
 	}
 	for _, r.kind = range candidates {
-		if r.path = request.LookPath(r.kind); r.path != "" {
+		r.path = request.LookPath(r.kind)
+		if r.path != "" {
 			break
 		}
 	}
 	switch {
 	case r.path == "":
-		return nil, fmt.Errorf("the image %s needs %s, and the PATH has no such program; load its module before you submit, or in the pool's setup",
+		return nil, fmt.Errorf("the image %s needs %s, and the PATH has no such program; "+
+			"load its module before you submit, or in the pool's setup",
 			request.Image, strings.Join(candidates, " or "))
 	case r.isEngine():
 		r.image = strings.TrimPrefix(request.Image, "docker://")
@@ -134,7 +141,8 @@ func Find(request Request) (*Runtime, error) {
 	case reference == "" && !hasTransport(request.Image):
 		r.image = "docker://" + request.Image
 	}
-	if r.args, err = choice.fields(request.Getenv); err != nil {
+	r.args, err = choice.fields(request.Getenv)
+	if err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -162,10 +170,12 @@ func hasTransport(image string) bool {
 	return found && slices.Contains([]string{"docker-archive", "docker-daemon", "oci", "oci-archive"}, transport)
 }
 
+var imageExtensions = []string{".sif", ".simg", ".img", ".sqsh"}
+
 // isPath reports whether an image's name can only mean a file or a folder.
 func isPath(image string) bool {
 	return filepath.IsAbs(image) || strings.HasPrefix(image, ".") || strings.HasSuffix(image, "/") ||
-		!strings.Contains(image, ":") && slices.Contains([]string{".sif", ".simg", ".img", ".sqsh"}, filepath.Ext(image))
+		!strings.Contains(image, ":") && slices.Contains(imageExtensions, filepath.Ext(image))
 }
 
 // CheckImage refuses an image that must be a file or a folder, and is in none of the directories.

@@ -49,7 +49,8 @@ func TestTheImageAndTheHostDecideTheRuntime(t *testing.T) {
 	} {
 		w := wish(t, c.image, c.programs, map[string]string{RuntimeVariable: c.stated})
 		r, err := Find(w)
-		if err != nil && !strings.Contains(err.Error(), c.want) || err == nil && r.kind+" "+strings.Replace(r.image, w.Dirs[1], "DIR", 1) != c.want {
+		if err != nil && !strings.Contains(err.Error(), c.want) ||
+			err == nil && r.kind+" "+strings.Replace(r.image, w.Dirs[1], "DIR", 1) != c.want {
 			t.Errorf("%+v: got %+v, %v", c, r, err)
 		}
 	}
@@ -57,7 +58,9 @@ func TestTheImageAndTheHostDecideTheRuntime(t *testing.T) {
 
 func TestAUsersArgumentsFollowThePools(t *testing.T) {
 	for stated, want := range map[string][]string{"": {"-v", "/a b:/c", "--init"}, "apptainer": {"-v", "/a b:/c"}} {
-		w := wish(t, "a", "docker apptainer", map[string]string{RuntimeVariable: stated, ArgsVariable: "--init", "DATA": "/a b"})
+		w := wish(t, "a", "docker apptainer", map[string]string{
+			RuntimeVariable: stated, ArgsVariable: "--init", "DATA": "/a b",
+		})
 		w.Pool = Choice{Docker, `-v "$DATA":/c`}
 		if r, err := Find(w); err != nil || r.kind != Docker || !slices.Equal(r.args, want) {
 			t.Errorf("with %q: got %+v, %v", stated, r, err)
@@ -70,18 +73,23 @@ func TestAUsersArgumentsFollowThePools(t *testing.T) {
 
 func commandLine(kind string, gpus GPUs, args ...string) string {
 	r := &Runtime{kind: kind, image: "app", args: args}
-	return strings.Join(r.argv(line{name: "n", entry: []string{"/sortie", "in"}, mounts: []string{"/work"}, gpus: gpus, user: user{7, 8, []int{9}}}), " ")
+	return strings.Join(r.argv(line{
+		name: "n", entry: []string{"/sortie", "in"}, mounts: []string{"/work"}, gpus: gpus, user: user{7, 8, []int{9}},
+	}), " ")
 }
 
 func TestCommandLines(t *testing.T) {
 	const shared = "--read-only=true --env=HOME --security-opt=label=disable --env=NVIDIA_VISIBLE_DEVICES=void "
 	for got, want := range map[string]string{
 		commandLine(Singularity, GPUs{}, "-e"): "singularity --silent exec --bind /work:/work -e app /sortie in",
-		commandLine(Docker, GPUs{}): "docker run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 --group-add=9 " +
+		commandLine(Docker, GPUs{}): "docker run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 " +
+			"--group-add=9 " +
 			shared + "--volume /work:/work --name n --entrypoint /sortie app in",
-		commandLine(PodmanHPC, GPUs{}, "--mpi"): "podman-hpc run --rm --network=host --ipc=host --pid=host --uts=host --user=7:8 --userns=keep-id " +
+		commandLine(PodmanHPC, GPUs{}, "--mpi"): "podman-hpc run --rm --network=host --ipc=host --pid=host " +
+			"--uts=host --user=7:8 --userns=keep-id " +
 			"--group-add=keep-groups " + shared + "--volume /work:/work --mpi --name n --entrypoint /sortie app in",
-		commandLine(Podman, GPUs{}, "--net", "host", "-u", "0", "--group-add", "5", "-v", "/work/:/work/:ro"): "podman run --rm --ipc=host --pid=host --uts=host " +
+		commandLine(Podman, GPUs{}, "--net", "host", "-u", "0", "--group-add", "5", "-v",
+			"/work/:/work/:ro"): "podman run --rm --ipc=host --pid=host --uts=host " +
 			shared + "--net host -u 0 --group-add 5 -v /work/:/work/:ro --name n --entrypoint /sortie app in",
 	} {
 		if got != want {
@@ -113,15 +121,19 @@ func TestEachVendorsGPUsArePassed(t *testing.T) {
 
 func TestTheHostsSystemIsNeverMounted(t *testing.T) {
 	dir := t.TempDir()
-	if got := mountable([]string{"/", "/usr", "/etc", "", "/absent", dir, filepath.Dir(dir)}); !slices.Equal(got, []string{filepath.Dir(dir)}) {
+	got := mountable([]string{"/", "/usr", "/etc", "", "/absent", dir, filepath.Dir(dir)})
+	if !slices.Equal(got, []string{filepath.Dir(dir)}) {
 		t.Error(got)
 	}
 }
 
 func TestVariablesCombine(t *testing.T) {
-	e := Environment{Under: []string{"A=host", "B=host"}, Over: []string{"LD_LIBRARY_PATH=/own"}, Drop: []string{"C=host", "D=host"}}
+	e := Environment{
+		Under: []string{"A=host", "B=host"}, Over: []string{"LD_LIBRARY_PATH=/own"}, Drop: []string{"C=host", "D=host"},
+	}
 	got := e.Apply([]string{"B=image", "C=host", "D=image", "LD_LIBRARY_PATH=/image:" + driverLibraries})
-	if want := []string{"A=host", "B=image", "D=image", "LD_LIBRARY_PATH=/own:" + driverLibraries}; !slices.Equal(got, want) {
+	want := []string{"A=host", "B=image", "D=image", "LD_LIBRARY_PATH=/own:" + driverLibraries}
+	if !slices.Equal(got, want) {
 		t.Error(got)
 	}
 }

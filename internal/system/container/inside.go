@@ -31,7 +31,8 @@ func Inside(socket string) (code int, err error) {
 		_ = unix.Dup3(int(files[2]), 2, 0) // an engine may relay the container's own stderr late, or never
 	}
 	if err := os.Chdir(order.Dir); err != nil {
-		return program.CodeOtherFault, fmt.Errorf("there is no directory %s, on the node or in the image %s", order.Dir, order.Image)
+		return program.CodeOtherFault, fmt.Errorf("there is no directory %s, on the node or in the image %s", order.Dir,
+			order.Image)
 	}
 	spec := &process.Spec{Env: order.Env.Apply(os.Environ()), Files: files, CPUs: order.CPUs}
 	spec.Change = inherit.Resolve(order.Settings, nil).Change
@@ -46,7 +47,8 @@ func Inside(socket string) (code int, err error) {
 		name, spec.Path, order.Args = "/bin/sh", "/bin/sh", order.ShArgs
 	}
 	if spec.Path == "" {
-		return program.CodeNotFound, fmt.Errorf("there is no program %s on the PATH of the image %s", strings.Join(order.Programs, " or "), order.Image)
+		return program.CodeNotFound, fmt.Errorf("there is no program %s on the PATH of the image %s",
+			strings.Join(order.Programs, " or "), order.Image)
 	}
 	spec.Argv = append([]string{name}, order.Args...)
 

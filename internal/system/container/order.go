@@ -29,7 +29,7 @@ type Order struct {
 	Supervise bool
 }
 
-// Environment says how a task's variables combine with an image's. Each entry is K=V.
+// Environment says how a task's variables combine with an image's. Each entry is NAME=VALUE.
 type Environment struct {
 	Under []string // give way to the image's
 	Over  []string // win over the image's
@@ -44,7 +44,8 @@ type Environment struct {
 // acrossNamespaces are the variables that stop MPI libraries from reading a peer's memory or descriptors, which Linux
 // refuses between user namespaces. The libraries then copy through /dev/shm.
 var acrossNamespaces = []string{
-	"UCX_POSIX_USE_PROC_LINK=n", "UCX_TLS=^cma", "FI_SHM_DISABLE_CMA=1", "MPICH_SMP_SINGLE_COPY_MODE=NONE", "MV2_SMP_USE_CMA=0",
+	"UCX_POSIX_USE_PROC_LINK=n", "UCX_TLS=^cma", "FI_SHM_DISABLE_CMA=1", "MPICH_SMP_SINGLE_COPY_MODE=NONE",
+	"MV2_SMP_USE_CMA=0",
 	"OMPI_MCA_btl_vader_single_copy_mechanism=none", "OMPI_MCA_smsc=^cma",
 }
 
@@ -78,7 +79,8 @@ func (e Environment) Apply(image []string) []string {
 	set(e.Under)
 	set(slices.DeleteFunc(slices.Clone(image), func(variable string) bool { return slices.Contains(e.Drop, variable) }))
 	hadDrivers := hasDrivers()
-	if set(e.Over); hadDrivers && !hasDrivers() {
+	set(e.Over)
+	if hadDrivers && !hasDrivers() {
 		extend("LD_LIBRARY_PATH", nil, []string{driverLibraries})
 	}
 	if len(e.PathBefore)+len(e.PathAfter) > 0 {

@@ -61,7 +61,10 @@ func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, e
 	if err != nil {
 		return nil, err
 	}
-	c := &started{runtime: r, reaper: reaper, name: "sortie-" + strings.ToLower(rand.Text()), order: spec.Order, hostEnv: spec.HostEnv}
+	c := &started{
+		runtime: r, reaper: reaper, name: "sortie-" + strings.ToLower(rand.Text()), order: spec.Order,
+		hostEnv: spec.HostEnv,
+	}
 	c.socket = filepath.Join(spec.Scratch, c.name)
 	c.order.Supervise = !slices.Contains(fileRuntimes, r.kind)
 	if c.order.CPUs == nil {
@@ -71,14 +74,18 @@ func (r *Runtime) Start(reaper *process.Reaper, spec *Spec) (*process.Process, e
 	if !r.isEngine() { // an engine shares it along with the host's IPC
 		mounts = mountable(append(mounts, "/dev/shm"))
 	}
-	client := &process.Spec{Path: r.path, Env: slices.Clip(spec.HostEnv), Dir: "/", Files: spec.Files, CPUs: spec.CPUs, GiveUp: spec.GiveUp}
+	client := &process.Spec{
+		Path: r.path, Env: slices.Clip(spec.HostEnv), Dir: "/", Files: spec.Files, CPUs: spec.CPUs, GiveUp: spec.GiveUp,
+	}
 	client.Argv = r.argv(line{
-		name: c.name, entry: []string{self, Subcommand, c.socket}, scratch: spec.Scratch, mounts: mounts, gpus: spec.GPUs, user: currentUser(),
+		name: c.name, entry: []string{self, Subcommand, c.socket}, scratch: spec.Scratch, mounts: mounts,
+		gpus: spec.GPUs, user: currentUser(),
 	})
 	if info, err := os.Stat(spec.Dir); err == nil && info.IsDir() { // it may be only in the image
 		client.Dir = spec.Dir
 	}
-	if err = c.listen(); err == nil && c.order.Supervise {
+	err = c.listen()
+	if err == nil && c.order.Supervise {
 		client.Files = []uintptr{process.Null(), spec.Files[1], spec.Files[2]}
 		err = c.hold(spec.Files)
 	}
@@ -103,7 +110,8 @@ var copying sync.Mutex
 // binary returns the path of this program. A custom runtime gets a copy in the one folder that it is sure to mount.
 func (r *Runtime) binary(scratch string) (string, error) {
 	self, err := os.Executable()
-	if err = errors.Join(err, os.MkdirAll(scratch, 0o700)); err != nil || r.kind != Custom {
+	err = errors.Join(err, os.MkdirAll(scratch, 0o700))
+	if err != nil || r.kind != Custom {
 		return self, err
 	}
 	copying.Lock()
@@ -136,7 +144,8 @@ type started struct {
 
 func (c *started) listen() error {
 	return byShortName(c.socket, func(address *net.UnixAddr) (err error) {
-		if c.listener, err = net.ListenUnix("unix", address); err == nil {
+		c.listener, err = net.ListenUnix("unix", address)
+		if err == nil {
 			c.listener.SetUnlinkOnClose(false) // the short name will mean something else by then
 		}
 		return err
@@ -197,7 +206,9 @@ func (c *started) accept() *net.UnixConn {
 }
 
 func (c *started) remove() {
-	p, err := c.reaper.Start(&process.Spec{Path: c.runtime.path, Argv: c.runtime.removal(c.name), Env: slices.Clip(c.hostEnv), Dir: "/", Files: quiet()})
+	p, err := c.reaper.Start(&process.Spec{
+		Path: c.runtime.path, Argv: c.runtime.removal(c.name), Env: slices.Clip(c.hostEnv), Dir: "/", Files: quiet(),
+	})
 	if err != nil {
 		return
 	}

@@ -27,7 +27,8 @@ func SyncDir(path string) error {
 	return err
 }
 
-// MakeDir makes a private folder, unless it exists. It makes none above it, and so does not bring back a cluster's directory that was deleted.
+// MakeDir makes a private folder, unless it exists. It makes none above it, and so does not bring back a cluster's
+// directory that was deleted.
 func MakeDir(path string) error {
 	if _, err := os.Stat(path); err == nil { // even a needless mkdir locks the folder above, for as long as it takes
 		return nil

@@ -18,7 +18,7 @@ const (
 	reserveFloor = 1 << 20
 )
 
-// Reserve is a file that only holds space, to be given up when the disk is full. Goroutines may share it.
+// Reserve is a file that only holds space, to be given up when the disk is full. It is safe for concurrent use.
 type Reserve struct {
 	Path string
 	mu   sync.Mutex
@@ -48,7 +48,8 @@ func (r *Reserve) Fill(more int64) error {
 	lacking, keep := ReserveSize+more-had, had
 	if lacking > 0 && unix.Fallocate(int(file.Fd()), 0, had, lacking) != nil {
 		// Random bytes, as a file system that compresses would give zeros no room.
-		if _, err = io.CopyN(io.NewOffsetWriter(file, had), rand.Reader, lacking); err == nil {
+		_, err = io.CopyN(io.NewOffsetWriter(file, had), rand.Reader, lacking)
+		if err == nil {
 			err = SyncData(file)
 		}
 	}

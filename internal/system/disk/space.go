@@ -10,7 +10,8 @@ import (
 // IsFull reports whether a failure is for want of space, quota or inodes.
 func IsFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
-// Space measures the file system of a path. It knows nothing of quotas, and its total is 0 where the system does not say.
+// Space measures the file system of a path. It knows nothing of quotas, and its total is 0 where the system does not
+// say.
 func Space(path string) (total, free int64) {
 	var system unix.Statfs_t
 	if unix.Statfs(path, &system) != nil {

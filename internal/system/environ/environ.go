@@ -62,7 +62,9 @@ func Change(env, changes []string) []string {
 
 // Without returns a copy of env that lacks some names.
 func Without(env, names []string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool { return slices.Contains(names, Name(variable)) })
+	return slices.DeleteFunc(slices.Clone(env), func(variable string) bool {
+		return slices.Contains(names, Name(variable))
+	})
 }
 
 // HasAnyPrefix reports whether a NAME=VALUE starts with one of the prefixes. A prefix that ends in = matches a whole
@@ -73,5 +75,7 @@ func HasAnyPrefix(variable string, prefixes []string) bool {
 
 // Own returns those of this process's variables that have some names.
 func Own(names ...string) []string {
-	return slices.DeleteFunc(os.Environ(), func(variable string) bool { return !slices.Contains(names, Name(variable)) })
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return !slices.Contains(names, Name(variable))
+	})
 }

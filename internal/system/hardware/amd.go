@@ -24,7 +24,8 @@ func (h host) amd() Graphics {
 		}
 		g.Devices = append(g.Devices, device)
 	}
-	if g = h.granted(g, rocrVariable, hipVariable, cudaVariable); g.GPUVariable != "" {
+	g = h.granted(g, rocrVariable, hipVariable, cudaVariable)
+	if g.GPUVariable != "" {
 		g.GPUVariable = rocrVariable // the same numbers, and OpenMP and OpenCL obey it too
 	}
 	return g

@@ -60,7 +60,9 @@ func parseCgroupMounts(mountinfo string) []cgroupMount {
 		if kind[0] == "cgroup2" {
 			controllers = []string{unified}
 		}
-		mounts = append(mounts, cgroupMount{controllers: controllers, root: unescape(place[3]), point: unescape(place[4])})
+		mounts = append(mounts, cgroupMount{
+			controllers: controllers, root: unescape(place[3]), point: unescape(place[4]),
+		})
 	}
 	return mounts
 }
@@ -90,7 +92,8 @@ func cgroupDirs(controller, groups string, mounts []cgroupMount) []string {
 // groupOf finds a controller in the lines of /proc/self/cgroup, which are ID:CONTROLLERS:GROUP.
 func groupOf(controller, groups string) (string, bool) {
 	for line := range strings.SplitSeq(groups, "\n") {
-		if parts := strings.SplitN(line, ":", 3); len(parts) == 3 && slices.Contains(strings.Split(parts[1], ","), controller) {
+		parts := strings.SplitN(line, ":", 3)
+		if len(parts) == 3 && slices.Contains(strings.Split(parts[1], ","), controller) {
 			return parts[2], true
 		}
 	}

@@ -100,7 +100,8 @@ func (g *Graphics) Resolve(name string) (id string, granted bool) {
 
 func named(devices []Device, name string) (found []Device) {
 	is := func(full string) bool { // CUDA takes the start of a UUID
-		return full == name || (strings.HasPrefix(full, name) && (strings.HasPrefix(name, "GPU-") || strings.HasPrefix(name, "MIG-")))
+		return full == name || (strings.HasPrefix(full, name) &&
+			(strings.HasPrefix(name, "GPU-") || strings.HasPrefix(name, "MIG-")))
 	}
 	for _, d := range devices {
 		if is(d.ID) || slices.ContainsFunc(d.aliases, is) || slices.ContainsFunc(d.whole, is) {
@@ -126,7 +127,8 @@ func (h host) granted(g Graphics, variables ...string) Graphics {
 	var names []string
 	for _, variable := range variables {
 		if list, set := h.lookupEnv(variable); set {
-			if g.GPUVariable, g.Granted, names = variable, true, parseDevices(list); variable == rocrVariable {
+			g.GPUVariable, g.Granted, names = variable, true, parseDevices(list)
+			if variable == rocrVariable {
 				names = h.narrowByHIP(names)
 			}
 			break

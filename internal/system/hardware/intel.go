@@ -94,5 +94,7 @@ func (g *Graphics) levelZeroEnv(ids []string, layers [][]string) []string {
 			names = append(names, device.flatID)
 		}
 	}
-	return []string{zeVariable + "=" + strings.Join(distinct(names), ","), hierarchyVariable + "=" + hierarchy, busOrderSetting}
+	return []string{
+		zeVariable + "=" + strings.Join(distinct(names), ","), hierarchyVariable + "=" + hierarchy, busOrderSetting,
+	}
 }

@@ -12,7 +12,9 @@ import (
 var LoadQuery = []string{"--query-gpu=index,uuid,utilization.gpu,memory.used", "--format=csv,noheader,nounits"}
 
 // jetsonLoads are where the releases of Jetson Linux give the GPU's load, in thousandths.
-var jetsonLoads = []string{"sys/class/devfreq/*.g[apv]*/device/load", "sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load"}
+var jetsonLoads = []string{
+	"sys/class/devfreq/*.g[apv]*/device/load", "sys/devices/platform/gpu.0/load", "sys/devices/gpu.0/load",
+}
 
 // GPULoad is the use of some GPUs. A figure is nil unless all of them tell it.
 type GPULoad struct {
@@ -33,7 +35,10 @@ func (h host) gpuLoad(g *Graphics, ids []string, query func() string) GPULoad {
 		read = func(Device) GPULoad { return board }
 	case g.Vendor == AMD:
 		read = func(d Device) GPULoad {
-			return GPULoad{scaled(h.read(d.sysfs+"/gpu_busy_percent"), 0.01), scaled(h.read(d.sysfs+"/mem_info_vram_used"), int64(1))}
+			return GPULoad{
+				scaled(h.read(d.sysfs+"/gpu_busy_percent"), 0.01),
+				scaled(h.read(d.sysfs+"/mem_info_vram_used"), int64(1)),
+			}
 		}
 	case g.Vendor == NVIDIA || g.Vendor == Jetson:
 		answer := query()
@@ -61,7 +66,8 @@ func (h host) jetsonLoad(g *Graphics) (load GPULoad) {
 	return load
 }
 
-// nvidiaLoad finds a card by its UUID, or else by its number, unless that follows an order which nvidia-smi does not know.
+// nvidiaLoad finds a card by its UUID, or else by its number, unless that follows an order which nvidia-smi does not
+// know.
 func nvidiaLoad(answer string, d Device, bySpeed bool) GPULoad {
 	uuid := ""
 	for _, name := range append([]string{d.ID}, d.aliases...) {
@@ -71,7 +77,8 @@ func nvidiaLoad(answer string, d Device, bySpeed bool) GPULoad {
 	}
 	for line := range strings.Lines(answer) {
 		fields := strings.Split(strings.TrimSpace(line), ", ")
-		if len(fields) == 4 && ((uuid != "" && strings.HasPrefix(fields[1], uuid)) || (uuid == "" && !bySpeed && fields[0] == d.ID)) {
+		if len(fields) == 4 && ((uuid != "" && strings.HasPrefix(fields[1], uuid)) ||
+			(uuid == "" && !bySpeed && fields[0] == d.ID)) {
 			return GPULoad{scaled(fields[2], 0.01), scaled(fields[3], int64(1<<20))}
 		}
 	}

@@ -42,7 +42,8 @@ func Measure() (Node, error) { return onThisHost(host.measure) }
 func onThisHost(find func(h host, mask []int) (Node, error)) (Node, error) {
 	mask, err := affinity()
 	if err != nil {
-		return Node{}, fmt.Errorf("cannot tell which cores this process may use: %w; allow sched_getaffinity in its sandbox", err)
+		return Node{}, fmt.Errorf("cannot tell which cores this process may use: %w; "+
+			"allow sched_getaffinity in its sandbox", err)
 	}
 	// access(2) obeys a device cgroup as open(2) does, but does not wake the GPU.
 	canOpen := func(device string) bool { return unix.Access("/"+device, unix.R_OK|unix.W_OK) == nil }

@@ -44,7 +44,8 @@ func detect(t *testing.T, environ string, trees ...tree) Node {
 		}
 		return list, nil
 	}
-	node, err := host{files: files, lookupEnv: lookupEnv, canOpen: canOpen, listNVIDIA: listNVIDIA}.detect([]int{0, 1, 2, 3, 8, 9, 10, 11})
+	node, err := host{files: files, lookupEnv: lookupEnv, canOpen: canOpen,
+		listNVIDIA: listNVIDIA}.detect([]int{0, 1, 2, 3, 8, 9, 10, 11})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +53,8 @@ func detect(t *testing.T, environ string, trees ...tree) Node {
 }
 
 func TestCgroupLimits(t *testing.T) {
-	const v2 = "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n35 24 0:30 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 cgroup2 rw,nsdelegate\n"
+	const v2 = "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n35 24 0:30 / /sys/fs/cgroup rw,nosuid shared:9 - cgroup2 " +
+		"cgroup2 rw,nsdelegate\n"
 	for name, c := range map[string]struct {
 		files tree
 		cpus  int
@@ -101,8 +103,13 @@ func TestCgroupLimits(t *testing.T) {
 func TestGPUs(t *testing.T) {
 	const nodes = "sys/class/kfd/kfd/topology/nodes/"
 	const slurm = "CUDA_VISIBLE_DEVICES=2,3 ROCR_VISIBLE_DEVICES=2,3 ZE_AFFINITY_MASK=2,3"
-	nvidia := tree{"dev/nvidia0": "denied", "dev/nvidia3": "", "dev/nvidia10": "", "dev/nvidiactl": "", "dev/nvidia-uvm": ""}
-	intel := tree{"sys/class/drm/card0/device/vendor": "0x8086\n", "sys/class/drm/card0/device/uevent": "DRIVER=i915\nPCI_SLOT_NAME=0000:00:02.0\nMODALIAS=pci\n"}
+	nvidia := tree{
+		"dev/nvidia0": "denied", "dev/nvidia3": "", "dev/nvidia10": "", "dev/nvidiactl": "", "dev/nvidia-uvm": "",
+	}
+	intel := tree{
+		"sys/class/drm/card0/device/vendor": "0x8086\n",
+		"sys/class/drm/card0/device/uevent": "DRIVER=i915\nPCI_SLOT_NAME=0000:00:02.0\nMODALIAS=pci\n",
+	}
 	amd := tree{
 		"dev/kfd": "", "dev/dri/renderD128": "", "dev/dri/renderD129": "denied",
 		nodes + "0/properties": "cpu_cores_count 64\nsimd_count 0\n",
@@ -145,21 +152,24 @@ func TestTaskWithoutGPUsSeesNone(t *testing.T) {
 		hipVariable:  "HIP_VISIBLE_DEVICES=-1",
 		zeVariable:   "ZE_AFFINITY_MASK=-1",
 	} {
-		if got := (&Graphics{GPUs: []string{"0"}, GPUVariable: variable}).GPUEnv(nil); !slices.Equal(got, []string{want}) {
+		got := (&Graphics{GPUs: []string{"0"}, GPUVariable: variable}).GPUEnv(nil)
+		if !slices.Equal(got, []string{want}) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }
 
 func TestMissingProc(t *testing.T) {
-	if _, err := (host{files: fstest.MapFS{}}).detect([]int{0}); err == nil || !strings.Contains(err.Error(), "mount /proc") {
+	if _, err := (host{files: fstest.MapFS{}}).detect([]int{0}); err == nil ||
+		!strings.Contains(err.Error(), "mount /proc") {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestThisMachine(t *testing.T) {
 	node, err := Detect()
-	if err != nil || len(node.Mask) != runtime.NumCPU() || node.CPUs < 1 || node.CPUs > len(node.Mask) || node.Mem < 1<<20 {
+	if err != nil || len(node.Mask) != runtime.NumCPU() || node.CPUs < 1 || node.CPUs > len(node.Mask) ||
+		node.Mem < 1<<20 {
 		t.Errorf("got %+v, %v", node, err)
 	}
 }

@@ -43,8 +43,9 @@ func (h host) nvidia() Graphics {
 			divided = append(divided, len(g.Devices))
 		}
 		g.Devices = append(g.Devices, Device{
-			ID: strconv.Itoa(len(g.Devices)), Model: nvidiaModel(entry(text, "Model")), aliases: []string{entry(text, "GPU UUID")},
-			NUMA: h.numaOf("sys/bus/pci/devices/" + path.Base(path.Dir(file))),
+			ID: strconv.Itoa(len(g.Devices)), Model: nvidiaModel(entry(text, "Model")),
+			aliases: []string{entry(text, "GPU UUID")},
+			NUMA:    h.numaOf("sys/bus/pci/devices/" + path.Base(path.Dir(file))),
 		})
 	}
 	if g.Devices == nil { // some sandboxes pass the devices alone
@@ -73,9 +74,9 @@ func (h host) numbersBySpeed(cards []Device) bool {
 // containerHasMIG looks for the device of an instance, as a container hides /proc's list of them.
 // The first three such devices are for managing MIG.
 func (h host) containerHasMIG() bool {
-	return !h.exists("proc/driver/nvidia/capabilities/mig/config") && slices.ContainsFunc(h.glob("dev/nvidia-caps/nvidia-cap*"), func(file string) bool {
-		return number(strings.TrimPrefix(path.Base(file), "nvidia-cap")) > 2
-	})
+	isInstance := func(file string) bool { return number(strings.TrimPrefix(path.Base(file), "nvidia-cap")) > 2 }
+	return !h.exists("proc/driver/nvidia/capabilities/mig/config") &&
+		slices.ContainsFunc(h.glob("dev/nvidia-caps/nvidia-cap*"), isInstance)
 }
 
 // divide replaces the cards that are divided by their MIG instances, whose UUIDs only nvidia-smi tells.
@@ -84,7 +85,8 @@ func (h host) divide(g *Graphics, divided []int) {
 	g.Devices = nil
 	list, err := h.listNVIDIA()
 	if err != nil {
-		g.Warning = fmt.Sprintf("`nvidia-smi -L` did not list the MIG instances (%v); put it on PATH, or name their UUIDs in %s", err, cudaVariable)
+		g.Warning = fmt.Sprintf("`nvidia-smi -L` did not list the MIG instances (%v); "+
+			"put it on PATH, or name their UUIDs in %s", err, cudaVariable)
 		for i, card := range cards {
 			if divided != nil && !slices.Contains(divided, i) {
 				g.Devices = append(g.Devices, byUUID(card))
@@ -93,7 +95,8 @@ func (h host) divide(g *Graphics, divided []int) {
 		return
 	}
 	var card Device
-	for _, line := range regexp.MustCompile(`(?m)^\s*(?:GPU (\d+): (.*)|MIG (\S+).*) \(UUID: (\S+)\)`).FindAllStringSubmatch(list, -1) {
+	deviceLine := regexp.MustCompile(`(?m)^\s*(?:GPU (\d+): (.*)|MIG (\S+).*) \(UUID: (\S+)\)`)
+	for _, line := range deviceLine.FindAllStringSubmatch(list, -1) {
 		index, name, profile, uuid := line[1], line[2], line[3], line[4]
 		if index != "" {
 			card = Device{ID: index, Model: nvidiaModel(name), NUMA: -1, aliases: []string{uuid}}
@@ -104,7 +107,10 @@ func (h host) divide(g *Graphics, divided []int) {
 			continue
 		}
 		g.Devices = slices.DeleteFunc(g.Devices, func(d Device) bool { return slices.Contains(card.aliases, d.ID) })
-		g.Devices = append(g.Devices, Device{ID: uuid, Model: card.Model + "-" + profile, NUMA: card.NUMA, whole: append([]string{card.ID}, card.aliases...)})
+		g.Devices = append(g.Devices, Device{
+			ID: uuid, Model: card.Model + "-" + profile, NUMA: card.NUMA,
+			whole: append([]string{card.ID}, card.aliases...),
+		})
 	}
 }
 

@@ -10,7 +10,8 @@ func TestOOMKillsAreThoseOfTheNearestCgroup(t *testing.T) {
 		9: {},
 		2: {
 			"proc/self/cgroup": "0::/job/step/task", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw",
-			"cg/job/memory.events": "oom 7\noom_kill 5\n", "cg/job/step/memory.events": "oom 7\noom_kill 2\noom_group_kill 0\n",
+			"cg/job/memory.events":      "oom 7\noom_kill 5\n",
+			"cg/job/step/memory.events": "oom 7\noom_kill 2\noom_group_kill 0\n",
 		},
 		0: {
 			"proc/self/cgroup": "4:memory:/job", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup cgroup rw,memory",

@@ -45,7 +45,8 @@ func (h host) places(mask []int) map[int]Place {
 		}
 		places[cpu] = Place{Core: cpu}
 		if threaded {
-			siblings := parseCPUList(h.read(fmt.Sprintf("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu)))
+			siblings := parseCPUList(h.read(fmt.Sprintf("sys/devices/system/cpu/cpu%d/topology/thread_siblings_list",
+				cpu)))
 			for _, sibling := range siblings {
 				places[sibling] = Place{Core: siblings[0]}
 			}

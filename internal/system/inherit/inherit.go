@@ -135,7 +135,7 @@ const (
 	umaskVariable  = variablePrefix + "umask"
 )
 
-// AsVariables lists this process's settings as K=V, so that what a pool's setup changes in them is
+// AsVariables lists this process's settings as NAME=VALUE, so that what a pool's setup changes in them is
 // found along with what it changes in the environment.
 func AsVariables() []string {
 	variables := []string{fmt.Sprint(umaskVariable, "=", own.Umask)}

@@ -85,7 +85,8 @@ func (r *Reaper) orphans() (pids []int) {
 		pid, _ := strconv.Atoi(word)
 		pids = append(pids, pid)
 	}
-	if pids = r.unknown(pids); len(pids) == 0 {
+	pids = r.unknown(pids)
+	if len(pids) == 0 {
 		return nil
 	}
 	r.starting.Lock() // a child that has only just been started is then known
@@ -112,13 +113,15 @@ func (b *Background) Check(now time.Time) (next time.Time, message string) {
 	b.noteWork(now)
 	session, _ := unix.Getsid(0)
 	jobs := slices.DeleteFunc(slices.Clone(b.left), func(stat procfs.ProcStat) bool {
-		return stat.Session != session && writtenFiles(stat.PID) == nil // a daemon with an open file may not have finished it
+		// A daemon with an open file may not have finished it.
+		return stat.Session != session && writtenFiles(stat.PID) == nil
 	})
 	switch idleFor := now.Sub(b.active); {
 	case len(jobs) == 0 && idleFor >= idleDaemon:
 		return time.Time{}, ""
 	case idleFor >= idleJob:
-		return time.Time{}, "sortie: the command left " + names(jobs) + " idle in the background, which is now killed; " +
+		return time.Time{}, "sortie: the command left " + names(jobs) +
+			" idle in the background, which is now killed; " +
 			"if it had work to do, end the script with `wait`\n"
 	}
 	b.next = now.Add(min(2*time.Millisecond+now.Sub(b.began)/4, maxCheckInterval))

@@ -24,12 +24,16 @@ func Pipe() (ours, theirs int, err error) {
 // node has no pseudo-terminal left, it returns a pipe.
 func Terminal() (ours, theirs int, err error) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
-	if ours, err = unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0); err != nil {
+	ours, err = unix.Open("/dev/ptmx", flags|unix.O_NONBLOCK, 0)
+	if err != nil {
 		return Pipe()
 	}
 	number, err := unix.IoctlGetUint32(ours, unix.TIOCGPTN)
-	if errors.Join(err, unix.IoctlSetPointerInt(ours, unix.TIOCSPTLCK, 0), unix.IoctlSetTermios(ours, unix.TCSETS, &unix.Termios{Cflag: unix.CS8 | unix.B38400})) == nil {
-		if theirs, err = unix.Open(fmt.Sprint("/dev/pts/", number), flags, 0); err == nil {
+	unlockErr := unix.IoctlSetPointerInt(ours, unix.TIOCSPTLCK, 0)
+	rawErr := unix.IoctlSetTermios(ours, unix.TCSETS, &unix.Termios{Cflag: unix.CS8 | unix.B38400})
+	if errors.Join(err, unlockErr, rawErr) == nil {
+		theirs, err = unix.Open(fmt.Sprint("/dev/pts/", number), flags, 0)
+		if err == nil {
 			return ours, theirs, nil
 		}
 	}

@@ -90,7 +90,8 @@ func (m *Meter) read() reading {
 		}
 		delete(byPID, member.PID)
 		delete(strangers, member.PID)
-		if now.total += time.Duration(member.CUTime+member.CSTime) * clockTick; member.PID == self {
+		now.total += time.Duration(member.CUTime+member.CSTime) * clockTick
+		if member.PID == self {
 			continue
 		}
 		own := time.Duration(member.UTime+member.STime) * clockTick

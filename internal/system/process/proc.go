@@ -30,7 +30,9 @@ func readProc[T any](file procFile, read func(procfs.Proc) (T, error)) (T, error
 	return readProcWithin(procTimeout, file, read)
 }
 
-func readProcWithin[T any](timeout time.Duration, file procFile, read func(procfs.Proc) (T, error)) (value T, err error) {
+func readProcWithin[T any](
+	timeout time.Duration, file procFile, read func(procfs.Proc) (T, error),
+) (value T, err error) {
 	if _, blocked := blockedReads.Load(file); blocked {
 		return value, os.ErrDeadlineExceeded
 	}
@@ -42,7 +44,8 @@ func readProcWithin[T any](timeout time.Duration, file procFile, read func(procf
 	go func() {
 		var a answer
 		var proc procfs.Proc
-		if proc, a.err = procOf(file.pid); a.err == nil {
+		proc, a.err = procOf(file.pid)
+		if a.err == nil {
 			a.value, a.err = read(proc)
 		}
 		answers <- a
@@ -79,7 +82,8 @@ func readStats(pids []int) (all []procfs.ProcStat) {
 		for blocked := false; !blocked && len(pids) > 0; timer.Reset(procTimeout) {
 			select {
 			case stat := <-stats:
-				if pids = pids[1:]; stat != nil {
+				pids = pids[1:]
+				if stat != nil {
 					all = append(all, *stat)
 				}
 			case <-timer.C:

@@ -61,5 +61,7 @@ func (p *Process) mayOwn(child procfs.ProcStat) bool {
 	if errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
-	return !slices.ContainsFunc(environment, func(v string) bool { return strings.HasPrefix(v, markPrefix) && v != p.mark })
+	return !slices.ContainsFunc(environment, func(v string) bool {
+		return strings.HasPrefix(v, markPrefix) && v != p.mark
+	})
 }

@@ -39,7 +39,8 @@ func (r *Reaper) NewSpawnerThread(cpus []int) *SpawnerThread {
 	}
 	s := &SpawnerThread{reaper: r}
 	wake(r.childStarted)
-	if runtime.LockOSThread(); cpus != nil && bindThread(cpus) != nil {
+	runtime.LockOSThread()
+	if cpus != nil && bindThread(cpus) != nil {
 		s.Close()
 		return nil
 	}
@@ -69,7 +70,9 @@ func (s *SpawnerThread) Close() {
 
 // Await passes descriptors to serve as they become ready, until the process has exited and serve has
 // seen the end of each, or until the deadline. A process that outlasts the call is left to the reaper.
-func (s *SpawnerThread) Await(p *Process, deadline time.Time, descriptors iter.Seq[int], serve func(fd int) (open bool)) {
+func (s *SpawnerThread) Await(
+	p *Process, deadline time.Time, descriptors iter.Seq[int], serve func(fd int) (open bool),
+) {
 	defer func() {
 		if p.Exit() == nil {
 			s.reaper.watchExit(p)
@@ -78,8 +81,10 @@ func (s *SpawnerThread) Await(p *Process, deadline time.Time, descriptors iter.S
 	exit, err := unix.PidfdOpen(p.PID, 0)
 	if err == nil {
 		defer Close(exit)
-	} else if exit = -1; p.Exit() == nil {
+	} else if p.Exit() == nil {
 		return
+	} else {
+		exit = -1
 	}
 	s.polled = append(s.polled[:0], unix.PollFd{Fd: int32(exit), Events: unix.POLLIN})
 	for fd := range descriptors {

@@ -126,7 +126,9 @@ func (r *Reaper) copyRunning() map[int]*Process {
 
 // ownerOf finds the Process to which one of our children belongs. If there is no owner, doomed says whether the child's
 // task has certainly ended.
-func (s *sweeper) ownerOf(child procfs.ProcStat, running map[int]*Process, siblings []procfs.ProcStat) (owner *Process, doomed bool) {
+func (s *sweeper) ownerOf(
+	child procfs.ProcStat, running map[int]*Process, siblings []procfs.ProcStat,
+) (owner *Process, doomed bool) {
 	for _, leader := range []int{child.PID, child.PGRP} {
 		if p := running[leader]; p != nil {
 			return p, false
@@ -181,7 +183,8 @@ func proportionalSize(tree []procfs.ProcStat) int64 {
 		resident := int64(member.ResidentMemory())
 		timeout := procTimeout + time.Duration(resident/slowestWalk)*time.Second
 		rollup, err := readProcWithin(timeout, procFile{member.PID, "smaps_rollup"}, procfs.Proc.ProcSMapsRollup)
-		if sum += int64(rollup.Pss); errors.Is(err, os.ErrDeadlineExceeded) {
+		sum += int64(rollup.Pss)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
 			least = max(least, resident)
 		}
 	}

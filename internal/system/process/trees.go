@@ -57,5 +57,6 @@ func (t *Tree) Kill(timeout time.Duration) {
 func stillRuns(seen procfs.ProcStat) bool {
 	now := readStats([]int{seen.PID})
 	// The start time is 0 while the stat cannot be read.
-	return len(now) == 1 && isLive(now[0]) && (now[0].Starttime == seen.Starttime || min(now[0].Starttime, seen.Starttime) == 0)
+	return len(now) == 1 && isLive(now[0]) &&
+		(now[0].Starttime == seen.Starttime || min(now[0].Starttime, seen.Starttime) == 0)
 }

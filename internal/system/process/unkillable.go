@@ -35,7 +35,8 @@ func AwaitKilled(deadline time.Time, leaders ...*Process) (unkillable []Unkillab
 	for _, stat := range left {
 		unkillable = append(unkillable, Unkillable{stat.PID, commandOf(stat, leaders), stat})
 		if r := leaders[0].reaper; stat.PPID == os.Getpid() {
-			if r.unkillable.Store(stat.PID, true); !stillRuns(stat) { // it may have been reaped just before
+			r.unkillable.Store(stat.PID, true)
+			if !stillRuns(stat) { // it may have been reaped just before
 				r.unkillable.Delete(stat.PID)
 			}
 		}

@@ -50,7 +50,9 @@ func Search(name, path, cwd string) string {
 }
 
 // Start starts a program that has been found.
-func Start(spec *process.Spec, cwd string, start func(*process.Spec) (*process.Process, error)) (*process.Process, *StartError) {
+func Start(
+	spec *process.Spec, cwd string, start func(*process.Spec) (*process.Process, error),
+) (*process.Process, *StartError) {
 	p, err := start(spec)
 	if err == nil {
 		return p, nil
@@ -60,13 +62,15 @@ func Start(spec *process.Spec, cwd string, start func(*process.Spec) (*process.P
 		return nil, failure
 	}
 	AsShellScript(spec)
-	if p, err = start(spec); err != nil {
+	p, err = start(spec)
+	if err != nil {
 		return nil, new(explain(err, name, spec.Path, cwd))
 	}
 	return p, nil
 }
 
-// Diagnose says why a file could not be started. It returns nil for a script with no #! line, which needs [AsShellScript].
+// Diagnose says why a file could not be started. It returns nil for a script with no #! line, which needs
+// [AsShellScript].
 func Diagnose(err error, name, file, cwd string) *StartError {
 	if errors.Is(err, syscall.ENOEXEC) && !isBinary(file) {
 		return nil
@@ -87,13 +91,20 @@ func explain(err error, name, file, cwd string) StartError {
 	_, absent := os.Stat(file)
 	switch {
 	case absent != nil && !filepath.IsAbs(name):
-		return StartError{fmt.Errorf("there is no program %s in %s; --cwd names another directory", name, cwd), CodeNotFound}
+		return StartError{
+			fmt.Errorf("there is no program %s in %s; --cwd names another directory", name, cwd), CodeNotFound,
+		}
 	case absent != nil:
 		return StartError{fmt.Errorf("there is no program %s", name), CodeNotFound}
 	case errors.Is(err, syscall.ENOENT) && isBinary(file):
-		return StartError{fmt.Errorf("%s was built for another system, whose dynamic loader is missing here", name), CodeNotFound}
+		return StartError{
+			fmt.Errorf("%s was built for another system, whose dynamic loader is missing here", name), CodeNotFound,
+		}
 	case errors.Is(err, syscall.ENOENT):
-		return StartError{fmt.Errorf("the interpreter of %s is missing; check its #! line, also for a Windows line end", name), CodeNotFound}
+		return StartError{
+			fmt.Errorf("the interpreter of %s is missing; check its #! line, also for a Windows line end", name),
+			CodeNotFound,
+		}
 	case errors.Is(err, syscall.ENOEXEC):
 		return StartError{fmt.Errorf("%s was built for another kind of machine", name), CodeCannotRun}
 	default:

@@ -61,7 +61,8 @@ func Keep() (code int) {
 }
 
 func nameScratch() (string, error) {
-	path := strings.TrimRight(os.TempDir(), "/") + "/sortie-worker-" + strconv.FormatUint(rand.Uint64(), 36) + strconv.FormatUint(rand.Uint64(), 36)
+	random := strconv.FormatUint(rand.Uint64(), 36) + strconv.FormatUint(rand.Uint64(), 36)
+	path := strings.TrimRight(os.TempDir(), "/") + "/sortie-worker-" + random
 	if path[0] == '/' {
 		return path, nil
 	}
@@ -119,7 +120,8 @@ func awaitExit(child int) (status syscall.WaitStatus, err error) {
 		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(child) + "/stat")
 		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
 		wasZombie := zombie
-		if zombie = len(fields) > exitCodeField && fields[0] == "Z"; zombie && wasZombie {
+		zombie = len(fields) > exitCodeField && fields[0] == "Z"
+		if zombie && wasZombie {
 			code, _ := strconv.Atoi(fields[exitCodeField])
 			return syscall.WaitStatus(code), nil
 		}

@@ -51,7 +51,8 @@ var Emulator = sync.OnceValue(func() string {
 // Command says how to run this program again with some arguments. An emulator is named, as the
 // kernel may not know to start one.
 func Command(args ...string) (path string, argv []string, err error) {
-	if path, err = os.Executable(); err == nil && Emulator() != "" {
+	path, err = os.Executable()
+	if err == nil && Emulator() != "" {
 		return Emulator(), append([]string{Emulator(), path}, args...), nil
 	}
 	return path, append([]string{os.Args[0]}, args...), err

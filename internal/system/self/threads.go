@@ -28,7 +28,9 @@ func capThreads() {
 			_ = os.Setenv("GOMAXPROCS", saved)
 		}
 	} else if self, err := os.Executable(); err == nil && runtime.GOMAXPROCS(0) >= manyCores {
-		env := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "GOMAXPROCS=") })
+		env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+			return strings.HasPrefix(variable, "GOMAXPROCS=")
+		})
 		_ = syscall.Exec(self, os.Args, append(env, "GOMAXPROCS=1", savedThreads+"="+os.Getenv("GOMAXPROCS")))
 	}
 	runtime.GOMAXPROCS(min(runtime.NumCPU(), mostThreads))

@@ -29,7 +29,7 @@ type Root struct {
 	Attempt    protocol.AttemptID
 	Rank       int // -1 for none
 	PID        int
-	Mark       string // K=V in the environment of its descendants
+	Mark       string // NAME=VALUE in the environment of its descendants
 	Exited     bool
 	Checkpoint int // the signal that would make it save its work
 }
@@ -68,7 +68,9 @@ func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 	}
 	working.Wait()
 
-	answer := protocol.StacksAnswer{Trees: map[protocol.AttemptID][]api.ProcessTree{}, Notes: slices.Sorted(maps.Keys(n.said))}
+	answer := protocol.StacksAnswer{
+		Trees: map[protocol.AttemptID][]api.ProcessTree{}, Notes: slices.Sorted(maps.Keys(n.said)),
+	}
 	for _, t := range trees {
 		seen := api.ProcessTree{}
 		if t.rank >= 0 {

@@ -118,7 +118,8 @@ func (p printer) group(members []api.ProcessTree) {
 			cpu = fmt.Sprintf("%d-%d", least, most)
 		}
 		// A parent that waits for its children says nothing more with its native frames.
-		waits := i+1 < len(processes) && processes[i+1].Depth > processes[i].Depth && processes[i].WaitChannel == "do_wait"
+		waits := i+1 < len(processes) && processes[i+1].Depth > processes[i].Depth &&
+			processes[i].WaitChannel == "do_wait"
 		p.process(&processes[i], cpu, waits)
 	}
 	p.more(1, len(processes)-shown, "descendant")
@@ -142,7 +143,8 @@ func (p printer) process(process *api.Process, cpu string, waitsForChild bool) {
 			frames = withinInterpreter(frames)
 		}
 		// The other threads matter when the main one waits for them. Otherwise they are mostly a library's own.
-		if native = slices.Clone(native); inMPI || process.Python != nil || !strings.Contains(doing(process), "futex") {
+		native = slices.Clone(native)
+		if inMPI || process.Python != nil || !strings.Contains(doing(process), "futex") {
 			native = native[:1]
 		}
 		native[0].Frames = frames
@@ -162,7 +164,8 @@ func commandOf(process *api.Process) string {
 
 // withinInterpreter keeps the native frames that the innermost Python frame has called.
 func withinInterpreter(frames []api.Frame) []api.Frame {
-	if i := slices.IndexFunc(frames, func(f api.Frame) bool { return strings.HasPrefix(strings.TrimPrefix(f.Function, "_"), "Py") }); i >= 0 {
+	inInterpreter := func(f api.Frame) bool { return strings.HasPrefix(strings.TrimPrefix(f.Function, "_"), "Py") }
+	if i := slices.IndexFunc(frames, inInterpreter); i >= 0 {
 		return frames[:i]
 	}
 	return frames
@@ -194,7 +197,8 @@ func (p printer) threads(depth int, kind string, threads []api.Stack) {
 			p.line(depth, "%s, %s:", kind, task.Plural(thread.Threads, "other thread"))
 		}
 		if !p.all {
-			if main := slices.IndexFunc(frames, func(f api.Frame) bool { return f.Function == "main" }); main >= 0 && kind == "native" {
+			main := slices.IndexFunc(frames, func(f api.Frame) bool { return f.Function == "main" })
+			if main >= 0 && kind == "native" {
 				frames = frames[:main+1]
 			}
 			frames = slices.Compact(slices.Clone(frames)) // a run of unnamed or recursive ones
@@ -243,7 +247,8 @@ func summary(processes []api.Process) string {
 func (p printer) who(members []api.ProcessTree) string {
 	var hosts, tasks, ranks []string
 	for _, member := range members {
-		if hosts, tasks = append(hosts, member.Host), append(tasks, member.Task); member.Rank != nil {
+		hosts, tasks = append(hosts, member.Host), append(tasks, member.Task)
+		if member.Rank != nil {
 			ranks = append(ranks, strconv.Itoa(*member.Rank))
 		}
 	}
@@ -251,7 +256,8 @@ func (p printer) who(members []api.ProcessTree) string {
 	if ranks != nil {
 		text, noun = p.numbered("rank", ranks)+" of "+text, "rank"
 	}
-	if text += " on " + Few(hosts); len(members) > 1 {
+	text += " on " + Few(hosts)
+	if len(members) > 1 {
 		text += " (" + task.Plural(len(members), noun) + "; the first is shown)"
 	}
 	return text
@@ -269,8 +275,11 @@ func (p printer) numbered(noun string, names []string) string {
 		number, _ := strconv.ParseInt(name[colon:], 10, 64)
 		each = append(each, run{name[:colon], number, number})
 	}
-	slices.SortFunc(each, func(a, b run) int { return cmp.Or(cmp.Compare(a.step, b.step), cmp.Compare(a.first, b.first)) })
-	if each = slices.Compact(each); len(each) > 1 {
+	slices.SortFunc(each, func(a, b run) int {
+		return cmp.Or(cmp.Compare(a.step, b.step), cmp.Compare(a.first, b.first))
+	})
+	each = slices.Compact(each)
+	if len(each) > 1 {
 		noun += "s"
 	}
 	for _, one := range each {
@@ -314,6 +323,7 @@ func (p printer) missing(parts []api.MissingStack) {
 		tasks[part.Worker] = append(tasks[part.Worker], part.Task)
 	}
 	for _, w := range workers {
-		printer{p.to, true}.line(0, "Nothing of %s from worker %d on %s: %s", p.numbered("task", tasks[w.Worker]), w.Worker, w.Host, w.Reason)
+		printer{p.to, true}.line(0, "Nothing of %s from worker %d on %s: %s", p.numbered("task", tasks[w.Worker]),
+			w.Worker, w.Host, w.Reason)
 	}
 }

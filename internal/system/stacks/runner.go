@@ -168,7 +168,9 @@ func parseDump(text string) []api.Stack {
 	for line := range strings.SplitSeq(text, "\n") {
 		if match := dumpedFrame().FindStringSubmatch(line); match != nil {
 			number, _ := strconv.Atoi(match[2])
-			threads[current] = append(threads[current], api.Frame{Function: unescape(match[3]), File: unescape(match[1]), Line: number})
+			threads[current] = append(threads[current], api.Frame{
+				Function: unescape(match[3]), File: unescape(match[1]), Line: number,
+			})
 		} else if strings.HasPrefix(line, "Thread ") {
 			current, threads = len(threads), append(threads, nil)
 		} else if strings.HasPrefix(line, "Current thread ") || strings.HasPrefix(line, "Stack ") {

@@ -23,7 +23,9 @@ const (
 	sampleInterval = 50 * time.Millisecond
 )
 
-var states = map[string]string{"R": api.ProcessRunning, "D": api.ProcessBlocked, "T": api.ProcessStopped, "t": api.ProcessStopped}
+var states = map[string]string{
+	"R": api.ProcessRunning, "D": api.ProcessBlocked, "T": api.ProcessStopped, "t": api.ProcessStopped,
+}
 
 // activity is what a main thread does at one sample.
 type activity struct{ state, syscall, file, waitChannel string }
@@ -62,10 +64,12 @@ func sample(subjects []*target) {
 					now.waitChannel = channel
 				}
 			}
-			if t.seen[now]++; t.seen[now] >= t.seen[t.usual] {
+			t.seen[now]++
+			if t.seen[now] >= t.seen[t.usual] {
 				t.usual = now
 			}
-			s.State, s.Syscall, s.File, s.WaitChannel = t.usual.state, t.usual.syscall, t.usual.file, t.usual.waitChannel
+			s.State, s.WaitChannel = t.usual.state, t.usual.waitChannel
+			s.Syscall, s.File = t.usual.syscall, t.usual.file
 		}
 	}
 }
@@ -80,7 +84,8 @@ func (s *target) systemCall() (name, file string) {
 	if err != nil || number < 0 {
 		return "", ""
 	}
-	if name = callsOnFiles[number]; name != "" {
+	name = callsOnFiles[number]
+	if name != "" {
 		if fd, err := strconv.ParseUint(fields[1], 0, 31); err == nil {
 			file, _ = os.Readlink(s.path(fmt.Sprint("fd/", fd)))
 		}
@@ -102,10 +107,12 @@ var otherCalls = func() map[int]string {
 	calls := map[int]string{
 		unix.SYS_FUTEX: "futex", unix.SYS_NANOSLEEP: "nanosleep", unix.SYS_CLOCK_NANOSLEEP: "nanosleep",
 		unix.SYS_PPOLL: "poll", unix.SYS_PSELECT6: "select", unix.SYS_EPOLL_PWAIT: "epoll_wait",
-		unix.SYS_WAIT4: "wait", unix.SYS_WAITID: "wait", unix.SYS_RT_SIGSUSPEND: "sigsuspend", unix.SYS_RT_SIGTIMEDWAIT: "sigwait",
-		unix.SYS_OPENAT: "open", unix.SYS_CLOSE: "close", unix.SYS_STATX: "stat", unix.SYS_STATFS: "statfs",
-		unix.SYS_FACCESSAT: "access", unix.SYS_MKDIRAT: "mkdir", unix.SYS_UNLINKAT: "unlink", unix.SYS_RENAMEAT: "rename",
-		unix.SYS_CHDIR: "chdir", unix.SYS_SYNC: "sync", unix.SYS_MMAP: "mmap", unix.SYS_MSYNC: "msync",
+		unix.SYS_WAIT4: "wait", unix.SYS_WAITID: "wait", unix.SYS_RT_SIGSUSPEND: "sigsuspend",
+		unix.SYS_RT_SIGTIMEDWAIT: "sigwait",
+		unix.SYS_OPENAT:          "open", unix.SYS_CLOSE: "close", unix.SYS_STATX: "stat", unix.SYS_STATFS: "statfs",
+		unix.SYS_FACCESSAT: "access", unix.SYS_MKDIRAT: "mkdir", unix.SYS_UNLINKAT: "unlink",
+		unix.SYS_RENAMEAT: "rename",
+		unix.SYS_CHDIR:    "chdir", unix.SYS_SYNC: "sync", unix.SYS_MMAP: "mmap", unix.SYS_MSYNC: "msync",
 		unix.SYS_CLONE: "clone", unix.SYS_CLONE3: "clone", unix.SYS_EXECVE: "execve", unix.SYS_SEMTIMEDOP: "semop",
 		unix.SYS_RESTART_SYSCALL: "restart_syscall",
 	}

@@ -53,7 +53,8 @@ func (t *tools) native(ctx context.Context, s *target) []api.Stack {
 		return t.ask(ctx, s, "native", parseEuStack, t.euStack, "--module", "--source", "-n", depth, "--pid", pid)
 	case t.gdb != "":
 		return t.ask(ctx, s, "native", parseGDB, t.gdb, "-nx", "-batch", "-iex", "set auto-load off",
-			"-iex", "set print frame-arguments none", "-iex", "set width 0", "-p", pid, "-ex", "thread apply all -ascending bt "+depth)
+			"-iex", "set print frame-arguments none", "-iex", "set width 0", "-p", pid, "-ex",
+			"thread apply all -ascending bt "+depth)
 	}
 	t.notes.add("no native frames, as neither eu-stack (from elfutils) nor gdb is on the worker's PATH")
 	return nil
@@ -87,7 +88,9 @@ func onPathOf(ctx context.Context, s *target, name string) string {
 }
 
 // ask runs a tool on a process. If that gives no frames, it notes why.
-func (t *tools) ask(ctx context.Context, s *target, kind string, parse func(string) [][]api.Frame, argv ...string) []api.Stack {
+func (t *tools) ask(
+	ctx context.Context, s *target, kind string, parse func(string) [][]api.Frame, argv ...string,
+) []api.Stack {
 	var stdout, stderr bytes.Buffer
 	var err error
 	select {
@@ -102,7 +105,8 @@ func (t *tools) ask(ctx context.Context, s *target, kind string, parse func(stri
 		command.Stdout, command.Stderr, command.WaitDelay = &stdout, &stderr, detachGrace
 		command.Cancel = func() error { return command.Process.Signal(unix.SIGTERM) }
 		err = command.Run()
-		if ended := command.ProcessState; ended != nil && !ended.Exited() && s.State != api.ProcessStopped && s.alive() {
+		ended := command.ProcessState
+		if ended != nil && !ended.Exited() && s.State != api.ProcessStopped && s.alive() {
 			_ = unix.Kill(s.PID, unix.SIGCONT) // a debugger that dies while it attaches leaves a SIGSTOP behind
 		}
 	case <-ctx.Done():

@@ -82,7 +82,9 @@ type processTable struct {
 }
 
 func findTrees(ctx context.Context, roots []Root, n *notes) []*tree {
-	c := &processTable{ctx: ctx, notes: n, byPID: map[int]procfs.ProcStat{}, children: map[int][]int{}, taken: map[int]bool{}}
+	c := &processTable{
+		ctx: ctx, notes: n, byPID: map[int]procfs.ProcStat{}, children: map[int][]int{}, taken: map[int]bool{},
+	}
 	procs, _ := procfs.AllProcs()
 	slices.SortFunc(procs, func(a, b procfs.Proc) int { return a.PID - b.PID })
 	for _, proc := range procs {
@@ -149,7 +151,8 @@ func (c *processTable) add(t *tree, root Root, inherited []string, pid, depth in
 
 func rankIn(environment, inherited []string) (rank int, found bool) {
 	for _, variable := range environment {
-		if name, value, _ := strings.Cut(variable, "="); slices.Contains(rankVariables, name) && !slices.Contains(inherited, variable) {
+		name, value, _ := strings.Cut(variable, "=")
+		if slices.Contains(rankVariables, name) && !slices.Contains(inherited, variable) {
 			if rank, err := strconv.Atoi(value); err == nil && rank >= 0 {
 				return rank, true
 			}

@@ -29,7 +29,8 @@ var (
 // decodeMode has no limits, as sizes are bounded by the frame that holds them. File names need not be UTF-8.
 func decodeMode(extra cbor.ExtraDecErrorCond) cbor.DecMode {
 	return must(cbor.DecOptions{
-		MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32, UTF8: cbor.UTF8DecodeInvalid, ExtraReturnErrors: extra,
+		MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32, UTF8: cbor.UTF8DecodeInvalid,
+		ExtraReturnErrors: extra,
 	}.DecMode())
 }
 
@@ -63,7 +64,8 @@ func Append(to []byte, value any) []byte {
 // it does not know, which a message from another release may have.
 func Decode(data []byte, value any) error { return decode(decoding, data, value) }
 
-// DecodeStrictly is [Decode] for what is kept on the disk. An unknown key there is state that would be lost, so it is an error.
+// DecodeStrictly is [Decode] for what is kept on the disk. An unknown key there is state that would be lost, so it is
+// an error.
 func DecodeStrictly(data []byte, value any) error { return decode(strictDecoding, data, value) }
 
 func decode(mode cbor.DecMode, data []byte, value any) error {

@@ -179,7 +179,8 @@ func (r *reader) decodeTable(p *plan, entries reflect.Value) bool {
 	key, value := reflect.New(p.of.Key()).Elem(), reflect.New(p.of.Elem())
 	for range n {
 		major, number, ok := r.head()
-		if value.Elem().SetZero(); !ok || major != majorUnsigned || key.OverflowUint(number) || !r.decode(p.element, value.UnsafePointer()) {
+		value.Elem().SetZero()
+		if !ok || major != majorUnsigned || key.OverflowUint(number) || !r.decode(p.element, value.UnsafePointer()) {
 			return false
 		}
 		key.SetUint(number)

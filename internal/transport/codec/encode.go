@@ -129,7 +129,9 @@ func (p *plan) encodeTable(to []byte, entries reflect.Value) []byte {
 		position int
 	}
 	count := entries.Len()
-	order, key, values := make([]entry, 0, count), reflect.New(p.of.Key()).Elem(), reflect.MakeSlice(reflect.SliceOf(p.of.Elem()), count, count)
+	order := make([]entry, 0, count)
+	key := reflect.New(p.of.Key()).Elem()
+	values := reflect.MakeSlice(reflect.SliceOf(p.of.Elem()), count, count)
 	for each := entries.MapRange(); each.Next(); {
 		key.SetIterKey(each)
 		values.Index(len(order)).SetIterValue(each)
@@ -138,7 +140,8 @@ func (p *plan) encodeTable(to []byte, entries reflect.Value) []byte {
 	slices.SortFunc(order, func(a, b entry) int { return cmp.Compare(a.key, b.key) })
 	to = appendHead(to, majorMap, uint64(count))
 	for _, e := range order {
-		to = p.element.encode(appendHead(grown(to), majorUnsigned, e.key), unsafe.Add(values.UnsafePointer(), uintptr(e.position)*p.element.size))
+		to = p.element.encode(appendHead(grown(to), majorUnsigned, e.key),
+			unsafe.Add(values.UnsafePointer(), uintptr(e.position)*p.element.size))
 	}
 	return to
 }
@@ -156,7 +159,8 @@ func (p *plan) encodeRecord(to []byte, at unsafe.Pointer) []byte {
 		} else if (f.omitEmpty && f.empty(value)) || (f.omitZero && f.zero(value)) {
 			continue
 		}
-		if count++; len(f.key) == 1 {
+		count++
+		if len(f.key) == 1 {
 			to = append(to, f.key[0])
 		} else {
 			to = append(to, f.key...)
@@ -183,7 +187,8 @@ func (p *plan) empty(at unsafe.Pointer) bool {
 
 func (p *plan) zero(at unsafe.Pointer) bool {
 	// Padding and empty strings need not be zeros.
-	return (p.size <= uintptr(len(zeros)) && bytes.Equal(unsafe.Slice((*byte)(at), p.size), zeros[:p.size])) || p.valueAt(at).IsZero()
+	return (p.size <= uintptr(len(zeros)) && bytes.Equal(unsafe.Slice((*byte)(at), p.size), zeros[:p.size])) ||
+		p.valueAt(at).IsZero()
 }
 
 var zeros [128]byte

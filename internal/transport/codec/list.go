@@ -10,7 +10,8 @@ type List struct {
 
 // Add encodes one more element.
 func (l *List) Add(element any) {
-	if l.count++; l.count == 1 {
+	l.count++
+	if l.count == 1 {
 		l.data = append(l.data[:0], majorArray|26, 0, 0, 0, 0)
 	}
 	l.data = Append(grown(l.data), element)

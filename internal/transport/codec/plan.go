@@ -119,7 +119,8 @@ func (p *plan) planStruct(within []reflect.Type) {
 	if !p.addFields(p.of, 0, within) {
 		return
 	}
-	if marker, found := p.of.FieldByName("_"); found && len(marker.Index) == 1 && strings.Contains(marker.Tag.Get("cbor"), ",toarray") {
+	marker, found := p.of.FieldByName("_")
+	if found && len(marker.Index) == 1 && strings.Contains(marker.Tag.Get("cbor"), ",toarray") {
 		p.shape = tuple
 		return
 	}
@@ -137,13 +138,15 @@ func (p *plan) addFields(t reflect.Type, offset uintptr, within []reflect.Type) 
 		options := strings.Split(tag, ",")
 		name, options := options[0], options[1:]
 		if declared.Anonymous {
-			if tag != "" || declared.Type.Kind() != reflect.Struct || !p.addFields(declared.Type, offset+declared.Offset, within) {
+			if tag != "" || declared.Type.Kind() != reflect.Struct ||
+				!p.addFields(declared.Type, offset+declared.Offset, within) {
 				return false
 			}
 			continue
 		}
 		f := field{
-			plan: makePlan(declared.Type, within), offset: offset + declared.Offset, key: appendText(nil, cmp.Or(name, declared.Name)),
+			plan: makePlan(declared.Type, within), offset: offset + declared.Offset,
+			key:       appendText(nil, cmp.Or(name, declared.Name)),
 			omitEmpty: slices.Contains(options, "omitempty"), omitZero: slices.Contains(options, "omitzero"),
 		}
 		if slices.Contains(options, "keyasint") {
@@ -155,7 +158,8 @@ func (p *plan) addFields(t reflect.Type, offset uintptr, within []reflect.Type) 
 		if hidden || (f.omitEmpty && !plainlyEmpty) || (f.omitZero && (f.shape == foreign || f.shape == pointer)) {
 			return false
 		}
-		switch f.word = noWord; {
+		f.word = noWord
+		switch {
 		case !f.omitEmpty:
 		case f.shape == text || f.shape == binaryString || f.shape == list:
 			f.word = f.offset + unsafe.Sizeof(noWord) // its length

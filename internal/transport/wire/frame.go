@@ -62,7 +62,8 @@ func ReadFrame(r io.Reader, message any) error {
 		more := min(size-have, max(have, 1<<20))
 		*body = slices.Grow((*body)[:have], more)[:have+more]
 		if _, err := io.ReadFull(r, (*body)[have:]); err != nil {
-			return fmt.Errorf("a frame is cut short (%v): %w", err, io.ErrUnexpectedEOF) //nolint:errorlint // only a clean end may be io.EOF
+			//nolint:errorlint // only a clean end may be io.EOF
+			return fmt.Errorf("a frame is cut short (%v): %w", err, io.ErrUnexpectedEOF)
 		}
 	}
 	return codec.Decode((*body)[:size], message)

@@ -45,7 +45,8 @@ var errWrongKey = errors.New("the peer has another cluster's key")
 func (k Key) config(protocols ...string) (*tls.Config, error) {
 	own, err := tls.X509KeyPair([]byte(k), []byte(k))
 	if err != nil {
-		return nil, fmt.Errorf("the key in the access file is damaged (%w); copy the file again, or let `sortie up` write a new one", err)
+		return nil, fmt.Errorf("the key in the access file is damaged (%w); "+
+			"copy the file again, or let `sortie up` write a new one", err)
 	}
 	return &tls.Config{
 		Certificates:           []tls.Certificate{own},

@@ -69,21 +69,27 @@ func Listen(key Key, reach Reach, port int) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{config: config, Workers: make(chan net.Conn), clients: make(chan net.Conn), closed: make(chan struct{}), ended: make(chan struct{}, 1)}
+	l := &Listener{
+		config: config, Workers: make(chan net.Conn), clients: make(chan net.Conn), closed: make(chan struct{}),
+		ended: make(chan struct{}, 1),
+	}
 	l.close = sync.OnceFunc(func() { close(l.closed) })
 	// A port that is free on loopback may be taken on the interface, so "any" gets a few tries.
 	hosts, tries := []string{loopback}, []int{port, 0, 0, 0}
 	pinned := os.Getenv(PortsVariable)
 	if reach.Outside && pinned != "" {
-		if tries, err = pinnedPorts(pinned, port); err != nil {
+		tries, err = pinnedPorts(pinned, port)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if reach.Outside {
-		if l.Addresses, err = OutsideAddresses(reach.Interface); err != nil {
+		l.Addresses, err = OutsideAddresses(reach.Interface)
+		if err != nil {
 			return nil, err
 		}
-		if hosts = append(hosts, l.Addresses...); reach.Interface == "" {
+		hosts = append(hosts, l.Addresses...)
+		if reach.Interface == "" {
 			hosts = []string{""}
 			if reach.Address != "" {
 				l.Addresses = []string{reach.Address}
@@ -91,7 +97,8 @@ func Listen(key Key, reach Reach, port int) (*Listener, error) {
 		}
 	}
 	for _, try := range tries {
-		if err = l.bind(hosts, try); err == nil {
+		err = l.bind(hosts, try)
+		if err == nil {
 			for _, socket := range l.sockets {
 				go l.accept(socket)
 			}
@@ -99,7 +106,8 @@ func Listen(key Key, reach Reach, port int) (*Listener, error) {
 		}
 	}
 	if reach.Outside && pinned != "" {
-		return nil, fmt.Errorf("no port of %s=%s is free (%w); stop a cluster that you no longer need, or widen the range", PortsVariable, pinned, err)
+		return nil, fmt.Errorf("no port of %s=%s is free (%w); "+
+			"stop a cluster that you no longer need, or widen the range", PortsVariable, pinned, err)
 	}
 	return nil, err
 }
@@ -199,7 +207,9 @@ func (l *Listener) enter(conn net.Conn) *list.Element {
 	full := func() bool {
 		return l.handshakes.Len() >= min(maxHandshakes, maxConnections()/2) || int(l.open.Load()) > maxConnections()
 	}
-	if oldest := l.handshakes.Front(); oldest != nil && full() && min(time.Since(oldest.Value.(handshake).began), time.Since(l.admitted)) > stall {
+	oldest := l.handshakes.Front()
+	stalled := time.Since(l.admitted) > stall
+	if oldest != nil && full() && stalled && time.Since(oldest.Value.(handshake).began) > stall {
 		_ = l.handshakes.Remove(oldest).(handshake).conn.Close()
 	}
 	if full() {
@@ -210,7 +220,8 @@ func (l *Listener) enter(conn net.Conn) *list.Element {
 
 func (l *Listener) leave(entry *list.Element, admitted bool) {
 	l.mu.Lock()
-	if l.handshakes.Remove(entry); admitted {
+	l.handshakes.Remove(entry)
+	if admitted {
 		l.admitted = time.Now()
 	}
 	l.mu.Unlock()

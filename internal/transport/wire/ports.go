@@ -21,7 +21,8 @@ func pinnedPorts(text string, previous int) ([]int, error) {
 	first, firstErr := strconv.ParseUint(from, 10, 16)
 	last, lastErr := strconv.ParseUint(to, 10, 16)
 	if firstErr != nil || lastErr != nil || first == 0 || first > last {
-		return nil, fmt.Errorf("%s=%q names no ports; set it to one, or to a range such as 50000-50099", PortsVariable, text)
+		return nil, fmt.Errorf("%s=%q names no ports; set it to one, or to a range such as 50000-50099", PortsVariable,
+			text)
 	}
 	var ports []int
 	for port := first; port <= last; port++ {

@@ -11,7 +11,8 @@ func TestAServerKeepsToThePinnedPorts(t *testing.T) {
 	taken, access := listen(t, 0)
 	outside := Reach{Outside: true, Interface: "lo"}
 	for text, fault := range map[string]string{
-		fmt.Sprint(taken.Port): "no port of", "0": "names no ports", "9-8": "names no ports", "1-70000": "names no ports", "http": "names no ports",
+		fmt.Sprint(taken.Port): "no port of", "0": "names no ports", "9-8": "names no ports",
+		"1-70000": "names no ports", "http": "names no ports",
 	} {
 		t.Setenv(PortsVariable, text)
 		if _, err := Listen(access.Key, outside, 0); err == nil || !strings.Contains(err.Error(), fault) {

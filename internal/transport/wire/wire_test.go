@@ -19,7 +19,10 @@ import (
 
 func sample() *protocol.FromWorker {
 	return &protocol.FromWorker{
-		Hello:   &protocol.Hello{Identity: protocol.Identity{Host: "not UTF-8: \xff"}, Held: []protocol.Held{{Attempt: 7, Task: task.ID{Job: 1, Ordinal: 2}}}},
+		Hello: &protocol.Hello{
+			Identity: protocol.Identity{Host: "not UTF-8: \xff"},
+			Held:     []protocol.Held{{Attempt: 7, Task: task.ID{Job: 1, Ordinal: 2}}},
+		},
 		Chunks:  []protocol.Chunk{{Attempt: 7, Data: []byte("out")}},
 		Reports: []protocol.Report{{Attempt: 7, Ending: task.Ending{Cause: task.Exited, ExitCode: 3}}},
 	}
@@ -120,7 +123,8 @@ func TestEachAddressThatFailsIsNamed(t *testing.T) {
 	access.Host, access.Addresses, access.Key = "elsewhere", []string{"127.0.0.2", loopback}, stranger.Key
 	_, err := Dial(context.Background(), access, HTTP)
 	unreachable, ok := errors.AsType[*UnreachableError](err)
-	if !ok || !unreachable.Gone || !strings.Contains(err.Error(), "127.0.0.2") || !strings.Contains(err.Error(), "another cluster's key") {
+	if !ok || !unreachable.Gone || !strings.Contains(err.Error(), "127.0.0.2") ||
+		!strings.Contains(err.Error(), "another cluster's key") {
 		t.Fatal(err)
 	}
 }

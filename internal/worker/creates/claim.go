@@ -8,9 +8,11 @@ import (
 )
 
 const (
-	// RenewEvery is how often a running attempt renews its notes. It is long, as a file server may have thousands to serve.
+	// RenewEvery is how often a running attempt renews its notes. It is long, as a file server may have thousands to
+	// serve.
 	RenewEvery = 15 * time.Second
-	// CheckEvery is how often an attempt looks whether its paths are still its own, while its worker is cut off from the server.
+	// CheckEvery is how often an attempt looks whether its paths are still its own, while its worker is cut off from
+	// the server.
 	CheckEvery = time.Second
 	// abandonedAfter is the age at which a note from another run is taken to have no live owner.
 	abandonedAfter = 3 * RenewEvery
@@ -47,7 +49,7 @@ type Claim struct {
 	remakes bool
 	held    map[string]Note          // the notes that it has written
 	ages    map[string]time.Duration // of other owners' notes, when it last looked
-	watched time.Duration // how long it has watched those notes, in case the clocks differ
+	watched time.Duration            // how long it has watched those notes, in case the clocks differ
 }
 
 // Next is what an attempt does after [Claim.Begin]. The zero value means that it starts.
@@ -270,7 +272,8 @@ func (c *Claim) release(path string) (err error) {
 	if err != nil {
 		return err
 	}
-	if note.State = Made; note.Complete == "" {
+	note.State = Made
+	if note.Complete == "" {
 		note.State = Unfinished
 	}
 	return c.Files.WriteNote(path, note)

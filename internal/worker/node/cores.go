@@ -135,7 +135,8 @@ func (n *Node) followAffinity(placing *site.Placing) error {
 	}
 	allowed := slices.Sorted(slices.Values(n.cpus))
 	if groups == nil {
-		groups = affinityGroups(placing.Affinity, allowed, min(cmp.Or(placing.Seats(), len(n.gpus), len(allowed)), len(allowed)))
+		groups = affinityGroups(placing.Affinity, allowed,
+			min(cmp.Or(placing.Seats(), len(n.gpus), len(allowed)), len(allowed)))
 	} else {
 		allowed = n.hardware.Mask
 	}
@@ -151,8 +152,10 @@ func (n *Node) followAffinity(placing *site.Placing) error {
 			n.Size.Near = append(n.Size.Near, placement.Span{First: first, End: len(n.cpus)})
 		}
 	}
-	if n.Size.CPUs = len(n.cpus); n.Size.CPUs == 0 {
-		return fmt.Errorf("the pool's affinity %s names none of this worker's cores, which are %s; change it, or ask for whole nodes",
+	n.Size.CPUs = len(n.cpus)
+	if n.Size.CPUs == 0 {
+		return fmt.Errorf("the pool's affinity %s names none of this worker's cores, which are %s; "+
+			"change it, or ask for whole nodes",
 			placing.Affinity, joinIDs(allowed))
 	}
 	return nil

@@ -12,10 +12,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
-// twoSockets has four cores of two threads, numbered as Linux does. GPU 2 is on the second socket, and GPU 3 on the first.
+// twoSockets has four cores of two threads, numbered as Linux does. GPU 2 is on the second socket, and GPU 3 on the
+// first.
 func twoSockets() hardware.Node {
 	found := hardware.Node{CPUs: 8, Mem: 8, Places: map[int]hardware.Place{}, Graphics: hardware.Graphics{
-		GPUs: []string{"2", "3"}, Granted: true, Devices: []hardware.Device{{ID: "2", Model: "a100", NUMA: 1}, {ID: "3", Model: "t4", NUMA: 0}},
+		GPUs: []string{"2", "3"}, Granted: true, Devices: []hardware.Device{
+			{ID: "2", Model: "a100", NUMA: 1}, {ID: "3", Model: "t4", NUMA: 0},
+		},
 	}}
 	for cpu := range 8 {
 		found.Mask, found.Places[cpu] = append(found.Mask, cpu), hardware.Place{NUMA: cpu % 4 / 2, Core: cpu % 4}
@@ -48,11 +51,13 @@ func TestCoresAndGPUsOfAWorker(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprintf("%v %v %s {%v %v}", n.cpus, n.gpus, n.Size.Labels["gpu"], n.Size.Threads, n.Size.Near); got != c.want {
+		got := fmt.Sprintf("%v %v %s {%v %v}", n.cpus, n.gpus, n.Size.Labels["gpu"], n.Size.Threads, n.Size.Near)
+		if got != c.want {
 			t.Errorf("%+v: got %s, want %s", c.request, got, c.want)
 		}
 	}
-	if _, err := divide(twoSockets(), provider.Grant{}, pool("list:8-15", 0)); err == nil || !strings.Contains(err.Error(), "names none of this worker's cores") {
+	if _, err := divide(twoSockets(), provider.Grant{}, pool("list:8-15", 0)); err == nil ||
+		!strings.Contains(err.Error(), "names none of this worker's cores") {
 		t.Errorf("got %v", err)
 	}
 }

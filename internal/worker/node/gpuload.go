@@ -81,9 +81,11 @@ func (m *GPUMeter) queryNVIDIA() string {
 	}
 	defer output.Close()
 	child, err := m.Reaper.Start(&process.Spec{
-		Path: path, Argv: append([]string{path}, hardware.LoadQuery...), Env: os.Environ(), Dir: "/", Files: []uintptr{process.Null(), theirs.Fd(), theirs.Fd()},
+		Path: path, Argv: append([]string{path}, hardware.LoadQuery...), Env: os.Environ(), Dir: "/",
+		Files: []uintptr{process.Null(), theirs.Fd(), theirs.Fd()},
 	})
-	if _ = theirs.Close(); err != nil {
+	_ = theirs.Close()
+	if err != nil {
 		complain("did not start: " + err.Error())
 		return ""
 	}
@@ -92,7 +94,8 @@ func (m *GPUMeter) queryNVIDIA() string {
 	defer time.AfterFunc(queryTimeout, child.Kill).Stop()
 	_ = output.SetDeadline(time.Now().Add(queryTimeout))
 	answer, _ := io.ReadAll(output)
-	if child.WaitAsProxy(0); child.Exit().Code != 0 {
+	child.WaitAsProxy(0)
+	if child.Exit().Code != 0 {
 		complain(child.Exit()) // what it says of the other cards still counts
 	}
 	return string(answer)

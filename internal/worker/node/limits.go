@@ -18,7 +18,8 @@ const (
 func (n *Node) applyUlimits(sharing int) {
 	most := n.Size.CPUs
 	lower := func(to int, limit string) {
-		if to = max(to, 1); to < most {
+		to = max(to, 1)
+		if to < most {
 			most, n.Size.MaxProcesses, n.Size.Ulimit = to, to, limit
 		}
 	}

@@ -65,7 +65,8 @@ func divide(found hardware.Node, grant provider.Grant, request Request) (*Node, 
 	if grant.JobID != "" {
 		n.Allocation, mem = grant.JobID, min(mem, cmp.Or(grant.Mem, mem))
 		cpus = cmp.Or(withoutReserved(&found, grant.CPUs), cpus)
-		if request.CPUs > 0 && request.CPUs == grant.CPUs { // a pool's cpus are both what is asked for and what is offered
+		// A pool's cpus are both what is asked for and what is offered.
+		if request.CPUs > 0 && request.CPUs == grant.CPUs {
 			request.CPUs = cpus
 		}
 	}

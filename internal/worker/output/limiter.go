@@ -45,11 +45,13 @@ func (l *Limiter) Write(data []byte) (int, error) {
 	if l.past == 0 {
 		l.heldSince = time.Now()
 	}
-	if l.past += int64(len(rest)); !l.told && (l.past > int64(l.tailSize) || time.Since(l.heldSince) >= holdTimeout) {
+	l.past += int64(len(rest))
+	if !l.told && (l.past > int64(l.tailSize) || time.Since(l.heldSince) >= holdTimeout) {
 		l.told = true
 		l.pass([]byte("\n[sortie: the head that --max-output allows is full; the tail follows when the task ends]\n"))
 	}
-	if l.tail = append(l.tail, rest...); len(l.tail) > 2*l.tailSize {
+	l.tail = append(l.tail, rest...)
+	if len(l.tail) > 2*l.tailSize {
 		l.tail = append(l.tail[:0], l.tail[len(l.tail)-l.tailSize:]...)
 	}
 	return len(data), nil
@@ -64,7 +66,8 @@ func (l *Limiter) pass(data []byte) {
 // Close writes the tail, after a line that says how much was left out, and returns that count.
 func (l *Limiter) Close() (omitted int64, err error) {
 	tail := l.tail[max(len(l.tail)-l.tailSize, 0):]
-	if omitted = l.past - int64(len(tail)); omitted > 0 {
+	omitted = l.past - int64(len(tail))
+	if omitted > 0 {
 		l.pass([]byte(protocol.Omission(omitted)))
 	}
 	l.pass(tail)

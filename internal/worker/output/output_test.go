@@ -14,7 +14,10 @@ func TestLimiterKeepsHeadAndTail(t *testing.T) {
 		omitted            int64
 	}{
 		{"0123456789", "0123456789", "", 0},
-		{"0123456789abcdefghijklmnopqrstuvwxyz", "01234\n[sortie: the head", "ends]\n[sortie: 26B of output left out here; raise --max-output to keep it]\nvwxyz", 26},
+		{
+			"0123456789abcdefghijklmnopqrstuvwxyz", "01234\n[sortie: the head",
+			"ends]\n[sortie: 26B of output left out here; raise --max-output to keep it]\nvwxyz", 26,
+		},
 	} {
 		for _, piece := range []int{1, 3, 100} {
 			var kept bytes.Buffer
@@ -23,7 +26,8 @@ func TestLimiterKeepsHeadAndTail(t *testing.T) {
 				_, _ = l.Write([]byte(rest[:min(piece, len(rest))]))
 			}
 			omitted, err := l.Close()
-			if err != nil || omitted != c.omitted || !strings.HasPrefix(kept.String(), c.head) || !strings.HasSuffix(kept.String(), c.tail) {
+			if err != nil || omitted != c.omitted || !strings.HasPrefix(kept.String(), c.head) ||
+				!strings.HasSuffix(kept.String(), c.tail) {
 				t.Errorf("in pieces of %d: kept %q, left out %d, %v", piece, &kept, omitted, err)
 			}
 		}

@@ -46,7 +46,8 @@ func (s *Spool) Write(data []byte) (int, error) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.rest = file; inMemory {
+	s.rest = file
+	if inMemory {
 		s.start = append(s.start, logged...)
 	}
 	if err == nil && s.window != nil {
@@ -62,7 +63,8 @@ func spill(file *os.File, data []byte) (_ *os.File, n int, err error) {
 		if err := os.MkdirAll(os.TempDir(), 0o700); err != nil { // a cleaner removes empty folders too
 			return nil, 0, err
 		}
-		if file, err = os.CreateTemp("", "sortie-output-"); err != nil {
+		file, err = os.CreateTemp("", "sortie-output-")
+		if err != nil {
 			return nil, 0, err
 		}
 		_ = os.Remove(file.Name())

@@ -50,7 +50,8 @@ func handledSignals() (signals []syscall.Signal) {
 	const ignore = 1
 	for signal := range syscall.Signal(lastSignal + 1) {
 		var action sigaction
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)),
+			maskSize, 0, 0)
 		if errno == 0 && action.handler > ignore {
 			signals = append(signals, signal)
 		}

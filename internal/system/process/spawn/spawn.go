@@ -43,10 +43,11 @@ func Reserved(limit uint64) int {
 	return alwaysCopied + sockets
 }
 
-// Spawner starts children. Any goroutine may use it.
+// Spawner starts children. It is safe for concurrent use.
 type Spawner struct {
 	free chan socket
-	// closesRanges says that the kernel has close_range, as it does from 5.9 on. Without that, children copy all descriptors.
+	// closesRanges says that the kernel has close_range, as it does from 5.9 on. Without that, children copy all
+	// descriptors.
 	closesRanges bool
 	handled      func() []syscall.Signal
 }
@@ -147,7 +148,8 @@ func (s *Spawner) Start(p *Program) (*Child, error) {
 }
 
 func (c *Child) start(p *Program) (err error) {
-	if c.script, err = c.spawner.newScript(p, c.socket.theirs); err != nil {
+	c.script, err = c.spawner.newScript(p, c.socket.theirs)
+	if err != nil {
 		return err
 	}
 	files := make([]int, len(p.Files))
@@ -188,9 +190,11 @@ func (c *Child) Wait(timeout time.Duration) (over bool) {
 	const futexWait = 0
 	limit := unix.NsecToTimespec(int64(timeout))
 	if timeout <= BriefWait {
-		_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, address(&c.starting), futexWait, 1, uintptr(unsafe.Pointer(&limit)), 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, address(&c.starting), futexWait, 1, uintptr(unsafe.Pointer(&limit)),
+			0, 0)
 	} else {
-		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, address(&c.starting), futexWait, 1, uintptr(unsafe.Pointer(&limit)), 0, 0)
+		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, address(&c.starting), futexWait, 1, uintptr(unsafe.Pointer(&limit)), 0,
+			0)
 	}
 	over = c.starting.Load() == 0
 	if over || c.script.hasReceived() {

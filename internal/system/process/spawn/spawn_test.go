@@ -52,7 +52,8 @@ func run(s *Spawner, p Program) (string, error) {
 
 func TestAChildHasWhatItWasGivenAndNothingElse(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, s *Spawner) {
-		const text = `echo $K $(pwd) $(umask) $(ulimit -n) >&3; ls /proc/$$/fd; grep SigBlk /proc/self/status; kill -0 -$$`
+		const text = `echo $K $(pwd) $(umask) $(ulimit -n) >&3; ` +
+			`ls /proc/$$/fd; grep SigBlk /proc/self/status; kill -0 -$$`
 		got, err := run(s, Program{
 			Path: "/bin/sh", Argv: []string{"sh", "-c", text}, Env: []string{"K=v", "PATH=/usr/bin:/bin"}, Dir: "/proc",
 			Change: &self.Change{Umask: 0o027, Limits: []self.Limit{{Resource: unix.RLIMIT_NOFILE, Soft: 99}}},
@@ -93,7 +94,8 @@ func TestChildrenThatStartTogetherOrAreKilledMixNoDescriptors(t *testing.T) {
 					continue
 				}
 				_, _ = syscall.Wait4(killed.PID, nil, 0, nil)
-				if got, err := run(s, Program{Path: "/bin/echo", Argv: []string{"echo", fmt.Sprint(i)}}); got != fmt.Sprintln(i) {
+				if got, err := run(s, Program{Path: "/bin/echo",
+					Argv: []string{"echo", fmt.Sprint(i)}}); got != fmt.Sprintln(i) {
 					t.Errorf("child %d gave %q and %v", i, got, err)
 				}
 			})

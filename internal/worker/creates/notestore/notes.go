@@ -145,7 +145,8 @@ func readNote(home, name string) (*creates.Note, error) {
 func (f *Files) AddNote(path string, note creates.Note) (err error) {
 	var homes []string
 	for _, home := range f.Homes {
-		if home = withoutLinks(home); strings.HasPrefix(f.resolve(path), home+"/") {
+		home = withoutLinks(home)
+		if strings.HasPrefix(f.resolve(path), home+"/") {
 			homes = append(homes, home)
 		}
 	}
@@ -166,7 +167,8 @@ func (f *Files) AddNote(path string, note creates.Note) (err error) {
 			break
 		}
 	}
-	return fmt.Errorf("cannot note that %s is being made, so a later run could not tell whether it is complete: %w", path, refusal)
+	return fmt.Errorf("cannot note that %s is being made, so a later run could not tell whether it is complete: %w",
+		path, refusal)
 }
 
 // WriteNote writes in place. Other nodes may go on seeing a file that was replaced by a rename.

@@ -48,7 +48,8 @@ func halfMade(t *testing.T) (dir, note string, first *creates.Claim) {
 }
 
 func TestTheNoteOfACrashedNodeIsTakenOverOnceItIsNotRenewed(t *testing.T) {
-	for age, mostWait := range map[time.Duration]time.Duration{0: time.Minute, -time.Hour: time.Minute, time.Hour: time.Second} {
+	for age, mostWait := range map[time.Duration]time.Duration{0: time.Minute, -time.Hour: time.Minute,
+		time.Hour: time.Second} {
 		dir, note, first := halfMade(t)
 		must(t, os.Chtimes(note, time.Time{}, time.Now().Add(-age)))
 		later := claimOn(dir, "later")

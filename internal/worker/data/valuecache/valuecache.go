@@ -28,7 +28,7 @@ const (
 	rememberedValues = 256
 )
 
-// Cache holds one job's values. Any goroutine may use it.
+// Cache holds one job's values. It is safe for concurrent use.
 type Cache struct {
 	fetch   Fetcher
 	job     task.JobID
@@ -95,8 +95,12 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 	entry := c.byName[name]
 	if entry == nil {
 		c.made++
-		entry = &file{name: name, path: filepath.Join(c.Dir(), fmt.Sprint("value-", c.made)), list: &c.once, fetching: make(chan struct{}, 1)}
-		if c.byName[name], c.byPath[entry.path] = entry, entry; slices.Contains(c.gone, name) {
+		entry = &file{
+			name: name, path: filepath.Join(c.Dir(), fmt.Sprint("value-", c.made)), list: &c.once,
+			fetching: make(chan struct{}, 1),
+		}
+		c.byName[name], c.byPath[entry.path] = entry, entry
+		if slices.Contains(c.gone, name) {
 			entry.list = &c.shared
 		}
 	} else {
@@ -124,7 +128,8 @@ func (c *Cache) Pin(ctx context.Context, value task.Value) (string, error) {
 		return path, nil
 	}
 	size, err := c.write(ctx, value, path)
-	if entry.present = err == nil; err != nil {
+	entry.present = err == nil
+	if err != nil {
 		return path, fmt.Errorf("cannot fetch a value: %w", err)
 	}
 	entry.size = size
@@ -177,7 +182,8 @@ func (c *Cache) release(paths []string) (evicted []string) {
 			continue
 		}
 		entry := c.byPath[path]
-		if entry.users--; entry.users == 0 {
+		entry.users--
+		if entry.users == 0 {
 			entry.list.values = append(entry.list.values, entry)
 			entry.list.size += entry.size
 		}
@@ -188,8 +194,9 @@ func (c *Cache) release(paths []string) (evicted []string) {
 // trim evicts the oldest values of a list until the list is within its limit. Only the first older values may be
 // evicted, and only if the list has gained a value.
 func (c *Cache) trim(s *idleList, older int) (evicted []string) {
-	for spared := len(s.values) - older; spared > 0 && s.size > s.limit && len(s.values) > spared; s.values = s.values[1:] {
+	for spared := len(s.values) - older; spared > 0 && s.size > s.limit && len(s.values) > spared; {
 		oldest := s.values[0]
+		s.values = s.values[1:]
 		s.size -= oldest.size
 		delete(c.byName, oldest.name)
 		delete(c.byPath, oldest.path)

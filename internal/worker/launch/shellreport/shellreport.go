@@ -16,7 +16,7 @@ import (
 // maxReports bounds what is kept for one shell, which may report in a loop.
 const maxReports = 1024
 
-// Pipe is the worker's end. Goroutines may share it.
+// Pipe is the worker's end. It is safe for concurrent use.
 type Pipe struct {
 	path string
 	// lasting is a path in /proc that leads to the pipe even after its name is removed. It does not work from a

@@ -14,7 +14,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 )
 
-// Source makes the pipe when a shell first needs it, and again if a cleaner of /tmp removes it. Goroutines may share it.
+// Source makes the pipe when a shell first needs it, and again if a cleaner of /tmp removes it. It is safe for
+// concurrent use.
 type Source struct {
 	Folder scratch.Folder
 
@@ -29,7 +30,9 @@ func (s *Source) Open(inContainer bool) (p *Pipe, path string) {
 	if p == nil || !p.reachable(inContainer) {
 		fresh, err := s.make()
 		if err != nil {
-			s.complain.Do(func() { log.Printf("%v, so a failed task cannot name its command; check $TMPDIR on this node", err) })
+			s.complain.Do(func() {
+				log.Printf("%v, so a failed task cannot name its command; check $TMPDIR on this node", err)
+			})
 			return nil, ""
 		}
 		p = fresh

@@ -75,7 +75,8 @@ func (c Choice) ForOneRank() Choice {
 // other ranks. Given is what the launcher has added to a rank's environment.
 func (c *Choice) CheckStart(given []string) error {
 	if c.Library.Family == PMIx && environ.Get(given, "PMIX_NAMESPACE") == "" {
-		return errors.New("its MPI needs PMIx, which " + c.Name() + " did not provide, so its ranks would have run as " +
+		return errors.New("its MPI needs PMIx, which " + c.Name() +
+			" did not provide, so its ranks would have run as " +
 			"separate one-rank jobs; check the pool's mpi and mpi_args, and try `sortie doctor`")
 	}
 	return nil
@@ -106,7 +107,8 @@ var (
 // If the library is of the family, it looks in the library's own installation before the PATH.
 func (c *Choice) find(ctx context.Context, family Family, version *regexp.Regexp, names ...string) []string {
 	var dirs []string
-	if library, err := filepath.EvalSymlinks(c.Library.Path); err == nil && c.Library.Path != "" && c.Library.Family == family {
+	if library, err := filepath.EvalSymlinks(c.Library.Path); err == nil && c.Library.Path != "" &&
+		c.Library.Family == family {
 		for dir := filepath.Dir(library); dir != "/"; dir = filepath.Dir(dir) {
 			dirs = append(dirs, filepath.Join(dir, "bin"))
 		}
@@ -133,15 +135,18 @@ var plugins = map[Family]string{MPICH: "pmi2", PMI2: "pmi2", OpenMPI: "pmix", PM
 
 func (c *Choice) findSrun(ctx context.Context) {
 	var err error
-	if c.Program, err = exec.LookPath("srun"); err != nil || os.Getenv("SLURM_JOB_ID") == "" {
-		c.Fault = "it needs srun, and its worker is not in a Slurm job or has no srun on the PATH; run sortie in an allocation, or on a Slurm pool"
+	c.Program, err = exec.LookPath("srun")
+	if err != nil || os.Getenv("SLURM_JOB_ID") == "" {
+		c.Fault = "it needs srun, and its worker is not in a Slurm job or has no srun on the PATH; " +
+			"run sortie in an allocation, or on a Slurm pool"
 		return
 	}
 	wanted := plugins[c.Library.Family]
 	if wanted == "" {
 		return
 	}
-	if c.Plugin = findPlugin(wanted, outputOf(ctx, nil, c.Program, "--mpi=list")); c.Plugin == "" {
+	c.Plugin = findPlugin(wanted, outputOf(ctx, nil, c.Program, "--mpi=list"))
+	if c.Plugin == "" {
 		c.Fault = "its MPI needs srun --mpi=" + wanted + ", which this Slurm lacks; name another launcher with --mpi"
 	}
 }

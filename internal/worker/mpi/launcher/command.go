@@ -54,7 +54,10 @@ func (l *Launch) NodeEnv() []string {
 	for part, ranks := range l.Layout {
 		counts[part] = strconv.Itoa(ranks)
 	}
-	env := []string{selfVariable + "=" + l.Self, shim.SocketVariable + "=" + l.Socket, shim.LayoutVariable + "=" + strings.Join(counts, ",")}
+	env := []string{
+		selfVariable + "=" + l.Self, shim.SocketVariable + "=" + l.Socket,
+		shim.LayoutVariable + "=" + strings.Join(counts, ","),
+	}
 	if l.HasDaemons() {
 		// Launchers that share a session folder remove it under each other.
 		env = append(env, "TMPDIR="+l.Dir)
@@ -106,7 +109,8 @@ func (l *Launch) openMPI() Command {
 		prefix, shell, runtime, mapping = "PRTE_MCA_", "ssh", "prte", []string{"--map-by", "seq:oversubscribe"}
 	}
 	c := Command{
-		Argv:      append(mapping, "--hostfile", l.HostFile(), "--bind-to", "none", "--leave-session-attached", "--allow-run-as-root"),
+		Argv: append(mapping, "--hostfile", l.HostFile(), "--bind-to", "none", "--leave-session-attached",
+			"--allow-run-as-root"),
 		HostLines: l.byRank(l.Hosts),
 	}
 	for _, setting := range []string{
@@ -127,8 +131,10 @@ func (l *Launch) openMPI() Command {
 
 func (l *Launch) hydra() Command {
 	c := Command{
-		Argv: []string{"-launcher", "rsh", "-launcher-exec", l.agent(), "-rmk", "user", "-genvnone", "-machinefile", l.HostFile()},
-		Env:  []string{"I_MPI_PIN=off", "I_MPI_HYDRA_BRANCH_COUNT=0"},
+		Argv: []string{
+			"-launcher", "rsh", "-launcher-exec", l.agent(), "-rmk", "user", "-genvnone", "-machinefile", l.HostFile(),
+		},
+		Env: []string{"I_MPI_PIN=off", "I_MPI_HYDRA_BRANCH_COUNT=0"},
 	}
 	for part, ranks := range l.Layout {
 		c.HostLines = append(c.HostLines, fmt.Sprint(l.Hosts[part], ":", ranks))

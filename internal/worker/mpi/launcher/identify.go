@@ -118,7 +118,8 @@ func linkedBy(ctx context.Context, program string) []string {
 	loader, _ := io.ReadAll(file.Progs[i].Open())
 	// $ORIGIN means the directory of the real file. With the variable, glibc goes on past a missing library.
 	resolved, _ := filepath.EvalSymlinks(program)
-	listing := outputOf(ctx, []string{"LD_TRACE_LOADED_OBJECTS=1"}, string(bytes.TrimRight(loader, "\x00")), "--list", resolved)
+	listing := outputOf(ctx, []string{"LD_TRACE_LOADED_OBJECTS=1"}, string(bytes.TrimRight(loader, "\x00")), "--list",
+		resolved)
 	return append(libraryPaths().FindAllString(listing, -1), names...)
 }
 
@@ -146,7 +147,9 @@ var (
 // classify goes by the names of a process's libraries.
 func classify(libraries []string) Library {
 	named := func(name *regexp.Regexp) []string {
-		return slices.DeleteFunc(slices.Clone(libraries), func(path string) bool { return !name.MatchString(filepath.Base(path)) })
+		return slices.DeleteFunc(slices.Clone(libraries), func(path string) bool {
+			return !name.MatchString(filepath.Base(path))
+		})
 	}
 	mpi := named(mpiName())
 	if len(mpi) == 0 {

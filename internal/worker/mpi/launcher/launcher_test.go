@@ -48,7 +48,8 @@ func TestEachLauncherIsToldTheLayout(t *testing.T) {
 		l := Launch{Choice: Choice{Launcher: c.launcher}, Layout: c.layout, Args: []string{"--own"}}
 		l.Hosts, l.Nodes = []string{"a", "b", "c"}[:len(c.layout)], []string{"n1", "n2", "n3"}[:len(c.layout)]
 		command := l.Command()
-		if line := strings.Join(command.Argv[1:], " "); !strings.HasPrefix(line, c.flag) || !strings.Contains(line, "--own /bin/sh") {
+		line := strings.Join(command.Argv[1:], " ")
+		if !strings.HasPrefix(line, c.flag) || !strings.Contains(line, "--own /bin/sh") {
 			t.Errorf("%s %v: %s", c.launcher, c.layout, line)
 		}
 		if !slices.Equal(command.HostLines, strings.Fields(c.hosts)) {
@@ -58,11 +59,15 @@ func TestEachLauncherIsToldTheLayout(t *testing.T) {
 }
 
 func TestPALSGetsASectionForEachHostOfAnUnevenLayout(t *testing.T) {
-	l := Launch{Choice: Choice{Launcher: task.PALS, Program: "mpiexec", Library: Library{Family: PMIx}}, Args: []string{"--own"}}
+	l := Launch{
+		Choice: Choice{Launcher: task.PALS, Program: "mpiexec", Library: Library{Family: PMIx}},
+		Args:   []string{"--own"},
+	}
 	l.Layout, l.Nodes = pmi1.Layout{2, 1, 2}, []string{"a", "b", "c"}
 	line := strings.Join(l.Command().Argv, " ")
 	line = strings.ReplaceAll(line, strings.Join(shimCommand("PALS_RANKID"), " "), "SHIM")
-	const want = "mpiexec --cpu-bind none --no-transfer --pmi=pmix --own --hosts a -n 2 SHIM : --hosts b -n 1 SHIM : --hosts c -n 2 SHIM"
+	const want = "mpiexec --cpu-bind none --no-transfer --pmi=pmix --own --hosts a -n 2 SHIM : --hosts b -n 1 SHIM " +
+		": --hosts c -n 2 SHIM"
 	if line != want {
 		t.Errorf("\n got %s\nwant %s", line, want)
 	}
@@ -86,8 +91,10 @@ func TestFindPlugin(t *testing.T) {
 
 func TestAbortInReadsTheNoticesOfOpenMPI4And5(t *testing.T) {
 	for output, want := range map[string][2]int{
-		"MPI_ABORT was invoked on rank 2 in communicator MPI_COMM_WORLD\nwith errorcode 7.\n":                     {2, 7},
-		"MPI_ABORT was invoked on rank 12 in communicator MPI_COMM_WORLD\n  Proc: [[41,1],12]\n  Errorcode: -1\n": {12, -1},
+		"MPI_ABORT was invoked on rank 2 in communicator MPI_COMM_WORLD\nwith errorcode 7.\n": {2,
+			7},
+		"MPI_ABORT was invoked on rank 12 in communicator MPI_COMM_WORLD\n  Proc: [[41,1],12]\n  Errorcode: -1\n": {12,
+			-1},
 	} {
 		if rank, code, found := AbortIn([]byte(output)); !found || [2]int{rank, code} != want {
 			t.Errorf("%q gave %d, %d, %t", output, rank, code, found)

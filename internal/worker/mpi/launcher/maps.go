@@ -30,7 +30,8 @@ func lookAt(groups []int, look func(procfs.ProcStat, []*procfs.ProcMap)) (finish
 }
 
 // segmentName leaves out a user's own files, which other tasks may share.
-var segmentName = lazy.Regexp(`^/dev/shm/(ucx_shm_posix_|Intel_MPI_|mpich_shar_|mpich_shm_|vader_segment\.|sm_segment\.|psm[23]?_shm|nccl-)[^ /]*$`)
+var segmentName = lazy.Regexp(`^/dev/shm/(ucx_shm_posix_|Intel_MPI_|mpich_shar_|mpich_shm_|` +
+	`vader_segment\.|sm_segment\.|psm[23]?_shm|nccl-)[^ /]*$`)
 
 // Segments lists the files of shared memory that MPI libraries hold in some process groups.
 func Segments(groups []int) []string {

@@ -13,7 +13,8 @@ import (
 type StartDetector string
 
 // NoLauncherReason is why a task fails if its ranks have touched their [StartDetector], and exited with 0.
-const NoLauncherReason = "it uses Open MPI, or another MPI that needs PMIx, and was not started by a launcher for that, " +
+const NoLauncherReason = "it uses Open MPI, or another MPI that needs PMIx, " +
+	"and was not started by a launcher for that, " +
 	"so its ranks cannot have run as one job; add --mpi openmpi, or under Slurm --mpi srun"
 
 // untouched is any time long past.

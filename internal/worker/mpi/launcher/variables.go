@@ -16,7 +16,7 @@ var settings = []string{
 	"PALS_PMI=", "PALS_FANOUT=", "PALS_LOCAL_LAUNCH=", "PALS_PING_PERIOD=", "PALS_RLIMITS=", "PALS_RPC_TIMEOUT=",
 }
 
-// IsSetting reports whether a K=V is meant for every launch, and so passes from a submitter to its tasks.
+// IsSetting reports whether a NAME=VALUE is meant for every launch, and so passes from a submitter to its tasks.
 func IsSetting(variable string) bool { return environ.HasAnyPrefix(variable, settings) }
 
 // Defaults are variables for the launcher, over which the task's own win.

@@ -53,7 +53,7 @@ type rank struct {
 	spawn   *spawn // the request that it is partway through
 }
 
-// Engine is the PMI-1 server of one part. It is for one goroutine at a time.
+// Engine is the PMI-1 server of one part. It is not safe for concurrent use.
 type Engine struct {
 	kvsname string
 	layout  Layout
@@ -73,7 +73,9 @@ type Engine struct {
 // NewEngine serves the ranks of layout[part]. All parts of an attempt share one kvsname, a word
 // without spaces. MPI libraries name shared memory after it, so no two attempts may share it.
 func NewEngine(kvsname string, layout Layout, part int) *Engine {
-	e := &Engine{kvsname: kvsname, layout: layout, size: layout.Size(), ranks: make([]rank, layout[part]), store: newStore()}
+	e := &Engine{
+		kvsname: kvsname, layout: layout, size: layout.Size(), ranks: make([]rank, layout[part]), store: newStore(),
+	}
 	first := layout.First(part)
 	for i := range e.ranks {
 		e.ranks[i].number = first + i
@@ -114,7 +116,8 @@ func (e *Engine) Receive(s barrier.Signal) Effects {
 // Observe notes that a local rank has talked to another PMI server, so that [Engine.ExitedEarly] covers such ranks too.
 func (e *Engine) Observe(rank int, stage Stage) {
 	r := e.local(rank)
-	if r.phase = max(r.phase, initialized); stage == Finishing {
+	r.phase = max(r.phase, initialized)
+	if stage == Finishing {
 		r.phase = finalized
 	}
 }
@@ -183,7 +186,8 @@ func (e *Engine) enterBarrier(r *rank) Effects {
 		return e.giveUp(r, "entered a PMI barrier twice; let only one process of each rank call MPI_Init")
 	}
 	r.waiting = true
-	if e.waiting++; e.waiting < len(e.ranks) {
+	e.waiting++
+	if e.waiting < len(e.ranks) {
 		return Effects{}
 	}
 	round, puts := e.release.Round+1, e.store.takeFresh()
@@ -211,7 +215,8 @@ func (e *Engine) leaveBarrier(release barrier.Signal) Effects {
 }
 
 func (e *Engine) overflow() Effects {
-	return e.giveUp(&e.ranks[0], "and its peers put more than 64 MiB of PMI keys; use fewer ranks, or the MPI's own launcher")
+	return e.giveUp(&e.ranks[0], "and its peers put more than 64 MiB of PMI keys; "+
+		"use fewer ranks, or the MPI's own launcher")
 }
 
 func (e *Engine) giveUp(r *rank, message string) Effects {

@@ -110,7 +110,8 @@ func TestProcessMapping(t *testing.T) {
 		"rc=0 value=(vector,(0,1,1),(1,1,2),(2,2,1))": {1, 2, 1, 1},
 		"rc=-1 msg=key_not_found":                     slices.Repeat(Layout{1, 2}, 100),
 	} {
-		newAttempt(t, layout...).initAll().expect(0, "cmd=get kvsname=k key=PMI_process_mapping", "0: cmd=get_result "+want)
+		newAttempt(t, layout...).initAll().expect(0, "cmd=get kvsname=k key=PMI_process_mapping",
+			"0: cmd=get_result "+want)
 	}
 }
 
@@ -119,13 +120,15 @@ func TestRefusalsAreAnswered(t *testing.T) {
 	for _, verb := range []string{"publish", "unpublish", "lookup"} {
 		a.expect(0, "cmd="+verb+"_name service=s", "0: cmd="+verb+"_result rc=1 msg=sortie_has_no_name_service")
 	}
-	for line := range strings.Lines("mcmd=spawn\ntotspawns=2\nspawnssofar=1\narg1=x endcmd\nendcmd\nmcmd=spawn\ntotspawns=2\nspawnssofar=2\n") {
+	for line := range strings.Lines("mcmd=spawn\ntotspawns=2\nspawnssofar=1\narg1=x " +
+		"endcmd\nendcmd\nmcmd=spawn\ntotspawns=2\nspawnssofar=2\n") {
 		a.expect(0, line)
 	}
 	a.expect(0, "endcmd\n", "0: cmd=spawn_result rc=-1 msg=sortie_cannot_spawn")
 	a.expect(0, "cmd=put kvsname=other key=a value=b", "0: cmd=put_result rc=-1 msg=unknown_kvsname")
 	a.expect(0, "cmd=get kvsname=other key=PMI_process_mapping", "0: cmd=get_result rc=-1 msg=key_not_found")
-	for _, words := range []string{"value=b", "key=" + strings.Repeat("a", 65), "key=a value=" + strings.Repeat("b", 1025)} {
+	for _, words := range []string{"value=b", "key=" + strings.Repeat("a", 65),
+		"key=a value=" + strings.Repeat("b", 1025)} {
 		a.expect(0, "cmd=put kvsname=k "+words, "0: cmd=put_result rc=-1 msg=bad_key_or_value_length")
 	}
 }

@@ -55,6 +55,7 @@ func TestMutatedConversations(t *testing.T) {
 		for range random.IntN(4) {
 			text[random.IntN(len(text))] = " =\n\x00\xffa9"[random.IntN(7)]
 		}
-		survive(t, string(text), uint8(random.IntN(6)), random.Uint64N(3), random.IntN(6)-1, text[random.IntN(len(text)):])
+		survive(t, string(text), uint8(random.IntN(6)), random.Uint64N(3), random.IntN(6)-1,
+			text[random.IntN(len(text)):])
 	}
 }

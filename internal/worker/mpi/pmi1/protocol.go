@@ -82,7 +82,8 @@ func (e *Engine) answer(r *rank, line string) Effects {
 func (e *Engine) initialize(r *rank, req request) Effects {
 	if version := req["pmi_version"]; version != "1" {
 		return e.giveUp(r, fmt.Sprintf(
-			"wants PMI version %.8q, and sortie serves version 1; use an MPI built for PMI-1, or its own launcher", version))
+			"wants PMI version %.8q, and sortie serves version 1; use an MPI built for PMI-1, or its own launcher",
+			version))
 	}
 	r.phase = initialized
 	// Subversion 2 would turn on MPICH 5's barriers among groups.
@@ -114,7 +115,8 @@ func (e *Engine) get(r *rank, req request) Effects {
 
 func (e *Engine) violation(r *rank, line string) Effects {
 	return e.giveUp(r, fmt.Sprintf(
-		"broke the PMI-1 protocol with %.60q; use an MPI of the MPICH family, and let nothing else write to PMI_FD", line))
+		"broke the PMI-1 protocol with %.60q; use an MPI of the MPICH family, and let nothing else write to PMI_FD",
+		line))
 }
 
 func (r *rank) reply(format string, args ...any) Effects {

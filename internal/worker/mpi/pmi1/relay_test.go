@@ -42,9 +42,14 @@ func newNetwork(t *testing.T, seed uint64) *network {
 		for rank := range size {
 			peer := random.IntN(size)
 			n.scripts[rank] = append(n.scripts[rank],
-				exchange{fmt.Sprintf("cmd=put kvsname=k key=%d.%d value=%[2]d.%[1]d", round, rank), "cmd=put_result rc=0\n"},
+				exchange{
+					fmt.Sprintf("cmd=put kvsname=k key=%d.%d value=%[2]d.%[1]d", round, rank), "cmd=put_result rc=0\n",
+				},
 				exchange{barrierLine, "cmd=barrier_out rc=0\n"},
-				exchange{fmt.Sprintf("cmd=get kvsname=k key=%d.%d", round, peer), fmt.Sprintf("cmd=get_result rc=0 value=%d.%d\n", peer, round)})
+				exchange{
+					fmt.Sprintf("cmd=get kvsname=k key=%d.%d", round, peer),
+					fmt.Sprintf("cmd=get_result rc=0 value=%d.%d\n", peer, round),
+				})
 		}
 	}
 	return n
@@ -160,7 +165,10 @@ func TestOnePartRestoresAReleaseForAll(t *testing.T) {
 	if got := relay.Handle(1, barrier.Signal{Kind: barrier.Entered, Round: 5}); got != nil {
 		t.Fatalf("released early: %v", got)
 	}
-	if got, want := relay.Handle(0, release), []barrier.Delivery{{Part: 0, Signal: release}, {Part: 1, Signal: release}, {Part: 2, Signal: release}}; !reflect.DeepEqual(got, want) {
+	got, want := relay.Handle(0, release), []barrier.Delivery{
+		{Part: 0, Signal: release}, {Part: 1, Signal: release}, {Part: 2, Signal: release},
+	}
+	if !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %v, want %v", got, want)
 	}
 	if got := relay.Replay(2); !reflect.DeepEqual(got, []barrier.Signal{release}) {

@@ -33,7 +33,8 @@ func Rank(rankText string) (Reply, error) {
 	}
 	for part, count := range strings.Split(os.Getenv(LayoutVariable), ",") {
 		ranks, _ := strconv.Atoi(count)
-		if rank -= ranks; rank < 0 {
+		rank -= ranks
+		if rank < 0 {
 			return request.Send(part, descriptors...)
 		}
 	}

@@ -62,7 +62,9 @@ func readListeners() map[int][]Listener {
 // AwaitClose returns false if ctx ends first.
 func (l Listener) AwaitClose(ctx context.Context) bool {
 	open := func(maxAge time.Duration) bool {
-		return slices.ContainsFunc(Listeners(l.Port, maxAge), func(other Listener) bool { return other.Inode == l.Inode })
+		return slices.ContainsFunc(Listeners(l.Port, maxAge), func(other Listener) bool {
+			return other.Inode == l.Inode
+		})
 	}
 	for {
 		select {

@@ -28,7 +28,8 @@ func (f Folder) Make(within string) error {
 	}
 	// It goes by the owner and not by the mode, as some file systems keep no modes.
 	if !info.IsDir() || !mayOwn(info.Sys().(*syscall.Stat_t).Uid) {
-		return fmt.Errorf("%s is no longer the worker's own folder; start the worker again, with $TMPDIR set to a folder of yours", f)
+		return fmt.Errorf("%s is no longer the worker's own folder; "+
+			"start the worker again, with $TMPDIR set to a folder of yours", f)
 	}
 	if within == "" {
 		return nil
@@ -44,5 +45,6 @@ func mayOwn(uid uint32) bool {
 
 // Lost reports whether an error's text, from Go or Python, says that a file in the folder has gone.
 func (f Folder) Lost(text string) bool {
-	return strings.Contains(text, filepath.Base(string(f))+"/") && strings.Contains(strings.ToLower(text), syscall.ENOENT.Error())
+	return strings.Contains(text, filepath.Base(string(f))+"/") &&
+		strings.Contains(strings.ToLower(text), syscall.ENOENT.Error())
 }

@@ -38,7 +38,7 @@ type Sender struct {
 	givenUp bool
 }
 
-// Queue holds one job's records, oldest first. Any goroutine may use it.
+// Queue holds one job's records, oldest first. It is safe for concurrent use.
 type Queue struct {
 	sender   *Sender
 	job      task.JobID

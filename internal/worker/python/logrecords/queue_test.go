@@ -19,7 +19,8 @@ type socket struct{ ours, theirs int }
 func listenTo(t *testing.T, q *Queue) *socket {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
 	s := &socket{pair[0], pair[1]}
-	if err = errors.Join(err, q.Listen(s)); err != nil {
+	err = errors.Join(err, q.Listen(s))
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

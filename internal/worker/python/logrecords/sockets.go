@@ -19,7 +19,8 @@ type Source interface {
 	ReadRecord(buffer []byte) (record []byte, size int, err error)
 }
 
-// sockets are those of a job's runners, busy or idle. One goroutine waits on them all, and sleeps while nothing is logged.
+// sockets are those of a job's runners, busy or idle. One goroutine waits on them all, and sleeps while nothing is
+// logged.
 type sockets struct {
 	// The lock is held from the read of a record until it is in the queue, which keeps their order.
 	mu      sync.Mutex

@@ -33,7 +33,8 @@ const (
 	// `python -c` puts the task's directory first on the path, where a file could hide a standard module.
 	// What follows a NUL in the program is data, which would be slow to parse as a literal.
 	boot = `import sys; sys.path[:] = filter(None, sys.path); ` +
-		`_source, _, _attached = open(sys.argv.pop(), 'rb').read().partition(b'\0'); exec(compile(_source, '<sortie>', 'exec'))`
+		`_source, _, _attached = open(sys.argv.pop(), 'rb').read().partition(b'\0'); ` +
+		`exec(compile(_source, '<sortie>', 'exec'))`
 )
 
 // Parent forks the runners of one executor, environment and directory.
@@ -54,7 +55,9 @@ type Folder interface {
 
 // StartParent starts the interpreter and waits until it can fork. Its runners write their large
 // results into scratch, where it keeps nothing of its own once it has started.
-func StartParent(ctx context.Context, reaper *process.Reaper, start Starter, python *task.Python, scratch Folder) (*Parent, error) {
+func StartParent(
+	ctx context.Context, reaper *process.Reaper, start Starter, python *task.Python, scratch Folder,
+) (*Parent, error) {
 	if err := scratch.MakeDir(); err != nil {
 		return nil, err
 	}

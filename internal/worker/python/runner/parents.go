@@ -51,7 +51,9 @@ func (ps *Parents) Fork(ctx context.Context, key string, spec *Spec, start func(
 }
 
 // tryFork returns again if the parent's start was canceled, because another caller may have canceled it.
-func (ps *Parents) tryFork(ctx context.Context, key string, spec *Spec, start func() (Forker, error)) (r *Runner, again bool, err error) {
+func (ps *Parents) tryFork(
+	ctx context.Context, key string, spec *Spec, start func() (Forker, error),
+) (r *Runner, again bool, err error) {
 	shared, isNew := ps.use(key)
 	defer ps.release(shared)
 	if isNew {
@@ -170,7 +172,7 @@ func (ps *Parents) Close() {
 // wait, but a repair is still noticed soon.
 const failureMemory = 5 * time.Second
 
-// Failures remembers for a short while why interpreters could not start. Any goroutine may use it.
+// Failures remembers for a short while why interpreters could not start. It is safe for concurrent use.
 type Failures struct {
 	mu    sync.Mutex
 	byKey map[string]failure

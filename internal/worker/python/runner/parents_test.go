@@ -106,8 +106,10 @@ func TestFailedAndDeadParentsAreReplaced(t *testing.T) {
 			t.Errorf("after a repair: %v", err)
 		}
 		first.dead.Store(true)
-		if err := <-forkBeside(t.Context(), &ps, "a", second.start); err != nil || !first.closed.Load() || second.closed.Load() {
-			t.Errorf("after a death: %v, with the old closed: %t, and the new: %t", err, first.closed.Load(), second.closed.Load())
+		if err := <-forkBeside(t.Context(), &ps, "a", second.start); err != nil || !first.closed.Load() ||
+			second.closed.Load() {
+			t.Errorf("after a death: %v, with the old closed: %t, and the new: %t", err, first.closed.Load(),
+				second.closed.Load())
 		}
 	})
 }

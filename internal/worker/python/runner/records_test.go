@@ -18,14 +18,17 @@ func TestRecordsComeFromMessagesAndFromFilesOfTheRunnersOwn(t *testing.T) {
 	folder := t.TempDir()
 	own, foreign := filepath.Join(folder, "record"), filepath.Join(t.TempDir(), "record")
 	r, results, err := newRunner(folder)
-	if err = errors.Join(err, os.WriteFile(own, []byte("large"), 0o600), os.WriteFile(foreign, nil, 0o600)); err != nil {
+	err = errors.Join(err, os.WriteFile(own, []byte("large"), 0o600), os.WriteFile(foreign, nil, 0o600))
+	if err != nil {
 		t.Fatal(err)
 	}
 	defer r.Close()
 	defer process.Close(results)
 
 	r.Offer(&Call{Attempt: 7})
-	messages := []string{"Dsmall", "F" + foreign, "?", "F" + own, "F" + own, "D" + strings.Repeat("x", RecordBuffer), "Dlast"}
+	messages := []string{
+		"Dsmall", "F" + foreign, "?", "F" + own, "F" + own, "D" + strings.Repeat("x", RecordBuffer), "Dlast",
+	}
 	for _, message := range messages {
 		if _, err := unix.Write(r.theirCalls, []byte(message)); err != nil {
 			t.Fatal(err)

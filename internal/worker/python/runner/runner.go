@@ -35,7 +35,9 @@ func newRunner(folder string) (r *Runner, theirResults int, err error) {
 	if err != nil {
 		return nil, 0, errors.Join(err, unix.Close(calls[0]), unix.Close(calls[1]))
 	}
-	return &Runner{calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10)}, theirs, nil
+	return &Runner{
+		calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10),
+	}, theirs, nil
 }
 
 // Details is the part of a call that is usually the same from one to the next.
@@ -119,7 +121,8 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 	for {
 		n, err := unix.Read(r.Results, r.scratch)
 		r.unread = append(r.unread, r.scratch[:max(n, 0)]...)
-		if closed = n == 0 && err == nil; n < len(r.scratch) {
+		closed = n == 0 && err == nil
+		if n < len(r.scratch) {
 			break
 		}
 	}
@@ -134,7 +137,8 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			Attempt: protocol.AttemptID(order.Uint64(rest)),
 			CPUTime: time.Duration(order.Uint64(rest[8:])), PeakMem: int64(order.Uint64(rest[16:])),
 			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
-			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]), SuitsPreload: flags&suitsPreload != 0,
+			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]),
+			SuitsPreload: flags&suitsPreload != 0,
 		}
 		if flags&inFile != 0 {
 			result.File = string(rest[summaryEnd:end])

@@ -88,9 +88,11 @@ func (s *Solo) Start(ctx context.Context, start Starter, python string, spec *Sp
 	request["descriptors"] = len(descriptors)
 	encoded, _ := json.Marshal(request) // strings and numbers cannot fail
 	r.Process, err = start(&process.Spec{
-		Argv: []string{programs[0], "-c", boot, string(encoded), s.source}, Env: spec.Env, Files: files, CPUs: spec.CPUs,
+		Argv: []string{programs[0], "-c", boot, string(encoded), s.source}, Env: spec.Env, Files: files,
+		CPUs: spec.CPUs,
 	}, programs...)
-	if process.Close(theirs); err != nil {
+	process.Close(theirs)
+	if err != nil {
 		return nil, err
 	}
 	if !wait {

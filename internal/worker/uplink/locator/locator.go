@@ -22,7 +22,7 @@ const (
 	deletedAfter = 5 * time.Second
 )
 
-// Locator reads the access file in the background, and remembers the last good one. Any goroutine may use it.
+// Locator reads the access file in the background, and remembers the last good one. It is safe for concurrent use.
 type Locator struct {
 	read func() (*wire.Access, error)
 
@@ -65,7 +65,8 @@ func (l *Locator) Access() (*wire.Access, error) {
 func (l *Locator) refresh(done chan struct{}, dir directory) {
 	access, err := l.read()
 	l.mu.Lock()
-	if l.err = err; err == nil {
+	l.err = err
+	if err == nil {
 		l.last, dir.path = access, clusterdir.Dir(access.Dir)
 	}
 	l.mu.Unlock()

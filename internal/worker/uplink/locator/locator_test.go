@@ -56,7 +56,8 @@ func TestOnlyADirectoryThatWasSeenOnAFileSystemThatIsStillThereCountsAsDeleted(t
 	if err := os.RemoveAll(filepath.Dir(string(d.path))); err != nil || !deleted() {
 		t.Errorf("it has gone: %v", err)
 	}
-	if d.device++; deleted() {
+	d.device++
+	if deleted() {
 		t.Error("its file system is not mounted")
 	}
 }
