@@ -290,8 +290,8 @@ func (c *Claim) Release(failure error, down bool) {
 		access.Stopped = down
 		_ = WriteJSON(c.dir.AccessFile(), &access) // otherwise the next start finds out by dialling
 	} else if file, err := os.OpenFile(c.dir.epochFile(c.Access.Epoch), os.O_WRONLY, 0); err == nil {
-		words := failure.Error()
-		_, _ = file.WriteString(words[:min(len(words), failureSize)])
+		message := failure.Error()
+		_, _ = file.WriteString(message[:min(len(message), failureSize)])
 		_ = file.Close()
 	}
 }

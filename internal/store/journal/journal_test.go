@@ -92,10 +92,10 @@ func TestOnlyTheOwnerCanRead(t *testing.T) {
 
 func TestDeposedWriterIsIgnored(t *testing.T) {
 	dir := t.TempDir()
-	deposed := create(t, dir, 9, "old")
+	superseded := create(t, dir, 9, "old")
 	current := create(t, dir, 10, "new", "a")
-	must(t, deposed.Commit([]byte("late")))
-	must(t, deposed.Compact([]byte("later"))())
+	must(t, superseded.Commit([]byte("late")))
+	must(t, superseded.Compact([]byte("later"))())
 	expect(t, dir, "new", "a")
 	must(t, current.Compact([]byte("newer"))())
 	expectFiles(t, dir, "10-2.log")

@@ -56,13 +56,13 @@ func (m *Meter) Read() (cores float64, mem int64) {
 func (m *Meter) read() reading {
 	r, self := m.reaper, os.Getpid()
 	now := reading{at: time.Now(), each: map[identity]time.Duration{}}
-	children, byPID, strangers := processTable{}, map[int]procfs.ProcStat{}, map[int]bool{}
-	apart, chores := r.proxiedAndUnmetered()
+	children, byPID, unrelated := processTable{}, map[int]procfs.ProcStat{}, map[int]bool{}
+	proxied, unmetered := r.proxiedAndUnmetered()
 	var unknown []int
 	for _, pid := range allPIDs() {
-		if m.unrelated[pid] && len(apart) == 0 {
-			strangers[pid] = true
-		} else if !chores[pid] {
+		if m.unrelated[pid] && len(proxied) == 0 {
+			unrelated[pid] = true
+		} else if !unmetered[pid] {
 			unknown = append(unknown, pid)
 		}
 	}
@@ -73,12 +73,12 @@ func (m *Meter) read() reading {
 	for _, stat := range byPID {
 		if _, parentRead := byPID[stat.PPID]; stat.PPID == 0 || (m.unrelated[stat.PPID] && !parentRead) {
 			for _, member := range children.appendTree(nil, stat) {
-				strangers[member.PID] = true
+				unrelated[member.PID] = true
 			}
 		}
 	}
 	var tree []procfs.ProcStat
-	for _, root := range append(apart, self) {
+	for _, root := range append(proxied, self) {
 		if stat, alive := byPID[root]; alive {
 			tree = children.appendTree(tree, stat)
 		}
@@ -89,7 +89,7 @@ func (m *Meter) read() reading {
 			continue
 		}
 		delete(byPID, member.PID)
-		delete(strangers, member.PID)
+		delete(unrelated, member.PID)
 		now.total += time.Duration(member.CUTime+member.CSTime) * clockTick
 		if member.PID == self {
 			continue
@@ -102,7 +102,7 @@ func (m *Meter) read() reading {
 	// Ranks map the same libraries and segments, and the exact sum would stall them to walk their page tables.
 	now.mem += mostShared
 	now.total -= time.Duration(r.unmeteredTime.Load())
-	m.unrelated = strangers
+	m.unrelated = unrelated
 	return now
 }
 
@@ -115,18 +115,18 @@ func resident(pid int) (private, shared int64) {
 }
 
 // proxiedAndUnmetered lists the roots of the proxied trees, and the processes that a [Meter] leaves out.
-func (r *Reaper) proxiedAndUnmetered() (apart []int, chores map[int]bool) {
+func (r *Reaper) proxiedAndUnmetered() (proxied []int, unmetered map[int]bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	chores = map[int]bool{}
+	unmetered = map[int]bool{}
 	for pid, p := range r.running {
 		if root := int(p.proxyFor.Load()); root != 0 {
-			apart = append(apart, root)
+			proxied = append(proxied, root)
 		} else if p.unmetered.Load() {
-			chores[pid] = true
+			unmetered[pid] = true
 		}
 	}
-	return apart, chores
+	return proxied, unmetered
 }
 
 // ExcludeFromMeter keeps a process that belongs to no task out of what a [Meter] reads.

@@ -56,9 +56,9 @@ func (r *Reaper) addProcsForThreads() int32 {
 		return 0
 	}
 	Close(fd)
-	seats := min(r.mask.Count(), maxSpawnerThreads)
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + seats)
-	return int32(seats)
+	count := min(r.mask.Count(), maxSpawnerThreads)
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + count)
+	return int32(count)
 }
 
 // Close unbinds the thread and returns it to Go's scheduler.

@@ -24,11 +24,11 @@ func TestOrphansAreReapedWhileOnlySeatsStartProcesses(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	seat := r.NewSpawnerThread(nil)
-	if seat == nil {
+	thread := r.NewSpawnerThread(nil)
+	if thread == nil {
 		t.Skip("this kernel has no descriptors for processes")
 	}
-	defer seat.Close()
+	defer thread.Close()
 	last, err := r.Start(&Spec{Path: "/bin/true", Argv: []string{"true"}})
 	if err != nil {
 		t.Fatal(err)

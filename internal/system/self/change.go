@@ -55,9 +55,9 @@ func ChangeAndBecome(list, path string, argv []string) {
 		change.Limits = append(change.Limits, Limit{int(rest[0]), rest[1]})
 	}
 	syscall.CloseOnExec(report)
-	words := []byte{0}
-	words[0] = byte(change.Become(path, argv, os.Environ()))
-	_, _ = syscall.Write(report, words)
+	errno := []byte{0}
+	errno[0] = byte(change.Become(path, argv, os.Environ()))
+	_, _ = syscall.Write(report, errno)
 }
 
 // Become applies the change to this process, and replaces it by a program. It returns only after a failure.

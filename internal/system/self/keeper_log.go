@@ -13,7 +13,7 @@ import (
 // hang. A hung log would block the worker's messages, and also each child of the worker when it closed its copy of the
 // descriptor.
 type relay struct {
-	io.Writer // the log, for the keeper's own words
+	io.Writer // the log, for the keeper's own messages
 	theirs    *os.File
 	queue     *logqueue.Writer // nil if the worker has the stream itself
 	drained   chan struct{}

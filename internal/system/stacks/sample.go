@@ -40,8 +40,8 @@ type tally struct {
 // sample fills in each process's state and use of CPU.
 func sample(subjects []*target) {
 	tallies := make([]tally, len(subjects))
-	for glance := range samples {
-		if glance > 0 {
+	for round := range samples {
+		if round > 0 {
 			time.Sleep(sampleInterval)
 		}
 		for i, s := range subjects {

@@ -37,9 +37,9 @@ func (e *Engine) Stage(rank int) Stage {
 
 // Observe returns the stage that follows some traffic, in either direction, between a rank and another PMI-1 or PMI-2
 // server.
-func (s Stage) Observe(words []byte) Stage {
+func (s Stage) Observe(traffic []byte) Stage {
 	said := func(one, two string) bool {
-		return bytes.Contains(words, []byte(one)) || bytes.Contains(words, []byte(two))
+		return bytes.Contains(traffic, []byte(one)) || bytes.Contains(traffic, []byte(two))
 	}
 	switch {
 	case said("cmd=finalize", "cmd=abort"):
@@ -56,8 +56,8 @@ func (s Stage) Observe(words []byte) Stage {
 var abortRequest = regexp.MustCompile(`cmd=abort(?:.* exitcode=(-?\d+))?`)
 
 // FindAbort returns the abort that a rank has asked another server for, or nil.
-func FindAbort(rank int, words []byte) *Abort {
-	match := abortRequest.FindSubmatch(words)
+func FindAbort(rank int, traffic []byte) *Abort {
+	match := abortRequest.FindSubmatch(traffic)
 	if match == nil {
 		return nil
 	}

@@ -110,8 +110,8 @@ func awaitReady(ctx context.Context, control *net.UnixConn, p *process.Process, 
 	if err == nil {
 		return nil
 	}
-	words, _ := io.ReadAll(io.NewSectionReader(log, 0, math.MaxInt64))
-	return errors.New(cmp.Or(strings.TrimSpace(string(words)), err.Error()))
+	message, _ := io.ReadAll(io.NewSectionReader(log, 0, math.MaxInt64))
+	return errors.New(cmp.Or(strings.TrimSpace(string(message)), err.Error()))
 }
 
 // WithHashSeed adds the job's seed to an interpreter's environment, unless that has one.
@@ -137,8 +137,8 @@ func controlPair() (ours *net.UnixConn, theirs int, err error) {
 	return conn.(*net.UnixConn), pair[1], nil
 }
 
-func answer(control *net.UnixConn, from *process.Process, patience time.Duration) (string, error) {
-	_ = control.SetReadDeadline(time.Now().Add(patience))
+func answer(control *net.UnixConn, from *process.Process, timeout time.Duration) (string, error) {
+	_ = control.SetReadDeadline(time.Now().Add(timeout))
 	answer := make([]byte, 1024)
 	n, err := control.Read(answer)
 	if err != nil {
