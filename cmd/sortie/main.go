@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/sortie-hpc/sortie/internal/cli"
-	"github.com/sortie-hpc/sortie/internal/client/remote"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/system/self"
+	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
@@ -30,8 +30,8 @@ func main() {
 		os.Exit(shim.ExitCode(shim.Mpiexec(args)))
 	case len(args) == 2 && args[0] == clusterdir.ProbeArgument: // tries a directory that may be hung
 		clusterdir.RunProbe(clusterdir.Dir(args[1]), os.Stdout)
-	case remote.IsAskpass(): // ssh starts this to ask for a password
-		remote.Askpass()
+	case ssh.IsAskpass(): // ssh starts this to ask for a password
+		ssh.Askpass()
 	default: // the commands, among them the server (`up`), the worker and Python's bridge
 		os.Exit(cli.Main())
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/providers"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/sitefile"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -121,7 +121,7 @@ func exampleScripts(loaded *site.Site, givenDir string) (string, error) {
 		if len(pool.Hosts) > 0 {
 			block.Host = pool.Hosts[0]
 		}
-		script, err := providers.For(pool.Provider).Script(block)
+		script, err := registry.NewProvider(pool.Provider).Script(block)
 		if err != nil {
 			return "", fmt.Errorf("pool %s: %w", pool.Name, err)
 		}

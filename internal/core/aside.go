@@ -120,9 +120,9 @@ func (s *State) closeTallies(j *job) {
 	j.tallies = nil
 }
 
-// shunnedHosts lists the hosts that new blocks leave out. Only Slurm can be asked for that.
+// shunnedHosts lists the hosts that new blocks leave out. Not every scheduler can be asked for that.
 func (s *State) shunnedHosts() []string {
-	if !slices.ContainsFunc(s.sitePools(), func(p *site.Pool) bool { return p.Provider == site.Slurm }) {
+	if !slices.ContainsFunc(s.sitePools(), func(p *site.Pool) bool { return p.Traits().ExcludesHosts }) {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(s.excluded))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/sitetest"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -49,7 +50,7 @@ func newCampaign(t *testing.T, seed uint64) *campaign {
 			p.GPUs, p.HasGPUs = 2, true
 		}
 		if c.oneIn(4) {
-			p.Provider = site.Kubernetes
+			p.Provider = sitetest.Kubernetes
 		}
 	}
 	pools := []site.Pool{pool("gpu", vary), pool("cpu", vary)}

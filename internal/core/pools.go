@@ -375,10 +375,8 @@ func (b *block) describe(now task.Instant) string {
 	text := fmt.Sprintf("block %d of pool %s is %s", b.ID, b.Pool.Name, state)
 	switch {
 	case b.SchedulerID == "":
-	case b.Pool.Provider == site.Slurm:
-		text += " as Slurm job " + b.SchedulerID
 	case b.Pool.Queued():
-		text += " as PBS job " + b.SchedulerID
+		text += " as " + b.Pool.Traits().JobNoun + " " + b.SchedulerID
 	default:
 		text += fmt.Sprintf(" (the %s provider's id for it is %s)", b.Pool.Provider, b.SchedulerID)
 	}

@@ -257,7 +257,7 @@ func (s *State) request(requests []scaling.Request) {
 	}
 	for _, r := range requests {
 		p := s.sitePool(r.Pool)
-		if p == nil || s.Pools[p.Name].Paused || price(p) > budget || (p.Provider == site.SSH) != slices.Contains(p.Hosts, r.Host) {
+		if p == nil || s.Pools[p.Name].Paused || price(p) > budget || (len(p.Hosts) > 0) != slices.Contains(p.Hosts, r.Host) {
 			continue
 		}
 		id := s.LastBlock + 1

@@ -13,6 +13,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/scaling"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/sitetest"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -50,7 +51,7 @@ type grant struct {
 }
 
 func pool(name string, change func(*site.Pool)) site.Pool {
-	p := site.Pool{Name: name, Provider: site.Slurm, Nodes: 1, CPUs: 4, MaxBlocks: 4, Walltime: time.Hour, Idle: 10 * time.Second}
+	p := site.Pool{Name: name, Provider: sitetest.Slurm, Nodes: 1, CPUs: 4, MaxBlocks: 4, Walltime: time.Hour, Idle: 10 * time.Second}
 	if change != nil {
 		change(&p)
 	}
@@ -58,7 +59,7 @@ func pool(name string, change func(*site.Pool)) site.Pool {
 }
 
 func shelf(hosts ...string) site.Pool {
-	return site.Pool{Name: "shelf", Provider: site.SSH, Nodes: 1, Hosts: hosts, MaxBlocks: len(hosts), Idle: 10 * time.Second}
+	return site.Pool{Name: "shelf", Provider: sitetest.SSH, Nodes: 1, Hosts: hosts, MaxBlocks: len(hosts), Idle: 10 * time.Second}
 }
 
 func newYard(t *testing.T, pools ...site.Pool) *yard {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/disk"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
 // The endings of the files that a block has beside its log.
@@ -55,17 +56,17 @@ func (b *Block) BatchBody(planFlags string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	pool, plan := b.Pool, QuotePOSIX(b.Path(planFile))
+	pool, plan := b.Pool, posix.Quote(b.Path(planFile))
 	if pool.Launcher+pool.LauncherArgs != "" {
 		planFlags += " --once" // the user's text may start several copies on a node
 	}
 	var text strings.Builder
 	text.WriteString(choice + b.Prepare())
-	fmt.Fprintf(&text, "\"$sortie\" launch plan %s%s -- %s || exit\n", plan, planFlags, QuotePOSIX(b.WorkerArgs(b.AccessPath())...))
+	fmt.Fprintf(&text, "\"$sortie\" launch plan %s%s -- %s || exit\n", plan, planFlags, posix.Quote(b.WorkerArgs(b.AccessPath())...))
 	launcher := strings.TrimSpace(`"$sortie" launch all ` + plan + " " + pool.LauncherArgs)
 	if pool.Launcher != "" {
 		launcher = pool.Launcher
-		fmt.Fprintf(&text, "export SORTIE_HOSTFILE=%s\n", QuotePOSIX(b.Path(hostsFile)))
+		fmt.Fprintf(&text, "export SORTIE_HOSTFILE=%s\n", posix.Quote(b.Path(hostsFile)))
 		text.WriteString(`"$sortie" launch hosts >"$SORTIE_HOSTFILE" || exit
 export SORTIE_NODES=$(wc -l <"$SORTIE_HOSTFILE")
 `)

@@ -79,7 +79,15 @@ func (r Reply) Unexplained() bool {
 	return r.Code == timedOut || strings.TrimSpace(r.Stderr) == "" && (r.Code == killed || r.Code == terminated)
 }
 
-// Briefly bounds a call whose answer is welcome but not needed, so that its caller still has time to return.
+// Lines returns the output lines of a command whose answer is useful but not needed. After a failure there are none.
+func Lines(ctx context.Context, argv ...string) []string {
+	ctx, cancel := Briefly(ctx)
+	defer cancel()
+	reply, _ := Command{Argv: argv}.Run(ctx)
+	return strings.FieldsFunc(reply.Stdout, func(r rune) bool { return r == '\n' })
+}
+
+// Briefly limits the time of a call whose answer is useful but not needed, so that the caller still has time to return.
 func Briefly(ctx context.Context) (context.Context, context.CancelFunc) {
 	limit := 5 * time.Second
 	if deadline, ok := ctx.Deadline(); ok {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/binaries"
 )
 
 func TestCommandEndsThoughItsChildKeepsThePipes(t *testing.T) {
@@ -56,7 +57,8 @@ func TestTail(t *testing.T) {
 
 func TestChooseBinary(t *testing.T) {
 	self, _ := os.Executable()
-	own, other := architectures[0], architectures[1]
+	own := struct{ goarch, machine string }{"amd64", "x86_64"}
+	other := struct{ goarch, machine string }{"arm64", "aarch64"}
 	if runtime.GOARCH != own.goarch {
 		own, other = other, own
 	}
@@ -65,12 +67,13 @@ func TestChooseBinary(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		output, _ := exec.Command("sh", "-c", "uname() { echo "+machine+"; }\n"+choice+`echo "chose $sortie"`).CombinedOutput()
+		script := "uname() { echo " + machine + "; }\n" + choice + `echo "chose $sortie"`
+		output, _ := exec.Command("sh", "-c", script).CombinedOutput()
 		return string(output)
 	}
 	beside := filepath.Join(filepath.Dir(self), "sortie-linux-"+other.goarch)
 	advice := "GOARCH=" + other.goarch + " go build -o " + beside
-	if _, err := Binary(other.goarch); err == nil || !strings.Contains(err.Error(), advice) {
+	if _, err := binaries.Open(other.machine); err == nil || !strings.Contains(err.Error(), advice) {
 		t.Errorf("got %v", err)
 	}
 	for _, c := range [][3]string{
@@ -88,7 +91,12 @@ func TestChooseBinary(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = os.Remove(beside) }()
-	if path, _ := Binary(other.goarch); path != beside || choose(other.machine, "") != "chose "+beside+"\n" {
+	binary, err := binaries.Open(other.machine)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer binary.Close()
+	if choose(other.machine, "") != "chose "+beside+"\n" {
 		t.Errorf("%s was not chosen", beside)
 	}
 }

@@ -56,19 +56,3 @@ func (d *Directives) Script(body string) (string, error) {
 	}
 	return "#!/bin/bash\n" + d.text.String() + "\n" + body, nil
 }
-
-var directiveWord = lazy.Regexp(`(?:"[^"]*"|'[^']*'|\S)+`)
-
-// DirectiveWords splits the user's directives into arguments, without their quotes and comments.
-func DirectiveWords(lines []string) (words []string) {
-	unquote := strings.NewReplacer(`"`, "", "'", "")
-	for _, line := range lines {
-		for _, word := range directiveWord().FindAllString(line, -1) {
-			if word[0] == '#' {
-				break
-			}
-			words = append(words, unquote.Replace(word))
-		}
-	}
-	return words
-}

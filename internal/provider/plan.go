@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -9,21 +10,25 @@ import (
 
 const hostsEnding = ".hosts"
 
-// Plan is what each node of an allocation needs to start its worker. It travels as a private file
-// in the cluster's directory, as launchers such as pbsdsh pass on neither environment nor input.
+// Plan is what each node of an allocation needs to start its worker. It is saved as a private file in the
+// cluster's directory, because launchers such as pbsdsh pass on neither the environment nor standard input.
 type Plan struct {
 	Path string `json:"-"`
 
-	Args []string `json:"args"` // of sortie
-	Env  []string `json:"env"`
-	// Log, if given, is where the workers' output is to be appended.
+	Provider string   `json:"provider"` // the name of the scheduler's [Kind]
+	Args     []string `json:"args"`     // the arguments of sortie
+	Env      []string `json:"env"`
+	// Log, if given, is the file to which the workers append their output.
 	Log string `json:"log,omitempty"`
-	// Hosts and their CPUs are given where a node cannot tell its own share.
+	// Hosts and the CPUs of each are given if a node cannot find out its own share.
 	Hosts []string `json:"hosts,omitempty"`
 	CPUs  []int    `json:"cpus,omitempty"`
-	// Claim, if given, is a file name by which the copies on one node agree which of them goes on.
+	// Claim, if given, is a file name. The first process on a node to create it becomes the worker.
 	Claim string `json:"claim,omitempty"`
 }
+
+// OncePerNode makes sure that each node gets one worker, even if the launcher starts several processes there.
+func (p *Plan) OncePerNode() { p.Claim = "sortie-" + rand.Text() }
 
 // Write saves the plan at its path.
 func (p *Plan) Write() error {

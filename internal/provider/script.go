@@ -8,12 +8,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// LogPath is where a block whose nodes see the cluster's directory writes its output.
+// TagPrefix starts the tags of a cluster's blocks. It comes from the cluster's key, so it differs between
+// a user's clusters whatever their hosts and paths.
+func TagPrefix(key wire.Key) string { return "sortie-" + key.Fingerprint()[:8] + "-" }
+
+// LogPath is where a block writes its output, if its nodes see the cluster's directory.
 // The folder exists before Submit is called.
-func (b *Block) LogPath() string { return filepath.Join(b.Dir, "blocks", b.Tag+".log") }
+func (b *Block) LogPath() string { return b.Path(".log") }
 
 // AccessPath is the access file, for nodes that see the cluster's directory.
 func (b *Block) AccessPath() string { return filepath.Join(b.Dir, "access.json") }
@@ -33,7 +38,7 @@ func (b *Block) Prepare() string {
 	var names strings.Builder
 	for _, variable := range b.Pool.Env {
 		name, value, _ := strings.Cut(variable, "=")
-		fmt.Fprintf(&text, "export %s=%s\n", name, QuotePOSIX(value))
+		fmt.Fprintf(&text, "export %s=%s\n", name, posix.Quote(value))
 		names.WriteString(" " + name)
 	}
 	fmt.Fprintf(&text, "SORTIE_SETUP_VARIABLES=$(\"$sortie\" changed-variables \"$sortie_before\"%s)\nexport SORTIE_SETUP_VARIABLES\n", &names)
@@ -62,15 +67,4 @@ func (b *Block) WorkerArgs(access string) []string {
 		add(true, "label", key+"="+pool.Labels[key])
 	}
 	return args
-}
-
-// QuotePOSIX writes values as words of any POSIX shell.
-func QuotePOSIX(values ...string) string {
-	words := make([]string, len(values))
-	for i, value := range values {
-		if words[i] = value; template.Quote(value) != value {
-			words[i] = "'" + strings.ReplaceAll(value, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(words, " ")
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
 // watchSetup has bash list each failed command in $sortie_failed, but for those inside a sourced file. For a
@@ -49,7 +51,7 @@ func watchLists(setup string) string {
 		if strings.Contains(text, "<<") { // nothing may follow a here-document on its last line
 			continue
 		}
-		quoted := QuotePOSIX(fmt.Sprintf("%.200s", text))
+		quoted := posix.Quote(fmt.Sprintf("%.200s", text))
 		note := ` || sortie_failed="$sortie_failed"` + quoted + `" (exit code $?); "`
 		setup = setup[:end] + note + setup[end:]
 	}

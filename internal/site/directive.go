@@ -1,26 +1,40 @@
 package site
 
-import "strings"
+import (
+	"strings"
 
-// Directive finds the last value that the user's directives give an option, under any of its
-// names, such as --nodes and -N. A line may hold several options.
-func (b *Batch) Directive(names ...string) (value string, found bool) {
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
+)
+
+var directiveWord = lazy.Regexp(`(?:"[^"]*"|'[^']*'|\S)+`)
+
+// DirectiveWords splits the user's directives into arguments, and drops their quotes and comments.
+func (b *Batch) DirectiveWords() (words []string) {
+	unquote := strings.NewReplacer(`"`, "", "'", "")
 	for _, line := range b.Directives {
-		line, _, _ = strings.Cut(line, " #")
-		words := append(strings.Fields(line), "")
-		for i, word := range words {
-			for _, name := range names {
-				joined := name
-				if strings.HasPrefix(name, "--") {
-					joined += "="
-				}
-				if word == name {
-					value, found = words[i+1], true
-				} else if rest, ok := strings.CutPrefix(word, joined); ok {
-					value, found = rest, true
-				}
+		for _, word := range directiveWord().FindAllString(line, -1) {
+			if word[0] == '#' {
+				break
+			}
+			words = append(words, unquote.Replace(word))
+		}
+	}
+	return words
+}
+
+// Directive returns the last value that the user's directives give an option, or "".
+// The names are the option's spellings, such as --nodes and -N.
+func (b *Batch) Directive(names ...string) (value string) {
+	words := append(b.DirectiveWords(), "")
+	for i, word := range words {
+		for _, name := range names {
+			rest, found := strings.CutPrefix(word, name)
+			if word == name {
+				value = words[i+1]
+			} else if found && (rest[0] == '=' || !strings.HasPrefix(name, "--")) {
+				value = strings.TrimPrefix(rest, "=")
 			}
 		}
 	}
-	return strings.Trim(value, `'"`), found
+	return value
 }

@@ -1,6 +1,7 @@
-// Package site describes where blocks come from. A site file lists pools, each a recipe for blocks.
-// The package sitefile reads such files. A pool is kept in the journal with its blocks, as JSON,
-// so a field's tag never changes.
+// Package site describes where blocks come from. A [Site] lists pools, and each [Pool] is a recipe for blocks.
+// The package sitefile reads them from a site file.
+//
+// A pool is kept in the journal with its blocks, under the tags of its fields, so a tag must never change.
 package site
 
 import (
@@ -11,7 +12,7 @@ import (
 
 // Site is a site file, with every default filled in.
 type Site struct {
-	// Interface or Address is how workers reach the server. With neither, they try every address.
+	// Interface or Address says how workers reach the server. With neither, workers try all of its addresses.
 	Interface string
 	Address   string
 	// BudgetNodeHours is 0 for no limit.
@@ -19,39 +20,29 @@ type Site struct {
 	Pools           []Pool // in the order of the file, which is the order of preference
 }
 
-// The providers.
-const (
-	Slurm      = "slurm"
-	PBS        = "pbs" // PBS Pro and OpenPBS
-	Torque     = "torque"
-	Kubernetes = "kubernetes"
-	SSH        = "ssh"
-	Local      = "local"
-)
-
 // Pool is a recipe for blocks.
 type Pool struct {
 	Name     string `json:"name"`
 	Provider string `json:"provider"`
 
 	Nodes int `json:"nodes"` // in each block
-	// CPUs, Mem and GPUs are asked for on each node. With 0, nothing is asked, and the size is
-	// learnt from the first worker.
+	// CPUs, Mem and GPUs are requested on each node. With 0, nothing is requested, and the node's size is
+	// learned from the first worker.
 	CPUs      int   `json:"cpus,omitempty"`
 	Mem       int64 `json:"mem,omitempty"`
 	GPUs      int   `json:"gpus,omitempty"`
 	Exclusive bool  `json:"exclusive,omitempty"`
-	// CPUsAreLeast says that CPUs is only what the scheduler is told, and that the worker takes the whole node.
+	// CPUsAreLeast says that CPUs is only what the scheduler is told. The worker takes the whole node.
 	CPUsAreLeast bool `json:"cpus_are_least,omitempty"`
-	// HasGPUs is set when the nodes are known to have some, by GPUs or by a directive or the like.
+	// HasGPUs says that the nodes are known to have GPUs, from the key gpus, a directive or the like.
 	HasGPUs bool `json:"has_gpus,omitempty"`
-	// Walltime is 0 for none, which only ssh, local and Kubernetes pools may have.
+	// Walltime is 0 for no limit. A pool whose blocks wait in a batch queue must have a limit.
 	Walltime time.Duration `json:"walltime,omitempty"`
 
 	MinBlocks int           `json:"min_blocks,omitempty"`
-	MaxBlocks int           `json:"max_blocks"` // for ssh, at most one for each host
+	MaxBlocks int           `json:"max_blocks"` // with Hosts, at most one for each host
 	Idle      time.Duration `json:"idle"`
-	// Poll is the longest pause between two queries, and CommandTimeout the longest that one may take.
+	// Poll is the longest pause between two queries. CommandTimeout limits each call to the scheduler.
 	Poll           time.Duration `json:"poll"`
 	CommandTimeout time.Duration `json:"command_timeout"`
 	// StartTimeout is how long a block may run before its first worker joins, or 0 for no limit.
@@ -59,25 +50,28 @@ type Pool struct {
 	// StallTimeout is read through [Pool.StallLimit].
 	StallTimeout time.Duration `json:"stall_timeout,omitempty"`
 
-	// LostRetries holds for the tasks that do not state their own. With FailInterrupted, those
-	// do not run again after a walltime, a pre-emption or any other orderly end of their worker.
+	// LostRetries applies to the tasks that do not state their own. With FailInterrupted, those tasks
+	// do not run again after a walltime, a preemption or any other orderly end of their worker.
 	LostRetries     *int              `json:"lost_retries,omitempty"`
 	FailInterrupted bool              `json:"fail_interrupted,omitempty"`
 	Labels          map[string]string `json:"labels,omitempty"`
 
 	Setup string   `json:"setup,omitempty"` // shell text
 	Env   []string `json:"env,omitempty"`   // K=V
-	// Binary is the path of sortie on the nodes, where the server's own will not do.
+	// Binary is the path of sortie on the nodes, if the server's own binary cannot be used there.
 	Binary string `json:"binary,omitempty"`
 
 	Batch
-	Hosts []string `json:"hosts,omitempty"` // for ssh: each is a block
+	Hosts []string `json:"hosts,omitempty"` // a fixed list of hosts, each of which is one block
 	Pod   Pod      `json:"pod,omitzero"`
+	// Options holds, by name, the values of the keys that belong to one scheduler. The schedulers of the
+	// first journal format have fields in Batch and Pod instead, which keep their shape on disk.
+	Options map[string]string `json:"options,omitempty"`
 
 	Placing
 }
 
-// Batch is the part of a pool that Slurm, PBS and Torque use.
+// Batch is the part of a pool that batch schedulers use.
 type Batch struct {
 	Partition  string `json:"partition,omitempty"` // PBS's queue
 	Account    string `json:"account,omitempty"`
@@ -86,13 +80,13 @@ type Batch struct {
 	Clusters   string `json:"clusters,omitempty"`
 	Gres       string `json:"gres,omitempty"`
 	Select     string `json:"select,omitempty"` // more of a PBS chunk, as in system=polaris:ngpus=4
-	// Directives are the user's own, one line each, without the #SBATCH or #PBS. They come last.
+	// Directives are the user's own lines, without #SBATCH or #PBS. They follow the generated directives.
 	Directives []string `json:"directives,omitempty"`
 	// Omit names generated directives to leave out, such as mem, exclusive or place.
 	Omit []string `json:"omit,omitempty"`
-	// Launcher is shell text to put before the worker's command so that it runs once on each node.
-	// $SORTIE_NODES is their count, and $SORTIE_HOSTFILE lists them. When it is empty, the provider
-	// uses its own, and gives that LauncherArgs, which is shell text too.
+	// Launcher is shell text that goes before the worker's command, and must run that command once on each
+	// node. $SORTIE_NODES is the count of nodes, and $SORTIE_HOSTFILE lists them. If Launcher is empty, the
+	// provider uses its own launcher, and passes it LauncherArgs, which is shell text too.
 	Launcher     string `json:"launcher,omitempty"`
 	LauncherArgs string `json:"launcher_args,omitempty"`
 }
@@ -103,7 +97,7 @@ type Pod struct {
 	Namespace string `json:"namespace,omitempty"`
 	Context   string `json:"context,omitempty"`
 	Prefix    string `json:"prefix,omitempty"` // of the pod's name
-	// Requests and Limits are Kubernetes quantities by resource name, over those from the pool's size.
+	// Requests and Limits are Kubernetes quantities by resource name. They win over the pool's size.
 	Requests       map[string]string `json:"requests,omitempty"`
 	Limits         map[string]string `json:"limits,omitempty"`
 	Volumes        []Volume          `json:"volumes,omitempty"`
@@ -124,7 +118,7 @@ type Volume struct {
 
 // Placing is how tasks are to be started on a pool's nodes.
 type Placing struct {
-	// MaxTasksPerNode caps the tasks on a node, which then split its cores. 0 is no cap, here and below.
+	// MaxTasksPerNode limits the tasks on a node, which then share out its cores. For all three, 0 is no limit.
 	MaxTasksPerNode     int `json:"max_tasks_per_node,omitempty"`
 	MaxMPITasksPerNode  int `json:"max_mpi_tasks_per_node,omitempty"`
 	MaxMPITasksPerBlock int `json:"max_mpi_tasks_per_block,omitempty"`
@@ -140,13 +134,6 @@ type Placing struct {
 	ContainerRuntime string   `json:"container_runtime,omitempty"`
 	ContainerArgs    string   `json:"container_args,omitempty"`
 }
-
-// Shared reports whether the pool's nodes see the submitter's files. Where they do not, tasks
-// start from the worker's own environment, directory and Python.
-func (p *Pool) Shared() bool { return p.Provider != Kubernetes && p.Provider != SSH }
-
-// Queued reports whether the pool's blocks wait in a batch queue, where one can be told to follow another.
-func (p *Pool) Queued() bool { return p.Provider == Slurm || p.Provider == PBS || p.Provider == Torque }
 
 // StallLimit is how long a run or an executor waits for a block that its scheduler says it cannot start.
 func (p *Pool) StallLimit() time.Duration { return cmp.Or(p.StallTimeout, 5*time.Minute) }

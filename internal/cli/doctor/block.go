@@ -13,8 +13,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/providers"
-	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -28,19 +27,12 @@ const (
 	logFollows = "; its log ends: "
 )
 
-var schedulerCommands = map[string][]string{
-	site.Slurm:  {"sbatch", "squeue", "scancel"},
-	site.PBS:    {"qsub", "qstat", "qdel"},
-	site.Torque: {"qsub", "qstat", "qdel"},
-	site.SSH:    {"ssh"},
-	site.Local:  {"bash"},
-}
-
 func (e *Exam) checkScheduler(ctx context.Context) Finding {
 	if e.pool == nil {
 		return Finding{}
 	}
-	commands := schedulerCommands[e.pool.Provider]
+	kind := registry.Find(e.pool.Provider)
+	commands := kind.Programs
 	missing := slices.DeleteFunc(slices.Clone(commands), func(name string) bool {
 		_, err := exec.LookPath(name)
 		return err == nil
@@ -49,17 +41,14 @@ func (e *Exam) checkScheduler(ctx context.Context) Finding {
 		return found(Fault, "not on PATH: %s", strings.Join(missing, ", ")).
 			next("run this on a login node with the scheduler's module loaded, or change the pool's provider")
 	}
-	if !e.pool.Queued() && e.pool.Provider != site.Kubernetes {
+	if kind.Doctor.Queried == "" {
 		return found(OK, "found %s", commands[0])
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.pool.CommandTimeout)
 	defer cancel()
-	asked := "the Kubernetes API"
-	if e.pool.Queued() {
-		asked = commands[1]
-	}
+	asked := kind.Doctor.Queried
 	defer time.AfterFunc(quietWait, func() { e.note("waiting up to %s for %s", brief(e.pool.CommandTimeout), asked) }).Stop()
-	if _, err := providers.For(e.pool.Provider).Query(ctx, "sortie-example-", []*provider.Block{exampleBlock(e.pool)}); err != nil {
+	if _, err := registry.NewProvider(e.pool.Provider).Query(ctx, "sortie-example-", []*provider.Block{exampleBlock(e.pool)}); err != nil {
 		return found(Fault, "%s gives no list", asked).with(lastLines(err.Error())...).
 			next("try it by hand; if it is only slow, raise the pool's command_timeout")
 	}
@@ -104,9 +93,7 @@ func (e *Exam) submit(ctx context.Context) Finding {
 		return b.State != string(core.Requested) && (b.State != string(core.Queued) || b.Reason != "" || !e.pool.Queued())
 	})
 	advice := "read the script with `sortie check --script`, and correct the pool's keys or directives"
-	if e.pool.Provider == site.SSH {
-		advice = "make sure that `ssh HOST true` works with no prompt, or take that host out of the pool"
-	}
+	advice = cmp.Or(registry.Find(e.pool.Provider).Doctor.RefusalAdvice, advice)
 	if i := slices.IndexFunc(blocks, neverStarted); i >= 0 {
 		return found(Fault, "%s", blocks[i].Reason).next("%s", advice)
 	}
@@ -290,7 +277,7 @@ func reasons(blocks []api.Block) (lines []string) {
 func (e *Exam) nameBlocks(blocks []api.Block) string {
 	var names []string
 	for _, b := range blocks {
-		if b.SchedulerID != "" && e.pool.Provider != site.Local {
+		if b.SchedulerID != "" && !e.pool.Traits().OnServerHost {
 			names = append(names, b.SchedulerID)
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
@@ -25,12 +25,6 @@ var reportedVariables = []string{
 	"CRAY_MPICH_VERSION", "FI_PROVIDER", "I_MPI_FABRICS", "LOADEDMODULES", "MPICH_GPU_SUPPORT_ENABLED",
 	"MPICH_OFI_NIC_POLICY", "OMPI_MCA_btl", "OMPI_MCA_pml", "PALS_PMI", "SLURM_MPI_TYPE", "SLURM_NETWORK",
 	"UCX_NET_DEVICES", "UCX_TLS", "ZE_FLAT_DEVICE_HIERARCHY",
-}
-
-// reportedSlurmSettings are those of `scontrol show config` that bear on steps.
-var reportedSlurmSettings = []string{
-	"LaunchParameters", "MaxStepCount", "MpiDefault", "ProctrackType", "SelectTypeParameters", "SwitchType",
-	"TaskPlugin", "TaskPluginParam",
 }
 
 // quotableSteps quote only a launcher, a container runtime, a compiler or the doctor's own probes.
@@ -69,24 +63,10 @@ func describeSystem() []string {
 }
 
 func (e *Exam) describeScheduler(ctx context.Context) []string {
-	ask := func(argv ...string) []string {
-		ctx, cancel := provider.Briefly(ctx)
-		defer cancel()
-		reply, _ := provider.Command{Argv: argv}.Run(ctx)
-		return strings.FieldsFunc(reply.Stdout, func(r rune) bool { return r == '\n' })
+	if kind := registry.Find(e.scheduler()); kind != nil && kind.Doctor.Describe != nil {
+		return kind.Doctor.Describe(ctx)
 	}
-	switch e.scheduler() {
-	case site.Slurm:
-		settings := slices.DeleteFunc(ask("scontrol", "show", "config"), func(line string) bool {
-			name, _, _ := strings.Cut(line, " ")
-			return !slices.Contains(reportedSlurmSettings, name)
-		})
-		return append(ask("scontrol", "--version"), settings...)
-	case site.PBS, site.Torque:
-		return ask("qstat", "--version")
-	default:
-		return nil
-	}
+	return nil
 }
 
 // scheduler names the provider of the pool or of the allocation, if there is one.
@@ -95,7 +75,7 @@ func (e *Exam) scheduler() string {
 	case e.pool != nil:
 		return e.pool.Provider
 	case e.ground.Allocation != nil:
-		return e.ground.Allocation.Provider()
+		return e.ground.Allocation.Kind.Name
 	default:
 		return ""
 	}

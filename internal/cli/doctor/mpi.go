@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/launcher"
 )
@@ -86,8 +86,8 @@ func (e *Exam) examine(ctx context.Context, s *subject) {
 			across.Nodes = min(across.Nodes, across.Ranks)
 		}
 		switch {
-		case e.pool != nil && e.pool.Provider == site.Kubernetes:
-			return v.about(found(Skipped, "a task's ranks stay in one pod"))
+		case e.pool != nil && registry.Find(e.pool.Provider).Doctor.WhyOneNode != "":
+			return v.about(found(Skipped, "%s", registry.Find(e.pool.Provider).Doctor.WhyOneNode))
 		case len(e.workers) < 2:
 			return v.about(found(Skipped, "there is only one node"))
 		case !works:

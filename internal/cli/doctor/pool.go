@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/providers"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -75,7 +75,7 @@ func fixesNodes(pool *site.Pool) bool {
 	request := func(nodes int) (lines []string) {
 		sized := *pool
 		sized.Nodes = nodes
-		script, _ := providers.For(pool.Provider).Script(exampleBlock(&sized))
+		script, _ := registry.NewProvider(pool.Provider).Script(exampleBlock(&sized))
 		for line := range strings.Lines(script) {
 			if strings.HasPrefix(line, "#") {
 				lines = append(lines, line)

@@ -5,8 +5,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
 // Prescription is the cure as lines to paste, with where they go. It is empty if none was found.
@@ -18,7 +18,7 @@ func (e *Exam) Prescription() string {
 	for _, variable := range e.cure.merged() {
 		name, value, _ := strings.Cut(variable, "=")
 		variables.Entries = append(variables.Entries, yamlfile.Entry{Key: name, Value: &yamlfile.Node{Kind: yamlfile.Scalar, Text: value}})
-		exports += "export " + name + "=" + provider.QuotePOSIX(value) + "\n"
+		exports += "export " + name + "=" + posix.Quote(value) + "\n"
 	}
 	env := indent("env:\n"+indent(variables.Format(), 2), 4)
 	switch {

@@ -20,6 +20,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 )
 
 // relayAction is what a [Remote] asks for. Each is safe to repeat.
@@ -131,7 +132,7 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 	case up:
 		err = r.up(dir, request, reply)
 	case down:
-		notices := &remote.Transcript{}
+		notices := &ssh.Transcript{}
 		reply.Changed, err = Down(r.ctx, dir, notices)
 		reply.Notices = notices.String()
 	case origin:
@@ -181,7 +182,7 @@ func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply)
 	if err == nil && !access.Embedded {
 		err = checkFlags(r.ctx, dir, flags)
 	} else {
-		notices := &remote.Transcript{}
+		notices := &ssh.Transcript{}
 		access, reply.Changed, err = Up(r.ctx, Options{Flags: flags, Dir: string(dir), Notices: notices}, append([]string{"up", "--report"}, flags.args()...))
 		reply.Notices = notices.String()
 	}

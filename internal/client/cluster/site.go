@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/server"
 	"github.com/sortie-hpc/sortie/internal/site"
@@ -48,7 +47,7 @@ func (f Flags) applySite(config *server.Config) (err error) {
 // reachSite lets the nodes of a config's site reach its server.
 func (f Flags) reachSite(config *server.Config) {
 	config.Reach.Interface, config.Reach.Address = cmp.Or(f.Interface, config.Site.Interface), config.Site.Address
-	config.Reach.Outside = config.Reach.Outside || slices.ContainsFunc(config.Site.Pools, func(p site.Pool) bool { return p.Provider != site.Local })
+	config.Reach.Outside = config.Reach.Outside || config.Site.HasRemoteNodes()
 }
 
 // blameInterface says where the interface was named, if that is why a server did not start.

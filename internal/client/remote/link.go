@@ -10,23 +10,23 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 )
 
-const (
-	// quietWait is how long a link may be slow before that is said.
-	quietWait = 4 * time.Second
-	// longestPause is between logins to a host that does not answer. Sites ban those who knock faster.
-	longestPause = 20 * time.Second
-)
+// longestPause is the longest pause between logins to a host that does not answer. Sites ban clients that
+// retry faster.
+const longestPause = 20 * time.Second
 
-// Link is a session with a host that mends itself. Goroutines may share it.
+// Link is a session with a host, which connects again whenever the session drops. Goroutines may share it.
 type Link struct {
-	ssh   *sshCommand
+	login *ssh.Login
 	ctx   context.Context
 	close context.CancelFunc
 	start sync.Once
 	ended chan struct{}
-	// failure is why the link ended, once it has.
+	// failure says why the link ended. It may be read once ended is closed.
 	failure error
 
 	mu      sync.Mutex
@@ -34,30 +34,37 @@ type Link struct {
 	changed chan struct{} // closed when session is replaced
 }
 
-// NewLink returns a link that logs in at its first use. Notices hears why it waits.
+// NewLink returns a link that logs in when it is first used. The reasons for any waits are written to notices.
 func NewLink(address Address, notices io.Writer) *Link {
-	l := &Link{ssh: &sshCommand{address: address, notices: notices}, ended: make(chan struct{}), changed: make(chan struct{})}
+	login := &ssh.Login{
+		Host:            address.Host,
+		Notice:          func(format string, values ...any) { fmt.Fprintf(notices, "sortie: "+format+"\n", values...) },
+		TerminalCommand: "sortie status --dir " + template.Quote(address.String()),
+	}
+	l := &Link{login: login, ended: make(chan struct{}), changed: make(chan struct{})}
 	l.ctx, l.close = context.WithCancel(context.Background())
 	return l
 }
 
-// Close ends the session, and any prompt. The connection stays for later commands.
+// Close ends the session, and any prompt. The ssh connection stays open for later commands.
 func (l *Link) Close() {
 	l.close()
 	l.start.Do(func() { l.end(net.ErrClosed) })
 	<-l.ended
 }
 
-// Open starts a stream with a request, and reads its reply. It fails if the first login does.
-// Later it waits for the link as long as it takes, and repeats the request if the link drops.
+// Open starts a stream with a request, and reads the reply. It fails if the link's first login fails. After that
+// login it waits for the link as long as it takes, and repeats the request if the link drops.
 func (l *Link) Open(ctx context.Context, request, reply any) (net.Conn, error) {
-	l.start.Do(func() { go func() { l.end(l.keep()) }() })
+	l.start.Do(func() { go func() { l.end(l.stayConnected()) }() })
 	for {
 		l.mu.Lock()
 		session, changed := l.session, l.changed
 		l.mu.Unlock()
 		if session != nil {
-			if stream, err := exchange(ctx, session, request, reply); err == nil || (!session.IsClosed() && ctx.Err() == nil && !errors.Is(err, errNotSent)) {
+			stream, err := exchange(ctx, session, request, reply)
+			dropped := session.IsClosed() || errors.Is(err, errNotSent)
+			if err == nil || (!dropped && ctx.Err() == nil) {
 				return stream, err
 			}
 		}
@@ -72,7 +79,7 @@ func (l *Link) Open(ctx context.Context, request, reply any) (net.Conn, error) {
 }
 
 // errNotSent comes from a session that is about to close.
-var errNotSent = errors.New("ssh took no more")
+var errNotSent = errors.New("the request could not be sent through ssh")
 
 func exchange(ctx context.Context, session *yamux.Session, request, reply any) (net.Conn, error) {
 	stream, err := session.Open()
@@ -80,13 +87,15 @@ func exchange(ctx context.Context, session *yamux.Session, request, reply any) (
 		return nil, errNotSent
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	if err = send(stream, request); err != nil {
-		err = errNotSent
-	} else if err = receive(stream, reply); err == nil {
-		return stream, nil
+	err = errNotSent
+	if send(stream, request) == nil {
+		err = receive(stream, reply)
 	}
-	go stream.Close() // it blocks while the link is silent
-	return nil, err
+	if err != nil {
+		go stream.Close() // Close blocks while the link is silent
+		return nil, err
+	}
+	return stream, nil
 }
 
 func (l *Link) end(failure error) {
@@ -94,8 +103,8 @@ func (l *Link) end(failure error) {
 	close(l.ended)
 }
 
-func (l *Link) keep() error {
-	session, err := l.ssh.connect(l.ctx)
+func (l *Link) stayConnected() error {
+	session, err := connect(l.ctx, l.login)
 	for err == nil {
 		l.mu.Lock()
 		close(l.changed)
@@ -113,26 +122,26 @@ func (l *Link) keep() error {
 	return err
 }
 
-// reconnect fails only when the link is closed. It never repeats a login that was refused,
-// as that locks accounts, but waits for the user to open a connection that it can share.
+// reconnect fails only when the link is closed. It never repeats a login that was refused, because that locks
+// accounts. It waits instead for the user to open a connection that it can share.
 func (l *Link) reconnect() (*yamux.Session, error) {
-	host, refused, explained := l.ssh.address.Host, false, ""
-	l.ssh.notice("the link to %s has dropped; connecting again, while the tasks go on", host)
+	var last error
+	l.login.Notice("the link to %s has dropped; connecting again, while the tasks go on", l.login.Host)
 	for pause := time.Second; l.ctx.Err() == nil; pause = min(2*pause, longestPause) {
-		if !refused || l.ssh.connected(l.ctx) {
-			session, err := l.ssh.connect(l.ctx)
+		if !errors.Is(last, ssh.ErrRefused) || l.login.Connected(l.ctx) {
+			session, err := connect(l.ctx, l.login)
 			if err == nil {
-				l.ssh.notice("the link to %s is back", host)
+				l.login.Notice("the link to %s is back", l.login.Host)
 				return session, nil
 			}
-			if refused = errors.Is(err, errRefused); err.Error() != explained && l.ctx.Err() == nil {
-				explained = err.Error()
-				l.ssh.notice("waiting: %v", err)
+			if err.Error() != fmt.Sprint(last) && l.ctx.Err() == nil {
+				l.login.Notice("waiting: %v", err)
 			}
+			last = err
 		}
-		// Another command may connect meanwhile.
-		for waited := time.Duration(0); waited < pause; waited += time.Second {
-			if sleep(l.ctx, time.Second); l.ssh.connected(l.ctx) {
+		for range pause / time.Second {
+			sleep(l.ctx, time.Second)
+			if l.login.Connected(l.ctx) { // another command has logged in meanwhile
 				break
 			}
 		}
@@ -140,30 +149,28 @@ func (l *Link) reconnect() (*yamux.Session, error) {
 	return nil, net.ErrClosed
 }
 
+// explainSilence tells the user when the session answers slowly, once for each slow period.
 func (l *Link) explainSilence(session *yamux.Session) {
 	for explained := false; !session.IsClosed(); sleep(l.ctx, time.Second) {
-		late := time.AfterFunc(quietWait, func() {
-			l.ssh.notice("the link to %s is slow or silent; waiting for it, while the tasks go on", l.ssh.address.Host)
+		late := time.AfterFunc(ssh.QuietWait, func() {
+			l.login.Notice("the link to %s is slow or silent; waiting for it, while the tasks go on", l.login.Host)
 		})
 		if explained {
 			late.Stop()
 		}
 		began := time.Now()
 		_, err := session.Ping()
-		if late.Stop(); err != nil {
+		late.Stop()
+		if err != nil {
 			return
 		}
-		explained = time.Since(began) > quietWait
+		explained = time.Since(began) > ssh.QuietWait
 	}
 }
 
-func sleep(ctx context.Context, span time.Duration) {
+func sleep(ctx context.Context, pause time.Duration) {
 	select {
-	case <-time.After(span):
+	case <-time.After(pause):
 	case <-ctx.Done():
 	}
-}
-
-func (s *sshCommand) notice(format string, values ...any) {
-	fmt.Fprintf(s.notices, "sortie: "+format+"\n", values...)
 }

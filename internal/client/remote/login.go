@@ -15,6 +15,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 )
 
 // loginPatience allows for a profile that loads many modules from a busy file system.
@@ -40,7 +41,7 @@ func AdoptLoginEnvironment() error {
 	// A dash and a script on stdin make a login shell of every kind, csh too.
 	login.Args[0] = "-" + filepath.Base(path)
 	login.Stdin = strings.NewReader(fmt.Sprintf("echo; echo %s; /usr/bin/env -0; /usr/bin/env \"$%s\" %s; exit\n",
-		mark, selfVariable, SettingsCommand))
+		ssh.Mark, selfVariable, SettingsCommand))
 	login.Env = append(os.Environ(), selfVariable+"="+self)
 	login.WaitDelay = 100 * time.Millisecond // a profile may leave an agent behind
 	output, _ := login.Output()
@@ -48,7 +49,7 @@ func AdoptLoginEnvironment() error {
 		return fmt.Errorf("the login shell, %s, has not read its profile after %s; see what it waits for when it has no terminal", path, loginPatience)
 	}
 	// A profile that ends the shell leaves the environment that ssh gave.
-	_, listing, _ := bytes.Cut(output, []byte("\n"+mark+"\n"))
+	_, listing, _ := bytes.Cut(output, []byte("\n"+ssh.Mark+"\n"))
 	end := bytes.LastIndexByte(listing, 0) + 1
 	var theirs task.Settings
 	if err := json.NewDecoder(bytes.NewReader(listing[end:])).Decode(&theirs); err == nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 )
 
 const (
@@ -61,7 +62,7 @@ func receive(from io.Reader, message any) error {
 // Serve is the far end of a [Link], on standard input and output, and returns when the link ends.
 // Answer gets each stream's request. If it also returns a connection, the stream is joined to that.
 func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
-	fmt.Printf("\n%s%s\n", mark, protocol)
+	fmt.Printf("\n%s%s\n", ssh.Mark, protocol)
 	session, err := yamux.Server(pipes{os.Stdin, os.Stdout}, streamConfig())
 	if err != nil {
 		return err

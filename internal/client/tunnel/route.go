@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
@@ -72,7 +73,7 @@ func (v vantage) routeTo(target string, onNode bool) (route Route) {
 	if words := strings.Fields(v.getenv("SSH_CONNECTION")); len(words) == 4 && routable(words[2]) {
 		from, to, port = words[0], words[2], words[3]
 	}
-	submitter := cmp.Or(v.getenv("SLURM_SUBMIT_HOST"), v.getenv("PBS_O_HOST"))
+	submitter := allocation.SubmitHost(v.getenv)
 	entryIsHere := false
 	switch {
 	case to != "" && !v.owns(to): // a job has inherited the login's variable

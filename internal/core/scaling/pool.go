@@ -30,7 +30,7 @@ type Pool struct {
 }
 
 // Shelf reports whether the pool is a fixed list of hosts, which are rehearsed as if they were one block.
-func (p *Pool) Shelf() bool { return p.Provider == site.SSH }
+func (p *Pool) Shelf() bool { return len(p.Hosts) > 0 }
 
 func (p *Pool) hosts() []string {
 	if p.Shelf() {

@@ -1,114 +1,74 @@
-// Package allocation runs sortie inside the job of a batch scheduler, whether Slurm, PBS or Torque.
+// Package allocation runs sortie inside the job of any batch scheduler in the registry.
 //
-// [Current] finds the job. [Allocation.Workers] starts a worker on each of its nodes, as does a
-// block's script, by [Allocation.Plan] and [Allocation.Launcher]. A worker learns its share from
-// [Granted], and passes only [HostVariables] on to its tasks.
+// [Current] finds the job, and [Allocation.Workers] starts a worker on each of its nodes. A block's script does
+// the same in three commands, which call [Allocation.Plan], [Allocation.Launcher] and [BecomeWorker].
+// A worker learns its share of the node from [Granted], and passes only [HostVariables] on to its tasks.
 package allocation
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/pbs"
-	"github.com/sortie-hpc/sortie/internal/provider/slurm"
-	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// Allocation is the batch job that this process runs under.
+// Allocation is the batch job that this process runs in.
 type Allocation struct {
 	Name  string // as in "Slurm job 12"
 	Nodes int
+	Kind  *provider.Kind
 
-	// One of these is set.
-	slurm *slurm.Allocation
-	pbs   *pbs.Allocation
+	job provider.Allocation
 }
 
-// Current looks for Slurm first, as it can be made to set PBS's variables too.
+// Current finds the job that this process runs in, and reports whether there is one.
 func Current(getenv func(string) string) (Allocation, bool, error) {
-	if job, found, err := slurm.Current(getenv); found || err != nil {
-		return Allocation{Name: "Slurm job " + job.JobID, Nodes: job.Nodes, slurm: &job}, found, err
+	for kind, env := range environments {
+		job, err := env.Current(getenv)
+		if err != nil {
+			return Allocation{}, false, err
+		}
+		if job != nil {
+			return Allocation{kind.Traits.JobNoun + " " + job.Job().ID, job.Job().Nodes, kind, job}, true, nil
+		}
 	}
-	job, found, err := pbs.Current(getenv)
-	return Allocation{Name: "PBS job " + job.JobID, Nodes: len(job.Hosts), pbs: &job}, found, err
+	return Allocation{}, false, nil
 }
-
-// Provider names the kind of pool whose blocks are such jobs.
-func (a Allocation) Provider() string {
-	if a.slurm != nil {
-		return site.Slurm
-	}
-	return site.PBS
-}
-
-// Granted returns the share of the node that this process runs on.
-func Granted(getenv func(string) string) (provider.Grant, bool) {
-	if grant, found := slurm.Granted(getenv); found {
-		return grant, true
-	}
-	return pbs.Granted(getenv)
-}
-
-// HostVariables picks from a worker's environment the scheduler's variables that its tasks keep.
-func HostVariables(environ []string) []string {
-	network := slices.DeleteFunc(slices.Clone(environ), func(variable string) bool { return !GrantsNetwork(variable) })
-	return slices.Concat(slurm.HostVariables(environ), pbs.HostVariables(environ), network)
-}
-
-// GrantsNetwork reports whether a K=V is one by which srun or PALS lets a process
-// use HPE's Slingshot network. Those hold for one launch, on one node.
-func GrantsNetwork(variable string) bool { return strings.HasPrefix(variable, "SLINGSHOT_") }
-
-// NodeName returns what the scheduler calls the node that this worker runs on, or "".
-func NodeName(getenv func(string) string) string {
-	return cmp.Or(getenv("SLURMD_NODENAME"), getenv(pbs.NodeVariable))
-}
-
-// launcherEnv is this process's environment, less what a launcher must not copy to other nodes.
-func launcherEnv() []string { return slices.DeleteFunc(os.Environ(), GrantsNetwork) }
 
 // OnLoginNode reports whether a batch scheduler can be called from here. Outside an allocation,
-// that marks a machine shared with other users.
+// that is the sign of a machine that other users share.
 func OnLoginNode() bool {
-	for _, program := range []string{"sbatch", "qsub"} {
-		if _, err := exec.LookPath(program); err == nil {
+	for kind := range environments {
+		if _, err := exec.LookPath(kind.Programs[0]); err == nil {
 			return true
 		}
 	}
 	return false
 }
 
-// Hosts lists the nodes.
-func (a Allocation) Hosts(ctx context.Context) ([]string, error) {
-	if a.slurm != nil {
-		return slurm.Hosts(ctx)
-	}
-	return a.pbs.Hosts, nil
-}
+// Hosts lists the job's nodes.
+func (a Allocation) Hosts(ctx context.Context) ([]string, error) { return a.job.Hosts(ctx) }
 
-// Workers returns the command that joins each node to a server.
+// Workers returns the command that starts a worker of a server on each node.
 func (a Allocation) Workers(ctx context.Context, access *wire.Access) (*exec.Cmd, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
 	}
-	if a.pbs != nil {
-		// No launcher of PBS passes input on, so the key stays in the cluster's directory.
-		dir := clusterdir.Dir(access.Dir)
-		request := Request{Path: filepath.Join(string(dir), "nodes.plan"), Log: dir.Log(), Args: []string{"worker", "--dir", string(dir)}}
-		plan, err := a.Plan(ctx, request)
+	if !a.job.Job().PassesInput { // so the workers must read the key in the cluster's directory
+		plan, err := a.Plan(ctx, Request{
+			Path: filepath.Join(access.Dir, "nodes.plan"),
+			Log:  clusterdir.Dir(access.Dir).Log(),
+			Args: []string{"worker", "--dir", access.Dir},
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -119,10 +79,12 @@ func (a Allocation) Workers(ctx context.Context, access *wire.Access) (*exec.Cmd
 	if err != nil {
 		return nil, err
 	}
-	end, _ := a.slurm.End(ctx)
-	command := a.slurm.Command(launcherEnv(), withEnd([]string{self, "worker", "--join", "-"}, end)...)
-	command.Stdin = bytes.NewReader(secret)
-	return command, nil
+	argv := withEnd([]string{self, "worker", "--join", "-"}, a.job.End(ctx))
+	command, err := a.job.Launcher(launcherEnv(), nil, nil, argv)
+	if err == nil {
+		command.Stdin = bytes.NewReader(secret)
+	}
+	return command, err
 }
 
 func withEnd(args []string, end time.Time) []string {

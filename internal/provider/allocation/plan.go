@@ -2,7 +2,6 @@ package allocation
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"io/fs"
 	"os"
@@ -15,83 +14,74 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/pbs"
-	"github.com/sortie-hpc/sortie/internal/provider/slurm"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
-// nodePrefixes start the variables that each node gets from its scheduler or launcher.
-var nodePrefixes = []string{
-	"SLURM", "SRUN_", "SORTIE_SLURM_", "PBS_", "PALS_", "PMI", "NCPUS=", "OMP_NUM_THREADS=", "TMPDIR=", "HOSTNAME=", "HOST=",
-}
+// nodePrefixes start the variables that each node gets from its launcher or its login, whatever the scheduler.
+var nodePrefixes = []string{"PALS_", "PMI", "OMP_NUM_THREADS=", "TMPDIR=", "HOSTNAME=", "HOST="}
 
-// Request is what is to run on each node.
+// Request describes the worker that is to run on each node.
 type Request struct {
-	Path string   // for the plan
-	Args []string // of a worker
+	Path string   // where the plan is saved
+	Args []string // the worker's arguments
 	Log  string
-	// Until is the job's end. When it is given, the scheduler is asked nothing.
+	// Until is the job's end. If it is given, the scheduler is not asked anything.
 	Until time.Time
-	// Whole gives each worker all of its node's cores, whatever PBS has counted.
+	// Whole gives each worker all of its node's cores, however many the scheduler has counted.
 	Whole bool
-	// Once lets only the first of the copies on a node become a worker.
+	// Once lets only one process on each node become a worker, however many the launcher starts there.
 	Once bool
 }
 
 // Plan saves a request with this process's environment, for [BecomeWorker] to read on each node.
 func (a Allocation) Plan(ctx context.Context, request Request) (*provider.Plan, error) {
-	plan := &provider.Plan{Path: request.Path, Log: request.Log, Env: sharedEnv(launcherEnv(), os.Getenv("SORTIE_SETUP_VARIABLES"))}
-	end := request.Until
-	if end.IsZero() && a.slurm != nil {
-		end, _ = a.slurm.End(ctx)
-	} else if end.IsZero() {
-		a.pbs.Refine(ctx)
-		end = a.pbs.End
+	if request.Until.IsZero() {
+		request.Until = a.job.End(ctx)
 	}
-	if a.pbs != nil {
-		a.pbs.Describe(plan)
+	plan := &provider.Plan{
+		Path: request.Path, Log: request.Log, Provider: a.Kind.Name,
+		Args: withEnd(request.Args, request.Until),
+		Env:  sharedEnv(launcherEnv(), os.Getenv("SORTIE_SETUP_VARIABLES")),
 	}
-	if request.Once || a.pbs != nil && a.pbs.Repeats() {
-		plan.Claim = "sortie-" + rand.Text()
+	a.job.Describe(plan)
+	if request.Once {
+		plan.OncePerNode()
 	}
 	if request.Whole {
 		clear(plan.CPUs)
 	}
-	plan.Args = withEnd(request.Args, end)
 	return plan, plan.Write()
 }
 
-// sharedEnv leaves out what holds only on this node, unless the pool's setup asked for it.
-func sharedEnv(environ []string, setupVariables string) []string {
-	asked := strings.Fields(setupVariables)
-	return slices.DeleteFunc(environ, func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return !slices.Contains(asked, name) && (slices.Contains(hardware.GPUVariables, name) ||
-			slices.ContainsFunc(nodePrefixes, func(prefix string) bool { return strings.HasPrefix(variable, prefix) }))
+// sharedEnv leaves out the variables that are valid only on this node, unless the pool's setup has set them.
+func sharedEnv(all []string, setupVariables string) []string {
+	fromSetup := strings.Fields(setupVariables)
+	return slices.DeleteFunc(all, func(variable string) bool {
+		name := environ.Name(variable)
+		ofNode := DescribesJob(variable) || environ.HasAnyPrefix(variable, nodePrefixes)
+		return !slices.Contains(fromSetup, name) && (ofNode || slices.Contains(hardware.GPUVariables, name))
 	})
 }
 
-// Launcher returns the command that runs words on every node of a plan. They are options for the
-// scheduler's launcher, if any, and then the plan's own command. A single node needs no launcher
-// unless there are options, or the worker needs a step of its own.
+// Launcher returns the command that runs a plan on every node. The words are any options for the scheduler's
+// launcher, followed by `sortie launch node PLAN`. A job of one node with no options usually needs no launcher.
 func (a Allocation) Launcher(plan *provider.Plan, words ...string) (*exec.Cmd, error) {
-	// Shell text with a semicolon in it leaves words that end otherwise, and these pass as they are.
-	options, argv := words, []string(nil)
-	if own := []string{"launch", "node", plan.Path}; len(words) > len(own) && slices.Equal(words[len(words)-len(own):], own) {
-		program := len(words) - len(own) - 1
+	// If the pool's launcher_args holds a semicolon, the words end in some other way. They are then all options.
+	options := words
+	var argv []string
+	ending := []string{"launch", "node", plan.Path}
+	if program := len(words) - len(ending) - 1; program >= 0 && slices.Equal(words[program+1:], ending) {
 		options, argv = words[:program], words[program:]
 	}
-	switch {
-	case a.Nodes == 1 && len(options) == 0 && len(argv) > 0 && !slurm.KillsStepOnOOM(os.Getenv):
+	if a.Nodes == 1 && len(options) == 0 && len(argv) > 0 && !a.job.Job().NeedsLauncher {
 		return exec.Command(argv[0], argv[1:]...), nil
-	case a.slurm != nil:
-		return a.slurm.CommandWith(launcherEnv(), options, argv...), nil
-	default:
-		return a.pbs.Command(launcherEnv(), plan, options, argv...)
 	}
+	return a.job.Launcher(launcherEnv(), plan, options, argv)
 }
 
-// BecomeWorker replaces this process with the worker of a plan. It returns nil if this node has one already.
+// BecomeWorker replaces this process with the worker of a plan. It returns nil if the node has a worker already.
 func BecomeWorker(plan *provider.Plan) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -99,20 +89,22 @@ func BecomeWorker(plan *provider.Plan) error {
 	}
 	if plan.Claim != "" {
 		host, _ := os.Hostname()
-		if err := os.Mkdir(filepath.Join(os.TempDir(), plan.Claim+"-"+host), 0o700); errors.Is(err, fs.ErrExist) {
+		err := os.Mkdir(filepath.Join(os.TempDir(), plan.Claim+"-"+host), 0o700)
+		if errors.Is(err, fs.ErrExist) {
 			return nil
 		}
 	}
 	if plan.Log != "" {
 		log, err := unix.Open(plan.Log, unix.O_WRONLY|unix.O_APPEND|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
-		if err == nil { // or else the output stays with the scheduler
-			_, _ = unix.Dup3(log, 1, 0), unix.Dup3(log, 2, 0)
+		if err == nil { // otherwise the output still goes to the scheduler
+			_ = unix.Dup3(log, 1, 0)
+			_ = unix.Dup3(log, 2, 0)
 		}
 	}
 	command := exec.Command(self, plan.Args...)
 	command.Env = slices.Concat(os.Environ(), plan.Env)
-	if len(plan.CPUs) > 0 {
-		command.Env = append(command.Env, pbs.NodeVariables(plan)...)
+	if kind := registry.Find(plan.Provider); kind != nil && kind.Environment.NodeVariables != nil {
+		command.Env = append(command.Env, kind.Environment.NodeVariables(plan)...)
 	}
 	return Become(command)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/scaling"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/providers"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -32,7 +32,7 @@ type Config struct {
 }
 
 // Run scales and tends the blocks until the server stops.
-func Run(config Config) { run(config, providers.For) }
+func Run(config Config) { run(config, registry.NewProvider) }
 
 func run(config Config, providerFor func(name string) provider.Provider) {
 	ctx, cancel := context.WithCancel(context.Background())

@@ -14,6 +14,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/sitetest"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
@@ -88,7 +89,7 @@ func (r *rig) with(work func()) {
 // want has the pool keep so many blocks.
 func (r *rig) want(blocks int) {
 	pool := site.Pool{
-		Name: "p", Provider: site.Slurm, Nodes: 1, CPUs: 4, MinBlocks: blocks, MaxBlocks: 1000,
+		Name: "p", Provider: sitetest.Slurm, Nodes: 1, CPUs: 4, MinBlocks: blocks, MaxBlocks: 1000,
 		Walltime: time.Hour, Poll: poll, CommandTimeout: 2 * time.Minute,
 	}
 	r.with(func() { r.state.SetSite(&site.Site{Pools: []site.Pool{pool}}, prefix) })

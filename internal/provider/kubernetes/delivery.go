@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"os"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/binaries"
 )
 
 const (
@@ -103,20 +102,12 @@ func (n *namespace) copyBinary(ctx context.Context, pod string) error {
 	if err != nil || machine == "" {
 		return explainCopy(err)
 	}
-	path, err := provider.BinaryForMachine(machine)
+	binary, err := binaries.Open(machine)
 	if err != nil {
 		return hopelessError{err}
 	}
-	file, err := os.Open(path)
-	if err != nil {
-		return hopelessError{err}
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return err
-	}
-	_, err = n.exec(ctx, pod, fmt.Sprintf(receiveBinary, info.Size()), file)
+	defer binary.Close()
+	_, err = n.exec(ctx, pod, fmt.Sprintf(receiveBinary, binary.Size()), binary)
 	return explainCopy(err)
 }
 

@@ -38,7 +38,7 @@ type Provider struct {
 type place struct{ context, namespace string }
 
 // New returns a provider that has not yet read the kubeconfig.
-func New() *Provider {
+func New() provider.Provider {
 	return &Provider{
 		copying: make(chan struct{}, mostCopies), namespaces: map[place]*namespace{},
 		deliveries: map[string]*delivery{}, hasSecret: map[string]bool{},

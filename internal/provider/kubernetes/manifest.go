@@ -11,6 +11,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -51,7 +52,7 @@ func podName(block *provider.Block) string {
 // workerScript ends in an exec, so that the worker is process 1 and gets the pod's SIGTERM.
 func workerScript(block *provider.Block) string {
 	pool := block.Pool
-	script := "trap 'exit 143' TERM\nsortie=" + provider.QuotePOSIX(cmp.Or(pool.Binary, binaryPath)) + "\n"
+	script := "trap 'exit 143' TERM\nsortie=" + posix.Quote(cmp.Or(pool.Binary, binaryPath)) + "\n"
 	until := ""
 	if pool.Walltime > 0 {
 		// The deadline counts from before the image is pulled. A pod is not told that time, but it is
@@ -63,14 +64,14 @@ func workerScript(block *provider.Block) string {
 		script += awaitBinary
 	}
 	script += ". " + accessDir + "/" + setupName + "\n"
-	return script + `exec "$sortie" ` + provider.QuotePOSIX(block.WorkerArgs(accessDir+"/"+accessName)...) + until + "\n"
+	return script + `exec "$sortie" ` + posix.Quote(block.WorkerArgs(accessDir+"/"+accessName)...) + until + "\n"
 }
 
 func seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 func podManifest(block *provider.Block) object {
 	pod, name := &block.Pool.Pod, podName(block)
-	command := []string{"/bin/sh", "-c", "exec " + provider.BestShell + ` -c "$0"`, workerScript(block)}
+	command := []string{"/bin/sh", "-c", "exec " + posix.BestShell + ` -c "$0"`, workerScript(block)}
 	for i, word := range command {
 		command[i] = strings.ReplaceAll(word, "$", "$$") // or Kubernetes would rewrite $(NAME) and $$
 	}

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -21,7 +23,10 @@ const (
 	termPatience = 10 * time.Second
 )
 
-// Provider runs each block as a script on this host, which leads a session of its own.
+// Kind describes the server's own host to the rest of sortie, as a source of blocks.
+var Kind = &provider.Kind{Name: "local", Traits: site.Traits{OnServerHost: true}, New: New, Programs: []string{"bash"}}
+
+// Provider runs each block as a script on this host. The script leads a session of its own.
 type Provider struct{}
 
 // New returns the local provider.
@@ -34,12 +39,12 @@ func (Provider) Script(block *provider.Block) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	fmt.Fprintf(&text, "#!/bin/bash\nsortie_exit=%s\n", provider.QuotePOSIX(block.Path(exitFile)))
+	fmt.Fprintf(&text, "#!/bin/bash\nsortie_exit=%s\n", posix.Quote(block.Path(exitFile)))
 	text.WriteString(`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare())
 	text.WriteString("trap wait TERM\n") // the block lasts until its last worker has gone
 	for place := range block.Pool.Nodes {
 		args := append(block.WorkerArgs(block.AccessPath()), fmt.Sprint("--sharing=", block.Pool.Nodes), fmt.Sprint("--place=", place))
-		fmt.Fprintf(&text, "\"$sortie\" %s &\n", provider.QuotePOSIX(args...))
+		fmt.Fprintf(&text, "\"$sortie\" %s &\n", posix.Quote(args...))
 	}
 	return text.String() + "wait\n", nil
 }

@@ -15,52 +15,60 @@ import (
 
 // Allocation is the PBS or Torque job that this process runs in.
 type Allocation struct {
-	JobID string
-	Hosts []string // each once, starting with the one that runs the script
-	CPUs  []int    // on each host; 0 is all that it has
-	End   time.Time
+	id    string
+	hosts []string // each host once, starting with the host that runs the script
+	cpus  []int    // on each host; 0 means all of its cores
+	end   time.Time
 
 	repeats bool // the node file names a host more than once
 	torque  bool
 }
 
-// Current finds the allocation in a job's environment. A sortie task has the job's id but not
-// its node file, as it was not given the whole job.
-func Current(getenv func(string) string) (Allocation, bool, error) {
+// Current finds the allocation in a job's environment. A sortie task has the job's id but no
+// node file, because the task was not given the whole job.
+func Current(getenv func(string) string) (provider.Allocation, error) {
 	id, path := getenv("PBS_JOBID"), getenv("PBS_NODEFILE")
 	if id == "" || path == "" {
-		return Allocation{}, false, nil
+		return nil, nil
 	}
 	text, _ := os.ReadFile(path)
 	lines := strings.Fields(string(text))
 	if len(lines) == 0 {
-		return Allocation{}, false, fmt.Errorf(
-			"PBS_NODEFILE=%q lists no hosts here; run on the first node of job %s, or unset it to run without PBS", path, id)
+		return nil, fmt.Errorf("PBS_NODEFILE=%q lists no hosts here; "+
+			"run on the first node of job %s, or unset it to run without PBS", path, id)
 	}
-	a := Allocation{JobID: id, torque: getenv("PBS_NUM_NODES") != ""}
+	a := &Allocation{id: id, torque: getenv("PBS_NUM_NODES") != ""}
 	counts := map[string]int{}
 	for _, host := range lines {
-		if counts[host]++; counts[host] == 1 {
-			a.Hosts = append(a.Hosts, host)
+		counts[host]++
+		if counts[host] == 1 {
+			a.hosts = append(a.hosts, host)
 		}
 	}
-	// A line stands for a core, or for an MPI rank with NCPUS threads. The larger is never too many.
-	for _, host := range a.Hosts {
-		a.CPUs = append(a.CPUs, max(counts[host], number(getenv("NCPUS"))))
+	// A line stands for one core, or for an MPI rank with NCPUS threads. Neither count exceeds the true share.
+	for _, host := range a.hosts {
+		a.cpus = append(a.cpus, max(counts[host], number(getenv("NCPUS"))))
 	}
-	a.repeats = len(lines) > len(a.Hosts)
-	return a, true, nil
+	a.repeats = len(lines) > len(a.hosts)
+	return a, nil
 }
 
-// Refine asks the server what the environment does not say: the job's end, and each host's exact
-// share. With no answer in a few seconds, the allocation stays as it was.
-func (a *Allocation) Refine(ctx context.Context) {
+// Job implements [provider.Allocation].
+func (a *Allocation) Job() provider.Job { return provider.Job{ID: a.id, Nodes: len(a.hosts)} }
+
+// Hosts implements [provider.Allocation].
+func (a *Allocation) Hosts(context.Context) ([]string, error) { return a.hosts, nil }
+
+// End asks the PBS server for the job's end, and learns each host's exact share from the same answer.
+// If no answer comes in a few seconds, the allocation stays as it was.
+func (a *Allocation) End(ctx context.Context) time.Time {
 	ctx, cancel := provider.Briefly(ctx)
 	defer cancel()
-	reply, _ := provider.Command{Argv: []string{"qstat", "-f", a.JobID}, Env: append(os.Environ(), "TZ=UTC")}.Run(ctx)
+	reply, _ := provider.Command{Argv: []string{"qstat", "-f", a.id}, Env: append(os.Environ(), "TZ=UTC")}.Run(ctx)
 	if jobs := parseText(reply.Stdout); len(jobs) == 1 {
 		a.learn(jobs[0])
 	}
+	return a.end
 }
 
 // execChunk matches one part of PBS's exec_host, as in node01/0*2.
@@ -69,21 +77,21 @@ var execChunk = lazy.Regexp(`([^+/]+)/\d+(?:\*(\d+))?`)
 func (a *Allocation) learn(j job) {
 	start, err := time.Parse(time.ANSIC, j["stime"]+j["start_time"])
 	if limit := provider.Clock(j["Resource_List.walltime"]); err == nil && limit > 0 {
-		a.End = start.Add(limit)
+		a.end = start.Add(limit)
 	}
 	if strings.Contains(j["Resource_List.place"], "excl") || j["node_exclusive"] == "True" {
-		clear(a.CPUs)
+		clear(a.cpus)
 		return
 	}
-	if a.torque { // its node file has a line for each core
+	if a.torque { // Torque's node file has a line for each core, so the counts are exact already
 		return
 	}
 	cpus := map[string]int{}
 	for _, chunk := range execChunk().FindAllStringSubmatch(j["exec_host"], -1) {
 		cpus[shortName(chunk[1])] += max(number(chunk[2]), 1)
 	}
-	for i, host := range a.Hosts {
-		a.CPUs[i] = max(a.CPUs[i], cpus[shortName(host)])
+	for i, host := range a.hosts {
+		a.cpus[i] = max(a.cpus[i], cpus[shortName(host)])
 	}
 }
 

@@ -42,7 +42,7 @@ func TestDirectives(t *testing.T) {
 		}
 	}
 	pool := site.Pool{Nodes: 1, Batch: site.Batch{Select: "ngpus=1,walltime=99:00:00"}}
-	if _, err := New().Script(&provider.Block{Pool: &pool}); err == nil {
+	if _, err := Kind.New().Script(&provider.Block{Pool: &pool}); err == nil {
 		t.Error("a select was allowed to set another resource")
 	}
 }
@@ -89,7 +89,7 @@ func TestQueryFallsBackOnTextWhenJSONLeavesAJobOut(t *testing.T) {
 *json*) echo '{"Jobs": {"1.head": {"Job_Name": "b-1", "job_state": "R"}}}' ;;
 *) printf 'Job Id: %s.head\n    job_state = R\n\n' 1 2 ;;
 esac`)
-	got, err := New().Query(t.Context(), "b-", []*provider.Block{{Tag: "b-1", SchedulerID: "1.head.example"}, {Tag: "b-2", SchedulerID: "2.head"}})
+	got, err := Kind.New().Query(t.Context(), "b-", []*provider.Block{{Tag: "b-1", SchedulerID: "1.head.example"}, {Tag: "b-2", SchedulerID: "2.head"}})
 	want := []provider.Status{{Tag: "b-1", SchedulerID: "1.head.example", Phase: provider.Running}, {Tag: "b-2", SchedulerID: "2.head", Phase: provider.Running}}
 	if !slices.Equal(got, want) || err != nil {
 		t.Errorf("got %+v, %v", got, err)
@@ -102,7 +102,7 @@ func TestSubmitDoesWithoutAPredecessorThatHasEnded(t *testing.T) {
 	if err := os.Mkdir(filepath.Dir(block.LogPath()), 0o700); err != nil {
 		t.Fatal(err)
 	}
-	if id, err := New().Submit(t.Context(), block, nil); id != "8.head" || err != nil {
+	if id, err := Kind.New().Submit(t.Context(), block, nil); id != "8.head" || err != nil {
 		t.Errorf("got %q, %v", id, err)
 	}
 }

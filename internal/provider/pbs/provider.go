@@ -1,6 +1,3 @@
-// Package pbs gets blocks from PBS Pro, OpenPBS and Torque, and runs sortie inside their allocations.
-//
-// None of them can keep a job off a host, so a block's Exclude has no effect here.
 package pbs
 
 import (
@@ -19,12 +16,6 @@ import (
 
 // Provider gets blocks with qsub, qstat and qdel.
 type Provider struct{ torque bool }
-
-// New returns the provider for PBS Pro and OpenPBS.
-func New() provider.Provider { return Provider{} }
-
-// NewTorque returns the provider for Torque.
-func NewTorque() provider.Provider { return Provider{torque: true} }
 
 // What qsub and qdel print.
 var (

@@ -134,21 +134,25 @@ func TestEveryRecordedSubmissionAndDeletion(t *testing.T) {
 func TestRecordedAllocations(t *testing.T) {
 	all := recorded(t, "master")
 	for nodefile, want := range map[string][]int{"nodes-scatter.nodefile": {2, 2}, "nodes-free.nodefile": {4}} {
-		env := map[string]string{"PBS_JOBID": "26.head", "NCPUS": "2", "PBS_NODEFILE": filepath.Join(recordings, "master", nodefile)}
-		if a, found, err := Current(func(name string) string { return env[name] }); !found || err != nil || !slices.Equal(a.CPUs, want) {
+		path := filepath.Join(recordings, "master", nodefile)
+		env := map[string]string{"PBS_JOBID": "26.head", "NCPUS": "2", "PBS_NODEFILE": path}
+		a, err := Current(func(name string) string { return env[name] })
+		if a == nil || err != nil || !slices.Equal(a.(*Allocation).cpus, want) {
 			t.Errorf("%s: got %+v, %v", nodefile, a, err)
 		}
 	}
 	running := parseText(all["text-running"].Stdout)[0]
-	a := Allocation{Hosts: []string{"node01.cluster.example"}, CPUs: []int{1}}
-	if a.learn(running); a.CPUs[0] != 2 || a.End.Format(time.DateTime) != "2026-12-25 18:13:38" {
+	a := Allocation{hosts: []string{"node01.cluster.example"}, cpus: []int{1}}
+	a.learn(running)
+	if a.cpus[0] != 2 || a.end.Format(time.DateTime) != "2026-12-25 18:13:38" {
 		t.Errorf("got %+v", a)
 	}
 	if ran := running.status().Ran; ran != 10*time.Second {
 		t.Errorf("it ran for %s", ran)
 	}
 	running["Resource_List.place"] = "scatter:excl"
-	if a.learn(running); a.CPUs[0] != 0 {
-		t.Errorf("an exclusive job got %d cores, and not the whole node", a.CPUs[0])
+	a.learn(running)
+	if a.cpus[0] != 0 {
+		t.Errorf("an exclusive job got %d cores, and not the whole node", a.cpus[0])
 	}
 }

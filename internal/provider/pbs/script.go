@@ -1,13 +1,16 @@
 package pbs
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
 // spoolFile is the ending of the output that PBS collects, and copies back only when the job has ended.
@@ -24,7 +27,11 @@ func (p Provider) Script(block *provider.Block) (string, error) {
 	if strings.ContainsAny(pool.Select, ", ") {
 		return "", fmt.Errorf("the select %q holds a comma or a space; join a chunk's resources with colons, and give the job's as directives", pool.Select)
 	}
-	d := provider.Directives{Marker: "#PBS", Omit: slices.Concat(pool.Omit, overridden(pool.Directives))}
+	own := ownSettings(pool)
+	d := provider.Directives{Marker: marker, Omit: slices.AppendSeq(slices.Clone(pool.Omit), maps.Keys(own))}
+	if own["nodes"] != "" { // PBS refuses this old form of request together with the new one
+		d.Omit = append(d.Omit, "select", "place")
+	}
 	d.Value("shell", "-S ", "/bin/bash")
 	d.Value("name", "-N ", block.Tag)
 	d.Value("mail", "-m ", "n")
@@ -51,7 +58,7 @@ func (p Provider) Script(block *provider.Block) (string, error) {
 		d.Line(line)
 	}
 
-	log := provider.QuotePOSIX(block.LogPath())
+	log := posix.Quote(block.LogPath())
 	head, flags := "exec >>"+log+" 2>&1\n", " --log="+log
 	if seconds > 0 {
 		head += fmt.Sprintf("sortie_until=$(($(date +%%s) + %d))\n", seconds)
@@ -111,27 +118,24 @@ func chunk(d *provider.Directives, pool *site.Pool, resources ...resource) strin
 	return strings.TrimSuffix(text+more, ":")
 }
 
-// overridden names the generated directives that the user's own take the place of.
-func overridden(directives []string) (names []string) {
-	words := append(provider.DirectiveWords(directives), "")
+// ownSettings returns the options and resources in the user's directives, by the names that omit uses.
+// Each of them takes the place of the generated directive of that name.
+func ownSettings(pool *site.Pool) map[string]string {
+	settings := map[string]string{}
+	words := append(pool.DirectiveWords(), "")
 	for i, word := range words {
 		if len(word) < 2 || word[0] != '-' {
 			continue
 		}
-		value := word[2:]
-		if value == "" {
-			value = words[i+1]
-		}
+		value := cmp.Or(word[2:], words[i+1])
 		if word[1] != 'l' && word[1] != 'W' {
-			names = append(names, optionNames[word[1]])
+			settings[optionNames[word[1]]] = value
 			continue
 		}
 		for setting := range strings.SplitSeq(value, ",") {
-			name, _, _ := strings.Cut(setting, "=")
-			if names = append(names, name); name == "nodes" { // the old form, which PBS refuses beside the new
-				names = append(names, "select", "place")
-			}
+			name, amount, _ := strings.Cut(setting, "=")
+			settings[name] = amount
 		}
 	}
-	return names
+	return settings
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// The job's memory, in MiB, is given for each node, CPU or GPU. Slurm leaves these variables out
-// of a step that takes all of it, so [Allocation.Command] passes them on under ownPrefix.
+// The job's memory, in MiB, is given for each node, CPU or GPU. Slurm leaves these variables out of a Slurm
+// job step that takes all of the memory, so [Allocation.Launcher] passes them on under ownPrefix.
 const (
 	memPerNode = "SLURM_MEM_PER_NODE"
 	memPerCPU  = "SLURM_MEM_PER_CPU"
@@ -38,23 +38,20 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 	return grant, true
 }
 
-// oomKillVariable is 1 where Slurm, from 24.11, ends a step on all its nodes when one process runs out of memory.
+// oomKillVariable is 1 if Slurm ends a Slurm job step on all its nodes when one process runs out of memory.
+// Slurm has it from 24.11.
 const oomKillVariable = "SLURM_OOM_KILL_STEP"
 
-// KillsStepOnOOM reports whether this process is in such a step. That of a batch
-// script is one at a site with OOMKillStep, and no variable of sbatch turns that off.
-func KillsStepOnOOM(getenv func(string) string) bool { return getenv(oomKillVariable) == "1" }
-
-// HostVariables picks from a worker's environment the Slurm variables that its tasks keep.
-// With them a task's own srun joins the job, and does not wait for cores that another step holds.
-// With more, such as SLURM_JOBID or SLURM_NODELIST, an MPI would take the whole job for its own.
+// HostVariables picks, from a worker's environment, the Slurm variables that its tasks keep. With them,
+// a task's own srun joins the job, and does not wait for cores that another Slurm job step holds.
+// With more of them, such as SLURM_JOBID or SLURM_NODELIST, an MPI would take the whole job for its own.
 func HostVariables(environ []string) []string {
 	var kept []string
 	for _, entry := range environ {
 		switch name, _, _ := strings.Cut(entry, "="); {
 		case name == "SLURM_JOB_ID":
 			kept = append(kept, entry, "SLURM_OVERLAP=1")
-		case slices.Contains(controllerVariables, name):
+		case name == "SLURM_TMPDIR" || slices.Contains(controllerVariables, name):
 			kept = append(kept, entry)
 		}
 	}

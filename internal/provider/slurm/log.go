@@ -13,7 +13,7 @@ import (
 
 // Log implements [provider.Provider]. Where the user's directives send the output elsewhere, it names the files.
 func (Provider) Log(_ context.Context, block *provider.Block) string {
-	own := ownOptions(block.Pool.Directives)
+	own := ownOptions(block.Pool)
 	if own["output"] == "" && slices.Contains(block.Pool.Omit, "output") {
 		own["output"] = "slurm-%j.out"
 	}

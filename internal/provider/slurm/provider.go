@@ -126,7 +126,7 @@ func clientEnv(environ []string) []string {
 // userDefaults are the user's own SBATCH_ variables that say who pays for a job and where it goes.
 // They would win over the script's directives, so each is kept only if the pool names no such thing.
 func userDefaults(pool *site.Pool) (kept []string) {
-	own := ownOptions(pool.Directives)
+	own := ownOptions(pool)
 	for option, named := range map[string]string{
 		"account": pool.Account, "partition": pool.Partition, "qos": pool.QOS, "constraint": pool.Constraint,
 		"clusters": pool.Clusters + own["cluster"], "reservation": "", "wckey": "",

@@ -55,7 +55,7 @@ func clustersOf(blocks []*provider.Block) []string {
 	for _, block := range blocks {
 		names := parseID(block.SchedulerID).cluster
 		if names == "" && block.Pool != nil {
-			own := ownOptions(block.Pool.Directives)
+			own := ownOptions(block.Pool)
 			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters)
 		}
 		// A block with no id may have followed the user's variable, or have come from a server that had none.

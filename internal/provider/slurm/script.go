@@ -8,16 +8,17 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/site"
 )
 
-// longNames are the options of sbatch that have a short form, and bear on a generated directive or on the log.
+// longNames gives the long form of each short option of sbatch that sortie needs to recognize.
 var longNames = map[byte]string{
 	'A': "account", 'C': "constraint", 'D': "chdir", 'G': "gpus", 'J': "job-name", 'M': "clusters", 'N': "nodes",
-	'c': "cpus-per-task", 'd': "dependency", 'e': "error", 'k': "no-kill", 'n': "ntasks", 'o': "output",
+	'a': "array", 'c': "cpus-per-task", 'd': "dependency", 'e': "error", 'k': "no-kill", 'n': "ntasks", 'o': "output",
 	'p': "partition", 'q': "qos", 's': "oversubscribe", 't': "time", 'x': "exclude",
 }
 
-// replaces names the generated directive that an option makes wrong, beside its own.
+// replaces maps an option to the generated directive, of another name, that conflicts with it.
 var replaces = map[string]string{
 	"mem-per-cpu": "mem", "mem-per-gpu": "mem", "cpus-per-gpu": "cpus-per-task",
 	"gpus": "gpus-per-node", "gpus-per-task": "gpus-per-node", "gpus-per-socket": "gpus-per-node",
@@ -26,8 +27,9 @@ var replaces = map[string]string{
 
 // Script implements [provider.Provider].
 func (Provider) Script(block *provider.Block) (string, error) {
-	pool, own := block.Pool, ownOptions(block.Pool.Directives)
-	d := provider.Directives{Marker: "#SBATCH", Omit: slices.Concat(pool.Omit, overridden(own, pool.Nodes))}
+	pool := block.Pool
+	own := ownOptions(pool)
+	d := provider.Directives{Marker: marker, Omit: slices.Concat(pool.Omit, overridden(own, pool.Nodes))}
 	value := func(name, value string) { d.Value(name, "--"+name+"=", value) }
 	flag := func(name string) { d.Flag(name, "--"+name) }
 
@@ -78,17 +80,20 @@ func (Provider) Script(block *provider.Block) (string, error) {
 	return d.Script(body)
 }
 
-// ownOptions reads the user's directives into values by long name.
-func ownOptions(directives []string) map[string]string {
-	options, awaiting := map[string]string{}, ""
-	for _, word := range provider.DirectiveWords(directives) {
+// ownOptions returns the options in the user's directives, by their long names.
+func ownOptions(pool *site.Pool) map[string]string {
+	options := map[string]string{}
+	awaiting := "" // an option whose value may be the next word
+	for _, word := range pool.DirectiveWords() {
 		name, value := awaiting, word
 		if long, ok := strings.CutPrefix(word, "--"); ok {
 			name, value, _ = strings.Cut(long, "=")
 		} else if len(word) > 1 && word[0] == '-' {
 			name, value = longNames[word[1]], word[2:]
 		}
-		if options[name], awaiting = value, ""; value == "" {
+		options[name] = value
+		awaiting = ""
+		if value == "" {
 			awaiting = name
 		}
 	}

@@ -54,17 +54,21 @@ func fakeClient(t *testing.T, name, script string) {
 
 func TestCurrent(t *testing.T) {
 	task := strings.Join(HostVariables(strings.Fields(batchEnv)), " ")
-	for environ, want := range map[string]Allocation{
-		sallocEnv: {JobID: "12", Nodes: 2}, batchEnv: {JobID: "25", Nodes: 2}, stepEnv: {JobID: "23", Nodes: 2},
-		"": {}, task: {}, "SLURM_JOB_NUM_NODES=2": {},
-	} {
-		if got, ok, err := Current(getenv(environ)); got != want || ok != (want.Nodes > 0) || err != nil {
-			t.Errorf("%s: got %+v, %t, %v", environ, got, ok, err)
+	for environ, id := range map[string]string{sallocEnv: "12", batchEnv: "25", stepEnv: "23"} {
+		got, err := Current(getenv(environ))
+		if err != nil || got != (Allocation{job: provider.Job{ID: id, Nodes: 2, PassesInput: true}}) {
+			t.Errorf("%s: got %+v, %v", environ, got, err)
+		}
+	}
+	for _, environ := range []string{"", task, "SLURM_JOB_NUM_NODES=2"} {
+		if got, err := Current(getenv(environ)); got != nil || err != nil {
+			t.Errorf("%s: got %+v, %v", environ, got, err)
 		}
 	}
 	for _, environ := range []string{"SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=-2", "SLURM_JOB_ID=x SLURM_JOB_NUM_NODES=2"} {
-		if _, ok, err := Current(getenv(environ)); ok || err == nil || !strings.Contains(err.Error(), "unset them") {
-			t.Errorf("%s: got %t, %v", environ, ok, err)
+		got, err := Current(getenv(environ))
+		if got != nil || err == nil || !strings.Contains(err.Error(), "unset them") {
+			t.Errorf("%s: got %+v, %v", environ, got, err)
 		}
 	}
 }
@@ -99,29 +103,30 @@ func TestCommand(t *testing.T) {
 	const firstOnly = ` --overcommit --gpus-per-task=1 --gpu-bind=per_task:2 /bin/sh -c [ "$SLURM_LOCALID" != 0 ] || exec "$@" sh`
 	const twoNodes = "--nodes=2 --ntasks=2 --ntasks-per-node=1"
 	for _, c := range []struct {
-		record     string // in testdata
-		allocation Allocation
-		spread     string
-		memory     string
+		record string // in testdata
+		job    provider.Job
+		spread string
+		memory string
 	}{
-		{"mem", Allocation{JobID: "12", Nodes: 2}, twoNodes, "SORTIE_SLURM_MEM_PER_NODE=1536"},
-		{"exclusive", Allocation{JobID: "14", Nodes: 2}, twoNodes + " --gres=gpu:2", ""},
-		{"array", Allocation{JobID: "27", Nodes: 1}, "--nodes=1 --ntasks=1 --ntasks-per-node=1", "SORTIE_SLURM_MEM_PER_CPU=500"},
-		{"uneven-gpus", Allocation{JobID: "17", Nodes: 2},
+		{"mem", provider.Job{ID: "12", Nodes: 2}, twoNodes, "SORTIE_SLURM_MEM_PER_NODE=1536"},
+		{"exclusive", provider.Job{ID: "14", Nodes: 2}, twoNodes + " --gres=gpu:2", ""},
+		{"array", provider.Job{ID: "27", Nodes: 1}, "--nodes=1 --ntasks=1 --ntasks-per-node=1", "SORTIE_SLURM_MEM_PER_CPU=500"},
+		{"uneven-gpus", provider.Job{ID: "17", Nodes: 2},
 			"--distribution=arbitrary --nodelist=node1,node1,node2" + firstOnly, "SORTIE_SLURM_MEM_PER_GPU=300"},
-		{"uneven-gpus-3", Allocation{JobID: "18", Nodes: 3},
+		{"uneven-gpus-3", provider.Job{ID: "18", Nodes: 3},
 			"--distribution=arbitrary --nodelist=node[1-2],node[1-2],node3" + firstOnly, "SORTIE_SLURM_MEM_PER_CPU=500"},
-		{"no answer", Allocation{JobID: "1", Nodes: 2}, twoNodes, ""},
+		{"no answer", provider.Job{ID: "1", Nodes: 2}, twoNodes, ""},
 	} {
-		fakeClient(t, "scontrol", `[ "$*" = "--details show job `+c.allocation.JobID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)
-		environ := strings.Fields(stepEnv + " HOME=/home/ada SLURM_EXPORT_ENV=NONE SORTIE_SLURM_MEM_PER_CPU=1 SLURM_JWT=a SLURM_OOM_KILL_STEP=1")
-		cmd := c.allocation.Command(environ, "sortie", "worker")
+		fakeClient(t, "scontrol", `[ "$*" = "--details show job `+c.job.ID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)
+		environ := strings.Fields(stepEnv + " HOME=/home/ada SLURM_EXPORT_ENV=NONE SORTIE_SLURM_MEM_PER_CPU=1 " +
+			"SLURM_JWT=a SLURM_OOM_KILL_STEP=1")
+		cmd, _ := Allocation{job: c.job}.Launcher(environ, nil, nil, []string{"sortie", "worker"})
 		want := "srun --job-name=sortie --whole --mem=0 --overlap --no-kill --kill-on-bad-exit=0 --wait=0 " +
 			"--cpu-bind=none --mpi=none --export=ALL --input=all --quiet " + c.spread + " sortie worker"
 		if got := strings.Join(cmd.Args, " "); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", c.record, got, want)
 		}
-		wantEnv := strings.Fields("SLURM_CONF=/etc/slurm/slurm.conf HOME=/home/ada " + c.memory + " SLURM_JOB_ID=" + c.allocation.JobID)
+		wantEnv := strings.Fields("SLURM_CONF=/etc/slurm/slurm.conf HOME=/home/ada " + c.memory + " SLURM_JOB_ID=" + c.job.ID)
 		wantEnv = append(wantEnv, "SLURM_OOM_KILL_STEP=0")
 		if !slices.Equal(cmd.Env, wantEnv) {
 			t.Errorf("%s:\n got %q\nwant %q", c.record, cmd.Env, wantEnv)
@@ -153,9 +158,9 @@ func TestEnd(t *testing.T) {
 		{job, "echo 7 200; exit 1", 0},
 	} {
 		fakeClient(t, "squeue", c.squeue)
-		a, _, _ := Current(getenv(c.environ))
-		if end, ok := a.End(t.Context()); ok != (c.want > 0) || ok && end.Unix() != c.want {
-			t.Errorf("%s: got %v, %t; want %d", c.squeue, end, ok, c.want)
+		a, _ := Current(getenv(c.environ))
+		if end := a.End(t.Context()); end.IsZero() != (c.want == 0) || c.want > 0 && end.Unix() != c.want {
+			t.Errorf("%s: got %v; want %d", c.squeue, end, c.want)
 		}
 	}
 }
@@ -164,7 +169,7 @@ func TestEndGivesUpOnASilentController(t *testing.T) {
 	fakeClient(t, "squeue", "exec /usr/bin/tail -f /dev/null")
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
-	if end, ok := (Allocation{JobID: "7", Nodes: 1}).End(ctx); ok {
+	if end := (Allocation{job: provider.Job{ID: "7", Nodes: 1}}).End(ctx); !end.IsZero() {
 		t.Errorf("got %v", end)
 	}
 }

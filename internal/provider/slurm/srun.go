@@ -6,48 +6,47 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// stepOptions are spelled out even where they are the default, as a site can change that.
+// stepOptions are spelled out even where they are Slurm's defaults, because a site can change its defaults.
 var stepOptions = []string{
 	"--job-name=sortie",
 	"--whole", "--mem=0", // all that the job has on each node; --cpus-per-task would undo it
-	"--overlap",                                     // shared with the step that we may be in, and with those that tasks start
-	"--no-kill", "--kill-on-bad-exit=0", "--wait=0", // one node's end is not the others'
+	// Share the cores with any Slurm job step that this process is in, and with those that tasks start.
+	"--overlap",
+	// The end of one node's worker must not end the others.
+	"--no-kill", "--kill-on-bad-exit=0", "--wait=0",
 	"--cpu-bind=none", "--mpi=none",
 	"--export=ALL", "--input=all", "--quiet",
 }
 
-// Command returns the srun that runs argv once on every node, with all that the job has there,
-// and with a copy of srun's standard input. It outlives a node's death if the job was given --no-kill.
+// Launcher returns the srun that runs argv once on every node, with all that the job has there. The options
+// win over sortie's own. The srun outlives the death of a node if the job was given --no-kill.
 //
-// Command first asks the controller how the job's GPUs and memory are spread, which takes
-// milliseconds, or seconds on a busy cluster. With no answer, the step gets Slurm's default share
-// of the GPUs, and [Granted] may see no limit on memory.
-func (a Allocation) Command(environ []string, argv ...string) *exec.Cmd {
-	return a.CommandWith(environ, nil, argv...)
-}
-
-// CommandWith gives srun more options, which win over its own.
-func (a Allocation) CommandWith(environ, options []string, argv ...string) *exec.Cmd {
-	output := query(context.Background(), environ, "scontrol", "--details", "show", "job", a.JobID)
-	d := parseDetail(output, a.JobID)
-	spread, shim := a.spread(d.groups)
+// Launcher first asks the controller how the job's GPUs and memory are spread over the nodes, which can take
+// seconds on a busy cluster. With no answer, the workers get Slurm's default share of the GPUs, and [Granted]
+// may see no limit on memory.
+func (a Allocation) Launcher(environ []string, _ *provider.Plan, options, argv []string) (*exec.Cmd, error) {
+	output := query(context.Background(), environ, "scontrol", "--details", "show", "job", a.job.ID)
+	d := parseDetail(output, a.job.ID)
+	spread, shim := spread(a.job.Nodes, d.groups)
 	cmd := exec.Command("srun", slices.Concat(stepOptions, spread, options, shim, argv)...)
-	// The variables that describe the job, or an outer step, would shape this step too.
+	// The variables that describe the job, or an outer Slurm job step, would shape this srun too.
 	env := withoutOptions(environ, "SRUN_")
 	// Unlike the other clients, srun cannot work with a token.
 	env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "SLURM_JWT=") })
-	// An older srun would refuse the option --oom-kill-step, but passes over its variable.
-	cmd.Env = slices.Concat(env, d.memory, []string{"SLURM_JOB_ID=" + a.JobID, oomKillVariable + "=0"})
-	return cmd
+	// An older srun would refuse the option --oom-kill-step, but it ignores the variable.
+	cmd.Env = slices.Concat(env, d.memory, []string{"SLURM_JOB_ID=" + a.job.ID, oomKillVariable + "=0"})
+	return cmd, nil
 }
 
-// spread returns the options, and any shim before the program, that put one process on each node with all of its GPUs.
-// Left alone, the step would get one task's share of --gpus-per-task, only part of --gpus,
-// and none of those that came with --exclusive.
-func (a Allocation) spread(groups []nodeGroup) (options, shim []string) {
-	oneEach := []string{fmt.Sprint("--nodes=", a.Nodes), fmt.Sprint("--ntasks=", a.Nodes), "--ntasks-per-node=1"}
+// spread returns the options that put one process on each node with all of that node's GPUs, and any shim
+// that must go before the program. Without the options, srun would get one task's share of --gpus-per-task,
+// only part of --gpus, and none of the GPUs that came with --exclusive.
+func spread(nodes int, groups []nodeGroup) (options, shim []string) {
+	oneEach := []string{fmt.Sprint("--nodes=", nodes), fmt.Sprint("--ntasks=", nodes), "--ntasks-per-node=1"}
 	var counts []int
 	var hosts []string
 	for _, group := range groups {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/provider/providers"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 )
 
 const (
@@ -38,7 +38,7 @@ func releasesOf(left remains, prefix string) map[string]*release {
 	for _, block := range left.blocks {
 		name := block.Pool.Provider
 		if releases[name] == nil {
-			releases[name] = &release{canceler: providers.For(name), observer: providers.For(name), prefix: prefix, guessed: left.guessed, timeout: releaseTimeout}
+			releases[name] = &release{canceler: registry.NewProvider(name), observer: registry.NewProvider(name), prefix: prefix, guessed: left.guessed, timeout: releaseTimeout}
 		}
 		releases[name].blocks = append(releases[name].blocks, block)
 	}

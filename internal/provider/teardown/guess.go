@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/site"
 )
 
 // guess does without the journal. Its error names what it cannot look for.
@@ -34,12 +33,14 @@ func (c Cluster) guessBlocks() (blocks []*provider.Block, unsure error) {
 	if err != nil {
 		return nil, fmt.Errorf("its site file cannot be read (%v); cancel your scheduler's jobs whose names start with %s", err, c.tagPrefix()) //nolint:errorlint // it is not bad usage of this command
 	}
-	for i := range read.Pools {
+	for _, pool := range read.Pools {
 		block := example
-		switch block.Pool = &read.Pools[i]; block.Pool.Provider {
-		case site.SSH:
-			unsure = errors.Join(unsure, fmt.Errorf("the workers of the ssh pool %s cannot be found; they exit by themselves, once idle for 10 minutes", block.Pool.Name))
-		case site.Local:
+		block.Pool = &pool
+		switch {
+		case len(pool.Hosts) > 0: // no scheduler has a list of these blocks
+			unsure = errors.Join(unsure, fmt.Errorf("the workers of the %s pool %s cannot be found; "+
+				"they exit by themselves, once idle for 10 minutes", pool.Provider, pool.Name))
+		case pool.Traits().OnServerHost:
 			blocks = append(blocks, withScripts(block, files)...)
 		default:
 			blocks = append(blocks, &block)

@@ -6,7 +6,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/keys"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
 	"github.com/sortie-hpc/sortie/internal/system/container"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
@@ -15,140 +18,107 @@ import (
 
 var poolName = lazy.Regexp(`^[A-Za-z0-9][\w.-]*$`)
 
-// smallestNode is the fewest cores that a count must have to pass for a whole node of a cluster.
-const smallestNode = 16
-
-// draft is a pool that is being read.
-type draft struct {
-	*site.Pool
-	file  *yamlfile.File
-	line  int
-	given map[string]value // by the key's main name
-}
-
-func readPool(file *yamlfile.File, source yamlfile.Entry) site.Pool {
-	d := draft{file: file, line: source.Line, given: map[string]value{}, Pool: &site.Pool{
+// readPool reads one entry under pools. The keys at the top of the file must be in loaded already.
+func readPool(source keys.Value, loaded *site.Site) site.Pool {
+	d := &keys.Draft{Source: source, Site: loaded, Given: map[string]keys.Value{}, Pool: &site.Pool{
 		Name: source.Key, Nodes: 1, Idle: 2 * time.Minute, Poll: time.Minute, CommandTimeout: 2 * time.Minute,
 		StartTimeout: 30 * time.Minute,
 	}}
 	if !poolName().MatchString(d.Name) {
-		file.Refuse(d.line, "%q cannot name a pool; use letters, digits, dots, dashes and underscores", d.Name)
+		source.Refuse("%q cannot name a pool; use letters, digits, dots, dashes and underscores", d.Name)
 	}
 	if source.Value.Kind == yamlfile.Scalar || source.Value.Kind == yamlfile.List {
-		file.Refuse(d.line, "pool %s holds no keys; write pools: {NAME: {provider: slurm, ...}}", d.Name)
+		source.Refuse("pool %s holds no keys; write pools: {NAME: {provider: slurm, ...}}", d.Name)
 		return *d.Pool
 	}
-	if provider, found := source.Value.Find("provider"); found {
-		d.Provider = value{file, provider}.oneOf(providers...)
+	providers := providersWith("provider")
+	if entry, found := source.Value.Find("provider"); found {
+		d.Provider = source.Child(entry).OneOf(providers...)
 	} else {
-		file.Refuse(d.line, "pool %s has no provider; add one of %s", d.Name, strings.Join(providers, ", "))
+		source.Refuse("pool %s has no provider; add one of %s", d.Name, strings.Join(providers, ", "))
 	}
+	kind := registry.Find(d.Provider)
 	for _, entry := range source.Value.Entries {
 		if entry.Key != "provider" {
-			d.read(value{file, entry})
+			readKey(d, kind, source.Child(entry))
 		}
 	}
-	d.settleSize()
-	d.settleAffinity()
-	d.settleBlocks()
-	d.settleContainer()
-	d.heedDirectives()
-	d.requireKeys()
-	d.HasGPUs = hasGPUs(d.Pool)
-	if !d.has("rerun_interrupted") {
+	if kind != nil && kind.Check != nil {
+		kind.Check(d)
+	}
+	checkAffinity(d)
+	checkBlocks(d)
+	checkContainer(d)
+	d.HasGPUs = d.HasGPUs || d.GPUs > 0 || len(d.Accelerators) > 0
+	if !d.Has("rerun_interrupted") {
 		d.FailInterrupted = d.LostRetries != nil && *d.LostRetries == 0
 	}
 	return *d.Pool
 }
 
-func (d draft) has(name string) bool {
-	_, found := d.given[name]
-	return found
-}
-
-func (d draft) read(v value) {
-	k, known := findKey(v.Key)
+// readKey reads one key of a pool. Kind is nil if the pool's provider is missing or misspelled.
+func readKey(d *keys.Draft, kind *provider.Kind, v keys.Value) {
+	name := cmp.Or(aliases[v.Key], v.Key)
+	providers := providersWith(name)
 	switch {
 	case slices.Contains(siteKeys, v.Key):
-		v.refuse("%s is a key of the whole site; move it to the top, beside pools", v.Key)
-	case !known:
-		v.refuse("%s is not a key of a pool%s", v.Key, suggestKey(v.Key, d.Provider))
-	case d.Provider != "" && !slices.Contains(k.providers, d.Provider):
-		v.refuse("%s is for %s pools, and this one's provider is %s; remove it", v.Name(), strings.Join(k.providers, ", "), d.Provider)
-	case d.has(k.name):
-		v.refuse("%s and %s mean the same; keep one", d.given[k.name].Name(), v.Name())
-	default:
-		d.given[k.name] = v
-		k.read(d.Pool, v)
+		v.Refuse("%s is a key of the whole site; move it to the top, beside pools", v.Key)
+	case providers == nil:
+		v.Refuse("%s is not a key of a pool%s", v.Key, suggestKey(v.Key, kind))
+	case kind != nil && !slices.Contains(providers, kind.Name):
+		v.Refuse("%s is for %s pools, and this one's provider is %s; remove it",
+			v.Name(), strings.Join(providers, ", "), kind.Name)
+	case d.Has(name):
+		v.Refuse("%s and %s mean the same; keep one", d.At(name).Name(), v.Name())
+	case commonKeys[name] != nil:
+		d.Given[name] = v
+		commonKeys[name](d.Pool, v)
+	case kind != nil:
+		d.Given[name] = v
+		kind.Keys[name](d.Pool, v)
 	}
 }
 
-func (d draft) settleSize() {
-	if d.has("cpus") && d.has("min_cpus") {
-		d.given["min_cpus"].refuse("min_cpus and cpus both say how many cores to ask for; keep one")
-	}
-	if d.Queued() && !d.has("exclusive") {
-		d.Exclusive = !d.has("cpus")
-	}
-	if cpus, given := d.given["cpus"]; given && d.Exclusive && d.CPUs < smallestNode {
-		d.file.Note(cpus.Line, "whole nodes are paid for, but %s keeps the tasks to %s of each; remove it, or add exclusive: false",
-			cpus.Name(), task.Plural(d.CPUs, "core"))
-	}
-	if nodes := d.given["nodes"]; d.Nodes > 1 && !d.Shared() {
-		nodes.refuse("with %s a block is one node; remove %s, and use more blocks", d.Provider, nodes.Name())
-	}
-	if d.Launcher != "" && d.LauncherArgs != "" {
-		d.given["launcher_args"].refuse("launcher_args is for sortie's own launcher; put the arguments in launcher")
-	}
-}
-
-func (d draft) settleAffinity() {
-	groups, _ := site.AffinityGroups(d.Affinity) // a bad one has been refused
+func checkAffinity(d *keys.Draft) {
+	groups, _ := site.AffinityGroups(d.Affinity) // a bad affinity has been refused already
 	if groups == nil {
 		return
 	}
-	given, ids := d.given["affinity"], slices.Sorted(slices.Values(slices.Concat(groups...)))
-	switch seats := d.Seats(); {
-	case len(groups) != seats:
-		given.refuse("%s has %s, but a node runs %s at once; give one group for each", given.Name(), task.Plural(len(groups), "group"), task.Plural(seats, "task"))
-	case len(slices.Compact(ids)) < len(ids) || slices.ContainsFunc(groups, func(g []int) bool { return len(g) != len(groups[0]) }):
-		d.file.Note(given.Line, "the groups of %s overlap or differ in size; each task gets an equal part of their cores", given.Name())
+	v := d.At("affinity")
+	ids := slices.Sorted(slices.Values(slices.Concat(groups...)))
+	uneven := slices.ContainsFunc(groups, func(group []int) bool { return len(group) != len(groups[0]) })
+	if tasks := d.Seats(); len(groups) != tasks {
+		v.Refuse("%s has %s, but a node runs %s at once; give one group for each",
+			v.Name(), task.Plural(len(groups), "group"), task.Plural(tasks, "task"))
+	} else if uneven || len(slices.Compact(ids)) < len(ids) {
+		v.Note("the groups of %s overlap or differ in size; each task gets an equal part of their cores", v.Name())
 	}
 }
 
-func (d draft) settleBlocks() {
-	if d.MaxBlocks == 0 {
-		d.MaxBlocks = max(1, len(d.Hosts))
+func checkBlocks(d *keys.Draft) {
+	if nodes := d.At("nodes"); d.Nodes > 1 && !d.Shared() {
+		nodes.Refuse("with %s a block is one node; remove %s, and use more blocks", d.Provider, nodes.Name())
 	}
-	limit, cure := "max_blocks", "raise max_blocks"
-	if hosts := len(d.Hosts); hosts > 0 && d.MaxBlocks >= hosts {
-		if d.MaxBlocks > hosts {
-			d.file.Note(d.given["max_blocks"].Line, "max_blocks has no effect: each host is one block, and the pool has %s", task.Plural(hosts, "host"))
-		}
-		d.MaxBlocks, limit, cure = hosts, "the count of hosts", "add hosts"
+	hosts := len(d.Hosts)
+	d.MaxBlocks = cmp.Or(d.MaxBlocks, hosts, 1)
+	if hosts > 0 && d.MaxBlocks > hosts {
+		d.At("max_blocks").Note("max_blocks has no effect: each host is one block, and the pool has %s",
+			task.Plural(hosts, "host"))
+		d.MaxBlocks = hosts
 	}
-	if d.MinBlocks > d.MaxBlocks {
-		d.given["min_blocks"].refuse("min_blocks is %d, but %s is %d; lower it, or %s", d.MinBlocks, limit, d.MaxBlocks, cure)
+	if v := d.At("min_blocks"); d.MinBlocks > hosts && d.MaxBlocks == hosts {
+		v.Refuse("min_blocks is %d, but the count of hosts is %d; lower it, or add hosts", d.MinBlocks, hosts)
+	} else if d.MinBlocks > d.MaxBlocks {
+		v.Refuse("min_blocks is %d, but max_blocks is %d; lower it, or raise max_blocks", d.MinBlocks, d.MaxBlocks)
 	}
 }
 
-func (d draft) settleContainer() {
+func checkContainer(d *keys.Draft) {
 	choice := container.Choice{Kind: d.ContainerRuntime, Args: d.ContainerArgs}
 	if err := choice.Check(); err != nil && choice.Args != "" {
-		d.given["container_args"].refuse("%v", err)
+		d.At("container_args").Refuse("%v", err)
 	}
-	if d.Container == "" && choice.HoldsImage() { // or its tasks would run on the bare node
+	if d.Container == "" && choice.HoldsImage() { // otherwise the pool's tasks would run outside the container
 		d.Container = container.Custom
-	}
-}
-
-func (d draft) requireKeys() {
-	switch {
-	case d.Queued() && !d.has("walltime") && d.Walltime == 0:
-		d.file.Refuse(d.line, "pool %s has no walltime; say how long a block lasts, as in walltime: 1h", d.Name)
-	case d.Provider == site.Kubernetes && d.Pod.Image == "":
-		d.file.Refuse(cmp.Or(d.given["image"].Line, d.line), "pool %s has no image; name one, as in image: python:3.13-slim", d.Name)
-	case d.Provider == site.SSH && len(d.Hosts) == 0:
-		d.file.Refuse(cmp.Or(d.given["hosts"].Line, d.line), "pool %s has no hosts; list them, as in hosts: [node1, me@node2]", d.Name)
 	}
 }

@@ -1,65 +1,61 @@
 package sitefile
 
 import (
+	"cmp"
+	"fmt"
+	"math"
 	"net/netip"
-	"slices"
-	"time"
+	"strconv"
 
 	"github.com/sortie-hpc/sortie/internal/site"
+	"github.com/sortie-hpc/sortie/internal/site/keys"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
-
-// budgetedPodWalltime bounds a pod, as a budget is charged a block's whole walltime in advance.
-const budgetedPodWalltime = time.Hour
 
 var siteKeys = []string{"pools", "interface", "address", "budget_node_hours"}
 
 // readSite reads a native file's tree. After a fault, the result means nothing.
 func readSite(file *yamlfile.File, root *yamlfile.Node) *site.Site {
 	loaded := &site.Site{}
-	poolsLine := root.Line
 	for _, entry := range root.Entries {
-		v := value{file, entry}
-		_, ofPool := findKey(entry.Key)
+		v := keys.Value{File: file, Entry: entry}
 		switch {
 		case entry.Key == "interface":
-			loaded.Interface = v.word()
+			loaded.Interface = v.Word()
 		case entry.Key == "address":
-			loaded.Address = v.address()
+			loaded.Address = readAddress(v)
 		case entry.Key == "budget_node_hours":
-			loaded.BudgetNodeHours = parsed(v, parseHours)
-		case entry.Key == "pools":
-			poolsLine = entry.Line
-			for _, pool := range entry.Value.Entries {
-				loaded.Pools = append(loaded.Pools, readPool(file, pool))
-			}
+			loaded.BudgetNodeHours = keys.Parsed(v, parseHours)
+		case entry.Key == "pools": // read last, because a pool's defaults may depend on the budget
 		case entry.Value.Anchored: // any key may hold an anchor for the pools to share
-		case ofPool || entry.Key == "provider":
-			v.refuse("%s is a key of a pool; put it under pools and the pool's name", entry.Key)
+		case providersWith(entry.Key) != nil:
+			v.Refuse("%s is a key of a pool; put it under pools and the pool's name", entry.Key)
 		default:
-			v.refuse("%s is not a key of a site file%s", entry.Key,
+			v.Refuse("%s is not a key of a site file%s", entry.Key,
 				yamlfile.Suggest(entry.Key, siteKeys, "it has pools, interface, address and budget_node_hours"))
+		}
+	}
+	pools, found := root.Find("pools")
+	if found {
+		for _, entry := range pools.Value.Entries {
+			loaded.Pools = append(loaded.Pools, readPool(keys.Value{File: file, Entry: entry}, loaded))
 		}
 	}
 	if address, _ := root.Find("address"); loaded.Address != "" && loaded.Interface != "" {
 		file.Refuse(address.Line, "address and interface both say how workers reach the server; keep one")
 	}
 	if len(loaded.Pools) == 0 {
-		file.Refuse(poolsLine, "there are no pools; give each by name, as in pools: {cpu: {provider: slurm, walltime: 30m}}")
+		file.Refuse(cmp.Or(pools.Line, root.Line),
+			"there are no pools; give each by name, as in pools: {cpu: {provider: slurm, walltime: 30m}}")
 	}
-	noteLoopback(file, root, loaded)
-	for i := range loaded.Pools {
-		if pool := &loaded.Pools[i]; loaded.BudgetNodeHours > 0 && pool.Provider == site.Kubernetes && pool.Walltime == 0 {
-			pool.Walltime = budgetedPodWalltime
-		}
+	if loaded.HasRemoteNodes() {
+		noteLoopback(file, root, loaded)
 	}
 	return loaded
 }
 
 func noteLoopback(file *yamlfile.File, root *yamlfile.Node, loaded *site.Site) {
-	if !slices.ContainsFunc(loaded.Pools, func(p site.Pool) bool { return p.Provider != site.Local }) {
-		return
-	}
 	key, text := "address", loaded.Address
 	if loaded.Interface == "lo" {
 		key, text = "interface", "lo"
@@ -68,4 +64,23 @@ func noteLoopback(file *yamlfile.File, root *yamlfile.Node, loaded *site.Site) {
 	}
 	entry, _ := root.Find(key)
 	file.Note(entry.Line, "%s %s cannot be reached from other nodes; remove it, and workers try every address", key, text)
+}
+
+var hostName = lazy.Regexp(`^\w[\w.-]*$`)
+
+func readAddress(v keys.Value) string {
+	text := v.Text()
+	if _, err := netip.ParseAddr(text); err != nil && text != "" && !hostName().MatchString(text) {
+		v.Refuse("%s is a host name or an IP address, with no port; %q is neither", v.Name(), text)
+	}
+	return text
+}
+
+func parseHours(text string) (float64, error) {
+	hours, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(hours > 0) || math.IsInf(hours, 0) {
+		return 0, fmt.Errorf(
+			"%q is not a number above 0; write it as 1500 or 0.5, or leave the key out for no limit", text)
+	}
+	return hours, nil
 }

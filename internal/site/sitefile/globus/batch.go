@@ -14,7 +14,7 @@ var (
 )
 
 func (t *translator) slurm(s *section, engine string) {
-	t.set("provider", s.Entry, site.Slurm)
+	t.set("provider", s.Entry, "slurm")
 	directives := t.schedulerOptions(s, "#SBATCH")
 	// Parsl writes these after scheduler_options, so they win over it. Sortie writes them before.
 	for _, names := range [][]string{{"partition", "-p"}, {"account", "-A"}, {"qos", "-q"}, {"constraint", "-C"}, {"clusters", "-M"}, {"gres"}} {
@@ -58,7 +58,7 @@ func (t *translator) pbs(s *section, provider string) {
 	// Parsl asks for one core unless told more, and its workers take the whole node all the same.
 	t.set("min_cpus", s.Entry, "1")
 	launcher := "AprunLauncher"
-	if provider == site.PBS {
+	if provider == "pbs" {
 		launcher = "SingleNodeLauncher"
 		s.copy("cpus_per_node", "min_cpus")
 		s.convert("select_options", "select", "", func(text string) string { return strings.TrimPrefix(text, ":") })
@@ -82,7 +82,7 @@ func clock(text string) string {
 // overrule repeats a key as the last directive, if the others set the same option.
 func overrule(s *section, directives []string, key, spelling string, names ...string) []string {
 	_, text := s.text(key, "")
-	if other, found := (&site.Batch{Directives: directives}).Directive(names...); found && text != "" && other != text {
+	if other := (&site.Batch{Directives: directives}).Directive(names...); other != "" && text != "" && other != text {
 		return append(directives, spelling+text)
 	}
 	return directives

@@ -3,7 +3,6 @@ package globus
 import (
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
@@ -25,7 +24,7 @@ func (t *translator) engine(s *section) bool {
 	}
 	s.ignore("it is for Globus Compute's own processes", "label", "allowed_serializers")
 	if strings.HasSuffix(s.kind, "PoolEngine") {
-		t.set("provider", s.Entry, site.Local)
+		t.set("provider", s.Entry, "local")
 		s.copy("max_workers", "max_tasks_per_node")
 		s.ignore("it is for Python's own pool", "thread_name_prefix", "max_tasks_per_child")
 		return true

@@ -7,7 +7,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
@@ -15,7 +14,7 @@ import (
 var notInName = lazy.Regexp(`[^a-z0-9]+`)
 
 func (t *translator) kubernetes(s *section) {
-	t.set("provider", s.Entry, site.Kubernetes)
+	t.set("provider", s.Entry, "kubernetes")
 	s.copy("image", "image")
 	s.convert("namespace", "namespace", "default", strings.TrimSpace)
 	t.set("max_blocks", s.Entry, "10")

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
 )
 
@@ -31,13 +30,13 @@ func (t *translator) provider(s *section, engine string) bool {
 	case "SlurmProvider":
 		t.slurm(s, engine)
 	case "PBSProProvider":
-		t.pbs(s, site.PBS)
+		t.pbs(s, "pbs")
 	case "TorqueProvider":
-		t.pbs(s, site.Torque)
+		t.pbs(s, "torque")
 	case "KubernetesProvider":
 		t.kubernetes(s)
 	default:
-		t.set("provider", s.Entry, site.Local)
+		t.set("provider", s.Entry, "local")
 		s.ignore("a local block is one worker, which takes this machine", "nodes_per_block", "launcher")
 	}
 	s.copy("min_blocks", "min_blocks")

@@ -12,8 +12,8 @@ import (
 	"github.com/nikolalohinski/gonja/v2/exec"
 	"github.com/nikolalohinski/gonja/v2/loaders"
 
-	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
+	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
 // execute renders once. The files that a template includes or extends lie beside it.
@@ -81,5 +81,5 @@ func shellEscape(_ *exec.Evaluator, in *exec.Value, _ *exec.VarArgs) *exec.Value
 	if json.Unmarshal([]byte(in.String()), &text) != nil {
 		text = in.String()
 	}
-	return exec.AsValue(quoteJSON(provider.QuotePOSIX(text)))
+	return exec.AsValue(quoteJSON(posix.Quote(text)))
 }

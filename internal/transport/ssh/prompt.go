@@ -1,9 +1,10 @@
-package remote
+package ssh
 
 import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net"
@@ -20,46 +21,51 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// promptVariable names the socket on which a sortie takes the prompts of its ssh.
+// promptVariable names the socket on which a sortie command receives the prompts of its ssh.
 const promptVariable = "SORTIE_PROMPT_SOCKET"
 
 // ptsMajor is the device number of /dev/pts/N.
 const ptsMajor = 136
 
-// prompt is a question of ssh's. Kind is its SSH_ASKPASS_PROMPT.
+// prompt is a question that ssh asks. Kind is the value of SSH_ASKPASS_PROMPT.
 type prompt struct{ Kind, Text string }
 
-// IsAskpass reports whether ssh has started this process to ask the user something.
+// IsAskpass reports whether ssh has started this process to ask the user a question.
 func IsAskpass() bool { return os.Getenv(promptVariable) != "" && len(os.Args) == 2 }
 
-// Askpass passes ssh's question to the sortie that has the terminal, and prints the answer for ssh.
+// Askpass passes ssh's question to the sortie command that has the terminal, and prints the answer for ssh.
 func Askpass() {
-	socket := os.Getenv(promptVariable)
 	var answer string
-	conn, err := net.Dial("unix", socket)
-	if err != nil || send(conn, prompt{os.Getenv("SSH_ASKPASS_PROMPT"), os.Args[1]}) != nil || receive(conn, &answer) != nil {
-		// Left alone, ssh would try an empty password, which counts against the account. The group is ssh's own.
+	conn, err := net.Dial("unix", os.Getenv(promptVariable))
+	if err == nil {
+		// If the write fails, so does the read.
+		_ = json.NewEncoder(conn).Encode(prompt{os.Getenv("SSH_ASKPASS_PROMPT"), os.Args[1]})
+		answer, err = bufio.NewReader(conn).ReadString('\n')
+	}
+	if err != nil {
+		// With no answer, ssh would try an empty password, which counts as a failed login.
+		// So end ssh, which leads this process group.
 		_ = syscall.Kill(0, syscall.SIGTERM)
 		select {}
 	}
-	fmt.Println(answer)
+	fmt.Println(strings.TrimRight(answer, "\r\n"))
 }
 
-// prompter brings the prompts of an ssh that has no terminal to ours.
+// prompter shows the prompts of an ssh that has no terminal on this process's terminal.
 type prompter struct {
 	options, env      []string // for ssh
 	asked, unanswered atomic.Bool
 	close             func()
 }
 
-func listenForPrompts(private string, said *Transcript) (*prompter, error) {
+func listenForPrompts(private string, stderr *Transcript) (*prompter, error) {
 	p := &prompter{close: func() {}}
 	terminal := openTerminal()
 	if ownAskpass(terminal != nil) {
 		_ = terminal.Close()
 		return p, nil
 	}
-	if terminal == nil { // that does not reach a jump host's ssh, whose prompts still come here
+	if terminal == nil { // the option does not reach the ssh of a jump host, whose prompts still come here
 		p.options = []string{"-o", "BatchMode=yes"}
 	}
 	socket := filepath.Join(private, "prompt-"+rand.Text())
@@ -86,7 +92,7 @@ func listenForPrompts(private string, said *Transcript) (*prompter, error) {
 			p.asked.Store(true)
 			asking.Go(func() {
 				defer conn.Close()
-				if terminal == nil || !relayPrompt(ctx, conn, terminal, said) {
+				if terminal == nil || !relayPrompt(ctx, conn, terminal, stderr) {
 					p.unanswered.Store(true)
 				}
 			})
@@ -95,20 +101,24 @@ func listenForPrompts(private string, said *Transcript) (*prompter, error) {
 	return p, nil
 }
 
-// ownAskpass reports whether the user's ssh would ask through a program of theirs.
+// ownAskpass reports whether the user has set up a program of their own for the questions of ssh.
 func ownAskpass(hasTerminal bool) bool {
-	require, display := os.Getenv("SSH_ASKPASS_REQUIRE"), os.Getenv("DISPLAY") != ""
-	return os.Getenv("SSH_ASKPASS") != "" && (require == "force" || (display && (require == "prefer" || (require == "" && !hasTerminal))))
+	require := os.Getenv("SSH_ASKPASS_REQUIRE")
+	preferred := require == "prefer" || (require == "" && !hasTerminal)
+	return os.Getenv("SSH_ASKPASS") != "" && (require == "force" || (preferred && os.Getenv("DISPLAY") != ""))
 }
 
-func relayPrompt(ctx context.Context, conn net.Conn, terminal *os.File, said *Transcript) (answered bool) {
-	defer context.AfterFunc(ctx, func() { _, _ = conn.Close(), terminal.SetReadDeadline(time.Now()) })()
+func relayPrompt(ctx context.Context, conn net.Conn, terminal *os.File, stderr *Transcript) (answered bool) {
+	defer context.AfterFunc(ctx, func() {
+		_ = conn.Close()
+		_ = terminal.SetReadDeadline(time.Now())
+	})()
 	var question prompt
-	if receive(conn, &question) != nil {
+	if err := json.NewDecoder(conn).Decode(&question); err != nil {
 		return false
 	}
-	text := said.takeUnseen() + question.Text // a menu of second factors comes on stderr
-	// A notice, such as to touch a key, lasts until ssh ends its asker.
+	text := stderr.takeUnseen() + question.Text // a menu of second factors comes on standard error
+	// A notice, such as a request to touch a security key, lasts until ssh ends the process that sent it.
 	if question.Kind == "none" {
 		fmt.Fprintln(terminal, text)
 		_, _ = io.Copy(io.Discard, conn)
@@ -120,12 +130,12 @@ func relayPrompt(ctx context.Context, conn net.Conn, terminal *os.File, said *Tr
 	fmt.Fprint(terminal, text)
 	line, err := bufio.NewReader(terminal).ReadString('\n')
 	if err == nil {
-		_ = send(conn, strings.TrimRight(line, "\r\n"))
+		fmt.Fprint(conn, line)
 	}
 	return err == nil
 }
 
-// hideTyping turns the echo off, and returns what turns it on again. So does a signal that ends the program.
+// hideTyping turns the terminal's echo off. The result turns it on again, and so does a signal that ends the program.
 func hideTyping(terminal *os.File, asker net.Conn) (restore func()) {
 	raw, _ := terminal.SyscallConn()
 	show := func() {}
@@ -155,8 +165,8 @@ func hideTyping(terminal *os.File, asker net.Conn) (restore func()) {
 	return restore
 }
 
-// openTerminal returns this process's terminal, or else its parent's: an executor's bridge is in
-// a session of its own. It returns nil if there is none.
+// openTerminal returns this process's terminal, or nil. An executor's bridge has a session of its own,
+// and so no terminal, so the parent's terminal is tried too.
 func openTerminal() *os.File {
 	if terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0); err == nil {
 		return terminal
