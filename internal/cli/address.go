@@ -38,7 +38,7 @@ The exit code is 1 if they have ended.`,
 			if timeout > 0 {
 				defer time.AfterFunc(timeout, func() { stop(exitCode(exitTimedOut)) }).Stop()
 			}
-			c.SetMayGiveUp(timeout > 0)
+			c.Conn.Waiter.SetMayGiveUp(timeout > 0)
 			step := strings.Join(args[1:], "")
 			services, err := awaitServices(ctx, c, args[0], func(s api.Service) bool {
 				wanted := step == "" || s.Name == step

@@ -113,7 +113,7 @@ func tunnelTo(ctx context.Context, far *cluster.Remote, c *client.Client, asJSON
 		return err
 	}
 	ctx, _ = untilSignal(ctx)
-	page, err := dashboard.Open(c.Proxy(), log.New(io.Discard, "", 0))
+	page, err := dashboard.Open(c.Conn.Proxy(), log.New(io.Discard, "", 0))
 	if err != nil {
 		return err
 	}

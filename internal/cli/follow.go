@@ -178,7 +178,7 @@ func (f *follower) print(ctx context.Context, result *api.Result) error {
 		if err := f.stdout.Flush(); err != nil {
 			return err
 		}
-		return f.tolerateCut(f.client.CopyOutput(ctx, f.job.ID, result.Ordinal, os.Stdout, &f.stderr))
+		return f.tolerateCut(f.client.ReadOutput(ctx, task.ID{Job: f.job.ID, Ordinal: result.Ordinal}, client.OutputQuery{}, os.Stdout, &f.stderr))
 	}
 	if _, err := f.stdout.Write(result.Stdout); err != nil || len(result.Stderr) == 0 {
 		return err

@@ -50,7 +50,7 @@ In a workflow, name a task as STEP:INDEX, or as STEP if it has one task.`,
 			}
 			if query.Follow = query.Follow && !job.State.Final(); query.Follow {
 				c = target.Patient(os.Stderr)
-				c.SetMayGiveUp(c.RunsIn(job.ID)) // a task can follow its own job only in the background
+				c.Conn.Waiter.SetMayGiveUp(c.Conn.Waiter.RunsIn(job.ID)) // a task can follow its own job only in the background
 			}
 			switch {
 			case len(args) == 2:
@@ -116,7 +116,7 @@ func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states 
 	var failure, incomplete error
 	labelled := job.Counts.Total() > 1 && (states != nil || term.IsTerminal(int(os.Stdout.Fd())))
 	noted := map[string]bool{} // steps
-	err := c.EachTaskWithOutput(ctx, job.ID, states, func(t *api.Task) bool {
+	err := c.VisitTasks(ctx, job.ID, client.TaskFilter{States: states, WithOutput: true}, func(t *api.Task) bool {
 		if t.Attempts > 0 && !noted[t.Name] {
 			noted[t.Name] = true
 			noteFiles(ctx, c, job, t)

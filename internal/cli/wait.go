@@ -71,7 +71,7 @@ func pinJobs(ctx context.Context, target cluster.Target, names []string) []strin
 	if err != nil {
 		return names
 	}
-	c.RetryTimeout = time.Second
+	c.Conn.RetryTimeout = time.Second
 	ids := slices.Clone(names)
 	for i, name := range names {
 		if job, err := c.Job(ctx, name); err == nil {
@@ -90,8 +90,8 @@ func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp 
 		if err != nil {
 			return err
 		}
-		c.RetryTimeout, c.Notices = time.Second, os.Stderr
-		c.SetMayGiveUp(mayGiveUp)
+		c.Conn.RetryTimeout, c.Conn.Notices = time.Second, os.Stderr
+		c.Conn.Waiter.SetMayGiveUp(mayGiveUp)
 		job, err := c.Job(ctx, name)
 		for err == nil && absent == nil && !job.State.Final() {
 			name = fmt.Sprint(job.ID) // a newer job may take the name

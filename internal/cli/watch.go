@@ -102,7 +102,7 @@ func (w *watcher) refresh(ctx context.Context) error {
 	}
 	soon, cancel := context.WithTimeout(ctx, lookPatience)
 	defer cancel()
-	w.client.RetryTimeout = 0
+	w.client.Conn.RetryTimeout = 0
 	err := w.look(soon)
 	if _, refused := errors.AsType[*api.Error](err); refused || err == nil {
 		return err

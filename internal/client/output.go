@@ -11,10 +11,11 @@ import (
 
 // OutputQuery says which output to read.
 type OutputQuery struct {
-	Attempt int  // from 1; 0 is the latest, or all of a task with checkpoints
-	Follow  bool // go on, through later attempts too, until the task has its outcome
-	Tail    int  // if not 0, only about so many of each stream's last bytes
-	// Live is for the client to which the job is attached. What it has read beyond the log is dropped.
+	Attempt int  // from 1; 0 means the latest, or all attempts of a task with checkpoints
+	Follow  bool // keep reading, through later attempts too, until the task has its outcome
+	Tail    int  // if not 0, read only about this many bytes from the end of each stream
+	// Live is for the client to which the job is attached. That client also gets the output that no longer fits in the
+	// log, and the server drops such output once the client has read it.
 	Live bool
 }
 
@@ -63,9 +64,4 @@ func WriteOutput(piece *api.Output, stdout, stderr io.Writer) error {
 	}
 	_, err := stderr.Write(piece.Stderr)
 	return err
-}
-
-// CopyOutput copies the output of a task that has ended.
-func (c *Client) CopyOutput(ctx context.Context, job task.JobID, ordinal task.Ordinal, stdout, stderr io.Writer) error {
-	return c.ReadOutput(ctx, task.ID{Job: job, Ordinal: ordinal}, OutputQuery{}, stdout, stderr)
 }

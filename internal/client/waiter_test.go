@@ -24,11 +24,11 @@ func TestAClientThatOutlivesItsCallNamesTheNextOneAtOnce(t *testing.T) {
 	c := Over(func(ctx context.Context) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "tcp", server.Listener.Addr().String())
 	})
-	c.SetTask(task.ID{Job: 1, Ordinal: 7})
+	c.Conn.Waiter.SetTask(task.ID{Job: 1, Ordinal: 7})
 	_, _ = c.Submit(t.Context(), task.Submission{})
 	_, _ = c.Job(t.Context(), "2")
 	_, _ = c.Results(t.Context(), 2, 0)
-	c.SetOrdinal(8)
+	c.Conn.Waiter.SetOrdinal(8)
 	_, _ = c.Submit(t.Context(), task.Submission{})
 	_, _ = c.Submit(t.Context(), task.Submission{})
 	server.Close()

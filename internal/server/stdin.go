@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/client/stdin"
+	"github.com/sortie-hpc/sortie/internal/server/stdin"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -32,7 +32,7 @@ func (x *stdinRoutes) ask(r *http.Request) (any, error) {
 		return nil, err
 	}
 	if !job.Attached {
-		return &api.StdinPiece{Offset: request.Offset, Fault: stdin.ErrGone.Error()}, nil
+		return &api.StdinPiece{Offset: request.Offset, Fault: api.ErrStdinGone.Error()}, nil
 	}
 	ctx, cancel := x.whileServing(r)
 	defer cancel()

@@ -8,10 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/launch/stdin"
 	"github.com/sortie-hpc/sortie/internal/worker/output"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )

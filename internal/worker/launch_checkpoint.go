@@ -12,6 +12,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -64,7 +65,7 @@ func (l *launch) shellText(args []string) string {
 		return args[first]
 	}
 	path := program.Within(l.cwd, args[first])
-	text, _ := unlessHung(l.worker, l.attempt, path, func() (string, error) { return program.ReadStart(path, maxWrapper), nil })
+	text, _ := unlessHung(l.worker, l.attempt, path, func() (string, error) { return taskfiles.ReadStart(path, maxWrapper), nil })
 	return text
 }
 

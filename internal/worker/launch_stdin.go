@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/launch/stdin"
 )
 
 // withStdin runs a launch with its job's standard input open, if it has one and this is its first node.

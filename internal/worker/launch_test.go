@@ -16,7 +16,10 @@ import (
 
 func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {
 	absent := client.Over(func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED })
-	_, err := valuecache.New(absent.SaveBlob, 1, scratch.Folder(t.TempDir()), "job", 0).Pin(t.Context(), task.Value{Blob: "large"})
+	fetch := func(ctx context.Context, job task.JobID, name, path string) error {
+		return absent.Blobs(job).Save(ctx, name, path)
+	}
+	_, err := valuecache.New(fetch, 1, scratch.Folder(t.TempDir()), "job", 0).Pin(t.Context(), task.Value{Blob: "large"})
 	if ending := new(worker).notStarted(program.CodeOtherFault, err); ending.Cause != task.Interrupted {
 		t.Errorf("got %+v", ending)
 	}

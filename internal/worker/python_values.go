@@ -60,7 +60,7 @@ func (w *worker) fetchBlob(ctx context.Context, job task.JobID, name, path strin
 	if w.blobs.Fetch(job, name, path) {
 		return nil
 	}
-	return w.client.SaveBlob(ctx, job, name, path)
+	return w.client.Blobs(job).Save(ctx, name, path)
 }
 
 // lostFiles reports whether a call failed because one of the worker's files was removed before the runner could use it.

@@ -128,7 +128,7 @@ func Run(ctx context.Context, config Config) error {
 		w.identity.Size.End = task.At(w.End)
 		defer time.AfterFunc(time.Until(w.End), func() { w.leave("its block reached its walltime") }).Stop()
 	}
-	w.changed.L, w.client.RetryTimeout, w.signaled = &w.mu, config.Patience, ctx.Done()
+	w.changed.L, w.client.Conn.RetryTimeout, w.signaled = &w.mu, config.Patience, ctx.Done()
 	w.identity.Birth, _ = process.Birth(w.identity.PID)
 	if w.identity.Host, err = os.Hostname(); err != nil {
 		return err

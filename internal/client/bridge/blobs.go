@@ -191,7 +191,7 @@ func (b *bridge) put(ctx context.Context, name string, data []byte) error {
 // even on a server that has only run out of room again.
 func (b *bridge) putPatiently(ctx context.Context, name string, data []byte) error {
 	for {
-		err := b.client.PutBlob(ctx, b.job, name, data)
+		err := b.client.Blobs(b.job).Put(ctx, name, data)
 		if !errors.Is(err, client.ErrNoServer) {
 			return err
 		}
@@ -246,7 +246,7 @@ func removeDraft(m *message) bool {
 // sweep deletes the blobs that nothing needs. One that it fails to delete goes with its job.
 func (b *bridge) sweep(ctx context.Context) error {
 	for _, name := range b.blobs.takeUnused() {
-		_ = b.client.DeleteBlob(ctx, b.job, name)
+		_ = b.client.Blobs(b.job).Delete(ctx, name)
 	}
 	return ctx.Err()
 }

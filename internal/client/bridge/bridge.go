@@ -208,7 +208,7 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "seal":
 		_ = b.send(ctx, false) // only a job that has been canceled refuses
 	case "task":
-		b.client.SetOrdinal(m.Ordinal)
+		b.client.Conn.Waiter.SetOrdinal(m.Ordinal)
 	case "sync":
 		b.answer(m, reply{}, nil)
 	case "detach":

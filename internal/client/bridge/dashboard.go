@@ -44,7 +44,7 @@ func (b *bridge) openDashboard(ctx context.Context, here string) (port int, toke
 	b.page.Lock()
 	defer b.page.Unlock()
 	if b.page.Dashboard == nil {
-		if b.page.Dashboard, err = dashboard.Open(b.client.Proxy(), log.New(io.Discard, "", 0)); err != nil {
+		if b.page.Dashboard, err = dashboard.Open(b.client.Conn.Proxy(), log.New(io.Discard, "", 0)); err != nil {
 			return 0, "", err
 		}
 	}

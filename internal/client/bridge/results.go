@@ -188,7 +188,7 @@ func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) 
 	parts := [][]byte{r.Stdout, r.Stderr}
 	if r.Long {
 		var stdout, stderr bytes.Buffer
-		if err := b.client.CopyOutput(ctx, b.job, r.Ordinal, &stdout, &stderr); err != nil {
+		if err := b.client.ReadOutput(ctx, task.ID{Job: b.job, Ordinal: r.Ordinal}, client.OutputQuery{}, &stdout, &stderr); err != nil {
 			return nil, fmt.Errorf("the task ended, but its output could not be read: %w", err)
 		}
 		parts[0], parts[1] = stdout.Bytes(), stderr.Bytes()
@@ -197,7 +197,7 @@ func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) 
 		data := value.Data
 		if value.Blob != "" && files[i] == "" {
 			var err error
-			if data, err = b.client.GetBlob(ctx, b.job, value.Blob); err != nil {
+			if data, err = b.client.Blobs(b.job).Get(ctx, value.Blob); err != nil {
 				return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
 			}
 		}

@@ -109,8 +109,8 @@ func (f *finder) removeCopy() {
 
 func (f *finder) client(patience time.Duration, notices io.Writer) *client.Client {
 	c := client.Over(f.dial)
-	c.RetryTimeout, c.Notices = patience, notices
-	c.SetTask(ownTask(f.dir))
+	c.Conn.RetryTimeout, c.Conn.Notices = patience, notices
+	c.Conn.Waiter.SetTask(ownTask(f.dir))
 	return c
 }
 

@@ -72,7 +72,7 @@ func (r *Remote) client(action relayAction, patience time.Duration, notices io.W
 		_, stream, err := r.open(ctx, relayRequest{Action: action})
 		return stream, err
 	})
-	c.RetryTimeout, c.Notices, c.Up = patience, notices, upCommand(r.String())
+	c.Conn.RetryTimeout, c.Conn.Notices, c.Conn.Up = patience, notices, upCommand(r.String())
 	return c
 }
 

@@ -57,7 +57,7 @@ func checkFlags(ctx context.Context, dir clusterdir.Dir, given Flags) error {
 	// A server that is still starting can be dialled, but writes its flags only just before its first answer.
 	c := Patient(dir, io.Discard)
 	defer c.Close()
-	c.RetryTimeout = commandPatience
+	c.Conn.RetryTimeout = commandPatience
 	_, err := c.Server(ctx)
 	if err != nil {
 		return err

@@ -36,7 +36,7 @@ type Source struct {
 	input input // nil if there is none to give
 }
 
-// NewSource takes what [ForLoneTask] has returned. With nil, it refuses every request.
+// NewSource takes the result of [ForLoneTask]. With nil, the source refuses every request.
 func NewSource(described *task.Stdin) *Source {
 	s := &Source{id: rand.Text()}
 	switch {
@@ -69,7 +69,7 @@ func (s *Source) answer(offset int64) *api.StdinPiece {
 	piece := &api.StdinPiece{Offset: offset, Source: s.id}
 	data, err := s.peek(offset)
 	if errors.Is(err, errIdle) {
-		readable(unix.Stdin, idleMilliseconds) // without the lock, which would delay the end of the run
+		readable(unix.Stdin, idleMilliseconds) // without the lock, as holding it would delay the end of the run
 		data, err = s.peek(offset)
 	}
 	switch {
@@ -87,15 +87,12 @@ func (s *Source) peek(offset int64) ([]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.input == nil {
-		return nil, ErrGone
+		return nil, api.ErrStdinGone
 	}
 	return s.input.peek(offset)
 }
 
-// ErrGone is the fault of a task that has outlived the `run` which had its input.
-var ErrGone = errors.New("that went with the `sortie run` that started it; run the whole command again")
-
-// Finish takes from the input all that the task has read, and nothing more.
+// Finish consumes exactly the bytes that the task has read.
 func (s *Source) Finish(read int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

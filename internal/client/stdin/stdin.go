@@ -1,10 +1,10 @@
-// Package stdin brings the standard input of `sortie run` to its lone task. The client has a [Source],
-// the server an [Exchange], and the worker a [Feed].
+// Package stdin is the client's part in bringing the standard input of `sortie run` to a job's only task. Start with
+// [ForLoneTask] and [NewSource]. The other parts are in server/stdin and worker/launch/stdin.
 //
-// Nothing is taken from the client's input before the task has read it, so a shell loop around `run` keeps
-// its list. The worker asks for what follows the bytes that its task has read, and the client only peeks at
-// that. One piece is under way at a time. A request names only an offset, so it can be repeated to a new
-// server, and a later attempt simply asks from 0.
+// Nothing is consumed from the client's input before the task has read it, so a shell loop around `run` keeps the rest
+// of its list. The worker asks for what follows the bytes that the task has read, and the client only peeks at those
+// bytes. One piece is under way at a time. A request names only an offset, so it can be repeated to a new server, and a
+// later attempt simply asks from 0.
 package stdin
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// pieceSize is the most that a user may have a pipe hold, by Linux's default.
+// pieceSize is the largest pipe buffer that Linux allows a user by default.
 const pieceSize = 1 << 20
 
 // ForLoneTask describes this process's standard input. It is nil for /dev/null, and for a terminal,
@@ -28,8 +28,8 @@ func ForLoneTask() *task.Stdin {
 	}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFREG:
-		file := identify(&stat)
-		file.Path, _ = os.Readlink("/proc/self/fd/0") // without it, the file comes as a pipe would
+		file := task.StdinFile{Inode: stat.Ino, Size: stat.Size, Modified: task.Instant(stat.Mtim.Nano())}
+		file.Path, _ = os.Readlink("/proc/self/fd/0") // without a path, the file is streamed like a pipe
 		file.Offset, _ = unix.Seek(unix.Stdin, 0, unix.SEEK_CUR)
 		return &task.Stdin{File: &file}
 	case unix.S_IFCHR:
@@ -41,13 +41,14 @@ func ForLoneTask() *task.Stdin {
 	return &task.Stdin{}
 }
 
-// ForOtherTasks is for tasks that get no input. It is nil unless the input may have been meant for them.
+// ForOtherTasks describes the standard input to tasks that get none of it. The result is nil unless the user may have
+// meant the input for them, in which case a task that reads must fail.
 func ForOtherTasks() *task.Stdin {
 	input := ForLoneTask()
 	switch {
 	case input == nil:
 		return nil
-	case input.File != nil && input.File.Offset == 0 && input.File.Size > 0: // a loop would have read a line
+	case input.File != nil && input.File.Offset == 0 && input.File.Size > 0: // a shell loop would have read a line
 	case input.File == nil && (unread(unix.Stdin) > 0 || awaitsOwnPipe()):
 	default:
 		return nil
@@ -55,8 +56,8 @@ func ForOtherTasks() *task.Stdin {
 	return &task.Stdin{Withheld: true}
 }
 
-// awaitsOwnPipe reports whether the input is a pipe that was made for this command, and may yet be written.
-// One that the parent has too is often just left open, by ssh or by a system that runs scripts.
+// awaitsOwnPipe reports whether the input is a pipe that was made for this command, and may yet be written to. A pipe
+// that the parent has too was often just left open, by ssh or by a system that runs scripts.
 func awaitsOwnPipe() bool {
 	var own, parents unix.Stat_t
 	if unix.Fstat(unix.Stdin, &own) != nil || unix.Stat(fmt.Sprintf("/proc/%d/fd/0", os.Getppid()), &parents) != nil {
@@ -64,10 +65,6 @@ func awaitsOwnPipe() bool {
 	}
 	inherited := own.Dev == parents.Dev && own.Ino == parents.Ino
 	return own.Mode&unix.S_IFMT == unix.S_IFIFO && !inherited && !readable(unix.Stdin, 0)
-}
-
-func identify(stat *unix.Stat_t) task.StdinFile {
-	return task.StdinFile{Inode: stat.Ino, Size: stat.Size, Modified: task.Instant(stat.Mtim.Nano())}
 }
 
 // unread counts the bytes that wait in a pipe or a socket.

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -19,8 +20,8 @@ var errShared = errors.New("another process has read from the same pipe; give th
 // stream is a pipe, a socket or a device, which can be read only once.
 type stream struct {
 	taken int64
-	kept  []byte // all that was taken, until that is too much
-	// peeked follows what was taken. It is still in the stream, unless that is a device.
+	kept  []byte // everything that was consumed, until that exceeds keptSize
+	// peeked holds the bytes after the consumed ones. They are still in the stream, unless the stream is a device.
 	peeked   []byte
 	isDevice bool
 }
@@ -34,7 +35,7 @@ func (s *stream) peek(offset int64) ([]byte, error) {
 			"give it from a file, with <", task.FormatBytes(keptSize))
 	}
 	if offset > s.taken+int64(len(s.peeked)) {
-		return nil, ErrGone
+		return nil, api.ErrStdinGone
 	}
 	if err := s.advance(offset); err != nil {
 		return nil, err
@@ -77,7 +78,7 @@ func (s *stream) look() ([]byte, error) {
 	return data[:max(n, 0)], err
 }
 
-// peekPipe copies what waits in the pipe by way of another, as only tee(2) leaves it there.
+// peekPipe copies the waiting bytes through a second pipe, because only tee(2) reads a pipe without consuming it.
 func peekPipe(data []byte) (int, error) {
 	copied, into, err := process.Pipe()
 	if err != nil {
@@ -92,7 +93,7 @@ func peekPipe(data []byte) (int, error) {
 	return unix.Read(copied, data)
 }
 
-// enlarge lets a pipe hold a whole piece. Without that, pieces are only smaller.
+// enlarge lets a pipe hold a whole piece. A failure only makes the pieces smaller.
 func enlarge(pipe int) { _, _ = unix.FcntlInt(uintptr(pipe), unix.F_SETPIPE_SZ, pieceSize) }
 
 func (s *stream) advance(offset int64) error {
@@ -105,7 +106,7 @@ func (s *stream) advance(offset int64) error {
 			return err
 		}
 	}
-	if s.taken < process.PipeSize && s.taken+count >= process.PipeSize { // the task reads in earnest
+	if s.taken < process.PipeSize && s.taken+count >= process.PipeSize { // the input is large
 		enlarge(unix.Stdin)
 	}
 	s.taken += count
@@ -118,7 +119,7 @@ func (s *stream) advance(offset int64) error {
 	return nil
 }
 
-// discard takes from the stream what was peeked at.
+// discard consumes the bytes that were peeked at, and fails if the stream now holds other bytes.
 func discard(expected []byte) error {
 	buffer := make([]byte, len(expected))
 	for len(expected) > 0 {

@@ -7,14 +7,13 @@ package container
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"mvdan.cc/sh/v3/shell"
+
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 )
 
 // The kinds of runtime. All but Custom are also their programs' names.
@@ -103,7 +102,7 @@ func Find(request Request) (*Runtime, error) {
 		r.path, r.script = cmp.Or(request.LookPath("bash"), "/bin/sh"), choice.Args
 		return r, nil
 	}
-	file, err := findImage(request.Image, request.Dirs)
+	file, err := taskfiles.FindImage(request.Image, request.Dirs...)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +112,7 @@ func Find(request Request) (*Runtime, error) {
 	case r.kind != "" && !slices.Contains(candidates, r.kind):
 		return nil, fmt.Errorf("%s is %q; use %s or %s", RuntimeVariable, r.kind, strings.Join(candidates, ", "),
 			Custom)
-	case r.isEngine() && isPath(request.Image):
+	case r.isEngine() && taskfiles.IsImagePath(request.Image):
 		return nil, fmt.Errorf("%s cannot run the file %s; name an image in its store, or use apptainer", r.kind,
 			request.Image)
 	case r.kind != "":
@@ -168,45 +167,4 @@ func (r *Runtime) isEngine() bool { return slices.Contains(engines, r.kind) }
 func hasTransport(image string) bool {
 	transport, _, found := strings.Cut(image, ":")
 	return found && slices.Contains([]string{"docker-archive", "docker-daemon", "oci", "oci-archive"}, transport)
-}
-
-var imageExtensions = []string{".sif", ".simg", ".img", ".sqsh"}
-
-// isPath reports whether an image's name can only mean a file or a folder.
-func isPath(image string) bool {
-	return filepath.IsAbs(image) || strings.HasPrefix(image, ".") || strings.HasSuffix(image, "/") ||
-		!strings.Contains(image, ":") && slices.Contains(imageExtensions, filepath.Ext(image))
-}
-
-// CheckImage refuses an image that must be a file or a folder, and is in none of the directories.
-func CheckImage(image string, dirs ...string) error {
-	_, err := findImage(image, dirs)
-	return err
-}
-
-// findImage returns "" for a name that may be a registry's.
-func findImage(image string, dirs []string) (string, error) {
-	for _, dir := range dirs {
-		file := image
-		if !filepath.IsAbs(file) {
-			file = filepath.Join(dir, image)
-		}
-		info, err := os.Stat(file)
-		if errors.Is(err, os.ErrPermission) && isPath(image) {
-			return "", fmt.Errorf("cannot read the image: %w", err)
-		}
-		// A folder of sources often has the name of the image that was built from it.
-		if err == nil && (isPath(image) || info.Mode().IsRegular() || isRoot(file)) {
-			return file, nil
-		}
-	}
-	if isPath(image) {
-		return "", fmt.Errorf("there is no image %s; check its path, which every node must see", image)
-	}
-	return "", nil
-}
-
-func isRoot(dir string) bool {
-	_, err := os.Lstat(filepath.Join(dir, "bin", "sh"))
-	return err == nil
 }

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
-	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -222,7 +222,7 @@ func scriptOf(step *task.Step, ctx Context) script {
 
 // readScript is empty unless the file starts with a comment, as a script with directives does.
 func readScript(path string) string {
-	if text := program.ReadStart(path, scriptLimit); strings.HasPrefix(text, "#") {
+	if text := taskfiles.ReadStart(path, scriptLimit); strings.HasPrefix(text, "#") {
 		return text
 	}
 	return ""

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sortie-hpc/sortie/internal/system/container"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
@@ -35,7 +35,7 @@ func checkFiles(step *task.Step, first task.Item, ctx Context) error {
 		}
 	}
 	if image, ok := fixed(step.Container); ok && image != "" && search.dir != "" {
-		if err := container.CheckImage(image, search.dir, ctx.Cwd); err != nil {
+		if _, err := taskfiles.FindImage(image, search.dir, ctx.Cwd); err != nil {
 			return &FlagError{"container", fmt.Errorf("%s: %w", ctx.spell("container"), err)}
 		}
 	}

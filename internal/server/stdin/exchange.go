@@ -1,3 +1,5 @@
+// Package stdin is the server's part in bringing the standard input of `sortie run` to a task. Start with [Exchange].
+// Package client/stdin describes the whole protocol.
 package stdin
 
 import (
@@ -9,8 +11,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Exchange is where the requests of workers meet the answers of clients. It holds a request only while
-// its worker waits, and no piece at all. The zero value is ready for use.
+// Exchange matches the requests of workers with the answers of clients. It holds a request only while the worker waits,
+// and never stores input. The zero value is ready for use.
 type Exchange struct {
 	mu      sync.Mutex
 	waiting []*asker
@@ -44,7 +46,7 @@ func (e *Exchange) Ask(ctx context.Context, job task.JobID, offset int64) *api.S
 	return nil
 }
 
-// Answer gives a piece to those who wait for it.
+// Answer gives a piece to every worker that waits for the piece's offset.
 func (e *Exchange) Answer(job task.JobID, piece *api.StdinPiece) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -57,8 +59,8 @@ func (e *Exchange) Answer(job task.JobID, piece *api.StdinPiece) {
 	})
 }
 
-// Next returns a job's request, or nil if ctx ends first. It is the one with the lowest offset, so
-// that an attempt which was given up does not hold back the next.
+// Next returns a job's next request, or nil if ctx ends first. The lowest offset comes first, so that an abandoned
+// attempt does not hold back its successor, which reads from the start.
 func (e *Exchange) Next(ctx context.Context, job task.JobID) *api.StdinRequest {
 	for {
 		request, asked := e.lowest(job)

@@ -1,9 +1,7 @@
 package client
 
 import (
-	"context"
 	"fmt"
-	"net/url"
 	"regexp"
 	"time"
 
@@ -11,22 +9,17 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Why says how a job stands, or with a name one of its tasks.
-func (c *Client) Why(ctx context.Context, job task.JobID, name string) (api.Why, error) {
-	return get[api.Why](ctx, c, jobPath(job, "/why?name="+url.QueryEscape(name)))
-}
-
 const (
-	// quietStall is how long nothing may run before the reason is given.
+	// quietStall is how long a job may stand still before the user is told why.
 	quietStall = 2 * time.Second
-	// reminderPause is how long a reason goes without being given again for a change of its numbers.
+	// reminderPause is how long a reason is not repeated when only its numbers change.
 	reminderPause = 5 * time.Minute
 )
 
-// particulars are the numbers and job names of a reason, which change all the time on a busy cluster.
+// particulars matches the numbers and job names in a reason, which change all the time on a busy cluster.
 var particulars = regexp.MustCompile(` \([^)]*\)|\d[\d,.]*`)
 
-// Stall notices a job that does not move, for someone who would otherwise wait in silence.
+// Stall notices a job that makes no progress, so that its user does not wait in silence.
 type Stall struct {
 	moved time.Time
 	ended int
@@ -36,8 +29,9 @@ type Stall struct {
 
 // News returns lines to print, if the job has stood still for a while for a reason not yet given.
 func (s *Stall) News(job *api.Job, now time.Time) string {
-	// A service counts as running, whatever keeps it or its users from starting.
-	if s.moved.IsZero() || job.Counts.Ended() != s.ended || (job.Counts.Running > 0 && (job.Services == nil || job.Reason == "")) {
+	// A service counts as running even while something keeps it, or the tasks that use it, from starting.
+	running := job.Counts.Running > 0 && (job.Services == nil || job.Reason == "")
+	if s.moved.IsZero() || job.Counts.Ended() != s.ended || running {
 		s.moved, s.ended = now, job.Counts.Ended()
 	}
 	if now.Sub(s.moved) < quietStall || job.Reason == "" || job.Reason == s.last || job.State.Final() {
@@ -46,17 +40,18 @@ func (s *Stall) News(job *api.Job, now time.Time) string {
 	kind := particulars.ReplaceAllString(job.Reason, "")
 	if at, said := s.said[kind]; said && now.Sub(at) < reminderPause {
 		return ""
-	} else if s.said == nil {
+	}
+	if s.said == nil {
 		s.said = map[string]time.Time{}
 	}
 	s.last, s.said[kind] = job.Reason, now
 	return Waits(job)
 }
 
-// Waits is the lines that say why a job waits.
+// Waits returns the lines that say why a job waits, and what to do next.
 func Waits(job *api.Job) string {
 	lines := fmt.Sprintf("sortie: job %d waits: %s\n", job.ID, task.Plain(job.Reason))
-	if job.Advice != "" { // the server of an earlier release gives none
+	if job.Advice != "" {
 		lines += "sortie: next: " + task.Plain(job.Advice) + "\n"
 	}
 	return lines

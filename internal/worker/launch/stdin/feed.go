@@ -1,3 +1,5 @@
+// Package stdin is the worker's part in bringing the standard input of `sortie run` to a task. Start with [OpenFile]
+// or [OpenPipe]. Package client/stdin describes the whole protocol.
 package stdin
 
 import (
@@ -14,7 +16,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Linux tells nobody when a pipe has become empty, so it is looked at ever less often.
+// Linux sends no event when a pipe becomes empty, so the pipe is polled, with a pause that grows between these two.
 const (
 	shortestPause = 100 * time.Microsecond
 	longestPause  = 50 * time.Millisecond
@@ -25,20 +27,21 @@ var errWithheld = errors.New("only a lone task of `sortie run` gets that; redire
 
 // Feed is the standard input of one attempt.
 type Feed struct {
-	theirs int
-	start  int64 // of a file
+	taskEnd int
+	start   int64 // of a file
 
-	// The rest is for a pipe. The task sees its end only when the whole input has passed.
-	ours    *os.File
+	// The other fields are for a pipe. The task sees the end of the pipe only when the whole input has passed.
+	feedEnd *os.File
 	ctx     context.Context
 	cancel  context.CancelFunc
 	done    chan struct{}
 	written int64
-	// fault is why there is no more input. A byte that is none then waits in the pipe, to show whether the task reads.
+	// fault is why no more input can be had. A dummy byte then waits in the pipe, to show whether the task reads at
+	// all.
 	fault error
 }
 
-// OpenFile returns nil unless this node has the very file, unchanged. It can block, on a hung mount.
+// OpenFile returns nil unless this node sees the same file as the submitter, unchanged. It can block on a hung mount.
 func OpenFile(wanted *task.StdinFile) *Feed {
 	// Without O_NONBLOCK, a FIFO of that name would be waited for.
 	fd, err := unix.Open(wanted.Path, unix.O_RDONLY|unix.O_CLOEXEC|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
@@ -48,13 +51,12 @@ func OpenFile(wanted *task.StdinFile) *Feed {
 	var stat unix.Stat_t
 	_, err = unix.Seek(fd, wanted.Offset, io.SeekStart)
 	err = errors.Join(err, unix.Fstat(fd, &stat), unix.SetNonblock(fd, false))
-	found := identify(&stat)
-	found.Path, found.Offset = wanted.Path, wanted.Offset
-	if err != nil || found != *wanted {
+	same := stat.Ino == wanted.Inode && stat.Size == wanted.Size && task.Instant(stat.Mtim.Nano()) == wanted.Modified
+	if err != nil || !same {
 		_ = unix.Close(fd)
 		return nil
 	}
-	return &Feed{theirs: fd, start: wanted.Offset}
+	return &Feed{taskEnd: fd, start: wanted.Offset}
 }
 
 // OpenPipe starts to fetch a job's input. If the task reads what cannot be had, stop is called with
@@ -65,7 +67,7 @@ func OpenPipe(c *client.Client, job task.JobID, withheld bool, stop func(error))
 		return nil, err
 	}
 	_ = unix.SetNonblock(ends[1], true) // so that a write can be given up
-	f := &Feed{theirs: ends[0], ours: os.NewFile(uintptr(ends[1]), "stdin"), done: make(chan struct{})}
+	f := &Feed{taskEnd: ends[0], feedEnd: os.NewFile(uintptr(ends[1]), "stdin"), done: make(chan struct{})}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	if withheld {
 		f.refuse(errWithheld) // before the task can look
@@ -83,7 +85,7 @@ func OpenPipe(c *client.Client, job task.JobID, withheld bool, stop func(error))
 }
 
 // Fd is the descriptor to give to the task.
-func (f *Feed) Fd() uintptr { return uintptr(f.theirs) }
+func (f *Feed) Fd() uintptr { return uintptr(f.taskEnd) }
 
 func (f *Feed) fetch(c *client.Client, job task.JobID) {
 	var source string
@@ -96,25 +98,26 @@ func (f *Feed) fetch(c *client.Client, job task.JobID) {
 		case piece.Fault != "":
 			err = errors.New(piece.Fault)
 		case f.written > 0 && piece.Source != source:
-			err = ErrGone
+			err = api.ErrStdinGone
 		case len(piece.Data) == 0:
-			_ = f.ours.Close()
+			_ = f.feedEnd.Close()
 			return
 		}
 		if err != nil {
 			f.refuse(err)
 			return
 		}
-		n, _ := f.ours.Write(piece.Data) // only Close cuts it short
+		n, _ := f.feedEnd.Write(piece.Data) // only Close cuts it short
 		f.written, source = f.written+int64(n), piece.Source
 	}
 }
 
-// refuse needs an empty pipe. A task that has read some of its input must get all, so that fails at once.
+// refuse must be called with an empty pipe. A task that has read part of its input fails at once. Any other task gets
+// the dummy byte, and fails only if it reads.
 func (f *Feed) refuse(fault error) {
 	f.fault = fault
 	if f.written == 0 {
-		_, err := f.ours.WriteString("\n")
+		_, err := f.feedEnd.WriteString("\n")
 		if err != nil { // the task has ended, with nothing read
 			f.fault = nil
 		}
@@ -123,7 +126,7 @@ func (f *Feed) refuse(fault error) {
 
 // awaitEmpty reports whether the task has read all that was written, and false once the feed is closed.
 func (f *Feed) awaitEmpty(pause time.Duration) bool {
-	for ; unread(f.theirs) > 0; pause = min(2*pause, longestPause) {
+	for ; unread(f.taskEnd) > 0; pause = min(2*pause, longestPause) {
 		select {
 		case <-time.After(pause):
 		case <-f.ctx.Done():
@@ -133,18 +136,19 @@ func (f *Feed) awaitEmpty(pause time.Duration) bool {
 	return f.ctx.Err() == nil
 }
 
-// Close follows the task's end. It returns how much the task has read, and why it lacked input, if it did.
+// Close is called after the task has ended. It returns how much the task read, and why the task lacked input, if it
+// did.
 func (f *Feed) Close() (read int64, fault error) {
-	defer unix.Close(f.theirs) //nolint:errcheck // it was only read
-	if f.ours == nil {
-		offset, _ := unix.Seek(f.theirs, 0, io.SeekCurrent)
+	defer unix.Close(f.taskEnd) //nolint:errcheck // it was only read
+	if f.feedEnd == nil {
+		offset, _ := unix.Seek(f.taskEnd, 0, io.SeekCurrent)
 		return offset - f.start, nil
 	}
 	f.cancel()
-	_ = f.ours.SetWriteDeadline(time.Now())
+	_ = f.feedEnd.SetWriteDeadline(time.Now())
 	<-f.done
-	_ = f.ours.Close()
-	left := int64(unread(f.theirs))
+	_ = f.feedEnd.Close()
+	left := int64(unread(f.taskEnd))
 	if f.fault == nil {
 		return f.written - left, nil
 	}
@@ -152,4 +156,10 @@ func (f *Feed) Close() (read int64, fault error) {
 		return 0, nil
 	}
 	return f.written, f.fault
+}
+
+// unread counts the bytes that wait in a pipe.
+func unread(fd int) int {
+	count, _ := unix.IoctlGetUint32(fd, unix.TIOCINQ)
+	return int(count)
 }
