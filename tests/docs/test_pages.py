@@ -20,9 +20,8 @@ def test_each_guarantee_names_tests_that_exist():
 
 
 def test_the_readme_leads_to_every_page():
-    assert {page.name for page in PAGES[1:]} <= set(
-        re.findall(r"docs/([\w.-]+)", PAGES[0].read_text())
-    )
+    linked = {ROOT / path for path in re.findall(r"\((docs/[^)#]+)", PAGES[0].read_text())}
+    assert set(PAGES[1:]) - linked == set()
 
 
 def test_the_architecture_names_every_folder_and_only_files_that_exist():
@@ -34,11 +33,13 @@ def test_the_architecture_names_every_folder_and_only_files_that_exist():
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.S | re.M)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def test_links_lead_somewhere():
+    broken = []
     for page in [
         *PAGES,
         ROOT / "CONTRIBUTING.md",
@@ -47,8 +48,9 @@ def test_links_lead_somewhere():
     ]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
-            assert target.exists(), f"{page.name}: {path}"
-            assert not anchor or anchor in anchors(target), f"{page.name}: {path}#{anchor}"
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert not broken, "\n".join(broken)
 
 
 def test_the_readmes_first_example_runs():
@@ -56,5 +58,5 @@ def test_the_readmes_first_example_runs():
     command = command.replace("go run ./cmd/sortie", "sortie")  # the binary is built already
     done = subprocess.run(command, shell=True, cwd=ROOT, check=True, capture_output=True, text=True)
     assert sorted(done.stdout.splitlines()) == sorted(
-        f"{page.read_text().count(chr(10))} docs/{page.name}" for page in PAGES[1:]
+        f"{page.read_text().count(chr(10))} {page.relative_to(ROOT)}" for page in PAGES[1:]
     )

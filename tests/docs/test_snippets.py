@@ -11,10 +11,13 @@ from harness import ROOT
 
 # Other tests run these pages' snippets, or whole programs that hold them.
 RUN_ELSEWHERE = {"api.md", "coming-from.md", "commands.md", "tutorial.md"}
-# These need another machine, an image, a framework or a build. Their own folders test such things.
+# These need another machine, an image, a framework, a build or a software environment.
+# Their own folders test such things.
 NEEDS_MORE = re.compile(
-    r"delta:|ssh |container|dask|doctor|\.j2|go (run|build)|(bench|release|tests)/"
+    r"delta:|ssh |container|dask|doctor|\.j2|go (run|build)|(bench|envs|release|tests)/"
 )
+# A script that begins with its own name is part of a worked example, and is run with that.
+NAMED_SCRIPT = re.compile(r"# \w+\.py\n")
 
 PROGRAMS = "align assemble fit infer load make-mesh plot prepare simulate solver summarise train"
 FILES = {
@@ -41,7 +44,7 @@ def snippets(page, language):
     return [
         re.sub(r"--array 1-\d+", "--array 1-2", text)
         for text in found
-        if not NEEDS_MORE.search(text)
+        if not NEEDS_MORE.search(text) and not NAMED_SCRIPT.match(text)
     ]
 
 
@@ -52,7 +55,8 @@ def workflows(page):
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-    if page.name not in RUN_ELSEWHERE and snippets(page, "sh") + snippets(page, "python")
+    if page.name not in RUN_ELSEWHERE
+    if snippets(page, "sh") or snippets(page, "python") or workflows(page)
 ]
 
 
@@ -63,7 +67,8 @@ def test_the_main_pages_have_snippets_that_run():
 
 @pytest.fixture
 def project(cluster, monkeypatch):
-    campaign = workflows(ROOT / "docs/how-to/workflows.md")[0]
+    pipelines = workflows(ROOT / "docs/how-to/workflows.md")
+    (campaign,) = (text for text in pipelines if text.startswith("# campaign.yaml"))
     for name, text in {**FILES, "campaign.yaml": campaign}.items():
         Path(name).write_text(text)
         Path(name).chmod(0o755)
@@ -74,7 +79,7 @@ def project(cluster, monkeypatch):
     return cluster
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_snippets_of(page, project):
     programs = [["bash", "-ec", text] for text in snippets(page, "sh")]
     programs += [[sys.executable, "-c", PRELUDE + text] for text in snippets(page, "python")]
