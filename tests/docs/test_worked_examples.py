@@ -85,4 +85,5 @@ def test_the_worked_examples_of(name, session):
     outputs = printed.split(f"{SEPARATOR}\n")[:-1]
     for (command, shown), output in zip(examples, outputs, strict=True):
         pattern = ".*".join(map(re.escape, "\n".join(comparable(shown)).split("...")))
-        assert re.fullmatch(pattern, "\n".join(comparable(output)), re.S), f"$ {command}\n{output}"
+        if not re.fullmatch(pattern, "\n".join(comparable(output)), re.S):
+            pytest.fail(f"the page does not show what was printed:\n$ {command}\n{output}")
