@@ -7,9 +7,9 @@ import sys
 from typing import Callable
 
 from . import blocks, dashboard, launchers, machine, program, scale, server, start, storage, table
-from .rig import FULL, QUICK, Rig, Unavailable
+from .testbed import FULL, QUICK, Testbed, Unavailable
 
-BENCHMARKS: dict[str, Callable[[Rig], list[table.Row]]] = {
+BENCHMARKS: dict[str, Callable[[Testbed], list[table.Row]]] = {
     "start": start.start_to_exit,
     "array": server.large_array,
     "finished": server.finished_tasks,
@@ -28,8 +28,8 @@ BENCHMARKS: dict[str, Callable[[Rig], list[table.Row]]] = {
     "bursts": blocks.bursty,
     "launchers": launchers.launchers,
 }
-#: These wait for a real scheduler, so they have no tiny size.
-ON_THE_LAB = ["block", "bursts", "launchers"]
+#: These benchmarks wait for a real Slurm, so --quick cannot shorten them and leaves them out.
+NEED_SLURM = ["block", "bursts", "launchers"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,8 +38,8 @@ def parse_arguments() -> argparse.Namespace:
         description="Measures sortie beside its baselines, and prints a Markdown table. "
         "`bench/run peers` measures it beside other runtimes, and has its own --help.",
         epilog="It runs in the tests' pinned environment, unless $PYTHON names an interpreter with "
-        "cloudpickle. Clusters keep their journals in $TMPDIR. A missed bar shows in the table; "
-        "the exit code is 1 only when the work was not done.",
+        "cloudpickle. Clusters keep their journals in $TMPDIR. A missed target shows in the table. "
+        "The exit code is 1 only when the work was not done.",
     )
     parser.add_argument("names", nargs="*", metavar="NAME", help="only: " + ", ".join(BENCHMARKS))
     parser.add_argument("--quick", action="store_true", help="tiny sizes, and no Slurm lab")
@@ -51,28 +51,28 @@ def parse_arguments() -> argparse.Namespace:
                 "For the others, see `bench/run peers --help`"
             )
     if not arguments.names:
-        arguments.names = [n for n in BENCHMARKS if not (arguments.quick and n in ON_THE_LAB)]
+        arguments.names = [n for n in BENCHMARKS if not (arguments.quick and n in NEED_SLURM)]
     return arguments
 
 
-def measure(name: str, rig: Rig, rounds: int) -> list[table.Row]:
+def measure(name: str, testbed: Testbed, rounds: int) -> list[table.Row]:
     results = []
     for number in range(1, rounds + 1):
         print(f"{name}: round {number} of {rounds}", file=sys.stderr)
-        results.append(BENCHMARKS[name](rig))
+        results.append(BENCHMARKS[name](testbed))
     return [table.median(rows) for rows in zip(*results)]
 
 
 def main() -> None:
     arguments = parse_arguments()
-    with program.open_rig(arguments.binary, QUICK if arguments.quick else FULL) as rig:
-        setting = machine.describe(rig)
+    with program.open_testbed(arguments.binary, QUICK if arguments.quick else FULL) as testbed:
+        setting = machine.describe(testbed)
         print(table.HEADER)
         notes = [setting]
         for name in arguments.names:
             try:
-                for row in measure(name, rig, arguments.rounds):
-                    print(table.line(name, row, judged=not arguments.quick), flush=True)
+                for row in measure(name, testbed, arguments.rounds):
+                    print(table.line(name, row, full_size=not arguments.quick), flush=True)
             except Unavailable as reason:
                 notes.append(f"- **Skipped `{name}`**: {reason}.")
         print("", *notes, sep="\n")

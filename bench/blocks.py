@@ -1,4 +1,4 @@
-"""How promptly blocks are used and given back, and what a campaign pays, on the Slurm lab."""
+"""How soon blocks are used and given back, and the node time that is paid, on a real Slurm."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from . import bursts
 from .lab import LOGIN_ADDRESS, Lab, require_lab, slurm_lab
-from .rig import ROOT, Rig, check
 from .table import Baseline, Row, Under, UnderBaseline
+from .testbed import ROOT, Testbed, check
 
 PARSL_VERSION = "2026.10.26"
 
@@ -31,14 +31,16 @@ def _write_site(lab: Lab) -> Path:
     return path
 
 
-def one_block(rig: Rig) -> list[Row]:
-    with slurm_lab(rig, 1, bursts.CPUS) as lab:
-        lab.on_login(rig.binary, "up", "--dir", "cluster", "--site", _write_site(lab))
-        ran = float(lab.on_login(rig.binary, "run", "--dir", "cluster", "date", "+%s.%N").stdout)
+def one_block(testbed: Testbed) -> list[Row]:
+    with slurm_lab(testbed, 1, bursts.CPUS) as lab:
+        lab.on_login(testbed.binary, "up", "--dir", "cluster", "--site", _write_site(lab))
+        ran = float(
+            lab.on_login(testbed.binary, "run", "--dir", "cluster", "date", "+%s.%N").stdout
+        )
         lab.await_empty_queue()
         gone = time.time() - ran
         first = ran - lab.first_start()
-        lab.on_login(rig.binary, "down", "--dir", "cluster")
+        lab.on_login(testbed.binary, "down", "--dir", "cluster")
     check(gone >= bursts.IDLE, f"the block went after {gone:.1f} s, before its idle time")
     leaving = f"From a block's last task to an empty `squeue`, with `idle: {bursts.IDLE}s`"
     return [
@@ -48,7 +50,7 @@ def one_block(rig: Rig) -> list[Row]:
 
 
 def _install_parsl() -> Path:
-    """Returns the folder of programs of an environment that has Parsl alone."""
+    """Installs Parsl in a virtual environment of its own, and returns its `bin` folder."""
     venv = ROOT / ".tools" / f"parsl-{PARSL_VERSION}"
     if not (venv / "installed").exists():
         print(f"Installing Parsl into {venv}", file=sys.stderr)
@@ -59,7 +61,7 @@ def _install_parsl() -> Path:
     return venv / "bin"
 
 
-def bursty(rig: Rig) -> list[Row]:
+def bursty(testbed: Testbed) -> list[Row]:
     require_lab()
     parsl = _install_parsl()
     tasks = [seconds for burst in bursts.bursts() for seconds in burst]
@@ -67,7 +69,7 @@ def bursty(rig: Rig) -> list[Row]:
     took = {}
 
     def paid(runtime: str) -> float:
-        with slurm_lab(rig, bursts.BLOCKS, bursts.CPUS) as lab:
+        with slurm_lab(testbed, bursts.BLOCKS, bursts.CPUS) as lab:
             command: list[object] = [sys.executable, "-m", "bench.bursts", runtime]
             if runtime == "sortie":
                 command.append(_write_site(lab))
@@ -80,7 +82,7 @@ def bursty(rig: Rig) -> list[Row]:
         check(total >= least, f"{runtime} paid {total} node-seconds; the work needs {least:.0f}")
         return total
 
-    ours, theirs = rig.in_turns(lambda: paid("sortie"), lambda: paid("parsl"))
+    ours, theirs = testbed.in_turns(lambda: paid("sortie"), lambda: paid("parsl"))
     work = (
         f"Paid, by Slurm's record, for {len(tasks)} calls of {min(tasks):.1f} to "
         f"{max(tasks):.0f} s in {bursts.BURSTS} bursts ({least:.0f} node-s of work), on up to "

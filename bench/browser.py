@@ -1,4 +1,4 @@
-"""Starts the real browser of the dashboard's benchmarks and tests."""
+"""Starts a real browser for the dashboard's benchmarks and tests."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def chromium(path: str) -> Iterator[Browser]:
-    """It can look up no host."""
+    """Starts Chromium with name lookups turned off, so that it reaches only 127.0.0.1."""
     from playwright.sync_api import sync_playwright
 
     offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    # It makes a socket under TMPDIR, and dies if that path is over 107 bytes.
+    # Chromium makes a socket under TMPDIR, and dies if the socket's path is over 107 bytes.
     env: dict[str, str | float | bool] = {**os.environ, "TMPDIR": "/tmp"}
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=[offline], env=env)

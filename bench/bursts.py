@@ -1,4 +1,4 @@
-"""A bursty campaign with a long tail, for sortie or for Parsl, each under its own Python.
+"""A program that submits bursts of calls, a few of them long, to sortie or to Parsl.
 
 usage: bursts.py sortie SITE-FILE | parsl ADDRESS
 It prints the seconds from the first submission to the last result.
@@ -13,7 +13,7 @@ import time
 from concurrent.futures import Future
 from typing import Callable, Iterator
 
-# Few cores a node, or the lab would mostly measure how many Pythons one machine can start at once.
+# The nodes have few cores. With more, the result would mostly show how fast Pythons can start.
 BLOCKS, CPUS, IDLE = 4, 2, 5
 BURSTS, BURST_TASKS, BURST_PERIOD = 3, 16, 25
 LONGEST = 25
@@ -22,7 +22,7 @@ Submit = Callable[[float], "Future[float]"]
 
 
 def bursts() -> list[list[float]]:
-    """The seconds of each task, which follow Pareto's law."""
+    """Returns the seconds of each task in each burst, drawn from a Pareto distribution."""
     draw = random.Random(1)
     return [
         [min(1.5 * draw.paretovariate(1.2), LONGEST) for _ in range(BURST_TASKS)]
@@ -30,7 +30,7 @@ def bursts() -> list[list[float]]:
     ]
 
 
-def nap(seconds: float) -> float:
+def sleep_for(seconds: float) -> float:
     import time  # Parsl sends a function without its globals
 
     time.sleep(seconds)
@@ -42,12 +42,12 @@ def with_sortie(site: str) -> Iterator[Submit]:
     import sortie
 
     with sortie.Executor(site=site) as pool:
-        yield lambda seconds: pool.submit(nap, seconds)
+        yield lambda seconds: pool.submit(sleep_for, seconds)
 
 
 @contextlib.contextmanager
 def with_parsl(address: str) -> Iterator[Submit]:
-    """These are the settings that Parsl's manual gives for paying least under a varying load."""
+    """Uses the settings that Parsl's manual recommends for paying least under a varying load."""
     import parsl
     from parsl.executors.high_throughput.manager_selector import BlockIdManagerSelector
     from parsl.launchers import SimpleLauncher
@@ -64,7 +64,7 @@ def with_parsl(address: str) -> Iterator[Submit]:
     )
     executor = parsl.HighThroughputExecutor(
         provider=provider,
-        address=address,  # with none, Parsl asks an outside host for it
+        address=address,  # without an address, Parsl asks an outside host for one
         max_workers_per_node=CPUS,
         manager_selector=BlockIdManagerSelector(),
     )
@@ -77,7 +77,7 @@ def with_parsl(address: str) -> Iterator[Submit]:
         initialize_logging=False,
     )
     with parsl.load(config):
-        yield parsl.python_app(nap)
+        yield parsl.python_app(sleep_for)
 
 
 def main(runtime: str, where: str) -> None:

@@ -11,16 +11,16 @@ import sys
 import sortie
 
 from .peers.tasks import identity
-from .rig import check
+from .testbed import check
 
-#: The most futures held at once, which keeps a million calls from taking gigabytes here.
+#: The most futures to hold at once. Holding a million would take gigabytes.
 BATCH = 50_000
-#: Calls a second, below which the executor counts as hung.
+#: The executor counts as hung if it does fewer calls a second than this.
 SLOWEST_RATE = 1_000
 
 
 def main(count: int, directory: str) -> None:
-    # A hang ends with every thread's stack, which says whose it is.
+    # After a hang, print every thread's stack, to show which code is stuck.
     faulthandler.dump_traceback_later(30 + count / SLOWEST_RATE, exit=True)
     pool = sortie.Executor(dir=directory)
     try:
@@ -29,7 +29,7 @@ def main(count: int, directory: str) -> None:
             futures = [pool.submit(identity, value) for value in values]
             check([future.result() for future in futures] == values, "a call gave a wrong result")
     finally:
-        pool.shutdown(cancel_futures=True)  # or a failure would wait for all the rest
+        pool.shutdown(cancel_futures=True)  # after a failure, do not wait for the other calls
 
 
 if __name__ == "__main__":

@@ -10,25 +10,26 @@ import time
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
-from .rig import CORES, Finished, Rig, check
+from .testbed import CORES, Finished, Testbed, check
 
 
-def wait_until(condition: Callable[[], bool], complaint: str, pause: float = 0.005) -> None:
+def wait_until(condition: Callable[[], bool], message: str, pause: float = 0.005) -> None:
     deadline = time.monotonic() + 120
     while not condition():
-        check(time.monotonic() < deadline, complaint)
+        check(time.monotonic() < deadline, message)
         time.sleep(pause)
 
 
 class Cluster:
-    def __init__(self, rig: Rig, directory: str) -> None:
-        self.rig = rig
+    def __init__(self, testbed: Testbed, directory: str) -> None:
+        self.testbed = testbed
         self.dir = directory
 
     def sortie(self, command: str, *words: object, env: dict[str, str] | None = None) -> Finished:
-        return self.rig.sortie(command, "--dir", self.dir, *words, env=env)
+        return self.testbed.sortie(command, "--dir", self.dir, *words, env=env)
 
     def ask(self, command: str, *words: object) -> Any:
+        """Runs a sortie command with --json, and returns the parsed answer."""
         return json.loads(self.sortie(command, *words, "--json").stdout)
 
     def server_pid(self) -> int:
@@ -46,9 +47,12 @@ class Cluster:
 
 @contextlib.contextmanager
 def standing_cluster(
-    rig: Rig, cpus: int = CORES, env: dict[str, str] | None = None, within: Path | None = None
+    testbed: Testbed,
+    cpus: int = CORES,
+    env: dict[str, str] | None = None,
+    within: Path | None = None,
 ) -> Iterator[Cluster]:
-    cluster = Cluster(rig, tempfile.mkdtemp(dir=within or rig.scratch))
+    cluster = Cluster(testbed, tempfile.mkdtemp(dir=within or testbed.scratch))
     try:
         size = ["--local-cpus", cpus] if cpus else ["--local-workers", 0]
         cluster.sortie("up", *size, "--interface", "lo", env=env)

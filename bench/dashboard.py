@@ -1,4 +1,4 @@
-"""How soon the dashboard opens on a large campaign, and what watching it costs a busy one."""
+"""How soon the dashboard opens on a large cluster, and how much watching slows down tasks."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, ContextManager, Iterator
 
 from .browser import chromium
 from .cluster import Cluster, standing_cluster
-from .rig import Rig, Unavailable, check
-from .simulated import CROWD_CPUS, built
+from .simulated import WORKER_CPUS, build_program
 from .table import Baseline, Row, TimesBaseline, Under
+from .testbed import Testbed, Unavailable, check
 
 if TYPE_CHECKING:
     from playwright.sync_api import Browser
@@ -27,7 +27,7 @@ def _chromium() -> ContextManager[Browser]:
 
 @contextlib.contextmanager
 def _watching(browser: Browser, cluster: Cluster) -> Iterator[float]:
-    """Opens the first view, and gives the milliseconds until its jobs and timeline were drawn."""
+    """Opens the dashboard, and yields the milliseconds until the jobs and timeline were drawn."""
     url = cluster.ask("dashboard")["url"]
     with browser.new_page() as page:
         page.goto(url, wait_until="commit")
@@ -35,14 +35,14 @@ def _watching(browser: Browser, cluster: Cluster) -> Iterator[float]:
         yield float(page.wait_for_function(f"() => {drawn}").json_value())
 
 
-def opening(rig: Rig) -> list[Row]:
-    tasks, workers = rig.sizes.finished, rig.sizes.workers
-    crowd = built(rig, "crowd")
-    with _chromium() as browser, standing_cluster(rig) as small:
+def opening(testbed: Testbed) -> list[Row]:
+    tasks, workers = testbed.sizes.finished, testbed.sizes.workers
+    program = build_program(testbed, "crowd")
+    with _chromium() as browser, standing_cluster(testbed) as small:
         small.sortie("run", "--", "true")
-        with standing_cluster(rig, cpus=0) as large:
-            flags = ["--dir", large.dir, "--workers", workers, "--cpus", CROWD_CPUS]
-            joined = subprocess.Popen([crowd, *map(str, flags), "--time", "500ms"])
+        with standing_cluster(testbed, cpus=0) as large:
+            flags = ["--dir", large.dir, "--workers", workers, "--cpus", WORKER_CPUS]
+            joined = subprocess.Popen([program, *map(str, flags), "--time", "500ms"])
             large.sortie("submit", "--array", f"1-{tasks}", "--", "true")
             while not large.ask("status", 1)["ended"]:
                 check(joined.poll() is None, "the simulated workers have gone")
@@ -53,15 +53,17 @@ def opening(rig: Rig) -> list[Row]:
                 with _watching(browser, cluster) as taken:
                     return taken
 
-            ours, theirs = rig.in_turns(lambda: milliseconds(large), lambda: milliseconds(small))
+            ours, theirs = testbed.in_turns(
+                lambda: milliseconds(large), lambda: milliseconds(small)
+            )
         joined.wait()
     work = f"The dashboard opens on {tasks:,} finished tasks and {workers:,} simulated workers"
     return [Row(work, ours, "ms", Under(1000), True, Baseline("on one task", theirs))]
 
 
-def watched(rig: Rig) -> list[Row]:
-    count = rig.sizes.commands * 4
-    with _chromium() as browser, standing_cluster(rig) as cluster:
+def watched(testbed: Testbed) -> list[Row]:
+    count = testbed.sizes.commands * 4
+    with _chromium() as browser, standing_cluster(testbed) as cluster:
         cluster.sortie("run", "--", "true")
 
         def rate() -> float:
@@ -71,6 +73,6 @@ def watched(rig: Rig) -> list[Row]:
             with _watching(browser, cluster):
                 return rate()
 
-        ours, theirs = rig.in_turns(rate_watched, rate)
+        ours, theirs = testbed.in_turns(rate_watched, rate)
     work = f"{count:,} runs of `/bin/true`, watched from a browser on the same cores"
     return [Row(work, ours, "tasks/s", TimesBaseline(0.95), True, Baseline("unwatched", theirs))]

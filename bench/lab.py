@@ -1,4 +1,4 @@
-"""A real Slurm cluster that lasts for one measurement, and its own record of its jobs."""
+"""A real Slurm cluster that lasts for one measurement, and Slurm's record of the jobs on it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterator
 
-from .rig import ROOT, BenchError, Finished, Rig, Unavailable, check
+from .testbed import ROOT, BenchError, Finished, Testbed, Unavailable, check
 
 SCRIPT = ROOT / "tests" / "lab" / "slurm"
 LOGIN_ADDRESS = "10.77.0.254"
@@ -20,7 +20,7 @@ LOGIN_ADDRESS = "10.77.0.254"
 
 @dataclass(frozen=True)
 class Job:
-    """Slurm keeps whole seconds."""
+    """A Slurm job that has run. Slurm records its times in whole seconds."""
 
     nodes: int
     started: int
@@ -28,13 +28,13 @@ class Job:
 
 
 class Lab:
-    def __init__(self, rig: Rig, home: Path) -> None:
-        self.rig = rig
-        self.home = home  # for the files of what runs on it
+    def __init__(self, testbed: Testbed, home: Path) -> None:
+        self.testbed = testbed
+        self.home = home  # the working directory of the commands that run in the lab
         self.dir = home / "slurm"
 
     def on_login(self, *words: object) -> Finished:
-        return self.rig.run(SCRIPT, "on", self.dir, "login", "env", "-C", self.home, *words)
+        return self.testbed.run(SCRIPT, "on", self.dir, "login", "env", "-C", self.home, *words)
 
     def await_empty_queue(self) -> None:
         deadline = time.monotonic() + 120
@@ -48,13 +48,14 @@ class Lab:
         return [Job(*map(int, row[:3])) for row in rows if row[3:]]
 
     def first_start(self) -> float:
-        """When Slurm gave the first job its nodes. Only its log has the milliseconds."""
+        """Returns when the first job got its nodes. Only slurmctld's log has the milliseconds."""
         log = (self.dir / "log" / "slurmctld.log").read_text()
         found = re.search(r":(\d\d\.\d+)\] .*(Allocate|Started) JobId=", log)
         if not found:
             raise BenchError(f"slurmctld has logged no job's start:\n{log}")
         whole = self.jobs_that_ran()[0].started
-        return whole + (float(found[1]) - whole) % 60  # the rest of the stamp is local time
+        # The log's hours and minutes are in local time, so only its seconds are used.
+        return whole + (float(found[1]) - whole) % 60
 
 
 def require_lab() -> None:
@@ -63,12 +64,12 @@ def require_lab() -> None:
 
 
 @contextlib.contextmanager
-def slurm_lab(rig: Rig, nodes: int, cpus: int) -> Iterator[Lab]:
+def slurm_lab(testbed: Testbed, nodes: int, cpus: int) -> Iterator[Lab]:
     require_lab()
-    lab = Lab(rig, Path(tempfile.mkdtemp(dir=rig.scratch)))
+    lab = Lab(testbed, Path(tempfile.mkdtemp(dir=testbed.scratch)))
     try:
-        rig.run(SCRIPT, "up", lab.dir, nodes, cpus, env={"LAB_SLURM_CONF": "MinJobAge=3600"})
+        testbed.run(SCRIPT, "up", lab.dir, nodes, cpus, env={"LAB_SLURM_CONF": "MinJobAge=3600"})
         yield lab
     finally:
-        rig.run(SCRIPT, "down", lab.dir)
+        testbed.run(SCRIPT, "down", lab.dir)
         shutil.rmtree(lab.home)

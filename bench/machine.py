@@ -8,23 +8,25 @@ import re
 from typing import Sequence
 
 from . import proc
-from .rig import Rig
+from .testbed import Testbed
 
 
-def describe(rig: Rig, more_versions: Sequence[str] = ()) -> str:
+def describe(testbed: Testbed, more_versions: Sequence[str] = ()) -> str:
     processor = proc.field("/proc/cpuinfo", "model name") or platform.machine()
     cores = f"{len(os.sched_getaffinity(0))} of {os.cpu_count()} cores"
     memory = proc.memory_bytes("/proc/meminfo", "MemTotal") / 2**30
-    file_system = rig.run("df", "--output=fstype", rig.scratch).stdout.split()[-1]
+    file_system = testbed.run("df", "--output=fstype", testbed.scratch).stdout.split()[-1]
     versions = [
-        rig.sortie("--version").stdout.strip(),
+        testbed.sortie("--version").stdout.strip(),
         f"Python {platform.python_version()}",
-        rig.run("xargs", "--version").stdout.splitlines()[0],
+        testbed.run("xargs", "--version").stdout.splitlines()[0],
         f"Linux {platform.release()}",
         *more_versions,
     ]
     # Go records its version in what it builds, and --binary may come from another toolchain.
-    compiler = re.search(rb"\xff Go buildinf:.{19}(go[\d.]+)", rig.binary.read_bytes(), re.DOTALL)
+    compiler = re.search(
+        rb"\xff Go buildinf:.{19}(go[\d.]+)", testbed.binary.read_bytes(), re.DOTALL
+    )
     if compiler:
         versions.insert(1, compiler[1].decode())
     return (

@@ -1,4 +1,4 @@
-"""What the kernel counts, which does not depend on sortie's word."""
+"""Reads a process's memory, threads and CPU time from the kernel, rather than from sortie."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def field(path: str, name: str) -> str:
-    """Reads `name: value` or `name value` from a file of such lines. It is empty if absent."""
+    """Returns the value from a file's line `name: value` or `name value`. Empty if absent."""
     for line in Path(path).read_text().splitlines():
         if line.startswith(name):
             return line[len(name) :].lstrip(": \t")
@@ -37,7 +37,7 @@ def cpu_seconds(pid: int) -> float:
 
 
 def alive(pid: int) -> bool:
-    """A zombie is alive until its last thread has gone."""
+    """Counts a zombie as alive until its last thread has exited."""
     try:
         return not field(f"/proc/{pid}/status", "State").startswith("Z") or threads(pid) > 1
     except OSError:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Callable, Iterator
 
-from .rig import CORES, ROOT, BenchError, Rig, Sizes
+from .testbed import CORES, ROOT, BenchError, Sizes, Testbed
 
 
 def parse_arguments(parser: argparse.ArgumentParser, rounds: int) -> argparse.Namespace:
@@ -28,7 +28,7 @@ def parse_arguments(parser: argparse.ArgumentParser, rounds: int) -> argparse.Na
 
 
 def _build(binary: Path) -> Path:
-    """Builds the binary as the wheel does."""
+    """Builds the binary with the same flags as the released wheel."""
     subprocess.run(
         ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", str(binary), "./cmd/sortie"],
         cwd=ROOT,
@@ -39,17 +39,17 @@ def _build(binary: Path) -> Path:
 
 
 @contextlib.contextmanager
-def open_rig(binary: Path | None, sizes: Sizes) -> Iterator[Rig]:
+def open_testbed(binary: Path | None, sizes: Sizes) -> Iterator[Testbed]:
     with tempfile.TemporaryDirectory(prefix="sortie-bench-") as directory:
         scratch = Path(directory)
         binary = binary.resolve() if binary else _build(scratch / "sortie")
-        # On a larger machine, either side could hide its overhead on the spare cores.
+        # On a larger machine, a runtime could hide its overhead on the spare cores.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-        yield Rig(binary, scratch, sizes)
+        yield Testbed(binary, scratch, sizes)
 
 
 def run(main: Callable[[], None]) -> None:
-    for number in signal.SIGTERM, signal.SIGHUP:  # so that clusters are taken down
+    for number in signal.SIGTERM, signal.SIGHUP:  # unwind, so that clusters are stopped
         signal.signal(number, signal.default_int_handler)
     try:
         main()

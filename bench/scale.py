@@ -1,4 +1,4 @@
-"""What one server can hold: many workers, many tasks, many classes, and a slow disk."""
+"""What one server can hold: many workers, tasks or resource requests, and a slow disk."""
 
 from __future__ import annotations
 
@@ -18,10 +18,11 @@ from typing import Callable, Iterator
 
 from . import proc
 from .cluster import Cluster, standing_cluster, wait_until
-from .rig import CORES, PATIENCE, Rig, Unavailable, check
-from .simulated import CROWD_CPUS, built, crowd
+from .simulated import WORKER_CPUS, build_program, simulated_workers
 from .table import AtLeast, Baseline, Row, TimesBaseline, Under, UnderBaseline
+from .testbed import CORES, TIMEOUT, Testbed, Unavailable, check
 
+#: Flags that make the simulated workers finish every task at once, and fail none.
 INSTANT = ["--time", 0, "--fail-every", 0]
 #: A cost counts as flat if ten times the tasks raise it by less than this factor.
 FLAT = 1.25
@@ -32,7 +33,7 @@ WORKFLOW_STEPS = 10
 def _follow(cluster: Cluster, count: int, *submission: object) -> list[float]:
     """Runs a job to its end, and returns the milliseconds that each `status` took meanwhile."""
     cluster.sortie("submit", *submission)
-    deadline, delays = time.monotonic() + PATIENCE, []
+    deadline, delays = time.monotonic() + TIMEOUT, []
     while True:
         answer = cluster.sortie("status", "--json")
         delays.append(answer.seconds * 1000)
@@ -48,39 +49,45 @@ def _array(count: int, *command: object) -> list[object]:
     return ["--array", f"1-{count}", "--", *command]
 
 
-def _dispatch(cluster: Cluster, workers: int, bar: int) -> list[Row]:
-    count, server = cluster.rig.sizes.finished, cluster.server_pid()
+def _dispatch(cluster: Cluster, workers: int, target: int) -> list[Row]:
+    count, server = cluster.testbed.sizes.finished, cluster.server_pid()
     idle = Baseline(
         "idle", statistics.median(cluster.sortie("status").seconds * 1000 for _ in range(3))
     )
     before = proc.cpu_seconds(server)
     delays = _follow(cluster, count, *_array(count, "true"))
     rate = count / (proc.cpu_seconds(server) - before)
-    work = (
-        f"{count:,} tasks that take no time, on {workers:,} simulated workers of {CROWD_CPUS} cores"
-    )
+    work = f"{count:,} instant tasks, on {workers:,} simulated workers of {WORKER_CPUS} cores"
     status = "`status` meanwhile, start to exit"
     return [
-        Row(f"{work}: for each CPU-second of the server", rate, "tasks", AtLeast(bar), synced=True),
+        Row(
+            f"{work}: for each CPU-second of the server",
+            rate,
+            "tasks",
+            AtLeast(target),
+            synced=True,
+        ),
         Row(f"{status}: the median", statistics.median(delays), "ms", Under(100), True, idle),
         Row(f"{status}: the slowest", max(delays), "ms", Under(100), True, idle),
     ]
 
 
-def few_workers(rig: Rig) -> list[Row]:
-    workers = rig.sizes.workers // 10
-    with standing_cluster(rig, cpus=0) as cluster, crowd(cluster, workers, *INSTANT):
+def few_workers(testbed: Testbed) -> list[Row]:
+    workers = testbed.sizes.workers // 10
+    with standing_cluster(testbed, cpus=0) as cluster, simulated_workers(
+        cluster, workers, *INSTANT
+    ):
         return _dispatch(cluster, workers, 150_000)
 
 
-def many_workers(rig: Rig) -> list[Row]:
-    workers, window = rig.sizes.crowd, rig.sizes.idle_seconds
+def many_workers(testbed: Testbed) -> list[Row]:
+    workers, window = testbed.sizes.many_workers, testbed.sizes.idle_seconds
     if resource.getrlimit(resource.RLIMIT_NOFILE)[1] < workers + 500:
         raise Unavailable(f"it needs a `ulimit -Hn` of {workers + 500:,}")
-    with standing_cluster(rig, cpus=0) as cluster:
+    with standing_cluster(testbed, cpus=0) as cluster:
         server = cluster.server_pid()
         empty = proc.resident_bytes(server)
-        with crowd(cluster, workers, *INSTANT):
+        with simulated_workers(cluster, workers, *INSTANT):
             each, before = (proc.resident_bytes(server) - empty) / workers, proc.cpu_seconds(server)
             time.sleep(window)
             percent = 100 * (proc.cpu_seconds(server) - before) / window
@@ -95,10 +102,10 @@ def many_workers(rig: Rig) -> list[Row]:
 
 
 def _one_by_one(cluster: Cluster, workers: int) -> list[Row]:
-    """The dearest case: no message carries more than one task."""
+    """Measures the costliest case, in which no message carries more than one task."""
     count, seconds, server = 5 * workers, workers / 5000, cluster.server_pid()
     before = proc.cpu_seconds(server)
-    delays = _follow(cluster, count, "--cpus", CROWD_CPUS, *_array(count, "sleep", seconds))
+    delays = _follow(cluster, count, "--cpus", WORKER_CPUS, *_array(count, "sleep", seconds))
     rate = count / (proc.cpu_seconds(server) - before)
     work = f"{count:,} tasks of about {seconds:g} s, one at a time on each worker"
     return [
@@ -108,18 +115,22 @@ def _one_by_one(cluster: Cluster, workers: int) -> list[Row]:
 
 
 def _restart(cluster: Cluster, workers: int) -> Row:
-    count = workers * CROWD_CPUS
-    flags = ["--lost-retries", 0]  # so a worker that is taken for dead fails its tasks
+    count = workers * WORKER_CPUS
+    flags = ["--lost-retries", 0]  # a worker that is taken for dead then fails its tasks
     job = cluster.sortie("submit", *flags, *_array(count, "sleep", 3600)).stdout.strip()
-    wait_until(lambda: cluster.ask("status", job)["counts"]["running"] == count, "no full cluster")
+    wait_until(
+        lambda: cluster.ask("status", job)["counts"]["running"] == count, "not all tasks started"
+    )
     known = {worker["id"]: "busy" for worker in cluster.ask("workers")}
     killed = cluster.server_pid()
     os.kill(killed, signal.SIGKILL)
     began = time.perf_counter()
     wait_until(lambda: not proc.alive(killed), "the server outlived SIGKILL")
     cluster.sortie("up")
-    # The job gives a reason for as long as some worker is awaited.
-    wait_until(lambda: not cluster.ask("status", job)["reason"], "they did not return", pause=0.1)
+    # The job has a reason for waiting until the last worker has reconnected.
+    wait_until(
+        lambda: not cluster.ask("status", job)["reason"], "the workers did not reconnect", pause=0.1
+    )
     seconds = time.perf_counter() - began
     states = {worker["id"]: worker["state"] for worker in cluster.ask("workers")}
     check(states == known, "some workers were taken for dead")
@@ -129,11 +140,11 @@ def _restart(cluster: Cluster, workers: int) -> Row:
     return Row(work, seconds, "s", Under(30), synced=True)
 
 
-def simulator(rig: Rig) -> list[Row]:
-    nodes, tasks = rig.sizes.crowd, rig.sizes.array
-    program = built(rig, "simulate")
+def simulator(testbed: Testbed) -> list[Row]:
+    nodes, tasks = testbed.sizes.many_workers, testbed.sizes.array
+    program = build_program(testbed, "simulate")
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    campaign = json.loads(rig.run(program, "--nodes", nodes, "--tasks", tasks).stdout)
+    campaign = json.loads(testbed.run(program, "--nodes", nodes, "--tasks", tasks).stdout)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     check(campaign["Tasks"] == tasks, f"not {tasks} tasks: {campaign}")
@@ -150,31 +161,31 @@ def simulator(rig: Rig) -> list[Row]:
     ]
 
 
-def _steps(rig: Rig, steps: list[dict[str, object]]) -> list[object]:
-    file = rig.scratch / "workflow.yaml"
+def _steps(testbed: Testbed, steps: list[dict[str, object]]) -> list[object]:
+    file = testbed.scratch / "workflow.yaml"
     named = {f"s{i}": {"run": "work", **step} for i, step in enumerate(steps)}
     file.write_text(json.dumps({"steps": named}))
     return ["--file", file]
 
 
-def _workflow(rig: Rig, count: int) -> list[object]:
+def _workflow(testbed: Testbed, count: int) -> list[object]:
     steps: list[dict[str, object]] = [{"array": f"1-{count // WORKFLOW_STEPS}"}]
     for i in range(1, WORKFLOW_STEPS):
         steps.append({"after_each": [f"s{earlier}" for earlier in range(max(i - 2, 0), i)]})
-    return _steps(rig, steps)
+    return _steps(testbed, steps)
 
 
-def _classes(rig: Rig, count: int) -> list[object]:
+def _classes(testbed: Testbed, count: int) -> list[object]:
     # Memory runs out before cores, which is the harder case for placement.
-    classes = rig.sizes.classes
+    classes = testbed.sizes.classes
     each = f"1-{count // classes}"
-    return _steps(rig, [{"array": each, "mem": f"{3000 + i}M"} for i in range(classes)])
+    return _steps(testbed, [{"array": each, "mem": f"{3000 + i}M"} for i in range(classes)])
 
 
-def _costs(rig: Rig, count: int, submission: list[object]) -> tuple[float, float]:
+def _costs(testbed: Testbed, count: int, submission: list[object]) -> tuple[float, float]:
     """Returns the server's microseconds and its peak growth in bytes, for each task."""
-    with standing_cluster(rig, cpus=0) as cluster, crowd(
-        cluster, rig.sizes.workers // 10, *INSTANT
+    with standing_cluster(testbed, cpus=0) as cluster, simulated_workers(
+        cluster, testbed.sizes.workers // 10, *INSTANT
     ):
         server = cluster.server_pid()
         seconds, resident = proc.cpu_seconds(server), proc.resident_bytes(server)
@@ -183,17 +194,17 @@ def _costs(rig: Rig, count: int, submission: list[object]) -> tuple[float, float
         return 1e6 * seconds / count, (proc.peak_resident_bytes(server) - resident) / count
 
 
-def flat(rig: Rig) -> list[Row]:
-    large = rig.sizes.finished
+def flat(testbed: Testbed) -> list[Row]:
+    large = testbed.sizes.finished
     small, edges = large // 10, (2 * WORKFLOW_STEPS - 3) * large // WORKFLOW_STEPS
-    shapes: dict[str, Callable[[Rig, int], list[object]]] = {
+    shapes: dict[str, Callable[[Testbed, int], list[object]]] = {
         "an array": lambda _, count: _array(count, "true"),
         f"a workflow of {edges:,} edges": _workflow,
-        f"{rig.sizes.classes:,} resource classes": _classes,
+        f"{testbed.sizes.classes:,} resource classes": _classes,
     }
     rows = []
     for name, shape in shapes.items():
-        few, many = (_costs(rig, count, shape(rig, count)) for count in (small, large))
+        few, many = (_costs(testbed, count, shape(testbed, count)) for count in (small, large))
         for i, (what, unit) in enumerate([("CPU", "µs"), ("peak growth", "bytes")]):
             work = f"{large:,} tasks in {name}: the server's {what} for each"
             baseline = Baseline(f"{small:,} tasks", few[i])
@@ -202,10 +213,10 @@ def flat(rig: Rig) -> list[Row]:
 
 
 @contextlib.contextmanager
-def _with_syncs_delayed(rig: Rig) -> Iterator[Cluster]:
-    """A cluster with no worker. A filter in the kernel stops its server at syncs alone."""
-    with tempfile.TemporaryDirectory(dir=rig.scratch) as directory:
-        cluster, log = Cluster(rig, f"{directory}/cluster"), Path(directory, "syncs")
+def _with_syncs_delayed(testbed: Testbed) -> Iterator[Cluster]:
+    """Starts a cluster with no worker. strace delays its server's syncs, and no other calls."""
+    with tempfile.TemporaryDirectory(dir=testbed.scratch) as directory:
+        cluster, log = Cluster(testbed, f"{directory}/cluster"), Path(directory, "syncs")
         tracer = ["strace", "--follow-forks", "--seccomp-bpf", "--output", str(log)]
         tracer += [
             "--trace=fsync,fdatasync",
@@ -213,8 +224,8 @@ def _with_syncs_delayed(rig: Rig) -> Iterator[Cluster]:
         ]
         up = ["up", "--dir", cluster.dir, "--local-workers", "0", "--interface", "lo"]
         with subprocess.Popen(
-            [*tracer, rig.binary, *up],
-            env=rig.environment,
+            [*tracer, testbed.binary, *up],
+            env=testbed.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -232,42 +243,42 @@ def _with_syncs_delayed(rig: Rig) -> Iterator[Cluster]:
 
 
 def _rates(cluster: Cluster) -> list[float]:
-    """Returns the tasks a second of commands, of Python calls and of the crowd."""
-    rig, sizes = cluster.rig, cluster.rig.sizes
-    command = [str(rig.binary), "worker", "--dir", cluster.dir, "--cpus", str(CORES)]
-    with subprocess.Popen(command, env=rig.environment, stderr=subprocess.DEVNULL) as worker:
+    """Returns the tasks a second of commands, of Python calls and of simulated workers."""
+    testbed, sizes = cluster.testbed, cluster.testbed.sizes
+    command = [str(testbed.binary), "worker", "--dir", cluster.dir, "--cpus", str(CORES)]
+    with subprocess.Popen(command, env=testbed.environment, stderr=subprocess.DEVNULL) as worker:
         try:
             wait_until(lambda: bool(cluster.ask("workers")), "the worker did not join")
             commands = cluster.sortie("run", *_array(sizes.commands, "/bin/true")).seconds
             cluster.check_done(cluster.only_job(), sizes.commands)
-            calls = rig.run(
+            calls = testbed.run(
                 sys.executable, "-m", "bench.caller", sizes.finished // 10, cluster.dir
             ).seconds
         finally:
             worker.terminate()
     wait_until(lambda: not cluster.ask("workers"), "the worker did not leave")
-    with crowd(cluster, sizes.workers // 10, *INSTANT):
+    with simulated_workers(cluster, sizes.workers // 10, *INSTANT):
         began = time.perf_counter()
         _follow(cluster, sizes.finished, *_array(sizes.finished, "true"))
         simulated = time.perf_counter() - began
     return [sizes.commands / commands, sizes.finished // 10 / calls, sizes.finished / simulated]
 
 
-def slow_sync(rig: Rig) -> list[Row]:
+def slow_sync(testbed: Testbed) -> list[Row]:
     if not shutil.which("strace"):
         raise Unavailable("it needs strace")
-    with _with_syncs_delayed(rig) as slow:
+    with _with_syncs_delayed(testbed) as slow:
         ours = _rates(slow)
-    with standing_cluster(rig, cpus=0) as fast:
+    with standing_cluster(testbed, cpus=0) as fast:
         theirs = _rates(fast)
-    sizes = rig.sizes
+    sizes = testbed.sizes
     works = [
         f"{sizes.commands:,} runs of `/bin/true`",
         f"{sizes.finished // 10:,} empty calls by `submit`",
         f"{sizes.finished:,} tasks on {sizes.workers // 10:,} simulated workers",
     ]
-    delayed, bar = f"with {SYNC_DELAY_MS} ms added to each sync", TimesBaseline(0.5)
+    delayed, target = f"with {SYNC_DELAY_MS} ms added to each sync", TimesBaseline(0.5)
     return [
-        Row(f"{work}, {delayed}", rate, "tasks/s", bar, True, Baseline("no delay", usual))
+        Row(f"{work}, {delayed}", rate, "tasks/s", target, True, Baseline("no delay", usual))
         for work, rate, usual in zip(works, ours, theirs)
     ]

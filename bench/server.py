@@ -9,15 +9,15 @@ import time
 
 from . import proc
 from .cluster import Cluster, standing_cluster, wait_until
-from .rig import CORES, Rig, check
 from .table import Baseline, Row, Under
+from .testbed import CORES, Testbed, check
 
 MB = 1_000_000
 
 
-def large_array(rig: Rig) -> list[Row]:
-    count = rig.sizes.array
-    with standing_cluster(rig) as cluster:
+def large_array(testbed: Testbed) -> list[Row]:
+    count = testbed.sizes.array
+    with standing_cluster(testbed) as cluster:
 
         def submit(name: str, tasks: int) -> float:
             flags = ["--name", name, "--array", f"1-{tasks}"]
@@ -28,7 +28,7 @@ def large_array(rig: Rig) -> list[Row]:
 
         server = cluster.server_pid()
         before = proc.resident_bytes(server)
-        ours, theirs = rig.in_turns(lambda: submit("large", count), lambda: submit("small", 1))
+        ours, theirs = testbed.in_turns(lambda: submit("large", count), lambda: submit("small", 1))
         wait_until(lambda: running() == CORES, "the array's first tasks did not start")
         counts = cluster.ask("status", "large")["counts"]
         check(counts["waiting"] + counts["running"] == count, f"not {count} tasks: {counts}")
@@ -41,16 +41,16 @@ def large_array(rig: Rig) -> list[Row]:
     ]
 
 
-def finished_tasks(rig: Rig) -> list[Row]:
-    count = rig.sizes.finished
-    with standing_cluster(rig) as full, standing_cluster(rig) as empty:
+def finished_tasks(testbed: Testbed) -> list[Row]:
+    count = testbed.sizes.finished
+    with standing_cluster(testbed) as full, standing_cluster(testbed) as empty:
         server = full.server_pid()
         before = proc.resident_bytes(server)
-        rig.run(sys.executable, "-m", "bench.caller", count, full.dir)
+        testbed.run(sys.executable, "-m", "bench.caller", count, full.dir)
         job = full.only_job()
         full.check_done(job, count)
         each = (proc.resident_bytes(server) - before) / count
-        ours, theirs = rig.in_turns(lambda: restart(full), lambda: restart(empty))
+        ours, theirs = testbed.in_turns(lambda: restart(full), lambda: restart(empty))
         full.check_done(job, count)
     memory = f"{count:,} finished calls: growth of the server's resident memory, for each"
     again = f"{count:,} finished calls: `up` after `kill -9`, until `status` has answered"
@@ -72,13 +72,13 @@ def restart(cluster: Cluster) -> float:
     return seconds
 
 
-def idle(rig: Rig) -> list[Row]:
-    with standing_cluster(rig) as cluster:
+def idle(testbed: Testbed) -> list[Row]:
+    with standing_cluster(testbed) as cluster:
         return _watch_idle(cluster, "")
 
 
-def idle_on_256_cores(rig: Rig) -> list[Row]:
-    with standing_cluster(rig, cpus=256, env={"GOMAXPROCS": "256"}) as cluster:
+def idle_on_256_cores(testbed: Testbed) -> list[Row]:
+    with standing_cluster(testbed, cpus=256, env={"GOMAXPROCS": "256"}) as cluster:
         sizes = [worker["cpus"] for worker in cluster.ask("workers")]
         check(sizes == [256], f"there should be one worker of 256 cores: {sizes}")
         return _watch_idle(
@@ -87,8 +87,8 @@ def idle_on_256_cores(rig: Rig) -> list[Row]:
 
 
 def _watch_idle(cluster: Cluster, how: str) -> list[Row]:
-    # Go never gives a thread back, so a server that has not yet worked would look too good.
-    tasks, window = cluster.rig.sizes.commands, cluster.rig.sizes.idle_seconds
+    # Go never ends a thread, so a server that has done no work would show too few threads.
+    tasks, window = cluster.testbed.sizes.commands, cluster.testbed.sizes.idle_seconds
     cluster.sortie("run", "--array", f"1-{tasks}", "--", "/bin/true")
     cluster.check_done(cluster.only_job(), tasks)
     server = cluster.server_pid()

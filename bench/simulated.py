@@ -1,4 +1,4 @@
-"""The Go programs that stand in for a machine larger than this one."""
+"""Builds and starts the Go programs that simulate a large machine."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Iterator
 
 from .cluster import Cluster, wait_until
-from .rig import ROOT, Rig, check
+from .testbed import ROOT, Testbed, check
 
-CROWD_CPUS = 16
+WORKER_CPUS = 16
 
 
-def built(rig: Rig, name: str) -> Path:
-    program = rig.scratch / name
+def build_program(testbed: Testbed, name: str) -> Path:
+    program = testbed.scratch / name
     if not program.exists():
         build = ["go", "build", "-trimpath", "-o", str(program), f"./bench/{name}"]
         subprocess.run(build, cwd=ROOT, env={**os.environ, "CGO_ENABLED": "0"}, check=True)
@@ -23,12 +23,12 @@ def built(rig: Rig, name: str) -> Path:
 
 
 @contextlib.contextmanager
-def crowd(cluster: Cluster, workers: int, *flags: object) -> Iterator[None]:
-    """Joins workers that are real connections and start nothing, and then stops the cluster."""
-    words = ["--dir", cluster.dir, "--workers", workers, "--cpus", CROWD_CPUS, *flags]
-    # Real workers have cores of their own, and keep no command on this host waiting.
+def simulated_workers(cluster: Cluster, workers: int, *flags: object) -> Iterator[None]:
+    """Adds workers that connect for real but start no processes. Stops the cluster at the end."""
+    words = ["--dir", cluster.dir, "--workers", workers, "--cpus", WORKER_CPUS, *flags]
+    # Real workers would not compete for the server's cores, so these get the lowest priority.
     with subprocess.Popen(
-        ["nice", "-19", built(cluster.rig, "crowd"), *map(str, words)]
+        ["nice", "-19", build_program(cluster.testbed, "crowd"), *map(str, words)]
     ) as process:
 
         def all_joined() -> bool:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import statistics
 
-from .rig import Rig, check
 from .table import Baseline, Row, Under
+from .testbed import Testbed, check
 
 
-def start_to_exit(rig: Rig) -> list[Row]:
-    # `true` leaves no trace, so the same path first runs a command that does.
-    said = rig.sortie("run", "--", "echo", "ran").stdout
-    check(said == "ran\n", f"`sortie run -- echo ran` printed {said!r}")
+def start_to_exit(testbed: Testbed) -> list[Row]:
+    # `true` leaves no sign that it ran, so first check with `echo` that `run` does its work.
+    output = testbed.sortie("run", "--", "echo", "ran").stdout
+    check(output == "ran\n", f"`sortie run -- echo ran` printed {output!r}")
 
     def milliseconds(*command: object) -> float:
-        return 1000 * statistics.median(rig.run(*command).seconds for _ in range(rig.sizes.starts))
+        return 1000 * statistics.median(
+            testbed.run(*command).seconds for _ in range(testbed.sizes.starts)
+        )
 
-    ours, theirs = rig.in_turns(
-        lambda: milliseconds(rig.binary, "run", "--", "true"), lambda: milliseconds("true")
+    ours, theirs = testbed.in_turns(
+        lambda: milliseconds(testbed.binary, "run", "--", "true"), lambda: milliseconds("true")
     )
     work = "`sortie run -- true`, start to exit"
     alone = Baseline("`true` alone", theirs)

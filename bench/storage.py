@@ -10,9 +10,9 @@ from tests.lab.faulty_disk import FaultyDisk, missing
 
 from . import proc
 from .cluster import standing_cluster
-from .rig import Rig, Unavailable, check
 from .server import MB, restart
 from .table import AtLeast, Baseline, Row, Under
+from .testbed import Testbed, Unavailable, check
 
 ARGUMENT_BYTES = 30_000
 OPERATION_DELAY_MS = 50
@@ -20,10 +20,10 @@ OPERATION_DELAY_MS = 50
 CLAIMED_CORES = 16
 
 
-def queued_arguments(rig: Rig) -> list[Row]:
-    peak, seconds = _queue(rig, ARGUMENT_BYTES)
-    usual_peak, usual_seconds = _queue(rig, 0)
-    work = f"{rig.sizes.queued:,} queued calls of {ARGUMENT_BYTES // 1000} KB"
+def queued_arguments(testbed: Testbed) -> list[Row]:
+    peak, seconds = _queue(testbed, ARGUMENT_BYTES)
+    usual_peak, usual_seconds = _queue(testbed, 0)
+    work = f"{testbed.sizes.queued:,} queued calls of {ARGUMENT_BYTES // 1000} KB"
     memory = f"{work}: the server's peak memory, before or after a restart"
     again = f"{work}: `up` after `kill -9`, until `status` has answered"
     return [
@@ -32,11 +32,11 @@ def queued_arguments(rig: Rig) -> list[Row]:
     ]
 
 
-def _queue(rig: Rig, size: int) -> tuple[int, float]:
+def _queue(testbed: Testbed, size: int) -> tuple[int, float]:
     """Returns the server's peak memory, and the seconds that its restart takes."""
-    count = rig.sizes.queued
-    with standing_cluster(rig, cpus=0) as cluster:
-        rig.run(sys.executable, "-m", "bench.submitter", count, size, cluster.dir)
+    count = testbed.sizes.queued
+    with standing_cluster(testbed, cpus=0) as cluster:
+        testbed.run(sys.executable, "-m", "bench.submitter", count, size, cluster.dir)
         peak = proc.peak_resident_bytes(cluster.server_pid())
         seconds = restart(cluster)
         counts = cluster.ask("status", cluster.only_job())["counts"]
@@ -44,26 +44,26 @@ def _queue(rig: Rig, size: int) -> tuple[int, float]:
         return max(peak, proc.peak_resident_bytes(cluster.server_pid())), seconds
 
 
-def slow_disk(rig: Rig) -> list[Row]:
+def slow_disk(testbed: Testbed) -> list[Row]:
     if reason := missing():
         raise Unavailable(reason)
-    ours, theirs = rig.in_turns(
-        lambda: _busy_percent(rig, OPERATION_DELAY_MS / 1000), lambda: _busy_percent(rig, 0)
+    ours, theirs = testbed.in_turns(
+        lambda: _busy_percent(testbed, OPERATION_DELAY_MS / 1000), lambda: _busy_percent(testbed, 0)
     )
     work = (
-        f"{CLAIMED_CORES * rig.sizes.busy_seconds:,} one-second commands that print, with "
+        f"{CLAIMED_CORES * testbed.sizes.busy_seconds:,} one-second commands that print, with "
         f"{OPERATION_DELAY_MS} ms added to each file operation: "
         f"the share of {CLAIMED_CORES} cores in use"
     )
     return [Row(work, ours, "%", AtLeast(90), True, Baseline("no delay", theirs))]
 
 
-def _busy_percent(rig: Rig, delay: float) -> float:
-    """Goes by the tasks' own clocks, from the first start to the last end."""
-    count = CLAIMED_CORES * rig.sizes.busy_seconds
+def _busy_percent(testbed: Testbed, delay: float) -> float:
+    """Returns the share of the cores in use, by the start and end times that the tasks print."""
+    count = CLAIMED_CORES * testbed.sizes.busy_seconds
     task = "date +%s.%N; sleep 1; date +%s.%N"
-    with FaultyDisk(Path(tempfile.mkdtemp(dir=rig.scratch))) as disk, standing_cluster(
-        rig, cpus=CLAIMED_CORES, within=disk.path
+    with FaultyDisk(Path(tempfile.mkdtemp(dir=testbed.scratch))) as disk, standing_cluster(
+        testbed, cpus=CLAIMED_CORES, within=disk.path
     ) as cluster:
         disk.delay(delay)
         job = cluster.sortie("submit", "--array", f"1-{count}", "--shell", task).stdout.strip()

@@ -14,7 +14,7 @@ import sortie
 def main(count: int, size: int, directory: str) -> None:
     pool = sortie.Executor(name="queued", dir=directory)
     for _ in range(count):
-        pool.submit(len, os.urandom(size))  # random, so that no two can be stored as one
+        pool.submit(len, os.urandom(size))  # random, so that sortie cannot deduplicate them
     pool.detach()
 
 

@@ -1,4 +1,4 @@
-"""Figures, their bars, and the Markdown that shows them."""
+"""Figures, their targets, and the Markdown that shows them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Sequence
 
 HEADER = (
-    "| Name | Work | sortie | Baseline | Ratio | Bar | Holds | Journal synced |\n"
+    "| Name | Work | sortie | Baseline | Ratio | Target | Met | Journal synced |\n"
     "|---|---|--:|---|--:|---|---|---|"
 )
 
@@ -20,11 +20,11 @@ class Baseline:
 
 @dataclass(frozen=True)
 class Under:
-    """A bar on the figure itself."""
+    """A target that the figure must stay below."""
 
     limit: float
 
-    def holds(self, row: Row) -> bool:
+    def is_met(self, row: Row) -> bool:
         return row.value < self.limit
 
     def text(self, unit: str) -> str:
@@ -33,11 +33,11 @@ class Under:
 
 @dataclass(frozen=True)
 class AtLeast:
-    """A bar on the figure itself, from below."""
+    """A target that the figure must reach."""
 
     limit: float
 
-    def holds(self, row: Row) -> bool:
+    def is_met(self, row: Row) -> bool:
         return row.value >= self.limit
 
     def text(self, unit: str) -> str:
@@ -46,11 +46,11 @@ class AtLeast:
 
 @dataclass(frozen=True)
 class TimesBaseline:
-    """A bar on the ratio of two rates."""
+    """A target that a rate must reach, as a multiple of the baseline's rate."""
 
     least: float
 
-    def holds(self, row: Row) -> bool:
+    def is_met(self, row: Row) -> bool:
         return row.baseline is not None and row.value >= self.least * row.baseline.value
 
     def text(self, unit: str) -> str:
@@ -59,11 +59,11 @@ class TimesBaseline:
 
 @dataclass(frozen=True)
 class UnderBaseline:
-    """A bar on the ratio of two costs."""
+    """A target that a cost must stay below, as a multiple of the baseline's cost."""
 
     most: float = 1
 
-    def holds(self, row: Row) -> bool:
+    def is_met(self, row: Row) -> bool:
         return row.baseline is not None and row.value < self.most * row.baseline.value
 
     def text(self, unit: str) -> str:
@@ -75,13 +75,13 @@ class Row:
     work: str
     value: float
     unit: str
-    bar: Under | AtLeast | TimesBaseline | UnderBaseline | None
+    target: Under | AtLeast | TimesBaseline | UnderBaseline | None
     synced: bool
     baseline: Baseline | None = None
 
 
 def median(rounds: Sequence[Row]) -> Row:
-    """Joins the rounds of one row."""
+    """Returns one row with the median figures of several rounds."""
     baseline = rounds[0].baseline
     if baseline:
         values = [row.baseline.value for row in rounds if row.baseline]
@@ -90,23 +90,23 @@ def median(rounds: Sequence[Row]) -> Row:
     return replace(rounds[0], value=value, baseline=baseline)
 
 
-def line(name: str, row: Row, judged: bool) -> str:
-    """The bars are set for the full sizes, so a run at other sizes is not judged."""
+def line(name: str, row: Row, full_size: bool) -> str:
+    """Formats a row. Targets are set for the full sizes, and are not checked at other sizes."""
     baseline = ratio = "none"
     if row.baseline:
         baseline = f"{row.baseline.name}: {number(row.baseline.value)} {row.unit}"
         ratio = f"{row.value / row.baseline.value:.2f}"
-    holds = "not judged"
-    if row.bar and judged:
-        holds = "yes" if row.bar.holds(row) else "**no**"
+    met = "not checked"
+    if row.target and full_size:
+        met = "yes" if row.target.is_met(row) else "**no**"
     cells = [
         name,
         row.work,
         f"{number(row.value)} {row.unit}",
         baseline,
         ratio,
-        row.bar.text(row.unit) if row.bar else "none",
-        holds,
+        row.target.text(row.unit) if row.target else "none",
+        met,
         "yes" if row.synced else "no",
     ]
     return f"| {' | '.join(cells)} |"

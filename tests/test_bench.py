@@ -6,20 +6,21 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
-from bench.peers import publish
-from bench.peers.bars import BARS, judge
-from bench.peers.contest import Results
-from bench.peers.field import PEERS
+from bench.peers import publish, report
+from bench.peers.comparison import Results
 from bench.peers.measures import shortest_length
+from bench.peers.runtimes import PEERS
 from bench.peers.sandbox import sandbox
+from bench.peers.targets import TARGETS, judge
+from bench.peers.workloads import WORKLOADS
 
 from harness import ROOT, processes_with
 from lab import faulty_disk
 
-COLUMNS = ["Name", "Work", "sortie", "Baseline", "Ratio", "Bar", "Holds", "Journal synced"]
+COLUMNS = ["Name", "Work", "sortie", "Baseline", "Ratio", "Target", "Met", "Journal synced"]
 
 
 def bench(binary, scratch, *args):
@@ -63,7 +64,7 @@ def test_quick_form_prints_every_row_and_leaves_nothing(binary, tmp_path):
     for row in rows:
         assert re.match(r"-?\d[\d,.e-]* \S", row["sortie"]), row
         assert row["Baseline"] == "none" or float(row["Ratio"]) > 0, row
-        assert row["Holds"] == "not judged"
+        assert row["Met"] == "not checked"
     assert {row["Name"] for row in rows if row["Journal synced"] == "no"} == {"start", "simulator"}
     assert "- Hardware: " in done.stdout
     assert "- Versions: sortie " in done.stdout
@@ -71,24 +72,24 @@ def test_quick_form_prints_every_row_and_leaves_nothing(binary, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_row_picked_by_name_is_judged_by_its_bar(binary, tmp_path):
+def test_a_row_picked_by_name_is_checked_against_its_target(binary, tmp_path):
     (row,) = rows_of(bench(binary, tmp_path, "--rounds", "2", "start"))
-    assert (row["Name"], row["Bar"]) == ("start", "under 100 ms")
+    assert (row["Name"], row["Target"]) == ("start", "under 100 ms")
     milliseconds = float(row["sortie"].split()[0].replace(",", ""))
     if milliseconds != 100:  # which may have been rounded from either side
-        assert row["Holds"] == ("yes" if milliseconds < 100 else "**no**")
+        assert row["Met"] == ("yes" if milliseconds < 100 else "**no**")
 
 
 def test_a_program_that_does_no_work_gets_no_figure(tmp_path):
-    idler = tmp_path / "idler"
-    idler.write_text("#!/bin/sh\n")
-    idler.chmod(0o755)
-    done = bench(idler, tmp_path, "start")
+    lazy_binary = tmp_path / "lazy_binary"
+    lazy_binary.write_text("#!/bin/sh\n")
+    lazy_binary.chmod(0o755)
+    done = bench(lazy_binary, tmp_path, "start")
     assert done.returncode == 1
     assert "printed ''" in done.stderr
     assert "| start |" not in done.stdout
     for workload in ["commands", "mix"]:
-        done = bench(idler, tmp_path, "peers", "sortie", workload)
+        done = bench(lazy_binary, tmp_path, "peers", "sortie", workload)
         assert (done.returncode, done.stdout) == (1, "")
         assert re.search(r"\d+ processes were started, and the work needs", done.stderr)
 
@@ -108,16 +109,24 @@ def test_quick_form_of_peers_measures_every_workload_and_leaves_nothing(binary, 
         pytest.skip("it needs MPICH and Open MPI")
     page = publish.PAGE.read_text()
     done = bench(binary, tmp_path, "peers", "--quick")
-    plain, ranked, bars, workloads = tables_of(done)
-    measured = {row["Runtime"]: set() for row in plain}
-    for row in plain + ranked:
-        for column, cell in list(row.items())[2:]:
-            if note := re.fullmatch(r"\(note (\d+)\)", cell):
-                assert f"\n{note[1]}. It " in done.stdout
-            else:
+    *figures, skipped, sizes, targets = tables_of(done)
+    every = {row["Workload"].strip("`") for row in sizes}
+    assert every == set(WORKLOADS)
+    measured = defaultdict(set)
+    kinds = dict.fromkeys(workload.kind for workload in WORKLOADS.values())
+    for kind, table in zip(kinds, figures, strict=True):
+        for workload in (workload for workload in WORKLOADS.values() if workload.kind == kind):
+            for row in table:
+                cell = row[f"{workload.title} ({workload.unit})"]
                 assert re.fullmatch(r"\d[\d,.e-]*|not reached", cell), row
-                measured[row["Runtime"]].add(column.split(",")[0])
-    every = {row["Workload"] for row in workloads}
+                measured[row["Runtime"]].add(workload.name)
+    explained = defaultdict(set)
+    for row in skipped:
+        assert re.fullmatch(r"It .+\.", row["Why"])
+        for runtime in row["Runtime"].split("; "):
+            explained[runtime].update(re.findall(r"[\w-]+", row["Workloads"]))
+    for runtime, names in measured.items():
+        assert explained[runtime] == every - names
     mpi = {name for name in every if name.startswith("mpi-")}
     assert measured == {
         "sortie": every,
@@ -126,9 +135,10 @@ def test_quick_form_of_peers_measures_every_workload_and_leaves_nothing(binary, 
         "A loop of `mpiexec`": mpi,
         "`ProcessPoolExecutor`": every - mpi - {"mix"},
     }
-    assert [row["Journal"] for row in plain] == ["none", "synced", "none", "none", "none"]
-    assert {bar["Workload"] for bar in bars} == every - {"grain"}  # its rivals need installing
-    assert {bar["Holds"] for bar in bars} == {"not judged"}
+    assert {target["Workload"] for target in targets} == every - {
+        "grain"
+    }  # its rivals need installing
+    assert {target["Met"] for target in targets} == {"not checked"}
     assert "- Versions: sortie " in done.stdout
     assert publish.PAGE.read_text() == page
     assert not processes_with(str(tmp_path / "sortie-bench-"))
@@ -146,8 +156,9 @@ def test_a_peer_that_hangs_or_fails_is_reported_and_leaves_nothing(binary, tmp_p
         xargs.write_text(f'#!/bin/sh\n[ "$1" = --version ] && echo broken && exit\n{script}\n')
         xargs.chmod(0o755)
         done = bench(binary, scratch, "peers", "xargs", "commands", "--deadline", deadline)
-        assert tables_of(done)[0][0]["commands, tasks/s"] == "(note 1)"
-        assert re.search(f"^1. It {cause}.$", done.stdout, re.M), done.stdout
+        (figure,), (skipped,), *_ = tables_of(done)
+        assert figure == {"Runtime": "`xargs`", "Rate (tasks/s)": "no result"}
+        assert re.fullmatch(f"It {cause}.", skipped["Why"]), done.stdout
         assert not processes_with(str(scratch))
 
 
@@ -163,7 +174,7 @@ def test_a_trial_has_only_loopback(tmp_path):
         assert trial.next_figure(60) == 1
 
 
-def test_bars_are_judged_by_medians_against_the_best_rival():
+def test_targets_are_checked_by_medians_against_the_best_rival():
     results = Results(list(PEERS.values()), [])
     results.rounds.update(
         {
@@ -179,8 +190,8 @@ def test_bars_are_judged_by_medians_against_the_best_rival():
             ("sortie", "mix"): [1.04],
         }
     )
-    verdicts = filter(None, (judge(bar, results) for bar in BARS))
-    assert [(v.bar.workload, v.rival, v.holds, v.absent) for v in verdicts] == [
+    verdicts = filter(None, (judge(target, results) for target in TARGETS))
+    assert [(v.target.workload, v.rival, v.is_met, v.absent) for v in verdicts] == [
         ("calls", "process-pool", False, []),
         ("calls", "parsl", True, ["ray", "dragon"]),
         ("round-trip", "parsl", False, ["dask", "dragon"]),
@@ -196,6 +207,16 @@ def test_the_shortest_task_is_nine_times_a_fixed_overhead(guess):
 
     assert shortest_length(busy, guess, 0.25) == pytest.approx(0.009)
     assert shortest_length(busy, guess, 0.005) == math.inf
+
+
+def test_the_manual_has_the_tables_that_a_run_would_write():
+    results = Results(list(PEERS.values()), list(WORKLOADS.values()))
+    results.causes["xargs", "calls"] = "runs no Python calls"
+    written = report.markdown(results)
+    headings = re.findall(r"^(?:## |\| Runtime |\| Workload ).*", written, re.M)
+    page = publish.PAGE.read_text().partition(publish.MARK)[2]
+    assert [line for line in page.splitlines() if line in headings] == headings
+    assert "Target" not in written
 
 
 def test_new_tables_replace_the_old_and_keep_the_prose(tmp_path):

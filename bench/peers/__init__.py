@@ -1,6 +1,7 @@
 """Measures sortie beside other runtimes. `bench/run peers` is the command.
 
-`workloads` and `field` say what is run and by whom. A `trial` is a program that starts one peer
-through its driver and measures it, inside the namespaces that `sandbox` makes. `bars` judges the
-figures, and `report` and `chart` show them.
+`runtimes` lists the runtimes, which are called peers, and `workloads` lists the work that they get.
+`comparison` runs one `trial` for each peer and workload. A trial is a program that starts the peer
+through its driver and measures it, inside the namespaces that `sandbox` makes. `targets` checks the
+figures, `report` and `chart` show them, and `publish` puts them into the manual.
 """

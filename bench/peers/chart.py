@@ -1,4 +1,4 @@
-"""Draws the headline chart. It is a program, as matplotlib has an environment of its own.
+"""Draws the headline chart. This is a separate program, as matplotlib has its own environment.
 
 usage: python -m bench.peers.chart PANELS.json IMAGE
 """
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from ..table import number
 
-# The background is clear, so each must stand out from both white and near black.
+# The background is transparent, so each colour must be visible on both light and dark pages.
 INK, OURS, THEIRS = "#747d88", "#2f81f7", "#959da5"
 
 

@@ -1,6 +1,6 @@
 """A trial that times a peer from its import to its first result.
 
-It is apart from `trial`, whose imports would do some of the peer's work before the clock starts.
+It is separate from `trial`, whose imports would do some of the peer's work before the clock starts.
 
 usage: python -m bench.peers.first_result DRIVER SLOTS
 """

@@ -1,4 +1,4 @@
-"""Puts each peer in a directory of its own under .tools/peers. None of it needs root."""
+"""Installs each peer in a directory of its own under .tools/peers, without root."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Callable, Sequence
 
-from ..rig import ROOT, BenchError, check
-from .field import Peer
+from ..testbed import ROOT, BenchError, check
+from .runtimes import Peer
 
 HOME = (ROOT / ".tools").resolve() / "peers"
 
@@ -23,7 +23,7 @@ def python(peer: Peer) -> Path:
 
 
 def install(peer: Peer) -> str:
-    """Returns why the peer cannot be installed, or nothing."""
+    """Installs a peer. Returns the reason if that failed, and otherwise an empty string."""
     try:
         if peer.pypi:
             from_pypi(peer.name, peer.pypi)
@@ -35,27 +35,27 @@ def install(peer: Peer) -> str:
 
 
 def versions(peer: Peer) -> list[str]:
-    """What the peer is installed from. A Debian package's file has its version in its name."""
+    """Returns the peer's packages with their versions. A .deb has its version in its name."""
     packages = (HOME / peer.name).glob("*.deb")
     return [pin.replace("==", " ") for pin in peer.pypi] + [
         " ".join(package.name.split("_")[:2]) for package in packages
     ]
 
 
-def lacking_mpi(mpi: str) -> str:
-    lacking = [name for name in [f"mpiexec.{mpi}", f"mpicc.{mpi}"] if not shutil.which(name)]
-    return f"needs `{lacking[0]}`, which `tests/all` installs" if mpi and lacking else ""
+def missing_mpi(mpi: str) -> str:
+    missing = [name for name in [f"mpiexec.{mpi}", f"mpicc.{mpi}"] if not shutil.which(name)]
+    return f"needs `{missing[0]}`, which `tests/all` installs" if mpi and missing else ""
 
 
 def from_pypi(name: str, pins: Sequence[str]) -> Path:
-    """Returns the Python of an environment that has these packages."""
+    """Installs packages in a virtual environment, and returns the environment's Python."""
 
     def fill(prefix: Path) -> None:
         _run(prefix, sys.executable, "-m", "venv", "--without-pip", prefix)
         pip = [sys.executable, "-m", "pip", "--python", prefix / "bin/python"]
         _run(prefix, *pip, "install", "--quiet", "--disable-pip-version-check", *pins)
 
-    return _once(name, " ".join(pins), fill) / "bin/python"
+    return _install_once(name, " ".join(pins), fill) / "bin/python"
 
 
 def _from_debian(name: str, package: str) -> None:
@@ -63,12 +63,12 @@ def _from_debian(name: str, package: str) -> None:
         _run(prefix, "apt-get", "download", package)
         _run(prefix, "dpkg", "--extract", *prefix.glob("*.deb"), prefix)
 
-    _once(name, package, fill)
+    _install_once(name, package, fill)
 
 
-def _once(name: str, packages: str, fill: Callable[[Path], None]) -> Path:
+def _install_once(name: str, packages: str, fill: Callable[[Path], None]) -> Path:
     prefix = HOME / name
-    stamp = prefix / "packages"  # written last, so that half an install is not taken for one
+    stamp = prefix / "packages"  # written last, so that an interrupted install is redone
     if not stamp.exists() or stamp.read_text() != packages:
         print(f"Installing {packages} into {prefix}", file=sys.stderr)
         shutil.rmtree(prefix, ignore_errors=True)

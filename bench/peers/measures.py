@@ -10,7 +10,7 @@ import statistics
 import time
 from typing import Any, Callable, Sequence
 
-from ..rig import CORES, ROOT, check
+from ..testbed import CORES, ROOT, check
 from . import tasks
 from .drivers import Driver
 from .drivers.tool import run
@@ -27,12 +27,12 @@ MIX_WORKERS, MIX_CPUS = 2, 64
 class Meter:
     """Each public method takes a workload's size, and returns its figure.
 
-    `pace` shrinks the tasks themselves, for the quick form.
+    `task_scale` shortens the tasks and shrinks their values, for --quick.
     """
 
-    def __init__(self, driver: Driver, pace: float) -> None:
+    def __init__(self, driver: Driver, task_scale: float) -> None:
         self._driver = driver
-        self._pace = pace
+        self._task_scale = task_scale
 
     def commands(self, count: int) -> float:
         def work(count: int) -> None:
@@ -52,7 +52,7 @@ class Meter:
         """The slow items are neighbours, so large chunks would put them all on one core."""
         self._map(tasks.spin, [0] * _warm_up(count))
         draw = random.Random(SEED)
-        slow = [self._pace * draw.uniform(0.01, 0.09) for _ in range(SLOW_ITEMS)]
+        slow = [self._task_scale * draw.uniform(0.01, 0.09) for _ in range(SLOW_ITEMS)]
         empty = [0.0] * ((count - SLOW_ITEMS) // 2)
         return _seconds(self._map, tasks.spin, empty + slow + empty) / (sum(slow) / CORES)
 
@@ -65,10 +65,10 @@ class Meter:
         return 1000 * statistics.median(times[-count:])
 
     def echo(self, count: int) -> float:
-        draw, megabytes = random.Random(SEED), ECHO_MB * self._pace
+        draw, megabytes = random.Random(SEED), ECHO_MB * self._task_scale
         times = []
         for _ in range(_warm_up(count) + count):
-            value = draw.randbytes(int(megabytes * 1e6))  # a new one, which no cache can hold
+            value = draw.randbytes(int(megabytes * 1e6))  # new each time, so no cache has it
             began = time.perf_counter()
             results = self._driver.calls(tasks.identity, [value])
             times.append(time.perf_counter() - began)
@@ -77,16 +77,19 @@ class Meter:
         return megabytes / statistics.median(times[-count:])
 
     def grain(self, enough_tasks: int) -> float:
+        """Returns the milliseconds of the shortest task that keeps the cores `BUSY`."""
 
         def busy(length: float) -> float:
-            # A second or more, and enough tasks that the first and last do not decide the share.
-            seconds = max(self._pace, min(enough_tasks * length / CORES, 4 * self._pace))
+            # Run for at least a second, with enough tasks that the first and last hardly matter.
+            seconds = max(
+                self._task_scale, min(enough_tasks * length / CORES, 4 * self._task_scale)
+            )
             count = CORES * math.ceil(seconds / length)
             return count * length / CORES / _seconds(self._call, tasks.spin, [length] * count)
 
         each = CORES * _seconds(self._call, tasks.spin, [0] * enough_tasks) / enough_tasks
         guess = each * BUSY / (1 - BUSY)
-        return 1000 * shortest_length(busy, guess, LONGEST_GRAIN * self._pace)
+        return 1000 * shortest_length(busy, guess, LONGEST_GRAIN * self._task_scale)
 
     def mpi_calls(self, count: int) -> float:
         def work(count: int) -> None:
@@ -100,13 +103,15 @@ class Meter:
         run(f"mpicc.{os.environ['BENCH_MPI']}", "-o", program, ROOT / "tests/programs/ranks.c")
 
         def work(count: int) -> None:
-            said = self._driver.mpi_programs(program, count)
-            check(said.count("2 ranks sum to 1") == count, f"the programs printed {said!r}")
+            output = self._driver.mpi_programs(program, count)
+            check(output.count("2 ranks sum to 1") == count, f"the programs printed {output!r}")
 
         return self._rate(work, count)
 
     def mix(self, count: int) -> float:
-        shapes = [(ranks, round(self._pace * seconds, 3)) for ranks, seconds in mix_shapes(count)]
+        shapes = [
+            (ranks, round(self._task_scale * seconds, 3)) for ranks, seconds in mix_shapes(count)
+        ]
         core_seconds = sum(ranks * seconds for ranks, seconds in shapes)
         bound = max(core_seconds / (MIX_WORKERS * MIX_CPUS), *(seconds for _, seconds in shapes))
         before = _newest_pid()
@@ -124,12 +129,12 @@ class Meter:
     def _rate(self, work: Callable[[int], None], count: int) -> float:
         work(_warm_up(count))
         seconds = _seconds(work, count)
-        # At tiny sizes a run is all start-up, and noise could leave less than nothing.
+        # At tiny sizes, subtracting the whole start-up could leave a negative time.
         return count / (seconds - min(self._driver.start_up_seconds(), seconds / 2))
 
 
 def mix_shapes(count: int) -> list[tuple[int, float]]:
-    """Each task's ranks, and its seconds: 0.5 to 3, evenly in the logarithm."""
+    """Returns the ranks and the seconds of each task. The seconds are log-uniform from 0.5 to 3."""
     draw = random.Random(SEED)
     return [(draw.randint(1, 32), 0.5 * 6 ** draw.random()) for _ in range(count)]
 
@@ -157,7 +162,7 @@ def _warm_up(count: int) -> int:
 
 
 def _seconds(work: Callable[..., object], *arguments: object) -> float:
-    gc.collect()  # or this would pay for the futures of the work before
+    gc.collect()  # do not charge this work for freeing the futures of earlier work
     began = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - began

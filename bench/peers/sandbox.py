@@ -13,14 +13,15 @@ import time
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from ..rig import BenchError, Rig, check
+from ..testbed import BenchError, Testbed, check
 
 _ENTER = [
     *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", "--map-root-user", "--net", "--ipc", "--uts"),
     *("--pid", "--mount-proc", "--kill-child"),
 ]
-# The shell stays as process 1, to reap orphans. A host's own name may resolve to another interface.
+# The shell stays as process 1, to reap orphans. The host is renamed to localhost, because its real
+# name may resolve to an interface that the sandbox lacks.
 _SCRIPT = """set -e
 PATH=$PATH:/usr/sbin:/sbin ip link set lo up
 hostname localhost
@@ -51,13 +52,13 @@ class Sandbox:
             self._lines.put(line)
         self._lines.put(None)
 
-    def next_figure(self, patience: float) -> float:
-        deadline = time.monotonic() + patience
+    def next_figure(self, timeout: float) -> float:
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 line = self._lines.get(timeout=max(deadline - time.monotonic(), 0))
             except queue.Empty:
-                raise Failed(f"gave no figure within {patience:g} s", self._output) from None
+                raise Failed(f"gave no figure within {timeout:g} s", self._output) from None
             if line is None:
                 raise Failed(f"failed: {self._last_error()}", self._output)
             if figure := re.fullmatch(r"figure (\S+)\s*", line):
@@ -70,13 +71,13 @@ class Sandbox:
         return (errors or self._output or ["it printed nothing"])[-1].strip()[:200]
 
 
-def require(rig: Rig) -> None:
+def require(testbed: Testbed) -> None:
     check(
-        not rig.scratch.is_relative_to("/dev/shm"),
+        not testbed.scratch.is_relative_to("/dev/shm"),
         "$TMPDIR is in /dev/shm, which each trial replaces; name a directory on a disk",
     )
     try:
-        rig.run(*_ENTER, "bash", "-c", _SCRIPT.format(setup=""), "trial", "true")
+        testbed.run(*_ENTER, "bash", "-c", _SCRIPT.format(setup=""), "trial", "true")
     except (BenchError, OSError) as error:
         raise BenchError(
             "the trials need user namespaces, and the programs unshare, setpriv and ip, so that no "
@@ -108,7 +109,7 @@ def sandbox(
 
 
 def _end(unshare: subprocess.Popen[str]) -> None:
-    """The namespace's first process ends last, so `unshare` returns only when all have gone."""
+    """Kills the namespace's first process, which exits only after all the others have."""
     first = Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text().split()
     with contextlib.suppress(ProcessLookupError):
         os.kill(int(first[0]) if first else unshare.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""What the peers run. Each function has its own imports, as Parsl sends one without its globals."""
+"""The functions that the peers run. Each has its own imports, as Parsl does not send globals."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ def identity(value: object) -> object:
 
 
 def spin(seconds: float) -> float:
-    """Counts its own CPU time, so a runtime that takes the core away cannot pass for busy."""
+    """Uses that much CPU time. Time during which the runtime takes the core does not count."""
     if seconds:
         import time
 
@@ -18,7 +18,7 @@ def spin(seconds: float) -> float:
     return seconds
 
 
-def whose_turn(seconds: float) -> int:
+def pid_after_sleep(seconds: float) -> int:
     import os
     import time
 

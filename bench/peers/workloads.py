@@ -1,4 +1,4 @@
-"""The work that every peer is given. `measures` has the code of each."""
+"""The workloads that the peers are given. `measures` has the code that runs each."""
 
 from __future__ import annotations
 
@@ -10,18 +10,23 @@ from .measures import BUSY, ECHO_MB, MIX_CPUS, MIX_WORKERS, SLOW_ITEMS
 @dataclass(frozen=True)
 class Workload:
     name: str
-    text: str
+    #: The heading of the workload's column in the manual.
+    title: str
+    #: What the figure is, as a sentence for the manual.
+    description: str
     unit: str
-    #: Which of a peer's drivers does it.
+    #: Selects the peer's driver, and the manual's table.
     kind: str
     size: int
+    #: What `size` counts.
     counted: str
-    #: Workloads with the same one share a start of each peer, as some take seconds to start.
+    #: Workloads that name the same trial share one start of each peer, as a start can take seconds.
     trial: str = ""
     mpi: str = ""
 
     @property
     def measure(self) -> str:
+        """The name of the method of `Meter` that runs this workload."""
         return self.name.removesuffix(f"-{self.mpi}").replace("-", "_")
 
     @property
@@ -29,45 +34,95 @@ class Workload:
         return self.unit.endswith("/s")
 
 
-def _for_each_mpi(kind: str, text: str, mpich: int, openmpi: int) -> list[Workload]:
+def _for_each_mpi(kind: str, description: str, mpich: int, openmpi: int) -> list[Workload]:
     return [
-        Workload(f"{kind}-{mpi}", f"{text}, {title}", "tasks/s", kind, size, "tasks", mpi=mpi)
+        Workload(f"{kind}-{mpi}", title, description, "tasks/s", kind, size, "tasks", mpi=mpi)
         for mpi, title, size in [("mpich", "MPICH", mpich), ("openmpi", "Open MPI", openmpi)]
     ]
 
 
 _ALL = [
-    Workload("commands", "`/bin/true`", "tasks/s", "commands", 5_000, "tasks"),
-    Workload("start", "From the import to the first result", "ms", "calls", 9, "starts"),
-    Workload("round-trip", "One call, there and back", "ms", "calls", 1_000, "calls", "python"),
-    Workload("calls", "Empty calls by `submit`", "calls/s", "calls", 50_000, "calls", "python"),
-    Workload("map", "`map` with no chunk size", "items/s", "map", 1_000_000, "items", "python"),
+    Workload(
+        "commands", "Rate", "Each task runs `/bin/true`.", "tasks/s", "commands", 5_000, "tasks"
+    ),
+    Workload(
+        "start",
+        "First result",
+        "The first result is timed from the import of the runtime.",
+        "ms",
+        "calls",
+        9,
+        "starts",
+    ),
+    Workload(
+        "round-trip",
+        "Round trip",
+        "A round trip is one call that is submitted and waited for.",
+        "ms",
+        "calls",
+        1_000,
+        "calls",
+        trial="python",
+    ),
+    Workload(
+        "calls",
+        "Empty calls",
+        "The empty calls are all made with `submit`, and then waited for.",
+        "calls/s",
+        "calls",
+        50_000,
+        "calls",
+        trial="python",
+    ),
+    Workload(
+        "map",
+        "Empty items",
+        "`map` is given no chunk size.",
+        "items/s",
+        "map",
+        1_000_000,
+        "items",
+        trial="python",
+    ),
     Workload(
         "uneven",
-        f"`map` over empty items, and {SLOW_ITEMS} neighbours that spin for 10 to 90 ms",
-        "x bound",
+        "Uneven items",
+        f"The uneven items are empty, except for {SLOW_ITEMS} adjacent items that each compute for "
+        "10 to 90 ms.",
+        "times the ideal",
         "map",
         10_000,
         "items",
-        "python",
+        trial="python",
     ),
     Workload(
         "grain",
-        f"The shortest task that keeps the cores {BUSY:.0%} busy",
+        "Shortest efficient task",
+        f"The shortest efficient task is the shortest that keeps the cores {BUSY:.0%} busy.",
         "ms",
         "calls",
         80,
-        "tasks at each length, or as many as take 1 to 4 s",
-        "python",
+        "tasks of each length, or as many as take 1 to 4 s",
+        trial="python",
     ),
-    Workload("echo", f"{ECHO_MB} MB of `bytes`, echoed", "MB/s", "calls", 3, "calls", "python"),
-    *_for_each_mpi("mpi-calls", "Two-rank MPI calls that import NumPy", 12, 6),
-    *_for_each_mpi("mpi-programs", "Two-rank MPI programs", 50, 8),
+    Workload(
+        "echo",
+        "Large values",
+        f"A large value is {ECHO_MB} MB of `bytes`, which a call receives and returns.",
+        "MB/s",
+        "calls",
+        3,
+        "calls",
+        trial="python",
+    ),
+    *_for_each_mpi("mpi-calls", "Each call has two ranks, and imports NumPy.", 12, 6),
+    *_for_each_mpi("mpi-programs", "Each program has two ranks.", 50, 8),
     Workload(
         "mix",
-        f"Tasks of 1 to 32 ranks that sleep for 0.5 to 3 s, on {MIX_WORKERS} workers that claim "
-        f"{MIX_CPUS} cores each",
-        "x bound",
+        "Total time",
+        f"The tasks have 1 to 32 ranks, and sleep for 0.5 to 3 s. They run on {MIX_WORKERS} "
+        f"workers that each claim to have {MIX_CPUS} cores.",
+        "times the ideal",
         "mix",
         240,
         "tasks",

@@ -1,7 +1,7 @@
 """A module for each way to drive a peer. Each has `start(slots)`, which returns a `Driver`.
 
-None needs to stop what it starts: that ends with the trial's namespaces. What a driver of calls
-imports counts towards its time to a first result, so it imports little but its peer.
+A driver need not stop its peer, because every process ends with the trial's namespaces. A driver's
+imports count towards the peer's time to a first result, so a driver imports little but its peer.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Driver:
-    """A peer that is ready for work. `field` says which of these each peer can do."""
+    """A peer that is ready for work. `runtimes` says which of these methods each peer has."""
 
     def calls(self, function: Function, values: Sequence[Any]) -> list[Any]:
         """Submits a task for each value, and then waits for the results."""
@@ -41,16 +41,16 @@ class Driver:
         raise NotImplementedError
 
     def mix(self, shapes: Sequence[tuple[int, float]], workers: int, cpus: int) -> None:
-        """Runs `sleep` as each rank of each task, which is given as its ranks and seconds."""
+        """Runs an MPI task for each (ranks, seconds) pair. Every rank runs `sleep`."""
         raise NotImplementedError
 
     def await_slots(self, slots: int) -> None:
-        """Some peers start a process only when it is needed. The trial's deadline bounds this."""
-        while len(set(self.calls(tasks.whose_turn, [0.005] * 4 * slots))) < slots:
+        """Waits until every slot has run a call, as some peers start processes only on demand."""
+        while len(set(self.calls(tasks.pid_after_sleep, [0.005] * 4 * slots))) < slots:
             pass
 
     def start_up_seconds(self) -> float:
-        """What each use of a command-line tool spends on starting itself."""
+        """Returns the time that a command-line tool needs to start, which rates leave out."""
         return 0
 
 

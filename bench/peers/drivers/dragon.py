@@ -9,7 +9,7 @@ from rhapsody.backends import DragonExecutionBackend
 
 from . import Driver
 
-# Each manager is one more process that spins.
+# Each manager of results is one more process that busy-waits, so use only one.
 SETTINGS = {"task_logs": False, "disable_telem": True, "results_ddict_managers_per_pool": 1}
 
 

@@ -1,4 +1,4 @@
-"""The wheel has no `hq`, but runs HyperQueue's server and worker as threads of a Python."""
+"""HyperQueue's wheel has no `hq` program, so its server and worker run as threads of a Python."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hyperqueue import Client, Job, hyperqueue
 from . import Driver
 
 POLL_SECONDS = 0.01
-# As `LocalCluster` does, but with few imports: the worker forks its process for each task.
+# This does what `LocalCluster` does, with fewer imports, because the worker forks for each task.
 _CLUSTER = """
 import sys, time
 library, directory, cores = sys.argv[1:]
@@ -70,7 +70,7 @@ class HyperQueue(Driver):
                 time.sleep(POLL_SECONDS)
 
     def await_slots(self, slots: int) -> None:
-        """The worker has joined by the time that the cluster says that it is ready."""
+        """Does nothing, because the worker had joined before the cluster printed "ready"."""
 
 
 start = HyperQueue

@@ -11,12 +11,12 @@ class Loop(Tool):
         self.launch = [f"mpiexec.{os.environ['BENCH_MPI']}", "-n", slots]
 
     def start_up_seconds(self) -> float:
-        """A loop has no start of its own."""
+        """A loop has no start-up time of its own."""
         return 0
 
     def mpi_calls(self, count: int) -> list[list[int]]:
         def call(number: int) -> list[int]:
-            # One write, as the launcher may mix the ranks' output.
+            # Each rank prints with a single write, as the launcher may mix the ranks' output.
             text = (
                 "import os; from bench.peers.tasks import add_ranks; "
                 f"os.write(1, b'%d ' % add_ranks({number}))"

@@ -12,7 +12,7 @@ class Parsl(Driver):
     def __init__(self, slots: int) -> None:
         executor = parsl.HighThroughputExecutor(
             provider=LocalProvider(init_blocks=1, min_blocks=1, max_blocks=1),
-            address="127.0.0.1",  # with none, Parsl asks an outside host for it
+            address="127.0.0.1",  # without an address, Parsl asks an outside host for one
             max_workers_per_node=slots,
             prefetch_capacity=16,
             encrypted=False,

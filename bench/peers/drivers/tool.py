@@ -25,10 +25,10 @@ class Tool(Driver):
         self.slots = slots
 
     def await_slots(self, slots: int) -> None:
-        """A tool keeps no process between its uses."""
+        """Does nothing, because a tool keeps no processes between its runs."""
 
     def start_up_seconds(self) -> float:
-        """The quickest of a few runs of one command, so that not too much is taken off."""
+        """Returns the quickest of three runs of one command, so as not to subtract too much."""
 
         def once() -> float:
             began = time.perf_counter()

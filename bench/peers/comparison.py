@@ -1,4 +1,4 @@
-"""Gives the workloads to the peers in turns, and keeps their figures."""
+"""Runs the workloads on the peers in turns, and collects the figures."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Iterator, Sequence
 
-from ..rig import CORES, ROOT, BenchError, Rig
+from ..testbed import CORES, ROOT, BenchError, Testbed
 from . import install
-from .field import Peer
+from .runtimes import Peer
 from .sandbox import Failed, Sandbox, sandbox
 from .workloads import Workload
 
@@ -21,7 +21,7 @@ _LIBRARIES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
 
 
 class Results:
-    """Each cell, which is a peer's name and a workload's, has figures or the cause of none."""
+    """The figures of each round, or the reason why there are none, by peer and workload name."""
 
     def __init__(self, peers: Sequence[Peer], workloads: Sequence[Workload]) -> None:
         self.peers = peers
@@ -35,64 +35,70 @@ class Results:
         return statistics.median(rounds) if rounds else None
 
 
-class Contest:
-    def __init__(self, rig: Rig, results: Results, scale: float, pace: float, patience: float):
-        self.rig = rig
-        self.results = results
-        self.pace = pace
-        self.patience = patience
-        for peer in results.peers:
-            able = [workload for workload in results.workloads if workload.kind in peer.drivers]
-            lacking = install.install(peer) if able else ""
-            for workload in results.workloads:
-                cell = peer.name, workload.name
-                results.sizes[cell] = math.ceil(scale * peer.size(workload))
-                if workload not in able:
-                    results.causes[cell] = peer.excuse(workload)
-                elif cause := lacking or install.lacking_mpi(workload.mpi or peer.mpi):
-                    results.causes[cell] = cause
+class Comparison:
+    """Installs the peers, and then adds a round of figures to `results` at each `run_round`."""
 
-    def play_round(self, number: int) -> None:
+    def __init__(
+        self, testbed: Testbed, results: Results, scale: float, task_scale: float, timeout: float
+    ):
+        self.testbed = testbed
+        self.results = results
+        self.task_scale = task_scale
+        self.timeout = timeout
+        for peer in results.peers:
+            supported = [
+                workload for workload in results.workloads if workload.kind in peer.drivers
+            ]
+            missing = install.install(peer) if supported else ""
+            for workload in results.workloads:
+                key = peer.name, workload.name
+                results.sizes[key] = math.ceil(scale * peer.size(workload))
+                if workload not in supported:
+                    results.causes[key] = peer.skip_reason(workload)
+                elif cause := missing or install.missing_mpi(workload.mpi or peer.mpi):
+                    results.causes[key] = cause
+
+    def run_round(self, number: int) -> None:
         trials = defaultdict(list)
         for workload in self.results.workloads:
             trials[workload.trial or workload.name].append(workload)
         for workloads in trials.values():
-            # Whoever goes second finds warm caches, so the order is reversed each time.
+            # A later peer finds warm caches, so the order is reversed in every other round.
             for peer in self.results.peers[:: 1 if number % 2 else -1]:
-                # A failure is not tried again, as each could take the whole deadline.
+                # A failed workload is not tried again, as each try could take the whole timeout.
                 left = [w for w in workloads if (peer.name, w.name) not in self.results.causes]
                 while left:
                     try:
                         self._measure(peer, left, number)
                     except Failed as failure:
-                        self._note(peer, left.pop(0), failure)
+                        self._record_failure(peer, left.pop(0), failure)
 
     def _measure(self, peer: Peer, left: list[Workload], number: int) -> None:
-        """Takes each workload off the list once it has its figure."""
+        """Measures the workloads in `left`, and removes each from the list when it has a figure."""
         sizes = [self.results.sizes[peer.name, workload.name] for workload in left]
         if left[0].name == "start":
             starts = []
             for _ in range(sizes[0]):
                 with self._trial(peer, left[0], "first_result") as trial:
-                    starts.append(trial.next_figure(self.patience))
-            self._keep(peer, left.pop(0), statistics.median(starts), number)
+                    starts.append(trial.next_figure(self.timeout))
+            self._record_figure(peer, left.pop(0), statistics.median(starts), number)
             return
-        orders = [f"{workload.measure}={size}" for workload, size in zip(left, sizes)]
-        with self._trial(peer, left[0], "trial", self.pace, *orders) as trial:
+        requests = [f"{workload.measure}={size}" for workload, size in zip(left, sizes)]
+        with self._trial(peer, left[0], "trial", self.task_scale, *requests) as trial:
             while left:
-                figure = trial.next_figure(self.patience)
-                self._keep(peer, left.pop(0), figure, number)
+                figure = trial.next_figure(self.timeout)
+                self._record_figure(peer, left.pop(0), figure, number)
 
-    def _keep(self, peer: Peer, workload: Workload, figure: float, number: int) -> None:
+    def _record_figure(self, peer: Peer, workload: Workload, figure: float, number: int) -> None:
         self.results.rounds[peer.name, workload.name].append(figure)
-        said = f"{peer.name}, {workload.name}: {figure:,.3f} {workload.unit}"
-        print(f"round {number}: {said}", file=sys.stderr)
+        output = f"{peer.name}, {workload.name}: {figure:,.3f} {workload.unit}"
+        print(f"round {number}: {output}", file=sys.stderr)
 
-    def _note(self, peer: Peer, workload: Workload, failure: Failed) -> None:
-        said = f"{peer.name}, {workload.name}: {failure}\n{failure.output}"
+    def _record_failure(self, peer: Peer, workload: Workload, failure: Failed) -> None:
+        output = f"{peer.name}, {workload.name}: {failure}\n{failure.output}"
         if peer.ours:
-            raise BenchError(said)
-        print(said, file=sys.stderr)
+            raise BenchError(output)
+        print(output, file=sys.stderr)
         self.results.causes[peer.name, workload.name] = str(failure)
 
     @contextlib.contextmanager
@@ -103,19 +109,22 @@ class Contest:
         launcher = [word.format(python=python) for word in peer.launcher] or [str(python)]
         command = [*launcher, "-m", f"bench.peers.{program}", peer.drivers[workload.kind], CORES]
         # A launcher starts the runtime before the program's first line, so its time counts too.
-        stamp = "\nexport BENCH_LAUNCHED=$(date +%s.%N)" if peer.launcher else ""
-        with tempfile.TemporaryDirectory(dir=self.rig.scratch) as directory:
+        start_clock = "\nexport BENCH_LAUNCHED=$(date +%s.%N)" if peer.launcher else ""
+        with tempfile.TemporaryDirectory(dir=self.testbed.scratch) as directory:
             env = {
-                **self.rig.environment,
+                **self.testbed.environment,
                 **_mpi_environment(workload.mpi or peer.mpi, Path(directory)),
                 "HOME": directory,
                 "TMPDIR": directory,
-                "PATH": f"{install.programs(peer)}:{self.rig.environment['PATH']}",
+                "PATH": f"{install.programs(peer)}:{self.testbed.environment['PATH']}",
                 "PYTHONPATH": f"{ROOT}:{ROOT / 'python'}",
-                "OMP_NUM_THREADS": "1",  # as sortie sets it, which spares NumPy a pool of threads
+                "OMP_NUM_THREADS": "1",  # as in sortie's tasks; NumPy then starts no threads
             }
-            env.pop("PYTHONDONTWRITEBYTECODE", None)  # the installed peers have their bytecode
-            with sandbox([*command, *words], peer.setup + stamp, Path(directory), env) as trial:
+            # The installed peers have compiled bytecode, so sortie's package must have it too.
+            env.pop("PYTHONDONTWRITEBYTECODE", None)
+            with sandbox(
+                [*command, *words], peer.setup + start_clock, Path(directory), env
+            ) as trial:
                 yield trial
 
 
@@ -129,8 +138,8 @@ def _mpi_environment(mpi: str, directory: Path) -> dict[str, str]:
         "BENCH_MPI": mpi,
         "MPI4PY_LIBMPI": _LIBRARIES[mpi],
         "LD_LIBRARY_PATH": str(directory),
-        "UCX_MEM_EVENTS": "n",  # its hooks fail in a library that Python loads late
+        "UCX_MEM_EVENTS": "n",  # UCX's hooks fail when Python loads the library late
         "OMPI_ALLOW_RUN_AS_ROOT": "1",  # everyone is root in the sandbox
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
-        "OMPI_MCA_rmaps_base_oversubscribe": "1",  # or two threads of one core would be refused
+        "OMPI_MCA_rmaps_base_oversubscribe": "1",  # allows two ranks on one physical core
     }

@@ -1,4 +1,4 @@
-"""Runs and times programs, apart from the user's own clusters and allocations."""
+"""Runs and times programs, isolated from the user's own clusters and allocations."""
 
 from __future__ import annotations
 
@@ -14,19 +14,21 @@ from typing import Callable
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = 2
-#: Seconds after which a program counts as hung: far more than the million calls take.
-PATIENCE = 1200
+#: Seconds after which a program counts as hung. The longest benchmark takes far less.
+TIMEOUT = 1200
 
 
 @dataclass(frozen=True)
 class Sizes:
+    """How much work the benchmarks do."""
+
     commands: int
     starts: int
     array: int
     finished: int
     idle_seconds: float
     workers: int
-    crowd: int
+    many_workers: int
     classes: int
     queued: int
     busy_seconds: int
@@ -39,7 +41,7 @@ FULL = Sizes(
     finished=1_000_000,
     idle_seconds=10,
     workers=1_000,
-    crowd=10_000,
+    many_workers=10_000,
     classes=1_000,
     queued=200_000,
     busy_seconds=30,
@@ -51,7 +53,7 @@ QUICK = Sizes(
     finished=200,
     idle_seconds=0.2,
     workers=70,
-    crowd=20,
+    many_workers=20,
     classes=10,
     queued=100,
     busy_seconds=1,
@@ -66,9 +68,9 @@ class Unavailable(Exception):
     """A benchmark cannot run on this machine."""
 
 
-def check(condition: bool, complaint: str) -> None:
+def check(condition: bool, message: str) -> None:
     if not condition:
-        raise BenchError(complaint)
+        raise BenchError(message)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,9 @@ class Finished:
     stdout: str
 
 
-class Rig:
+class Testbed:
+    """The sortie binary under test, with a scratch folder and a clean environment to run it in."""
+
     def __init__(self, binary: Path, scratch: Path, sizes: Sizes) -> None:
         self.binary = binary
         self.scratch = scratch
@@ -89,7 +93,7 @@ class Rig:
             if not name.startswith(("SORTIE_", "SLURM_", "PBS_"))
         }
         self.environment.update(
-            HOME=str(scratch),  # or `run` would use a standing cluster in ~/.sortie
+            HOME=str(scratch),  # keeps `run` away from the user's cluster in ~/.sortie
             PYTHONUSERBASE=site.getuserbase(),
             SORTIE_BINARY=str(binary),
         )
@@ -108,7 +112,7 @@ class Rig:
             text=True,
         ) as process:
             # Popen's own timeout waits by polling, which would add to the shortest timings.
-            watchdog = threading.Timer(PATIENCE, process.kill)
+            watchdog = threading.Timer(TIMEOUT, process.kill)
             watchdog.daemon = True
             watchdog.start()
             try:
@@ -127,7 +131,7 @@ class Rig:
     def in_turns(
         self, sortie: Callable[[], float], baseline: Callable[[], float]
     ) -> tuple[float, float]:
-        """Measures both, and swaps which goes first each time, as the second finds warm caches."""
+        """Measures sortie and the baseline. They take turns to go first, as caches warm up."""
         self._sortie_first = not self._sortie_first
         if self._sortie_first:
             return sortie(), baseline()
