@@ -71,6 +71,5 @@ def _example(lab: Lab, launcher: Launcher) -> Row:
 def launchers(testbed: Testbed) -> list[Row]:
     with slurm_lab(testbed, 2, CPUS) as lab:
         (lab.home / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob("*/libmpich.so.12")))
-        return [_start_up(testbed, lab, launcher) for launcher in LAUNCHERS] + [
-            _example(lab, launcher) for launcher in LAUNCHERS
-        ]
+        start_ups = [_start_up(testbed, lab, launcher) for launcher in LAUNCHERS]
+        return start_ups + [_example(lab, launcher) for launcher in LAUNCHERS]

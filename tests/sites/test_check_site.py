@@ -39,7 +39,11 @@ def test_an_example_asks_for_what_its_site_needs(name):
 
 
 def test_the_manuals_site_files_are_sound():
-    for text in re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/how-to/sites.md").read_text(), re.S):
+    manual = "".join(page.read_text() for page in ROOT.glob("docs/how-to/*.md"))
+    snippets = re.findall(r"```yaml\n(.*?)```", manual, re.S)
+    site_files = [text for text in snippets if re.search(r"^(pools|engine):", text, re.M)]
+    assert len(site_files) > 10
+    for text in site_files:
         assert "stdin is sound" in sortie("check", "-", input=text).stdout
 
 

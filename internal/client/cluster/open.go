@@ -36,8 +36,8 @@ func (s *Session) String() string {
 // InTask reports whether this process belongs to a sortie task.
 func InTask() bool { return os.Getenv("SORTIE_JOB") != "" && os.Getenv("SORTIE_DIR") != "" }
 
-// Open picks where to work by the rules in docs/how-to/clusters.md. Ctx ends the wait for it, and later
-// tells [Session.Close] to hurry.
+// Open picks where to work by the rules in docs/reference/servers-and-workers.md.
+// Ctx ends the wait for the cluster, and later tells [Session.Close] to hurry.
 func Open(ctx context.Context, options Options) (*Session, error) {
 	if options.Notices == nil {
 		options.Notices = io.Discard

@@ -90,7 +90,7 @@ func suggestKey(unknown string, kind *provider.Kind) string {
 	if ours := otherWords[strings.ReplaceAll(unknown, "-", "_")]; slices.Contains(names, ours) {
 		return "; did you mean " + ours + "?"
 	}
-	return yamlfile.Suggest(unknown, names, "docs/how-to/sites.md lists the keys")
+	return yamlfile.Suggest(unknown, names, "docs/reference/site-file.md lists the keys")
 }
 
 var noTime = lazy.Regexp(`^0+(\.0+)?[smh]?$`)
