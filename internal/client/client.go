@@ -30,8 +30,8 @@ type Client struct {
 // Direct is a server in the client's own process.
 type Direct interface {
 	Submit(context.Context, *task.Submission) (task.JobID, error)
-	Results(ctx context.Context, job task.JobID, cursor int) (api.Results, error)
-	ResultsAndRecords(ctx context.Context, job task.JobID, cursor int, records uint64) (api.Results, error)
+	// Results brings the log records after their own cursor too, unless that cursor is nil.
+	Results(ctx context.Context, job task.JobID, cursor int, records *uint64) (api.Results, error)
 }
 
 // New returns a client that calls locate before each connection, to learn where the server is now.
@@ -164,7 +164,7 @@ func (c *Client) Attach(ctx context.Context, job task.JobID) error {
 // Results returns the outcomes after a cursor. If there is none yet, it waits for up to a second.
 func (c *Client) Results(ctx context.Context, job task.JobID, cursor int) (api.Results, error) {
 	if c.Direct != nil {
-		if page, err := c.Direct.Results(ctx, job, cursor); err == nil {
+		if page, err := c.Direct.Results(ctx, job, cursor, nil); err == nil {
 			return page, nil
 		}
 	}
@@ -246,7 +246,7 @@ func (c *Client) ResultsAndRecords(
 	ctx context.Context, job task.JobID, cursor int, records uint64,
 ) (api.Results, error) {
 	if c.Direct != nil {
-		if page, err := c.Direct.ResultsAndRecords(ctx, job, cursor, records); err == nil {
+		if page, err := c.Direct.Results(ctx, job, cursor, &records); err == nil {
 			return page, nil
 		}
 	}

@@ -2,104 +2,112 @@ package server
 
 import (
 	"context"
+	"log"
+	"os"
 	"runtime/debug"
 	"slices"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/server/health"
+	"github.com/sortie-hpc/sortie/internal/server/inbox"
+	"github.com/sortie-hpc/sortie/internal/server/links"
+	"github.com/sortie-hpc/sortie/internal/server/links/conn"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
+	"github.com/sortie-hpc/sortie/internal/server/storage"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-const chorePause = 2 * time.Second
+const choreInterval = 2 * time.Second
 
-// chores touch the disk, which may be slow, so they run beside the loop, one round at a time.
+// chores is the periodic upkeep of the cluster's directory. The disk may be slow, so the chores run beside the loop,
+// one round at a time.
 type chores struct {
-	last     time.Time
-	busy     bool
-	blobs    bool // some job may have become disposable
-	segments bool // some may no longer be used
-	forgot   bool // so the journal may be longer than it need be
+	files   *storage.Files
+	inbox   *inbox.Inbox
+	workers *conn.Host
+	disk    *health.Monitor
+	log     *log.Logger
+	began   time.Time // when the server started
+
+	// These belong to the loop.
+	last    time.Time
+	running bool
 }
 
-func (s *Server) doChores(now time.Time) {
-	c := &s.chores
-	if c.busy || now.Sub(c.last) < chorePause {
+// startIfDue runs in the loop.
+func (c *chores) startIfDue(state *core.State, now time.Time) {
+	if c.running || now.Sub(c.last) < choreInterval {
 		return
 	}
-	// Only a worker that is away can leave a parcel.
-	due, first, parcels := *c, c.last.IsZero(), s.core.Awaited() > 0
-	resting := c.blobs && !s.Embedded && len(s.core.Busy()) == 0
-	*c = chores{last: now, busy: true}
+	garbage, first := c.files.Garbage, c.last.IsZero()
+	workersAway := state.Awaited() > 0 // only a worker that is away can have saved results
+	justIdle := garbage.Blobs && !c.files.Claim.Access.Embedded && len(state.Busy()) == 0
+	c.files.Garbage = storage.Garbage{}
+	c.last, c.running = now, true
 	go func() {
-		s.flushActivity()
+		c.files.FlushActivity()
 		if first {
-			s.blobs.RemoveDrafts(s.began)
+			c.files.Blobs.RemoveDrafts(c.began)
 		}
-		if s.journal != nil {
-			s.tendJournal(due.forgot)
+		if compact := c.files.TendJournal(c.disk.Trouble() == nil, garbage.Journal); compact {
+			c.inbox.Post(func(r *reactor.Reactor) { r.Commits.Compaction.Requested = true })
 		}
-		if parcels {
-			s.takeParcels()
+		if workersAway {
+			c.takeSavedResults()
 		}
-		if due.blobs || due.segments || first {
-			s.removeUnused(due.segments)
+		if garbage.Blobs || garbage.Segments || first {
+			c.removeUnused(garbage.Segments)
 		}
-		if resting { // Go would keep a campaign's garbage for minutes, on a machine that others share
+		if justIdle { // Go would keep a large job's memory for minutes, on a machine that other users share
 			debug.FreeOSMemory()
 		}
-		s.post(func() { c.busy = false })
+		c.inbox.Post(func(*reactor.Reactor) { c.running = false })
 	}()
 }
 
-// tendJournal sees that the journal and the room that is kept for it exist, whatever a purge has taken.
-func (s *Server) tendJournal(forgot bool) {
-	if s.health.trouble() == nil && s.claim.Check() == nil {
-		s.setRoomAside()
-		_ = s.journal.NoteLength() // the next round tries again
-	}
-	if s.journal.Missing() || (forgot && s.journal.Size() > worthShrinking) {
-		s.post(func() { s.compactor.wanted = true })
-	}
-}
-
-// setRoomAside gives up quietly, as the next round tries again.
-func (s *Server) setRoomAside() {
-	if s.intents.Allocate() == nil && !s.reserve.Whole() {
-		_ = s.reserve.Fill(0)
-	}
-}
-
-// removeUnused deletes the blobs, and if asked the segments, that nothing will need even after a crash.
-func (s *Server) removeUnused(segmentsToo bool) {
-	jobs, answer := s.blobs.Jobs(), &earlyAnswers{}
+// removeUnused deletes the large values, and if asked the segments, that nothing will need even after a crash.
+func (c *chores) removeUnused(segmentsToo bool) {
+	jobs, ctx := c.files.Blobs.Jobs(), inbox.EvenIfStalled(context.Background())
 	var segments []protocol.Segment
-	err := s.ask(answer.context(context.Background()), func() {
-		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !s.core.Disposable(job) })
+	err := c.inbox.Ask(ctx, func(r *reactor.Reactor) {
+		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !r.Core.Disposable(job) })
 		if segmentsToo {
-			segments = s.store.Unused(s.core.UsedSegments())
+			segments = c.files.History.Unused(r.Core.UsedSegments())
 		}
 	})
-	if err == nil && !answer.unsafe {
-		if err = s.remove(jobs, segments); err != nil {
-			s.Log.Print("cannot delete what is no longer needed: ", err)
+	if err == nil && !inbox.Unconfirmed(ctx) {
+		err = c.files.Remove(jobs, segments)
+		if err == nil {
+			return
 		}
+		c.log.Print("cannot delete what is no longer needed: ", err)
 	}
-	if err != nil || answer.unsafe {
-		s.post(func() { s.chores.blobs, s.chores.segments = true, true })
-	}
+	c.inbox.Post(func(*reactor.Reactor) { c.files.Garbage.Blobs, c.files.Garbage.Segments = true, true })
 }
 
-func (s *Server) remove(blobsOf []task.JobID, segments []protocol.Segment) error {
-	if len(blobsOf)+len(segments) == 0 {
-		return nil
+// takeSavedResults reads the results that workers saved when they gave up waiting for a server.
+// A file is removed only once all that it holds has been committed.
+func (c *chores) takeSavedResults() {
+	// The frames go through the inbox, so that the question after them is asked when they have all been taken.
+	arrive := func(a links.Arrival) { c.inbox.Post(func(r *reactor.Reactor) { r.Receive(a) }) }
+	for _, path := range c.files.Dir.SavedResults() {
+		if c.disk.Trouble() != nil {
+			return
+		}
+		link, unreadable := c.workers.ReadSaved(path, arrive)
+		var taken bool
+		ctx := inbox.EvenIfStalled(context.Background())
+		err := c.inbox.Ask(ctx, func(r *reactor.Reactor) { taken = !r.Quitting && !link.MustResend })
+		switch {
+		case err != nil || !taken || inbox.Unconfirmed(ctx):
+			return
+		case unreadable != nil:
+			c.log.Printf("cannot read all of %s, so some of its tasks may run again: %v", path, unreadable)
+			_ = os.Rename(path, path+".unread")
+		default:
+			_ = os.Remove(path)
+		}
 	}
-	// The directory may be another cluster's by now.
-	err := s.claim.Check()
-	for i := 0; err == nil && i < len(blobsOf); i++ {
-		err = s.blobs.RemoveJob(blobsOf[i])
-	}
-	if err != nil {
-		return err
-	}
-	return s.store.Remove(segments)
 }

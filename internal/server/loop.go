@@ -1,127 +1,125 @@
 package server
 
 import (
-	"slices"
+	"fmt"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/server/links"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// These bound the events and the workers' reports that are taken before their effects go out.
-const maxEvents, maxReports = 256, 512
+const (
+	// These limit the events and the workers' reports that one turn takes, so that their effects go out soon.
+	maxEvents, maxReports = 256, 512
+	// embeddedDiskTimeout is how long an embedded server waits for its disk before it gives up.
+	// Such a server may be in an allocation, which is paid for meanwhile.
+	embeddedDiskTimeout = 10 * time.Minute
+)
 
+// loop is the only goroutine that touches the reactor. Each turn takes what has come, and then lets its effects out.
 func (s *Server) loop() {
-	// Records are stamped from a clock that cannot step back, so that deadlines hold when the host's is set.
-	began := time.Now()
+	r := s.reactor
 	timer := time.NewTimer(core.IdleTick)
-	lastTick, alarm := began, began.Add(core.IdleTick)
-	for more := false; s.failure == nil && !s.mayQuit(); {
-		var first func()
-		var arrived arrival
+	lastTick := time.Now()
+	alarm := lastTick.Add(core.IdleTick) // when the timer fires, or zero once it has
+	for more := false; s.failure == nil && !r.MayQuit(); {
+		var event func(*reactor.Reactor)
+		var arrival links.Arrival
 		if !more {
 			select {
-			case first = <-s.events:
-			case arrived = <-s.arrivals:
-			case w := <-s.glances:
-				s.waiters = append(s.waiters, w)
+			case event = <-s.inbox.Events:
+			case arrival = <-s.arrivals:
+			case glance := <-s.inbox.Glances:
+				r.Await(glance)
 			case <-timer.C:
 				alarm = time.Time{}
 			}
 		}
 		now := time.Now()
-		s.core.Advance(task.At(began).Add(now.Sub(began)))
-		if first != nil {
-			first()
-		}
-		for range min(len(s.events), maxEvents) {
-			(<-s.events)()
-		}
-		for range len(s.glances) {
-			s.waiters = append(s.waiters, <-s.glances)
-		}
-		s.takeArrivals(arrived)
-		if !s.readOnly() && now.Sub(lastTick) >= s.tickInterval() {
+		r.Advance(now)
+		s.takeEvents(event)
+		s.takeArrivals(arrival)
+		if now.Sub(lastTick) >= r.TickInterval() {
 			lastTick = now
 			s.tick(now)
 		}
 		more = s.settle(now)
 
-		next := now.Add(core.IdleTick)
-		if !s.readOnly() {
-			next = lastTick.Add(s.tickInterval())
-		}
-		if alarm.IsZero() || next.Before(alarm) {
+		if next := lastTick.Add(r.TickInterval()); alarm.IsZero() || next.Before(alarm) {
 			alarm = next
 			timer.Reset(time.Until(next))
 		}
 	}
 }
 
-// mayQuit does not wait for a disk that is blocked. What was not recorded was not acknowledged either, and is done again.
-func (s *Server) mayQuit() bool { return s.quit && (s.allSafe() || s.health.blocked()) }
-
-// takeArrivals takes what workers have sent, beginning with one that may be empty.
-func (s *Server) takeArrivals(first arrival) {
-	reports := s.take(first)
-	for left := min(len(s.arrivals), maxEvents); left > 0 && reports < maxReports; left-- {
-		reports += s.take(<-s.arrivals)
+// takeEvents runs what other goroutines have sent, beginning with an event that may be nil.
+func (s *Server) takeEvents(first func(*reactor.Reactor)) {
+	if first != nil {
+		first(s.reactor)
+	}
+	for range len(s.inbox.Events) {
+		(<-s.inbox.Events)(s.reactor)
+	}
+	for range len(s.inbox.Glances) {
+		s.reactor.Await(<-s.inbox.Glances)
 	}
 }
 
-func (s *Server) tickInterval() time.Duration {
-	if s.core.HasAhead() {
-		return core.AheadTick
+// takeArrivals takes what workers have sent, beginning with an arrival that may be empty.
+func (s *Server) takeArrivals(a links.Arrival) {
+	for left, reports := len(s.arrivals), 0; ; left-- {
+		if a.Link != nil {
+			s.reactor.Receive(a)
+		}
+		if a.Frame != nil {
+			reports += len(a.Frame.Reports)
+		}
+		if left == 0 || reports >= maxReports {
+			return
+		}
+		a = <-s.arrivals
 	}
-	return core.IdleTick
 }
 
 func (s *Server) tick(now time.Time) {
-	if now.Sub(s.heeded) >= time.Second {
-		s.heeded = now
-		s.heedWorkers()
-		s.records.dropUnread(s.core)
+	if s.readOnly() {
+		return
 	}
-	s.watchDisk(now)
-	s.tendPostponed()
-	s.core.SetFixed(s.locals.fixed())
-	s.core.Tick()
-	s.superviseLocals(now)
-	s.pulse.beat(s, now)
-	s.doChores(now)
-	s.watchIdleness(now)
-	s.due = true
+	r := s.reactor
+	r.Core.SetFixed(s.complete && s.locals.Settled())
+	r.Tick()
+	s.locals.Check(r.Core.Locals, r.Disk.Blocked(), now)
+	if s.renewal.due(now) {
+		r.Disk.NoteRenewal(now)
+		go s.renewClaim()
+	}
+	s.chores.startIfDue(r.Core, now)
+	if s.config.UntilIdle {
+		unfinished, submitted := r.Core.Business()
+		s.idle.check(unfinished, submitted, now)
+	}
+	t := r.Disk.Trouble()
+	if t != nil && t.Holding && s.config.Embedded && now.Sub(t.Since) > embeddedDiskTimeout {
+		s.giveUp(fmt.Errorf("%s, and that has lasted for %s", t.Reason, task.FormatDuration(embeddedDiskTimeout)))
+	}
 }
 
-// settle places tasks, answers what can be answered, and passes the effects on.
-// It reports whether it should run again at once.
-func (s *Server) settle(now time.Time) (more bool) {
-	more = !s.readOnly() && s.core.Place()
-	s.waiters = slices.DeleteFunc(s.waiters, func(w *waiter) bool {
-		if w.finished() {
-			return true
-		}
-		over := w.ctx.Err() != nil || w.answered() || now.After(w.deadline)
-		if over {
-			s.pending.answers = append(s.pending.answers, w)
-		}
-		return over
-	})
-	s.passOn()
-	return s.commit(now) || more
-}
-
-// passOn sends the core's orders, and adds the rest of its effects to the pending batch.
-func (s *Server) passOn() {
-	effects := s.core.Effects()
-	for i := range effects.Orders {
-		s.deliver(s.links[effects.Orders[i].Worker], &effects.Orders[i])
+// settle ends a turn, and starts the work on the disk that is due. It reports whether more is to be done at once.
+func (s *Server) settle(now time.Time) bool {
+	r := s.reactor
+	morePlacing := r.Settle()
+	batch, moreReleased := r.NextWrite(time.Now())
+	switch {
+	case batch == nil:
+	case batch.Snapshot != nil && !batch.Retried:
+		s.writeAndSnapshot(batch)
+	default:
+		go s.write(batch, func() {})
 	}
-	for _, job := range effects.Ended {
-		s.jobEnded(job)
+	if probe := r.Disk.NextProbe(now); probe != nil {
+		go s.probe(probe)
 	}
-	s.chores.segments = s.chores.segments || effects.Freed
-	s.activity.Add(effects.Activity)
-	s.gather(&effects)
-	s.core.Reuse(&effects)
+	return morePlacing || moreReleased
 }

@@ -5,10 +5,8 @@ import (
 	"net"
 )
 
-// pipeListener connects a client to a server in the same process, for as long as that lives.
+// pipeListener connects a client to a server in the same process, for as long as that process lives.
 type pipeListener chan net.Conn
-
-func newPipeListener() pipeListener { return make(pipeListener) }
 
 func (l pipeListener) dial(context.Context) (net.Conn, error) {
 	ours, theirs := net.Pipe()

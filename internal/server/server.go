@@ -1,8 +1,21 @@
-// Package server joins the core to the disk and the network. Start with [Start].
+// Package server runs the one loop that owns a cluster's state, and joins that loop to the disk and the network.
+// Start with [Start], and then read loop.go.
 //
-// One goroutine, the loop in loop.go, owns the core. Workers' connections (links.go) and HTTP
-// handlers (routes.go) send it closures, and nothing is told to anyone before the records that it
-// rests on are committed (commit.go).
+// The folders hold the parts. These decide, with no I/O, and the simulator drives them too:
+//
+//	reactor   one turn of the loop, which joins the core to the four below
+//	links     which connection each worker has, and what has come of the running attempts
+//	commit    what is held back until which commit: nothing is told before its records are safe
+//	health    whether the disk is sound, full or stalled
+//	relay     log records, stacks and standard input on their way between workers and clients
+//
+// These do the I/O, in goroutines of their own, so that the loop never waits:
+//
+//	inbox       how those goroutines reach the loop
+//	httpapi     the clients' requests, with dashboard and metrics
+//	links/conn  the workers' sockets
+//	storage     the files in the cluster's directory
+//	locals      the worker processes on the server's own host
 package server
 
 import (
@@ -14,25 +27,28 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"os"
+	"os/exec"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/provider/fleet"
 	"github.com/sortie-hpc/sortie/internal/provider/local"
+	"github.com/sortie-hpc/sortie/internal/server/commit"
+	"github.com/sortie-hpc/sortie/internal/server/health"
+	"github.com/sortie-hpc/sortie/internal/server/httpapi"
+	"github.com/sortie-hpc/sortie/internal/server/inbox"
+	"github.com/sortie-hpc/sortie/internal/server/links"
+	"github.com/sortie-hpc/sortie/internal/server/links/conn"
+	"github.com/sortie-hpc/sortie/internal/server/locals"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
+	"github.com/sortie-hpc/sortie/internal/server/storage"
 	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/store/activity"
-	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
-	"github.com/sortie-hpc/sortie/internal/store/history"
-	"github.com/sortie-hpc/sortie/internal/store/intent"
-	"github.com/sortie-hpc/sortie/internal/store/journal"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/system/logqueue"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -40,268 +56,272 @@ import (
 	"github.com/sortie-hpc/sortie/internal/version"
 )
 
-// drainPatience is how long workers have to end their tasks and leave.
-const drainPatience = 10 * time.Second
-
 // Config says what kind of server to be.
 type Config struct {
 	Dir   clusterdir.Dir
 	Reach wire.Reach
-	// An Embedded server runs only the jobs submitted to it, and its workers end with it.
+	// An Embedded server runs inside its client. It runs only the jobs submitted to it, and its workers end with it.
 	Embedded bool
-	// An Ephemeral one keeps no journal and syncs nothing, as its directory is removed afterwards.
+	// An Ephemeral server keeps no journal and syncs nothing, as its directory is removed afterwards.
 	Ephemeral bool
-	// A Draining one starts no task. It exists to let the workers of a dead server go.
+	// A Draining server starts no task. It exists to let the workers of a dead server go.
 	Draining bool
-	// UntilIdle closes [Server.Idle] when the last job has ended. WasUntilIdle says that the
-	// last server had it, and [Start] then sets it, unless that job has ended already.
+	// UntilIdle closes [Server.Idle] when the last job has ended. WasUntilIdle says that the previous server had
+	// that setting. [Start] then sets UntilIdle too, unless that server's jobs have all ended already.
 	UntilIdle, WasUntilIdle bool
 	Local                   local.Workers
-	// Site is where blocks come from, or nil. ReadSite reads its file again.
+	// Site says where blocks come from, or is nil. ReadSite reads the site file again.
 	Site     *site.Site
 	ReadSite func() (*site.Site, error)
 	Log      *log.Logger
-	// Notices, if set, hears when the disk holds the cluster up, and when it no longer does.
+	// Notices, if set, is told when the disk holds the cluster up, and when the disk no longer does.
 	Notices io.Writer
-	// Settle, if set, is called once the directory is this server's, and before any request is answered.
+	// Settle, if set, is called once the directory belongs to this server, and before any request is answered.
 	Settle func(untilIdle bool) error
 }
 
 // Server is a running server.
 type Server struct {
-	Config
+	config   Config
 	identity api.Server
-	claim    *clusterdir.Claim
-	journal  *journal.Journal
-	store    *history.Store
-	blobs    blobs.Blobs
-	intents  *intent.Log
-	reserve  *disk.Reserve
-	activity *activity.Log
-	began    time.Time
 	// The log and the notices go through queues, as their files may be on the disk that has stalled.
+	log               *log.Logger
 	logQueue, notices *logqueue.Writer
-	http              *http.Server
-	page              page
 
-	events     chan func()
-	glances    chan *waiter
-	arrivals   chan arrival  // apart from events, so that a question does not wait behind every worker
-	done       chan struct{} // closed when the loop has ended
-	released   chan struct{} // then, when the directory is free for another server
-	stopped    chan struct{} // and last, when no request is served any more
+	files   *storage.Files
+	inbox   *inbox.Inbox
+	api     *httpapi.API
+	http    *http.Server
+	locals  *locals.Supervisor
+	fleet   sync.WaitGroup
+	logTail storage.Cached[string]
+	// arrivals is apart from the inbox, so that a client's request does not wait behind every worker.
+	arrivals chan links.Arrival
+
+	released chan struct{} // closed after the loop has ended, when the directory is free for another server
+	stopped  chan struct{} // closed last, when no request is served any more
+	downed   atomic.Bool   // a `sortie down` waits for its answer
+
+	// The loop owns the rest, until it has ended.
+	reactor    *reactor.Reactor
+	renewal    claimRenewal
+	chores     chores
+	idle       idleTimer
+	complete   bool // an embedded cluster has all the workers that it will get
+	suspended  bool
 	failure    error
-	unrecorded string // what the disk did not take before the server stopped
-	fleet      sync.WaitGroup
-	downed     atomic.Bool
-	reloaded   atomic.Pointer[site.Site] // what has replaced Site
-
-	usage       cachedRead[usage]
-	siteDiffers cachedRead[bool]
-	logTail     cachedRead[string]
-
-	// The loop owns the rest.
-	core      *core.State
-	quit      bool
-	suspended bool
-	givenUp   error // why the cluster is being stopped, though nobody asked
-	crowded   bool  // a worker was refused for want of descriptors
-	waiters   []*waiter
-	links     map[placement.WorkerID]*link
-	underway  map[protocol.AttemptID]*underway
-	postponed map[partKey]postponed
-	listings  map[task.JobID]listing
-	inquiries map[uint64]*inquiry
-	records   logRecords
-	committer
-	compactor compactor
-	health    health
-	locals    locals
-	chores    chores
-	pulse     pulse
-	idleness  idleness
-	heeded    time.Time
-	entry     []byte // the buffer of the last entry in the history
+	givenUp    error  // why the cluster is being stopped, though nobody asked for that
+	unrecorded string // tells the user what the disk did not take before the server stopped
 }
 
 func newServer(config Config) *Server {
-	if config.Log == nil {
-		config.Log = log.New(io.Discard, "", 0)
-	}
+	logger := cmp.Or(config.Log, log.New(io.Discard, "", 0))
 	s := &Server{
-		Config: config, core: core.New(), identity: api.Server{Version: version.Release}, began: time.Now(),
-		blobs: blobs.Blobs{Dir: config.Dir.Blobs(), Durable: !config.Ephemeral}, reserve: config.Dir.Reserve(),
-		events: make(chan func(), maxEvents), arrivals: make(chan arrival, maxEvents), glances: make(chan *waiter, maxEvents),
-		done: make(chan struct{}), released: make(chan struct{}), stopped: make(chan struct{}),
-		links: map[placement.WorkerID]*link{}, underway: map[protocol.AttemptID]*underway{}, listings: map[task.JobID]listing{},
-		inquiries: map[uint64]*inquiry{}, idleness: idleness{reached: make(chan struct{})}, postponed: map[partKey]postponed{},
-		committer: committer{unsafeEnds: map[task.JobID]uint64{}}, health: health{dir: config.Dir, uploads: map[*http.Request]int64{}},
-		logQueue: logqueue.New(config.Log.Writer()),
+		config: config, identity: api.Server{Version: version.Release, Embedded: config.Embedded},
+		logQueue: logqueue.New(logger.Writer()), notices: logqueue.New(cmp.Or(config.Notices, io.Discard)),
+		inbox: inbox.New(maxEvents), arrivals: make(chan links.Arrival, maxEvents),
+		released: make(chan struct{}), stopped: make(chan struct{}), idle: idleTimer{reached: make(chan struct{})},
 	}
-	s.Log = log.New(s.logQueue, config.Log.Prefix(), config.Log.Flags())
-	if config.Notices != nil {
-		s.notices = logqueue.New(config.Notices)
-	}
+	s.log = log.New(s.logQueue, logger.Prefix(), logger.Flags())
+	s.files = storage.New(config.Dir, config.Ephemeral, s.log)
+	startLocal := func(number int) (*exec.Cmd, error) { return config.Local.Start(config.Dir, number) }
+	s.locals = locals.New(locals.Config{Count: config.Local.Count, Start: startLocal, Log: s.log})
 	return s
+}
+
+func (s *Server) newReactor(mode commit.Mode) *reactor.Reactor {
+	return reactor.New(core.New(), reactor.Config{
+		Mode: mode, Epoch: s.identity.Epoch, Began: time.Now(), Store: s.files, AppendFrame: wire.AppendFrame,
+		Links: links.Config{
+			Log: s.log, MaxWorkers: wire.MaxWorkers(), Dismissed: s.locals.MayLack,
+			Joined: func(hello *protocol.Hello) { s.locals.Joined(hello.Local) },
+		},
+		Health: health.Config{Dir: string(s.config.Dir), IsFull: disk.IsFull, Announce: func(text string) {
+			s.log.Print(text)
+			fmt.Fprintln(s.notices, "sortie:", text)
+		}},
+	})
 }
 
 // Start claims the directory, recovers what is in it, and returns once the server serves.
 func Start(ctx context.Context, config Config) (*Server, error) {
-	s := newServer(config)
-	if err := s.takeClaim(ctx); err != nil {
-		s.closeQueues()
-		return nil, explainDisk(s.Dir, err)
-	}
-	if err := s.recover(); err != nil {
-		err = explainDisk(s.Dir, err)
-		s.claim.Release(err, false)
+	began, s := time.Now(), newServer(config)
+	if err := s.recover(ctx); err != nil {
 		s.closeQueues()
 		return nil, err
 	}
-	if s.Draining {
-		s.core.Drain()
-	} else if s.Site != nil || s.core.HasErrands() {
-		s.core.SetSite(s.Site, provider.TagPrefix(s.claim.Access.Key))
+	access, state := s.Access(), s.reactor.Core
+	blockPrefix := provider.TagPrefix(access.Key)
+	hasBlocks := config.Site != nil || state.HasErrands()
+	if config.Draining {
+		state.Drain()
+	} else if hasBlocks {
+		state.SetSite(config.Site, blockPrefix)
 	}
-	tends, access := s.Site != nil || s.core.HasErrands(), &s.claim.Access
-	s.Log.Printf("sortie %s serves %s from %s, port %d, as epoch %d", version.Release, s.Dir, access.Host, access.Port, access.Epoch)
-	s.serve(s.claim.Listener)
-	go s.acceptWorkers()
-	if tends {
-		s.fleet.Go(s.runFleet)
+	workers := &conn.Host{
+		Greeting: protocol.Greeting{
+			Protocol: protocol.Version, Release: version.Release, Epoch: access.Epoch, Embedded: config.Embedded,
+		},
+		Files: s.files, DiskBlocked: s.reactor.Disk.Blocked, Log: s.log, Stopped: s.inbox.Closed,
 	}
-	s.takeParcels()
-	if err := s.ask(evenIfStalled(ctx), s.startLocals); err != nil {
+	s.renewal = claimRenewal{claim: s.files.Claim, dir: config.Dir, log: s.log}
+	s.chores = chores{files: s.files, inbox: s.inbox, workers: workers, disk: s.reactor.Disk, log: s.log, began: began}
+
+	s.log.Printf("sortie %s serves %s from %s, port %d, as epoch %d",
+		version.Release, config.Dir, access.Host, access.Port, access.Epoch)
+	s.serve(s.files.Claim.Listener, blockPrefix)
+	go s.acceptWorkers(workers)
+	if hasBlocks {
+		s.fleet.Go(func() { s.runFleet(blockPrefix) })
+	}
+	s.chores.takeSavedResults()
+	if err := s.inbox.Ask(inbox.EvenIfStalled(ctx), s.startLocals); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-// Read serves a directory that has no server, and changes nothing in it. Dial makes its connections.
+// recover claims and reads the directory, and begins this server's epoch in it.
+func (s *Server) recover(ctx context.Context) error {
+	if err := s.files.TakeClaim(ctx, s.config.Reach, s.config.Embedded); err != nil {
+		return s.files.Explain(err)
+	}
+	access := s.Access()
+	s.identity.PID, s.identity.Host, s.identity.Epoch = access.PID, access.Host, access.Epoch
+	mode := commit.Journaled
+	if s.config.Ephemeral {
+		mode = commit.Ephemeral
+	}
+	s.reactor = s.newReactor(mode)
+	err := s.files.Recover(s.reactor.Core, s.reactor.Attempts)
+	if err == nil {
+		err = s.beginEpoch(s.reactor)
+	}
+	if err != nil {
+		err = s.files.Explain(err)
+		s.files.Abandon(err)
+	}
+	return err
+}
+
+func (s *Server) beginEpoch(r *reactor.Reactor) error {
+	r.Advance(time.Now())
+	r.Core.Begin(s.identity.Epoch, s.config.Embedded, r.Attempts)
+	if s.files.Intents != nil {
+		s.applyIntents(r)
+	}
+	s.idle.hadJob, _ = r.Core.Business()
+	s.config.UntilIdle = s.config.UntilIdle || (s.config.WasUntilIdle && s.idle.hadJob)
+	if s.config.Settle != nil {
+		if err := s.files.WithReserve(func() error { return s.config.Settle(s.config.UntilIdle) }); err != nil {
+			return err
+		}
+	}
+	if s.files.FullAtStart != nil {
+		r.NoteWriteFailure(s.files.FullAtStart)
+	} else if !s.config.Embedded { // an embedded server leaves this to its chores, as a short run needs no reserve
+		s.files.ReserveSpace()
+	}
+	return nil
+}
+
+// applyIntents carries out the cancels and forgets that an earlier server could not record.
+func (s *Server) applyIntents(r *reactor.Reactor) {
+	forget := func(id task.JobID) error {
+		segments, err := s.files.Forget(r.Core, id)
+		if err == nil {
+			go s.files.Remove([]task.JobID{id}, segments) //nolint:errcheck // the chores try again
+		}
+		return err
+	}
+	var mark uint64
+	forgetAll := func(*reactor.Reactor) bool {
+		done := s.files.Intents.ForgetLeft(r.Core, forget)
+		mark = r.Core.Mark()
+		return done
+	}
+	s.files.Intents.CancelLeft(r.Core)
+	if forgetAll(r) {
+		s.files.Intents.Adopt(mark)
+		return
+	}
+	go func() {
+		if err := s.inbox.Await(inbox.EvenIfStalled(context.Background()), inbox.Forever, forgetAll); err == nil {
+			s.files.Intents.Adopt(mark)
+		}
+	}()
+}
+
+// Read serves a directory that has no server, and changes nothing in it. Dial makes a connection to that service.
 func Read(dir clusterdir.Dir) (dial func(context.Context) (net.Conn, error), err error) {
 	s := newServer(Config{Dir: dir})
-	if err := s.replay(); err != nil {
+	s.reactor = s.newReactor(commit.ReadOnly)
+	if err := s.files.Replay(s.reactor.Core, 0); err != nil {
 		return nil, err
 	}
-	listener := newPipeListener()
-	s.serve(listener)
+	listener := make(pipeListener)
+	s.serve(listener, "")
 	return listener.dial, nil
 }
 
-func (s *Server) readOnly() bool { return s.claim == nil }
+func (s *Server) readOnly() bool { return s.files.Claim == nil }
 
-func (s *Server) serve(listener net.Listener) {
-	s.http = &http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: s.Log}
+// serve starts the loop, and answers clients.
+func (s *Server) serve(listener net.Listener, blockPrefix string) {
+	s.api = httpapi.New(httpapi.Config{
+		Loop: s.inbox, Files: s.files, Identity: s.identity, Log: s.log, ReadOnly: s.readOnly(),
+		Site: s.config.Site, ReadSite: s.config.ReadSite, BlockPrefix: blockPrefix,
+		DiskTrouble: s.reactor.Disk.Trouble, LocalTrouble: s.localTrouble, Down: s.down,
+	})
+	s.http = &http.Server{Handler: s.api, ReadHeaderTimeout: time.Minute, ErrorLog: s.log}
 	go s.http.Serve(listener) //nolint:errcheck // it returns only when the listener is closed
 	go func() {
 		s.loop()
-		close(s.done)
+		close(s.inbox.Closed)
 		s.release()
 		close(s.stopped)
 	}()
 }
 
-// Access says how to reach the server.
-func (s *Server) Access() *wire.Access { return new(s.claim.Access) }
-
-// Stopped is closed when the server has stopped, by [Server.Close], `down` or a failure.
-func (s *Server) Stopped() <-chan struct{} { return s.stopped }
-
-// Close ends the running tasks, lets the workers go and stops. Unfinished tasks wait in the
-// directory for the next server. It returns the failure that stopped the server, if one did.
-func (s *Server) Close() error {
-	leftOver := s.drain()
-	s.post(func() { s.quit = true })
-	<-s.stopped
-	return cmp.Or(s.failure, leftOver)
-}
-
-// Suspend stops the server alone, as at a reboot of its host. The workers go on with their tasks,
-// and wait for the next server.
-func (s *Server) Suspend() error {
-	s.post(func() {
-		s.core.NoteTime()
-		s.quit, s.suspended = true, true
-	})
-	<-s.stopped
-	return s.failure
-}
-
-// fail stops the server at once. Workers go on, and wait for the next one.
-func (s *Server) fail(err error) {
-	if s.failure == nil {
-		s.failure = explainDisk(s.Dir, err)
-	}
-}
-
-// giveUp stops the whole cluster, as `down` does, for a reason that is a failure.
-func (s *Server) giveUp(err error) {
-	if s.givenUp == nil {
-		s.givenUp = err
-		go s.Close() //nolint:errcheck // the owner's own Close returns it
-	}
-}
-
-// drain fails if some block could not be released.
-func (s *Server) drain() error {
-	ctx := evenIfStalled(context.Background())
-	_ = s.ask(ctx, func() {
-		s.locals.stopping = true
-		s.core.Drain()
-	})
-	_ = s.await(ctx, drainPatience, func() bool { return len(s.links) == 0 && s.core.Awaited() == 0 })
-	var exits []<-chan struct{}
-	_ = s.ask(ctx, func() {
-		s.core.Abandon()
-		exits = s.locals.dismiss()
-	})
-	deadline := time.After(drainPatience)
-	for _, exit := range exits {
+func (s *Server) acceptWorkers(workers *conn.Host) {
+	arrive := func(a links.Arrival) {
 		select {
-		case <-exit:
-		case <-deadline:
-			return s.awaitBlocks()
+		case s.arrivals <- a:
+		case <-s.inbox.Closed:
 		}
 	}
-	return s.awaitBlocks()
+	for {
+		select {
+		case socket := <-s.files.Claim.Listener.Workers:
+			go workers.Serve(socket, arrive)
+		case <-s.inbox.Closed:
+			return
+		}
+	}
 }
 
-func (s *Server) release() {
-	disk.Within(closePatience, func() bool { // a submission may be stuck on the directory
-		s.fleet.Wait()
-		return true
+// runFleet carries the core's decisions about blocks to their schedulers, until the loop has ended.
+func (s *Server) runFleet(blockPrefix string) {
+	fleet.Run(fleet.Config{
+		Access: s.Access(), Prefix: blockPrefix, Log: s.log, Stopped: s.inbox.Closed,
+		DiskFull: func(err error) { s.inbox.Post(func(r *reactor.Reactor) { r.NoteWriteFailure(err) }) },
+		Ask: func(event func(*core.State)) error {
+			return s.inbox.Ask(inbox.EvenIfStalled(context.Background()), func(r *reactor.Reactor) { event(r.Core) })
+		},
 	})
-	s.failure = cmp.Or(s.failure, s.givenUp)
-	s.page.close()
-	s.leaveDirectory()
-	s.closeQueues()
-	close(s.released)
-	for _, l := range s.links {
-		l.close()
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	if s.downed.Load() { // its answer is still to be sent
-		_ = s.http.Shutdown(ctx)
-	}
-	_ = s.http.Close()
-	go s.store.Close() // even that can hang with the disk
 }
 
-func (s *Server) closeQueues() {
-	if _ = s.logQueue.Close(); s.notices != nil {
-		_ = s.notices.Close()
-	}
-}
+// Access says how to reach the server.
+func (s *Server) Access() *wire.Access { return new(s.files.Claim.Access) }
 
-// explainDisk adds the next step to a failure to write.
-func explainDisk(dir clusterdir.Dir, err error) error {
-	switch {
-	case disk.IsFull(err):
-		return fmt.Errorf("the disk or quota of %s is full; nothing acknowledged is lost, so free some space and start again: %w", dir, err)
-	case errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EROFS):
-		return fmt.Errorf("cannot write to %s; name a directory of your own with --dir: %w", dir, err)
-	default:
-		return err
-	}
+// API is for a client in this process, which can call some requests directly.
+func (s *Server) API() *httpapi.API { return s.api }
+
+// AwaitJobs waits until the jobs that this server runs have ended, or the timeout has passed. It returns those left.
+func (s *Server) AwaitJobs(ctx context.Context, timeout time.Duration) (busy []task.JobID, err error) {
+	err = s.inbox.Await(ctx, timeout, func(r *reactor.Reactor) bool {
+		busy = r.Core.Busy()
+		return len(busy) == 0
+	})
+	return busy, err
 }

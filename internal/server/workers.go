@@ -1,85 +1,69 @@
 package server
 
 import (
+	"cmp"
 	"context"
-	"net/http"
+	"fmt"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
-	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/server/inbox"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
-const (
-	// leaseTime is how long a worker samples its load after it was last asked. It is renewed when
-	// half is over, so watching costs a worker one message in that time, however many watch.
-	leaseTime = 20 * time.Second
-	// sampleLife lets a sample stand in for two that are late.
-	sampleLife = 3 * protocol.SampleInterval
-	// samplePatience is how long a worker's first sample is waited for, by those who wait.
-	samplePatience = 2 * time.Second
-)
-
-type sample struct {
-	load *api.Load
-	at   time.Time
-}
-
-// lease is the time in which a worker has been asked to sample.
-type lease struct{ began, ends time.Time }
-
-func (l *link) renewLease(now time.Time) {
-	if now.After(l.lease.ends) {
-		l.lease.began = now
-	}
-	if l.lease.ends.Sub(now) < leaseTime/2 {
-		l.lease.ends = now.Add(leaseTime)
-		l.send(item{sampleFor: leaseTime})
-	}
-}
-
-func (l *link) load() *api.Load {
-	if latest := l.sample.Load(); latest != nil && time.Since(latest.at) < sampleLife {
-		return latest.load
-	}
-	return nil
-}
-
-func (s *Server) getWorkers(r *http.Request) (any, error) {
-	if err := checkNumbers(r, "wait", "load"); err != nil {
-		return nil, err
-	}
-	wait := number(r, "wait") > 0
-	return s.sampledWorkers(r.Context(), wait || number(r, "load") > 0, wait)
-}
-
-// sampledWorkers lists the workers, and can have them sample their load. It can wait for those that have only just begun to.
-func (s *Server) sampledWorkers(ctx context.Context, sample, wait bool) ([]api.Worker, error) {
-	workers := []api.Worker{}
-	var links []*link
-	var due []time.Time
-	err := s.ask(ctx, func() {
-		now := time.Now()
-		for _, w := range s.core.WorkerViews() {
-			l, began := s.links[placement.WorkerID(w.ID)], time.Time{}
-			if l != nil && sample {
-				l.renewLease(now)
-				began = l.lease.began
-			}
-			workers, links, due = append(workers, w.Worker), append(links, l), append(due, began.Add(samplePatience))
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	for i, l := range links {
-		if l == nil {
+// startLocals starts the local workers that are missing. It first gives up on the workers of this host that died with
+// the previous server, which spares the cluster the wait for them.
+func (s *Server) startLocals(r *reactor.Reactor) {
+	for _, w := range r.Core.WorkerViews() {
+		id := placement.WorkerID(w.ID)
+		if w.Host != s.identity.Host || r.Links.Of(id) != nil {
 			continue
 		}
-		for wait && l.load() == nil && time.Now().Before(due[i]) && ctx.Err() == nil {
-			time.Sleep(10 * time.Millisecond)
+		if birth, alive := process.Birth(w.PID); !alive || birth != w.Identity.Birth {
+			r.Core.Died(id)
 		}
-		workers[i].Load = l.load()
 	}
-	return workers, nil
+	s.locals.MayLack()
+	s.locals.Check(r.Core.Locals, r.Disk.Blocked(), time.Now())
+}
+
+// localTrouble says which local worker has been given up on, if any. It may read the log, so the loop must not call it.
+func (s *Server) localTrouble() error {
+	number, dir := s.locals.Failed(), s.config.Dir
+	if number == 0 {
+		return nil
+	}
+	return fmt.Errorf("local worker %d did not start; %s ends:\n%s", number, dir.Log(), s.logTail.Get(dir.LogTail))
+}
+
+// AwaitWorkers waits until so many workers are connected, or the timeout has passed. It returns how many are.
+func (s *Server) AwaitWorkers(ctx context.Context, count int, timeout time.Duration) (present int, err error) {
+	err = s.inbox.Await(ctx, timeout, func(r *reactor.Reactor) bool {
+		present = r.Links.Len()
+		return present >= count || s.locals.Failed() != 0
+	})
+	return present, cmp.Or(s.localTrouble(), err)
+}
+
+// AwaitLocals waits until the local workers are connected, or the timeout has passed.
+func (s *Server) AwaitLocals(ctx context.Context, timeout time.Duration) error {
+	err := s.inbox.Await(inbox.EvenIfStalled(ctx), timeout, func(r *reactor.Reactor) bool {
+		known, connected := r.Core.Locals(), true
+		for i := range s.config.Local.Count {
+			connected = connected && r.Links.Of(known[i+1]) != nil
+		}
+		return connected || s.locals.Failed() != 0
+	})
+	return cmp.Or(s.localTrouble(), err)
+}
+
+// Complete says that an embedded cluster has all the workers that it will get.
+// From then on, a task that fits none of those workers is refused.
+func (s *Server) Complete(ctx context.Context) error {
+	return s.inbox.Ask(ctx, func(r *reactor.Reactor) {
+		s.complete = true
+		s.locals.Check(r.Core.Locals, r.Disk.Blocked(), time.Now())
+		r.Core.SetFixed(s.locals.Settled())
+	})
 }

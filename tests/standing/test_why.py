@@ -97,7 +97,7 @@ def test_failures_are_grouped_by_what_they_have_in_common(up):
     assert said[:2] == ["Job 1 failed: 14 tasks failed, out of 20 tasks", "14 failures, by cause:"]
     assert said[2].startswith("  8 tasks (10, 12, 14, 16, 20, …): ")
     assert said[3].startswith("    | cannot open")
-    assert said[-1] == "Next: read `sortie logs 1 10`, mend the cause, and run `sortie retry 1`"
+    assert said[-1] == "Next: read `sortie logs 1 10`, fix the cause, and run `sortie retry 1`"
 
 
 def test_a_failed_task_lists_its_attempts_and_the_cure_fits_the_cause(up):

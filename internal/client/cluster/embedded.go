@@ -76,7 +76,7 @@ func (e *embedded) session() (*Session, error) {
 			return e.server.Access(), nil
 		}
 	})
-	c.Conn.RetryTimeout, c.Direct = 500*time.Millisecond, e.server
+	c.Conn.RetryTimeout, c.Direct = 500*time.Millisecond, e.server.API()
 	return &Session{Client: c, Dir: e.config.Dir, Embedded: true, Kept: !e.config.Ephemeral, embedded: e}, nil
 }
 

@@ -19,12 +19,19 @@ import (
 
 const (
 	usualPort = 8787
-	// Any user of the host may connect, so connections are few and soon over.
-	maxConnections = 256
-	patience       = 10 * time.Second
+	// Any user of the host may connect to the port, so the connections are limited in number and in time.
+	maxConnections, connectionTimeout = 256, 10 * time.Second
+	maxHeaderBytes                    = 64 << 10
 )
 
-// allowed are the routes that the token opens. With none of them can its holder start a command of their own.
+// These say why a request is refused.
+const (
+	wrongHost   = "Open the dashboard as 127.0.0.1 or localhost; `sortie dashboard` prints the tunnel for that."
+	wrongOrigin = "The dashboard answers its own page alone."
+	wrongToken  = "This link has no token, or that of an earlier server. Run `sortie dashboard` for the right one."
+)
+
+// allowed are the routes that the token opens. None of them lets the token's holder start a command of their own.
 var allowed = []string{
 	"GET /metrics",
 	"GET /v1/server",
@@ -45,8 +52,8 @@ var allowed = []string{
 	"POST /v1/jobs/{job}/retry",
 }
 
-// Dashboard is a listener on loopback. Its token is new each time: once a server has gone,
-// another user may take the port, and hear the old token from a page that is still open.
+// Dashboard is a listener on loopback. Each has a new token, because once a server has gone, another user may take
+// the port and receive the old token from a page that is still open.
 type Dashboard struct {
 	Port   int
 	Token  string
@@ -54,12 +61,13 @@ type Dashboard struct {
 }
 
 // Open serves the page, and the part of a server's API that it needs.
-func Open(api http.Handler, complaints *log.Logger) (*Dashboard, error) {
+func Open(api http.Handler, errorLog *log.Logger) (*Dashboard, error) {
 	listener, err := net.Listen("tcp4", fmt.Sprint("127.0.0.1:", usualPort))
 	if err != nil {
-		if listener, err = net.Listen("tcp4", "127.0.0.1:0"); err != nil {
-			return nil, fmt.Errorf("the dashboard cannot listen on loopback: %w", err)
-		}
+		listener, err = net.Listen("tcp4", "127.0.0.1:0")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the dashboard cannot listen on loopback: %w", err)
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", servePage)
@@ -67,19 +75,24 @@ func Open(api http.Handler, complaints *log.Logger) (*Dashboard, error) {
 		mux.Handle(pattern, api)
 	}
 	d := &Dashboard{Port: listener.Addr().(*net.TCPAddr).Port, Token: rand.Text()}
-	d.server = &http.Server{Handler: d.guard(mux), ReadTimeout: patience, IdleTimeout: patience, MaxHeaderBytes: 64 << 10, ErrorLog: complaints}
-	go d.server.Serve(netutil.LimitListener(listener, maxConnections)) //nolint:errcheck // it returns only when it is closed
+	d.server = &http.Server{
+		Handler: d.guard(mux), ErrorLog: errorLog,
+		ReadTimeout: connectionTimeout, IdleTimeout: connectionTimeout, MaxHeaderBytes: maxHeaderBytes,
+	}
+	go d.server.Serve(netutil.LimitListener(listener, maxConnections)) //nolint:errcheck // it returns only at Close
 	return d, nil
 }
 
-// Close stops it at once.
+// Close closes the port and its connections at once.
 func (d *Dashboard) Close() { _ = d.server.Close() }
 
-// guard uses no cookie, as a browser would send that to every other port of the host.
+// guard checks a request's host, origin and token. The token is not a cookie, as a browser would send a cookie to every
+// other port of the host too.
 func (d *Dashboard) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range map[string]string{
-			"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY",
+			"Cache-Control": "no-store", "Referrer-Policy": "no-referrer",
+			"X-Content-Type-Options": "nosniff", "X-Frame-Options": "DENY",
 		} {
 			w.Header().Set(name, value)
 		}
@@ -91,14 +104,14 @@ func (d *Dashboard) guard(next http.Handler) http.Handler {
 		if !inHeader {
 			token = r.URL.Query().Get("token")
 		}
-		// A tunnel may have any port, so only the name is checked.
+		// A tunnel may have any port, so only the host's name is checked.
 		switch origin := r.Header.Get("Origin"); {
 		case !slices.Contains([]string{"127.0.0.1", "localhost", "::1"}, (&url.URL{Host: r.Host}).Hostname()):
-			refuse(http.StatusForbidden, "Open the dashboard as 127.0.0.1 or localhost; `sortie dashboard` prints the tunnel for that.")
+			refuse(http.StatusForbidden, wrongHost)
 		case origin != "" && origin != "http://"+r.Host:
-			refuse(http.StatusForbidden, "The dashboard answers its own page alone.")
+			refuse(http.StatusForbidden, wrongOrigin)
 		case subtle.ConstantTimeCompare([]byte(token), []byte(d.Token)) != 1:
-			refuse(http.StatusUnauthorized, "This link has no token, or that of an earlier server. Run `sortie dashboard` for the right one.")
+			refuse(http.StatusUnauthorized, wrongToken)
 		default:
 			next.ServeHTTP(w, r)
 		}

@@ -14,26 +14,26 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 )
 
+const scriptURL = "data:text/javascript;base64,"
+
 //go:embed page
 var files embed.FS
 
 func servePage(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	_ = write(w, nil) // the browser has gone
+	_ = WriteReport(w, nil) // an error means that the browser has gone
 }
 
-// WriteReport writes the page with its figures inside, so that it needs no server.
-func WriteReport(w io.Writer, saved *api.Saved) error { return write(w, saved) }
-
-// write makes one file of the page. Each script is a module, which others import by its file's name.
-func write(w io.Writer, saved *api.Saved) error {
+// WriteReport writes the whole page as one file, with the saved figures inside, so that it needs no server.
+// With no figures, the page fetches them from the server. Each script becomes a module that is named after its file.
+func WriteReport(w io.Writer, saved *api.Saved) error {
 	modules := map[string]string{}
 	var styles, licences strings.Builder
 	err := fs.WalkDir(files, "page", func(name string, _ fs.DirEntry, err error) error {
 		text, _ := files.ReadFile(name)
 		switch base := path.Base(name); path.Ext(name) {
 		case ".js":
-			modules[strings.TrimSuffix(base, ".js")] = "data:text/javascript;base64," + base64.StdEncoding.EncodeToString(text)
+			modules[strings.TrimSuffix(base, ".js")] = scriptURL + base64.StdEncoding.EncodeToString(text)
 		case ".css":
 			styles.Write(text)
 		case ".txt":
@@ -44,7 +44,7 @@ func write(w io.Writer, saved *api.Saved) error {
 	if err != nil {
 		return err
 	}
-	// Marshal escapes <, > and &, so no name can end the element that holds it.
+	// Marshal escapes <, > and &, so a job's name cannot end the HTML element that holds the figures.
 	imports, _ := json.Marshal(map[string]any{"imports": modules})
 	figures, err := json.Marshal(saved)
 	if err != nil {
@@ -52,7 +52,8 @@ func write(w io.Writer, saved *api.Saved) error {
 	}
 	index, _ := files.ReadFile("page/index.html")
 	_, err = strings.NewReplacer(
-		"$NONCE", rand.Text(), "/*$STYLES*/", styles.String(), "$IMPORTS", string(imports), "$SAVED", string(figures), "$LICENCES", licences.String(),
+		"$NONCE", rand.Text(), "/*$STYLES*/", styles.String(), "$IMPORTS", string(imports),
+		"$SAVED", string(figures), "$LICENCES", licences.String(),
 	).WriteString(w, string(index))
 	return err
 }

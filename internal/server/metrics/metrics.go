@@ -24,12 +24,12 @@ type Cluster struct {
 	Usage   api.Usage
 }
 
-// Serve answers a scrape. Nothing is kept between two, so a cluster that nobody scrapes counts nothing.
+// Serve answers a scrape. Nothing is kept between scrapes, so a cluster that nobody scrapes pays nothing for them.
 func Serve(w http.ResponseWriter, r *http.Request, c *Cluster) {
 	s := scrape{prometheus.NewRegistry()}
 	s.gauge("build_info", "The server's release.", "version").WithLabelValues(c.Server.Version).Set(1)
 	s.gauge("epoch", "Rises with each start of the server.").WithLabelValues().Set(float64(c.Server.Epoch))
-	pools := map[string]bool{"": true} // of the workers that belong to none
+	pools := map[string]bool{"": true} // the empty name is for the workers that belong to no pool
 	for _, p := range c.Usage.Pools {
 		pools[p.Pool] = true
 	}
@@ -56,9 +56,10 @@ func (s scrape) jobs(all []api.Job) {
 		sum.Add(all[i].Counts)
 	}
 	for state, count := range map[task.State]int{
-		task.Waiting: sum.Waiting, task.Running: sum.Running, task.Done: sum.Done, task.Failed: sum.Failed, task.Canceled: sum.Canceled,
+		task.Waiting: sum.Waiting, task.Running: sum.Running,
+		task.Done: sum.Done, task.Failed: sum.Failed, task.Canceled: sum.Canceled,
 	} {
-		jobs.WithLabelValues(string(state)) // a series that is 0 can be compared, and one that is absent cannot
+		jobs.WithLabelValues(string(state)) // makes the series, as an alert can compare 0 but not an absent value
 		tasks.WithLabelValues(string(state)).Set(float64(count))
 	}
 }
@@ -70,39 +71,48 @@ func (s scrape) workers(all []api.Worker, pools map[string]bool) {
 			workers.WithLabelValues(pool, state)
 		}
 	}
+	sums := map[string]*prometheus.GaugeVec{}
+	for _, f := range workerFigures(&api.Worker{}) {
+		sums[f.name] = s.gauge(f.name, f.help, "pool")
+		for pool := range pools {
+			sums[f.name].WithLabelValues(pool)
+		}
+	}
 	for i := range all {
 		workers.WithLabelValues(all[i].Pool, all[i].State).Inc()
+		for _, f := range workerFigures(&all[i]) {
+			sums[f.name].WithLabelValues(all[i].Pool).Add(f.value)
+		}
 	}
-	for _, figure := range []struct {
-		name, help string
-		of         func(*api.Worker, *api.Load) float64
-	}{
-		{"cores", "Cores that workers have.", func(w *api.Worker, _ *api.Load) float64 { return float64(w.CPUs) }},
-		{"reserved_cores", "Cores that tasks have reserved.", func(w *api.Worker, _ *api.Load) float64 { return float64(w.UsedCPUs) }},
-		{"busy_cores", "Cores that tasks keep busy.", func(_ *api.Worker, l *api.Load) float64 { return l.CPUs }},
-		{"memory_bytes", "Memory that workers have.", func(w *api.Worker, _ *api.Load) float64 { return float64(w.Mem) }},
-		{"reserved_memory_bytes", "Memory that tasks have reserved.", func(w *api.Worker, _ *api.Load) float64 { return float64(w.UsedMem) }},
-		{"resident_memory_bytes", "Memory that tasks hold.", func(_ *api.Worker, l *api.Load) float64 { return float64(l.Mem) }},
-		{"gpus", "GPUs that workers have.", func(w *api.Worker, _ *api.Load) float64 { return float64(w.GPUs) }},
-		{"reserved_gpus", "GPUs that tasks have reserved.", func(w *api.Worker, _ *api.Load) float64 { return w.UsedGPUs }},
-		{"busy_gpus", "The utilisation of those GPUs, summed.", func(_ *api.Worker, l *api.Load) float64 { return orZero(l.GPUs) }},
-		{"gpu_memory_bytes", "Memory in use on those GPUs.", func(_ *api.Worker, l *api.Load) float64 { return orZero(l.GPUMem) }},
-		{"unmeasured_workers", "Workers whose real use is unknown, in whole or for their GPUs.", func(_ *api.Worker, l *api.Load) float64 { return one(l.GPUs == nil) }},
-	} {
-		gauge, unknown := s.gauge(figure.name, figure.help, "pool"), &api.Load{}
-		for pool := range pools {
-			gauge.WithLabelValues(pool)
-		}
-		for i := range all {
-			gauge.WithLabelValues(all[i].Pool).Add(figure.of(&all[i], cmp.Or(all[i].Load, unknown)))
-		}
+}
+
+type figure struct {
+	name, help string
+	value      float64
+}
+
+// workerFigures lists one worker's share of each figure that is summed over a pool.
+func workerFigures(w *api.Worker) []figure {
+	load := cmp.Or(w.Load, &api.Load{})
+	return []figure{
+		{"cores", "Cores that workers have.", float64(w.CPUs)},
+		{"reserved_cores", "Cores that tasks have reserved.", float64(w.UsedCPUs)},
+		{"busy_cores", "Cores that tasks keep busy.", load.CPUs},
+		{"memory_bytes", "Memory that workers have.", float64(w.Mem)},
+		{"reserved_memory_bytes", "Memory that tasks have reserved.", float64(w.UsedMem)},
+		{"resident_memory_bytes", "Memory that tasks hold.", float64(load.Mem)},
+		{"gpus", "GPUs that workers have.", float64(w.GPUs)},
+		{"reserved_gpus", "GPUs that tasks have reserved.", w.UsedGPUs},
+		{"busy_gpus", "The utilisation of those GPUs, summed.", *cmp.Or(load.GPUs, new(0.0))},
+		{"gpu_memory_bytes", "Memory in use on those GPUs.", float64(*cmp.Or(load.GPUMem, new(int64)))},
+		{"unmeasured_workers", "Workers whose real use is unknown, in whole or for their GPUs.", one(load.GPUs == nil)},
 	}
 }
 
 func (s scrape) blocks(all []api.Block, usage *api.Usage) {
 	blocks := s.gauge("blocks", "Blocks that have not ended.", "pool", "state")
 	paused := s.gauge("pool_paused", "1 while a pool asks for no blocks, as they have failed.", "pool")
-	// Gauges, as a scheduler's account of a block that has ended may be less than was reckoned.
+	// These are gauges and not counters, as a scheduler may charge less for a block than sortie had estimated.
 	paid := s.gauge("paid_node_seconds", "Node time that blocks have cost.", "pool")
 	used := s.gauge("used_node_seconds", "The part of that time which tasks have held.", "pool")
 	hour := time.Hour.Seconds()
@@ -120,15 +130,9 @@ func (s scrape) blocks(all []api.Block, usage *api.Usage) {
 		}
 	}
 	if usage.BudgetLeft != nil {
-		s.gauge("budget_left_node_seconds", "The budget that is neither spent nor held by live blocks.").WithLabelValues().Set(*usage.BudgetLeft * hour)
+		left := s.gauge("budget_left_node_seconds", "The budget that is neither spent nor held by live blocks.")
+		left.WithLabelValues().Set(*usage.BudgetLeft * hour)
 	}
-}
-
-func orZero[N int64 | float64](n *N) float64 {
-	if n == nil {
-		return 0
-	}
-	return float64(*n)
 }
 
 func one(is bool) float64 {

@@ -1,0 +1,141 @@
+package httpapi
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
+	"github.com/sortie-hpc/sortie/internal/server/storage"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// why adds to the reasons that follow from the cluster's state what only the files have:
+// how attempts ended, and which jobs fill the disk.
+type why struct {
+	loop  Loop
+	files *storage.Files
+	disk  *diskView
+}
+
+// whyFacts is what the loop knows about the job or task in question.
+type whyFacts struct {
+	answer    api.Why
+	job       api.Job
+	task      *core.TaskView // nil if the question is about a job with several tasks
+	unsafeEnd bool
+	failures  failureSample
+}
+
+func namesTask(r *http.Request) bool {
+	return r.FormValue("name") != "" || r.FormValue("ordinal") != ""
+}
+
+func gatherFacts(s *reactor.Reactor, r *http.Request, job task.JobID) (facts whyFacts, err error) {
+	id, named := task.ID{Job: job}, namesTask(r)
+	if named {
+		id, err = findTask(s.Core, r, job)
+	}
+	if err != nil {
+		return facts, err
+	}
+	facts.job = s.Core.JobView(job)
+	facts.unsafeEnd = s.Core.Over(job) && !s.Commits.EndIsSafe(job)
+	lone := facts.job.Counts.Total() == 1 && !facts.job.Executor
+	if named || lone {
+		facts.answer = s.Core.WhyTask(id)
+		facts.task = new(s.Core.TaskView(id))
+	}
+	if !named && (!lone || facts.job.Reason != "") {
+		facts.answer = s.Core.WhyJob(job)
+	}
+	if facts.task == nil {
+		facts.failures = sampleFailures(s.Core, job)
+	} else if facts.task.State == task.Failed {
+		facts.failures.tasks = []failedTask{{s.Core.TaskName(id), *facts.task}}
+	}
+	return facts, nil
+}
+
+func (h why) get(r *http.Request) (any, error) {
+	facts, err := onJob(h.loop, r, func(s *reactor.Reactor, job task.JobID) (whyFacts, error) {
+		return gatherFacts(s, r, job)
+	})
+	if err != nil {
+		return nil, err
+	}
+	answer := &facts.answer
+	if facts.task != nil {
+		answer.Task = new(describeTask(h.files, facts.task))
+		answer.Reason = cmp.Or(answer.Reason, answer.Task.Reason)
+	}
+	switch disk, _ := h.disk.describe(); {
+	case disk == nil:
+	case answer.Advice == disk.Advice:
+		answer.Reason = disk.Reason // the same reason, with the jobs that take the space
+	case facts.unsafeEnd && answer.State == task.Done:
+		answer.State = task.Running
+		answer.Reason, answer.Advice = "it has ended, but that is not yet recorded, as "+disk.Reason, disk.Advice
+	}
+	failures := facts.failures.group(h.files)
+	if failures.Failed > 0 {
+		answer.Failures = failures
+	}
+	if answer.State == task.Failed && len(failures.Groups) > 0 {
+		answer.Advice = adviceForLargest(facts.job.ID, &failures.Groups[0], facts.failures.tasks)
+	}
+	ended := answer.State == task.Failed || (namesTask(r) && answer.State == task.Canceled)
+	if facts.job.Executor && facts.job.Attached && ended {
+		answer.Advice = core.CallAgain
+	}
+	return answer, nil
+}
+
+// adviceForLargest takes the first task of the largest group of failures as the example for all.
+func adviceForLargest(job task.JobID, group *api.FailureGroup, sample []failedTask) string {
+	first := slices.IndexFunc(sample, func(f failedTask) bool { return f.view.Ordinal == group.Tasks[0].Ordinal })
+	example := &sample[first].view
+	_, files := example.Command()
+	advice, inputFlag := adviceFor(job, group, files), example.Step.Source.Flag()
+	switch {
+	case group.Cause != task.Exited || inputFlag == "":
+		return advice
+	case example.Origin != nil && example.Origin.Path != "":
+		return advice + ", which takes any corrections from " + example.Origin.Name
+	case example.Step.Name != "": // only a workflow's steps have names
+		return advice + ", or with a corrected input `sortie run --resume-failed --file WORKFLOW`"
+	default:
+		return fmt.Sprintf("%s, or with a corrected input `sortie retry %d --%s FILE`", advice, job, inputFlag)
+	}
+}
+
+// adviceFor is the next step for tasks that failed alike. The files are those of the group's first task.
+func adviceFor(job task.JobID, group *api.FailureGroup, files task.OutputFiles) string {
+	logs := files.Sources(fmt.Sprintf("`sortie logs %d %s`", job, template.Quote(group.Tasks[0].Name)))
+	retry := fmt.Sprintf("`sortie retry %d`", job)
+	switch group.Cause {
+	case task.OutOfMemory:
+		return fmt.Sprintf("give more memory with `sortie retry %d --mem SIZE`", job)
+	case task.TimedOut:
+		return fmt.Sprintf("give more time with `sortie retry %d --time TIME`", job)
+	case task.OutlastsBlocks:
+		return "lengthen the pool's walltime and run `sortie reload` and " + retry +
+			", or submit it anew with --checkpoint"
+	case task.Unplaced:
+		return "once the cluster can hold it, run " + retry + ", which can also lower --cpus, --mem, --gpus and --time"
+	case task.NotStarted:
+		return "if the command is at fault, submit it anew; " +
+			"if the nodes lack a file or directory, make it and run " + retry
+	case task.Lost, task.Interrupted, task.Stopped:
+		return "run " + retry +
+			"; if its workers are lost again, the task may be using up their memory, which --mem prevents"
+	case task.Hung, task.LauncherFailed, task.OutOfSteps:
+		return "read " + logs + ", try the site's MPI with `sortie doctor`, and then run " + retry
+	default:
+		return "read " + logs + ", fix the cause, and run " + retry
+	}
+}
