@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
 	"github.com/sortie-hpc/sortie/internal/client/bridge"
 )
 
@@ -16,9 +17,10 @@ func bridgeCommand() *cobra.Command {
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			ctx, _ := untilSignal(command.Context())
+			ctx, _ := exit.UntilSignal(command.Context())
 			in := os.Stdin
-			if info, err := in.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 { // a terminal's mode is its shell's too
+			// Only a pipe may be made non-blocking. A terminal shares that mode with the user's shell.
+			if info, err := in.Stat(); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
 				in = bridge.Pollable(syscall.Stdin)
 			}
 			return bridge.Serve(ctx, in, os.Stdout, os.Stderr)

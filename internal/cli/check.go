@@ -2,12 +2,14 @@ package cli
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/registry"
@@ -18,7 +20,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/workflow"
 )
 
-// siteCheck is the flags of check, which are all for site files.
+// siteCheck holds the flags of `check`, which all apply to site files.
 type siteCheck struct {
 	set             map[string]string
 	script, convert bool
@@ -28,7 +30,11 @@ func checkCommand() *cobra.Command {
 	var check siteCheck
 	command := &cobra.Command{
 		Use:   "check FILE",
-		Short: "Find the faults of a site or workflow file, and run nothing",
+		Short: "Check a site file or a workflow file for mistakes, without running anything",
+		Long: `Check a site file or a workflow file for mistakes, without running anything.
+
+Each mistake is reported with its line. For a site file, --script also shows the batch script that
+sortie would submit. To try a site file on real nodes, run "sortie doctor".`,
 		Example: `  sortie check campaign.yaml
   sortie check --script delta.yaml
   sortie check --convert --set account=abc123 user_config_template.yaml.j2 > site.yaml`,
@@ -42,19 +48,18 @@ func checkCommand() *cobra.Command {
 			case sitefile.IsSite(source):
 				err = check.run(source, givenDir(command))
 			case check.script || check.convert || check.set != nil:
-				err = fmt.Errorf("--script, --convert and --set are for site files, and %s has neither pools nor an engine", source.Name)
+				err = fmt.Errorf("--script, --convert and --set are for site files, "+
+					"and %s has neither pools nor an engine", source.Name)
 			default:
 				err = checkWorkflow(source, args[0] == items.Stdin)
 			}
-			if err != nil {
-				return usageError{err}
-			}
-			return nil
+			return exit.Usage(err)
 		},
 	}
 	addSetFlag(command.Flags(), &check.set)
-	command.Flags().BoolVar(&check.script, "script", false, "print what each pool would submit for a block")
-	command.Flags().BoolVar(&check.convert, "convert", false, "print the site file in sortie's own format")
+	command.Flags().BoolVar(&check.script, "script", false, "Print the script that each pool would submit.")
+	command.Flags().BoolVar(&check.convert, "convert", false,
+		"Print the site file in sortie's own format. Use this to convert a Globus Compute configuration.")
 	return command
 }
 
@@ -71,13 +76,14 @@ func checkWorkflow(source items.File, fromStdin bool) error {
 		return err
 	}
 	tasks, _ := size(&task.Submission{Job: &task.Job{}, Steps: loaded.Steps, Batches: loaded.Batches})
-	fmt.Printf("%s is sound: %s, %s\n", source.Name, task.Plural(len(loaded.Steps), "step"), task.Plural(tasks, "task"))
+	steps := task.Plural(len(loaded.Steps), "step")
+	term.Line("%s is valid: %s, %s", source.Name, steps, task.Plural(tasks, "task"))
 	return nil
 }
 
 func (c siteCheck) run(source items.File, dir string) error {
 	if c.script && c.convert {
-		return usagef("--script and --convert both print to stdout; give one at a time")
+		return exit.Usagef("--script and --convert both print to stdout; give one at a time")
 	}
 	file, err := sitefile.Parse(source, c.set)
 	if err != nil {
@@ -88,7 +94,7 @@ func (c siteCheck) run(source items.File, dir string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", source.Name, err)
 	}
-	remarks := os.Stdout
+	remarks := io.Writer(term.Stdout)
 	if c.script || c.convert {
 		remarks = os.Stderr
 	}
@@ -97,19 +103,20 @@ func (c siteCheck) run(source items.File, dir string) error {
 	}
 	switch {
 	case c.script:
-		_, err = fmt.Print(scripts)
+		fmt.Fprint(term.Stdout, scripts)
 	case c.convert:
-		_, err = fmt.Print(file.Native())
+		fmt.Fprint(term.Stdout, file.Native())
 	default:
-		fmt.Printf("%s is sound: %s\n", source.Name, task.Plural(len(file.Site.Pools), "pool"))
+		term.Line("%s is valid: %s", source.Name, task.Plural(len(file.Site.Pools), "pool"))
 		for _, pool := range file.Site.Pools {
-			fmt.Printf("  %s: %s\n", pool.Name, summarizePool(&pool))
+			term.Line("  %s: %s", pool.Name, summarizePool(&pool))
 		}
 	}
-	return err
+	return nil
 }
 
-// exampleScripts gives a lone pool's script bare, so that it can be piped to `sbatch --test-only`.
+// exampleScripts returns the script of each pool. A single pool's script gets no heading, so that it can be piped to
+// `sbatch --test-only`.
 func exampleScripts(loaded *site.Site, givenDir string) (string, error) {
 	dir, err := cluster.Find(givenDir, os.Stderr)
 	if err != nil {
@@ -138,7 +145,8 @@ func summarizePool(pool *site.Pool) string {
 	if pool.Exclusive {
 		node = "whole node"
 	}
-	parts := []string{pool.Provider, fmt.Sprintf("%d to %s of %s", pool.MinBlocks, task.Plural(pool.MaxBlocks, "block"), task.Plural(pool.Nodes, node))}
+	most := task.Plural(pool.MaxBlocks, "block")
+	parts := []string{pool.Provider, fmt.Sprintf("%d to %s of %s", pool.MinBlocks, most, task.Plural(pool.Nodes, node))}
 	add := func(given bool, text string) {
 		if given {
 			parts = append(parts, text)
@@ -149,16 +157,11 @@ func summarizePool(pool *site.Pool) string {
 	add(pool.GPUs > 0, task.Plural(pool.GPUs, "GPU"))
 	add(pool.GPUs == 0 && pool.HasGPUs, "with GPUs")
 	add(pool.MaxTasksPerNode > 0, "at most "+task.Plural(pool.MaxTasksPerNode, "task")+" on a node")
-	add(pool.Walltime > 0, "walltime "+exactDuration(pool.Walltime))
-	add(true, "idle "+exactDuration(pool.Idle))
+	add(pool.Walltime > 0, "walltime "+task.ExactDuration(pool.Walltime))
+	add(true, "idle "+task.ExactDuration(pool.Idle))
 	once := pool.LostRetries != nil && *pool.LostRetries == 0
 	add(once && pool.FailInterrupted, "lost and interrupted tasks do not run again")
 	add(once && !pool.FailInterrupted, "lost tasks do not run again, but interrupted ones do")
 	add(!once && pool.FailInterrupted, "interrupted tasks do not run again")
 	return strings.Join(parts, ", ")
-}
-
-// exactDuration writes 1h30m rather than 1h30m0s.
-func exactDuration(d time.Duration) string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

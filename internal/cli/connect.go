@@ -5,93 +5,127 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// find returns the command's cluster. Each call makes a link of its own to a remote one.
-func find(command *cobra.Command) (cluster.Target, error) {
-	return cluster.Find(givenDir(command), os.Stderr)
+func givenDir(command *cobra.Command) string {
+	dir, _ := command.Flags().GetString("dir")
+	return dir
 }
 
-// connect is for commands that change something, and so need a server.
-func connect(command *cobra.Command) (*client.Client, error) {
-	target, err := find(command)
-	if err != nil {
-		return nil, err
+// connection is a cluster that a command has reached.
+type connection struct {
+	*client.Client
+	target cluster.Target
+	// absent says why there is no server, or is nil. Without a server, the client answers from the directory.
+	absent error
+}
+
+// remote returns nil unless the cluster is behind ssh.
+func (c connection) remote() *cluster.Remote {
+	remote, _ := c.target.(*cluster.Remote)
+	return remote
+}
+
+// connect reaches the server. It is for commands that change something.
+func connect(command *cobra.Command) (c connection, err error) {
+	c.target, err = cluster.Find(givenDir(command), os.Stderr)
+	if err == nil {
+		c.Client, err = c.target.Connect(command.Context(), os.Stderr)
 	}
-	return target.Connect(command.Context(), os.Stderr)
+	return c, err
 }
 
-// inspect is for commands that only look. See [cluster.Inspect].
-func inspect(command *cobra.Command) (c *client.Client, absent, err error) {
-	target, err := find(command)
-	if err != nil {
-		return nil, nil, err
+// inspect reaches the server, or else reads the cluster's directory. It is for commands that only look.
+func inspect(command *cobra.Command) (c connection, err error) {
+	c.target, err = cluster.Find(givenDir(command), os.Stderr)
+	if err == nil {
+		c.Client, c.absent, err = c.target.Inspect(command.Context(), os.Stderr)
 	}
-	return target.Inspect(command.Context(), os.Stderr)
+	return c, err
 }
 
-func inspectJob(command *cobra.Command, name string) (*client.Client, api.Job, error) {
-	c, _, err := inspect(command)
-	if err != nil {
-		return nil, api.Job{}, err
-	}
-	job, err := c.Job(command.Context(), name)
-	return c, job, err
-}
+type (
+	// opener is connect or inspect.
+	opener = func(*cobra.Command) (connection, error)
+	runner = func(*cobra.Command, []string) error
+	// jobAction gets the job that the first argument names, and the other arguments.
+	jobAction = func(ctx context.Context, c connection, job *api.Job, args []string) error
+)
 
-// steer does something to each of the named jobs.
-func steer(command *cobra.Command, names []string, action func(context.Context, *client.Client, api.Job) error) error {
-	c, err := connect(command)
-	for i := 0; i < len(names) && err == nil; i++ {
-		var job api.Job
-		if job, err = c.Job(command.Context(), names[i]); err == nil {
-			err = action(command.Context(), c, job)
+// onCluster makes the RunE of a command that works on a cluster.
+func onCluster(open opener, action func(ctx context.Context, c connection, args []string) error) runner {
+	return func(command *cobra.Command, args []string) error {
+		c, err := open(command)
+		if err != nil {
+			return err
 		}
+		return action(command.Context(), c, args)
 	}
-	return err
+}
+
+// onJob makes the RunE of a command whose first argument names a job.
+func onJob(open opener, action jobAction) runner {
+	return onCluster(open, func(ctx context.Context, c connection, args []string) error {
+		job, err := c.Job(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return action(ctx, c, &job, args[1:])
+	})
+}
+
+// asListing completes a command that fetches one answer, and prints it as a table or, with --json, as JSON.
+func asListing[T any](
+	command *cobra.Command, open opener,
+	fetch func(*client.Client, context.Context) (T, error), table func(answer T, live bool),
+) *cobra.Command {
+	asJSON := addJSONFlag(command)
+	command.Args = cobra.NoArgs
+	command.RunE = onCluster(open, func(ctx context.Context, c connection, _ []string) error {
+		answer, err := fetch(c.Client, ctx)
+		if err != nil {
+			return err
+		}
+		if c.absent != nil {
+			term.Notice("%v\nsortie: this is how things stood at its last record", c.absent)
+		}
+		if *asJSON {
+			return term.PrintJSON(answer)
+		}
+		table(answer, c.absent == nil)
+		return nil
+	})
+	return command
 }
 
 // completeJobs offers the jobs' ids and names for the first argument.
-func completeJobs(command *cobra.Command, args []string, _ string) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
+func completeJobs(
+	command *cobra.Command, args []string, _ string,
+) (offers []cobra.Completion, _ cobra.ShellCompDirective) {
 	ctx, cancel := context.WithTimeout(command.Context(), time.Second)
 	defer cancel()
 	dir, _, err := cluster.Locate(givenDir(command))
-	if err != nil { // as for a remote one, where a Tab must not start a login
+	if err != nil { // a cluster behind ssh ends here too, as pressing Tab must not start a login
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	if c, _, err := cluster.Inspect(ctx, dir, io.Discard); err == nil && len(args) == 0 {
 		status, _ := c.Status(ctx)
 		for _, job := range status.Jobs {
-			offers = append(offers, cobra.CompletionWithDesc(fmt.Sprint(job.ID), plain(job.Name)+" "+string(job.State)))
-			if job.Name != "" {
-				offers = append(offers, plain(job.Name))
+			name := task.Plain(job.Name)
+			offers = append(offers, cobra.CompletionWithDesc(fmt.Sprint(job.ID), name+" "+string(job.State)))
+			if name != "" {
+				offers = append(offers, name)
 			}
 		}
 	}
 	return offers, cobra.ShellCompDirectiveNoFileComp
-}
-
-var allStates = []string{string(task.Waiting), string(task.Running), string(task.Done), string(task.Failed), string(task.Canceled)}
-
-func addStateFlag(command *cobra.Command, into *[]string) {
-	command.Flags().Var(parsed{"STATE", func(text string) error {
-		for state := range strings.SplitSeq(strings.ToLower(text), ",") {
-			if state = strings.Replace(state, "cancelled", "canceled", 1); !slices.Contains(allStates, state) {
-				return fmt.Errorf("the states are %s", strings.Join(allStates, ", "))
-			}
-			*into = append(*into, state)
-		}
-		return nil
-	}}, "state", "list only these: "+strings.Join(allStates, ", "))
-	_ = command.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(allStates, cobra.ShellCompDirectiveNoFileComp))
 }

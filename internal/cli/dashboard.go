@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"log"
 	"os"
@@ -12,10 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/client"
-	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client/tunnel"
 	"github.com/sortie-hpc/sortie/internal/server/dashboard"
+	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
@@ -33,43 +33,38 @@ func dashboardCommand() *cobra.Command {
 	var asJSON bool
 	command := &cobra.Command{
 		Use:   "dashboard",
-		Short: "Print the dashboard's address and the tunnel to it, or from a laptop open both",
-		Long: `Print the dashboard's address, and the ssh command that leads to it and to the pages of services.
+		Short: "Open the web dashboard, or print how to reach it through ssh",
+		Long: `Open the web dashboard, which shows the jobs, the workers and a timeline in your browser.
 
-With --dir HOST:DIR it opens the tunnel and the browser itself, and stays until Ctrl-C.
-Whoever has the address can read the tasks' output, and cancel or retry them.`,
+On the cluster, this prints the dashboard's address, and an ssh command for your laptop that opens a
+tunnel to it. The tunnel also leads to the web pages of your services. On your laptop, give
+--dir HOST:DIR instead: sortie then opens the tunnel and the browser itself, and runs until Ctrl-C.
+
+Keep the address private. Anyone who has it can read your tasks' output, and cancel or retry them.`,
 		Example: `  # On the cluster: print the address, and the ssh command to run on your laptop.
   sortie dashboard
 
-  # On your laptop: open the page of the cluster on the host that "ssh delta" reaches.
+  # On your laptop: open the dashboard of the cluster on the host that "ssh delta" reaches.
   sortie dashboard --dir delta:`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			target, err := find(command)
+		RunE: onCluster(connect, func(ctx context.Context, c connection, _ []string) error {
+			defer c.target.Close()
+			status, err := c.Status(ctx)
 			if err != nil {
 				return err
 			}
-			defer target.Close()
-			c, err := target.Connect(command.Context(), os.Stderr)
-			if err != nil {
-				return err
+			if c.remote() != nil {
+				return tunnelTo(ctx, c, tunnel.Pages(status.Jobs), asJSON)
 			}
-			if far, behindSSH := target.(*cluster.Remote); behindSSH {
-				return tunnelTo(command.Context(), far, c, asJSON)
-			}
-			return giveDirections(command.Context(), c, target.String(), asJSON)
-		},
+			return giveDirections(ctx, c, tunnel.Pages(status.Jobs), asJSON)
+		}),
 	}
-	command.Flags().BoolVar(&asJSON, "json", false, "print JSON, and open no browser")
+	command.Flags().BoolVar(&asJSON, "json", false, "Print the addresses as JSON, and do not open a browser.")
 	return command
 }
 
-func giveDirections(ctx context.Context, c *client.Client, dir string, asJSON bool) error {
+func giveDirections(ctx context.Context, c connection, pages []tunnel.Page, asJSON bool) error {
 	page, err := c.Dashboard(ctx)
-	if err != nil {
-		return err
-	}
-	status, err := c.Status(ctx)
 	if err != nil {
 		return err
 	}
@@ -78,67 +73,73 @@ func giveDirections(ctx context.Context, c *client.Client, dir string, asJSON bo
 		return err
 	}
 	here, _ := os.Hostname()
-	route := tunnel.RouteTo(ctx, page.Host, slices.ContainsFunc(workers, func(w api.Worker) bool { return w.Host == here && w.SchedulerID != "" }))
-	d := directions{URL: tunnel.URL(page.Port, page.Token), Pages: tunnel.Pages(status.Jobs)}
+	allocatedHere := func(w api.Worker) bool { return w.Host == here && w.SchedulerID != "" }
+	route := tunnel.RouteTo(ctx, page.Host, slices.ContainsFunc(workers, allocatedHere))
+	d := directions{URL: tunnel.URL(page.Port, page.Token), Pages: pages}
 	d.SSH = route.Command(tunnel.Forwards(page, d.Pages)...)
 	if asJSON {
-		return printJSON(d)
+		return term.PrintJSON(d)
 	}
-	fmt.Printf("The dashboard is on %s:\n  %s\n", plain(page.Host), d.URL)
+	printToCopy(d.URL, "The dashboard is on %s:", page.Host)
 	printTunnelledPages(d.Pages)
-	fmt.Printf("From your own machine, first run this there, and leave it running:\n  %s\n", plain(d.SSH))
+	printToCopy(d.SSH, "From your own machine, first run this there, and leave it running:")
 	if route.Behind == "" {
-		fmt.Printf("If your machine cannot reach %s, add -J and the host that you log in to.\n", plain(route.Entry))
+		term.Line("If your machine cannot reach %s, add -J and the host that you log in to.", route.Entry)
 	}
-	if far := route.Dir(dir); far != "" {
-		fmt.Printf("With sortie on your machine, this opens both the tunnel and the browser:\n  sortie dashboard --dir %s\n", plain(template.Quote(far)))
+	if dir := route.Dir(c.target.String()); dir != "" {
+		printToCopy("sortie dashboard --dir "+template.Quote(dir),
+			"With sortie on your machine, this opens both the tunnel and the browser:")
 	}
 	return nil
+}
+
+// printToCopy prints an introduction, and then an address or a command on a line of its own.
+func printToCopy(text, introduction string, values ...any) {
+	term.Line(introduction, values...)
+	term.Line("  %s", text)
 }
 
 func printTunnelledPages(pages []tunnel.Page) {
 	for _, page := range pages {
 		if page.URL == "" {
-			fmt.Printf("Job %d serves %s only on the loopback of %s, where this tunnel does not lead.\n", page.Job, plain(page.Name), plain(page.Host))
+			term.Line("Job %d serves %s only on the loopback of %s, where this tunnel does not lead.",
+				page.Job, page.Name, page.Host)
 		} else {
-			fmt.Printf("Job %d serves %s, through the tunnel:\n  %s\n", page.Job, plain(page.Name), plain(page.URL))
+			printToCopy(page.URL, "Job %d serves %s, through the tunnel:", page.Job, page.Name)
 		}
 	}
 }
 
-// tunnelTo serves the page from this machine, so its address outlives a server, and no port opens over there.
-func tunnelTo(ctx context.Context, far *cluster.Remote, c *client.Client, asJSON bool) error {
-	status, err := c.Status(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, _ = untilSignal(ctx)
+// tunnelTo serves the dashboard of a cluster behind ssh from this machine. So the address stays valid when the server
+// restarts, and no port is opened on the cluster.
+func tunnelTo(ctx context.Context, c connection, pages []tunnel.Page, asJSON bool) error {
+	ctx, _ = exit.UntilSignal(ctx)
 	page, err := dashboard.Open(c.Conn.Proxy(), log.New(io.Discard, "", 0))
 	if err != nil {
 		return err
 	}
 	defer page.Close()
 	forwarder := tunnel.Forwarder{
-		Dial: far.DialPage,
+		Dial: c.remote().DialPage,
 		Failed: func(p *tunnel.Page, err error) {
-			notice("cannot reach %s of job %d: %s", plain(p.Name), p.Job, plain(err.Error()))
+			term.Notice("cannot reach %s of job %d: %s", task.Plain(p.Name), p.Job, task.Plain(err.Error()))
 		},
 	}
-	d := directions{URL: tunnel.URL(page.Port, page.Token), Pages: forwarder.Update(ctx, tunnel.Pages(status.Jobs))}
+	d := directions{URL: tunnel.URL(page.Port, page.Token), Pages: forwarder.Update(ctx, pages)}
 	if asJSON {
-		if err := printJSON(d); err != nil {
+		if err := term.PrintJSON(d); err != nil {
 			return err
 		}
 	} else {
-		fmt.Printf("The dashboard of %s is here until Ctrl-C:\n  %s\n", plain(far.String()), d.URL)
+		printToCopy(d.URL, "The dashboard of %s is here until Ctrl-C:", c.target)
 		printTunnelledPages(d.Pages)
 		go func() {
 			if err := tunnel.Browse(d.URL); err != nil {
-				notice("no browser opened (%v); open the address yourself, or set $BROWSER", err)
+				term.Notice("no browser opened (%v); open the address yourself, or set $BROWSER", err)
 			}
 		}()
 	}
-	for patient := far.Patient(os.Stderr); ; {
+	for patient := c.target.Patient(os.Stderr); ; {
 		select {
 		case <-ctx.Done():
 			return nil

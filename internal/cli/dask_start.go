@@ -10,9 +10,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
-	"slices"
 	"syscall"
 	"time"
 
@@ -20,7 +18,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 	"github.com/sortie-hpc/sortie/internal/cli/dask"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/client/tunnel"
@@ -29,8 +30,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
-// cleanUpPatience bounds the undoing of a start that has failed.
-const cleanUpPatience = time.Minute
+// cleanUpTimeout bounds how long the clean-up after a failed start may take.
+const cleanUpTimeout = time.Minute
 
 // daskWorkerFlags are the task flags that make sense for a Dask worker.
 var daskWorkerFlags = []string{"cpus", "mem", "gpus", "exclusive", "time", "pool", "needs", "env", "container"}
@@ -49,9 +50,10 @@ func daskStartCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "start",
 		Short: "Start Dask's scheduler and workers, and write a scheduler file",
-		Long: `Start Dask's scheduler and workers as services, and return when the scheduler is ready.
+		Long: `Start Dask's scheduler and workers, and return when the scheduler is ready. Then connect from Python
+with the scheduler file that this command writes.
 
-If the cluster is not up, this starts it, and it then stops with its last job.`,
+If no sortie cluster is up, this command starts one, which stops again when its last job ends.`,
 		Example: `  sortie dask start --workers 8 --cpus 4 --mem 16G --site site.yaml
   python -c 'from distributed import Client; print(Client(scheduler_file="scheduler.json"))'`,
 		Args: cobra.NoArgs,
@@ -62,26 +64,30 @@ If the cluster is not up, this starts it, and it then stops with its last job.`,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
-	addFlag(flags, &d.Workers, request.ParseCount, "workers", "N", "how many Dask workers (default 1)")
-	addFlag(flags, &d.Idle, request.ParseDuration, "idle", "TIME", "stop after this long with no work (default 30m)")
-	flags.StringVar(&d.file, "scheduler-file", "scheduler.json", "the `FILE` to write for Client(scheduler_file=...)")
-	flags.StringVar(&d.SchedulerPool, "scheduler-pool", "", "run the scheduler on the pool of this `NAME` (default: as the workers)")
-	flags.StringVar(&d.Python, "python", "", "the `PROGRAM` that has sortie-hpc[dask], unless the pool names one (default: the one beside sortie, or python3)")
+	cmdflags.Add(flags, &d.Workers, request.ParseCount, "workers", "N", "Start this many Dask workers (default 1).")
+	cmdflags.Add(flags, &d.Idle, request.ParseDuration, "idle", "TIME",
+		"Stop Dask when it has had no work for this long (default 30m).")
+	flags.StringVar(&d.file, "scheduler-file", "scheduler.json", "Write the scheduler file to this `FILE`.")
+	flags.StringVar(&d.SchedulerPool, "scheduler-pool", "",
+		"Run the scheduler on the pool of this `NAME` (default: the workers' pool).")
+	flags.StringVar(&d.Python, "python", "",
+		"Run Dask with this Python `PROGRAM`, unless the pool names one. It must have sortie-hpc[dask] installed "+
+			"(default: the Python beside sortie, or python3).")
 
 	var tasks, clusters cobra.Command
 	addTaskFlags(&tasks, d.Flags)
 	for _, name := range daskWorkerFlags {
 		flags.AddFlag(tasks.Flag(name))
-		setHeading(tasks.Flag(name), "Dask's workers")
+		cmdflags.SetHeading(tasks.Flag(name), "Dask's workers")
 	}
-	flags.Lookup("time").Usage = "stop after this long, busy or not (default 12h)"
+	flags.Lookup("time").Usage = "Stop Dask after this long, even if it is busy (default 12h)."
 	addClusterFlags(&clusters, &d.where.Flags)
 	clusters.Flags().VisitAll(func(flag *pflag.Flag) {
 		value := flag.Value
-		flag.Value = parsed{value.Type(), func(text string) error {
+		flag.Value = cmdflags.Func(value.Type(), func(text string) error {
 			d.upFlags = append(d.upFlags, "--"+flag.Name+"="+text)
 			return value.Set(text)
-		}}
+		})
 		flags.AddFlag(flag)
 	})
 	return command
@@ -92,7 +98,8 @@ func (d *daskStart) execute(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if d.dir, err = daskDir(d.where.Dir); err != nil {
+	d.dir, err = daskDir(d.where.Dir)
+	if err != nil {
 		return err
 	}
 	self, err := os.Executable()
@@ -100,12 +107,14 @@ func (d *daskStart) execute(ctx context.Context) (err error) {
 		return err
 	}
 	if err := d.check(ctx, from, self); err != nil {
-		return usageError{err}
+		return exit.Usage(err)
 	}
-	access, _, err := cluster.Up(ctx, d.where, slices.Concat([]string{"up", "--dir", string(d.dir), "--report", "--until-idle"}, d.upFlags))
+	up := append([]string{"up", "--dir", string(d.dir), "--report", "--until-idle"}, d.upFlags...)
+	access, _, err := cluster.Up(ctx, d.where, up)
 	if _, elsewhere := errors.AsType[*clusterdir.OwnedError](err); elsewhere {
-		if access, err = d.dir.Access(); err == nil && access.Embedded {
-			err = usagef("the cluster in %s belongs to a `sortie run` or an executor; name another --dir", d.dir)
+		access, err = d.dir.Access()
+		if err == nil && access.Embedded {
+			err = exit.Usagef("the cluster in %s belongs to a `sortie run` or an executor; name another --dir", d.dir)
 		}
 	}
 	if err != nil {
@@ -114,60 +123,62 @@ func (d *daskStart) execute(ctx context.Context) (err error) {
 	return d.launch(ctx, cluster.Patient(d.dir, os.Stderr), from, access.Addresses)
 }
 
-// launch takes back what it has started, if Dask does not come up.
+// launch submits Dask's job and waits for the scheduler. If Dask does not come up, launch stops what it has started.
 func (d *daskStart) launch(ctx context.Context, c *client.Client, from request.Context, hosts []string) error {
-	// Unlike untilSignal, this lets no second Ctrl-C cut the clean-up short, which has a deadline instead.
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) {
-		signal.Notify(signals, syscall.SIGHUP)
-	}
+	// Unlike exit.UntilSignal, this does not let a second Ctrl-C cut the clean-up short. The clean-up has a deadline.
+	signals := exit.Signals()
 	waiting, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	go func() { giveUp(interrupted{(<-signals).(syscall.Signal)}.code()) }()
+	go func() { giveUp(exit.Interrupted{Signal: (<-signals).(syscall.Signal)}.Code()) }()
 
 	id, isNew, err := d.submit(waiting, c, from, hosts)
+	var services []api.Service
 	if err == nil {
-		if isNew && cluster.StopsWhenIdle(d.dir) { // nobody is there to mend the site and reload it
+		// The cluster exists only for Dask, so nobody will fix the site file and reload it.
+		if isNew && cluster.StopsWhenIdle(d.dir) {
 			go func() { giveUp(awaitPause(waiting, c, id)) }()
 		}
-		var services []api.Service
-		if services, err = awaitServices(waiting, c, fmt.Sprint(id), isScheduler); err == nil {
-			if err = d.announce(ctx, id, &services[0]); err == nil {
-				noteCrowding(waiting, c, id)
-				return nil
-			}
-		}
+		services, err = awaitServices(waiting, c, fmt.Sprint(id), isScheduler)
+	}
+	if err == nil {
+		err = d.announce(ctx, id, &services[0])
+	}
+	if err == nil {
+		noteCrowding(waiting, c, id)
+		return nil
 	}
 	err = cmp.Or(context.Cause(waiting), err)
-	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
+	ctx, cancel := context.WithTimeout(ctx, cleanUpTimeout)
 	defer cancel()
 	if isNew {
 		return cmp.Or(stopDask(ctx, c, d.dir, id, "it did not start"), err)
 	}
-	return cmp.Or(downIfDasks(ctx, c, d.dir), err)
+	return cmp.Or(downIfOnlyForDask(ctx, c, d.dir), err)
 }
 
-// awaitPause returns why, once nothing of a job runs and only a reload could get it a block.
+// awaitPause returns an error once no task of the job runs and the job's pools can get no block without a reload.
 func awaitPause(ctx context.Context, c *client.Client, id task.JobID) error {
 	for ctx.Err() == nil {
 		if job, err := c.Job(ctx, fmt.Sprint(id)); err == nil && job.Stranded && job.Counts.Running == 0 {
-			return fmt.Errorf("no block can be had for Dask, so it is stopped; mend the site file, and start it again: %s", job.Reason)
+			return fmt.Errorf("no block can be had for Dask, so it is stopped; fix the site file, "+
+				"and start it again: %s", job.Reason)
 		}
 		time.Sleep(250 * time.Millisecond)
 	}
 	return nil
 }
 
-// noteCrowding says so, if no worker finds room beside the scheduler. The server takes some seconds to judge that.
+// noteCrowding warns if no Dask worker finds room beside the scheduler. The server needs some seconds to judge that.
 func noteCrowding(ctx context.Context, c *client.Client, id task.JobID) {
 	for due := time.Now().Add(8 * time.Second); time.Now().Before(due); time.Sleep(100 * time.Millisecond) {
 		job, err := c.Job(ctx, fmt.Sprint(id))
 		if err != nil || job.Counts.Running != 1 {
 			return
-		} else if job.Reason != "" {
+		}
+		if job.Reason != "" {
 			fmt.Fprint(os.Stderr, client.Waits(&job))
-			notice("no worker has started yet. If the scheduler's core is in the way, run `sortie dask stop`, and start with a smaller --cpus or with --scheduler-pool")
+			term.Notice("no worker has started yet. If the scheduler's core is in the way, run `sortie dask stop`, " +
+				"and start with a smaller --cpus or with --scheduler-pool")
 			return
 		}
 	}
@@ -175,7 +186,7 @@ func noteCrowding(ctx context.Context, c *client.Client, id task.JobID) {
 
 func isScheduler(s api.Service) bool { return s.Name == dask.Scheduler }
 
-// check finds the Python, and the faults that need no cluster.
+// check finds the Python to use, and reports the mistakes that can be found without a cluster.
 func (d *daskStart) check(ctx context.Context, from request.Context, self string) error {
 	if d.Workers > task.MaxServices {
 		return fmt.Errorf("--workers is at most %d; give each more --cpus", task.MaxServices)
@@ -189,9 +200,12 @@ func (d *daskStart) check(ctx context.Context, from request.Context, self string
 		if err == nil {
 			d.Python, err = filepath.Abs(found)
 		}
-		const probe = "import importlib.util as u, sys; sys.exit(not (u.find_spec('distributed') and u.find_spec('sortie')))"
-		if (err != nil || exec.CommandContext(ctx, d.Python, "-c", probe).Run() != nil) && !cluster.PreparesNodes(d.where) {
-			return fmt.Errorf("%s cannot import both distributed and sortie; run `pip install 'sortie-hpc[dask]'`, or name another with --python", d.Python)
+		const probe = "import importlib.util as u, sys; " +
+			"sys.exit(not (u.find_spec('distributed') and u.find_spec('sortie')))"
+		usable := err == nil && exec.CommandContext(ctx, d.Python, "-c", probe).Run() == nil
+		if !usable && !cluster.PreparesNodes(d.where) {
+			return fmt.Errorf("%s cannot import both distributed and sortie; run `pip install 'sortie-hpc[dask]'`, "+
+				"or name another with --python", d.Python)
 		}
 	}
 	if _, err := d.Submission(from, "key", nil, nil); err != nil {
@@ -199,7 +213,8 @@ func (d *daskStart) check(ctx context.Context, from request.Context, self string
 	}
 	if !mayReplace(d.file) {
 		return fmt.Errorf("%s is not a scheduler file; name another with --scheduler-file", d.file)
-	} else if _, err := os.Stat(filepath.Dir(d.file)); err != nil {
+	}
+	if _, err := os.Stat(filepath.Dir(d.file)); err != nil {
 		return fmt.Errorf("--scheduler-file: there is no directory %s; create it first", filepath.Dir(d.file))
 	}
 	return nil
@@ -215,14 +230,17 @@ func mayReplace(file string) bool {
 	return len(text) == 0 || (text[0] == '{' && (!json.Valid(text) || bytes.Contains(text, []byte(`"address"`))))
 }
 
-// submit makes the job, unless the same is running already.
-func (d *daskStart) submit(ctx context.Context, c *client.Client, from request.Context, hosts []string) (_ task.JobID, isNew bool, _ error) {
+// submit makes Dask's job, unless a job with the same plan is running already.
+func (d *daskStart) submit(
+	ctx context.Context, c *client.Client, from request.Context, hosts []string,
+) (_ task.JobID, isNew bool, _ error) {
 	status, err := c.Status(ctx)
 	if err != nil {
 		return 0, false, err
 	}
 	job := dask.Running(status.Jobs)
-	if isNew = job == nil; isNew {
+	isNew = job == nil
+	if isNew {
 		key, err := dask.KeyOf(d.dir)
 		if err != nil {
 			return 0, false, err
@@ -235,35 +253,39 @@ func (d *daskStart) submit(ctx context.Context, c *client.Client, from request.C
 		if err != nil {
 			return 0, false, err
 		}
-		taken, err := c.Job(ctx, fmt.Sprint(id)) // it may be that of another start
-		if job = &taken; err != nil {
+		taken, err := c.Job(ctx, fmt.Sprint(id)) // the job may belong to another start that ran at the same time
+		job = &taken
+		if err != nil {
 			return id, true, err
 		}
 	}
 	if job.Fingerprint != d.Fingerprint() {
-		return 0, false, usagef("Dask is running in %s with other flags, as job %d; run `sortie dask stop` first, or name another --dir", d.dir, job.ID)
+		return 0, false, exit.Usagef("Dask is running in %s with other flags, as job %d; "+
+			"run `sortie dask stop` first, or name another --dir", d.dir, job.ID)
 	}
 	return job.ID, isNew, nil
 }
 
 func (d *daskStart) announce(ctx context.Context, id task.JobID, scheduler *api.Service) error {
 	// python/sortie/dask/_comm.py reads this address.
-	if err := clusterdir.WriteJSON(d.file, map[string]string{"type": "Scheduler", "address": "sortie://localhost:" + string(d.dir)}); err != nil {
+	content := map[string]string{"type": "Scheduler", "address": "sortie://localhost:" + string(d.dir)}
+	if err := clusterdir.WriteJSON(d.file, content); err != nil {
 		return err
 	}
-	fmt.Printf("Dask is job %d, with its scheduler on %s. Workers join as they get cores; `sortie tasks dask` lists them.\n", id, plain(scheduler.Host))
-	fmt.Printf("In Python:  Client(scheduler_file=%q)\n", d.file)
+	term.Line("Dask is job %d, with its scheduler on %s. Workers join as they get cores; "+
+		"`sortie tasks dask` lists them.", id, scheduler.Host)
+	term.Line("In Python:  Client(scheduler_file=%q)", d.file)
 	for _, page := range scheduler.Pages {
 		link, err := url.Parse(page.URL)
 		if err != nil {
 			return err
 		}
 		here, _ := os.Hostname()
-		fmt.Printf("Dashboard:  %s\n", link)
-		fmt.Printf("From afar:  %s\n", tunnel.RouteTo(ctx, here, false).Command(link.Port()+":"+link.Host))
+		term.Line("Dashboard:  %s", link)
+		term.Line("From afar:  %s", tunnel.RouteTo(ctx, here, false).Command(link.Port()+":"+link.Host))
 		link.Host = "localhost:" + link.Port()
-		fmt.Printf("and open:   %s\n", link)
+		term.Line("and open:   %s", link)
 	}
-	fmt.Printf("It stops after %s with no work, or with `sortie dask stop`.\n", d.IdleText())
+	term.Line("It stops after %s with no work, or with `sortie dask stop`.", task.ExactDuration(d.Idle))
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -14,8 +13,11 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/request"
@@ -27,15 +29,19 @@ func doctorCommand() *cobra.Command {
 	var reportPath string
 	command := &cobra.Command{
 		Use:   "doctor [flags] [-- COMMAND [ARGUMENT...]]",
-		Short: "Prove that a site works, or find what cures it",
-		Long: `Prove that a site works, or find what cures it.
+		Short: "Test a site's nodes, network, MPI and Python, and suggest fixes",
+		Long: `Test that sortie works at your site, and suggest a fix for each problem that is found.
 
-The doctor examines one pool of --site, or the allocation that it is in, or this machine. It starts a
-cluster of its own, and releases its block at the end. It tries MPI with small probes, or with your
-COMMAND. If that hangs, it tries the known transport settings, and prints the first that passes.
-After a fault it writes a report, free of secrets, to attach to a bug report.
+The doctor tests one pool of the site file that --site names. Without a site file it tests the
+allocation that you are in, or else this machine. It starts a cluster of its own for the tests, and
+gives the nodes back at the end.
 
-The exit code is 0 when there is no fault, 1 when there is one, cured or not, and 2 for bad usage or input.`,
+MPI is tested with small built-in programs, or with your own COMMAND. If MPI hangs, the doctor tries
+the network settings that are known to help, and prints the first that works. After a problem it
+writes a report, with secrets removed, that you can attach to a bug report.
+
+The exit code is 0 if there is no problem, 1 if there is one (even if a fix was found), and 2 for a
+mistake in the command line or the site file.`,
 		Example: `  sortie doctor
 
   # Try one pool, and make sure that its nodes can import a module.
@@ -45,7 +51,8 @@ The exit code is 0 when there is no fault, 1 when there is one, cured or not, an
   sortie doctor --site site.yaml -- ./solver --steps 10`,
 		Args: func(command *cobra.Command, argv []string) error {
 			if len(argv) > 0 && command.ArgsLenAtDash() != 0 {
-				return fmt.Errorf("%s is not a flag; name a site file with --site, and put -- before a command", argv[0])
+				return fmt.Errorf("%s is not a flag; name a site file with --site, and put -- before a command",
+					argv[0])
 			}
 			return nil
 		},
@@ -53,7 +60,7 @@ The exit code is 0 when there is no fault, 1 when there is one, cured or not, an
 			if len(argv) > 0 {
 				options.Command = argv
 			} else if command.Flags().Changed("ranks") || command.Flags().Changed("time") {
-				return usagef("--ranks and --time are for a command of your own; give one after --")
+				return exit.Usagef("--ranks and --time are for a command of your own; give one after --")
 			}
 			options.Where.Dir, options.Where.Notices = givenDir(command), os.Stderr
 			if _, _, err := cluster.Locate(options.Where.Dir); cluster.FindRemote(options.Where.Dir, nil) != nil {
@@ -63,17 +70,21 @@ The exit code is 0 when there is no fault, 1 when there is one, cured or not, an
 		},
 	}
 	flags := command.Flags()
-	addFlag(flags, &options.Where.Site, filepath.Abs, "site", "FILE", "examine a pool of this site file (default $SORTIE_SITE)")
+	cmdflags.Add(flags, &options.Where.Site, filepath.Abs, "site", "FILE",
+		"Test a pool of this site file (default $SORTIE_SITE).")
 	addSetFlag(flags, &options.Where.Set)
-	flags.StringVar(&options.Pool, "pool", "", "the pool's `NAME` (default the first)")
-	flags.StringVar(&options.Where.Interface, "interface", "", "the one network interface, by `NAME`, on which workers reach the server")
-	flags.StringVar(&options.Container, "container", "", "run the probes in this `IMAGE`, in place of the pool's")
-	flags.StringSliceVar(&options.Imports, "import", nil, "a Python `MODULE` that must load on every node")
-	addFlag(flags, &options.Ranks, parseDoctorRanks, "ranks", "N", "ranks of the command (default 2)")
-	addFlag(flags, &options.Time, request.ParseDuration, "time", "TIME", "the longest that one run of the command may take (default 1m)")
-	addFlag(flags, &options.Wait, request.ParseDuration, "wait", "TIME", "the longest wait in the queue, and for the pool's setup (default 30m)")
-	flags.StringVar(&reportPath, "report", "", "write the bug report to this `FILE`, even if there is no fault")
-	flags.BoolVar(&asJSON, "json", false, "print JSON at the end, and the steps on stderr")
+	flags.StringVar(&options.Pool, "pool", "", "Test the pool of this `NAME` (default: the first in the file).")
+	flags.StringVar(&options.Where.Interface, "interface", "", interfaceUsage)
+	flags.StringVar(&options.Container, "container", "", "Run the tests in this `IMAGE`, and not in the pool's.")
+	flags.StringSliceVar(&options.Imports, "import", nil, "Check that every node can import this Python `MODULE`.")
+	cmdflags.Add(flags, &options.Ranks, parseDoctorRanks, "ranks", "N",
+		"Run your COMMAND with this many MPI ranks (default 2).")
+	cmdflags.Add(flags, &options.Time, request.ParseDuration, "time", "TIME",
+		"Count your COMMAND as hung if one run takes longer than this (default 1m).")
+	cmdflags.Add(flags, &options.Wait, request.ParseDuration, "wait", "TIME",
+		"Wait at most this long in the scheduler's queue, and for the pool's setup (default 30m).")
+	flags.StringVar(&reportPath, "report", "", "Write the bug report to this `FILE`, even if there is no problem.")
+	flags.BoolVar(&asJSON, "json", false, "Print the result as JSON at the end, and the progress on stderr.")
 	return command
 }
 
@@ -86,28 +97,28 @@ func parseDoctorRanks(text string) (int, error) {
 }
 
 func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPath string) error {
-	ctx, interrupt := untilSignal(ctx)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a reader that has gone must not leave the block behind
-	out := io.Writer(os.Stdout)
+	ctx, interrupt := exit.UntilSignal(ctx)
+	exit.SurviveBrokenPipe() // the block must be released even if stdout's reader has gone
+	out := io.Writer(term.Stdout)
 	if asJSON {
 		out = os.Stderr
 	}
-	options.Note = func(text string) { fmt.Fprintf(os.Stderr, "%8s %s\n", "...", plain(text)) }
+	options.Note = func(text string) { fmt.Fprintf(os.Stderr, "%8s %s\n", "...", task.Plain(text)) }
 	options.Found = func(finding doctor.Finding) {
 		if _, err := io.WriteString(out, strings.Join(finding.Lines(), "\n")+"\n"); errors.Is(err, syscall.EPIPE) {
-			interrupt(interrupted{syscall.SIGPIPE})
+			interrupt(exit.Interrupted{Signal: syscall.SIGPIPE})
 		}
 	}
 	exam, err := doctor.New(options)
 	if err != nil {
-		return usageError{err}
+		return exit.Usage(err)
 	}
-	fmt.Fprintf(out, "Examining %s\n", plain(exam.Target()))
+	fmt.Fprintf(out, "Examining %s\n", task.Plain(exam.Target()))
 	for _, remark := range exam.Remarks() {
-		fmt.Fprintf(out, "  %s\n", plain(remark))
+		fmt.Fprintf(out, "  %s\n", task.Plain(remark))
 	}
 	report := exam.Run(ctx)
-	cause, wasInterrupted := errors.AsType[interrupted](context.Cause(ctx))
+	cause, wasInterrupted := exit.Interruption(ctx)
 	fmt.Fprintf(out, "\n%s\n", tally(report, wasInterrupted))
 	if reportPath != "" || (!report.OK && !wasInterrupted) {
 		err = writeBugReport(reportPath, exam.BugReport(ctx))
@@ -116,13 +127,13 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPat
 		fmt.Fprint(out, lines)
 	}
 	if asJSON {
-		err = errors.Join(err, printJSON(report))
+		err = errors.Join(err, term.PrintJSON(report))
 	}
 	switch {
 	case wasInterrupted:
-		return cause.code()
+		return cause.Code()
 	case err == nil && !report.OK:
-		return exitCode(exitFailed)
+		return exit.Failed
 	}
 	return err
 }
@@ -131,7 +142,8 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPat
 func writeBugReport(path, text string) error {
 	flags := os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 	if path == "" {
-		path, flags = fmt.Sprintf("doctor-report-%s-%d.txt", time.Now().Format(time.DateOnly), os.Getpid()), flags|os.O_EXCL
+		path = fmt.Sprintf("doctor-report-%s-%d.txt", time.Now().Format(time.DateOnly), os.Getpid())
+		flags |= os.O_EXCL
 	}
 	file, err := os.OpenFile(path, flags, 0o666)
 	if err == nil {
@@ -139,11 +151,12 @@ func writeBugReport(path, text string) error {
 		err = errors.Join(err, file.Close())
 	}
 	if err != nil {
-		// Another examination would cost another block, so the text must not be lost.
+		// Running the doctor again would cost another block, so the text must not be lost.
 		fmt.Fprint(os.Stderr, "\n", text)
-		return fmt.Errorf("the report is printed above, as it could not be saved: %w; name another file with --report", err)
+		return fmt.Errorf("the report is printed above, as it could not be saved: %w; "+
+			"name another file with --report", err)
 	}
-	notice("to report a bug, attach %s; it holds no secrets", path)
+	term.Notice("to report a bug, attach %s; it holds no secrets", path)
 	return nil
 }
 

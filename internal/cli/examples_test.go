@@ -25,13 +25,15 @@ func refusals(script string) error {
 		if !ok {
 			continue
 		}
+		config := &expand.Config{Env: expand.FuncEnviron(func(string) string { return "1" })}
 		words := make([]string, len(call.Args))
 		for i, word := range call.Args {
-			words[i], _ = expand.Literal(&expand.Config{Env: expand.FuncEnviron(func(string) string { return "1" })}, word)
+			words[i], _ = expand.Literal(config, word)
 		}
+		wrappers := []string{"srun", "ssh", "nohup", "time", "exec"}
 		if at := slices.Index(words, "--wrap"); at > 0 && words[0] == "sbatch" {
 			err = errors.Join(err, refusals(words[at+1]))
-		} else if at := slices.Index(words, "sortie"); at == 0 || (at > 0 && slices.Contains([]string{"srun", "ssh", "nohup", "time", "exec"}, words[0])) {
+		} else if at := slices.Index(words, "sortie"); at == 0 || (at > 0 && slices.Contains(wrappers, words[0])) {
 			if refusal := parseOnly(words[at+1:]); refusal != nil {
 				err = errors.Join(err, fmt.Errorf("%s: %w", strings.Join(words, " "), refusal))
 			}
@@ -58,7 +60,8 @@ func parseOnly(args []string) error {
 func TestWrongExamplesAreRefused(t *testing.T) {
 	for _, script := range []string{
 		"sortie stats", "sortie why", "sortie dask begin", "sortie wait a --timeout soon", "sortie up 'unclosed",
-		"job=$(sortie submit --cores 2 true)", "ls | sortie run --each -", "sbatch --wrap 'srun sortie worker --cores 2'",
+		"job=$(sortie submit --cores 2 true)", "ls | sortie run --each -",
+		"sbatch --wrap 'srun sortie worker --cores 2'",
 	} {
 		if refusals(script) == nil {
 			t.Errorf("%s passed", script)
@@ -86,7 +89,8 @@ func TestFlagsThatMessagesAdviseExist(t *testing.T) {
 			command, _, _ := newRoot().Find(words[1:])
 			for _, word := range words {
 				name, isFlag := strings.CutPrefix(word, "--")
-				if checked++; isFlag && name != "1" && name != "help" && name != "" && command.Flag(name) == nil {
+				checked++
+				if isFlag && name != "1" && name != "help" && name != "" && command.Flag(name) == nil {
 					t.Errorf("%s advises `%s`, and there is no such flag", path, match[1])
 				}
 			}

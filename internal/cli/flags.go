@@ -6,102 +6,107 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
-// parsed is a flag that hands its text to a function.
-type parsed struct {
-	placeholder string
-	set         func(string) error
+// This file has the flags that several commands share.
+
+func addJSONFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("json", false, "Print JSON, for a script to read.")
 }
 
-func (p parsed) Set(text string) error { return p.set(text) }
-func (p parsed) Type() string          { return p.placeholder }
-func (parsed) String() string          { return "" }
-
-func addFlag[T any](flags *pflag.FlagSet, into *T, parse func(string) (T, error), name, placeholder, usage string) {
-	flags.Var(parsed{placeholder, func(text string) (err error) {
-		*into, err = parse(text)
-		return err
-	}}, name, usage)
+func addTimeoutFlag(command *cobra.Command, into *time.Duration) {
+	cmdflags.Add(command.Flags(), into, request.ParseDuration, "timeout", "TIME",
+		"Stop waiting after this long, and exit with code 124.")
 }
 
-// optionalCount parses a number from 0, so that a given 0 differs from none.
-func optionalCount(text string) (*int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > task.MaxCount {
-		return nil, fmt.Errorf("give a whole number from 0 to %d", task.MaxCount)
-	}
-	return &n, nil
+func addStateFlag(command *cobra.Command, into *[]string) {
+	states := []string{"waiting", "running", "done", "failed", "canceled"}
+	listed := strings.Join(states, ", ")
+	command.Flags().Var(cmdflags.Func("STATE", func(text string) error {
+		for state := range strings.SplitSeq(strings.ReplaceAll(strings.ToLower(text), "cancelled", "canceled"), ",") {
+			if !slices.Contains(states, state) {
+				return fmt.Errorf("the states are %s", listed)
+			}
+			*into = append(*into, state)
+		}
+		return nil
+	}), "state", "Show only what is in this state: "+listed+". Put commas between several.")
+	_ = command.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 }
 
+// addTaskFlags adds the flags of [request.Flags]. Their values are collected as text, for package request to parse.
 func addTaskFlags(command *cobra.Command, options request.Options) {
 	heading := ""
 	for _, flag := range request.Flags {
-		value := parsed{flag.Placeholder, func(text string) error {
+		value := cmdflags.Func(cmp.Or(flag.Placeholder, "bool"), func(text string) error {
 			options[flag.Name] = append(options[flag.Name], text)
 			return nil
-		}}
-		if flag.Bool {
-			value.placeholder = "bool"
-		}
+		})
 		added := command.Flags().VarPF(value, flag.Name, flag.Short, flag.Usage)
 		if flag.Bool {
 			added.NoOptDefVal = "true"
 		}
 		heading = cmp.Or(flag.Heading, heading)
-		setHeading(added, heading)
+		cmdflags.SetHeading(added, heading)
 	}
 }
 
-// maxLocalWorkers keeps a slip of the finger from filling a login node with processes.
+// maxLocalWorkers keeps a typing mistake from filling a login node with processes.
 const maxLocalWorkers = 256
+
+const interfaceUsage = "Let workers reach the server only through the network interface of this `NAME`, such as ib0."
 
 func addClusterFlags(command *cobra.Command, into *cluster.Flags) {
 	flags := command.Flags()
-	addFlag(flags, &into.LocalWorkers, func(text string) (*int, error) {
-		n, err := optionalCount(text)
-		if err != nil || *n > maxLocalWorkers {
-			return nil, fmt.Errorf("give a whole number from 0 to %d", maxLocalWorkers)
-		}
-		return n, nil
-	}, "local-workers", "N", "workers on this machine (default 1, or 0 with a site file)")
-	addFlag(flags, &into.LocalCPUs, request.ParseCount, "local-cpus", "N", "cores of each local worker; may exceed the hardware")
-	addFlag(flags, &into.LocalGPUs, optionalCount, "local-gpus", "N", "GPUs of each local worker; may exceed the hardware")
-	addFlag(flags, &into.LocalMem, request.ParseBytes, "local-mem", "SIZE", "memory of each local worker")
-	addFlag(flags, &into.Site, filepath.Abs, "site", "FILE", "get nodes from the pools of this site file (default $SORTIE_SITE)")
+	cmdflags.Add(flags, &into.LocalWorkers, cmdflags.Between(0, maxLocalWorkers), "local-workers", "N",
+		"Start this many workers on this machine (default 1, or 0 with a site file).")
+	cmdflags.Add(flags, &into.LocalCPUs, request.ParseCount, "local-cpus", "N",
+		"Give each local worker this many cores. You may give more than the machine has.")
+	cmdflags.Add(flags, &into.LocalGPUs, cmdflags.Between(0, task.MaxCount), "local-gpus", "N",
+		"Give each local worker this many GPUs. You may give more than the machine has.")
+	cmdflags.Add(flags, &into.LocalMem, request.ParseBytes, "local-mem", "SIZE",
+		"Give each local worker this much memory, as in 16G.")
+	cmdflags.Add(flags, &into.Site, filepath.Abs, "site", "FILE",
+		"Get nodes from Slurm, PBS, Kubernetes or ssh, as this site file describes (default $SORTIE_SITE).")
 	addSetFlag(flags, &into.Set)
-	flags.StringVar(&into.Interface, "interface", "", "the one network interface, by `NAME`, on which workers reach the server")
-	for _, name := range []string{"local-workers", "local-cpus", "local-gpus", "local-mem", "site", "set", "interface"} {
-		setHeading(flags.Lookup(name), "Where workers come from")
+	flags.StringVar(&into.Interface, "interface", "", interfaceUsage)
+	for name := range strings.FieldsSeq("local-workers local-cpus local-gpus local-mem site set interface") {
+		cmdflags.SetHeading(flags.Lookup(name), "Where workers come from")
 	}
 }
 
+// addChangeFlags adds the flags by which `retry` and `update` change what tasks need.
 func addChangeFlags(command *cobra.Command, into *task.Change) {
 	flags := command.Flags()
-	addFlag(flags, &into.CPUs, request.ParseCount, "cpus", "N", "cores for each task, or each rank of an MPI task")
-	addFlag(flags, &into.Mem, request.ParseBytes, "mem", "SIZE", "memory for each task, or each rank")
-	addFlag(flags, &into.GPUs, func(text string) (task.MilliGPUs, error) {
+	cmdflags.Add(flags, &into.CPUs, request.ParseCount, "cpus", "N",
+		"Give each task, or each rank of an MPI task, this many cores.")
+	cmdflags.Add(flags, &into.Mem, request.ParseBytes, "mem", "SIZE",
+		"Give each task, or each rank, this much memory, as in 8G.")
+	cmdflags.Add(flags, &into.GPUs, func(text string) (task.MilliGPUs, error) {
 		gpus, err := request.ParseGPUs(text)
 		into.NoGPUs = gpus == 0
 		return gpus, err
-	}, "gpus", "X", "GPUs for each task, or each rank")
-	addFlag(flags, &into.Time, request.ParseDuration, "time", "TIME", "time limit of each attempt")
+	}, "gpus", "X", "Give each task, or each rank, this many GPUs, or a share of one such as 0.25.")
+	cmdflags.Add(flags, &into.Time, request.ParseDuration, "time", "TIME",
+		"Set the time limit (timeout) of each attempt, as in 2h.")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.TrimSuffix(name, "-per-rank"))
 	})
 }
 
 func addSetFlag(flags *pflag.FlagSet, into *map[string]string) {
-	flags.Var(parsed{"NAME=VALUE", func(text string) error {
+	flags.Var(cmdflags.Func("NAME=VALUE", func(text string) error {
 		name, value, ok := strings.Cut(text, "=")
 		if !ok || name == "" {
 			return errors.New("give NAME=VALUE")
@@ -109,5 +114,5 @@ func addSetFlag(flags *pflag.FlagSet, into *map[string]string) {
 		*into = maps.Collect(maps.All(*into))
 		(*into)[name] = value
 		return nil
-	}}, "set", "fill in a name of the site file's template")
+	}), "set", "Fill in a variable of a site file that is a template. Repeat the flag for each variable.")
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -11,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 )
 
 const (
@@ -33,7 +34,7 @@ func visible(command *cobra.Command) []*cobra.Command {
 
 func TestEachCommandSaysWhatItIsForAndHasAnExample(t *testing.T) {
 	for _, command := range visible(newRoot()) {
-		if command.Short == "" || !strings.Contains(command.Example, command.CommandPath()) {
+		if command.Short == "" || command.Long == "" || !strings.Contains(command.Example, command.CommandPath()) {
 			t.Errorf("%s needs a Short, a Long, and an Example that uses it", command.CommandPath())
 		}
 	}
@@ -67,8 +68,10 @@ func TestReferenceIsUpToDate(t *testing.T) {
 // reference is docs/reference/commands.md. A table of flags that several commands have stands once, at the end.
 func reference(root *cobra.Command) string {
 	var page, shared strings.Builder
-	fmt.Fprintf(&page, "# Commands\n\n<!-- Made from the commands' help. Change internal/cli, and run: %s -->\n\n", regenerate)
-	page.WriteString("This page is what `sortie COMMAND --help` prints. `sortie completion --help` sets up completion for your shell.\n\n| To | Use |\n|---|---|\n")
+	page.WriteString("# Commands\n\n")
+	fmt.Fprintf(&page, "<!-- Made from the commands' help. Change internal/cli, and run: %s -->\n\n", regenerate)
+	page.WriteString("This page is what `sortie COMMAND --help` prints. " +
+		"`sortie completion --help` sets up completion for your shell.\n\n| To | Use |\n|---|---|\n")
 	for _, group := range root.Groups() {
 		var links []string
 		for _, command := range root.Commands() {
@@ -82,8 +85,8 @@ func reference(root *cobra.Command) string {
 
 	commands, users := visible(root)[1:], map[string]int{}
 	for _, command := range commands {
-		for _, section := range flagSections(command) {
-			users[flagTable(section.flags)]++
+		for _, section := range cmdflags.Sections(command) {
+			users[flagTable(section.Flags)]++
 		}
 	}
 	for _, command := range commands {
@@ -92,19 +95,20 @@ func reference(root *cobra.Command) string {
 		if usage != command.CommandPath() {
 			fmt.Fprintf(&page, "`%s`\n\n", usage)
 		}
-		fmt.Fprintf(&page, "%s\n\n```sh\n%s\n```\n", markdown(cmp.Or(command.Long, command.Short)), regexp.MustCompile(`(?m)^  `).ReplaceAllString(command.Example, ""))
+		example := regexp.MustCompile(`(?m)^  `).ReplaceAllString(command.Example, "")
+		fmt.Fprintf(&page, "%s\n\n```sh\n%s\n```\n", markdown(command.Long), example)
 		var links []string
-		for _, section := range flagSections(command) {
-			table := flagTable(section.flags)
+		for _, section := range cmdflags.Sections(command) {
+			table := flagTable(section.Flags)
 			switch {
-			case section.heading == "":
+			case section.Heading == "":
 				page.WriteString(table)
 			case users[table] == 1:
-				page.WriteString("\n" + section.heading + ":\n" + table)
+				page.WriteString("\n" + section.Heading + ":\n" + table)
 			default:
-				links = append(links, link(section.heading, section.heading))
+				links = append(links, link(section.Heading, section.Heading))
 				if !strings.Contains(shared.String(), table) {
-					shared.WriteString("\n### " + section.heading + "\n" + table)
+					shared.WriteString("\n### " + section.Heading + "\n" + table)
 				}
 			}
 		}
@@ -124,7 +128,7 @@ func flagTable(flags *pflag.FlagSet) string {
 			name = "-" + flag.Shorthand + ", " + name
 		}
 		if flag.Value.Type() == "string" && flag.DefValue != "" {
-			usage += " (default " + flag.DefValue + ")"
+			usage = strings.TrimSuffix(usage, ".") + " (default " + flag.DefValue + ")."
 		}
 		table += fmt.Sprintf("| `%s` | %s |\n", name, strings.ReplaceAll(markdown(usage), "|", `\|`))
 	})
@@ -135,9 +139,11 @@ func link(text, heading string) string {
 	return fmt.Sprintf("[%s](#%s)", text, strings.ReplaceAll(strings.ToLower(heading), " ", "-"))
 }
 
-var codeInHelp = regexp.MustCompile("`[^`]*`" + `|"(sortie|ssh|run|submit|up)\b[^"]*"|--[a-z][a-z-]*|\$[A-Z_]+|\{[^ }]*\}|~/[.\w]*\w`)
+var codeInHelp = regexp.MustCompile("`[^`]*`" +
+	`|"(sortie|ssh|run|submit|up)\b[^"]*"|--[a-z][a-z-]*|\$[A-Z_]+|\{[^ }]*\}|~/[.\w]*\w`)
 
 // markdown sets the commands, flags, variables and placeholders of a help text as code.
 func markdown(text string) string {
-	return codeInHelp.ReplaceAllStringFunc(text, func(code string) string { return "`" + strings.Trim(code, "`\"") + "`" })
+	asCode := func(code string) string { return "`" + strings.Trim(code, "`\"") + "`" }
+	return codeInHelp.ReplaceAllStringFunc(text, asCode)
 }

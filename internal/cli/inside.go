@@ -3,6 +3,8 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/system/container"
 )
 
@@ -15,9 +17,9 @@ func insideCommand() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error {
 			code, err := container.Inside(args[0])
 			if err != nil {
-				notice("%v", err)
+				term.Notice("%v", err)
 			}
-			return exitCode(code)
+			return exit.Code(code)
 		},
 	}
 }

@@ -56,7 +56,8 @@ func launchPlanCommand() *cobra.Command {
 		Short: "Save a worker's arguments and environment in the file PLAN",
 		Args:  cobra.MinimumNArgs(2),
 		RunE: inAllocation(func(command *cobra.Command, job allocation.Allocation, args []string) error {
-			if request.Path, request.Args = args[0], args[1:]; until > 0 {
+			request.Path, request.Args = args[0], args[1:]
+			if until > 0 {
 				request.Until = time.Unix(until, 0)
 			}
 			_, err := job.Plan(command.Context(), request)
@@ -83,14 +84,15 @@ func launchAll(_ *cobra.Command, job allocation.Allocation, args []string) error
 		job.Name, allocation.Become(launcher))
 }
 
-func inAllocation(run func(*cobra.Command, allocation.Allocation, []string) error) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) error {
+func inAllocation(run func(*cobra.Command, allocation.Allocation, []string) error) runner {
+return func(command *cobra.Command, args []string) error {
 		job, found, err := allocation.Current(os.Getenv)
 		if err != nil {
 			return err
 		}
 		if !found {
-			return errors.New("this is not a Slurm or PBS job; submit the script, and let its setup keep the scheduler's variables")
+			return errors.New("this is not a Slurm or PBS job; submit the script, " +
+				"and let its setup keep the scheduler's variables")
 		}
 		return run(command, job, args)
 	}

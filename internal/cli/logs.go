@@ -8,9 +8,13 @@ import (
 	"os"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/follow"
+	"github.com/sortie-hpc/sortie/internal/cli/show"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/request"
@@ -21,86 +25,73 @@ func logsCommand() *cobra.Command {
 	var states []string
 	command := &cobra.Command{
 		Use:   "logs JOB [INDEX]",
-		Short: "Print the output of a task, or of all of a job's",
-		Long: `Print the output of a task, or of all of a job's in order: stdout to stdout, and stderr to stderr.
+		Short: "Print the output of a task, or of all the tasks of a job",
+		Long: `Print the output of one task, or without INDEX, of all the job's tasks in order. What a task wrote to
+stdout is printed on stdout, and what it wrote to stderr is printed on stderr.
 
-In a workflow, name a task as STEP:INDEX, or as STEP if it has one task.`,
+` + workflowTaskNames,
 		Example: `  sortie logs sweep 17
 
-  # Follow a task that is running.
+  # Follow a task that is running, as tail -f would.
   sortie logs sweep 17 --follow
 
   # Read what all the failed tasks printed.
   sortie logs sweep --state failed`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: completeJobs,
-		RunE: func(command *cobra.Command, args []string) error {
-			ctx := command.Context()
-			target, err := find(command)
-			if err != nil {
-				return err
-			}
-			c, _, err := target.Inspect(ctx, os.Stderr)
-			if err != nil {
-				return err
-			}
-			job, err := c.Job(ctx, args[0])
-			if err != nil {
-				return err
-			}
-			if query.Follow = query.Follow && !job.State.Final(); query.Follow {
-				c = target.Patient(os.Stderr)
-				c.Conn.Waiter.SetMayGiveUp(c.Conn.Waiter.RunsIn(job.ID)) // a task can follow its own job only in the background
+		Args: cobra.RangeArgs(1, 2),
+		RunE: onJob(inspect, func(ctx context.Context, c connection, job *api.Job, index []string) error {
+			query.Follow = query.Follow && !job.State.Final()
+			if query.Follow {
+				c.Client = c.target.Patient(os.Stderr)
+				// A task that follows its own job must be doing so in the background, so that is no deadlock.
+				c.Conn.Waiter.SetMayGiveUp(c.Conn.Waiter.RunsIn(job.ID))
 			}
 			switch {
-			case len(args) == 2:
-				return printTaskOutput(ctx, c, job.ID, args[1], query)
+			case len(index) > 0:
+				return printTaskOutput(ctx, c, job.ID, index[0], query)
 			case query.Follow && states != nil:
-				return usagef("--follow prints every task as it ends; leave out --state")
+				return exit.Usagef("--follow prints every task as it ends; leave out --state")
 			case query.Follow:
-				if err := c.EachTask(ctx, job.ID, nil, func(t *api.Task) bool {
-					noteFiles(ctx, c, &job, t)
-					return false
-				}); err != nil {
-					return err
-				}
-				f := newFollower(c, job.ID, 0, false)
-				err := f.follow(ctx, nil)
-				return cmp.Or(err, f.outcome())
+				return followJobOutput(ctx, c, job)
 			default:
-				return printJobOutput(ctx, c, &job, states, query)
+				return printJobOutput(ctx, c, job, states, query)
 			}
-		},
+		}),
 	}
-	command.Flags().BoolVarP(&query.Follow, "follow", "f", false, "go on until the task, or the job, has ended")
-	addFlag(command.Flags(), &query.Attempt, request.ParseCount, "attempt", "N", "print this attempt, from 1, and not the last")
+	command.Flags().BoolVarP(&query.Follow, "follow", "f", false,
+		"Keep printing new output until the task, or the job, has ended.")
+	cmdflags.Add(command.Flags(), &query.Attempt, request.ParseCount, "attempt", "N",
+		"Print this attempt of a task that was retried, counting from 1 (default: the last attempt).")
 	addStateFlag(command, &states)
 	return command
 }
 
-func printTaskOutput(ctx context.Context, c *client.Client, job task.JobID, name string, query client.OutputQuery) error {
+const workflowTaskNames = "In a workflow, name a task as STEP:INDEX, or just as STEP if the step has only one task."
+
+func printTaskOutput(ctx context.Context, c connection, job task.JobID, name string, query client.OutputQuery) error {
 	t, err := c.Task(ctx, job, name)
+	name = task.Plain(name)
 	switch {
 	case err != nil:
 		return err
-	case !query.Follow && t.Attempts == 0:
-		notice("task %s has not started; it is %s", name, t.State)
+	case query.Follow:
+	case t.Attempts == 0:
+		term.Notice("task %s has not started; it is %s", name, t.State)
 		return nil
-	case !query.Follow && query.Attempt > t.Attempts:
-		return usagef("task %s has had only %s", name, task.Plural(t.Attempts, "attempt"))
-	}
-	if !query.Follow && query.Attempt == 0 && !t.State.Final() {
-		notice("task %s has not ended, so more may come; --follow waits for it", plain(name))
+	case query.Attempt > t.Attempts:
+		return exit.Usagef("task %s has had only %s; give a lower --attempt", name, task.Plural(t.Attempts, "attempt"))
+	case query.Attempt == 0 && !t.State.Final():
+		term.Notice("task %s has not ended, so more may come; --follow waits for it", name)
 	}
 	if routes := t.Routes(); routes != "" {
-		notice("task %s writes %s", plain(name), plain(routes))
+		term.Notice("task %s writes %s", name, task.Plain(routes))
 	}
 	return c.ReadOutput(ctx, task.ID{Job: job, Ordinal: t.Ordinal}, query, os.Stdout, os.Stderr)
 }
 
-// noteFiles says where a task writes what `logs` cannot print, as an example for those like it.
-func noteFiles(ctx context.Context, c *client.Client, job *api.Job, t *api.Task) {
-	name := taskName(job, t)
+// noteFiles says which files a task writes its output to, as `logs` cannot print that output. The task serves as an
+// example for the other tasks of its step.
+func noteFiles(ctx context.Context, c connection, job *api.Job, t *api.Task) {
+	name := show.TaskName(job, t)
 	detail, err := c.Task(ctx, job.ID, name)
 	if err != nil || detail.Routes() == "" {
 		return
@@ -109,20 +100,33 @@ func noteFiles(ctx context.Context, c *client.Client, job *api.Job, t *api.Task)
 	if job.Counts.Total() > 1 {
 		others = fmt.Sprintf("; for another task, ask `sortie logs %d INDEX`", job.ID)
 	}
-	notice("task %s writes %s%s", name, plain(detail.Routes()), others)
+	term.Notice("task %s writes %s%s", name, task.Plain(detail.Routes()), others)
 }
 
-func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states []string, query client.OutputQuery) error {
+func followJobOutput(ctx context.Context, c connection, job *api.Job) error {
+	err := c.EachTask(ctx, job.ID, nil, func(first *api.Task) bool {
+		noteFiles(ctx, c, job, first)
+		return false
+	})
+	if err != nil {
+		return err
+	}
+	follower := follow.New(c.Client, job.ID, follow.Options{})
+	return cmp.Or(follower.Follow(ctx, nil), follower.Outcome())
+}
+
+func printJobOutput(ctx context.Context, c connection, job *api.Job, states []string, query client.OutputQuery) error {
 	var failure, incomplete error
-	labelled := job.Counts.Total() > 1 && (states != nil || term.IsTerminal(int(os.Stdout.Fd())))
-	noted := map[string]bool{} // steps
+	labelled := job.Counts.Total() > 1 && (states != nil || term.IsTerminal(os.Stdout))
+	notedSteps := map[string]bool{}
 	err := c.VisitTasks(ctx, job.ID, client.TaskFilter{States: states, WithOutput: true}, func(t *api.Task) bool {
-		if t.Attempts > 0 && !noted[t.Name] {
-			noted[t.Name] = true
+		if t.Attempts > 0 && !notedSteps[t.Name] {
+			notedSteps[t.Name] = true
 			noteFiles(ctx, c, job, t)
 		}
+		name := show.TaskName(job, t)
 		if t.Attempts > 0 && labelled {
-			fmt.Fprintf(os.Stderr, "==> task %s: %s <==\n", taskName(job, t), plain(cmp.Or(t.Reason, string(t.State))))
+			fmt.Fprintf(os.Stderr, "==> task %s: %s <==\n", name, task.Plain(cmp.Or(t.Reason, string(t.State))))
 		}
 		if t.Output != nil && query.Attempt == 0 {
 			failure = client.WriteOutput(t.Output, os.Stdout, os.Stderr)
@@ -130,13 +134,14 @@ func printJobOutput(ctx context.Context, c *client.Client, job *api.Job, states 
 			failure = c.ReadOutput(ctx, task.ID{Job: job.ID, Ordinal: t.Ordinal}, query, os.Stdout, os.Stderr)
 		}
 		if cut, ok := errors.AsType[*client.CutError](failure); ok {
-			notice("task %s: %v", taskName(job, t), cut)
-			failure, incomplete = nil, exitCode(exitFailed)
+			term.Notice("task %s: %v", name, cut)
+			failure, incomplete = nil, exit.Failed
 		}
 		return failure == nil
 	})
 	if states == nil && !job.State.Final() {
-		notice("job %d has not ended, so more may come: %s; --follow waits for it", job.ID, summary(job.Counts))
+		term.Notice("job %d has not ended, so more may come: %s; --follow waits for it",
+			job.ID, show.Counts(job.Counts))
 	}
 	return cmp.Or(err, failure, incomplete)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
@@ -23,7 +24,7 @@ func TestNoFlagLosesAValue(t *testing.T) {
 		for _, flags := range []*pflag.FlagSet{command.Flags(), command.PersistentFlags()} {
 			flags.VisitAll(func(flag *pflag.Flag) {
 				_ = flag.Value.Set("a=1") // whether the flag takes this text does not matter
-				_, refused := errors.AsType[repeatError](flag.Value.Set("a=2"))
+				_, refused := errors.AsType[cmdflags.RepeatError](flag.Value.Set("a=2"))
 				if refused == slices.Contains(gathering, flag.Name) {
 					t.Errorf("%s --%s: a second value is refused: %v", command.CommandPath(), flag.Name, refused)
 				}

@@ -1,93 +1,80 @@
-// Package cli is the command line: a file for each command or family of them. Start with [Main].
+// Package cli defines the commands, with a file for each command or family of commands. Start with [Main].
+//
+// A command parses its flags, reaches its cluster through connect.go, and leaves the rest to the packages below this
+// one: term writes for terminals, show lays out the server's answers, follow prints a running job's output, resume
+// continues an earlier job, watch is `status --watch`, exit decides exit codes, and cmdflags extends cobra's flags.
+//
+// Commands print their results on [term.Stdout] without checking each write. Main fails the command if a write failed.
 package cli
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
-	"os/signal"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/version"
 )
-
-// The exit codes, beside a lone task's own.
-const (
-	exitFailed = 1
-	exitUsage  = 2
-)
-
-// exitCode ends the program with no further message.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
-
-// usageError is bad usage or input.
-type usageError struct{ error }
-
-func (e usageError) Unwrap() error { return e.error }
-
-func usagef(format string, values ...any) error { return usageError{fmt.Errorf(format, values...)} }
 
 // Main runs the command in os.Args, and returns the exit code.
 func Main() int {
 	root := newRoot()
+	root.SetOut(term.Stdout)
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	command, err := root.ExecuteContextC(context.Background())
 	if err == nil {
-		err = closeStdout()
+		err = term.Stdout.Close()
 	}
-	if code, silent := errors.AsType[exitCode](err); silent || err == nil {
+	if code, silent := errors.AsType[exit.Code](err); silent || err == nil {
 		return int(code)
 	}
-	if repeated, is := errors.AsType[repeatError](err); is {
-		err = repeated // without the parser's words around it
+	if repeated, is := errors.AsType[cmdflags.RepeatError](err); is {
+		err = repeated // without the words that the flag parser puts around it
 	}
-	notice("%v", err)
+	term.Notice("%v", err)
 	if !parsed {
 		fmt.Fprintf(os.Stderr, "Usage: %s\nSee `%s --help`.\n", command.UseLine(), command.CommandPath())
-		return exitUsage
 	}
-	_, usage := errors.AsType[usageError](err)
-	_, impossible := errors.AsType[*cluster.UsageError](err)
-	refusal, refused := errors.AsType[*api.Error](err)
-	if usage || impossible || (refused && refusal.Status >= http.StatusBadRequest && refusal.Status < http.StatusInternalServerError) {
-		return exitUsage
+	if !parsed || isUsageError(err) {
+		return int(exit.BadUsage)
 	}
-	return exitFailed
+	return int(exit.Failed)
 }
 
-// closeStdout finds the failure of a write that a network file system has held back, as at a full quota.
-func closeStdout() error {
-	if err := os.Stdout.Close(); !errors.Is(err, os.ErrClosed) {
-		return err
-	}
-	return nil
+// isUsageError reports whether the user asked for something wrong, as judged by this process or by the server.
+func isUsageError(err error) bool {
+	_, usage := errors.AsType[exit.UsageError](err)
+	_, impossible := errors.AsType[*cluster.UsageError](err)
+	refusal, refused := errors.AsType[*api.Error](err)
+	return usage || impossible || (refused && refusal.Status/100 == 4)
 }
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "sortie",
 		Short: "Run many commands, Python calls and MPI tasks, packed by core and GPU",
-		Long: `Sortie runs many commands, Python calls and MPI tasks, packed by core and GPU onto this machine, or
-onto nodes that it gets from Slurm, PBS, Kubernetes or ssh.
+		Long: `Sortie runs many commands, Python calls and MPI programs at once: a parameter sweep, a job array or
+a pipeline. It packs them by core and GPU onto this machine, or onto nodes that it gets from Slurm,
+PBS, Kubernetes or ssh.
 
-A task is one command or call, and a job is the tasks that were submitted together. A cluster is a
-server with its workers, one on each node, and is named by its directory. "run" needs no cluster to
-be up. "up" starts one that stays, for "submit" and the commands that follow jobs.`,
+A task is one command or one Python call. A job is all the tasks that you submit together. A cluster
+is a sortie server and its workers, one on each node, and you name a cluster by its directory.
+
+Begin with "sortie run", which needs no setup and waits for its tasks. To leave jobs running while
+you are logged out, start a cluster with "sortie up", and give it jobs with "sortie submit".`,
 		Example: `  # Run a thousand tasks, and wait for them.
   sortie run --array 1-1000 -- ./simulate --seed {index}
 
-  # Or keep a cluster, hand it the job, and come back later.
+  # Or start a cluster, give it the job, and come back later.
   sortie up
   sortie submit --name sweep --array 1-1000 -- ./simulate --seed {index}
   sortie status sweep`,
@@ -95,76 +82,45 @@ be up. "up" starts one that stays, for "submit" and the commands that follow job
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().String("dir", "", "the cluster's directory: a `DIR` here, or HOST:DIR through ssh (default $SORTIE_DIR, or ~/.sortie)")
+	root.PersistentFlags().String("dir", "",
+		"Use the cluster in this `DIR`, or in HOST:DIR through ssh (default $SORTIE_DIR, or ~/.sortie).")
 	cobra.EnableCommandSorting = false
-	groupFlagsInHelp(root)
-	for _, group := range []struct {
-		title    string
-		commands []*cobra.Command
-	}{
-		{"Run tasks:", []*cobra.Command{runCommand(), submitCommand(), checkCommand(), doctorCommand(), daskCommand()}},
-		{"Follow and steer jobs:", []*cobra.Command{
-			statusCommand(), whyCommand(), tasksCommand(), logsCommand(), stacksCommand(), waitCommand(), addressCommand(), dashboardCommand(),
-			cancelCommand(), retryCommand(), updateCommand(), forgetCommand(),
-		}},
-		{"Keep a cluster:", []*cobra.Command{upCommand(), downCommand(), workerCommand(), workersCommand(), repairCommand()}},
-		{"Get nodes from a scheduler:", []*cobra.Command{blocksCommand(), usageCommand(), reportCommand(), reloadCommand(), resumeCommand()}},
-	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		for _, command := range group.commands {
-			command.GroupID = group.title
-			command.Flags().SortFlags = false
-			explainMissingJob(command)
-			root.AddCommand(command)
-		}
-	}
-	root.AddCommand(launchCommand(), bridgeCommand(), changedVariablesCommand(), lookCommand(), doctorSurveyCommand())
-	root.AddCommand(relayCommand(), printSettingsCommand())
-	root.AddCommand(insideCommand())
-	refuseRepeats(root)
+	cmdflags.GroupInHelp(root)
+	addGroup(root, "Run tasks:", runCommand(), submitCommand(), checkCommand(), doctorCommand(), daskCommand())
+	addGroup(root, "Watch and control jobs:",
+		statusCommand(), whyCommand(), tasksCommand(), logsCommand(), stacksCommand(), waitCommand(), addressCommand(),
+		dashboardCommand(), cancelCommand(), retryCommand(), updateCommand(), forgetCommand())
+	addGroup(root, "Start and stop a cluster:",
+		upCommand(), downCommand(), workerCommand(), workersCommand(), repairCommand())
+	addGroup(root, "Get nodes from a scheduler:",
+		blocksCommand(), usageCommand(), reportCommand(), reloadCommand(), resumeCommand())
+	// The hidden commands are run by sortie itself.
+	root.AddCommand(launchCommand(), bridgeCommand(), changedVariablesCommand(), lookCommand(), doctorSurveyCommand(),
+		relayCommand(), printSettingsCommand(), insideCommand())
+	cmdflags.RefuseRepeats(root)
 	return root
 }
 
-// explainMissingJob replaces cobra's count of arguments where the one that is missing is a job.
-func explainMissingJob(command *cobra.Command) {
-	if check := command.Args; strings.HasPrefix(command.Use, command.Name()+" JOB") {
-		command.Args = func(command *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("name a job, by its id or its name; `sortie status` lists them")
-			}
-			return check(command, args)
+// addGroup adds commands under one title of the help.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, command := range commands {
+		command.GroupID = title
+		command.Flags().SortFlags = false
+		if strings.Contains(command.Use, "JOB") {
+			command.ValidArgsFunction = completeJobs
 		}
+		if strings.HasPrefix(command.Use, command.Name()+" JOB") {
+			command.Args = cobra.MatchAll(needsJob, command.Args)
+		}
+		root.AddCommand(command)
 	}
 }
 
-func givenDir(command *cobra.Command) string {
-	dir, _ := command.Flags().GetString("dir")
-	return dir
-}
-
-// interrupted is the cause of a context that a signal ended.
-type interrupted struct{ signal syscall.Signal }
-
-func (i interrupted) Error() string { return "interrupted" }
-
-func (i interrupted) code() exitCode { return exitCode(128 + int(i.signal)) }
-
-// untilSignal returns a context that the first SIGINT, SIGTERM or SIGHUP ends.
-// A second Ctrl-C ends the program at once.
-func untilSignal(ctx context.Context) (context.Context, context.CancelCauseFunc) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
-		signal.Notify(signals, syscall.SIGHUP)
+// needsJob gives a clearer message than cobra's count of the arguments.
+func needsJob(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return errors.New("name a job, by its id or its name; `sortie status` lists them")
 	}
-	go func() {
-		cancel(interrupted{(<-signals).(syscall.Signal)})
-		signal.Reset(syscall.SIGINT)
-	}()
-	return ctx, cancel
-}
-
-func notice(format string, values ...any) {
-	fmt.Fprintln(os.Stderr, "sortie:", task.PlainLines(fmt.Sprintf(format, values...)))
+	return nil
 }

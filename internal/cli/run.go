@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
-	"os/signal"
 	"syscall"
 	"time"
 
@@ -14,207 +14,224 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/follow"
+	"github.com/sortie-hpc/sortie/internal/cli/resume"
+	"github.com/sortie-hpc/sortie/internal/cli/show"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/task/correction"
+	"github.com/sortie-hpc/sortie/internal/task/items"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
 const (
-	// cancelPatience is how long an interrupted run waits for its tasks to be ended.
-	cancelPatience = 8 * time.Second
-	// lastLines lets a job that was about to end do so when its reader has had enough.
-	lastLines = 200 * time.Millisecond
+	// cancelTimeout is how long a command waits for canceled tasks to end.
+	cancelTimeout = 8 * time.Second
+	// closedPipeGrace lets a job that was about to end do so, when the reader of stdout has just gone.
+	closedPipeGrace = 200 * time.Millisecond
 )
 
 // run is one `sortie run`.
 type run struct {
-	work
+	jobFlags
 	where     cluster.Options
+	resume    resume.Run
 	keepOrder bool
-	failedToo bool
-	// ignoredVariables may differ from those of the job that is resumed.
-	ignoredVariables []string
-	// wholeOutput says that a resumed job is printed from its start.
-	wholeOutput bool
-	session     *cluster.Session
+
+	submission *task.Submission // nil for --resume with no command
+	session    *cluster.Session
 }
 
 func runCommand() *cobra.Command {
-	r := run{work: work{stays: true}}
+	r := run{jobFlags: jobFlags{passesStdin: true}}
 	command := &cobra.Command{
 		Use:   "run [flags] [--] COMMAND [ARGUMENT...]",
-		Short: "Run tasks, print their output and wait for them",
-		Long: `Run tasks, print their output and wait for them.
+		Short: "Run tasks, print their output, and wait for them",
+		Long: `Run a command once or many times, print the output, and wait until every task has ended.
 
-Inside a Slurm allocation the tasks use all of its nodes. Elsewhere they use the standing
-cluster if its server is up, or else blocks from the pools of --site, or else this machine.
+For a job array, give --array. For a parameter sweep, give a CSV file with --each-row. To process a
+list of files, give --each-line. Placeholders in the command, such as {index}, take each task's own
+values. For a pipeline of steps that depend on each other, give a workflow with --file.
 
-The exit code is 0 when all tasks are done, a lone task's own when it fails, 2 for bad
-usage or input, and otherwise 1.`,
-		Example: `  sortie run --array 1-1000 -- ./simulate --seed {index}
+Inside a Slurm or PBS allocation, the tasks use all of its nodes. Elsewhere they use the cluster that
+"sortie up" started, if it is up. Otherwise they use nodes from --site, or else this machine.
+
+The exit code is 0 if all tasks succeeded, and 2 for a mistake in the command line or its input. If
+the job has only one task and that fails, the exit code is the task's own. Any other failure gives 1.`,
+		Example: `  # A job array of 1,000 tasks.
+  sortie run --array 1-1000 -- ./simulate --seed {index}
+
+  # One task for each file, with 4 cores and an output file for each.
   ls *.fastq | sortie run --each-line - --cpus 4 --stdout {.}.sam -- align {}
-  sortie run --each-row params.csv --ranks 8 -- ./solver --temperature {temperature}
+
+  # A parameter sweep of an MPI program, with a timeout and one retry.
+  sortie run --each-row params.csv --ranks 8 --time 2h --retries 1 -- ./solver --temperature {temperature}
+
+  # Shell text, for pipes and redirections.
   sortie run --shell --array 1-9 'gzip -c in/{index} > out/{index}.gz'`,
 		RunE: func(command *cobra.Command, argv []string) error {
 			r.where.Dir, r.where.Notices = givenDir(command), os.Stderr
-			r.where.Resume = r.where.Resume || r.failedToo
-			r.wholeOutput = r.where.Resume && needsWholeOutput() // before any notice, which may go to the same file
+			r.where.Resume = r.where.Resume || r.resume.FailedToo
+			// This must come before any notice, because stderr may be the same file as stdout.
+			r.resume.Replay = r.where.Resume && follow.NeedsReplay()
 			return r.execute(command.Context(), argv)
 		},
 	}
-	r.addFlags(command)
-	command.Flags().BoolVar(&r.keepOrder, "keep-order", false, "print the output in the tasks' order")
-	command.Flags().BoolVar(&r.where.Resume, "resume", false, "go on with an interrupted job: this one, or with no command the last")
-	command.Flags().BoolVar(&r.failedToo, "resume-failed", false, "like --resume, and run its failed tasks again too")
-	command.Flags().StringSliceVar(&r.ignoredVariables, "ignore-env", nil, "resume although these `variables` have changed")
+	r.add(command)
+	flags := command.Flags()
+	flags.BoolVar(&r.keepOrder, "keep-order", false,
+		"Print the output in the order of the tasks, and not in the order in which they end.")
+	flags.BoolVar(&r.where.Resume, "resume", false,
+		"Continue this job where it was interrupted. With no command, continue the last interrupted job.")
+	flags.BoolVar(&r.resume.FailedToo, "resume-failed", false,
+		"Do what --resume does, and also retry the failed tasks.")
+	flags.StringSliceVar(&r.resume.IgnoredVariables, "ignore-env", nil,
+		"Resume even though these environment `variables` have changed. Put commas between their names.")
 	addClusterFlags(command, &r.where.Flags)
 	return command
 }
 
 func (r *run) execute(ctx context.Context, argv []string) (err error) {
-	var submission *task.Submission
-	if r.given(argv) || !r.where.Resume {
-		r.elsewhere = func() bool { return cluster.PreparesNodes(r.where) }
-		if submission, err = r.build(argv); err != nil {
+	r.resume.Flags = r.options
+	switch flag := r.taskFlag(); {
+	case r.hasCommand(argv) || !r.where.Resume:
+		if finished, err := r.prepare(ctx, argv); finished || err != nil {
 			return err
 		}
-		if r.dryRun {
-			return printCommands(submission)
-		}
-		tasks, cores := size(submission)
-		if tasks == 0 {
-			notice("the input is empty, so there is nothing to run")
-			return nil
-		}
-		submission.Job.Attached, r.where.Demand, r.where.Fingerprint = true, cores, submission.Job.Fingerprint
-	} else if r.dryRun {
-		return usagef("--dry-run needs a command")
-	} else if flag := r.taskFlag(); flag != "" {
-		return usagef("--%s has no effect without a command; repeat the job's command with it, or leave it out", flag)
+	case r.dryRun:
+		return exit.Usagef("--dry-run needs a command; give one after --")
+	case flag != "":
+		return exit.Usagef("--%s has no effect without a command; repeat the job's command with it, or leave it out",
+			flag)
 	}
 
-	if r.where.Resume && submission != nil {
-		if err := r.findKeptRun(ctx, submission); err != nil {
-			return err
-		}
-	}
-
-	ctx, interrupt := untilSignal(ctx)
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // so that a write to a closed pipe returns its error
-	if r.session, err = cluster.Open(ctx, r.where); err == nil {
-		err = r.attend(ctx, interrupt, submission)
+	ctx, interrupt := exit.UntilSignal(ctx)
+	exit.SurviveBrokenPipe()
+	r.session, err = cluster.Open(ctx, r.where)
+	if err == nil {
+		err = r.attend(ctx, interrupt)
 		if failure := r.session.Close(); failure != nil {
 			return failure
 		}
 	}
-	if cause, ok := errors.AsType[interrupted](context.Cause(ctx)); ok && err != nil {
-		return cause.code()
+	if cause, ok := exit.Interruption(ctx); ok && err != nil {
+		return cause.Code()
 	}
 	return err
 }
 
-// attend starts the job and stays with it, to its end or to an interruption.
-func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc, submission *task.Submission) error {
-	c, began := r.session.Client, time.Now()
-	id, cursor, err := r.begin(ctx, submission)
+// prepare builds the submission. Finished says that nothing is left to run, as after --dry-run.
+func (r *run) prepare(ctx context.Context, argv []string) (finished bool, err error) {
+	r.submission, err = r.build(argv, r.where)
+	if err != nil {
+		return false, err
+	}
+	if r.dryRun {
+		return true, printCommands(r.submission)
+	}
+	tasks, cores := size(r.submission)
+	if tasks == 0 {
+		term.Notice("the input is empty, so there is nothing to run")
+		return true, nil
+	}
+	r.submission.Job.Attached = true
+	r.where.Demand, r.where.Fingerprint = cores, r.submission.Job.Fingerprint
+	if r.where.Resume {
+		r.resume.Submission = r.submission
+		r.where.Fingerprint, err = r.resume.FindKept(ctx, r.where.Dir)
+	}
+	return false, err
+}
+
+// attend starts the job and follows it, until the job ends or the run is interrupted.
+func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc) error {
+	c := r.session.Client
+	began := time.Now()
+	id, cursor, err := r.begin(ctx)
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusUnprocessableEntity {
-		return usagef("%w; %s", err, r.fitAdvice())
-	} else if err != nil {
+		return exit.Usagef("%w; %s", err, r.fitAdvice())
+	}
+	if err != nil {
 		return err
 	}
-	// Following goes on through an interruption, so that what has finished is still printed.
+	// Following goes on after an interruption, so that the output of finished tasks is still printed.
 	following, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	go func() { _ = c.Attach(following, id) }() // the follower reports any failure of the server
 	go watchPipe(interrupt)
-	finishStdin := serveStdin(following, c, id, submission)
+	finishStdin := serveStdin(following, c, id, r.submission)
 
-	f := newFollower(c, id, cursor, r.keepOrder)
-	f.attached, f.retries = true, submission != nil && submission.Steps[0].Retries > 0 && !submission.Steps[0].Service
-	if cursor > 0 && r.wholeOutput {
-		f.repetition = &repetition{cursor, map[task.Ordinal]task.Instant{}}
-	}
+	follower := follow.New(c, id, follow.Options{
+		Cursor: cursor, Replay: r.resume.Replay, KeepOrder: r.keepOrder, Attached: true,
+		Retries: r.submission != nil && r.submission.Steps[0].Retries > 0 && !r.submission.Steps[0].Service,
+	})
 	followed := make(chan error, 1)
-	go func() { followed <- f.follow(following, ctx.Done()) }()
+	go func() {
+		followed <- follower.Follow(following, ctx.Done())
+		close(followed)
+	}()
 	select {
 	case err = <-followed:
 		if errors.Is(err, syscall.EPIPE) {
-			interrupt(interrupted{syscall.SIGPIPE})
+			interrupt(exit.Interrupted{Signal: syscall.SIGPIPE})
 		} else if err == nil {
-			if f.job.State != task.Done || f.job.Skipped > 0 {
-				f.stderr.endLine()
-			}
-			if err := cmp.Or(r.conclude(following, f.job), f.outcome(), finishStdin()); err != nil || !r.session.Embedded {
+			err = cmp.Or(r.conclude(following, follower), follower.Outcome(), finishStdin())
+			if err != nil || !r.session.Embedded {
 				return err
 			}
-			return judgeSubmitted(ctx, c, id, began)
+			return follow.SubmittedJobs(ctx, c, id, began)
 		}
-		followed <- nil
 	case <-ctx.Done():
 	}
 
-	patience, giveUp := context.WithTimeout(following, cancelPatience)
+	// The run was interrupted, or could not print its output.
+	canceling, giveUp := context.WithTimeout(following, cancelTimeout)
 	defer giveUp()
-	job, failure := cancelAndWait(patience, c, id, "its run was interrupted")
+	job, failure := cancelAndWait(canceling, c, id, "its run was interrupted")
 	select {
-	case <-followed: // only its last output is wanted; the job says how things stand
-	case <-patience.Done():
+	case <-followed: // only the last output matters here, as the job says how things stand
+	case <-canceling.Done():
 	}
-	f.progress.stop()
-	cause, _ := errors.AsType[interrupted](context.Cause(ctx))
+	follower.StopProgress()
+	cause, _ := exit.Interruption(ctx)
 	switch {
-	case failure == nil && job.State == task.Done && (err == nil || cause.signal == 0): // nothing is left to resume
+	case failure == nil && job.State == task.Done && (err == nil || cause.Signal == 0): // nothing is left to resume
 		return err
-	case failure == nil && cause.signal != syscall.SIGPIPE:
-		f.stderr.endLine()
-		notice("interrupted: %s", summary(job.Counts))
+	case failure == nil && cause.Signal != syscall.SIGPIPE:
+		follower.EndLine()
+		term.Notice("interrupted: %s", show.Counts(job.Counts))
 	case failure != nil && r.session.Remote != nil:
-		notice("cannot cancel job %d now (%v); it goes on for an hour, or until `sortie cancel %[1]d --dir %[3]s`", id, failure, template.Quote(r.session.String()))
+		term.Notice("cannot cancel job %d now (%v); it goes on for an hour, or until `sortie cancel %[1]d --dir %[3]s`",
+			id, failure, template.Quote(r.session.String()))
 	case failure != nil && !r.session.Embedded:
-		notice("cannot cancel job %d now (%v); the server cancels it soon after it is back", id, failure)
+		term.Notice("cannot cancel job %d now (%v); the server cancels it soon after it is back", id, failure)
 	}
-	if cause.signal != syscall.SIGPIPE {
+	if cause.Signal != syscall.SIGPIPE {
 		r.offerResume(id)
 	}
 	return cmp.Or(err, context.Cause(ctx))
 }
 
-// begin submits the job or reopens it, and returns where its new results start.
-func (r *run) begin(ctx context.Context, submission *task.Submission) (id task.JobID, cursor int, err error) {
-	c := r.session.Client
+// begin resumes the job or submits it, and returns the cursor at which its new results start.
+func (r *run) begin(ctx context.Context) (id task.JobID, cursor int, err error) {
 	if r.where.Resume {
-		var job *api.Job
-		var revision correction.Revision
-		if submission == nil {
-			job, err = r.findInterrupted(ctx)
-		} else {
-			job, revision, err = r.findSame(ctx, c, submission)
+		id, cursor, err = r.resume.Reopen(ctx, r.session)
+		if id != 0 || err != nil {
+			return id, cursor, err
 		}
-		if err == nil && submission == nil && r.failedToo {
-			revision, err = new(retryInput).read(ctx, c, job)
-		}
-		if err == nil && job != nil && submission != nil {
-			job, err = r.keepIfSame(ctx, job, submission)
-		}
-		if err != nil {
-			return 0, 0, err
-		}
-		if job != nil {
-			cursor, err = r.reopen(ctx, job, r.newLimits(submission), revision)
-			return job.ID, cursor, err
-		}
-		notice("no earlier job has this command, input and directory, so it starts from the beginning")
-		if r.failedToo {
-			notice("a run on this machine alone keeps its state only if it is started with --resume")
+		term.Notice("no earlier job has this command, input and directory, so it starts from the beginning")
+		if r.resume.FailedToo {
+			term.Notice("a run on this machine alone keeps its state only if it is started with --resume")
 		}
 	}
-	id, err = r.send(ctx, c, r.session.Remote, submission)
+	id, err = r.send(ctx, r.session.Client, r.session.Remote, r.submission)
 	return id, 0, err
 }
 
-// fitAdvice is the next step after a refusal of a task that fits no worker.
+// fitAdvice says what to do when the server has refused a task that fits no worker.
 func (r *run) fitAdvice() string {
 	switch {
 	case r.options["needs"] != nil:
@@ -236,29 +253,67 @@ func cancelAndWait(ctx context.Context, c *client.Client, id task.JobID, reason 
 	return job, err
 }
 
-func (r *run) conclude(ctx context.Context, job api.Job) error {
-	err := verdict(ctx, r.session.Client, job, true)
-	if job.Counts.Failed > failuresInFull && !r.session.Kept && r.session.Embedded {
-		notice("this run kept no state; start one with --resume, and --resume-failed can later run only its failed tasks")
+// conclude says how a job has ended and what the user can do next, and returns the job's exit code as an error.
+func (r *run) conclude(ctx context.Context, follower *follow.Follower) error {
+	job := follower.Job
+	if job.State != task.Done || job.Skipped > 0 {
+		follower.EndLine()
 	}
-	if err != nil && r.session.Kept {
-		r.session.Keep()
-		if job.Counts.Failed > 0 || job.Advice == "" {
-			notice("for more: sortie tasks %d --state failed --dir %s", job.ID, template.Quote(r.session.String()))
-		} else {
-			notice("next: %s", plain(job.Advice))
-		}
-		if job.Counts.Failed > job.Unplaced {
-			r.offerRerun()
-		}
-		if job.Unplaced > 0 && r.session.Embedded {
-			r.offerResume(job.ID)
-		}
+	err := follow.Verdict(ctx, r.session.Client, job, true)
+	if job.Counts.Failed > follow.FailuresInFull && !r.session.Kept && r.session.Embedded {
+		term.Notice("this run kept no state; start one with --resume, " +
+			"and --resume-failed can later run only its failed tasks")
+	}
+	if err == nil || !r.session.Kept {
+		return err
+	}
+	r.session.Keep()
+	if job.Counts.Failed > 0 || job.Advice == "" {
+		term.Notice("for more: sortie tasks %d --state failed --dir %s", job.ID, template.Quote(r.session.String()))
+	} else {
+		term.Notice("next: %s", task.Plain(job.Advice))
+	}
+	if job.Counts.Failed > job.Unplaced {
+		r.offerRetry()
+	}
+	if job.Unplaced > 0 && r.session.Embedded {
+		r.offerResume(job.ID)
 	}
 	return err
 }
 
-// watchPipe interrupts when the reader of our output has gone, even if no task prints again.
+// offerResume keeps the run's state, and prints the command that continues the job.
+func (r *run) offerResume(id task.JobID) {
+	if !r.session.Kept {
+		return
+	}
+	r.session.Keep()
+	command := "sortie run --resume --dir " + template.Quote(r.session.String())
+	if id > 1 {
+		command += fmt.Sprint(" --name ", id)
+	}
+	if r.where.Given() {
+		command += " " + r.where.String()
+	}
+	term.Notice("to go on with it: %s", command)
+}
+
+// offerRetry says how to run only the failed tasks again.
+func (r *run) offerRetry() {
+	fix := "fix the cause"
+	for _, flag := range inputFileFlags {
+		if path := r.options[flag]; path != nil && path[0] != items.Stdin {
+			fix += " or correct " + path[0]
+		}
+	}
+	repeat := "repeat this command"
+	if !r.resume.FailedToo {
+		repeat += " with --resume-failed"
+	}
+	term.Notice("next: %s, and %s, which runs only what is not done", fix, repeat)
+}
+
+// watchPipe interrupts the run when the reader of stdout has gone, even if no task prints again.
 func watchPipe(interrupt context.CancelCauseFunc) {
 	if info, err := os.Stdout.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
 		return
@@ -266,6 +321,34 @@ func watchPipe(interrupt context.CancelCauseFunc) {
 	for stdout := []unix.PollFd{{Fd: int32(syscall.Stdout)}}; stdout[0].Revents == 0; {
 		_, _ = unix.Poll(stdout, -1)
 	}
-	time.Sleep(lastLines)
-	interrupt(interrupted{syscall.SIGPIPE})
+	time.Sleep(closedPipeGrace)
+	interrupt(exit.Interrupted{Signal: syscall.SIGPIPE})
+}
+
+// serveStdin passes the standard input to a job until ctx ends. The caller calls finish when the job has ended.
+// A job that is resumed without its command has no submission, and gets no input.
+func serveStdin(
+	ctx context.Context, c *client.Client, job task.JobID, submission *task.Submission,
+) (finish func() error) {
+	if submission == nil {
+		go stdin.NewSource(nil).Serve(ctx, c, job)
+	}
+	if submission == nil || submission.Job.Stdin == nil || submission.Job.Stdin.Withheld {
+		return func() error { return nil }
+	}
+	source := stdin.NewSource(submission.Job.Stdin)
+	go source.Serve(ctx, c, job)
+	return func() error {
+		var read int64
+		err := c.EachTask(ctx, job, nil, func(t *api.Task) bool {
+			if len(t.History) > 0 {
+				read = t.History[len(t.History)-1].StdinRead
+			}
+			return false
+		})
+		if err := errors.Join(err, source.Finish(read)); err != nil {
+			return fmt.Errorf("cannot leave the standard input where the task stopped reading: %w", err)
+		}
+		return nil
+	}
 }

@@ -2,12 +2,17 @@ package cli
 
 import (
 	"bufio"
+	"context"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/system/stacks"
 	"github.com/sortie-hpc/sortie/internal/task/request"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
@@ -18,48 +23,45 @@ func stacksCommand() *cobra.Command {
 	timeout := api.DefaultStacksTimeout
 	command := &cobra.Command{
 		Use:   "stacks JOB [INDEX]",
-		Short: "Show what a running task, or each of a job's, is doing now",
-		Long: `Show what each rank or process of a running task is doing now, or of all of a job's.
+		Short: "Show the stack traces of running tasks, to find out why they hang",
+		Long: `Show what each process or MPI rank of a running task is doing right now. Use this when a task seems
+to hang. Without INDEX, it shows every running task of the job.
 
-Ranks and tasks that are at the same place are shown once, and the rarest come last. Python calls
-always show their frames. Native frames need eu-stack or gdb on the node, and those of a Python
-script need py-spy. It exits with 1 if some part could not be seen.
+Ranks and tasks that are at the same place are shown together. The smallest groups come last, and are
+often where the problem is. Python calls always show their stack trace. For compiled code the node
+needs eu-stack or gdb, and for a Python script it needs py-spy.
 
-In a workflow, name a task as STEP:INDEX, or as STEP if it has one task.`,
-		Example: `  # See where the ranks of a task that seems to hang are.
+The exit code is 1 if some part of a task could not be seen.
+
+` + workflowTaskNames,
+		Example: `  # See where the ranks of task 17 are.
   sortie stacks sweep 17
+
+  # See every thread of every running task.
   sortie stacks sweep --all`,
-		Args:              cobra.RangeArgs(1, 2),
-		ValidArgsFunction: completeJobs,
-		RunE: func(command *cobra.Command, args []string) error {
-			c, job, err := inspectJob(command, args[0])
-			if err != nil {
-				return err
-			}
-			var name string
-			if len(args) == 2 {
-				name = args[1]
-			}
-			seen, err := c.Stacks(command.Context(), job.ID, name, timeout)
+		Args: cobra.RangeArgs(1, 2),
+		RunE: onJob(inspect, func(ctx context.Context, c connection, job *api.Job, index []string) error {
+			seen, err := c.Stacks(ctx, job.ID, strings.Join(index, ""), timeout)
 			if err != nil {
 				return err
 			}
 			if asJSON {
-				err = printJSON(seen)
+				err = term.PrintJSON(seen)
 			} else {
 				out := bufio.NewWriter(os.Stdout)
 				stacks.Print(out, &seen, all)
 				err = out.Flush()
 			}
 			if err == nil && len(seen.Missing) > 0 {
-				return exitCode(exitFailed)
+				return exit.Failed
 			}
 			return err
-		},
+		}),
 	}
-	command.Flags().BoolVar(&all, "all", false, "show every group, thread and frame")
-	command.Flags().BoolVar(&asJSON, "json", false, "print JSON, with every rank")
-	addFlag(command.Flags(), &timeout, request.ParseDuration, "timeout", "TIME", "how long the workers may take, from 2s to 1m (default 15s)")
+	command.Flags().BoolVar(&all, "all", false, "Show every group, thread and frame, with nothing left out.")
+	command.Flags().BoolVar(&asJSON, "json", false, "Print JSON, which lists every rank.")
+	cmdflags.Add(command.Flags(), &timeout, request.ParseDuration, "timeout", "TIME",
+		"Wait this long for the workers to answer, from 2s to 1m (default 15s).")
 	return command
 }
 
@@ -81,7 +83,7 @@ func lookCommand() *cobra.Command {
 			if _, err := os.Stdout.Write(codec.Encode(stacks.Look(command.Context(), asked))); err != nil {
 				return err
 			}
-			return os.Stdout.Close() // its exit may wait for a thread that is stuck in /proc
+			return os.Stdout.Close() // this process's exit may wait for a thread that is stuck in /proc
 		},
 	}
 }

@@ -2,123 +2,114 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/cli/show"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
+	"github.com/sortie-hpc/sortie/internal/cli/watch"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 )
 
 func statusCommand() *cobra.Command {
-	var asJSON, watch bool
+	var asJSON, keepWatching bool
 	var states []string
 	command := &cobra.Command{
 		Use:   "status [JOB]",
-		Short: "Show the jobs, or one job",
-		Long: `Show the jobs, or one job by its id or name.
+		Short: "Show the progress of all jobs, or of one job",
+		Long: `Show how many tasks of each job are waiting, running, done and failed. Give a job's id or name to see
+only that job. If a job is stuck or has failed, "sortie why" explains it.
 
-With no server it shows what the directory holds. Without a JOB it then exits with 1,
-as it does while the disk of the cluster's directory is full.
-
---watch keeps it up to date, until Ctrl-C or the end of JOB. Into a pipe or a file it prints changes.`,
-		Example:           "  sortie status\n  sortie status sweep --json\n  sortie status --watch",
-		Args:              cobra.MaximumNArgs(1),
-		ValidArgsFunction: completeJobs,
+If no server is running, this shows what the cluster's directory last recorded. Without JOB, the exit
+code is 1 when there is no server, or when the disk of the cluster's directory is full.`,
+		Example: "  sortie status\n  sortie status sweep --json\n  sortie status --watch",
+		Args:    cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if watch {
-				target, err := find(command)
+			if keepWatching {
+				target, err := cluster.Find(givenDir(command), os.Stderr)
 				if err != nil {
 					return err
 				}
 				defer target.Close()
-				return (&watcher{target: target, job: strings.Join(args, ""), states: states, asJSON: asJSON}).watch(command.Context())
+				watcher := watch.Watcher{Target: target, Job: strings.Join(args, ""), States: states, JSON: asJSON}
+				return watcher.Run(command.Context())
 			}
-			if len(args) == 0 {
-				return showCluster(command, states, asJSON)
-			}
-			_, job, err := inspectJob(command, args[0])
+			c, err := inspect(command)
 			if err != nil {
 				return err
 			}
-			if asJSON {
-				return printJSON(job)
+			if len(args) == 0 {
+				return printCluster(command.Context(), c, states, asJSON)
 			}
-			printNotices([]api.Job{job}, nil)
-			defer printAdvice(os.Stdout, job.Advice)
-			return printJobs([]api.Job{job})
+			return printJob(command.Context(), c, args[0], asJSON)
 		},
 	}
-	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	command.Flags().BoolVarP(&watch, "watch", "w", false, "keep it up to date")
+	command.Flags().BoolVar(&asJSON, "json", false, "Print JSON, for a script to read.")
+	command.Flags().BoolVarP(&keepWatching, "watch", "w", false,
+		"Keep the display up to date, until Ctrl-C or until JOB ends. Into a pipe or a file, print each change.")
 	addStateFlag(command, &states)
 	return command
 }
 
-func showCluster(command *cobra.Command, states []string, asJSON bool) error {
-	c, absent, err := inspect(command)
+func printJob(ctx context.Context, c connection, name string, asJSON bool) error {
+	job, err := c.Job(ctx, name)
 	if err != nil {
 		return err
 	}
-	status, err := c.Status(command.Context())
+	if asJSON {
+		return term.PrintJSON(job)
+	}
+	printJobNotices([]api.Job{job}, nil)
+	show.Jobs(term.Stdout, c.absent == nil, job)
+	show.Advice(term.Stdout, job.Advice)
+	return nil
+}
+
+func printCluster(ctx context.Context, c connection, states []string, asJSON bool) error {
+	status, err := c.Status(ctx)
 	if err != nil {
 		return err
 	}
-	status.Jobs = inStates(status.Jobs, states)
-	stuck := absent
+	status.Jobs = show.InStates(status.Jobs, states)
+	stuck := c.absent
 	if status.Storage != nil && status.Storage.State == api.StorageFull {
 		stuck = errors.New("the cluster starts no task until its disk has room")
 	}
 	if asJSON {
-		return cmp.Or(printJSON(status), stuck)
+		return cmp.Or(term.PrintJSON(status), stuck)
 	}
-	if absent == nil {
-		fmt.Printf("The server is on %s (pid %d, sortie %s).\n", plain(status.Server.Host), status.Server.PID, status.Server.Version)
+	if server := status.Server; c.absent == nil {
+		term.Line("The server is on %s (pid %d, sortie %s).", server.Host, server.PID, server.Version)
 	}
 	for _, text := range status.Notices {
-		fmt.Println("Note:", plain(text))
+		term.Sentence(term.Stdout, "Note: "+text)
 	}
-	printNotices(status.Jobs, status.Notices)
+	printJobNotices(status.Jobs, status.Notices)
 	if status.SiteChanged {
-		fmt.Println("Note:", siteChanged)
+		term.Sentence(term.Stdout, "Note: "+siteChanged)
 	}
 	if len(status.Jobs) == 0 {
-		fmt.Println("There are no jobs.")
-		return stuck
+		term.Line("There are no jobs.")
+	} else {
+		show.Jobs(term.Stdout, c.absent == nil, status.Jobs...)
 	}
-	return cmp.Or(printJobs(status.Jobs), stuck)
+	return stuck
 }
 
-// printNotices prints those of the jobs under way that the cluster's own have not given.
-func printNotices(jobs []api.Job, given []string) {
+// printJobNotices prints the notices of the unfinished jobs, except those that have been printed already.
+func printJobNotices(jobs []api.Job, printed []string) {
 	for _, job := range jobs {
 		for _, text := range job.Notices {
-			if job.Ended == nil && !slices.Contains(given, text) {
-				fmt.Printf("Note: in job %d, %s\n", job.ID, plain(text))
+			if job.Ended == nil && !slices.Contains(printed, text) {
+				term.Sentence(term.Stdout, fmt.Sprintf("Note: in job %d, %s", job.ID, text))
 			}
 		}
 	}
-}
-
-func inStates(jobs []api.Job, states []string) []api.Job {
-	return slices.DeleteFunc(jobs, func(job api.Job) bool { return states != nil && !slices.Contains(states, string(job.State)) })
-}
-
-// longestName keeps one long name from widening every row.
-const longestName = 32
-
-func printJobs(jobs []api.Job) error {
-	t := newTable("JOB", "NAME", "STATE", "WAITING", "RUNNING", "DONE", "FAILED", "CANCELED", "TIME", "RATE", "LEFT", "NOTE")
-	for _, job := range jobs {
-		c, end := job.Counts, cmp.Or(job.Ended, new(time.Now()))
-		t.row(job.ID, shorten(job.Name, longestName), job.State, c.Waiting, c.Running, c.Done, c.Failed, c.Canceled, task.FormatDuration(end.Sub(job.Submitted)),
-			formatRate(job.Rate), formatLeft(&job), cmp.Or(job.Reason, describeReady(job.Services)))
-	}
-	defer printPages(jobs)
-	return t.flush()
 }

@@ -13,13 +13,15 @@ import (
 )
 
 func submitCommand() *cobra.Command {
-	var w work
+	var job jobFlags
 	command := &cobra.Command{
 		Use:   "submit [flags] [--] COMMAND [ARGUMENT...]",
-		Short: "Hand tasks to a standing cluster, print the job's id and return",
-		Long: `Hand tasks to a standing cluster, print the job's id and return. The job goes on after you log out.
+		Short: "Submit a job to a running cluster, print its id, and return at once",
+		Long: `Submit a job to a running cluster, print the job's id, and return at once. The job keeps running after
+you log out. It takes the same task flags as "sortie run".
 
-The cluster must be up: see "sortie up". Other commands take the job's id, or its --name.`,
+Start the cluster first, with "sortie up". Afterwards, give the job's id or its --name to commands such
+as "sortie status", "sortie logs" and "sortie wait".`,
 		Example: `  sortie submit --name sweep --array 1-1000 -- ./simulate --seed {index}
 
   # Start a second job when the first has succeeded.
@@ -28,40 +30,36 @@ The cluster must be up: see "sortie up". Other commands take the job's id, or it
   # Keep the id in a script.
   job=$(sortie submit --file campaign.yaml)`,
 		RunE: func(command *cobra.Command, argv []string) error {
-			w.elsewhere = func() bool { return cluster.PreparesNodes(cluster.Options{Dir: givenDir(command), Notices: os.Stderr}) }
-			submission, err := w.build(argv)
+			submission, err := job.build(argv, cluster.Options{Dir: givenDir(command), Notices: os.Stderr})
 			if err != nil {
 				return err
 			}
-			if w.dryRun {
+			if job.dryRun {
 				return printCommands(submission)
 			}
-			target, err := find(command)
+			c, err := connect(command)
 			if err != nil {
 				return err
 			}
-			c, err := target.Connect(command.Context(), os.Stderr)
-			if err != nil {
-				return err
-			}
-			far, _ := target.(*cluster.Remote)
-			id, err := w.send(command.Context(), c, far, submission)
+			id, err := job.send(command.Context(), c.Client, c.remote(), submission)
 			if err != nil {
 				return err
 			}
 			if _, err := fmt.Println(id); err != nil {
 				return fmt.Errorf("job %d was submitted, but its id cannot be printed: %w", id, err)
 			}
-			if job, err := c.Job(command.Context(), fmt.Sprint(id)); err == nil && job.Reason != "" && w.after == nil {
-				fmt.Fprint(os.Stderr, client.Waits(&job))
+			submitted, err := c.Job(command.Context(), fmt.Sprint(id))
+			if err == nil && submitted.Reason != "" && job.after == nil {
+				fmt.Fprint(os.Stderr, client.Waits(&submitted))
 			}
 			return nil
 		},
 	}
-	w.addFlags(command)
+	job.add(command)
 	command.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		up, _, _ := command.Root().Find([]string{"up"})
-		if unknown, is := errors.AsType[*pflag.NotExistError](err); is && up.Flags().Lookup(unknown.GetSpecifiedName()) != nil {
+		unknown, is := errors.AsType[*pflag.NotExistError](err)
+		if is && up.Flags().Lookup(unknown.GetSpecifiedName()) != nil {
 			return fmt.Errorf("%w; give it to `sortie up`, and then submit", err)
 		}
 		return err

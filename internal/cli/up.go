@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log"
 	"os"
 	"slices"
@@ -11,10 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/system/self"
 )
 
+// reportDescriptor is where a server in the background tells the `up` that started it how the start went.
 const reportDescriptor = 3
 
 func upCommand() *cobra.Command {
@@ -22,11 +24,13 @@ func upCommand() *cobra.Command {
 	var foreground, report bool
 	command := &cobra.Command{
 		Use:   "up",
-		Short: "Start the server of a standing cluster, or bring it back",
-		Long: `Start the server of a standing cluster in the background, and return once it serves.
+		Short: "Start a cluster that keeps running after you log out",
+		Long: `Start a cluster's server in the background, and return when it is ready. The cluster keeps running after
+you log out, until "sortie down". Give it jobs with "sortie submit".
 
-It may be repeated, from cron for instance. With no cluster flags it reuses the last ones.
-After a crash it brings back every job, and the tasks that were running go on.`,
+It is safe to repeat this command, for example from cron. If you give no flags about workers, the
+cluster uses the ones from last time. After a crash or a reboot, this command brings back every job,
+and tasks that are still running are not restarted.`,
 		Example: `  # Run tasks on this machine.
   sortie up
 
@@ -34,7 +38,7 @@ After a crash it brings back every job, and the tasks that were running go on.`,
   sortie up --site site.yaml
 
   # Keep a second cluster, for workers that you start yourself.
-  sortie up --dir ~/shelf --local-workers 0`,
+  sortie up --dir ~/workstations --local-workers 0`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			options.Dir = givenDir(command)
@@ -42,32 +46,41 @@ After a crash it brings back every job, and the tasks that were running go on.`,
 			if report || foreground {
 				return serve(command, options, report)
 			}
-			if far := cluster.FindRemote(options.Dir, os.Stderr); far != nil {
-				host, pid, started, err := far.Up(command.Context(), options.Flags)
-				if err == nil {
-					printUp(far.String(), host, pid, started)
-				}
-				return err
-			}
-			access, started, err := cluster.Up(command.Context(), options, slices.Concat(os.Args[1:], []string{"--report"}))
-			if err == nil {
-				printUp(access.Dir, access.Host, access.PID, started)
-			}
-			if err == nil && !started {
-				if c, err := connect(command); err == nil {
-					noteChangedSite(command.Context(), c)
-				}
-			}
-			return err
+			return startServer(command, options)
 		},
 	}
 	addClusterFlags(command, &options.Flags)
-	command.Flags().BoolVar(&foreground, "foreground", false, "stay, and log to stderr; Ctrl-C stops the cluster, SIGTERM only the server")
-	command.Flags().BoolVar(&report, "report", false, "say on descriptor 3 how the start went")
-	_ = command.Flags().MarkHidden("report")
-	command.Flags().BoolVar(&options.UntilIdle, "until-idle", false, "stop the cluster with its last job")
-	_ = command.Flags().MarkHidden("until-idle")
+	flags := command.Flags()
+	flags.BoolVar(&foreground, "foreground", false,
+		"Run the server in this terminal, and log to stderr. Ctrl-C stops the whole cluster, "+
+			"and SIGTERM only the server.")
+	flags.BoolVar(&report, "report", false, "Say on descriptor 3 how the start went.")
+	flags.BoolVar(&options.UntilIdle, "until-idle", false, "Stop the cluster when its last job ends.")
+	_ = flags.MarkHidden("report")
+	_ = flags.MarkHidden("until-idle")
 	return command
+}
+
+// startServer starts a server in the background, unless one is up.
+func startServer(command *cobra.Command, options cluster.Options) error {
+	if remote := cluster.FindRemote(options.Dir, os.Stderr); remote != nil {
+		host, pid, started, err := remote.Up(command.Context(), options.Flags)
+		if err == nil {
+			printUp(remote.String(), host, pid, started)
+		}
+		return err
+	}
+	access, started, err := cluster.Up(command.Context(), options, slices.Concat(os.Args[1:], []string{"--report"}))
+	if err != nil {
+		return err
+	}
+	printUp(access.Dir, access.Host, access.PID, started)
+	if !started {
+		if c, err := connect(command); err == nil {
+			noteChangedSite(command.Context(), c)
+		}
+	}
+	return nil
 }
 
 func printUp(dir, host string, pid int, started bool) {
@@ -75,18 +88,19 @@ func printUp(dir, host string, pid int, started bool) {
 	if started {
 		state = "up"
 	}
-	fmt.Printf("the cluster in %s is %s, with its server on %s (pid %d)\n", dir, state, host, pid)
+	term.Line("the cluster in %s is %s, with its server on %s (pid %d)", dir, state, host, pid)
 }
 
 func serve(command *cobra.Command, options cluster.Options, report bool) error {
-	ctx, _ := untilSignal(command.Context())
+	ctx, _ := exit.UntilSignal(command.Context())
 	started := func(error) {}
 	if report {
 		pipe := os.NewFile(reportDescriptor, "report")
-		options.Notices, started = pipe, func(failure error) { cluster.Report(pipe, failure) }
+		options.Notices = pipe
+		started = func(failure error) { cluster.Report(pipe, failure) }
 	}
 	err := cluster.Serve(ctx, options, log.Default(), func() { started(nil) }, func() bool {
-		return errors.Is(context.Cause(ctx), interrupted{syscall.SIGINT})
+		return errors.Is(context.Cause(ctx), exit.Interrupted{Signal: syscall.SIGINT})
 	})
 	started(err)
 	return err
@@ -95,25 +109,27 @@ func serve(command *cobra.Command, options cluster.Options, report bool) error {
 func downCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "down",
-		Short: "Stop the server and its workers",
-		Long: `Stop the server and its workers, and release every block. It works after the server has died too.
+		Short: "Stop a cluster, and give its nodes back",
+		Long: `Stop the server and its workers, and cancel the scheduler jobs (blocks) that they run in. This also
+works after the server has died.
 
-Running tasks are ended, and start again after the next "sortie up". Jobs and output stay in the directory.`,
+Running tasks are stopped, and start again after the next "sortie up". Jobs and their output stay in
+the cluster's directory.`,
 		Example: `  sortie down
 
   # Release the blocks of a run that was killed.
   sortie down --dir campaign`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			target, err := find(command)
+			target, err := cluster.Find(givenDir(command), os.Stderr)
 			if err != nil {
 				return err
 			}
 			stopped, err := target.Down(command.Context())
 			if stopped {
-				fmt.Printf("the cluster in %s is down\n", target)
+				term.Line("the cluster in %s is down", target)
 			} else if err == nil {
-				fmt.Printf("the cluster in %s was not up\n", target)
+				term.Line("the cluster in %s was not up", target)
 			}
 			return err
 		},

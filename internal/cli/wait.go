@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,58 +12,64 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/follow"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/task/request"
 )
-
-// exitTimedOut is the code of timeout(1).
-const exitTimedOut = 124
 
 func waitCommand() *cobra.Command {
 	var timeout time.Duration
 	command := &cobra.Command{
 		Use:   "wait JOB...",
-		Short: "Wait for jobs to end, through restarts of the server",
-		Long: `Wait for jobs to end, through restarts of the server. Ctrl-C leaves them running.
+		Short: "Wait until jobs have ended",
+		Long: `Wait until the jobs have ended, and report their failures. The wait goes on if the server restarts.
+Ctrl-C stops only the wait, and the jobs keep running.
 
-The exit code is 0 when all tasks are done, a lone task's own when it fails, and otherwise 1.`,
-		Example:           "  sortie wait sweep && ./summarise",
-		Args:              cobra.MinimumNArgs(1),
-		ValidArgsFunction: completeJobs,
-		RunE: func(command *cobra.Command, names []string) (outcome error) {
-			target, err := find(command)
+The exit code is 0 if all tasks succeeded. If a job has only one task and that fails, the exit code is
+the task's own. Any other failure gives 1.`,
+		Example: "  sortie wait sweep && ./summarise",
+		Args:    cobra.MinimumNArgs(1),
+		RunE: func(command *cobra.Command, names []string) error {
+			target, err := cluster.Find(givenDir(command), os.Stderr)
 			if err != nil {
 				return err
 			}
 			defer target.Close()
-			ctx, stop := untilSignal(command.Context())
-			if timeout > 0 {
-				defer time.AfterFunc(timeout, func() { stop(exitCode(exitTimedOut)) }).Stop()
-			}
-			ids := pinJobs(ctx, target, names)
-			for i, name := range names {
-				err := waitFor(ctx, target, ids[i], timeout > 0)
-				if cause, ok := errors.AsType[interrupted](context.Cause(ctx)); ok {
-					return cause.code()
-				} else if ctx.Err() != nil {
-					notice("job %s has not ended after %s, and goes on; `sortie why %[1]s` says what it waits for", name, timeout)
-					return context.Cause(ctx)
-				} else if _, failed := errors.AsType[exitCode](err); err != nil && !failed {
-					return err
-				} else if outcome == nil {
-					outcome = err
-				}
-			}
-			return outcome
+			return waitForAll(command.Context(), target, names, timeout)
 		},
 	}
-	addFlag(command.Flags(), &timeout, request.ParseDuration, "timeout", "TIME", "give up after this long, with exit code 124")
+	addTimeoutFlag(command, &timeout)
 	return command
 }
 
-// pinJobs turns names into ids at once, as a newer job may take a name while an earlier one is waited for.
-// A name that it cannot resolve stays, for waitFor to say why.
+// waitForAll returns the exit code of the first job that failed.
+func waitForAll(ctx context.Context, target cluster.Target, names []string, timeout time.Duration) (outcome error) {
+	ctx, stop := exit.UntilSignal(ctx)
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() { stop(exit.TimedOut) }).Stop()
+	}
+	for i, id := range pinJobs(ctx, target, names) {
+		err := waitFor(ctx, target, id, timeout > 0)
+		_, jobFailed := errors.AsType[exit.Code](err)
+		switch cause, interrupted := exit.Interruption(ctx); {
+		case interrupted:
+			return cause.Code()
+		case ctx.Err() != nil:
+			term.Notice("job %s has not ended after %s, and goes on; `sortie why %[1]s` says what it waits for",
+				names[i], timeout)
+			return context.Cause(ctx)
+		case err != nil && !jobFailed:
+			return err
+		}
+		outcome = cmp.Or(outcome, err)
+	}
+	return outcome
+}
+
+// pinJobs turns all names into ids before the first wait, because a newer job may take a name in the meantime. A name
+// that cannot be resolved is kept, so that waitFor reports the error.
 func pinJobs(ctx context.Context, target cluster.Target, names []string) []string {
 	if len(names) == 1 {
 		return names
@@ -81,10 +88,10 @@ func pinJobs(ctx context.Context, target cluster.Target, names []string) []strin
 	return ids
 }
 
-// waitFor looks at the directory whenever the server is away, as the job may have ended just before.
+// waitFor waits for one job. Whenever the server is away it reads the directory, as the job may have ended just before.
 func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp bool) error {
-	bar := newProgress()
-	defer bar.stop()
+	bar := term.NewProgress()
+	defer bar.Stop()
 	for {
 		c, absent, err := target.Inspect(ctx, io.Discard)
 		if err != nil {
@@ -95,15 +102,17 @@ func waitFor(ctx context.Context, target cluster.Target, name string, mayGiveUp 
 		job, err := c.Job(ctx, name)
 		for err == nil && absent == nil && !job.State.Final() {
 			name = fmt.Sprint(job.ID) // a newer job may take the name
-			bar.show(&job)
+			bar.Show(&job)
 			job, err = c.Await(ctx, job.ID)
 		}
-		if bar.clear(); err == nil && job.State.Final() {
-			bar.tell(&job)
-			err = verdict(ctx, c, job, false)
+		bar.Clear()
+		if err == nil && job.State.Final() {
+			bar.Notices(&job)
+			err = follow.Verdict(ctx, c, job, false)
 		} else if err == nil {
-			notice("waiting: %v", absent)
-			if err = target.AwaitServer(ctx); err == nil {
+			term.Notice("waiting: %v", absent)
+			err = target.AwaitServer(ctx)
+			if err == nil {
 				continue
 			}
 		}

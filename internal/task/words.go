@@ -67,3 +67,8 @@ func PlainLines(text string) string {
 	}
 	return strings.Join(lines, "\n")
 }
+
+// ExactDuration writes a time as a user would type it: 1h30m, and not 1h30m0s.
+func ExactDuration(d time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
+}

@@ -119,7 +119,7 @@ def test_a_run_whose_pool_stalls_says_how_to_go_on(cluster):
     assert "to go on with it: sortie run --resume --dir" in said
     site(budget=5, p={"walltime": "1h"})
     done = cluster("run", "--site", file, "--resume")
-    assert (done.stdout, "will stay so" in done.stderr) == ("ran\nran\n", False)
+    assert (done.stdout, "will not run again" in done.stderr) == ("ran\nran\n", False)
 
 
 def test_with_no_server_the_account_stands_still_and_says_so(cluster):

@@ -44,13 +44,13 @@ def test_the_manuals_site_files_are_sound():
     site_files = [text for text in snippets if re.search(r"^(pools|engine):", text, re.M)]
     assert len(site_files) > 10
     for text in site_files:
-        assert "stdin is sound" in sortie("check", "-", input=text).stdout
+        assert "stdin is valid" in sortie("check", "-", input=text).stdout
 
 
 def test_notes_come_before_the_summary():
     assert sortie("check", "-", "--set", "account=0123", input=CONFIG).stdout.splitlines() == [
         "stdin:1: display_name has no effect: it is for the Globus Compute service",
-        "stdin is sound: 1 pool",
+        "stdin is valid: 1 pool",
         "  default: slurm, 0 to 1 block of 1 whole node, walltime 1h, idle 2m, "
         "lost tasks do not run again, but interrupted ones do",
     ]

@@ -9,12 +9,16 @@ from harness import gated, sortie
 def test_a_result_that_cannot_be_printed_fails_its_command(cluster):
     Path("site.yaml").write_text("pools: {p: {provider: local}}")
     cluster("up")
+    cluster("wait", cluster.submit("echo", "x"))
     with open("/dev/full", "w") as full:
         for args in (
             ["submit", "true"],
             ["run", "echo", "x"],
             ["check", "--script", "site.yaml"],
             ["check", "--convert", "site.yaml"],
+            *(["check", "site.yaml"], ["why", 1], ["status"], ["status", 1], ["logs", 1]),
+            *(["tasks", 1], ["tasks", 1, "--csv"], ["tasks", 1, "--json"], ["workers"]),
+            *(["blocks"], ["usage"], ["report"], ["up"], ["--help"], ["--version"]),
         ):
             done = cluster(
                 *args, code=None, capture_output=False, stdout=full, stderr=subprocess.PIPE

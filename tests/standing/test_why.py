@@ -54,15 +54,15 @@ def test_why_status_and_a_stalled_run_say_the_same_of_a_full_cluster(up):
     advice = up.json("why", "late")["advice"]
     assert "`sortie update 2 --priority 1`" in advice
     assert run.stderr.readline() == f"sortie: next: {advice}\n"
-    assert up("why", "late").stdout == f"Job 2 (late) waits: {reason}\nNext: {advice}\n"
-    assert up("status", "late").stdout.endswith(f"  {reason}\nNext: {advice}\n")
+    assert up("why", "late").stdout == f"Job 2 (late) waits: {reason}.\nNext: {advice}.\n"
+    assert up("status", "late").stdout.endswith("\n\n" + up("why", "late").stdout)
     assert re.match(r"Task 1 of job 1 \(hog\) is running: it has run", up("why", "hog", 1).stdout)
 
     run.terminate()
     run.wait()
     up("down")
     assert up("why", "hog").stdout == (
-        "Job 1 (hog) waits: no server runs it\nNext: start one with `sortie up`\n"
+        "Job 1 (hog) waits: no server runs it.\nNext: start one with `sortie up`.\n"
     )
     assert "has no task 9" in up("why", "hog", 9, code=2).stderr
     assert "there is no job" in up("why", "other", code=2).stderr
@@ -94,10 +94,10 @@ def test_failures_are_grouped_by_what_they_have_in_common(up):
     up("down")
     assert up.json("why", job)["failures"] == failures
     said = up("why", job).stdout.splitlines()
-    assert said[:2] == ["Job 1 failed: 14 tasks failed, out of 20 tasks", "14 failures, by cause:"]
+    assert said[:2] == ["Job 1 failed: 14 tasks failed, out of 20 tasks.", "14 failures, by cause:"]
     assert said[2].startswith("  8 tasks (10, 12, 14, 16, 20, …): ")
     assert said[3].startswith("    | cannot open")
-    assert said[-1] == "Next: read `sortie logs 1 10`, fix the cause, and run `sortie retry 1`"
+    assert said[-1] == "Next: read `sortie logs 1 10`, fix the cause, and run `sortie retry 1`."
 
 
 def test_a_failed_task_lists_its_attempts_and_the_cure_fits_the_cause(up):
@@ -111,7 +111,7 @@ def test_a_failed_task_lists_its_attempts_and_the_cure_fits_the_cause(up):
     }
     up("wait", job, *cures, code=2)
     first, heading, *attempts, tail, _ = up("why", job).stdout.splitlines()
-    assert re.fullmatch("Job 1 failed: .*code 2", first)
+    assert re.fullmatch(r"Job 1 failed: .*code 2\.", first)
     assert heading.split() == ["ATTEMPT", "HOSTS", "STARTED", "TIME", "MEMORY", "EXIT", "ENDING"]
     assert len(attempts) == 2
     for number, row in enumerate(attempts, 1):

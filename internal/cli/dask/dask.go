@@ -1,5 +1,5 @@
-// Package dask describes the job of `sortie dask start`: a scheduler and its workers, all services.
-// Their other half is python/sortie/dask. Start with [Plan.Submission].
+// Package dask describes the job of `sortie dask start`: Dask's scheduler and workers, which all run as services. The
+// code that they run is in python/sortie/dask. Start with [Plan.Submission].
 package dask
 
 import (
@@ -34,14 +34,14 @@ const (
 
 const fingerprintPrefix = "dask-"
 
-// The exit codes by which the scheduler ends Dask. So it needs no way to the server, and its
-// worker keeps the news while there is none.
+// The scheduler ends the whole job by exiting with one of these codes. So the scheduler needs no connection to the
+// server, and its worker keeps the report while the server is away.
 const (
 	exitShutDown = 0
 	exitIdle     = 3
 )
 
-// inPython is a script that runs its arguments under the node's Python, or else under the one in $0.
+// inPython is a script that runs its arguments with the pool's Python, or else with the Python in $0.
 const inPython = `exec "${SORTIE_PYTHON:-$0}" "$@"`
 
 // Plan is what the user asks for.
@@ -58,12 +58,7 @@ func (p *Plan) Fingerprint() string {
 	return fmt.Sprintf("%s%.8x", fingerprintPrefix, sha256.Sum256(codec.Encode(p)))
 }
 
-// IdleText is the idle time as a user would write it.
-func (p *Plan) IdleText() string {
-	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(p.Idle.String())
-}
-
-// latest returns the last job of any plan, or an empty one.
+// latest returns the newest Dask job, or an empty job.
 func latest(jobs []api.Job) api.Job {
 	for _, job := range slices.Backward(jobs) {
 		if strings.HasPrefix(job.Fingerprint, fingerprintPrefix) {
@@ -73,7 +68,7 @@ func latest(jobs []api.Job) api.Job {
 	return api.Job{}
 }
 
-// Running returns the job of a plan that has not ended, or nil.
+// Running returns the Dask job that has not ended, or nil.
 func Running(jobs []api.Job) *api.Job {
 	for _, job := range slices.Backward(jobs) {
 		if strings.HasPrefix(job.Fingerprint, fingerprintPrefix) && !job.State.Final() {
@@ -83,9 +78,10 @@ func Running(jobs []api.Job) *api.Job {
 	return nil
 }
 
-// Submission makes the job that follows a cluster's jobs. Hosts are the server's addresses.
+// Submission makes Dask's job, given the cluster's existing jobs and the server's addresses.
 //
-// Two that are made at once have the same client, so the server takes one for a repeat of the other.
+// Two submissions that are made at the same time get the same client id, so the server takes the second for a repeat of
+// the first, and only one Dask starts.
 func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs []api.Job) (*task.Submission, error) {
 	module := func(role, flag string) []string {
 		argv := []string{"/bin/sh", "-c", inPython, p.Python, "-m", "sortie.dask._main", role, flag}
@@ -109,12 +105,18 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 	}
 	worker.After, workers.Step = []int{0}, 1
 
-	flags = request.Options{"time": p.Flags["time"], "env": p.Flags["env"], "pool": p.Flags["pool"], "container": p.Flags["container"]}
+	flags = request.Options{
+		"time": p.Flags["time"], "env": p.Flags["env"], "pool": p.Flags["pool"], "container": p.Flags["container"],
+	}
 	if p.SchedulerPool != "" {
 		flags["pool"] = []string{p.SchedulerPool}
 	}
-	scheduler, one, err := request.Build(service(Scheduler, flags), module(Scheduler, fmt.Sprint("--idle=", p.Idle.Seconds())), from)
-	scheduler.FatalExits = map[int]string{exitShutDown: "a client shut it down", exitIdle: "it had no work for " + p.IdleText()}
+	argv := module(Scheduler, fmt.Sprint("--idle=", p.Idle.Seconds()))
+	scheduler, one, err := request.Build(service(Scheduler, flags), argv, from)
+	scheduler.FatalExits = map[int]string{
+		exitShutDown: "a client shut it down",
+		exitIdle:     "it had no work for " + task.ExactDuration(p.Idle),
+	}
 	return &task.Submission{
 		Client: fmt.Sprint("dask-after-", latest(jobs).ID),
 		Job: &task.Job{
@@ -124,18 +126,20 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 	}, err
 }
 
-// KeyOf returns the key of a directory, and makes it the first time. As it never changes, it suits whichever Dask runs.
+// KeyOf returns the Dask key of a cluster's directory, and makes the key on the first call. The key never changes, so
+// it suits whichever Dask job runs.
 func KeyOf(dir clusterdir.Dir) (string, error) {
 	fresh, err := NewKey()
-	if err = cmp.Or(err, clusterdir.WriteOnce(dir.DaskKey(), []byte(fresh))); err != nil {
+	err = cmp.Or(err, clusterdir.WriteOnce(dir.DaskKey(), []byte(fresh)))
+	if err != nil {
 		return "", err
 	}
 	key, err := os.ReadFile(dir.DaskKey())
 	return string(key), err
 }
 
-// NewKey makes a certificate and its private key, in PEM. Unlike a cluster's own key it is one that
-// OpenSSL takes as an authority, as Dask checks its peers by no other means.
+// NewKey makes a certificate and its private key, in PEM. Unlike the cluster's own certificate, OpenSSL accepts this
+// one as an authority, which is the only way in which Dask can check its peers.
 func NewKey() (string, error) {
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

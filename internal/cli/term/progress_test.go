@@ -1,4 +1,4 @@
-package cli
+package term
 
 import (
 	"testing"
@@ -17,9 +17,11 @@ func TestProgressLine(t *testing.T) {
 		{task.Counts{Waiting: 7, Running: 2}, 0, nil, "[------------------------] 0/9 done, 2 running"},
 		{task.Counts{Done: 4990, Failed: 10, Running: 8, Waiting: 4992}, 50, new(100.0),
 			"[############------------] 4,990/10,000 done, 8 running, 10 failed, 50.0/s, 1m40s left"},
-		{task.Counts{Done: 9, Running: 3}, 2.0 / 3600, new(5400.0), "[##################------] 9/12 done, 3 running, 2.0/h, 1h30m left"},
+		{task.Counts{Done: 9, Running: 3}, 2.0 / 3600, new(5400.0),
+			"[##################------] 9/12 done, 3 running, 2.0/h, 1h30m left"},
 	} {
-		if got := progressLine(&api.Job{Counts: c.counts, Rate: c.rate, SecondsLeft: c.left}); got != c.want {
+		job := api.Job{Counts: c.counts, Rate: c.rate, SecondsLeft: c.left}
+		if got := progressLine(&job); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
 	}

@@ -1,4 +1,4 @@
-package cli
+package follow
 
 import (
 	"bytes"
@@ -13,16 +13,17 @@ var errMixedAttempts = errors.New("the task started again after it had printed, 
 	"so what went to stdout is not the output of any one attempt; with stdout in a file, " +
 	"only the last attempt's is passed on")
 
-// loneStdout passes on the stdout of a job's only task, so that the reader is left with that of its last attempt.
-type loneStdout interface {
+// attemptWriter passes on the stdout of a job's only task, so that the reader ends up with the output of the last
+// attempt alone.
+type attemptWriter interface {
 	io.Writer
-	// restart says that what follows is a new attempt's, which begins from nothing.
+	// restart says that a new attempt begins, which prints everything from the start.
 	restart() error
 	finish() error
 }
 
-// newLoneStdout chooses by what stdout is. Retries says that further attempts are to be expected.
-func newLoneStdout(retries bool) loneStdout {
+// newAttemptWriter picks the writer that suits stdout. Retries says that further attempts are likely.
+func newAttemptWriter(retries bool) attemptWriter {
 	stdout, err := os.Stdout.Stat()
 	stderr, _ := os.Stderr.Stat()
 	switch {
@@ -37,14 +38,14 @@ func newLoneStdout(retries bool) loneStdout {
 	}
 }
 
-// logStdout is read by a person, along with stderr, who wants to see every attempt.
+// logStdout passes every attempt on. It is for a terminal or a log, whose reader wants to see them all.
 type logStdout struct{ io.Writer }
 
 func (logStdout) restart() error { return nil }
 
 func (logStdout) finish() error { return nil }
 
-// fileStdout takes an earlier attempt's output out of its file again.
+// fileStdout truncates its file to remove the output of an earlier attempt.
 type fileStdout struct {
 	file           *os.File
 	start, written int64
@@ -75,10 +76,10 @@ func (f *fileStdout) restart() error {
 
 func (*fileStdout) finish() error { return nil }
 
-// mostHeld bounds what is held back of an attempt's output, so that a long one still streams.
+// mostHeld bounds how much of an attempt's output is held back, so that long output still streams.
 const mostHeld = 16 << 20
 
-// heldStdout holds back an attempt's output until it is known to be the last, or has grown too long for that.
+// heldStdout holds back an attempt's output until the attempt is known to be the last, or the output exceeds mostHeld.
 type heldStdout struct {
 	*pipeStdout
 	held bytes.Buffer
@@ -105,13 +106,14 @@ func (h *heldStdout) finish() error {
 	return h.pipeStdout.finish()
 }
 
-// pipeStdout cannot take anything back. It goes on from where it was, if a new attempt prints the same up to there.
+// pipeStdout cannot take anything back. If a new attempt repeats what the previous one printed, pipeStdout skips the
+// repeated part and continues from there. Otherwise the output is mixed.
 type pipeStdout struct {
 	to      io.Writer
 	written int64
 	sum     hash.Hash // of what was written
 
-	repeated    int64 // how much of that the latest attempt has yet to print again
+	repeated    int64 // how many of the written bytes the latest attempt has yet to repeat
 	repeatedSum hash.Hash
 	mixed       bool
 }

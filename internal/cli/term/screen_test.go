@@ -1,4 +1,4 @@
-package cli
+package term
 
 import (
 	"slices"
@@ -6,10 +6,10 @@ import (
 )
 
 func TestAFrameFitsItsScreen(t *testing.T) {
-	f := frame{
-		head:  []string{"head"},
-		table: []string{"JOB", "1 計算計算計算計算", "2", "3", "4", "5"},
-		notes: []string{"it waits for a block"},
+	f := Frame{
+		Head:  []string{"head"},
+		Table: []string{"JOB", "1 計算計算計算計算", "2", "3", "4", "5"},
+		Notes: []string{"it waits for a block"},
 	}
 	want := []string{"head", "JOB", "1 計算計算計", "2", "… and 3 more", "it waits for", "  a block"}
 	if got := f.fit(13, 7); !slices.Equal(got, want) {

@@ -1,4 +1,4 @@
-package cli
+package cmdflags
 
 import (
 	"fmt"
@@ -14,28 +14,30 @@ import (
 // pairFlags take NAME=VALUE, once for each name. Package request checks the task flags of that form.
 var pairFlags = []string{"set", "label"}
 
-// repeatError refuses a second value, which would replace the first.
-type repeatError struct {
+// RepeatError refuses a flag's second value, which would silently replace the first.
+type RepeatError struct {
 	flag          *pflag.Flag
 	first, second string
 }
 
-func (e repeatError) Error() string {
-	name, cure := "--"+e.flag.Name, "give it once"
+func (e RepeatError) Error() string {
+	name := "--" + e.flag.Name
+	advice := "give it once"
 	if e.flag.Shorthand != "" {
 		name += " (-" + e.flag.Shorthand + ")"
 	}
 	switch {
 	case slices.Contains(pairFlags, e.flag.Name):
-		cure = "give each name once"
+		advice = "give each name once"
 	case e.flag.Name == "array":
-		cure = fmt.Sprintf("for both, write --array %s,%s", e.first, e.second)
+		advice = fmt.Sprintf("for both, write --array %s,%s", e.first, e.second)
 	case slices.Contains([]string{"each-line", "commands"}, e.flag.Name):
-		cure = fmt.Sprintf("for both, join the files, as in: cat %s %s | sortie ... %s -", e.first, e.second, name)
+		advice = fmt.Sprintf("for both, join the files, as in: cat %s %s | sortie ... %s -",
+			e.first, e.second, name)
 	case e.flag.Name == "each-row":
-		cure = "for both, put their rows in one file, under one header"
+		advice = "for both, put their rows in one file, under one header"
 	}
-	return fmt.Sprintf("%s is given twice, as %q and as %q; %s", name, e.first, e.second, cure)
+	return fmt.Sprintf("%s is given twice, as %q and as %q; %s", name, e.first, e.second, advice)
 }
 
 // single is a flag that holds one value, or one for each name. It may be repeated with the same value.
@@ -55,7 +57,7 @@ func (s *single) Set(text string) error {
 	case repeated && first == text:
 		return nil
 	case repeated:
-		return repeatError{s.flag, first, text}
+		return RepeatError{s.flag, first, text}
 	case s.given == nil:
 		s.given = map[string]string{}
 	}
@@ -63,8 +65,9 @@ func (s *single) Set(text string) error {
 	return s.Value.Set(text)
 }
 
-// refuseRepeats keeps every flag of a command, and of those below it, from losing a value to a later one.
-func refuseRepeats(command *cobra.Command) {
+// RefuseRepeats makes each flag of a command, and of its subcommands, refuse a second value that differs from the
+// first. Flags that collect several values are left alone.
+func RefuseRepeats(command *cobra.Command) {
 	guard := func(flag *pflag.Flag) {
 		if _, guarded := flag.Value.(*single); !guarded && !gathers(flag) {
 			flag.Value = &single{Value: flag.Value, flag: flag}
@@ -74,7 +77,7 @@ func refuseRepeats(command *cobra.Command) {
 		flags.VisitAll(guard)
 	}
 	for _, below := range command.Commands() {
-		refuseRepeats(below)
+		RefuseRepeats(below)
 	}
 }
 

@@ -1,0 +1,57 @@
+package show
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+func TestAReasonStandsBelowTheTableAsASentence(t *testing.T) {
+	var out strings.Builder
+	Jobs(&out, true,
+		api.Job{ID: 1, State: task.Running},
+		api.Job{ID: 2, Name: "late", State: task.Waiting, Reason: "job 1 holds 1 core"})
+	Advice(&out, "wait")
+	table, below, _ := strings.Cut(out.String(), "\n\n")
+	if strings.Count(table, "\n") != 2 || below != "Job 2 (late) waits: job 1 holds 1 core.\nNext: wait.\n" {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestAFailureNamesItsTaskAsTheCommandsAcceptIt(t *testing.T) {
+	for want, failed := range map[string]api.Task{
+		"the task failed on n1: no":                {Hosts: []string{"n1"}},
+		"task 3 failed, in each of 2 attempts: no": {Index: 3, Item: "3", Attempts: 2},
+		"runs.csv:4: task solve:2 (a b,1) failed: no": {Name: "solve", Index: 2, Item: "a\nb,1",
+			Location: "runs.csv:4"},
+	} {
+		failed.Reason = "no"
+		if got := Failure(&api.Job{Counts: task.Counts{Failed: 1}}, &failed); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestFailuresBeyondTheLargestGroupsAreCounted(t *testing.T) {
+	group := api.FailureGroup{Count: 2, Reason: "no", Tasks: []api.TaskRef{{Name: "7"}}}
+	var out strings.Builder
+	Failures(&out, &api.Failures{Failed: 20, Examined: 14, Groups: slices.Repeat([]api.FailureGroup{group}, 7)})
+	want := "A sample of 14 of the 20 failures, by cause:\n" + strings.Repeat("  2 tasks (7, …): no\n", 5) +
+		"  4 tasks in 2 other ways\n"
+	if out.String() != want {
+		t.Errorf("got:\n%s", &out)
+	}
+}
+
+func TestCSVHoldsNoFormula(t *testing.T) {
+	var out strings.Builder
+	list := TasksAsCSV(&out, false)
+	list.Add(&api.Task{Name: "-1.5", Item: "=1+1"})
+	list.Finish()
+	if !strings.HasSuffix(out.String(), "\n0,-1.5,,,0,,,,,'=1+1,,,\n") {
+		t.Errorf("got:\n%s", &out)
+	}
+}

@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/cli/exit"
+	"github.com/sortie-hpc/sortie/internal/cli/resume"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
+	"github.com/sortie-hpc/sortie/internal/client/stdin"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
+	"github.com/sortie-hpc/sortie/internal/system/inherit"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/request"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/task/workflow"
+)
+
+// jobFlags are the flags by which `run` and `submit` describe a job.
+type jobFlags struct {
+	options request.Options
+	file    string
+	after   []string
+	dryRun  bool
+	// passesStdin says that the command stays with its job, and so can pass its standard input to an only task.
+	passesStdin bool
+}
+
+// inputFileFlags are the task flags that name a file of items.
+var inputFileFlags = []string{task.Rows.Flag(), task.Lines.Flag(), task.Commands.Flag()}
+
+func (j *jobFlags) add(command *cobra.Command) {
+	j.options = request.Options{}
+	addTaskFlags(command, j.options)
+	flags := command.Flags()
+	flags.StringVar(&j.file, "file", "",
+		"Run the workflow (pipeline) in this YAML `FILE`, whose steps can wait for each other.")
+	flags.StringSliceVar(&j.after, "after", nil,
+		"Start only after this `JOB` has succeeded. If that job is a service, run while it is ready.")
+	flags.BoolVar(&j.dryRun, "dry-run", false, "Print each task's command with its values filled in, and run nothing.")
+	flags.SetInterspersed(false) // flags after the program's name belong to the program
+	command.Args = func(command *cobra.Command, argv []string) error {
+		for _, word := range argv {
+			flag, _, _ := strings.Cut(word, "=")
+			makesTasks := flag == "--array" || flag == "--each-line" || flag == "--each-row"
+			if makesTasks && command.ArgsLenAtDash() != 0 {
+				return fmt.Errorf("%s stands after the command; put it before, or if it is the program's own, "+
+					"put -- before the program", flag)
+			}
+		}
+		return nil
+	}
+}
+
+func (j *jobFlags) hasCommand(argv []string) bool {
+	return len(argv) > 0 || j.file != "" || j.options.HasInput()
+}
+
+// taskFlag returns the name of a given flag that describes tasks, or "". It skips --name, which also finds a job.
+func (j *jobFlags) taskFlag() string {
+	for _, flag := range slices.Sorted(maps.Keys(j.options)) {
+		if flag != "name" {
+			return flag
+		}
+	}
+	return ""
+}
+
+// submitter describes this process as the origin of a job.
+func submitter() (request.Context, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
+		err = exit.Usagef("the current directory cannot be found (%w); cd to one that exists", err)
+	}
+	notify := func(text string) { term.Notice("%s", text) }
+	return request.Context{Cwd: cwd, Env: os.Environ(), Stdin: os.Stdin, Notify: notify}, err
+}
+
+// build makes the submission, and checks everything that can be checked before a task runs.
+func (j *jobFlags) build(argv []string, where cluster.Options) (*task.Submission, error) {
+	from, err := submitter()
+	if err != nil {
+		return nil, err
+	}
+	input := &watchedReader{Reader: from.Stdin}
+	from.Stdin = input
+	from.Elsewhere = func() bool { return cluster.PreparesNodes(where) }
+	job := &task.Job{Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own()}
+	submission := &task.Submission{Client: rand.Text(), Job: job}
+	if j.file != "" {
+		err = j.buildWorkflow(submission, argv, from)
+	} else {
+		err = j.buildCommand(submission, argv, from)
+	}
+	if err == nil {
+		err = submission.Validate(nil, 0)
+	}
+	if err != nil {
+		return nil, exit.Usage(err)
+	}
+	if !slices.ContainsFunc(submission.Steps, func(step task.Step) bool { return !step.CleanEnv }) {
+		job.Env = nil // the environment may hold secrets, and would be written to the journal
+	}
+	switch tasks, _ := size(submission); {
+	case input.used:
+	case tasks == 1 && j.passesStdin:
+		job.Stdin = stdin.ForLoneTask()
+	default:
+		job.Stdin = stdin.ForOtherTasks()
+	}
+	job.Fingerprint = resume.Fingerprint(submission)
+	return submission, nil
+}
+
+func (j *jobFlags) buildCommand(submission *task.Submission, argv []string, from request.Context) error {
+	step, batch, err := request.Build(j.options, argv, from)
+	if err != nil {
+		return err
+	}
+	check := request.Preflight
+	if j.after != nil || j.dryRun { // the program need not exist yet
+		check = request.CheckItems
+	}
+	if err := check(&step, &batch, from); err != nil {
+		return err
+	}
+	request.LiftToJob(&step, submission.Job)
+	submission.Steps, submission.Batches = []task.Step{step}, []task.Batch{batch}
+	return nil
+}
+
+func (j *jobFlags) buildWorkflow(submission *task.Submission, argv []string, from request.Context) error {
+	if len(argv) > 0 {
+		return fmt.Errorf("--file has its own commands; leave out %s", argv[0])
+	}
+	for _, flag := range slices.Sorted(maps.Keys(j.options)) {
+		if flag != "name" && flag != "priority" && flag != "max-running" {
+			return fmt.Errorf("--%s does not go with --file; set %s in the steps of %s",
+				flag, request.Underscored(flag), j.file)
+		}
+	}
+	whole, _, err := request.BuildFor(task.Commands, j.options, from)
+	if err != nil {
+		return err
+	}
+	loaded, err := workflow.Load(j.file, from)
+	if err != nil {
+		return err
+	}
+	request.LiftToJob(&whole, submission.Job)
+	submission.Job.Name = cmp.Or(submission.Job.Name, loaded.Name)
+	submission.Job.Workflow = loaded.Origin
+	submission.Steps, submission.Batches = loaded.Steps, loaded.Batches
+	return nil
+}
+
+// send submits the job, to run after the jobs that --after names. Remote is nil unless the cluster is behind ssh.
+func (j *jobFlags) send(
+	ctx context.Context, c *client.Client, remote *cluster.Remote, submission *task.Submission,
+) (task.JobID, error) {
+	if remote != nil {
+		if err := remote.Adopt(ctx, submission.Job); err != nil {
+			return 0, err
+		}
+	}
+	for _, name := range j.after {
+		earlier, err := c.Job(ctx, name)
+		if err != nil {
+			return 0, err
+		}
+		submission.Job.After = append(submission.Job.After, earlier.ID)
+	}
+	return c.Submit(ctx, *submission)
+}
+
+// size counts a submission's tasks, and about how many cores they could use at once.
+func size(submission *task.Submission) (tasks, cores int) {
+	for i := range submission.Batches {
+		batch := &submission.Batches[i]
+		count := batch.Len(&submission.Steps[batch.Step])
+		tasks += count
+		cores += min(count, cmp.Or(submission.Job.MaxRunning, count)) * batch.Needs[0].Width()
+	}
+	return tasks, cores
+}
+
+func printCommands(submission *task.Submission) error {
+	out := bufio.NewWriter(os.Stdout)
+	for i := range submission.Batches {
+		batch := &submission.Batches[i]
+		step := &submission.Steps[batch.Step]
+		compiled, err := template.Compile(step)
+		if err != nil {
+			return err
+		}
+		if step.Name != "" {
+			fmt.Fprintln(out, "# step", strconv.Quote(step.Name))
+		}
+		items := batch.Items(step)
+		for position := range batch.Len(step) {
+			command, err := compiled.Expand(items.At(position))
+			if err != nil {
+				return err
+			}
+			if _, err := fmt.Fprintln(out, command); err != nil {
+				return err
+			}
+		}
+	}
+	return out.Flush()
+}
+
+// watchedReader notes whether a list or a workflow was read from the standard input, which leaves none for the tasks.
+type watchedReader struct {
+	io.Reader
+	used bool
+}
+
+func (r *watchedReader) Read(into []byte) (int, error) {
+	r.used = true
+	return r.Reader.Read(into)
+}

@@ -1,0 +1,32 @@
+package watch
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/cli/term"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+func TestRunningJobsComeFirstAndTheTableFitsTheScreen(t *testing.T) {
+	var w Watcher
+	w.status.Jobs = []api.Job{
+		{ID: 1, State: task.Done, Ended: new(time.Now())},
+		{ID: 2, State: task.Waiting, Reason: "there is no worker"},
+		{ID: 3, State: task.Running, Name: "a-rather-long-name"},
+	}
+	const columns = 72
+	frame := w.frame(columns)
+	var order string
+	for _, line := range frame.Table[1:] {
+		order += line[:1]
+		if !term.Fits(line, columns) {
+			t.Errorf("%q is too wide", line)
+		}
+	}
+	if order != "321" || !slices.Equal(frame.Notes, []string{"Job 2 waits: there is no worker."}) {
+		t.Errorf("the jobs are in the order %s, with the notes %q", order, frame.Notes)
+	}
+}
