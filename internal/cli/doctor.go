@@ -15,6 +15,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/cli/cmdflags"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
 	"github.com/sortie-hpc/sortie/internal/cli/exit"
 	"github.com/sortie-hpc/sortie/internal/cli/term"
@@ -104,35 +105,35 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPat
 		out = os.Stderr
 	}
 	options.Note = func(text string) { fmt.Fprintf(os.Stderr, "%8s %s\n", "...", task.Plain(text)) }
-	options.Found = func(finding doctor.Finding) {
+	options.Found = func(finding report.Finding) {
 		if _, err := io.WriteString(out, strings.Join(finding.Lines(), "\n")+"\n"); errors.Is(err, syscall.EPIPE) {
 			interrupt(exit.Interrupted{Signal: syscall.SIGPIPE})
 		}
 	}
-	exam, err := doctor.New(options)
+	checker, err := doctor.New(options)
 	if err != nil {
 		return exit.Usage(err)
 	}
-	fmt.Fprintf(out, "Examining %s\n", task.Plain(exam.Target()))
-	for _, remark := range exam.Remarks() {
+	fmt.Fprintf(out, "Examining %s\n", task.Plain(checker.Target()))
+	for _, remark := range checker.Remarks() {
 		fmt.Fprintf(out, "  %s\n", task.Plain(remark))
 	}
-	report := exam.Run(ctx)
+	result := checker.Run(ctx)
 	cause, wasInterrupted := exit.Interruption(ctx)
-	fmt.Fprintf(out, "\n%s\n", tally(report, wasInterrupted))
-	if reportPath != "" || (!report.OK && !wasInterrupted) {
-		err = writeBugReport(reportPath, exam.BugReport(ctx))
+	fmt.Fprintf(out, "\n%s\n", tally(result, wasInterrupted))
+	if reportPath != "" || (!result.OK && !wasInterrupted) {
+		err = writeBugReport(reportPath, checker.BugReport(ctx))
 	}
-	if lines := exam.Prescription(); lines != "" {
+	if lines := checker.Fix(); lines != "" {
 		fmt.Fprint(out, lines)
 	}
 	if asJSON {
-		err = errors.Join(err, term.PrintJSON(report))
+		err = errors.Join(err, term.PrintJSON(result))
 	}
 	switch {
 	case wasInterrupted:
 		return cause.Code()
-	case err == nil && !report.OK:
+	case err == nil && !result.OK:
 		return exit.Failed
 	}
 	return err
@@ -160,17 +161,17 @@ func writeBugReport(path, text string) error {
 	return nil
 }
 
-func tally(report doctor.Report, interrupted bool) string {
-	counts := map[doctor.Verdict]int{}
-	for _, finding := range report.Steps {
+func tally(result report.Report, interrupted bool) string {
+	counts := map[report.Verdict]int{}
+	for _, finding := range result.Findings {
 		counts[finding.Verdict]++
 	}
 	text := "No fault"
-	if counts[doctor.Fault] > 0 {
-		text = task.Plural(counts[doctor.Fault], "fault")
+	if counts[report.Fault] > 0 {
+		text = task.Plural(counts[report.Fault], "fault")
 	}
-	if counts[doctor.Warning] > 0 {
-		text += ", " + task.Plural(counts[doctor.Warning], "warning")
+	if counts[report.Warning] > 0 {
+		text += ", " + task.Plural(counts[report.Warning], "warning")
 	}
 	if interrupted {
 		return text + " before the interruption."

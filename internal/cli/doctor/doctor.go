@@ -1,194 +1,129 @@
-// Package doctor proves that a site works, or says why it does not. It starts a cluster of its own
-// and probes with real tasks, so it takes the same path as users' work. Start with [New].
+// Package doctor proves that a site works, or says why it does not. It starts a cluster of its own and checks it
+// with real tasks, so it takes the same path as users' work. Start with [New], and see [Doctor.Run] for the checks.
+//
+// The package testbed gets the cluster, tasks runs a task on it, and nodes and mpi hold the checks that use tasks.
+// The findings go into a report, from which bugreport writes a text that holds no secrets.
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/bugreport"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/mpi"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/nodes"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/tasks"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/testbed"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/site"
-	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Options say what to examine.
+// Options say what to check.
 type Options struct {
 	Where     cluster.Options
 	Pool      string
 	Container string
 	Imports   []string
-	// Command takes the place of the built-in MPI probes. It gets Ranks ranks, and Time for each run.
+	// Command takes the place of the built-in MPI probes. Each run of it has Ranks ranks, and may take Time.
 	Command []string
 	Ranks   int
 	Time    time.Duration
-	// Wait bounds the time in the queue, and then that of the pool's setup.
+	// Wait limits the time in the queue, and then the time of the pool's setup.
 	Wait time.Duration
 
-	// Found gets each verdict as it is reached, and Note says what is going on meanwhile.
-	Found func(Finding)
+	// Found gets each finding as it is made. Note says what is going on between findings.
+	Found func(report.Finding)
 	Note  func(string)
 }
 
-// Exam is one examination.
-type Exam struct {
-	Options
-	report Report
-	ground cluster.Ground
-	// pool is as the user wrote it, or nil with no site. The ground holds the one that is tried.
-	pool    *site.Pool
-	remarks []string // on how the two differ
+// Doctor runs the checks of one site, once.
+type Doctor struct {
+	options  Options
+	recorder *report.Recorder
+	testbed  *testbed.Testbed
+	runner   *tasks.Runner
 
-	session *cluster.Session
-	hurry   context.CancelFunc
-	cwd     string
-	workers []api.Worker
-	nodes   []survey.Node
-	end     time.Time // of the block or allocation, if it has one
-
-	markers    markers
-	deadLinks  map[string]string // by interface, why the nodes do not reach each other on it
-	mpi4py     string            // a Python that has it
-	cure       setting           // all that has been found so far
-	taskEnv    []string          // whose values the bug report leaves out
-	workersLog []string          // its end, kept for the bug report, as the release removes it
-	ownScratch string            // a folder that is to be removed from each node
+	// What the checks have learned.
+	facts nodes.Facts
+	fix   map[string]string
 }
 
 // New reads the site file, if there is one. An error is a fault of the options or of that file.
-func New(options Options) (e *Exam, err error) {
-	e = &Exam{Options: options, report: Report{Steps: []Finding{}, Env: map[string]string{}}}
-	if e.cwd, err = os.Getwd(); err != nil {
+func New(options Options) (*Doctor, error) {
+	cwd, err := os.Getwd()
+	if err != nil {
 		return nil, fmt.Errorf("the current directory cannot be found (%w); cd to one that exists", err)
 	}
-	if e.ground, err = cluster.FindGround(&e.Where.Flags, e.Pool != ""); err != nil {
-		return nil, err
-	}
-	e.Where.AtLeastCPUs = 2 // the fewest that MPI can be tried on
-	switch {
-	case e.ground.Site != nil:
-		if err := e.choosePool(); err != nil {
-			return nil, err
-		}
-		e.report.Pool, e.report.Target = e.pool.Name, fmt.Sprintf("pool %s of %s", e.pool.Name, e.Where.Site)
-	case e.Pool != "":
-		return nil, errors.New("--pool names a pool of a site file; give one with --site")
-	case e.ground.Allocation != nil:
-		e.report.Target = e.ground.Allocation.Name
-	default:
-		e.report.Target = "this machine"
-	}
-	return e, nil
+	recorder := &report.Recorder{Found: options.Found, Progress: options.Note}
+	bed, err := testbed.New(options.Where, options.Pool, options.Wait, recorder)
+	runner := &tasks.Runner{Cwd: cwd, Container: options.Container}
+	return &Doctor{options: options, recorder: recorder, testbed: bed, runner: runner, fix: map[string]string{}}, err
 }
 
-// Target says what is examined.
-func (e *Exam) Target() string { return e.report.Target }
+// Target says what is checked: a pool, an allocation or this machine.
+func (d *Doctor) Target() string { return d.testbed.Target }
 
-// Remarks say how the block that is asked for differs from the pool's own, and what is left out.
-func (e *Exam) Remarks() []string { return e.remarks }
+// Remarks say how the requested block differs from the pool's own, and what is left unchecked.
+func (d *Doctor) Remarks() []string { return d.testbed.Remarks }
 
-// Run takes the steps until ctx ends, or a fault leaves no way on. It always releases what it has asked for.
-func (e *Exam) Run(ctx context.Context) (report Report) {
-	defer func() {
-		e.step(context.WithoutCancel(ctx), "release", e.release)
-		e.report.OK = ctx.Err() == nil && !slices.ContainsFunc(e.report.Steps, func(f Finding) bool { return f.Verdict == Fault })
-		e.report.Env = e.cure.variables()
-		report = e.report
-	}()
-	for _, each := range []struct {
-		name  string
-		take  func(context.Context) Finding
-		vital bool
-	}{
-		{"scheduler", e.checkScheduler, true},
-		{"script", e.checkScript, true},
-		{"block", e.checkBlock, true},
-		{"workers", e.checkWorkers, true},
-		{"container", e.checkContainer, true},
-		{"tasks", e.surveyNodes, true},
-		{"setup", e.checkSetup, false},
-		{"addresses", e.checkAddresses, false},
-		{"links", e.checkLinks, false},
-		{"directories", e.checkDirectories, false},
-		{"hardware", e.checkHardware, false},
-		{"python", e.checkPython, false},
-		{"launcher", e.checkLauncher, false},
-	} {
-		if e.step(ctx, each.name, each.take).Verdict == Fault && each.vital {
-			return
-		}
-	}
-	e.checkMPI(ctx)
-	return
+// Run makes the checks until ctx ends, or until a fault makes the rest impossible. It always releases its block.
+func (d *Doctor) Run(ctx context.Context) report.Report {
+	d.check(ctx)
+	d.recorder.Check(context.WithoutCancel(ctx), "release", d.testbed.Release)
+	findings := d.recorder.Findings()
+	ok := ctx.Err() == nil && !slices.ContainsFunc(findings, report.Finding.Failed)
+	return report.Report{OK: ok, Target: d.Target(), Pool: d.testbed.Pool.Name, Findings: findings, Env: d.fix}
 }
 
-// step records a finding. A step that does not apply returns none, and one that was interrupted counts for nothing.
-func (e *Exam) step(ctx context.Context, name string, take func(context.Context) Finding) Finding {
-	if ctx.Err() != nil {
-		return Finding{}
+func (d *Doctor) check(ctx context.Context) {
+	check := func(name string, run report.Check) { d.recorder.Check(ctx, name, run) }
+	passes := func(name string, run report.Check) bool {
+		return !d.recorder.Check(ctx, name, run).Failed() && ctx.Err() == nil
 	}
-	began := time.Now()
-	finding := take(ctx)
-	if ctx.Err() != nil || finding.Verdict == "" {
-		return Finding{}
+	bed := d.testbed
+	started := !bed.HasPool() ||
+		passes("scheduler", bed.CheckScheduler) && passes("script", bed.CheckScript) && passes("block", bed.CheckBlock)
+	if !started || !passes("workers", bed.CheckWorkers) {
+		return
 	}
-	if finding.Step == "" {
-		finding.Step = name
+	d.runner.Client, d.runner.Workers = bed.Session.Client, bed.Workers
+
+	n := nodes.Checker{
+		Runner: d.runner, Recorder: d.recorder, Pool: &bed.Pool, Dir: bed.Session.Dir, Imports: d.options.Imports,
+		Variables: slices.Concat(mpi.Variables, bugreport.Variables, []string{testbed.SetupVariable}),
+		Programs:  mpi.Compilers,
 	}
-	finding.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
-	e.report.Steps = append(e.report.Steps, finding)
-	e.Found(finding)
-	return finding
+	if !passes("container", n.CheckContainer) || !passes("tasks", n.Survey) {
+		return
+	}
+	check("setup", func(context.Context) report.Finding { return bed.CheckSetup(n.Facts().Nodes) })
+	check("addresses", n.CheckAddresses)
+	check("links", n.CheckLinks)
+	check("directories", n.CheckDirectories)
+	check("hardware", n.CheckHardware)
+	check("python", n.CheckPython)
+	d.facts = n.Facts()
+
+	m := mpi.Checker{
+		Runner: d.runner, Recorder: d.recorder, Pool: &bed.Pool, Kind: bed.Kind, Facts: d.facts,
+		Command: d.options.Command, Ranks: d.options.Ranks, Time: d.options.Time,
+	}
+	check("launcher", m.CheckLauncher)
+	m.CheckPrograms(ctx)
+	d.fix = m.Fix()
 }
 
-func (e *Exam) note(format string, values ...any) { e.Note(fmt.Sprintf(format, values...)) }
-
-func (e *Exam) open(ctx context.Context) (err error) {
-	ctx, e.hurry = context.WithCancel(ctx)
-	e.session, err = cluster.OpenPrivate(ctx, e.Where, e.ground)
-	return err
-}
-
-func (e *Exam) release(ctx context.Context) Finding {
-	e.markers.remove()
-	if e.session == nil {
-		return Finding{}
+// BugReport describes the machine and each finding, with no secret in it. Call it after [Doctor.Run].
+func (d *Doctor) BugReport(ctx context.Context) string {
+	input := bugreport.Input{
+		Target: d.Target(), Pool: &d.testbed.Pool, Set: d.options.Where.Set, OwnCommand: d.options.Command != nil,
+		Nodes: d.facts.Nodes, TaskEnv: d.facts.TaskEnv, Findings: d.recorder.Findings(), Log: d.testbed.WorkersLog,
 	}
-	e.workersLog = e.readWorkersLog()
-	e.removeScratch(ctx)
-	blocks, _ := e.session.Client.Blocks(ctx)
-	blocks = slices.DeleteFunc(blocks, over)
-	if len(blocks) > 0 {
-		e.note("releasing %s; if this is cut short, run `sortie down --dir %s`", e.nameBlocks(blocks), e.session.Dir)
+	if describe := d.testbed.Kind.Doctor.Describe; describe != nil {
+		input.Scheduler = describe(ctx)
 	}
-	e.hurry() // so that Close waits for no job
-	if err := e.session.Close(); err != nil {
-		return found(Fault, "%v", err).next("cancel the block by hand if it stays in the queue")
-	}
-	if len(blocks) == 0 {
-		return Finding{}
-	}
-	return found(OK, "released %s", e.nameBlocks(blocks))
-}
-
-func (e *Exam) hasSetup() bool { return e.pool != nil && strings.TrimSpace(e.pool.Setup) != "" }
-
-// shared reports whether tasks are meant to see the files of this host.
-func (e *Exam) shared() bool { return e.pool == nil || e.pool.Shared() }
-
-// everyNode is the needs of a task with one process on each node.
-func (e *Exam) everyNode() task.Needs {
-	return task.Needs{CPUs: 1, Ranks: len(e.workers), Nodes: len(e.workers)}
-}
-
-// mostCores are those of the largest worker.
-func (e *Exam) mostCores() int {
-	return slices.MaxFunc(e.workers, func(a, b api.Worker) int { return cmp.Compare(a.CPUs, b.CPUs) }).CPUs
+	return input.Text()
 }

@@ -121,7 +121,7 @@ func (l *Login) awaitTurn(ctx context.Context) func() {
 // as the shell answers. Other commands wait until prepare returns, so that only one of them copies sortie.
 //
 // The shell lasts no longer than ctx. Call stop when the shell is no longer needed.
-func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (shell *Shell, stop func(), err error) {
+func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (_ *Shell, stop func(), _ error) {
 	if l.options == nil {
 		if err := l.configure(ctx); err != nil {
 			return nil, nil, err
@@ -142,7 +142,7 @@ func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (shell *Sh
 	ssh.SysProcAttr.Pdeathsig = syscall.SIGTERM
 	ssh.Cancel = func() error { return ssh.Process.Signal(syscall.SIGTERM) }
 	ssh.WaitDelay = 200 * time.Millisecond // the shared connection may hold the pipes open
-	shell, err = startShell(ssh)
+	shell, err := startShell(ssh)
 	if err != nil {
 		kill()
 		return nil, nil, err

@@ -49,8 +49,8 @@ func (s *Shell) Close() error { return errors.Join(s.WriteCloser.Close(), s.outp
 // Run runs shell text, and returns what it printed. If the text fails, the shell exits.
 // The text travels on standard input, so the login shell never parses it, and no process's arguments show it.
 func (s *Shell) Run(script string) (string, error) {
-	const exitIfFailed = `code=$?; [ $code = 0 ] || exit $code`
-	_, err := s.Begin(fmt.Sprintf("echo; echo %s; {\n%s\n} </dev/null; %s; echo; echo %[1]s", Mark, script, exitIfFailed))
+	const mark, exitIfFailed = "echo; echo " + Mark, `code=$?; [ $code = 0 ] || exit $code`
+	_, err := s.Begin(mark + "; {\n" + script + "\n} </dev/null; " + exitIfFailed + "; " + mark)
 	if err != nil {
 		return "", err
 	}

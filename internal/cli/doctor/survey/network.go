@@ -18,12 +18,10 @@ import (
 )
 
 const (
-	// dialPatience lets the kernel send a lost first packet again, which it does after a second.
-	dialPatience = 2 * time.Second
-	// meetingPatience is how far apart the ranks of one task may start.
-	meetingPatience = 15 * time.Second
-	// NoAnswer is what is said of an address whose packets vanish.
-	NoAnswer = "no answer"
+	// dialTimeout gives the kernel time to send a lost first packet again, which it does after a second.
+	dialTimeout = 2 * time.Second
+	// peerTimeout is how far apart the ranks of one task may start.
+	peerTimeout = 15 * time.Second
 )
 
 // Interface is a network interface that is up, with its first IPv4 address.
@@ -38,7 +36,8 @@ func interfaces() (found []Interface) {
 	for _, each := range all {
 		addresses, _ := each.Addrs()
 		for _, address := range addresses {
-			if ip, ok := address.(*net.IPNet); ok && each.Flags&net.FlagUp != 0 && ip.IP.To4() != nil && ip.IP.IsGlobalUnicast() {
+			ip, ok := address.(*net.IPNet)
+			if ok && each.Flags&net.FlagUp != 0 && ip.IP.To4() != nil && ip.IP.IsGlobalUnicast() {
 				speed, _ := strconv.Atoi(readLine(filepath.Join("/sys/class/net", each.Name, "speed")))
 				found = append(found, Interface{each.Name, ip.IP.String(), max(speed, 0)})
 				break
@@ -73,7 +72,7 @@ func readLine(path string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// dialAll says why each address took no connection, or else "".
+// dialAll maps each address to the reason why it took no connection, or to "".
 func dialAll(ctx context.Context, addresses []string) map[string]string {
 	faults := make([]string, len(addresses))
 	var dials sync.WaitGroup
@@ -89,7 +88,7 @@ func dialAll(ctx context.Context, addresses []string) map[string]string {
 }
 
 func dial(ctx context.Context, address, message string) (fault string) {
-	conn, err := (&net.Dialer{Timeout: dialPatience}).DialContext(ctx, "tcp", address)
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
 	if err == nil {
 		defer conn.Close()
 		_, _ = io.WriteString(conn, message)
@@ -98,12 +97,12 @@ func dial(ctx context.Context, address, message string) (fault string) {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno.Error()
 	}
-	return NoAnswer
+	return "no answer"
 }
 
-// meet has every other rank dial the first, on each of its interfaces.
-func (n *Node) meet(ctx context.Context, peers map[string][]Interface) error {
-	ctx, cancel := context.WithTimeout(ctx, meetingPatience)
+// dialFirstRank has every other rank dial the first rank, on each interface of the first rank's node.
+func (n *Node) dialFirstRank(ctx context.Context, peers map[string][]Interface) error {
+	ctx, cancel := context.WithTimeout(ctx, peerTimeout)
 	defer cancel()
 	port, hosts := os.Getenv("SORTIE_PORT"), strings.Split(os.Getenv("SORTIE_HOSTS"), ",")
 	if os.Getenv("SORTIE_RANK") == "0" {
@@ -118,11 +117,12 @@ func (n *Node) meet(ctx context.Context, peers map[string][]Interface) error {
 			names[net.JoinHostPort(theirs.Address, port)] = theirs.Name
 		}
 	}
-	// A refusal with no success may only mean that the first rank is not listening yet.
+	// If a connection is refused and none succeeds, the first rank may just not be listening yet.
 	for waiting := true; waiting; time.Sleep(50 * time.Millisecond) {
 		refused, open := false, ""
 		for address, fault := range dialAll(ctx, slices.Collect(maps.Keys(names))) {
-			if n.Peer[names[address]] = fault; fault == "" {
+			n.Peer[names[address]] = fault
+			if fault == "" {
 				open = address
 			}
 			refused = refused || fault == syscall.ECONNREFUSED.Error()
@@ -136,7 +136,7 @@ func (n *Node) meet(ctx context.Context, peers map[string][]Interface) error {
 			dial(ctx, open, "done")
 		}
 		deadline, _ := ctx.Deadline()
-		waiting = refused && open == "" && time.Until(deadline) > 2*dialPatience
+		waiting = refused && open == "" && time.Until(deadline) > 2*dialTimeout
 	}
 	return nil
 }
@@ -152,10 +152,11 @@ func awaitPeers(ctx context.Context, port string, peers int) error {
 	for peers > 0 {
 		conn, err := listener.Accept()
 		if err != nil {
-			break // the peers that never came say so themselves
+			break // a peer that never came reports that itself
 		}
-		_ = conn.SetDeadline(time.Now().Add(dialPatience))
-		if read, _ := conn.Read(make([]byte, 1)); read > 0 {
+		_ = conn.SetDeadline(time.Now().Add(dialTimeout))
+		read, _ := conn.Read(make([]byte, 1))
+		if read > 0 {
 			peers--
 		}
 		_ = conn.Close()

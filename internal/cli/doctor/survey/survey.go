@@ -23,9 +23,9 @@ type Question struct {
 	Programs  []string `json:"programs,omitempty"`  // where are they on PATH?
 	Variables []string `json:"variables,omitempty"` // what do they hold?
 	Server    []string `json:"server,omitempty"`    // which of these HOST:PORT answer?
-	// Peers are the interfaces of every node, by host. The first rank listens, and the rest dial its own.
+	// Peers are the interfaces of every node, by host. The first rank listens, and the other ranks dial it.
 	Peers map[string][]Interface `json:"peers,omitempty"`
-	// Files are written, by their paths.
+	// Files maps paths to the texts that are to be written there.
 	Files map[string]string `json:"files,omitempty"`
 }
 
@@ -42,7 +42,7 @@ type Node struct {
 	Paths     map[string]bool   `json:"paths"`
 	Programs  map[string]string `json:"programs"`
 	Variables map[string]string `json:"variables"`
-	// Server says by address, and Peer by interface, why there was no connection, or else "".
+	// Server, by address, and Peer, by interface, say why there was no connection. They hold "" if there was one.
 	Server   map[string]string `json:"server"`
 	Peer     map[string]string `json:"peer"`
 	PeerHost string            `json:"peer_host"`
@@ -54,7 +54,10 @@ func Answer(ctx context.Context, question string, out io.Writer) error {
 	if err := json.Unmarshal([]byte(question), &q); err != nil {
 		return err
 	}
-	node := Node{Interfaces: interfaces(), RDMA: rdmaPorts(), Paths: map[string]bool{}, Programs: map[string]string{}, Variables: map[string]string{}}
+	node := Node{
+		Interfaces: interfaces(), RDMA: rdmaPorts(),
+		Paths: map[string]bool{}, Programs: map[string]string{}, Variables: map[string]string{},
+	}
 	node.Host, _ = os.Hostname()
 	for _, path := range q.Paths {
 		_, err := os.Stat(path)
@@ -66,7 +69,7 @@ func Answer(ctx context.Context, question string, out io.Writer) error {
 	for _, name := range q.Variables {
 		node.Variables[name] = os.Getenv(name)
 	}
-	if err := WriteFiles(q.Files); err != nil {
+	if err := writeFiles(q.Files); err != nil {
 		return err
 	}
 	if err := node.measure(); err != nil {
@@ -74,7 +77,7 @@ func Answer(ctx context.Context, question string, out io.Writer) error {
 	}
 	node.Server = dialAll(ctx, q.Server)
 	if q.Peers != nil {
-		if err := node.meet(ctx, q.Peers); err != nil {
+		if err := node.dialFirstRank(ctx, q.Peers); err != nil {
 			return err
 		}
 	}
@@ -85,8 +88,8 @@ func Answer(ctx context.Context, question string, out io.Writer) error {
 	return err
 }
 
-// WriteFiles writes texts by their paths, for their owner alone.
-func WriteFiles(files map[string]string) error {
+// writeFiles writes texts to their paths, where only the owner can read them.
+func writeFiles(files map[string]string) error {
 	for path, text := range files {
 		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 			return err
@@ -98,7 +101,7 @@ func WriteFiles(files map[string]string) error {
 	return nil
 }
 
-// measure looks past the GPU variables, which say only what the worker believes.
+// measure finds the hardware without the GPU variables, because those say only what the worker believes.
 func (n *Node) measure() error {
 	for _, name := range hardware.GPUVariables {
 		if value, set := os.LookupEnv(name); set {
@@ -115,7 +118,11 @@ func (n *Node) measure() error {
 func Parse[T any](output string) (answers []T) {
 	for line := range strings.Lines(output) {
 		var answer T
-		if _, text, marked := strings.Cut(line, Mark); marked && json.Unmarshal([]byte(text), &answer) == nil {
+		_, text, marked := strings.Cut(line, Mark)
+		if !marked {
+			continue
+		}
+		if err := json.Unmarshal([]byte(text), &answer); err == nil {
 			answers = append(answers, answer)
 		}
 	}

@@ -1,9 +1,12 @@
-package doctor
+package mpi
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 )
 
 const probeMark = "sortie-probe "
@@ -19,9 +22,15 @@ const (
 var stages = []string{launching, startingUp, "small", "large", "barrier", "intercomm", "timing", "threads", finalizing}
 
 var stageWords = map[string]string{
-	launching: "while its ranks are launched", startingUp: "in MPI_Init", "small": "at the first small message",
-	"large": "at the first large message", "barrier": "in a non-blocking barrier", "intercomm": "in an intercommunicator",
-	"timing": "in repeated messages", "threads": "when threads send at once", finalizing: "in MPI_Finalize",
+	launching:   "while its ranks are launched",
+	startingUp:  "in MPI_Init",
+	"small":     "at the first small message",
+	"large":     "at the first large message",
+	"barrier":   "in a non-blocking barrier",
+	"intercomm": "in an intercommunicator",
+	"timing":    "in repeated messages",
+	"threads":   "when threads send at once",
+	finalizing:  "in MPI_Finalize",
 }
 
 // progress is what a built-in probe has printed so far.
@@ -29,14 +38,15 @@ type progress struct {
 	version, device string
 	size            int // of MPI_COMM_WORLD, once a rank has said it
 	threadless      bool
-	speed           Speed
-	// stage is that of the rank that is furthest behind.
+	speed           report.Speed
+	// stage is the stage of the rank that is furthest behind.
 	stage string
 }
 
 // readProgress reads lines of the form "sortie-probe RANK KEY VALUE". The rank is -1 before MPI_Init.
 func readProgress(stdout string, ranks int) (p progress) {
-	launched, reached := 0, map[string]int{}
+	launched := 0
+	reached := map[string]int{} // by rank, an index into stages
 	for line := range strings.Lines(stdout) {
 		_, rest, marked := strings.Cut(line, probeMark)
 		if !marked || !strings.HasSuffix(line, "\n") {
@@ -44,14 +54,16 @@ func readProgress(stdout string, ranks int) (p progress) {
 		}
 		rank, rest, _ := strings.Cut(rest, " ")
 		key, value, _ := strings.Cut(strings.Join(strings.Fields(rest), " "), " ")
-		switch number, _ := strconv.ParseFloat(value, 64); key {
+		number, _ := strconv.ParseFloat(value, 64)
+		switch key {
 		case "library":
 			p.version, _, _ = strings.Cut(value, ", ")
 			launched++
 		case "device":
 			p.device = value
 		case "size":
-			p.size, reached[rank] = int(number), slices.Index(stages, startingUp)
+			p.size = int(number)
+			reached[rank] = slices.Index(stages, startingUp)
 		case "stage":
 			reached[rank] = max(slices.Index(stages, value), reached[rank])
 		case "threadless":
@@ -68,11 +80,7 @@ func readProgress(stdout string, ranks int) (p progress) {
 	case len(reached) < ranks:
 		p.stage = startingUp
 	default:
-		least := len(stages) - 1
-		for _, stage := range reached {
-			least = min(least, stage)
-		}
-		p.stage = stages[least]
+		p.stage = stages[slices.Min(slices.Collect(maps.Values(reached)))]
 	}
 	return p
 }

@@ -1,9 +1,13 @@
-package doctor
+package mpi
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/nodes"
+	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
 )
 
 const (
@@ -11,7 +15,7 @@ const (
 	tcpExclude = "OMPI_MCA_btl_tcp_if_exclude"
 )
 
-// setting is some K=V, with what is given up by them.
+// setting is a list of K=V that choose a transport. Its costs name what the choice gives up.
 type setting struct {
 	env   []string
 	costs []string
@@ -43,20 +47,43 @@ func (s setting) merged() (env []string) {
 
 func (s setting) String() string { return strings.Join(s.env, " ") }
 
-// network is what the nodes offer a transport.
+// network is what the nodes offer to a transport.
 type network struct {
 	usable []string // the interfaces that may work between all nodes, fastest first
 	all    []string
-	rdma   []string
-	// excludes says that Open MPI has a list of interfaces to leave out. It refuses to have both lists.
+	dead   []string // the interfaces on which the nodes do not reach each other
+	rdma   []string // the ports that every node has
+	// excludes says that Open MPI has a list of interfaces to leave out. It then refuses a list to include.
 	excludes bool
+}
+
+func networkOf(facts nodes.Facts) network {
+	first := facts.Nodes[0]
+	n := network{dead: facts.DeadLinks, rdma: slices.Clone(first.RDMA), excludes: first.Variables[tcpExclude] != ""}
+	owners := map[string]int{} // how many nodes have each interface
+	for _, node := range facts.Nodes {
+		for _, each := range node.Interfaces {
+			if owners[each.Name] == 0 {
+				n.all = append(n.all, each.Name)
+			}
+			owners[each.Name]++
+		}
+		n.rdma = slices.DeleteFunc(n.rdma, func(port string) bool { return !slices.Contains(node.RDMA, port) })
+	}
+	fastestFirst := func(a, b survey.Interface) int { return cmp.Compare(b.Speed, a.Speed) }
+	for _, each := range slices.SortedStableFunc(slices.Values(first.Interfaces), fastestFirst) {
+		if owners[each.Name] == len(facts.Nodes) && !slices.Contains(n.dead, each.Name) {
+			n.usable = append(n.usable, each.Name)
+		}
+	}
+	return n
 }
 
 // library is an MPI, as far as it is known.
 type library struct {
 	Family string `json:"family"`
 	Path   string `json:"path"`
-	// version and device are in its own words.
+	// version and device are as the library prints them.
 	version, device string
 }
 
@@ -66,21 +93,21 @@ func (l library) isOpenMPI() bool {
 
 func (l library) unknown() bool { return l.Family == "" && l.version == "" }
 
-// cures lists the known transport settings for an MPI, the least costly first.
+// fixes lists the known transport settings for an MPI, the least costly first.
 // On one node there is no interface to choose.
-func cures(l library, n network, across bool) []setting {
+func fixes(l library, n network, across bool) []setting {
 	if !across {
 		n.usable = nil
 	}
 	var all []setting
 	if l.isOpenMPI() || l.unknown() {
-		all = openMPICures(l, n)
+		all = openMPIFixes(l, n)
 	}
 	if l.isOpenMPI() || !strings.Contains(l.device, ":ofi") && l.Family != "cray" {
-		all = append(all, ucxCures(n)...)
+		all = append(all, ucxFixes(n)...)
 	}
 	if l.isOpenMPI() || !strings.Contains(l.device, ":ucx") {
-		all = append(all, libfabricCures(n)...)
+		all = append(all, libfabricFixes(n)...)
 	}
 	if !across && strings.Contains(l.version, "Intel") {
 		all = append(all, costing("tasks that span nodes", "I_MPI_FABRICS=shm"))
@@ -88,7 +115,7 @@ func cures(l library, n network, across bool) []setting {
 	return distinct(all)
 }
 
-func openMPICures(l library, n network) []setting {
+func openMPIFixes(l library, n network) []setting {
 	sharedMemory, daemons := "sm", "PRTE_MCA_oob_tcp_if_include="
 	if l.version == "" || l.version < "Open MPI v5" { // version 5 still takes the old name
 		sharedMemory, daemons = "vader", "OMPI_MCA_oob_tcp_if_include="
@@ -105,11 +132,13 @@ func openMPICures(l library, n network) []setting {
 		list := strings.Join(names, ",")
 		variable := tcpInclude + "=" + list
 		if n.excludes {
-			others := slices.DeleteFunc(slices.Clone(n.all), func(name string) bool { return slices.Contains(names, name) })
+			chosen := func(name string) bool { return slices.Contains(names, name) }
+			others := slices.DeleteFunc(slices.Clone(n.all), chosen)
 			variable = tcpExclude + "=" + strings.Join(append(others, "lo"), ",")
 		}
 		only := costing("TCP on any interface but "+list, variable)
-		interfaces, withDaemons = append(interfaces, only), append(withDaemons, only.and(setting{env: []string{daemons + list}}))
+		interfaces = append(interfaces, only)
+		withDaemons = append(withDaemons, only.and(setting{env: []string{daemons + list}}))
 	}
 	ob1 := costing("the fast paths of UCX and libfabric", "OMPI_MCA_pml=ob1")
 	tcp := ob1.and(costing("RDMA", "OMPI_MCA_btl=self,"+sharedMemory+",tcp"))
@@ -119,28 +148,24 @@ func openMPICures(l library, n network) []setting {
 	)
 }
 
-func rails(n network) (all []setting) {
-	for _, port := range n.rdma {
-		all = append(all, costing("every RDMA port but "+port, "UCX_NET_DEVICES="+port))
+// eachAlone returns a setting for each of some ports or interfaces, in which a variable names only that one.
+func eachAlone(names []string, noun, variable string) (all []setting) {
+	for _, name := range names {
+		all = append(all, costing("every "+noun+" but "+name, variable+"="+name))
 	}
 	return all
 }
 
-func ucxCures(n network) []setting {
+func rails(n network) []setting { return eachAlone(n.rdma, "RDMA port", "UCX_NET_DEVICES") }
+
+func ucxFixes(n network) []setting {
 	tcp := costing("RDMA, and messages from GPU memory", "UCX_TLS=tcp,self,sm")
-	return slices.Concat(rails(n), []setting{tcp}, eachWith(tcp, onEachInterface(n, "UCX_NET_DEVICES")))
+	return slices.Concat(rails(n), []setting{tcp}, eachWith(tcp, eachAlone(n.usable, "interface", "UCX_NET_DEVICES")))
 }
 
-func libfabricCures(n network) []setting {
+func libfabricFixes(n network) []setting {
 	tcp := costing("RDMA and Slingshot", "FI_PROVIDER=tcp")
-	return append([]setting{tcp}, eachWith(tcp, onEachInterface(n, "FI_TCP_IFACE"))...)
-}
-
-func onEachInterface(n network, variable string) (all []setting) {
-	for _, name := range n.usable {
-		all = append(all, costing("every interface but "+name, variable+"="+name))
-	}
-	return all
+	return append([]setting{tcp}, eachWith(tcp, eachAlone(n.usable, "interface", "FI_TCP_IFACE"))...)
 }
 
 func eachWith(base setting, more []setting) (all []setting) {
