@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Clock reads [[HOURS:]MINUTES:]SECONDS, as schedulers print durations. Anything else is 0.
+// Clock reads a duration as schedulers print it: [[HOURS:]MINUTES:]SECONDS. For any other text it returns 0.
 func Clock(text string) (total time.Duration) {
 	for part := range strings.SplitSeq(text, ":") {
 		n, err := strconv.ParseUint(part, 10, 31)

@@ -11,14 +11,14 @@ import (
 	"time"
 )
 
-// pipePatience is how long output is awaited after a command has ended. Sites wrap the scheduler's
-// commands in scripts, whose children can keep the pipes open for ever.
-const pipePatience = 250 * time.Millisecond
+// pipeTimeout is how long output is awaited after a command has ended. Sites wrap the scheduler's
+// commands in scripts, whose children can keep the pipes open forever.
+const pipeTimeout = 250 * time.Millisecond
 
 // Command is a call of one of a scheduler's programs.
 type Command struct {
 	Argv []string
-	Env  []string // nil is this process's own
+	Env  []string // nil means this process's environment
 	Dir  string
 }
 
@@ -29,26 +29,27 @@ type Reply struct {
 	Code           int
 }
 
-// Run returns an error only if the command did not exit by itself. The error is a [Refusal] if it
+// Run returns an error only if the command did not exit by itself. The error is a [Refusal] if the command
 // never started, and so did nothing. When ctx ends, the command and its children are killed.
 func (c Command) Run(ctx context.Context) (Reply, error) {
 	var stdout, stderr strings.Builder
-	reply := Reply{Program: c.Argv[0]}
 	command := exec.CommandContext(ctx, c.Argv[0], c.Argv[1:]...)
-	command.Env, command.Dir, command.Stdout, command.Stderr = c.Env, c.Dir, &stdout, &stderr
-	// In a session of its own it cannot prompt, and is spared a Ctrl-C that is meant for us.
+	command.Env, command.Dir = c.Env, c.Dir
+	command.Stdout, command.Stderr = &stdout, &stderr
+	// In a session of its own, the command cannot prompt, and does not get a Ctrl-C that is meant for sortie.
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
-	command.WaitDelay = pipePatience
-	switch err := command.Start(); {
-	case errors.Is(err, exec.ErrNotFound):
-		return reply, &Refusal{Words: reply.Program + " is not on PATH; start sortie on a login node, with the scheduler's module loaded"}
-	case err != nil:
+	command.WaitDelay = pipeTimeout
+	err := command.Start()
+	if errors.Is(err, exec.ErrNotFound) {
+		const advice = "start sortie on a login node, with the scheduler's module loaded"
+		return Reply{}, &Refusal{Words: c.Argv[0] + " is not on PATH; " + advice}
+	} else if err != nil {
 		passing := ctx.Err() != nil || errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOMEM)
-		return reply, &Refusal{Words: fmt.Sprintf("cannot start %s: %v", reply.Program, err), Passing: passing}
+		return Reply{}, &Refusal{Words: fmt.Sprintf("cannot start %s: %v", c.Argv[0], err), Passing: passing}
 	}
-	err := command.Wait()
-	reply.Stdout, reply.Stderr, reply.Code = stdout.String(), stderr.String(), command.ProcessState.ExitCode()
+	err = command.Wait()
+	reply := Reply{c.Argv[0], stdout.String(), stderr.String(), command.ProcessState.ExitCode()}
 	switch {
 	case reply.Code >= 0:
 		return reply, nil
@@ -59,12 +60,13 @@ func (c Command) Run(ctx context.Context) (Reply, error) {
 	}
 }
 
-// Words is why the command failed, as it put it.
+// Words says why the command failed, in the command's own words if it printed any.
 func (r Reply) Words() string {
-	return cmp.Or(lastLines(r.Stderr), lastLines(r.Stdout), fmt.Sprintf("%s exited with code %d, and printed nothing", r.Program, r.Code))
+	silence := fmt.Sprintf("%s exited with code %d, and printed nothing", r.Program, r.Code)
+	return cmp.Or(lastLines(r.Stderr), lastLines(r.Stdout), silence)
 }
 
-// Err is nil after exit code 0.
+// Err returns nil if the exit code is 0, and otherwise an error with [Reply.Words].
 func (r Reply) Err() error {
 	if r.Code == 0 {
 		return nil
@@ -72,9 +74,9 @@ func (r Reply) Err() error {
 	return errors.New(r.Words())
 }
 
-// Unexplained reports an exit code that says nothing of what was done: that of a wrapper whose
-// command was killed or timed out.
-func (r Reply) Unexplained() bool {
+// unexplained reports whether the exit code says nothing about what was done. A site's wrapper script
+// exits with such a code when the real command was killed or timed out.
+func (r Reply) unexplained() bool {
 	const timedOut, killed, terminated = 124, 137, 143
 	return r.Code == timedOut || strings.TrimSpace(r.Stderr) == "" && (r.Code == killed || r.Code == terminated)
 }

@@ -35,7 +35,8 @@ func TestCommandEndsThoughItsChildKeepsThePipes(t *testing.T) {
 
 func TestAMissingCommandIsARefusal(t *testing.T) {
 	_, err := Command{Argv: []string{"no-such-sbatch"}}.Run(t.Context())
-	if refusal, refused := errors.AsType[*Refusal](err); !refused || refusal.Passing || !strings.Contains(refusal.Words, "not on PATH") {
+	refusal, refused := errors.AsType[*Refusal](err)
+	if !refused || refusal.Passing || !strings.Contains(refusal.Words, "not on PATH") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -83,7 +84,8 @@ func TestChooseBinary(t *testing.T) {
 		{other.machine, "", advice},
 		{"ppc64le", "", "is ppc64le, and sees no sortie"},
 	} {
-		if got := choose(c[0], c[1]); !strings.Contains(got, c[2]) || strings.Contains(got, "chose") != strings.Contains(c[2], "chose") {
+		got := choose(c[0], c[1])
+		if !strings.Contains(got, c[2]) || strings.Contains(got, "chose") != strings.Contains(c[2], "chose") {
 			t.Errorf("%q: got %s", c, got)
 		}
 	}

@@ -12,10 +12,10 @@ import (
 // plainValue matches what both sbatch and qsub read as one word without quotes.
 var plainValue = lazy.Regexp(`^[\w./:@%+=,\[\]-]+$`)
 
-// Directives gathers the head of a batch script.
+// Directives collects the directives at the top of a batch script.
 type Directives struct {
-	Marker string   // #SBATCH or #PBS
-	Omit   []string // the names of those to leave out
+	Marker string   // starts each line, as #SBATCH does
+	Omit   []string // the names of the directives to leave out
 
 	text strings.Builder
 	err  error
@@ -33,7 +33,8 @@ func (d *Directives) Value(name, flag, value string) {
 	switch {
 	case value == "" || slices.Contains(d.Omit, name):
 	case strings.ContainsAny(value, `"\`) || strings.ContainsFunc(value, unicode.IsControl):
-		d.err = fmt.Errorf("the %s %q cannot go in a batch script; remove its double quotes, backslashes and line breaks", name, value)
+		d.err = fmt.Errorf("the %s %q cannot go in a batch script; "+
+			"remove its double quotes, backslashes and line breaks", name, value)
 	case plainValue().MatchString(value):
 		d.Line(flag + value)
 	default:

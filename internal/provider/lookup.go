@@ -2,21 +2,27 @@ package provider
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
+	"time"
 )
 
-// Match picks the answer to a [Provider.Query] from all that a scheduler has listed.
-// Same reports whether two ids name one job.
-func Match(listed []Status, prefix string, blocks []*Block, same func(a, b string) bool) (answer []Status, missing []*Block) {
+// Match picks the answer to a [Provider.Query] from all the jobs that a scheduler has listed. It also returns
+// the blocks that are not listed. The function same reports whether a listed id and a block's id name one job.
+func Match(
+	listed []Status, prefix string, blocks []*Block, same func(listed, known string) bool,
+) (answer []Status, missing []*Block) {
 	tags := map[string]bool{}
 	for _, block := range blocks {
 		tags[block.Tag] = true
 		found := Status{}
 		for _, status := range listed {
+			byTag := block.SchedulerID == "" && status.Tag == block.Tag
 			if block.SchedulerID != "" && same(status.SchedulerID, block.SchedulerID) {
-				found, found.Tag, found.SchedulerID = status, block.Tag, block.SchedulerID
-			} else if block.SchedulerID == "" && status.Tag == block.Tag && (found.Phase == "" || found.Phase == Ended) {
+				found = status
+				found.Tag, found.SchedulerID = block.Tag, block.SchedulerID
+			} else if byTag && (found.Phase == "" || found.Phase == Ended) { // a live job wins over an ended one
 				found = status
 			}
 		}
@@ -34,20 +40,37 @@ func Match(listed []Status, prefix string, blocks []*Block, same func(a, b strin
 	return answer, missing
 }
 
-// SchedulerIDs returns the ids of blocks, and looks up those that have none. After an error it
-// still returns the ids that are known.
-func SchedulerIDs(ctx context.Context, from Provider, blocks []*Block) (ids []string, err error) {
+// CancelJobs implements [Provider.Cancel] for a batch scheduler. It looks up the blocks that have no id, and calls
+// cancel with all the ids that it knows, if there are any. If all goes well, it removes the blocks' files.
+func CancelJobs(ctx context.Context, from Provider, blocks []*Block, cancel func(ids []string) error) (err error) {
+	var ids []string
 	for _, block := range blocks {
 		if block.SchedulerID != "" {
 			ids = append(ids, block.SchedulerID)
 		}
 	}
-	if len(ids) == len(blocks) {
-		return ids, nil
+	if len(ids) < len(blocks) {
+		var found []Status
+		hasID := func(b *Block) bool { return b.SchedulerID != "" }
+		found, err = from.Query(ctx, "", slices.DeleteFunc(slices.Clone(blocks), hasID))
+		for _, status := range found {
+			ids = append(ids, status.SchedulerID)
+		}
 	}
-	found, err := from.Query(ctx, "", slices.DeleteFunc(slices.Clone(blocks), func(b *Block) bool { return b.SchedulerID != "" }))
-	for _, status := range found {
-		ids = append(ids, status.SchedulerID)
+	if len(ids) > 0 {
+		err = errors.Join(err, cancel(ids))
 	}
-	return ids, err
+	if err == nil {
+		RemoveFiles(blocks)
+	}
+	return err
+}
+
+// WithTimeout limits one call about some blocks to the longest command_timeout of their pools.
+func WithTimeout(ctx context.Context, blocks ...*Block) (context.Context, context.CancelFunc) {
+	var timeout time.Duration
+	for _, block := range blocks {
+		timeout = max(timeout, block.Pool.CommandTimeout)
+	}
+	return context.WithTimeout(ctx, timeout)
 }

@@ -50,7 +50,8 @@ func ReadPlan(path string) (*Plan, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		host, _ := os.Hostname()
-		return nil, fmt.Errorf("%s cannot read the cluster's directory: %w; name one that all nodes see with --dir", host, err)
+		return nil, fmt.Errorf(
+			"%s cannot read the cluster's directory: %w; name one that all nodes see with --dir", host, err)
 	}
 	plan := &Plan{Path: path}
 	return plan, json.Unmarshal(text, plan)

@@ -1,6 +1,9 @@
-// Package provider is the narrow door to the systems that hand out nodes. Each folder below it is
-// one [Provider]. A provider keeps no state that matters: all that it needs is in the [Block],
-// which the journal keeps, so a later server can adopt what an earlier one submitted.
+// Package provider is how sortie talks to the systems that hand out nodes. Start with [Kind], which holds all
+// that sortie knows about one such system. Each Kind has a folder below this one, and a line in the package registry.
+// The rest of this package helps to write a Kind: running commands, writing batch scripts, matching job lists.
+//
+// A [Provider] keeps no state that matters. All that it needs is in the [Block], which the journal keeps,
+// so a later server can adopt the blocks that an earlier server submitted.
 package provider
 
 import (
@@ -11,21 +14,21 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// Provider submits, watches and cancels blocks. Submit and Cancel may run beside a Query.
+// Provider submits, watches and cancels blocks. A Submit, a Query and a Cancel may run at the same time.
 // The caller gives each call a deadline.
 type Provider interface {
-	// Script is what Submit would send, for people to read. It holds no secret and calls nothing.
+	// Script returns what Submit would send, for people to read. It holds no secret, and calls no scheduler.
 	Script(block *Block) (string, error)
-	// Submit asks for a block, and returns the scheduler's id for it. After any error but a
-	// [Refusal] the block may exist all the same, and the caller looks for it by its tag.
+	// Submit asks for a block, and returns the scheduler's id for it. After any error other than a
+	// [Refusal], the block may exist anyway, and the caller looks for the block by its tag.
 	Submit(ctx context.Context, block *Block, access *wire.Access) (id string, err error)
-	// Query says how blocks stand, in as few calls as the system allows. A block that has no
-	// SchedulerID is looked up by its tag. One that is left out of the answer is unknown to the
-	// system; when that cannot be told, Query fails instead. The answer may also hold other live
+	// Query returns the status of blocks, in as few calls as the scheduler allows. A block that has no
+	// SchedulerID is looked up by its tag. Leaving a block out of the answer means that the scheduler does
+	// not know it; if Query cannot be sure of that, it fails instead. The answer may also hold other live
 	// blocks whose tags start with prefix, which the caller then cancels.
 	Query(ctx context.Context, prefix string, blocks []*Block) ([]Status, error)
-	// Cancel ends blocks, and removes what was made for them. One that has gone is no error.
-	// It is also called once for each block that has ended by itself, after Log.
+	// Cancel ends blocks, and removes what was made for them. A block that has already gone is no error.
+	// Cancel is also called once, after Log, for each block that has ended by itself.
 	Cancel(ctx context.Context, blocks []*Block) error
 	// Log returns the last lines that a block printed, or "".
 	Log(ctx context.Context, block *Block) string
@@ -33,21 +36,21 @@ type Provider interface {
 
 // Block is one Slurm job, PBS job, pod, ssh host or local process.
 type Block struct {
-	// Tag is unique among all clusters' blocks, as in sortie-1a2b3c4d-17. It is a DNS label.
+	// Tag is unique among the blocks of all clusters, as in sortie-1a2b3c4d-17. It is a valid DNS label.
 	Tag         string
 	Pool        *site.Pool
 	SchedulerID string // empty until it is known
-	Host        string // for an ssh pool
-	Dir         string // the cluster's
+	Host        string // one of the pool's Hosts, if it has any
+	Dir         string // the cluster's directory
 	// After is the SchedulerID of a block that must end before this one starts.
 	After   string
-	Exclude []string // hosts
+	Exclude []string // hosts that the block must not get
 }
 
 // Phase is where a block stands with its scheduler.
 type Phase string
 
-// The phases. A block that is winding up has Ended, once it can run no worker any more.
+// The phases. A block that is shutting down counts as Ended as soon as it can no longer run a worker.
 const (
 	Queued  Phase = "queued"
 	Running Phase = "running"
@@ -59,25 +62,25 @@ type Status struct {
 	Tag         string
 	SchedulerID string
 	Phase       Phase
-	// Reason is why it waits or how it ended, in the scheduler's words.
+	// Reason says why the block waits or how it ended, in the scheduler's words.
 	Reason string
-	// Stalled says that it is queued for a reason that waiting in line does not cure, but that may
-	// pass: a limit that it is over, a hold, or an image that cannot be pulled. It is kept.
+	// Stalled says that the block is held up by something other than its place in the queue, such as a limit,
+	// a hold, or an image that cannot be pulled. The cause may pass, so the block is kept.
 	Stalled bool
-	// Hopeless says that this block will not start. It is canceled, and counts as a failure of its pool.
+	// Hopeless says that the block will never start. It is canceled, and counts as a failure of its pool.
 	Hopeless bool
-	// Ran is how long it has run, or 0 if it has not or the scheduler does not say.
+	// Ran is how long the block has run. It is 0 if the block has not run, or the scheduler does not say.
 	Ran time.Duration
-	// NeverRan says that it has ended, and by the scheduler's word had not started.
+	// NeverRan says that the block has ended, and that the scheduler says it never started.
 	NeverRan bool
 }
 
-// Refusal is a submission that is sure to have made no block.
+// Refusal is the error of a submission that certainly made no block.
 type Refusal struct {
-	Words string // the scheduler's
+	Words string // the reason, as the scheduler gave it
 	// Passing says that the same request may succeed later, as with a limit on queued jobs.
 	Passing bool
-	// Unwritten is the failure to write the block's files, if the scheduler was never asked for that reason.
+	// Unwritten is set if the scheduler was never asked, because the block's files could not be written.
 	Unwritten error
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/posix"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
@@ -23,31 +24,30 @@ func (b *Block) LogPath() string { return b.Path(".log") }
 // AccessPath is the access file, for nodes that see the cluster's directory.
 func (b *Block) AccessPath() string { return filepath.Join(b.Dir, "access.json") }
 
-// Prepare is shell text, for any POSIX shell, that runs the pool's setup and sets its variables.
-// It notes what they changed, which workers pass on to tasks. $sortie must hold the binary's path.
+// Prepare returns POSIX shell text that runs the pool's setup and sets the pool's variables. The text also lists
+// the variables that changed, which workers pass on to tasks. $sortie must hold the binary's path.
 func (b *Block) Prepare() string {
 	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
 		return ""
 	}
 	var text strings.Builder
 	text.WriteString("sortie_before=$(\"$sortie\" changed-variables)\n")
-	setup := strings.TrimSpace(b.Pool.Setup)
-	if setup != "" {
+	if setup := strings.TrimSpace(b.Pool.Setup); setup != "" {
 		text.WriteString(guardedSetup(setup))
 	}
-	var names strings.Builder
 	for _, variable := range b.Pool.Env {
 		name, value, _ := strings.Cut(variable, "=")
 		fmt.Fprintf(&text, "export %s=%s\n", name, posix.Quote(value))
-		names.WriteString(" " + name)
 	}
-	fmt.Fprintf(&text, "SORTIE_SETUP_VARIABLES=$(\"$sortie\" changed-variables \"$sortie_before\"%s)\nexport SORTIE_SETUP_VARIABLES\n", &names)
-	return text.String()
+	names := strings.Join(append([]string{`"$sortie_before"`}, environ.Names(b.Pool.Env)...), " ")
+	return text.String() + `SORTIE_SETUP_VARIABLES=$("$sortie" changed-variables ` + names + `)
+export SORTIE_SETUP_VARIABLES
+`
 }
 
-// WorkerArgs are the arguments, after the binary, that start one of the block's workers. Access is
-// the path of the access file on the node. Add --until UNIX-TIME where the scheduler tells the
-// block's end; without it the worker counts the pool's walltime from its own start.
+// WorkerArgs returns the arguments, after the binary, that start one of the block's workers. Access is the path
+// of the access file on the node. If the scheduler says when the block ends, add --until UNIX-TIME.
+// Without that flag, the worker counts the pool's walltime from its own start.
 func (b *Block) WorkerArgs(access string) []string {
 	pool := b.Pool
 	args := []string{"worker", "--join", access, "--block", b.Tag}

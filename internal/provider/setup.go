@@ -10,19 +10,20 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/posix"
 )
 
-// watchSetup has bash list each failed command in $sortie_failed, but for those inside a sourced file. For a
-// function such as module, bash names the last command inside it, so the script's own line is quoted in its place.
-// Other shells have no such trap, and stop at the first failure.
+// watchSetup makes bash list each failed command in $sortie_failed, except the commands inside a sourced file.
+// For a function such as module, bash names the last command inside the function, so the line of the script is
+// quoted instead. Other shells have no such trap, and stop at the first failure.
 const watchSetup = `sortie_failed=
 [ -n "${BASH_VERSION:-}" ] || set -e
 [ -z "${BASH_VERSION:-}" ] || eval 'sortie_depth=${#BASH_SOURCE[@]}'
-[ -z "${BASH_VERSION:-}" ] || trap 'sortie_code=$? sortie_at=$LINENO sortie_command=$BASH_COMMAND; ((${#BASH_SOURCE[@]} > sortie_depth || ${#sortie_failed} > 1000)) || {
+[ -z "${BASH_VERSION:-}" ] || trap 'sortie_code=$? sortie_at=$LINENO sortie_command=$BASH_COMMAND; ` +
+	`((${#BASH_SOURCE[@]} > sortie_depth || ${#sortie_failed} > 1000)) || {
   sortie_line=$(sed -n "${sortie_at}s/^ *//p" "${BASH_SOURCE:-}" 2>/dev/null) || sortie_line=
   [[ -z $sortie_line || $sortie_line == *"$sortie_command"* ]] || sortie_command=$sortie_line
   sortie_failed+="${sortie_command:0:200} (exit code $sortie_code); "; }' ERR
 `
 
-// judgeSetup starts no worker after a failure, as tasks would then run with other software than was asked for.
+// judgeSetup exits after a failure, because tasks would otherwise run with other software than the user asked for.
 const judgeSetup = `
 if [ -n "${BASH_VERSION:-}" ]; then trap - ERR; else set +e; fi
 if [ -n "$sortie_failed" ]; then
@@ -34,8 +35,8 @@ fi
 // guardedSetup is shell text that runs a pool's setup, and exits if any of it failed.
 func guardedSetup(setup string) string { return watchSetup + watchLists(setup) + "\n" + judgeSetup }
 
-// watchLists notes the failure of a line such as `module load python && . env/bin/activate`. A shell
-// takes the left of && for a question, so neither its trap nor `set -e` sees that fail.
+// watchLists adds a check after each line such as `module load python && . env/bin/activate`. A shell treats
+// the left side of && as a condition, so neither the trap nor `set -e` notices when that side fails.
 func watchLists(setup string) string {
 	file, err := syntax.NewParser().Parse(strings.NewReader(setup), "")
 	if err != nil {
@@ -43,7 +44,7 @@ func watchLists(setup string) string {
 	}
 	for _, statement := range slices.Backward(file.Stmts) {
 		list, ok := statement.Cmd.(*syntax.BinaryCmd)
-		if !ok || list.Op != syntax.AndStmt || statement.Background || asks(list) {
+		if !ok || list.Op != syntax.AndStmt || statement.Background || hasCondition(list) {
 			continue
 		}
 		end := list.End().Offset()
@@ -58,11 +59,11 @@ func watchLists(setup string) string {
 	return setup
 }
 
-// questions are the commands whose failure is an answer, as in `[ -d env ] && . env/bin/activate`.
-var questions = []string{"[", "test", "command", "type", "which", "hash", "grep"}
+// conditions are the commands whose failure is only an answer, as in `[ -d env ] && . env/bin/activate`.
+var conditions = []string{"[", "test", "command", "type", "which", "hash", "grep"}
 
-// asks reports whether a question stands before the last && of a list.
-func asks(list *syntax.BinaryCmd) (found bool) {
+// hasCondition reports whether such a command comes before the last && of a list.
+func hasCondition(list *syntax.BinaryCmd) (found bool) {
 	syntax.Walk(list.X, func(node syntax.Node) bool {
 		switch node := node.(type) {
 		case *syntax.TestClause, *syntax.ArithmCmd:
@@ -70,7 +71,7 @@ func asks(list *syntax.BinaryCmd) (found bool) {
 		case *syntax.Stmt:
 			found = found || node.Negated
 		case *syntax.CallExpr:
-			found = found || (len(node.Args) > 0 && slices.Contains(questions, node.Args[0].Lit()))
+			found = found || (len(node.Args) > 0 && slices.Contains(conditions, node.Args[0].Lit()))
 			return false
 		}
 		return true

@@ -9,13 +9,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
-// A tail is short enough for a status line's reader, and long enough for a Python traceback.
+// The limits keep a tail short enough to read in a status, and long enough for a Python traceback.
 const (
 	tailLines = 20
 	tailBytes = 4 << 10
 )
 
-// fileTimeout keeps a directory that hangs from holding up the release of blocks.
+// fileTimeout keeps a hung file system from holding up the release of blocks.
 const fileTimeout = 3 * time.Second
 
 // Tail returns the last lines of a file, or "" if it cannot be read.

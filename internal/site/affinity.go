@@ -1,12 +1,13 @@
 package site
 
 import (
+	"cmp"
 	"fmt"
 	"strconv"
 	"strings"
 )
 
-// The values of [Placing.Affinity], beside a list. They are those of Parsl's cpu_affinity.
+// The values of [Placing.Affinity], apart from a list of CPUs. They are the values of Parsl's cpu_affinity.
 const (
 	Unbound      = "none"
 	Block        = "block"
@@ -14,10 +15,10 @@ const (
 	Alternating  = "alternating"
 )
 
-// maxCPUID is beyond any kernel's. It keeps a slip of the finger from listing billions.
+// maxCPUID is higher than any kernel's CPU ids. It keeps a typing error from listing billions of CPUs.
 const maxCPUID = 1 << 16
 
-// AffinityGroups reads the CPU ids of an affinity such as list:0-3,8:4-7,9. It is nil for the named ones.
+// AffinityGroups reads the CPU ids of an affinity such as list:0-3,8:4-7,9. For a named affinity it returns nil.
 func AffinityGroups(affinity string) ([][]int, error) {
 	switch affinity {
 	case "", Unbound, Block, BlockReverse, Alternating:
@@ -27,8 +28,8 @@ func AffinityGroups(affinity string) ([][]int, error) {
 	var groups [][]int
 	for text := range strings.SplitSeq(list, ":") {
 		var group []int
-		for span := range strings.SplitSeq(text, ",") {
-			from, to, isRange := strings.Cut(span, "-")
+		for item := range strings.SplitSeq(text, ",") {
+			from, to, isRange := strings.Cut(item, "-")
 			if !isRange {
 				to = from
 			}
@@ -42,20 +43,17 @@ func AffinityGroups(affinity string) ([][]int, error) {
 		groups = append(groups, group)
 	}
 	if !valid {
-		return nil, fmt.Errorf("%q is not an affinity; use none, block, block-reverse, alternating, or groups as in list:0-7:8-15", affinity)
+		return nil, fmt.Errorf("%q is not an affinity; "+
+			"use none, block, block-reverse, alternating, or groups as in list:0-7:8-15", affinity)
 	}
 	return groups, nil
 }
 
-// Seats is how many plain tasks divide a node among them, or 0 if the pool does not say.
+// TasksPerNode is how many plain tasks share out a node among them, or 0 if the pool does not say.
 func (p *Placing) Seats() int {
-	seats := p.MaxTasksPerNode
-	if gpus := len(p.Accelerators); gpus > 0 && (seats == 0 || gpus < seats) {
-		seats = gpus
+	if gpus := len(p.Accelerators); gpus > 0 {
+		return min(gpus, cmp.Or(p.MaxTasksPerNode, gpus))
 	}
-	if seats == 0 {
-		groups, _ := AffinityGroups(p.Affinity) // a bad one was refused when the file was read
-		return len(groups)
-	}
-	return seats
+	groups, _ := AffinityGroups(p.Affinity) // a bad affinity was refused when the file was read
+	return cmp.Or(p.MaxTasksPerNode, len(groups))
 }

@@ -1,9 +1,8 @@
 // Package remote carries streams to a sortie on another host, through the user's own ssh.
 //
-// A [Link] runs one ssh session, whose far end calls [Serve]. All sessions to a host share one
-// connection, which outlives the command, so the user logs in once. Streams travel on the session's
-// standard input and output, so no site needs to allow forwarding, and nothing listens on a port.
-// What a stream is for is up to the two ends: it starts with a request and its reply, and may go on as bytes.
+// A [Link] runs one ssh session, whose far end calls [Serve]. Streams travel on the session's standard input and
+// output, so no site needs to allow forwarding, and nothing listens on a port. Each stream starts with a request
+// and its reply, and may then carry plain bytes. The package transport/ssh logs in, and copies sortie to the host.
 package remote
 
 import (
@@ -18,8 +17,8 @@ type Address struct{ Host, Path string }
 
 var addressForm = regexp.MustCompile(`(?s)^([^/:\[]*(?:\[[^/\]]+\])?):(.*)$`)
 
-// Parse reads HOST:PATH as scp does: a slash before the first colon makes a local path. So does
-// being the name of a local directory. For a local path it returns nil.
+// Parse reads HOST:PATH as scp does. It returns nil for a local path, which is any text that has a slash before
+// its first colon, or that names a local directory.
 func Parse(text string) (*Address, error) {
 	parts := addressForm.FindStringSubmatch(text)
 	if parts == nil || parts[1] == "" {
@@ -29,7 +28,8 @@ func Parse(text string) (*Address, error) {
 		return nil, nil
 	}
 	host := strings.NewReplacer("[", "", "]", "").Replace(parts[1])
-	if host[0] == '-' || strings.ContainsFunc(host, func(r rune) bool { return r <= ' ' || strings.ContainsRune("'\"`$\\;&|<>(){}", r) }) {
+	forbidden := func(r rune) bool { return r <= ' ' || strings.ContainsRune("'\"`$\\;&|<>(){}", r) }
+	if host[0] == '-' || strings.ContainsFunc(host, forbidden) {
 		return nil, fmt.Errorf("%q is not a host; for a directory on this machine, start its path with ./", host)
 	}
 	if strings.HasPrefix(parts[2], "//") {

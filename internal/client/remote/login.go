@@ -18,19 +18,19 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/ssh"
 )
 
-// loginPatience allows for a profile that loads many modules from a busy file system.
-const loginPatience = time.Minute
+// loginTimeout allows for a profile that loads many modules from a busy file system.
+const loginTimeout = time.Minute
 
 // SettingsCommand is the hidden command that prints its umask and limits as JSON.
 const SettingsCommand = "print-settings"
 
-// selfVariable holds this program's path, which no one way of quoting would get through every shell.
+// selfVariable holds this program's path, because no way of quoting a path works in every shell.
 const selfVariable = "SORTIE_RELAY"
 
-// AdoptLoginEnvironment gives the relay what the user has after a plain `ssh HOST`. A command that
-// ssh runs gets no profile, and so no modules and often no sbatch.
+// AdoptLoginEnvironment gives this process the environment that the user has after a plain `ssh HOST`.
+// A command that ssh runs reads no profile, so it has no modules, and often no sbatch.
 func AdoptLoginEnvironment() error {
-	ctx, cancel := context.WithTimeout(context.Background(), loginPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), loginTimeout)
 	defer cancel()
 	self, err := os.Executable()
 	if err != nil {
@@ -38,7 +38,7 @@ func AdoptLoginEnvironment() error {
 	}
 	path := cmp.Or(os.Getenv("SHELL"), "/bin/sh")
 	login := exec.CommandContext(ctx, path)
-	// A dash and a script on stdin make a login shell of every kind, csh too.
+	// A dash before the name, with the script on stdin, makes a login shell of every shell, including csh.
 	login.Args[0] = "-" + filepath.Base(path)
 	login.Stdin = strings.NewReader(fmt.Sprintf("echo; echo %s; /usr/bin/env -0; /usr/bin/env \"$%s\" %s; exit\n",
 		ssh.Mark, selfVariable, SettingsCommand))
@@ -46,9 +46,10 @@ func AdoptLoginEnvironment() error {
 	login.WaitDelay = 100 * time.Millisecond // a profile may leave an agent behind
 	output, _ := login.Output()
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return fmt.Errorf("the login shell, %s, has not read its profile after %s; see what it waits for when it has no terminal", path, loginPatience)
+		return fmt.Errorf("the login shell, %s, has not read its profile after %s; "+
+			"see what it waits for when it has no terminal", path, loginTimeout)
 	}
-	// A profile that ends the shell leaves the environment that ssh gave.
+	// If the profile ends the shell, there is no listing, and the environment stays as ssh gave it.
 	_, listing, _ := bytes.Cut(output, []byte("\n"+ssh.Mark+"\n"))
 	end := bytes.LastIndexByte(listing, 0) + 1
 	var theirs task.Settings
@@ -60,10 +61,10 @@ func AdoptLoginEnvironment() error {
 			_ = os.Setenv(name, value)
 		}
 	}
-	for _, name := range []string{"SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "DISPLAY"} { // they end with the link
+	// The values of the first four are valid only while this ssh session lasts.
+	for _, name := range []string{"SSH_AUTH_SOCK", "SSH_CLIENT", "SSH_CONNECTION", "DISPLAY", selfVariable} {
 		_ = os.Unsetenv(name)
 	}
-	_ = os.Unsetenv(selfVariable)
-	// Tasks may call sortie, where it was never installed.
+	// Tasks may call sortie, which the user may never have installed on this host.
 	return os.Setenv("PATH", os.Getenv("PATH")+string(os.PathListSeparator)+filepath.Dir(self))
 }

@@ -15,19 +15,21 @@ import (
 )
 
 const (
-	// protocol changes with any change to what the two ends say.
+	// protocol must change whenever the messages between the two ends change.
 	protocol = "1"
-	// window is twice ssh's own. With more in flight, a slow link would outlast the wait for an answer.
+	// window is twice the window of ssh. With more bytes in flight, a request on a slow link would time out.
 	window = 4 << 20
 	// maxMessage holds a site file or an environment many times over.
 	maxMessage = 64 << 20
 )
 
-// streamConfig leaves it to ssh to decide that a link is dead, as a new one may cost a second factor.
+// streamConfig leaves it to ssh to decide that a link is dead, because a new login may need a second factor.
 func streamConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
-	config.EnableKeepAlive, config.StreamOpenTimeout, config.ConnectionWriteTimeout = false, 0, 24*time.Hour
-	config.MaxStreamWindowSize, config.LogOutput = window, io.Discard
+	config.EnableKeepAlive = false
+	config.StreamOpenTimeout, config.ConnectionWriteTimeout = 0, 24*time.Hour
+	config.MaxStreamWindowSize = window
+	config.LogOutput = io.Discard
 	return config
 }
 
@@ -60,7 +62,7 @@ func receive(from io.Reader, message any) error {
 }
 
 // Serve is the far end of a [Link], on standard input and output, and returns when the link ends.
-// Answer gets each stream's request. If it also returns a connection, the stream is joined to that.
+// The function answer gets each stream's request. If it also returns a connection, the stream is joined to it.
 func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
 	fmt.Printf("\n%s%s\n", ssh.Mark, protocol)
 	session, err := yamux.Server(pipes{os.Stdin, os.Stdout}, streamConfig())
@@ -71,11 +73,12 @@ func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
 		go func() {
 			defer stream.Close()
 			var request Request
-			if receive(stream, &request) != nil {
+			if err := receive(stream, &request); err != nil {
 				return
 			}
 			reply, onward := answer(request)
-			if _ = send(stream, reply); onward == nil {
+			_ = send(stream, reply)
+			if onward == nil {
 				return
 			}
 			go func() {

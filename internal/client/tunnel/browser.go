@@ -17,31 +17,34 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// Browse shows a URL that holds a secret, and returns when the browser's command does, which may be never.
+// Browse opens a URL that holds a secret. It returns when the browser's command does, which may be never.
 //
-// Any user can read a command's arguments, and a sandboxed browser cannot read a private file. So the
-// browser is sent to a port that passes on this user's connections, and no other's, for as long as this process lives.
+// Any user can read a command's arguments, and a sandboxed browser cannot read a private file. So the browser is sent
+// to a local port instead, which redirects only this user's connections for as long as this process lives.
 func Browse(url string) error {
 	listener, err := listen(0)
 	if err != nil {
 		return err
 	}
-	door := listener.Addr().(*net.TCPAddr)
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if w.Header().Set("Cache-Control", "no-store"); r.Host == door.String() && isOwn(r.RemoteAddr, door) {
+	local := listener.Addr().(*net.TCPAddr)
+	redirect := func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		if r.Host == local.String() && isOwn(r.RemoteAddr, local) {
 			http.Redirect(w, r, url, http.StatusSeeOther)
 		} else {
 			http.Error(w, "Open the link that `sortie dashboard` has printed.", http.StatusForbidden)
 		}
-	})}
+	}
+	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, Handler: http.HandlerFunc(redirect)}
 	go server.Serve(listener) //nolint:errcheck // it never returns
 
 	err = errors.New("$BROWSER names no program")
 	for choice := range strings.SplitSeq(cmp.Or(os.Getenv("BROWSER"), "xdg-open"), ":") {
-		if argv := browserCommand(choice, fmt.Sprintf("http://%s/", door)); argv != nil {
+		if argv := browserCommand(choice, fmt.Sprintf("http://%s/", local)); argv != nil {
 			browser := exec.Command(argv[0], argv[1:]...)
 			browser.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C must not close the user's windows
-			if err = browser.Run(); err == nil {
+			err = browser.Run()
+			if err == nil {
 				break
 			}
 			err = fmt.Errorf("%s: %w", argv[0], err)
@@ -64,8 +67,8 @@ func browserCommand(choice, url string) []string {
 	return strings.Fields(strings.ReplaceAll(choice, "%s", url))
 }
 
-// isOwn looks up who has opened the other end of a connection on loopback.
-func isOwn(peer string, door *net.TCPAddr) bool {
+// isOwn reports whether this user has opened the other end of a connection on loopback.
+func isOwn(peer string, local *net.TCPAddr) bool {
 	const established = 1
 	from, err := netip.ParseAddrPort(peer)
 	proc, procErr := procfs.NewDefaultFS()
@@ -75,7 +78,8 @@ func isOwn(peer string, door *net.TCPAddr) bool {
 	v4, _ := proc.NetTCP()  //nolint:staticcheck // netlink is quicker, but this is read once
 	v6, _ := proc.NetTCP6() //nolint:staticcheck // the same
 	for _, s := range slices.Concat(v4, v6) {
-		if s.St == established && s.LocalAddr.Equal(from.Addr().AsSlice()) && s.LocalPort == uint64(from.Port()) && s.RemAddr.Equal(door.IP) && s.RemPort == uint64(door.Port) {
+		fromPeer := s.LocalAddr.Equal(from.Addr().AsSlice()) && s.LocalPort == uint64(from.Port())
+		if s.St == established && fromPeer && s.RemAddr.Equal(local.IP) && s.RemPort == uint64(local.Port) {
 			return s.UID == uint64(os.Geteuid())
 		}
 	}

@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,7 +13,7 @@ import (
 
 // Forwarder gives each page a port on this machine's loopback.
 type Forwarder struct {
-	// Dial connects to a page over there. Failed hears of a page's first failure.
+	// Dial connects to a page on the cluster. Failed is called for each page's first failure.
 	Dial   func(context.Context, *Page) (net.Conn, error)
 	Failed func(*Page, error)
 
@@ -22,14 +23,12 @@ type Forwarder struct {
 
 type place struct{ host, address string }
 
-// Update opens and closes ports to match the pages that there are now, and returns the new ones with their URLs.
+// Update opens and closes ports to match the current pages. It returns the new pages, with their local URLs.
 func (f *Forwarder) Update(ctx context.Context, pages []Page) []Page {
 	fresh, listeners, known := []Page{}, map[place]net.Listener{}, map[Page]bool{}
 	for _, page := range pages {
 		at := place{page.Host, page.Address}
-		if listeners[at] == nil {
-			listeners[at] = f.listeners[at]
-		}
+		listeners[at] = cmp.Or(listeners[at], f.listeners[at])
 		if listeners[at] == nil {
 			listener, err := listen(page.port())
 			if err != nil {
@@ -41,7 +40,8 @@ func (f *Forwarder) Update(ctx context.Context, pages []Page) []Page {
 			go f.serve(ctx, listener, page)
 		}
 		page.link.User = nil // a pointer would make the same page look new
-		if known[page] = true; !f.known[page] {
+		known[page] = true
+		if !f.known[page] {
 			page.arriveAt(listeners[at].Addr().(*net.TCPAddr).Port)
 			fresh = append(fresh, page)
 		}
@@ -55,7 +55,7 @@ func (f *Forwarder) Update(ctx context.Context, pages []Page) []Page {
 	return fresh
 }
 
-// listen takes a port if it is free, and otherwise any.
+// listen listens on a port if that port is free, and otherwise on any port.
 func listen(port int) (net.Listener, error) {
 	if listener, err := net.Listen("tcp4", fmt.Sprint("127.0.0.1:", port)); err == nil {
 		return listener, nil

@@ -11,14 +11,14 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// firstSpare is the lowest local port that a page gets in place of one that only root may take.
+// firstSpare is the lowest local port that a page gets when its own port is taken, or reserved for root.
 const firstSpare = 8788
 
 // Page is a page of a service that is ready.
 type Page struct {
 	Job  task.JobID `json:"job"`
 	Name string     `json:"name"`
-	// URL is for the user's machine, with the tunnel open. It is empty if none leads to the page.
+	// URL works on the user's machine while the tunnel is open. It is empty if no tunnel can reach the page.
 	URL string `json:"url"`
 
 	// Host is where the service runs, and Address is what it listens on.
@@ -27,7 +27,7 @@ type Page struct {
 	link    url.URL
 }
 
-// Pages lists those of some jobs.
+// Pages lists the pages of some jobs.
 func Pages(jobs []api.Job) []Page {
 	pages := []Page{}
 	for _, job := range jobs {
@@ -35,7 +35,9 @@ func Pages(jobs []api.Job) []Page {
 			for _, page := range service.Pages {
 				if link, err := url.Parse(page.URL); err == nil {
 					port := cmp.Or(link.Port(), map[string]string{"http": "80", "https": "443"}[link.Scheme])
-					pages = append(pages, Page{Job: job.ID, Name: page.Name, Host: service.Host, Address: net.JoinHostPort(link.Hostname(), port), link: *link})
+					address := net.JoinHostPort(link.Hostname(), port)
+					pages = append(pages,
+						Page{Job: job.ID, Name: page.Name, Host: service.Host, Address: address, link: *link})
 				}
 			}
 		}
@@ -62,10 +64,11 @@ func (p *Page) arriveAt(port int) {
 	p.URL = link.String()
 }
 
-// Forwards plans the tunnels through a dashboard's host, to it and to the pages, and sets their URLs.
-// Each keeps its port's number unless another has it.
+// Forwards plans the tunnels through the dashboard's host, to the dashboard and to the pages. It also sets each
+// page's URL. A tunnel keeps the number of its far port, unless another tunnel has that number.
 func Forwards(dashboard api.Dashboard, pages []Page) []string {
-	forwards, taken, ports := []string{Loopback(dashboard.Port)}, map[int]bool{dashboard.Port: true}, map[string]int{}
+	forwards := []string{Loopback(dashboard.Port)}
+	taken, ports := map[int]bool{dashboard.Port: true}, map[string]int{}
 	for i := range pages {
 		page := &pages[i]
 		if !page.ReachableFrom(dashboard.Host) {

@@ -18,19 +18,19 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// lookupPatience keeps a cluster's broken DNS from holding up a command that can do without.
-const lookupPatience = time.Second
+// lookupTimeout keeps a cluster's broken DNS from holding up a command that can do without names.
+const lookupTimeout = time.Second
 
 // Route is how ssh gets from the user's machine to a host of the cluster.
 type Route struct {
 	User string
-	// Entry is the host that their machine reaches. Behind is the one to go on to, if any.
+	// Entry is the host that the user's machine can reach. Behind, if given, is the host to jump to from there.
 	Entry, Port string
 	Behind      string
 }
 
-// vantage is what a process can tell of where it is.
-type vantage struct {
+// surroundings is what a process can find out about its place in the network.
+type surroundings struct {
 	host   string
 	getenv func(string) string
 	owns   func(address string) bool
@@ -38,12 +38,12 @@ type vantage struct {
 	find   func(name string) []string
 }
 
-// RouteTo finds the way to a host. OnNode says that this one is known to be a compute node.
+// RouteTo finds the way to a host. OnNode says that this process is known to be on a compute node.
 func RouteTo(ctx context.Context, target string, onNode bool) Route {
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	own, _ := net.InterfaceAddrs()
-	v := vantage{
+	v := surroundings{
 		getenv: os.Getenv,
 		owns: func(address string) bool {
 			return slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), address+"/") })
@@ -60,7 +60,8 @@ func RouteTo(ctx context.Context, target string, onNode bool) Route {
 	v.host, _ = os.Hostname()
 	route := v.routeTo(target, onNode)
 	// A static binary cannot ask LDAP, where most sites keep their accounts.
-	if route.User = cmp.Or(os.Getenv("USER"), os.Getenv("LOGNAME")); route.User == "" {
+	route.User = cmp.Or(os.Getenv("USER"), os.Getenv("LOGNAME"))
+	if route.User == "" {
 		if me, err := user.Current(); err == nil {
 			route.User = me.Username
 		}
@@ -68,7 +69,7 @@ func RouteTo(ctx context.Context, target string, onNode bool) Route {
 	return route
 }
 
-func (v vantage) routeTo(target string, onNode bool) (route Route) {
+func (v surroundings) routeTo(target string, onNode bool) (route Route) {
 	var from, to, port string
 	if words := strings.Fields(v.getenv("SSH_CONNECTION")); len(words) == 4 && routable(words[2]) {
 		from, to, port = words[0], words[2], words[3]
@@ -90,7 +91,8 @@ func (v vantage) routeTo(target string, onNode bool) (route Route) {
 	if route.Port == "22" {
 		route.Port = ""
 	}
-	if entryIsTarget := (entryIsHere && target == v.host) || (!entryIsHere && sameHost(target, route.Entry)); !entryIsTarget {
+	entryIsTarget := (entryIsHere && target == v.host) || (!entryIsHere && sameHost(target, route.Entry))
+	if !entryIsTarget {
 		route.Behind = target
 	}
 	return route
@@ -101,17 +103,18 @@ func routable(address string) bool {
 	return err == nil && parsed.IsGlobalUnicast()
 }
 
-// sameHost takes a short name for its full one.
+// sameHost compares host names, of which one may lack its domain.
 func sameHost(a, b string) bool {
 	return a == b || strings.HasPrefix(a, b+".") || strings.HasPrefix(b, a+".")
 }
 
-// nameOf prefers a name, which ssh's config and known hosts go by. But a site's login alias leads to
-// any of several hosts, so a name counts only if it leads to this address and no other of its kind.
-func (v vantage) nameOf(address string) string {
+// nameOf returns a name for an address if it can, because ssh's config and known hosts go by names. A site's login
+// alias leads to any of several hosts, so a name counts only if it has no other address of the same IP version.
+func (v surroundings) nameOf(address string) string {
+	isV6 := strings.Contains(address, ":")
+	another := func(a string) bool { return a != address && strings.Contains(a, ":") == isV6 }
 	for _, name := range v.names(address) {
 		found := v.find(name)
-		another := func(a string) bool { return a != address && strings.Contains(a, ":") == strings.Contains(address, ":") }
 		if slices.Contains(found, address) && !slices.ContainsFunc(found, another) {
 			return strings.TrimSuffix(name, ".")
 		}
@@ -119,14 +122,14 @@ func (v vantage) nameOf(address string) string {
 	return address
 }
 
-// fullName adds a host's domain, as the user's machine is outside it.
-func (v vantage) fullName(host string) string {
+// fullName adds the domain to a host's name, because the user's machine is outside that domain.
+func (v surroundings) fullName(host string) string {
 	if strings.Contains(host, ".") {
 		return host
 	}
 	for _, address := range v.find(host) {
 		for _, name := range v.names(address) {
-			if name = strings.TrimSuffix(name, "."); strings.HasPrefix(name, host+".") {
+			if name := strings.TrimSuffix(name, "."); strings.HasPrefix(name, host+".") {
 				return name
 			}
 		}
@@ -161,7 +164,8 @@ func (r Route) Command(forwards ...string) string {
 	return strings.Join(words, " ")
 }
 
-// Dir is the --dir value by which the user's machine knows a directory, or "" if none can say the port.
+// Dir returns the --dir value that names a directory from the user's machine. It returns "" if the route needs
+// a port, which --dir cannot give.
 func (r Route) Dir(path string) string {
 	if r.Port != "" {
 		return ""
@@ -169,7 +173,7 @@ func (r Route) Dir(path string) string {
 	return r.login(bracketed(r.Entry)) + ":" + path
 }
 
-// Loopback is the forward of one of the far host's own ports to the same port.
+// Loopback returns the forward from a local port to the same port on the far host's loopback.
 func Loopback(port int) string { return fmt.Sprintf("%d:127.0.0.1:%[1]d", port) }
 
 // URL is where a dashboard on a loopback port is.

@@ -14,14 +14,16 @@ func TestOnLoginNode(t *testing.T) {
 		if err := os.Symlink("/bin/true", filepath.Join(dir, program)); err != nil {
 			t.Fatal(err)
 		}
-		if t.Setenv("PATH", dir); OnLoginNode() != want {
+		t.Setenv("PATH", dir)
+		if OnLoginNode() != want {
 			t.Errorf("with %s: got %t", program, !want)
 		}
 	}
 }
 
 func TestSharedEnvLeavesEachNodeItsOwn(t *testing.T) {
-	environ := strings.Fields("PATH=/opt PBS_NODENUM=0 SLURM_CPUS_ON_NODE=8 CUDA_VISIBLE_DEVICES=1 TMPDIR=/tmp HOSTNAME=n1 HOSTS=a")
+	environ := strings.Fields("PATH=/opt PBS_NODENUM=0 SLURM_CPUS_ON_NODE=8 CUDA_VISIBLE_DEVICES=1 TMPDIR=/tmp " +
+		"HOSTNAME=n1 HOSTS=a")
 	if got := sharedEnv(environ, "PATH TMPDIR"); !slices.Equal(got, []string{"PATH=/opt", "TMPDIR=/tmp", "HOSTS=a"}) {
 		t.Errorf("got %q", got)
 	}

@@ -28,14 +28,15 @@ type namespace struct {
 }
 
 // openNamespace reads the kubeconfig, or else the settings of the pod that this process is in.
-// An empty context or name is the one that those give.
+// An empty context or name means the default of those settings.
 func openNamespace(kubeContext, name string) (*namespace, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.MigrationRules = nil // the user's files are only read
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: kubeContext})
-	opened, err := namespaceFrom(loader, name)
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: kubeContext}
+	opened, err := namespaceFrom(clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), name)
 	if clientcmd.IsEmptyConfig(err) {
-		return nil, errors.New("no Kubernetes cluster is configured; set KUBECONFIG, or write ~/.kube/config, and start sortie again")
+		return nil, errors.New("no Kubernetes cluster is configured; " +
+			"set KUBECONFIG, or write ~/.kube/config, and start sortie again")
 	} else if err != nil {
 		return nil, fmt.Errorf("cannot use the kubeconfig: %w; `kubectl config view` shows what it holds", err)
 	}
@@ -44,13 +45,11 @@ func openNamespace(kubeContext, name string) (*namespace, error) {
 
 func namespaceFrom(loader clientcmd.ClientConfig, name string) (*namespace, error) {
 	config, err := loader.ClientConfig()
+	if err == nil && name == "" {
+		name, _, err = loader.Namespace()
+	}
 	if err != nil {
 		return nil, err
-	}
-	if name == "" {
-		if name, _, err = loader.Namespace(); err != nil {
-			return nil, err
-		}
 	}
 	config.UserAgent = "sortie/" + version.Release
 	if config.ExecProvider != nil {
@@ -86,8 +85,10 @@ func hasCode(err error, code int) bool {
 	return ok && failure.code == code
 }
 
-// open returns the body of a good answer.
-func (n *namespace) open(ctx context.Context, method, path string, query url.Values, object any) (io.ReadCloser, error) {
+// open sends a request, and returns the body of the answer. If the request was not carried out, it returns an error.
+func (n *namespace) open(
+	ctx context.Context, method, path string, query url.Values, object any,
+) (io.ReadCloser, error) {
 	var body bytes.Buffer
 	if object != nil {
 		if err := json.NewEncoder(&body).Encode(object); err != nil {
@@ -101,7 +102,8 @@ func (n *namespace) open(ctx context.Context, method, path string, query url.Val
 	request.Header.Set("Content-Type", "application/json")
 	response, err := n.client.Do(request)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach Kubernetes at %s: %w; try `kubectl get pods` on this host", n.base.Host, errors.Unwrap(err))
+		return nil, fmt.Errorf("cannot reach Kubernetes at %s: %w; try `kubectl get pods` on this host",
+			n.base.Host, errors.Unwrap(err))
 	}
 	if response.StatusCode < http.StatusMultipleChoices {
 		return response.Body, nil
@@ -109,9 +111,8 @@ func (n *namespace) open(ctx context.Context, method, path string, query url.Val
 	defer response.Body.Close()
 	text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
 	failure := &apiError{code: response.StatusCode}
-	if json.Unmarshal(text, failure) != nil || failure.Message == "" {
-		failure.Message = cmp.Or(strings.TrimSpace(string(text)), response.Status)
-	}
+	_ = json.Unmarshal(text, failure) // a proxy may answer in plain text
+	failure.Message = cmp.Or(failure.Message, strings.TrimSpace(string(text)), response.Status)
 	return nil, failure
 }
 

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// mostCopies at once keep a burst of pods from swamping the API server, which relays them.
-	mostCopies = 4
+	// maxCopies limits the copies in progress, so that a burst of pods does not swamp the API server that relays them.
+	maxCopies = 4
 	// copyTimeout lets the binary through a link of 1 Mbit/s.
 	copyTimeout = 5 * time.Minute
 )
@@ -26,32 +26,28 @@ const askMachine = "[ -x " + binaryPath + " ] || uname -m"
 const receiveBinary = `set -e; size=%d; part=` + binaryPath + `.$$
 head -c $size >$part; [ $(wc -c <$part) -eq $size ]; chmod 755 $part; mv $part ` + binaryPath
 
-// delivery is the sending of the binary to one pod. It is safe to repeat, so a later server simply does.
+// delivery is the sending of the binary to one pod. It is safe to repeat, so a later server just sends it again.
 type delivery struct {
 	stop context.CancelFunc
 	done chan struct{}
-	err  error // once done
+	err  error // may be read once done is closed
 }
 
-// hopelessError is a failure that sending again would not mend.
+// hopelessError is a failure that sending again would not fix.
 type hopelessError struct{ error }
 
-// failure is nil for a delivery that is under way.
-func (d *delivery) failure() error {
-	select {
-	case <-d.done:
-		return d.err
-	default:
-		return nil
-	}
-}
-
-// deliver sees that the pod gets its binary as soon as it runs, and returns the last try's failure.
+// deliver makes sure that the pod gets its binary as soon as it runs. If an earlier try has failed,
+// deliver starts another, and returns the failure.
 func (k *Provider) deliver(space *namespace, to *pod) (failure error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if last := k.deliveries[to.tag()]; last != nil {
-		if failure = last.failure(); failure == nil {
+		select {
+		case <-last.done:
+			failure = last.err
+		default:
+		}
+		if failure == nil {
 			return nil
 		}
 	}
@@ -61,7 +57,8 @@ func (k *Provider) deliver(space *namespace, to *pod) (failure error) {
 	go func() {
 		defer close(next.done)
 		defer stop()
-		if next.err = space.awaitStart(ctx, to); next.err != nil {
+		next.err = space.awaitStart(ctx, to)
+		if next.err != nil {
 			return
 		}
 		k.copying <- struct{}{}
@@ -71,7 +68,7 @@ func (k *Provider) deliver(space *namespace, to *pod) (failure error) {
 	return failure
 }
 
-// errUnwatched ends a delivery that the next query begins again. The API cuts every watch in time.
+// errUnwatched ends a delivery, which the next query starts again. The API server ends every watch after a while.
 var errUnwatched = errors.New("the pod was not seen to start")
 
 func (n *namespace) awaitStart(ctx context.Context, known *pod) error {
@@ -86,7 +83,7 @@ func (n *namespace) awaitStart(ctx context.Context, known *pod) error {
 	defer events.Close()
 	for decoder := json.NewDecoder(events); ; {
 		var event struct{ Object pod }
-		if decoder.Decode(&event) != nil {
+		if err := decoder.Decode(&event); err != nil {
 			return errUnwatched
 		}
 		if event.Object.worker().Running != nil {
@@ -118,7 +115,9 @@ func explainCopy(err error) error {
 	case err == nil:
 		return nil
 	case hasCode(err, http.StatusForbidden):
-		return hopelessError{fmt.Errorf("cannot copy sortie into the pod: %w; ask for get and create on pods/exec, or %s", err, instead)}
+		return hopelessError{
+			fmt.Errorf("cannot copy sortie into the pod: %w; ask for get and create on pods/exec, or %s", err, instead),
+		}
 	case scriptFailed:
 		return hopelessError{fmt.Errorf("cannot copy sortie into the pod: %w; %s", err, instead)}
 	}

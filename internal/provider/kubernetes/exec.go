@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	gorilla "github.com/gorilla/websocket"
@@ -16,7 +17,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream"
 )
 
-// execProtocol starts each message with its channel. It cannot close stdin, but every cluster speaks it.
+// execProtocol starts each message with its channel number. It cannot close stdin, but every cluster supports it.
 const execProtocol = "v4.channel.k8s.io"
 
 const (
@@ -33,9 +34,9 @@ func (e *scriptError) Error() string { return e.words }
 
 // exec runs shell text in a pod, and returns its output. The text must know how much input to read.
 func (n *namespace) exec(ctx context.Context, pod, script string, input io.Reader) (string, error) {
-	query := url.Values{"container": {container}, "command": {"/bin/sh", "-c", script}, "stdout": {"true"}, "stderr": {"true"}}
-	if input != nil {
-		query.Set("stdin", "true")
+	query := url.Values{
+		"container": {container}, "command": {"/bin/sh", "-c", script},
+		"stdin": {strconv.FormatBool(input != nil)}, "stdout": {"true"}, "stderr": {"true"},
 	}
 	conn, err := n.upgrade(ctx, n.url("pods/"+pod+"/exec", query))
 	if err != nil {
@@ -62,7 +63,8 @@ func (n *namespace) exec(ctx context.Context, pod, script string, input io.Reade
 			stderr.Write(message[1:])
 		case outcomeChannel:
 			var outcome struct{ Status, Message string }
-			switch err := json.Unmarshal(message[1:], &outcome); {
+			err := json.Unmarshal(message[1:], &outcome)
+			switch {
 			case err != nil || outcome.Status == "Success":
 				return stdout.String(), err
 			case stderr.Len() > 0:
@@ -92,7 +94,7 @@ func (n *namespace) upgrade(ctx context.Context, address string) (*gorilla.Conn,
 	return conn, err
 }
 
-// feed closes the connection if the input fails, as the script would wait for the rest.
+// feed sends a script its input. If the input fails, feed closes the connection, or the script would wait forever.
 func feed(conn *gorilla.Conn, input io.Reader) {
 	message := make([]byte, 1+32<<10)
 	message[0] = stdinChannel

@@ -61,7 +61,8 @@ var (
 
 func parseDNSLabel(text string) (string, error) {
 	if !dnsLabel().MatchString(text) {
-		return "", fmt.Errorf("%q is not a Kubernetes name; use at most 63 small letters, digits and inner dashes", text)
+		return "", fmt.Errorf(
+			"%q is not a Kubernetes name; use at most 63 small letters, digits and inner dashes", text)
 	}
 	return text, nil
 }

@@ -1,4 +1,4 @@
-// Package kubernetes runs each block as one pod, which shares no files with the server.
+// Package kubernetes runs each block as one pod, which shares no files with the server. Start with [Kind].
 //
 // The access file is in a Secret that the pod owns. The image needs only a shell and the tools of
 // busybox: the pod waits, and the server copies the binary in through the API, as `kubectl cp` would.
@@ -25,14 +25,14 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// Provider is a [provider.Provider]. What it remembers only saves it from repeating itself.
+// Provider is a [provider.Provider]. It remembers things only to avoid repeating work.
 type Provider struct {
 	copying chan struct{}
 
 	mu         sync.Mutex
 	namespaces map[place]*namespace
 	deliveries map[string]*delivery // by tag
-	hasSecret  map[string]bool      // by tag: it holds this server's access file
+	hasSecret  map[string]bool      // by tag: the pod's Secret holds this server's access file
 }
 
 type place struct{ context, namespace string }
@@ -40,28 +40,30 @@ type place struct{ context, namespace string }
 // New returns a provider that has not yet read the kubeconfig.
 func New() provider.Provider {
 	return &Provider{
-		copying: make(chan struct{}, mostCopies), namespaces: map[place]*namespace{},
+		copying: make(chan struct{}, maxCopies), namespaces: map[place]*namespace{},
 		deliveries: map[string]*delivery{}, hasSecret: map[string]bool{},
 	}
 }
 
-// locate finds a block's pod. Its id, NAMESPACE/NAME, holds even if the kubeconfig's default has changed.
-func (k *Provider) locate(block *provider.Block) (space *namespace, name string, err error) {
-	at, name := place{block.Pool.Pod.Context, block.Pool.Pod.Namespace}, podName(block)
+// locate finds a block's pod. The block's id, NAMESPACE/NAME, stays right even if the kubeconfig's default changes.
+func (k *Provider) locate(block *provider.Block) (*namespace, string, error) {
+	at := place{block.Pool.Pod.Context, block.Pool.Pod.Namespace}
+	name := podName(block)
 	if block.SchedulerID != "" {
 		at.namespace, name, _ = strings.Cut(block.SchedulerID, "/")
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if space = k.namespaces[at]; space == nil {
-		if space, err = openNamespace(at.context, at.namespace); err != nil {
+	if k.namespaces[at] == nil {
+		space, err := openNamespace(at.context, at.namespace)
+		if err != nil {
 			return nil, "", err
 		}
 		named := place{at.context, space.name}
-		space = cmp.Or(k.namespaces[named], space)
-		k.namespaces[at], k.namespaces[named] = space, space
+		k.namespaces[named] = cmp.Or(k.namespaces[named], space)
+		k.namespaces[at] = k.namespaces[named]
 	}
-	return space, name, nil
+	return k.namespaces[at], name, nil
 }
 
 // Script returns the pod's manifest, and the pool's setup as a comment.
@@ -87,7 +89,7 @@ func (k *Provider) Submit(ctx context.Context, block *provider.Block, access *wi
 		return "", asRefusal(err)
 	}
 	if err := k.writeSecret(ctx, space, &made, block, access); err != nil {
-		if space.remove(ctx, "pods/"+name) != nil {
+		if removal := space.remove(ctx, "pods/"+name); removal != nil {
 			return "", err
 		}
 		return "", asRefusal(err)
@@ -98,11 +100,12 @@ func (k *Provider) Submit(ctx context.Context, block *provider.Block, access *wi
 	return made.id(), nil
 }
 
-// asRefusal tells the failures that are sure to have made nothing from those that leave a doubt.
+// asRefusal turns a failure into a [provider.Refusal] if it certainly made no pod.
 func asRefusal(err error) error {
 	if answer, ok := errors.AsType[*apiError](err); ok {
-		// The API has no code for a full quota, nor for two requests that raced to charge one.
-		overQuota := strings.Contains(answer.Message, "exceeded quota") || strings.Contains(answer.Message, "status unknown for quota") ||
+		// The API has no status code for a full quota, nor for two requests that raced to charge a quota.
+		overQuota := strings.Contains(answer.Message, "exceeded quota") ||
+			strings.Contains(answer.Message, "status unknown for quota") ||
 			answer.code == http.StatusConflict && strings.Contains(answer.Message, "resourcequotas")
 		switch {
 		case overQuota || answer.code == http.StatusTooManyRequests:
@@ -112,7 +115,8 @@ func asRefusal(err error) error {
 		}
 	}
 	network, _ := errors.AsType[*net.OpError](err)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || network != nil && network.Op == "dial" {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if untrusted || network != nil && network.Op == "dial" {
 		return &provider.Refusal{Words: err.Error()}
 	}
 	return err
@@ -121,11 +125,9 @@ func asRefusal(err error) error {
 func (k *Provider) writeSecret(
 	ctx context.Context, space *namespace, owner *pod, block *provider.Block, access *wire.Access,
 ) error {
-	secret, err := secretManifest(owner, block, access)
-	if err != nil {
-		return err
-	}
-	if err = space.call(ctx, http.MethodPost, "secrets", nil, secret, nil); hasCode(err, http.StatusConflict) {
+	secret := secretManifest(owner, block, access)
+	err := space.call(ctx, http.MethodPost, "secrets", nil, secret, nil)
+	if hasCode(err, http.StatusConflict) {
 		err = space.call(ctx, http.MethodPut, "secrets/"+owner.Metadata.Name, nil, secret, nil)
 	}
 	k.mu.Lock()
@@ -142,12 +144,14 @@ func (k *Provider) Query(ctx context.Context, prefix string, blocks []*provider.
 		if err != nil {
 			return nil, err
 		}
-		spaces[space], known[block.Tag] = true, block
+		spaces[space] = true
+		known[block.Tag] = block
 	}
 	var statuses []provider.Status
 	for space := range spaces {
 		var list struct{ Items []*pod }
-		if err := space.call(ctx, http.MethodGet, "pods", url.Values{"labelSelector": {tagLabel}}, nil, &list); err != nil {
+		err := space.call(ctx, http.MethodGet, "pods", url.Values{"labelSelector": {tagLabel}}, nil, &list)
+		if err != nil {
 			return nil, err
 		}
 		for _, found := range list.Items {
@@ -164,15 +168,18 @@ func (k *Provider) Query(ctx context.Context, prefix string, blocks []*provider.
 	return statuses, nil
 }
 
-// supply gives a live pod what it may lack: an earlier server may have died before it made the
-// Secret or sent the binary, or have listened elsewhere. It notes in status what goes wrong.
-func (k *Provider) supply(ctx context.Context, space *namespace, block *provider.Block, live *pod, status *provider.Status) {
+// supply gives a live pod what it may lack. An earlier server may have died before it made the Secret or sent
+// the binary, or may have listened at another address. Any failure is noted in status.
+func (k *Provider) supply(
+	ctx context.Context, space *namespace, block *provider.Block, live *pod, status *provider.Status,
+) {
 	k.mu.Lock()
 	hasSecret := k.hasSecret[block.Tag]
 	k.mu.Unlock()
 	if !hasSecret {
 		if access, err := clusterdir.ReadAccess(block.AccessPath()); err == nil {
-			if err := k.writeSecret(ctx, space, live, block, access); err != nil && !status.Stalled && !status.Hopeless {
+			err := k.writeSecret(ctx, space, live, block, access)
+			if err != nil && !status.Stalled && !status.Hopeless {
 				status.Reason = "cannot write the pod's Secret: " + err.Error()
 			}
 		}
@@ -182,7 +189,8 @@ func (k *Provider) supply(ctx context.Context, space *namespace, block *provider
 	}
 	if err := k.deliver(space, live); err != nil && !errors.Is(err, errUnwatched) {
 		status.Reason = err.Error()
-		if _, status.Hopeless = errors.AsType[hopelessError](err); status.Hopeless {
+		status.Hopeless = errors.As(err, new(hopelessError))
+		if status.Hopeless {
 			status.Phase = provider.Queued
 		}
 	}
@@ -201,7 +209,7 @@ func (k *Provider) Cancel(ctx context.Context, blocks []*provider.Block) error {
 			failures = append(failures, fmt.Errorf("cannot delete the pod of %s: %w", block.Tag, err))
 			continue
 		}
-		_ = space.remove(ctx, "secrets/"+name) // it goes with the pod in any case
+		_ = space.remove(ctx, "secrets/"+name) // if this fails, the Secret still goes with its pod
 	}
 	return errors.Join(failures...)
 }

@@ -20,8 +20,8 @@ const (
 	container  = "worker"
 	accessDir  = "/.sortie/access"
 	accessName = "access.json"
-	// setupName holds the pool's setup and env in the Secret, as they may hold passwords,
-	// and many may read a pod's manifest.
+	// setupName is the file in the Secret that holds the pool's setup and env. They may hold passwords,
+	// and many users can read a pod's manifest.
 	setupName  = "setup"
 	binaryDir  = "/.sortie/bin"
 	binaryPath = binaryDir + "/sortie"
@@ -29,10 +29,10 @@ const (
 	sharedMemory = "/dev/shm"
 )
 
-// awaitBinary gives up when a worker with no server would. Not every sleep takes fractions.
-const awaitBinary = `patience=$(($(date +%s) + 600))
+// awaitBinary waits as long as a worker waits for a lost server. Not every sleep takes fractions.
+const awaitBinary = `deadline=$(($(date +%s) + 600))
 until [ -x "$sortie" ]; do
-	if [ "$(date +%s)" -gt "$patience" ]; then
+	if [ "$(date +%s)" -gt "$deadline" ]; then
 		echo "sortie: no server sent its binary to this pod within 10 minutes" >&2
 		exit 1
 	fi
@@ -55,9 +55,10 @@ func workerScript(block *provider.Block) string {
 	script := "trap 'exit 143' TERM\nsortie=" + posix.Quote(cmp.Or(pool.Binary, binaryPath)) + "\n"
 	until := ""
 	if pool.Walltime > 0 {
-		// The deadline counts from before the image is pulled. A pod is not told that time, but it is
-		// when its volumes were made, to within a second.
-		script += fmt.Sprintf("sortie_until=$(($(date -r %s +%%s 2>/dev/null || date +%%s) + %d))\n", sharedMemory, seconds(pool.Walltime)-1)
+		// Kubernetes counts the deadline from before the image is pulled. A pod is not told that moment,
+		// but its volumes were made within a second of it.
+		started := "$(date -r " + sharedMemory + " +%s 2>/dev/null || date +%s)"
+		script += fmt.Sprintf("sortie_until=$((%s + %d))\n", started, seconds(pool.Walltime)-1)
 		until = ` --until "$sortie_until"`
 	}
 	if pool.Binary == "" {
@@ -126,7 +127,8 @@ func resources(pool *site.Pool) object {
 	for name, quantity := range pool.Pod.Limits {
 		limits[name] = quantity
 	}
-	namesGPU := slices.ContainsFunc(slices.Collect(maps.Keys(limits)), func(name string) bool { return strings.Contains(name, "gpu") })
+	isGPU := func(name string) bool { return strings.Contains(name, "gpu") }
+	namesGPU := slices.ContainsFunc(slices.Collect(maps.Keys(limits)), isGPU)
 	setIf(pool.CPUs > 0 && limits["cpu"] == nil, limits, "cpu", fmt.Sprint(pool.CPUs))
 	setIf(pool.Mem > 0 && limits["memory"] == nil, limits, "memory", fmt.Sprint((pool.Mem+1023)>>10, "Ki"))
 	setIf(pool.GPUs > 0 && !namesGPU, limits, "nvidia.com/gpu", fmt.Sprint(pool.GPUs))
@@ -149,15 +151,17 @@ func securityContext(pod *site.Pod) object {
 	return security
 }
 
-// secretManifest makes the pod the Secret's owner, so that it goes with the pod whoever deletes that.
-func secretManifest(owner *pod, block *provider.Block, access *wire.Access) (object, error) {
-	text, err := json.Marshal(access)
+// secretManifest makes the pod the owner of the Secret, so that whoever deletes the pod deletes the Secret too.
+func secretManifest(owner *pod, block *provider.Block, access *wire.Access) object {
+	text, _ := json.Marshal(access) // strings and numbers cannot fail
 	return object{
 		"apiVersion": "v1", "kind": "Secret",
 		"metadata": object{
 			"name": owner.Metadata.Name, "labels": object{tagLabel: owner.tag()},
-			"ownerReferences": []object{{"apiVersion": "v1", "kind": "Pod", "name": owner.Metadata.Name, "uid": owner.Metadata.UID}},
+			"ownerReferences": []object{
+				{"apiVersion": "v1", "kind": "Pod", "name": owner.Metadata.Name, "uid": owner.Metadata.UID},
+			},
 		},
 		"data": object{accessName: text, setupName: []byte(block.Prepare() + ":\n")},
-	}, err
+	}
 }

@@ -16,7 +16,7 @@ var stalling = []string{
 	"CreateContainerConfigError", "CreateContainerError",
 }
 
-// pod is what is read of one.
+// pod holds the fields of a Kubernetes Pod that sortie reads.
 type pod struct {
 	Metadata struct {
 		Name, Namespace, UID string
@@ -56,7 +56,7 @@ func (p *pod) tag() string { return p.Metadata.Labels[tagLabel] }
 
 func (p *pod) id() string { return p.Metadata.Namespace + "/" + p.Metadata.Name }
 
-// worker is the state of our container. A cluster may have added others.
+// worker returns the state of sortie's container. A cluster may have added other containers.
 func (p *pod) worker() containerState {
 	for _, status := range p.Status.ContainerStatuses {
 		if status.Name == container {

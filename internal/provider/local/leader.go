@@ -3,14 +3,17 @@ package local
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/prometheus/procfs"
+
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// leader is the process that runs a block's script. Its start time tells it from a later user of its pid.
+// leader is the process that runs a block's script. Its start time tells it from a later process with the same pid.
 type leader struct {
 	host  string
 	pid   int
@@ -19,29 +22,28 @@ type leader struct {
 
 func (l leader) String() string { return fmt.Sprintf("%s:%d:%s", l.host, l.pid, l.start) }
 
-// leaderAt describes a process of this host, and reports whether it lives and leads a session.
+// leaderAt describes a process of this host, and reports whether the process is alive and leads a session.
 func leaderAt(pid int) (leader, bool) {
-	const state, session, start = 0, 3, 19 // counted from the field after the name
 	host, _ := os.Hostname()
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) <= start {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
 		return leader{host: host, pid: pid}, false
 	}
-	return leader{host, pid, fields[start]}, fields[state] != "Z" && fields[session] == strconv.Itoa(pid)
+	stat, err := process.Stat()
+	return leader{host, pid, fmt.Sprint(stat.Starttime)}, err == nil && stat.State != "Z" && stat.Session == pid
 }
 
-// leaderOf reads a block's id, or else looks for the process that runs its script.
+// leaderOf reads a block's id. If the block has no id, leaderOf looks for the process that runs its script.
 func leaderOf(block *provider.Block) (leader, bool) {
 	if parts := strings.Split(block.SchedulerID, ":"); len(parts) == 3 {
 		pid, err := strconv.Atoi(parts[1])
 		return leader{parts[0], pid, parts[2]}, err == nil
 	}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		argv, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && string(argv) == "bash\x00"+block.Path(provider.ScriptFile)+"\x00" {
-			if l, leads := leaderAt(pid); leads {
+	wanted := []string{"bash", block.Path(provider.ScriptFile)}
+	all, _ := procfs.AllProcs()
+	for _, process := range all {
+		if argv, _ := process.CmdLine(); slices.Equal(argv, wanted) {
+			if l, leads := leaderAt(process.PID); leads {
 				return l, true
 			}
 		}

@@ -1,5 +1,5 @@
-// Package local starts workers on the server's own host. They are processes of their own, in their
-// own session, so that they outlive the server and the terminal.
+// Package local starts workers on the server's own host, as plain [Workers] or as the blocks of a pool ([Kind]).
+// Each runs in a session of its own, so that it outlives the server and the terminal.
 package local
 
 import (
@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 )
 
-// Workers says how many workers to keep, and the size of each. What is 0 or nil is an equal
+// Workers says how many workers to keep, and the size of each. A size that is 0 or nil means an equal
 // share of the machine.
 type Workers struct {
 	Count int   `json:"count"`
@@ -31,7 +31,8 @@ func (w Workers) Start(dir clusterdir.Dir, number int) (*exec.Cmd, error) {
 		return nil, err
 	}
 	defer log.Close()
-	command := exec.Command(self, "worker", "--dir", string(dir), fmt.Sprint("--local=", number), fmt.Sprint("--sharing=", w.Count))
+	numbering := []string{fmt.Sprint("--local=", number), fmt.Sprint("--sharing=", w.Count)}
+	command := exec.Command(self, append([]string{"worker", "--dir", string(dir)}, numbering...)...)
 	if w.CPUs > 0 {
 		command.Args = append(command.Args, fmt.Sprint("--cpus=", w.CPUs))
 	}
@@ -41,7 +42,8 @@ func (w Workers) Start(dir clusterdir.Dir, number int) (*exec.Cmd, error) {
 	if w.Mem > 0 {
 		command.Args = append(command.Args, fmt.Sprintf("--mem=%dK", (w.Mem+1023)>>10))
 	}
-	command.Dir, command.Stdout, command.Stderr = "/", log, log
+	command.Dir = "/"
+	command.Stdout, command.Stderr = log, log
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return command, command.Start()
 }

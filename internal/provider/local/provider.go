@@ -19,8 +19,8 @@ import (
 const (
 	// exitFile is the ending of the file where a block's script leaves its exit code.
 	exitFile = ".exit"
-	// termPatience is how long workers have to end their tasks, before they are killed.
-	termPatience = 10 * time.Second
+	// gracePeriod is how long workers have to end their tasks before they are killed.
+	gracePeriod = 10 * time.Second
 )
 
 // Kind describes the server's own host to the rest of sortie, as a source of blocks.
@@ -43,8 +43,8 @@ func (Provider) Script(block *provider.Block) (string, error) {
 	text.WriteString(`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare())
 	text.WriteString("trap wait TERM\n") // the block lasts until its last worker has gone
 	for place := range block.Pool.Nodes {
-		args := append(block.WorkerArgs(block.AccessPath()), fmt.Sprint("--sharing=", block.Pool.Nodes), fmt.Sprint("--place=", place))
-		fmt.Fprintf(&text, "\"$sortie\" %s &\n", posix.Quote(args...))
+		args := posix.Quote(block.WorkerArgs(block.AccessPath())...)
+		fmt.Fprintf(&text, "\"$sortie\" %s --sharing=%d --place=%d &\n", args, block.Pool.Nodes, place)
 	}
 	return text.String() + "wait\n", nil
 }
@@ -60,7 +60,8 @@ func (p Provider) Submit(_ context.Context, block *provider.Block, _ *wire.Acces
 	}
 	defer log.Close()
 	command := exec.Command("bash", block.Path(provider.ScriptFile))
-	command.Dir, command.Stdout, command.Stderr = block.Dir, log, log
+	command.Dir = block.Dir
+	command.Stdout, command.Stderr = log, log
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if err := command.Start(); err != nil {
 		return "", &provider.Refusal{Words: err.Error(), Passing: errors.Is(err, syscall.EAGAIN)}
@@ -79,7 +80,8 @@ func (Provider) Query(_ context.Context, _ string, blocks []*provider.Block) (an
 		if !l.alive() {
 			switch code := provider.Tail(block.Path(exitFile)); {
 			case code != "":
-				status.SchedulerID, status.Phase, status.Reason = block.SchedulerID, provider.Ended, "exit code "+code
+				status.SchedulerID = block.SchedulerID
+				status.Phase, status.Reason = provider.Ended, "exit code "+code
 			case known && !l.here():
 				status.Reason = "on " + l.host
 			default:
@@ -97,12 +99,13 @@ func (Provider) Cancel(ctx context.Context, blocks []*provider.Block) (failure e
 	for _, block := range blocks {
 		l, known := leaderOf(block)
 		if known && !l.here() && provider.Tail(block.Path(exitFile)) == "" {
-			failure = errors.Join(failure, fmt.Errorf("block %s runs on %s; end it there with `kill -- -%d`", block.Tag, l.host, l.pid))
+			failure = errors.Join(failure,
+				fmt.Errorf("block %s runs on %s; end it there with `kill -- -%d`", block.Tag, l.host, l.pid))
 		}
 		l.signal(syscall.SIGTERM)
 		ending = append(ending, l)
 	}
-	ctx, cancel := context.WithTimeout(ctx, termPatience)
+	ctx, cancel := context.WithTimeout(ctx, gracePeriod)
 	defer cancel()
 	for _, l := range ending {
 		for l.alive() && ctx.Err() == nil {

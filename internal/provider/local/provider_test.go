@@ -15,7 +15,8 @@ import (
 func submit(t *testing.T, setup string) *provider.Block {
 	t.Helper()
 	dir := t.TempDir()
-	block := &provider.Block{Tag: "b-1", Dir: dir, Pool: &site.Pool{Nodes: 2, Setup: setup, Binary: filepath.Join(dir, "sortie")}}
+	pool := &site.Pool{Nodes: 2, Setup: setup, Binary: filepath.Join(dir, "sortie")}
+	block := &provider.Block{Tag: "b-1", Dir: dir, Pool: pool}
 	const worker = "#!/bin/sh\n[ $1 = worker ] || exit 0\necho \"$*\"; exec tail -f /dev/null\n"
 	err := os.WriteFile(block.Pool.Binary, []byte(worker), 0o700)
 	if err == nil {
@@ -56,13 +57,15 @@ func TestABlockIsFoundAgainAndCanceled(t *testing.T) {
 	})
 	byTag, reused, elsewhere := *block, *block, *block
 	byTag.SchedulerID, reused.SchedulerID, elsewhere.SchedulerID = "", block.SchedulerID+"0", "other-"+block.SchedulerID
-	if got := statusOf(t, byTag); got != (provider.Status{Tag: "b-1", SchedulerID: block.SchedulerID, Phase: provider.Running}) {
+	want := provider.Status{Tag: "b-1", SchedulerID: block.SchedulerID, Phase: provider.Running}
+	if got := statusOf(t, byTag); got != want {
 		t.Errorf("by its tag: %+v", got)
 	}
 	if got := statusOf(t, reused); got.Phase != "" {
 		t.Errorf("another process with its pid: %+v", got)
 	}
-	if statusOf(t, elsewhere).Phase != provider.Running || New().Cancel(t.Context(), []*provider.Block{&elsewhere}) == nil {
+	if statusOf(t, elsewhere).Phase != provider.Running ||
+		New().Cancel(t.Context(), []*provider.Block{&elsewhere}) == nil {
 		t.Error("a block of another host was taken for gone")
 	}
 	if err := New().Cancel(t.Context(), []*provider.Block{&byTag}); err != nil {
@@ -76,7 +79,8 @@ func TestABlockIsFoundAgainAndCanceled(t *testing.T) {
 func TestAFailedSetupEndsTheBlock(t *testing.T) {
 	block := submit(t, "echo no such module >&2; exit 3")
 	await(t, func() bool { return statusOf(t, *block).Phase == provider.Ended })
-	if reason, log := statusOf(t, *block).Reason, New().Log(t.Context(), block); reason != "exit code 3" || log != "no such module" {
+	reason, log := statusOf(t, *block).Reason, New().Log(t.Context(), block)
+	if reason != "exit code 3" || log != "no such module" {
 		t.Errorf("got %q and %q", reason, log)
 	}
 }

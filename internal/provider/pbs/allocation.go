@@ -88,14 +88,14 @@ func (a *Allocation) learn(j job) {
 	}
 	cpus := map[string]int{}
 	for _, chunk := range execChunk().FindAllStringSubmatch(j["exec_host"], -1) {
-		cpus[shortName(chunk[1])] += max(number(chunk[2]), 1)
+		cpus[provider.ShortName(chunk[1])] += max(number(chunk[2]), 1)
 	}
 	for i, host := range a.hosts {
-		a.cpus[i] = max(a.cpus[i], cpus[shortName(host)])
+		a.cpus[i] = max(a.cpus[i], cpus[provider.ShortName(host)])
 	}
 }
 
-// cpusVariable is how a worker is told its node's share.
+// cpusVariable tells a worker how many of its node's cores the job has.
 const cpusVariable = "SORTIE_PBS_CPUS"
 
 // Granted returns the share of the node that this process runs on.
@@ -108,18 +108,13 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 	return provider.Grant{}, false
 }
 
-// HostVariables picks from a worker's environment the PBS variables that its tasks keep.
-// With PBS_NODEFILE or PBS_ENVIRONMENT, an MPI would take the whole job for its own.
+// HostVariables picks, from a worker's environment, the PBS variables that its tasks keep. If a task also had
+// PBS_NODEFILE or PBS_ENVIRONMENT, its MPI would take the whole job for its own.
 func HostVariables(environ []string) []string {
 	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		return !slices.Contains([]string{"PBS_JOBID", "PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER"}, name)
 	})
-}
-
-func shortName(host string) string {
-	name, _, _ := strings.Cut(host, ".")
-	return name
 }
 
 // number returns 0 for text that is not a count.

@@ -56,7 +56,8 @@ const nodeVariable = "SORTIE_PBS_NODE"
 // nodeVariables tells this node's worker its count of cores and its name.
 func nodeVariables(plan *provider.Plan) []string {
 	self, _ := os.Hostname()
-	place := slices.IndexFunc(plan.Hosts, func(host string) bool { return shortName(host) == shortName(self) })
+	isSelf := func(host string) bool { return provider.ShortName(host) == provider.ShortName(self) }
+	place := slices.IndexFunc(plan.Hosts, isSelf)
 	// The node file may give each host's name on the fast network, which differs from the host name.
 	if told := cmp.Or(os.Getenv("PALS_NODEID"), os.Getenv("PBS_NODENUM")); place < 0 && told != "" {
 		place = number(told)

@@ -22,8 +22,10 @@ func TestDirectives(t *testing.T) {
 		change func(*site.Pool)
 		want   string
 	}{
-		{false, func(*site.Pool) {}, head + common + "-l select=2:ncpus=32:ngpus=4:mem=2048mb|-l place=scatter:excl|-W depend=afterany:7.head"},
-		{true, func(*site.Pool) {}, head + common + "-l nodes=2:ppn=32:gpus=4|-l mem=4096mb|-n|-W depend=afterany:7.head"},
+		{false, func(*site.Pool) {}, head + common +
+			"-l select=2:ncpus=32:ngpus=4:mem=2048mb|-l place=scatter:excl|-W depend=afterany:7.head"},
+		{true, func(*site.Pool) {}, head + common +
+			"-l nodes=2:ppn=32:gpus=4|-l mem=4096mb|-n|-W depend=afterany:7.head"},
 		{false, func(p *site.Pool) {
 			p.Select, p.Omit = "system=polaris:ngpus=0", []string{"mem", "exclusive", "depend"}
 		},
@@ -31,7 +33,8 @@ func TestDirectives(t *testing.T) {
 		{false, func(p *site.Pool) {
 			p.Directives = []string{"-Aother -l place=free,select=1", "-W depend=afterok:1 -m abe"}
 		},
-			strings.Replace(head, "-m n|", "", 1) + "-q prod|-l walltime=25:00:01|-Aother -l place=free,select=1|-W depend=afterok:1 -m abe"},
+			strings.Replace(head, "-m n|", "", 1) +
+				"-q prod|-l walltime=25:00:01|-Aother -l place=free,select=1|-W depend=afterok:1 -m abe"},
 	} {
 		pool := full
 		c.change(&pool)
@@ -89,8 +92,12 @@ func TestQueryFallsBackOnTextWhenJSONLeavesAJobOut(t *testing.T) {
 *json*) echo '{"Jobs": {"1.head": {"Job_Name": "b-1", "job_state": "R"}}}' ;;
 *) printf 'Job Id: %s.head\n    job_state = R\n\n' 1 2 ;;
 esac`)
-	got, err := Kind.New().Query(t.Context(), "b-", []*provider.Block{{Tag: "b-1", SchedulerID: "1.head.example"}, {Tag: "b-2", SchedulerID: "2.head"}})
-	want := []provider.Status{{Tag: "b-1", SchedulerID: "1.head.example", Phase: provider.Running}, {Tag: "b-2", SchedulerID: "2.head", Phase: provider.Running}}
+	blocks := []*provider.Block{{Tag: "b-1", SchedulerID: "1.head.example"}, {Tag: "b-2", SchedulerID: "2.head"}}
+	got, err := Kind.New().Query(t.Context(), "b-", blocks)
+	want := []provider.Status{
+		{Tag: "b-1", SchedulerID: "1.head.example", Phase: provider.Running},
+		{Tag: "b-2", SchedulerID: "2.head", Phase: provider.Running},
+	}
 	if !slices.Equal(got, want) || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -17,15 +16,18 @@ import (
 // Provider gets blocks with qsub, qstat and qdel.
 type Provider struct{ torque bool }
 
-// What qsub and qdel print.
+// These match what qsub and qdel print.
 var (
 	submitted = lazy.Regexp(`(?m)^(\d+(?:\.[\w.@-]+)?)\s*$`)
-	doubtful  = lazy.Regexp(`(?i)timed out|time out|timeout|end of file|premature end|protocol (error|failure)|communication failure|connection reset|broken pipe`)
-	passing   = lazy.Regexp(`(?i)would exceed|maximum number of jobs|cannot connect to server|try again|temporarily|` +
+	// doubtful is a failure after which the job may exist anyway.
+	doubtful = lazy.Regexp(`(?i)timed out|time out|timeout|end of file|premature end|protocol (error|failure)|` +
+		`communication failure|connection reset|broken pipe`)
+	passing = lazy.Regexp(`(?i)would exceed|maximum number of jobs|cannot connect to server|try again|temporarily|` +
 		`queue is not enabled|server shutting down|no free connections|connection table full`)
 	badDepend = lazy.Regexp(`(?i)job has finished|unknown job id|dependency`)
 	// A job that is exiting cannot be deleted, and need not be.
-	alreadyGone = lazy.Regexp(`(?im)^.*(unknown job id|nonexistent job id|job has finished|invalid for state of job).*$`)
+	alreadyGone = lazy.Regexp(
+		`(?im)^.*(unknown job id|nonexistent job id|job has finished|invalid for state of job).*$`)
 )
 
 // Submit implements [provider.Provider].
@@ -33,48 +35,41 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 	if err := provider.SaveScript(p, block); err != nil {
 		return "", err
 	}
-	// The name is how a block is found again, so it is given where no directive can change it.
+	// A block is found again by its name, so the name goes on the command line, where no directive can change it.
 	argv := []string{"qsub", "-N", block.Tag, block.Path(provider.ScriptFile)}
-	env := environ.Without(os.Environ(), []string{"PBS_DPREFIX"}) // with it, qsub would pass over every #PBS line
+	env := environ.Without(os.Environ(), []string{"PBS_DPREFIX"}) // it would make qsub ignore every #PBS line
 	reply, err := provider.Command{Argv: argv, Env: env, Dir: block.Dir}.Run(ctx)
 	if err != nil {
 		return "", err
 	}
 	id, err := readSubmission(reply)
-	if refusal, refused := errors.AsType[*provider.Refusal](err); refused && block.After != "" && badDepend().MatchString(refusal.Words) {
+	refusal, refused := errors.AsType[*provider.Refusal](err)
+	if refused && block.After != "" && badDepend().MatchString(refusal.Words) {
 		simpler := *block
-		simpler.After = "" // that block has ended already
+		simpler.After = "" // the earlier block has ended already
 		return p.Submit(ctx, &simpler, access)
 	}
 	return id, err
 }
 
 func readSubmission(reply provider.Reply) (id string, err error) {
-	if ids := submitted().FindAllStringSubmatch(reply.Stdout, -1); reply.Code == 0 && len(ids) > 0 {
-		return ids[len(ids)-1][1], nil
+	groups, err := provider.ReadSubmission(reply, submitted(), doubtful())
+	if err == nil {
+		return groups[0], nil
 	}
-	switch words := reply.Words(); {
-	case reply.Code == 0:
-		return "", fmt.Errorf("qsub named no job: %s", words)
-	case reply.Unexplained() || doubtful().MatchString(words):
-		return "", reply.Err()
-	default:
-		words, _, _ = strings.Cut(words, "\nusage:")
-		return "", &provider.Refusal{Words: words, Passing: passing().MatchString(words)}
+	if refusal, refused := errors.AsType[*provider.Refusal](err); refused {
+		refusal.Words, _, _ = strings.Cut(refusal.Words, "\nusage:")
+		refusal.Passing = passing().MatchString(refusal.Words)
 	}
+	return "", err
 }
 
 // Cancel implements [provider.Provider].
 func (p Provider) Cancel(ctx context.Context, blocks []*provider.Block) error {
-	ids, failure := provider.SchedulerIDs(ctx, p, blocks)
-	if len(ids) > 0 {
+	return provider.CancelJobs(ctx, p, blocks, func(ids []string) error {
 		reply, err := provider.Command{Argv: append([]string{"qdel"}, ids...)}.Run(ctx)
-		failure = errors.Join(failure, cmp.Or(err, deletionError(reply)))
-	}
-	if failure == nil {
-		provider.RemoveFiles(blocks)
-	}
-	return failure
+		return cmp.Or(err, deletionError(reply))
+	})
 }
 
 func deletionError(reply provider.Reply) error {

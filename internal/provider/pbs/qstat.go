@@ -8,16 +8,16 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
-// job is one record of `qstat -f`, by attribute, as in Resource_List.walltime. Its id is under "id".
+// job is one record of `qstat -f`. Its keys are attributes, such as Resource_List.walltime, and "id".
 type job map[string]string
 
 var (
 	jsonStart = lazy.Regexp(`(?m)^\{`)
-	// bareValue matches the values that qstat takes for numbers, which include 1., .5 and nan.
+	// bareValue matches the values that qstat prints without quotes. Some are not valid JSON, such as 1., .5 and nan.
 	bareValue = lazy.Regexp(`(?m)^(\s*"[^"\n]*":[ \t]*)([^\s"{\[,]+)(,?)$`)
 )
 
-// parseJSON reads `qstat -f -F json`, and mends what makes it invalid most often.
+// parseJSON reads `qstat -f -F json`, after fixing the most common ways in which that output is invalid.
 func parseJSON(output string) ([]job, error) {
 	if start := jsonStart().FindStringIndex(output); start != nil {
 		output = output[start[0]:]
@@ -69,7 +69,7 @@ func parseGone(stderr string) (ids []string) {
 	return ids
 }
 
-// sameID allows for a server's name that is printed in full by one command, and cut short by another.
+// sameID compares job ids. One command prints the server's name in full, and another cuts it short.
 func sameID(a, b string) bool {
 	numberA, serverA, _ := strings.Cut(a, ".")
 	numberB, serverB, _ := strings.Cut(b, ".")

@@ -10,25 +10,23 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// Query implements [provider.Provider], with one qstat for all blocks that have an id. Only a list
-// of every user's jobs shows their names in full, so that is fetched just to find a block by its tag,
+// Query implements [provider.Provider], with one qstat for all the blocks that have an id. Only the list of every
+// user's jobs shows job names in full. That list is long, so it is fetched only to find a block by its tag,
 // or when there is no block to ask about.
 func (p Provider) Query(ctx context.Context, prefix string, blocks []*provider.Block) ([]provider.Status, error) {
 	var listed []provider.Status
 	for _, question := range questionsFor(blocks) {
-		jobs, err := p.qstat(ctx, question)
+		statuses, err := p.qstat(ctx, question)
 		if err != nil {
 			return nil, err
 		}
-		for _, j := range jobs {
-			listed = append(listed, j.status())
-		}
+		listed = append(listed, statuses...)
 	}
 	answer, missing := provider.Match(listed, prefix, blocks, sameID)
 	return append(answer, p.history(ctx, missing)...), nil
 }
 
-// question is about some jobs, or else about all on one server. The default server is "".
+// question asks about some jobs, or with no ids about all jobs of one server. The default server is "".
 type question struct {
 	ids    []string
 	server string
@@ -40,7 +38,8 @@ func questionsFor(blocks []*provider.Block) (questions []question) {
 		if block.SchedulerID != "" {
 			ids = append(ids, block.SchedulerID)
 		} else if _, server, _ := strings.Cut(block.Pool.Partition, "@"); !slices.Contains(servers, server) {
-			servers, questions = append(servers, server), append(questions, question{server: server})
+			servers = append(servers, server)
+			questions = append(questions, question{server: server})
 		}
 	}
 	if len(ids) > 0 || len(questions) == 0 {
@@ -49,9 +48,9 @@ func questionsFor(blocks []*provider.Block) (questions []question) {
 	return questions
 }
 
-// qstat returns a full answer or an error. It falls back on text, which is all that Torque and old
-// releases print, when the JSON is broken or leaves jobs out.
-func (p Provider) qstat(ctx context.Context, q question, options ...string) (jobs []job, err error) {
+// qstat returns a complete answer or an error. If the JSON is broken or leaves jobs out, it asks again for text,
+// which is also the only format of Torque and of old releases.
+func (p Provider) qstat(ctx context.Context, q question, options ...string) (listed []provider.Status, failure error) {
 	formats := [][]string{{"-E", "-F", "json"}, nil} // without -E, OpenPBS prints only the first job
 	if p.torque {
 		formats = formats[1:]
@@ -60,23 +59,33 @@ func (p Provider) qstat(ctx context.Context, q question, options ...string) (job
 		options = append(options, "@"+q.server)
 	}
 	for _, format := range formats {
-		var reply provider.Reply
-		if reply, err = (provider.Command{Argv: slices.Concat([]string{"qstat", "-f"}, format, options, q.ids)}).Run(ctx); err != nil {
+		argv := slices.Concat([]string{"qstat", "-f"}, format, options, q.ids)
+		reply, err := provider.Command{Argv: argv}.Run(ctx)
+		if err != nil {
 			return nil, err
 		}
-		if jobs, err = readJobs(reply, q.ids, format != nil); err == nil || strings.Contains(reply.Stderr, "cannot connect") {
+		var jobs []job
+		jobs, failure = readJobs(reply, q.ids, format != nil)
+		for _, j := range jobs {
+			listed = append(listed, j.status())
+		}
+		if failure == nil || strings.Contains(reply.Stderr, "cannot connect") {
 			break
 		}
+		listed = nil
 	}
-	return jobs, err
+	return listed, failure
 }
 
-// readJobs fails unless the reply accounts for each id. The exit code cannot tell, as it is not 0
-// when a single job has gone.
+// readJobs fails unless the reply mentions each id. The exit code is no help, because it is not 0 as soon as
+// a single job has gone.
 func readJobs(reply provider.Reply, ids []string, inJSON bool) (jobs []job, err error) {
-	if !inJSON {
+	if inJSON {
+		jobs, err = parseJSON(reply.Stdout)
+	} else {
 		jobs = parseText(reply.Stdout)
-	} else if jobs, err = parseJSON(reply.Stdout); err != nil {
+	}
+	if err != nil {
 		return nil, cmp.Or(reply.Err(), err)
 	}
 	if len(ids) == 0 {
@@ -94,7 +103,7 @@ func readJobs(reply provider.Reply, ids []string, inJSON bool) (jobs []job, err 
 	return jobs, nil
 }
 
-// history asks how vanished blocks ended. A server may keep none, so it never fails.
+// history asks how the blocks that are no longer listed ended. A server may keep no history, so this never fails.
 func (p Provider) history(ctx context.Context, blocks []*provider.Block) []provider.Status {
 	var q question
 	for _, block := range blocks {
@@ -107,35 +116,35 @@ func (p Provider) history(ctx context.Context, blocks []*provider.Block) []provi
 	}
 	ctx, cancel := provider.Briefly(ctx)
 	defer cancel()
-	jobs, _ := p.qstat(ctx, q, "-x")
-	var listed []provider.Status
-	for _, j := range jobs {
-		listed = append(listed, j.status())
-	}
+	listed, _ := p.qstat(ctx, q, "-x")
 	ended, _ := provider.Match(listed, "", blocks, sameID)
 	return ended
 }
 
 func (j job) status() provider.Status {
-	status := provider.Status{Tag: j["Job_Name"], SchedulerID: j["id"], Ran: provider.Clock(j["resources_used.walltime"])}
+	ran := provider.Clock(j["resources_used.walltime"])
+	status := provider.Status{Tag: j["Job_Name"], SchedulerID: j["id"], Ran: ran}
 	switch j["job_state"] {
 	case "Q", "W", "T", "M":
 		status.Phase, status.Reason = provider.Queued, j["comment"]
-		// PBS says so too while a file system that the job names is down.
+		// PBS also says this while a file system that the job names is down, so the job is not hopeless.
 		status.Stalled = strings.Contains(status.Reason, "Can Never Run")
 		if start := j["estimated.start_time"]; start != "" {
 			status.Reason = strings.TrimPrefix(status.Reason+", expected to start "+start, ", ")
 		}
 	case "H":
 		status.Phase, status.Reason = provider.Queued, "waits for "+j["depend"]
-		// The server itself lifts the hold that it puts on a job which follows another.
+		// A job that follows another has a hold too, but the server lifts that hold by itself.
 		if j["Hold_Types"] != "s" || !strings.Contains(j["depend"], "after") {
-			status.Stalled, status.Reason = true, strings.TrimSuffix("held (Hold_Types "+j["Hold_Types"]+"): "+j["comment"], ": ")
-			status.Hopeless = strings.Contains(j["comment"], "too many failed attempts") // a new job may get other nodes
+			status.Stalled = true
+			status.Reason = strings.TrimSuffix("held (Hold_Types "+j["Hold_Types"]+"): "+j["comment"], ": ")
+			// This job will stay held, but a new job may get other nodes.
+			status.Hopeless = strings.Contains(j["comment"], "too many failed attempts")
 		}
 	case "E", "F", "C", "X":
 		status.Phase, status.Reason = provider.Ended, j.ending()
-		status.NeverRan = status.Ran == 0 && cmp.Or(j["exec_host"], j["stime"], j["start_time"], j["Exit_status"], j["exit_status"]) == ""
+		signOfStart := cmp.Or(j["exec_host"], j["stime"], j["start_time"], j["Exit_status"], j["exit_status"])
+		status.NeverRan = ran == 0 && signOfStart == ""
 	case "S", "U":
 		status.Phase, status.Reason = provider.Running, "suspended"
 	default:
@@ -144,7 +153,7 @@ func (j job) status() provider.Status {
 	return status
 }
 
-// ending says how a job ended. PBS and Torque spell the attribute differently, and number its values so too.
+// ending says how a job ended. PBS and Torque spell the attribute differently, and give it different values.
 func (j job) ending() string {
 	const terminated = "91"
 	switch exit := cmp.Or(j["Exit_status"], j["exit_status"]); {

@@ -33,11 +33,12 @@ func recorded(t *testing.T, release string) map[string]recording {
 	}
 	all := map[string]recording{}
 	for _, line := range strings.Split(strings.TrimSpace(string(index)), "\n")[1:] {
-		row := strings.SplitN(line, "\t", 3)
-		code, _ := strconv.Atoi(row[1])
-		stdout, _ := os.ReadFile(filepath.Join(recordings, release, row[0]+".stdout"))
-		stderr, _ := os.ReadFile(filepath.Join(recordings, release, row[0]+".stderr"))
-		all[row[0]] = recording{row[0], row[2], provider.Reply{Stdout: string(stdout), Stderr: string(stderr), Code: code}}
+		fields := strings.SplitN(line, "\t", 3)
+		code, _ := strconv.Atoi(fields[1])
+		stdout, _ := os.ReadFile(filepath.Join(recordings, release, fields[0]+".stdout"))
+		stderr, _ := os.ReadFile(filepath.Join(recordings, release, fields[0]+".stderr"))
+		reply := provider.Reply{Stdout: string(stdout), Stderr: string(stderr), Code: code}
+		all[fields[0]] = recording{fields[0], fields[2], reply}
 	}
 	return all
 }
@@ -79,7 +80,8 @@ func TestEveryRecordedQuery(t *testing.T) {
 		"env-numbers": "23.head" + held, "env-odd-numbers": "24.head" + held,
 		"two-known": two, "two-known-E": two, "two-known-no-ids": two, "two-known-text": two,
 		"mixed": "5.head running; 8.head" + held, "mixed-x": three, "mixed-unknown-last-x": three, "by-user": "",
-		"malformed-id": unclear, "server-down": unclear, "history-off-running-x": unclear, "history-off-finished-x": unclear,
+		"malformed-id": unclear, "server-down": unclear, "history-off-running-x": unclear,
+		"history-off-finished-x": unclear,
 	}
 	master := maps.Clone(want)
 	for _, name := range []string{"two-known", "mixed", "mixed-x", "mixed-unknown-last-x", "by-user"} {
@@ -100,7 +102,8 @@ func TestEveryRecordedQuery(t *testing.T) {
 				t.Errorf("%s/%s:\n got %q (%v)\nwant %q", release, name, got, err, expected)
 			}
 			for _, j := range jobs {
-				if tag := j.status().Tag; name == "env-numbers" && tag != "123" || !strings.HasPrefix(name, "env-") && tag != "block" {
+				tag := j.status().Tag
+				if name == "env-numbers" && tag != "123" || !strings.HasPrefix(name, "env-") && tag != "block" {
 					t.Errorf("%s/%s: its name is %q", release, name, tag)
 				}
 			}

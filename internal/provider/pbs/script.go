@@ -16,16 +16,18 @@ import (
 // spoolFile is the ending of the output that PBS collects, and copies back only when the job has ended.
 const spoolFile = ".pbs.log"
 
-// optionNames are the names of generated directives, by qsub's option.
+// optionNames maps each option of qsub to the name of the generated directive that it replaces.
 var optionNames = map[byte]string{
-	'A': "account", 'N': "name", 'S': "shell", 'e': "join", 'j': "join", 'm': "mail", 'o': "output", 'q': "queue", 'r': "rerun",
+	'A': "account", 'N': "name", 'S': "shell", 'e': "join", 'j': "join",
+	'm': "mail", 'o': "output", 'q': "queue", 'r': "rerun",
 }
 
 // Script implements [provider.Provider].
 func (p Provider) Script(block *provider.Block) (string, error) {
 	pool := block.Pool
 	if strings.ContainsAny(pool.Select, ", ") {
-		return "", fmt.Errorf("the select %q holds a comma or a space; join a chunk's resources with colons, and give the job's as directives", pool.Select)
+		return "", fmt.Errorf("the select %q holds a comma or a space; "+
+			"join a chunk's resources with colons, and give the job's as directives", pool.Select)
 	}
 	own := ownSettings(pool)
 	d := provider.Directives{Marker: marker, Omit: slices.AppendSeq(slices.Clone(pool.Omit), maps.Keys(own))}
@@ -64,7 +66,7 @@ func (p Provider) Script(block *provider.Block) (string, error) {
 		head += fmt.Sprintf("sortie_until=$(($(date +%%s) + %d))\n", seconds)
 		flags += ` --until="$sortie_until"`
 	}
-	if pool.Launcher != "" { // should that be PALS, one worker's end must not be the others'
+	if pool.Launcher != "" { // in case the launcher is PALS, where the end of one worker would end the others
 		head += "export PALS_ABORT_ON_FAILURE=0\n"
 	}
 	if pool.CPUsAreLeast || pool.Exclusive {
@@ -78,7 +80,8 @@ func (p Provider) Script(block *provider.Block) (string, error) {
 }
 
 func askPBS(d *provider.Directives, pool *site.Pool) {
-	d.Value("select", "-l ", "select="+chunk(d, pool, resource{"ncpus", pool.CPUs, ""}, resource{"ngpus", pool.GPUs, ""}, memory(pool)))
+	resources := []resource{{"ncpus", pool.CPUs, ""}, {"ngpus", pool.GPUs, ""}, memory(pool)}
+	d.Value("select", "-l ", "select="+chunk(d, pool, resources...))
 	// Without scatter, several chunks can land on one host.
 	if pool.Exclusive && !slices.Contains(d.Omit, "exclusive") {
 		d.Value("place", "-l ", "place=scatter:excl")
@@ -107,7 +110,7 @@ func memory(pool *site.Pool) resource {
 	return resource{"mem", int((pool.Mem + 1<<20 - 1) >> 20), "mb"}
 }
 
-// chunk writes the count of nodes and what each must have. The pool's Select wins over its size.
+// chunk writes the count of nodes, and what each node must have. The pool's Select wins over the pool's size.
 func chunk(d *provider.Directives, pool *site.Pool, resources ...resource) string {
 	text, more := fmt.Sprint(pool.Nodes), ":"+strings.TrimPrefix(pool.Select, ":")
 	for _, r := range resources {

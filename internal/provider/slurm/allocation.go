@@ -51,7 +51,7 @@ func (a Allocation) End(ctx context.Context) time.Time {
 		return time.Unix(seconds, 0)
 	}
 	// The id of an array's last task also names the whole array, so squeue may print many lines.
-	listing := query(ctx, os.Environ(), "squeue", "--noheader", "--jobs="+a.job.ID, "--format=%A %e")
+	listing := query(ctx, "squeue", "--noheader", "--jobs="+a.job.ID, "--format=%A %e")
 	for line := range strings.Lines(listing) {
 		id, end, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if seconds := number(end); id == a.job.ID && seconds > 0 {
@@ -64,7 +64,7 @@ func (a Allocation) End(ctx context.Context) time.Time {
 // Hosts implements [provider.Allocation].
 func (Allocation) Hosts(ctx context.Context) ([]string, error) {
 	list := os.Getenv("SLURM_JOB_NODELIST")
-	hosts := strings.Fields(query(ctx, os.Environ(), "scontrol", "show", "hostnames", list))
+	hosts := strings.Fields(query(ctx, "scontrol", "show", "hostnames", list))
 	if len(hosts) == 0 {
 		return nil, fmt.Errorf(
 			"scontrol did not expand SLURM_JOB_NODELIST=%q; let the pool's setup keep it on PATH", list)
@@ -73,11 +73,10 @@ func (Allocation) Hosts(ctx context.Context) ([]string, error) {
 }
 
 // query returns the output of a Slurm command, with times in Unix seconds. It returns "" if the command fails.
-func query(ctx context.Context, environ []string, program string, args ...string) string {
+func query(ctx context.Context, argv ...string) string {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	env := append(withoutOptions(environ, "SQUEUE_", "SCONTROL_"), "SLURM_TIME_FORMAT=%s")
-	reply, err := provider.Command{Argv: append([]string{program}, args...), Env: env}.Run(ctx)
+	reply, err := call(ctx, "", argv...)
 	if err != nil || reply.Code != 0 {
 		return ""
 	}

@@ -7,14 +7,14 @@ import (
 	"strings"
 )
 
-// detail is what only the controller knows for sure. The environment has what was asked for,
-// which for GPUs does not say how they fell across the nodes.
+// detail is what only the controller knows about a job. The environment says what was requested, but not how
+// the GPUs were spread over the nodes.
 type detail struct {
 	groups []nodeGroup
 	memory []string // K=V, for [Granted]
 }
 
-// nodeGroup is nodes that were given the same.
+// nodeGroup is a set of nodes that were given the same resources.
 type nodeGroup struct {
 	hostlist string
 	gpus     int // on each

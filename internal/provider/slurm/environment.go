@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 )
 
 // The job's memory, in MiB, is given for each node, CPU or GPU. Slurm leaves these variables out of a Slurm
@@ -27,8 +28,9 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 		return provider.Grant{}, false
 	}
 	grant := provider.Grant{JobID: id, CPUs: int(cpus)}
-	// A job that was submitted from another has the variables of both. The least is safe.
-	for name, count := range map[string]int64{memPerNode: 1, memPerCPU: cpus, memPerGPU: number(getenv("SLURM_GPUS_ON_NODE"))} {
+	// A job that was submitted from another job has the variables of both, so take the lowest limit.
+	gpus := number(getenv("SLURM_GPUS_ON_NODE"))
+	for name, count := range map[string]int64{memPerNode: 1, memPerCPU: cpus, memPerGPU: gpus} {
 		for _, each := range []string{getenv(name), getenv(ownPrefix + name)} {
 			if mem := (number(each) * count) << 20; mem > 0 && (grant.Mem == 0 || mem < grant.Mem) {
 				grant.Mem = mem
@@ -58,17 +60,15 @@ func HostVariables(environ []string) []string {
 	return kept
 }
 
-// withoutOptions copies an environment, less the variables that a Slurm client would read as
-// options: those of Slurm itself, and those with the client's own prefixes.
-func withoutOptions(environ []string, prefixes ...string) []string {
+// withoutOptions copies an environment without the variables that a Slurm command would read as options.
+// Those are Slurm's general variables, and the variables with the command's own prefixes.
+func withoutOptions(env []string, prefixes ...string) []string {
 	prefixes = append(prefixes, "SLURM_", "SLURMD_", ownPrefix+"SLURM_")
-	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		// After `salloc --clusters`, these two lead to the cluster that holds the job.
 		leads := name == "SLURM_WORKING_CLUSTER" || name == "SLURM_CLUSTERS"
-		if leads || name == "SLURM_JWT" || slices.Contains(controllerVariables, name) {
-			return false
-		}
-		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		needed := leads || name == "SLURM_JWT" || slices.Contains(controllerVariables, name)
+		return !needed && environ.HasAnyPrefix(name, prefixes)
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
-// Log implements [provider.Provider]. Where the user's directives send the output elsewhere, it names the files.
+// Log implements [provider.Provider]. If the user's directives send the output elsewhere, it also names those files.
 func (Provider) Log(_ context.Context, block *provider.Block) string {
 	own := ownOptions(block.Pool)
 	if own["output"] == "" && slices.Contains(block.Pool.Omit, "output") {
@@ -29,7 +29,8 @@ func (Provider) Log(_ context.Context, block *provider.Block) string {
 
 var patternField = lazy.Regexp(`%\d*.`)
 
-// logPath fills in one of sbatch's file name patterns. What only Slurm knows, such as the node, is looked for.
+// logPath fills in a file name pattern of sbatch. For fields that only Slurm knows, such as the node, it looks
+// for a file that matches.
 func logPath(block *provider.Block, chdir, pattern string) string {
 	path := patternField().ReplaceAllStringFunc(pattern, func(field string) string {
 		switch letter := field[len(field)-1]; letter {

@@ -12,9 +12,11 @@ import (
 
 func TestLogFollowsTheUsersDirectives(t *testing.T) {
 	for directive, name := range map[string]string{
-		"--output=my.log": "my.log", "-e %x-%4j.err": "b-1-0017.err", "-o %N.%j.%%": "node1.17.%", "-D sub -o %j": "sub/17",
+		"--output=my.log": "my.log", "-e %x-%4j.err": "b-1-0017.err", "-o %N.%j.%%": "node1.17.%",
+		"-D sub -o %j": "sub/17",
 	} {
-		block := &provider.Block{Tag: "b-1", SchedulerID: "17", Dir: t.TempDir(), Pool: &site.Pool{Batch: site.Batch{Directives: []string{directive}}}}
+		pool := &site.Pool{Batch: site.Batch{Directives: []string{directive}}}
+		block := &provider.Block{Tag: "b-1", SchedulerID: "17", Dir: t.TempDir(), Pool: pool}
 		path := filepath.Join(block.Dir, name)
 		_ = os.MkdirAll(filepath.Dir(path), 0o700)
 		if err := os.WriteFile(path, []byte("no such module\n"), 0o600); err != nil {
@@ -27,7 +29,10 @@ func TestLogFollowsTheUsersDirectives(t *testing.T) {
 }
 
 func TestAJobWithNoTimeEitherNeverRanOrWasBrief(t *testing.T) {
-	listed := parseQueue("1|CANCELLED|0:00|100|None|a\n2|FAILED|0:00|100|NonZeroExitCode|b\n3|CANCELLED|INVALID|100|None|c\n", "")
+	listed := parseQueue(`1|CANCELLED|0:00|100|None|a
+2|FAILED|0:00|100|NonZeroExitCode|b
+3|CANCELLED|INVALID|100|None|c
+`, "")
 	if !listed[0].NeverRan || listed[1].NeverRan || listed[1].Ran != time.Second || listed[2].NeverRan {
 		t.Errorf("got %+v", listed)
 	}

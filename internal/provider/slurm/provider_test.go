@@ -17,9 +17,12 @@ import (
 func directives(t *testing.T, change func(*site.Pool)) []string {
 	t.Helper()
 	pool := site.Pool{Nodes: 2, CPUs: 8, GPUs: 1, Mem: 1536 << 20, Exclusive: true, Walltime: 61 * time.Second,
-		Batch: site.Batch{Partition: "cpu", Account: "a #b", QOS: "debug", Constraint: "x|y", Clusters: "east", Gres: "nvme:1"}}
+		Batch: site.Batch{Partition: "cpu", Account: "a #b", QOS: "debug", Constraint: "x|y", Clusters: "east",
+			Gres: "nvme:1"}}
 	change(&pool)
-	script, err := New().Script(&provider.Block{Tag: "b-1", Dir: "/50% full", Pool: &pool, After: "7;east", Exclude: []string{"n1.example", "n2"}})
+	block := &provider.Block{Tag: "b-1", Dir: "/50% full", Pool: &pool, After: "7;east"}
+	block.Exclude = []string{"n1.example", "n2"}
+	script, err := New().Script(block)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,9 +31,11 @@ func directives(t *testing.T, change func(*site.Pool)) []string {
 }
 
 var allDirectives = []string{
-	"--job-name=b-1", `--output="/50%% full/blocks/b-1.log"`, "--nodes=2", "--time=2", "--ntasks-per-node=1", "--exclusive",
+	"--job-name=b-1", `--output="/50%% full/blocks/b-1.log"`, "--nodes=2", "--time=2", "--ntasks-per-node=1",
+	"--exclusive",
 	"--partition=cpu", `--account="a #b"`, "--qos=debug", `--constraint="x|y"`, "--clusters=east", "--gpus-per-node=1",
-	"--gres=nvme:1", "--mem=1536m", "--cpus-per-task=8", "--no-kill", "--no-requeue", "--dependency=afterany:7", "--exclude=n1,n2",
+	"--gres=nvme:1", "--mem=1536m", "--cpus-per-task=8", "--no-kill", "--no-requeue", "--dependency=afterany:7",
+	"--exclude=n1,n2",
 }
 
 func TestEachDirectiveCanBeOmittedAlone(t *testing.T) {
@@ -47,7 +52,8 @@ func TestEachDirectiveCanBeOmittedAlone(t *testing.T) {
 }
 
 func TestTheUsersDirectivesWin(t *testing.T) {
-	own := []string{"-p gpu -c4 -n 8 # --qos", "--mem-per-cpu=1g --requeue --gres gpu:2", "-x n9 --dependency=singleton"}
+	own := []string{"-p gpu -c4 -n 8 # --qos", "--mem-per-cpu=1g --requeue --gres gpu:2",
+		"-x n9 --dependency=singleton"}
 	want := slices.Concat([]string{
 		"--job-name=b-1", `--output="/50%% full/blocks/b-1.log"`, "--nodes=2", "--time=2", "--exclusive",
 		`--account="a #b"`, "--qos=debug", `--constraint="x|y"`, "--clusters=east", "--no-kill",
@@ -58,7 +64,9 @@ func TestTheUsersDirectivesWin(t *testing.T) {
 }
 
 func TestValuesCannotLeaveTheirDirective(t *testing.T) {
-	for _, batch := range []site.Batch{{Account: "a\ntouch x"}, {Account: `a" --qos="high`}, {QOS: `a\`}, {Directives: []string{"-q a\ntouch x"}}} {
+	for _, batch := range []site.Batch{
+		{Account: "a\ntouch x"}, {Account: `a" --qos="high`}, {QOS: `a\`}, {Directives: []string{"-q a\ntouch x"}},
+	} {
 		if script, err := New().Script(&provider.Block{Pool: &site.Pool{Nodes: 1, Batch: batch}}); err == nil {
 			t.Errorf("%+v gave\n%s", batch, script)
 		}
@@ -66,7 +74,8 @@ func TestValuesCannotLeaveTheirDirective(t *testing.T) {
 }
 
 func TestSubmit(t *testing.T) {
-	block := &provider.Block{Tag: "b-1", Dir: t.TempDir(), Pool: &site.Pool{Nodes: 1}, After: "7", Exclude: []string{"n1"}}
+	pool := &site.Pool{Nodes: 1}
+	block := &provider.Block{Tag: "b-1", Dir: t.TempDir(), Pool: pool, After: "7", Exclude: []string{"n1"}}
 	if err := os.Mkdir(filepath.Dir(block.LogPath()), 0o700); err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +83,8 @@ func TestSubmit(t *testing.T) {
 		t.Setenv(name, "1")
 	}
 	fails := func(words string) string { return "{ printf 'sbatch: error: %s\\n' " + words + " >&2; exit 1; }" }
-	const policy = ` "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"`
+	const policy = ` "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, ` +
+		`user's size and/or time limits)"`
 	for script, want := range map[string]string{
 		"echo '--- Welcome, 3 notices ---'; echo 2026; echo 12": "12",
 		"echo '12;east'": "12;east",
@@ -110,7 +120,8 @@ func TestTheUsersDefaultsHoldWhereThePoolNamesNone(t *testing.T) {
 	for want, batch := range map[string]site.Batch{
 		"SBATCH_ACCOUNT SBATCH_PARTITION SBATCH_QOS SBATCH_RESERVATION": {},
 		"SBATCH_QOS SBATCH_RESERVATION":                                 {Account: "a", Partition: "p"},
-		"SBATCH_ACCOUNT SBATCH_PARTITION":                               {Directives: []string{"-q high", "--reservation=r"}},
+		"SBATCH_ACCOUNT SBATCH_PARTITION": {Directives: []string{"-q high",
+			"--reservation=r"}},
 	} {
 		names := environ.Names(userDefaults(&site.Pool{Batch: batch}))
 		if got := strings.Join(names, " "); got != want {
@@ -169,7 +180,8 @@ func TestQuery(t *testing.T) {
 	want := []provider.Status{
 		{Tag: "b-2", SchedulerID: "2", Phase: provider.Queued, Reason: "Priority, expected to start Mar 4 05:06"},
 		{Tag: "b-1", SchedulerID: "1", Phase: provider.Running, Ran: 26*time.Hour + 184*time.Second},
-		{Tag: "b-3", SchedulerID: "3", Phase: provider.Queued, Reason: "PartitionTimeLimit (lower the pool's walltime, or change its partition)", Stalled: true},
+		{Tag: "b-3", SchedulerID: "3", Phase: provider.Queued,
+			Reason: "PartitionTimeLimit (lower the pool's walltime, or change its partition)", Stalled: true},
 		{Tag: "b-4", SchedulerID: "4", Phase: provider.Queued, Reason: "QOSMaxJobsPerUserLimit"},
 		{Tag: "b-5", SchedulerID: "5", Phase: provider.Ended, Reason: "TIMEOUT (TimeLimit)", Ran: 65 * time.Second},
 		{Tag: "b-8", SchedulerID: "8", Phase: provider.Running, Ran: time.Second},
@@ -185,14 +197,16 @@ func TestQuery(t *testing.T) {
 	path := os.Getenv("PATH")
 	fakeClient(t, "sacct", `[ "$2" = --jobs=6,7 ] && echo '6|FAILED|3:0|00:00:09' && echo '7|RUNNING|0:0|00:00:09'`)
 	t.Setenv("PATH", path+":"+os.Getenv("PATH"))
-	want = append(want, provider.Status{Tag: "b-6", SchedulerID: "6", Phase: provider.Ended, Reason: "FAILED (exit code 3)", Ran: 9 * time.Second})
+	want = append(want, provider.Status{Tag: "b-6", SchedulerID: "6", Phase: provider.Ended,
+		Reason: "FAILED (exit code 3)", Ran: 9 * time.Second})
 	if got, err := New().Query(t.Context(), "b-", blocks); !slices.Equal(got, want) || err != nil {
 		t.Errorf("with sacct: %v\n got %+v\nwant %+v", err, got, want)
 	}
 
 	for _, code := range []string{"0", "1"} {
 		fakeClient(t, "squeue", "echo 'slurm_load_jobs error: Socket timed out' >&2; exit "+code)
-		if got, err := New().Query(t.Context(), "b-", blocks); err == nil || !strings.Contains(err.Error(), "Socket timed out") {
+		got, err := New().Query(t.Context(), "b-", blocks)
+		if err == nil || !strings.Contains(err.Error(), "Socket timed out") {
 			t.Errorf("a failed squeue gave %+v, %v", got, err)
 		}
 	}

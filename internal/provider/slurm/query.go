@@ -14,17 +14,20 @@ import (
 )
 
 var (
-	waitingStates   = strings.Fields("PENDING CONFIGURING REQUEUED EXPEDITING REQUEUE_FED REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT")
-	heldStates      = strings.Fields("REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT")
-	endedStates     = strings.Fields("COMPLETING STAGE_OUT COMPLETED FAILED CANCELLED TIMEOUT NODE_FAIL PREEMPTED OUT_OF_MEMORY BOOT_FAIL DEADLINE REVOKED")
-	unstartedStates = strings.Fields("CANCELLED BOOT_FAIL DEADLINE REVOKED")
+	heldStates    = []string{"REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
+	waitingStates = append(heldStates, "PENDING", "CONFIGURING", "REQUEUED", "EXPEDITING", "REQUEUE_FED")
+	// A job that has ended in one of the unstartedStates, and shows no time, never ran.
+	unstartedStates = []string{"CANCELLED", "BOOT_FAIL", "DEADLINE", "REVOKED"}
+	endedStates     = append(unstartedStates,
+		"COMPLETING", "STAGE_OUT", "COMPLETED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "OUT_OF_MEMORY")
 
-	// stalling matches the reasons that waiting in line does not cure. None is final: administrators change limits, nodes
-	// come back, and a job of several partitions shows the reason of just one. For some, squeue prints a sentence.
+	// stalling matches the reasons that do not go away by waiting in the queue. None is final: administrators change
+	// limits, nodes come back, and a job in several partitions shows the reason of just one partition.
+	// For some reasons, squeue prints a whole sentence.
 	stalling = lazy.Regexp(`^(Partition(TimeLimit|NodeLimit|Config)|BadConstraints|` +
 		`Invalid(Account|QOS)|(Account|QOS)NotAllowed|JobHeld|QOSMin|(QOS|Assoc)Max\w*Per(Job|Node)|MaxMemPerLimit)|` +
 		`use.this.partition|^Reservation.*(was.deleted|is.invalid)`)
-	// hopeless matches those that have befallen one job, which a new job need not meet.
+	// hopeless matches the reasons that will keep this job from ever starting, but need not stop a new job.
 	hopeless = lazy.Regexp(`^DependencyNeverSatisfied|requeued.held`)
 )
 
@@ -32,7 +35,8 @@ var (
 func (Provider) Query(ctx context.Context, prefix string, blocks []*provider.Block) ([]provider.Status, error) {
 	var listed []provider.Status
 	for _, cluster := range clustersOf(blocks) {
-		reply, err := call(ctx, cluster, "squeue", "--me", "--all", "--noheader", "--states=all", "--format=%A|%T|%M|%S|%r|%j")
+		reply, err := call(ctx, cluster,
+			"squeue", "--me", "--all", "--noheader", "--states=all", "--format=%A|%T|%M|%S|%r|%j")
 		if err := cmp.Or(err, reply.Err()); err != nil {
 			return nil, err
 		}
@@ -49,7 +53,7 @@ func (Provider) Query(ctx context.Context, prefix string, blocks []*provider.Blo
 	return append(answer, history(ctx, missing)...), nil
 }
 
-// clustersOf lists where blocks can be. The default cluster is "".
+// clustersOf lists the clusters on which the blocks may be. The default cluster is "".
 func clustersOf(blocks []*provider.Block) []string {
 	var clusters []string
 	for _, block := range blocks {
@@ -58,7 +62,7 @@ func clustersOf(blocks []*provider.Block) []string {
 			own := ownOptions(block.Pool)
 			names = cmp.Or(own["clusters"], own["cluster"], block.Pool.Clusters)
 		}
-		// A block with no id may have followed the user's variable, or have come from a server that had none.
+		// A block with no id may have gone where the user's variable says, or come from a server without that variable.
 		if names == "" && block.SchedulerID == "" {
 			names = os.Getenv("SBATCH_CLUSTERS") + ","
 		}
@@ -73,33 +77,36 @@ func clustersOf(blocks []*provider.Block) []string {
 
 func parseQueue(output, cluster string) (listed []provider.Status) {
 	for line := range strings.Lines(output) {
-		row := strings.SplitN(strings.TrimSpace(line), "|", 6)
-		if len(row) < 6 || number(row[0]) == 0 {
+		fields := strings.SplitN(strings.TrimSpace(line), "|", 6)
+		if len(fields) < 6 || number(fields[0]) == 0 {
 			continue // a banner
 		}
-		state, start, reason := row[1], number(row[3]), row[4]
+		id, state, clock, start, reason := fields[0], fields[1], fields[2], number(fields[3]), fields[4]
 		if reason == "None" {
 			reason = ""
 		}
-		// A state that is new to us counts as running, as the block is still there.
-		status := provider.Status{Tag: row[5], SchedulerID: jobID{row[0], cluster}.String(), Phase: provider.Running, Ran: elapsed(row[2])}
+		// An unknown state counts as running, because the block still exists.
+		status := provider.Status{
+			Tag: fields[5], SchedulerID: jobID{id, cluster}.String(), Phase: provider.Running, Ran: elapsed(clock),
+		}
 		switch {
 		case slices.Contains(waitingStates, state):
 			status.Phase, status.Reason = provider.Queued, cmp.Or(reason, state)
 			status.Stalled = slices.Contains(heldStates, state) || stalling().MatchString(reason)
 			status.Hopeless = hopeless().MatchString(reason)
 			if status.Stalled || status.Hopeless {
-				status.Reason += cureFor(reason)
+				status.Reason += adviceFor(reason)
 			} else if reason == "PartitionDown" || reason == "PartitionInactive" {
 				status.Reason += " (no job starts there until the site opens it again)"
 			} else if state == "PENDING" && start > 0 {
 				status.Reason += ", expected to start " + time.Unix(start, 0).Format("Jan 2 15:04")
 			}
 		case slices.Contains(endedStates, state):
-			if status.Phase, status.Reason = provider.Ended, state; reason != "" && state != "CANCELLED" {
+			status.Phase, status.Reason = provider.Ended, state
+			if reason != "" && state != "CANCELLED" {
 				status.Reason += " (" + reason + ")"
 			}
-			settleInstant(&status, state, row[2])
+			explainZeroTime(&status, state, clock)
 		case state != "RUNNING":
 			status.Reason = state
 		}
@@ -108,31 +115,37 @@ func parseQueue(output, cluster string) (listed []provider.Status) {
 	return listed
 }
 
-// history asks the accounts how vanished blocks ended. Many sites keep none, so it never fails.
+// history asks Slurm's accounting how the blocks that are no longer listed ended. Many sites have no accounting,
+// so this never fails.
 func history(ctx context.Context, blocks []*provider.Block) (ended []provider.Status) {
 	ctx, cancel := provider.Briefly(ctx)
 	defer cancel()
 	tags, numbers := map[jobID]string{}, map[string][]string{}
 	for _, block := range blocks {
 		if id := parseID(block.SchedulerID); id.number != "" {
-			tags[id], numbers[id.cluster] = block.Tag, append(numbers[id.cluster], id.number)
+			tags[id] = block.Tag
+			numbers[id.cluster] = append(numbers[id.cluster], id.number)
 		}
 	}
 	for cluster, each := range numbers {
-		reply, _ := call(ctx, cluster, "sacct", "-nPX", "--jobs="+strings.Join(each, ","), "--format=JobID,State,ExitCode,Elapsed")
+		reply, _ := call(ctx, cluster,
+			"sacct", "-nPX", "--jobs="+strings.Join(each, ","), "--format=JobID,State,ExitCode,Elapsed")
 		for line := range strings.Lines(reply.Stdout) {
-			row := strings.Split(strings.TrimSpace(line), "|")
-			id := jobID{row[0], cluster}
-			if len(row) != 4 || tags[id] == "" {
+			fields := strings.Split(strings.TrimSpace(line), "|")
+			id := jobID{fields[0], cluster}
+			if len(fields) != 4 || tags[id] == "" {
 				continue
 			}
-			// The accounts lag, and may still call the job running.
-			if state, _, _ := strings.Cut(row[1], " "); slices.Contains(endedStates, state) {
-				status := provider.Status{Tag: tags[id], SchedulerID: id.String(), Phase: provider.Ended, Reason: row[1], Ran: elapsed(row[3])}
-				if code, _, _ := strings.Cut(row[2], ":"); code != "0" {
+			reason, exit, clock := fields[1], fields[2], fields[3]
+			// The accounting lags, and may still list the job as running.
+			if state, _, _ := strings.Cut(reason, " "); slices.Contains(endedStates, state) {
+				status := provider.Status{
+					Tag: tags[id], SchedulerID: id.String(), Phase: provider.Ended, Reason: reason, Ran: elapsed(clock),
+				}
+				if code, _, _ := strings.Cut(exit, ":"); code != "0" {
 					status.Reason += " (exit code " + code + ")"
 				}
-				settleInstant(&status, state, row[3])
+				explainZeroTime(&status, state, clock)
 				ended = append(ended, status)
 			}
 		}
@@ -140,21 +153,21 @@ func history(ctx context.Context, blocks []*provider.Block) (ended []provider.St
 	return ended
 }
 
-// settleInstant tells why a job that has ended shows no time: it left the queue unstarted, or lasted under a second.
-func settleInstant(status *provider.Status, state, clock string) {
-	if clock != "0:00" && clock != "00:00:00" {
-		return
-	}
-	if status.NeverRan = slices.Contains(unstartedStates, state); !status.NeverRan {
+// explainZeroTime handles an ended job that shows no time. Either it never started, or it lasted under a second.
+func explainZeroTime(status *provider.Status, state, clock string) {
+	zero := clock == "0:00" || clock == "00:00:00"
+	status.NeverRan = zero && slices.Contains(unstartedStates, state)
+	if zero && !status.NeverRan {
 		status.Ran = time.Second
 	}
 }
 
-// cureFor names the keys behind a reason for which a job is stalled.
-func cureFor(reason string) string {
-	for _, cure := range [][2]string{
+// adviceFor says which keys to change when a job is stalled for a reason.
+func adviceFor(reason string) string {
+	for _, known := range []struct{ reason, advice string }{
 		{"JobHeld", "someone or a directive has held it"},
-		{"PartitionConfig", "the partition cannot give the pool's nodes, cpus, mem, gpus or walltime; compare them with `scontrol show partition`"},
+		{"PartitionConfig", "the partition cannot give the pool's nodes, cpus, mem, gpus or walltime; " +
+			"compare them with `scontrol show partition`"},
 		{"BadConstraints", "no nodes match the pool's constraint, cpus, mem and gpus"},
 		{"TimeLimit", "lower the pool's walltime, or change its partition"},
 		{"NodeLimit", "unless nodes are only down, change the pool's nodes, or its partition"},
@@ -166,8 +179,8 @@ func cureFor(reason string) string {
 		{"QOS", "change the pool's qos, or its nodes, cpus, mem or gpus"},
 		{"Assoc", "change the pool's account, or its nodes, cpus, mem or gpus"},
 	} {
-		if strings.Contains(reason, cure[0]) {
-			return " (" + cure[1] + ")"
+		if strings.Contains(reason, known.reason) {
+			return " (" + known.advice + ")"
 		}
 	}
 	return ""

@@ -58,23 +58,25 @@ func (Provider) Script(block *provider.Block) (string, error) {
 		d.Line(line)
 	}
 
-	// These two add to the user's own, so they come after them, and repeat them.
+	// These two directives extend the user's own, so they come last and repeat the user's values.
 	d.Omit = pool.Omit
-	extend := func(name string, more ...string) {
-		value(name, strings.Trim(own[name]+","+strings.Join(more, ","), ","))
-	}
+	extend := func(name, more string) { value(name, strings.Trim(own[name]+","+more, ",")) }
 	if block.After != "" {
 		extend("dependency", "afterany:"+parseID(block.After).number)
 	}
-	if len(block.Exclude) > 0 {
-		extend("exclude", nodeNames(block.Exclude)...)
+	var excluded []string
+	for _, host := range block.Exclude {
+		excluded = append(excluded, provider.ShortName(host))
+	}
+	if excluded != nil {
+		extend("exclude", strings.Join(excluded, ","))
 	}
 
 	body, err := block.BatchBody("")
 	if err != nil {
 		return "", err
 	}
-	if pool.Launcher != "" { // should that be srun, one task that runs out of memory must not end every worker
+	if pool.Launcher != "" { // in case it is srun: one task that runs out of memory must not end every worker
 		body = "export " + oomKillVariable + "=0\n" + body
 	}
 	return d.Script(body)
@@ -100,7 +102,7 @@ func ownOptions(pool *site.Pool) map[string]string {
 	return options
 }
 
-// overridden names the generated directives that the user's own take the place of.
+// overridden names the generated directives that the user's own directives replace.
 func overridden(own map[string]string, nodes int) (names []string) {
 	for name, value := range own {
 		names = append(names, name, replaces[name])
@@ -111,16 +113,7 @@ func overridden(own map[string]string, nodes int) (names []string) {
 	return names
 }
 
-// nodeNames turns host names into Slurm's, which as a rule lack the domain.
-func nodeNames(hosts []string) []string {
-	names := make([]string, len(hosts))
-	for i, host := range hosts {
-		names[i], _, _ = strings.Cut(host, ".")
-	}
-	return names
-}
-
-// count is "" for 0, which asks for nothing.
+// count writes a number. It writes 0 as "", so that no directive is generated.
 func count(n int) string {
 	if n == 0 {
 		return ""

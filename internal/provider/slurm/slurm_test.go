@@ -100,7 +100,8 @@ func TestHostVariables(t *testing.T) {
 }
 
 func TestCommand(t *testing.T) {
-	const firstOnly = ` --overcommit --gpus-per-task=1 --gpu-bind=per_task:2 /bin/sh -c [ "$SLURM_LOCALID" != 0 ] || exec "$@" sh`
+	const firstOnly = ` --overcommit --gpus-per-task=1 --gpu-bind=per_task:2 /bin/sh -c [ "$SLURM_LOCALID" != 0 ] ` +
+		`|| exec "$@" sh`
 	const twoNodes = "--nodes=2 --ntasks=2 --ntasks-per-node=1"
 	for _, c := range []struct {
 		record string // in testdata
@@ -110,14 +111,17 @@ func TestCommand(t *testing.T) {
 	}{
 		{"mem", provider.Job{ID: "12", Nodes: 2}, twoNodes, "SORTIE_SLURM_MEM_PER_NODE=1536"},
 		{"exclusive", provider.Job{ID: "14", Nodes: 2}, twoNodes + " --gres=gpu:2", ""},
-		{"array", provider.Job{ID: "27", Nodes: 1}, "--nodes=1 --ntasks=1 --ntasks-per-node=1", "SORTIE_SLURM_MEM_PER_CPU=500"},
+		{"array", provider.Job{ID: "27", Nodes: 1}, "--nodes=1 --ntasks=1 --ntasks-per-node=1",
+			"SORTIE_SLURM_MEM_PER_CPU=500"},
 		{"uneven-gpus", provider.Job{ID: "17", Nodes: 2},
 			"--distribution=arbitrary --nodelist=node1,node1,node2" + firstOnly, "SORTIE_SLURM_MEM_PER_GPU=300"},
 		{"uneven-gpus-3", provider.Job{ID: "18", Nodes: 3},
-			"--distribution=arbitrary --nodelist=node[1-2],node[1-2],node3" + firstOnly, "SORTIE_SLURM_MEM_PER_CPU=500"},
+			"--distribution=arbitrary --nodelist=node[1-2],node[1-2],node3" + firstOnly,
+			"SORTIE_SLURM_MEM_PER_CPU=500"},
 		{"no answer", provider.Job{ID: "1", Nodes: 2}, twoNodes, ""},
 	} {
-		fakeClient(t, "scontrol", `[ "$*" = "--details show job `+c.job.ID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)
+		fakeClient(t, "scontrol",
+			`[ "$*" = "--details show job `+c.job.ID+`" ] && /bin/cat "testdata/`+c.record+`.txt"`)
 		environ := strings.Fields(stepEnv + " HOME=/home/ada SLURM_EXPORT_ENV=NONE SORTIE_SLURM_MEM_PER_CPU=1 " +
 			"SLURM_JWT=a SLURM_OOM_KILL_STEP=1")
 		cmd, _ := Allocation{job: c.job}.Launcher(environ, nil, nil, []string{"sortie", "worker"})
@@ -126,7 +130,8 @@ func TestCommand(t *testing.T) {
 		if got := strings.Join(cmd.Args, " "); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", c.record, got, want)
 		}
-		wantEnv := strings.Fields("SLURM_CONF=/etc/slurm/slurm.conf HOME=/home/ada " + c.memory + " SLURM_JOB_ID=" + c.job.ID)
+		wantEnv := strings.Fields("SLURM_CONF=/etc/slurm/slurm.conf HOME=/home/ada " + c.memory + " SLURM_JOB_ID=" +
+			c.job.ID)
 		wantEnv = append(wantEnv, "SLURM_OOM_KILL_STEP=0")
 		if !slices.Equal(cmd.Env, wantEnv) {
 			t.Errorf("%s:\n got %q\nwant %q", c.record, cmd.Env, wantEnv)
@@ -139,7 +144,8 @@ func TestDetailWithTypedGPUs(t *testing.T) {
      Nodes=g[01-02,7] CPU_IDs=0-7 Mem=3072 GRES=gpu:a100:2(IDX:0,3),gpu:1g.5gb:1(IDX:4),nvme(CNT:9)
    MemPerTres=gres/gpu=1024
 `, "7")
-	if !slices.Equal(d.groups, []nodeGroup{{"g[01-02,7]", 3}}) || !slices.Equal(d.memory, []string{"SORTIE_SLURM_MEM_PER_GPU=1024"}) {
+	if !slices.Equal(d.groups, []nodeGroup{{"g[01-02,7]", 3}}) ||
+		!slices.Equal(d.memory, []string{"SORTIE_SLURM_MEM_PER_GPU=1024"}) {
 		t.Errorf("got %+v", d)
 	}
 }

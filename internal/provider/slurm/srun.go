@@ -29,7 +29,7 @@ var stepOptions = []string{
 // seconds on a busy cluster. With no answer, the workers get Slurm's default share of the GPUs, and [Granted]
 // may see no limit on memory.
 func (a Allocation) Launcher(environ []string, _ *provider.Plan, options, argv []string) (*exec.Cmd, error) {
-	output := query(context.Background(), environ, "scontrol", "--details", "show", "job", a.job.ID)
+	output := query(context.Background(), "scontrol", "--details", "show", "job", a.job.ID)
 	d := parseDetail(output, a.job.ID)
 	spread, shim := spread(a.job.Nodes, d.groups)
 	cmd := exec.Command("srun", slices.Concat(stepOptions, spread, options, shim, argv)...)
@@ -60,8 +60,8 @@ func spread(nodes int, groups []nodeGroup) (options, shim []string) {
 	if slices.Min(counts) == most {
 		return append(oneEach, fmt.Sprint("--gres=gpu:", most)), nil
 	}
-	// No option varies GPUs by node, but tasks can. So there is a task for each GPU, of which
-	// each node's first is bound to them all, and the rest exit at once.
+	// No option gives the nodes different counts of GPUs, but nodes can have different counts of Slurm tasks.
+	// So start a Slurm task for each GPU, bind each node's first to all its GPUs, and let the others exit at once.
 	// Slurm refuses --nodes beside this distribution from 23.11.
 	return []string{
 		"--distribution=arbitrary", "--nodelist=" + strings.Join(hosts, ","), "--overcommit",

@@ -19,13 +19,13 @@ const (
 	releaseTimeout = 45 * time.Second
 	// cancelInterval is how long a block may stay after a cancel before it is canceled again.
 	cancelInterval = 15 * time.Second
-	// The pause between two queries starts at firstPause, and doubles up to longestPause.
+	// The pause between queries starts at firstPause, and doubles up to longestPause.
 	firstPause, longestPause = 200 * time.Millisecond, 3 * time.Second
 )
 
 // release ends the blocks of one provider.
 type release struct {
-	// The two are apart, as a provider that gives up on a host then reports its block as ended.
+	// These are two instances, because a provider that has given up on a host reports its block as ended.
 	canceler, observer provider.Provider
 	prefix             string
 	blocks             []*provider.Block
@@ -38,7 +38,10 @@ func releasesOf(left remains, prefix string) map[string]*release {
 	for _, block := range left.blocks {
 		name := block.Pool.Provider
 		if releases[name] == nil {
-			releases[name] = &release{canceler: registry.NewProvider(name), observer: registry.NewProvider(name), prefix: prefix, guessed: left.guessed, timeout: releaseTimeout}
+			releases[name] = &release{
+				canceler: registry.NewProvider(name), observer: registry.NewProvider(name),
+				prefix: prefix, guessed: left.guessed, timeout: releaseTimeout,
+			}
 		}
 		releases[name].blocks = append(releases[name].blocks, block)
 	}
@@ -57,12 +60,13 @@ func (r *release) run(ctx context.Context) (ended []string, err error) {
 			seen[block.Tag] = nameOf(block)
 		}
 		if time.Since(canceled) > cancelInterval {
-			cancelErr, canceled = r.cancel(ctx), time.Now()
+			cancelErr = r.cancel(ctx)
+			canceled = time.Now()
 		}
 		if queryErr == nil && live == nil {
 			break
 		}
-		if ctx.Err() != nil || (pause > firstPause && time.Since(began) > r.timeout) {
+		if ctx.Err() != nil || (pause > firstPause && time.Since(began) > r.timeout) { // query at least twice
 			err = r.unconfirmed(live, cmp.Or(queryErr, cancelErr))
 			break
 		}
@@ -77,10 +81,10 @@ func (r *release) run(ctx context.Context) (ended []string, err error) {
 	return ended, err
 }
 
-// query returns the blocks that have not ended, among them any that the journal lacks.
-// After an error it returns all that are known.
+// query returns the blocks that have not ended, including any that the journal lacks.
+// After an error it returns all known blocks.
 func (r *release) query(ctx context.Context) (live []*provider.Block, err error) {
-	ctx, cancel := r.withTimeout(ctx)
+	ctx, cancel := provider.WithTimeout(ctx, r.blocks...)
 	defer cancel()
 	statuses, err := r.observer.Query(ctx, r.prefix, r.blocks)
 	if err != nil {
@@ -101,28 +105,21 @@ func (r *release) query(ctx context.Context) (live []*provider.Block, err error)
 	return live, nil
 }
 
-// known leaves out the guesses that no scheduler has listed.
+// known returns the blocks, without any guessed block that no scheduler has listed.
 func (r *release) known() []*provider.Block {
-	return slices.DeleteFunc(slices.Clone(r.blocks), func(b *provider.Block) bool { return r.guessed && b.SchedulerID == "" })
+	unlisted := func(b *provider.Block) bool { return r.guessed && b.SchedulerID == "" }
+	return slices.DeleteFunc(slices.Clone(r.blocks), unlisted)
 }
 
-// cancel includes the recorded blocks that have ended, as that removes what was made for them.
+// cancel also cancels the recorded blocks that have ended, because that removes what was made for them.
 func (r *release) cancel(ctx context.Context) error {
 	known := r.known()
 	if len(known) == 0 {
 		return nil
 	}
-	ctx, cancel := r.withTimeout(ctx)
+	ctx, cancel := provider.WithTimeout(ctx, r.blocks...)
 	defer cancel()
 	return r.canceler.Cancel(ctx, known)
-}
-
-func (r *release) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	var timeout time.Duration
-	for _, block := range r.blocks {
-		timeout = max(timeout, block.Pool.CommandTimeout)
-	}
-	return context.WithTimeout(ctx, timeout)
 }
 
 func (r *release) unconfirmed(live []*provider.Block, cause error) error {
@@ -130,7 +127,8 @@ func (r *release) unconfirmed(live []*provider.Block, cause error) error {
 	for _, block := range live {
 		names = append(names, nameOf(block))
 	}
-	text := "the scheduler has not confirmed the end of " + cmp.Or(strings.Join(names, ", "), "the blocks whose names start with "+r.prefix)
+	which := cmp.Or(strings.Join(names, ", "), "the blocks whose names start with "+r.prefix)
+	text := "the scheduler has not confirmed the end of " + which
 	if cause != nil {
 		text += fmt.Sprintf(" (%v)", cause)
 	}

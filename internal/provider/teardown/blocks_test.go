@@ -27,7 +27,8 @@ func (s *scheduler) Query(_ context.Context, prefix string, blocks []*provider.B
 
 func (s *scheduler) Cancel(_ context.Context, blocks []*provider.Block) error {
 	s.queue = slices.DeleteFunc(s.queue, func(job provider.Status) bool {
-		return !s.stubborn && slices.ContainsFunc(blocks, func(b *provider.Block) bool { return b.SchedulerID == job.SchedulerID })
+		isJob := func(b *provider.Block) bool { return b.SchedulerID == job.SchedulerID }
+		return !s.stubborn && slices.ContainsFunc(blocks, isJob)
 	})
 	return nil
 }
@@ -46,7 +47,8 @@ func TestBlocksAreFoundByTheirTags(t *testing.T) {
 	for tag, id := range map[string]string{"ours-1": "11", "ours-0": ""} {
 		s := &scheduler{}
 		ended, err := releaseOn(s, tag, id).run(t.Context())
-		if want := []string{"released block ours-1 (11)", "released block ours-2 (12)"}; err != nil || !slices.Equal(ended, want) {
+		want := []string{"released block ours-1 (11)", "released block ours-2 (12)"}
+		if err != nil || !slices.Equal(ended, want) {
 			t.Errorf("from %s: got %q, %v", tag, ended, err)
 		}
 		if len(s.queue) != 1 || s.queue[0].Tag != "theirs-1" {
@@ -58,7 +60,8 @@ func TestBlocksAreFoundByTheirTags(t *testing.T) {
 func TestAnUnconfirmedEndIsAFailure(t *testing.T) {
 	for _, s := range []*scheduler{{stubborn: true}, {silence: errors.New("no answer")}} {
 		ended, err := releaseOn(s, "ours-1", "11").run(t.Context())
-		if ended != nil || err == nil || !strings.Contains(err.Error(), "has not confirmed the end of block ours-1 (11)") {
+		if ended != nil || err == nil ||
+			!strings.Contains(err.Error(), "has not confirmed the end of block ours-1 (11)") {
 			t.Errorf("got %q, %v", ended, err)
 		}
 	}

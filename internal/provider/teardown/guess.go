@@ -11,27 +11,31 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// guess does without the journal. Its error names what it cannot look for.
+// guess finds what may be running when the journal cannot be read. Its error names what it cannot look for.
 func (c Cluster) guess() (remains, error) {
 	blocks, err := c.guessBlocks()
 	return remains{blocks: blocks, workers: workersHere(c.Dir), guessed: true}, err
 }
 
 func (c Cluster) guessBlocks() (blocks []*provider.Block, unsure error) {
-	// No block has the number 0, but a scheduler that is asked about it lists the cluster's others.
+	// No block has the number 0. But a query about that block also lists the cluster's other blocks.
 	example := provider.Block{Tag: c.tagPrefix() + "0", Dir: string(c.Dir)}
 	files, err := os.ReadDir(filepath.Dir(example.LogPath()))
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && c.ReadSite == nil: // it has never had a block
+	case errors.Is(err, fs.ErrNotExist) && c.ReadSite == nil: // the cluster has never had a block
 		return nil, nil
 	case !c.Key.Valid():
-		return nil, errors.New("the names of its blocks are lost with its key; look among your scheduler's jobs for names that start with sortie-")
+		return nil, errors.New("the names of its blocks are lost with its key; " +
+			"look among your scheduler's jobs for names that start with sortie-")
 	case c.ReadSite == nil:
-		return nil, fmt.Errorf("its site file is not known; name that in SORTIE_SITE, or cancel your scheduler's jobs whose names start with %s", c.tagPrefix())
+		return nil, fmt.Errorf("its site file is not known; name that in SORTIE_SITE, "+
+			"or cancel your scheduler's jobs whose names start with %s", c.tagPrefix())
 	}
 	read, err := c.ReadSite()
 	if err != nil {
-		return nil, fmt.Errorf("its site file cannot be read (%v); cancel your scheduler's jobs whose names start with %s", err, c.tagPrefix()) //nolint:errorlint // it is not bad usage of this command
+		// The error is not wrapped, because it would then count as bad usage of this command.
+		return nil, fmt.Errorf("its site file cannot be read (%s); "+
+			"cancel your scheduler's jobs whose names start with %s", err.Error(), c.tagPrefix())
 	}
 	for _, pool := range read.Pools {
 		block := example

@@ -1,7 +1,7 @@
-// Package teardown ends the blocks and workers of a cluster whose server has died, when no other
+// Package teardown ends the blocks and workers of a cluster whose server has died, when no other server
 // can start, as on a full disk or with a damaged journal. Start with [Cluster.Stop].
 //
-// It needs to write nothing. The next server finds that the blocks and workers have gone.
+// It writes nothing. The next server finds out for itself that the blocks and workers have gone.
 package teardown
 
 import (
@@ -27,7 +27,7 @@ type Cluster struct {
 	Key wire.Key
 	// ReadSite is nil if no site file is known. It is called only if the journal cannot be read.
 	ReadSite func() (*site.Site, error)
-	// Notices hears of each block and worker that was ended.
+	// Notices gets a line for each block and worker that was ended.
 	Notices io.Writer
 }
 
@@ -44,7 +44,8 @@ func (c Cluster) Stop(ctx context.Context) error {
 	var failures []error
 	left, err := c.readJournal()
 	if err != nil {
-		fmt.Fprintln(c.Notices, "sortie: the journal cannot be read, so blocks are looked for by their names, and workers on this host alone")
+		fmt.Fprintln(c.Notices, "sortie: the journal cannot be read, "+
+			"so blocks are looked for by their names, and workers on this host alone")
 		left, err = c.guess()
 		failures = append(failures, err)
 	}
@@ -71,7 +72,7 @@ func (c Cluster) Stop(ctx context.Context) error {
 	return nil
 }
 
-// tagPrefix matches no tag if the key is lost. An empty one would match those of every cluster.
+// tagPrefix returns a prefix that matches no tag if the key is lost. An empty prefix would match every cluster's tags.
 func (c Cluster) tagPrefix() string {
 	if !c.Key.Valid() {
 		return "-"
@@ -85,7 +86,9 @@ func (c Cluster) readJournal() (left remains, err error) {
 		return left, err
 	}
 	for _, b := range state.Errands() {
-		left.blocks = append(left.blocks, &provider.Block{Tag: b.Tag, Pool: b.Pool, SchedulerID: b.SchedulerID, Host: b.Host, Dir: string(c.Dir)})
+		left.blocks = append(left.blocks, &provider.Block{
+			Tag: b.Tag, Pool: b.Pool, SchedulerID: b.SchedulerID, Host: b.Host, Dir: string(c.Dir),
+		})
 	}
 	for _, w := range state.WorkerViews() {
 		if w.Identity.Tag == "" {

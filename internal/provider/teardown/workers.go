@@ -19,10 +19,11 @@ import (
 // exitTimeout is how long a worker has to end its tasks after SIGTERM, and to go after SIGKILL.
 const exitTimeout = 10 * time.Second
 
-// endWorker describes the worker if it had to be ended. The keeper of one that is killed ends its tasks.
+// endWorker ends a worker, and describes it if it was still alive. If it must be killed, its keeper ends its tasks.
 func endWorker(w protocol.Identity) (ended []string, err error) {
 	if host, _ := os.Hostname(); w.Host != host {
-		return nil, fmt.Errorf("the worker on %s (pid %d) cannot be ended from here; end it there, unless that host has restarted", w.Host, w.PID)
+		return nil, fmt.Errorf("the worker on %s (pid %d) cannot be ended from here; "+
+			"end it there, unless that host has restarted", w.Host, w.PID)
 	}
 	if !isAlive(w) {
 		return nil, nil
@@ -35,7 +36,8 @@ func endWorker(w protocol.Identity) (ended []string, err error) {
 			}
 		}
 	}
-	return nil, fmt.Errorf("the worker on this host with pid %d cannot be killed; it may be waiting for a file system", w.PID)
+	return nil, fmt.Errorf(
+		"the worker on this host with pid %d cannot be killed; it may be waiting for a file system", w.PID)
 }
 
 func isAlive(w protocol.Identity) bool {
@@ -63,8 +65,8 @@ func workersHere(dir clusterdir.Dir) (workers []protocol.Identity) {
 	return slices.DeleteFunc(workers, func(w protocol.Identity) bool { return keepers[w.PID] })
 }
 
-// isWorkerOf takes a path without symbolic links. It does not look at the worker's own directory,
-// which may be another cluster's and hang. The kernel gives the true path of the worker's log.
+// isWorkerOf needs a directory without symbolic links. It does not resolve the worker's own --dir, which may
+// belong to another cluster and hang. It asks the kernel for the true path of the worker's log instead.
 func isWorkerOf(proc procfs.Proc, dir clusterdir.Dir) bool {
 	argv, _ := proc.CmdLine()
 	if len(argv) < 4 || !slices.Equal(argv[1:3], []string{"worker", "--dir"}) {

@@ -43,7 +43,8 @@ func Load(path string, set map[string]string) (*site.Site, []Note, error) {
 func Parse(source items.File, set map[string]string) (*File, error) {
 	file, text := &yamlfile.File{Name: source.Name}, source.Text
 	if len(set) > 0 || jinja.IsTemplate(source.Name, text) {
-		if text = jinja.Render(file, text, set); file.Err() != nil {
+		text = jinja.Render(file, text, set)
+		if file.Err() != nil {
 			return nil, file.Err()
 		}
 	}

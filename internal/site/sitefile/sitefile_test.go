@@ -92,16 +92,22 @@ func TestDefaults(t *testing.T) {
 func TestNativeKeys(t *testing.T) {
 	const hour = "walltime: 1h"
 	for _, c := range []struct{ text, want string }{
-		{pool("slurm", "walltime: 00:60:00", "account: 0123", "qos: no"), `"walltime": "1h0m0s", "account": "0123", "qos": "no"`},
-		{pool("slurm", hour, "cpus: 4", "mem: 1G", "idle: 0"), `"cpus": 4, "mem": 1073741824, "exclusive": null, "idle": "0s"`},
+		{pool("slurm", "walltime: 00:60:00", "account: 0123", "qos: no"),
+			`"walltime": "1h0m0s", "account": "0123", "qos": "no"`},
+		{pool("slurm", hour, "cpus: 4", "mem: 1G", "idle: 0"),
+			`"cpus": 4, "mem": 1073741824, "exclusive": null, "idle": "0s"`},
 		{pool("slurm", hour, "cpus: 4", "exclusive: yes"), `"exclusive": true, "cpus_are_least": null`},
-		{pool("slurm", hour, "exclusive: false", "lost_retries: 0"), `"exclusive": null, "lost_retries": 0, "fail_interrupted": true`},
-		{pool("pbs", hour, "queue: debug", "min_cpus: 32"), `"partition": "debug", "cpus": 32, "cpus_are_least": true, "exclusive": true`},
-		{pool("slurm", hour, "directives: |", "  #SBATCH -C knl", "", "  --mail-type=NONE"), `"directives": ["-C knl", "--mail-type=NONE"]`},
+		{pool("slurm", hour, "exclusive: false", "lost_retries: 0"),
+			`"exclusive": null, "lost_retries": 0, "fail_interrupted": true`},
+		{pool("pbs", hour, "queue: debug", "min_cpus: 32"),
+			`"partition": "debug", "cpus": 32, "cpus_are_least": true, "exclusive": true`},
+		{pool("slurm", hour, "directives: |", "  #SBATCH -C knl", "", "  --mail-type=NONE"),
+			`"directives": ["-C knl", "--mail-type=NONE"]`},
 		{pool("slurm", hour, "directives: [-N 3 -t 90]"), `"nodes": 3, "walltime": "1h30m0s"`},
 		{pool("pbs", `directives: ["-l select=1:ncpus=8+3:ncpus=64,walltime=600"]`), `"nodes": 4, "walltime": "10m0s"`},
 		{pool("local", "setup: [a, b]", "env: {B: 1.10, A: ''}"), `"setup": "a\nb", "env": ["B=1.10", "A="]`},
-		{pool("local", `setup: " a: b \n\n\t'c' \\ # é\n"`, "env: [A=b=c]"), `"setup": "a: b \n\n\t'c' \\ # é", "env": ["A=b=c"]`},
+		{pool("local", `setup: " a: b \n\n\t'c' \\ # é\n"`, "env: [A=b=c]"),
+			`"setup": "a: b \n\n\t'c' \\ # é", "env": ["A=b=c"]`},
 		{pool("local", "setup: docker ps --format '{{.ID}}'"), `"setup": "docker ps --format '{{.ID}}'"`},
 		{pool("ssh", "hosts: [a, me@b]"), `"hosts": ["a", "me@b"], "max_blocks": 2`},
 		{pool("ssh", "hosts: [a, b]", "max_blocks: 1"), `"max_blocks": 1`},
@@ -117,8 +123,10 @@ func TestNativeKeys(t *testing.T) {
 
 func TestHasGPUs(t *testing.T) {
 	for line, want := range map[string]bool{
-		"gpus: 1": true, "gpus: 0": false, "accelerators: 2": true, "constraint: gpu&hbm80g": true, "constraint: nogpu": false,
-		"gres: gpu": true, "gres: gpu:a100:2": true, "gres: gpu:0": false, "gres: gpu:a100:0": false, "gres: scratch:10": false,
+		"gpus: 1": true, "gpus: 0": false, "accelerators: 2": true, "constraint: gpu&hbm80g": true,
+		"constraint: nogpu": false,
+		"gres: gpu":         true, "gres: gpu:a100:2": true, "gres: gpu:0": false, "gres: gpu:a100:0": false,
+		"gres: scratch:10": false,
 		"directives: -G 4": true, "directives: --gpus-per-node=a100:4": true, "directives: --gres=tmp:1,gpu:2": true,
 		"directives: -C gpu": true, "directives: --gpus=0": false, "directives: --gpu-bind=none": false,
 		"select: system=x:ngpus=4": true, "select: ngpus=0": false,
@@ -143,13 +151,17 @@ func TestNativeFaults(t *testing.T) {
 		{"provider: slurm\n", "1: provider is a key of a pool", "1: there are no pools"},
 		{"intrface: ib0\n" + pool("local"), "1: intrface is not a key of a site file; did you mean interface?"},
 		{"interface: ib0\naddress: a\n" + pool("local"), "2: address and interface both"},
-		{"address: a:80\nbudget_node_hours: nan\n" + pool("local"), "1: address is a host name", `2: budget_node_hours: "nan" is not`},
+		{"address: a:80\nbudget_node_hours: nan\n" + pool("local"), "1: address is a host name",
+			`2: budget_node_hours: "nan" is not`},
 		{"pools:\n  a b: {provider: local}\n  c: {}\n", `2: "a b" cannot name a pool`, "3: pool c has no provider"},
 		{pool("slrum"), `3: provider cannot be "slrum"; did you mean slurm?`},
 		{pool("torque"), "2: pool p has no walltime"},
 		{pool("slurm", "walltime: 30", "mem: 4"), "4: walltime: 30 has no unit", "5: mem: 4 has no unit"},
 		{pool("slurm", hour, "partiton: a"), "5: partiton is not a key of a pool; did you mean partition?"},
-		{pool("slurm", hour, "cores: 2", "time: 1h", "worker_init: a"), "5: cores is not a key of a pool; did you mean cpus?", "6: time is not a key of a pool; did you mean walltime?", "7: worker_init is not a key of a pool; did you mean setup?"},
+		{pool("slurm", hour, "cores: 2", "time: 1h", "worker_init: a"),
+			"5: cores is not a key of a pool; did you mean cpus?",
+			"6: time is not a key of a pool; did you mean walltime?",
+			"7: worker_init is not a key of a pool; did you mean setup?"},
 		{pool("local", `setup: echo "unclosed`), "4: setup is not complete shell text"},
 		{pool("slurm", hour, `directives: ["--array=1-3"]`), "5: directives asks for a job array"},
 		{pool("slurm", hour, hour), "5: walltime is given on line 4 already"},
@@ -157,7 +169,8 @@ func TestNativeFaults(t *testing.T) {
 		{pool("pbs", hour, "qos: a"), "5: qos is for slurm pools, and this one's provider is pbs"},
 		{pool("slurm", hour, `account: "a\nrm x"`), "5: account holds a line break"},
 		{pool("slurm", hour, `directives: ["-C a\0"]`), "5: directives holds a NUL"},
-		{pool("slurm", hour, "directives:", "  - #SBATCH -C gpu"), "6: directives has no value, and YAML reads a bare #SBATCH"},
+		{pool("slurm", hour, "directives:", "  - #SBATCH -C gpu"),
+			"6: directives has no value, and YAML reads a bare #SBATCH"},
 		{pool("slurm", hour, "directives: [module load x]"), `5: "module load x" is not a #SBATCH option`},
 		{pool("slurm", hour, "directives: --nodes=2-4"), `5: directives sets the nodes to "2-4"`},
 		{pool("slurm", hour, "omit: [exclusiv]"), `5: omit cannot be "exclusiv"; did you mean exclusive?`},
@@ -167,14 +180,16 @@ func TestNativeFaults(t *testing.T) {
 		{pool("local", "interface: ib0"), "4: interface is a key of the whole site"},
 		{pool("ssh", "nodes: 2"), "2: pool p has no hosts", "4: with ssh a block is one node"},
 		{pool("ssh", "hosts: [a, a, -oX=y]"), "4: a is listed twice", `4: "-oX=y" is not a host`},
-		{pool("kubernetes", "limits: {memory: 4GB}"), "2: pool p has no image", `4: memory: "4GB" is not a Kubernetes quantity`},
+		{pool("kubernetes", "limits: {memory: 4GB}"), "2: pool p has no image",
+			`4: memory: "4GB" is not a Kubernetes quantity`},
 	} {
 		t.Run(c[1], func(t *testing.T) { expectFaults(t, "s.yaml", c[0], nil, c[1:]...) })
 	}
 }
 
 func TestNotes(t *testing.T) {
-	file := sound(t, "s.yaml", pool("slurm", "walltime: 1h", "mpi: srun", "directives: [--time=5]", "env: {PATH: $HOME/bin}"), nil)
+	file := sound(t, "s.yaml",
+		pool("slurm", "walltime: 1h", "mpi: srun", "directives: [--time=5]", "env: {PATH: $HOME/bin}"), nil)
 	expectNote(t, file, "s.yaml:4: walltime has no effect: directives sets it to 5m0s")
 	expectNote(t, file, "s.yaml:7: $HOME in PATH is not expanded")
 }

@@ -63,7 +63,8 @@ func noteLoopback(file *yamlfile.File, root *yamlfile.Node, loaded *site.Site) {
 		return
 	}
 	entry, _ := root.Find(key)
-	file.Note(entry.Line, "%s %s cannot be reached from other nodes; remove it, and workers try every address", key, text)
+	file.Note(entry.Line,
+		"%s %s cannot be reached from other nodes; remove it, and workers try every address", key, text)
 }
 
 var hostName = lazy.Regexp(`^\w[\w.-]*$`)

@@ -11,8 +11,15 @@ const (
 	SSH        = "ssh"
 )
 
+// Traits holds a copy of each provider's traits. A test of the registry compares them with the real ones.
+var Traits = map[string]site.Traits{
+	Slurm:      {JobNoun: "Slurm job", Queued: true, ExcludesHosts: true},
+	Kubernetes: {Isolated: true},
+	SSH:        {Isolated: true},
+}
+
 func init() {
-	site.DefineTraits(Slurm, site.Traits{JobNoun: "Slurm job", Queued: true, ExcludesHosts: true})
-	site.DefineTraits(Kubernetes, site.Traits{Isolated: true})
-	site.DefineTraits(SSH, site.Traits{Isolated: true})
+	for name, traits := range Traits {
+		site.DefineTraits(name, traits)
+	}
 }

@@ -41,18 +41,19 @@ func (f *File) refuseSyntax(text string, err error) {
 		line, message = fault.GetToken().Position.Line, fault.GetMessage()
 	}
 	lines := strings.Split(text, "\n")
-	cure := "check the indentation and the quotes"
+	advice := "check the indentation and the quotes"
 	switch source := lines[min(max(line, 1), len(lines))-1]; {
 	case strings.Contains(text, NoBreakSpace):
-		line, cure = strings.Count(text[:strings.Index(text, NoBreakSpace)], "\n")+1, "retype the no-break space on this line as a plain one"
+		line = strings.Count(text[:strings.Index(text, NoBreakSpace)], "\n") + 1
+		advice = "retype the no-break space on this line as a plain one"
 	case strings.HasPrefix(source, "```"):
-		cure = "remove the Markdown fence"
+		advice = "remove the Markdown fence"
 	case strings.HasPrefix(strings.TrimLeft(source, " "), "\t"):
-		cure = "indent with spaces, not tabs"
+		advice = "indent with spaces, not tabs"
 	case strings.Contains(source, "{") || strings.Count(source, ": ") > 1:
-		cure = `put quotes around a value that holds braces or ": "`
+		advice = `put quotes around a value that holds braces or ": "`
 	}
-	f.Refuse(line, "this is not valid YAML: %s; %s", message, cure)
+	f.Refuse(line, "this is not valid YAML: %s; %s", message, advice)
 }
 
 type converter struct {

@@ -11,12 +11,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// File gathers what is to be said about one file.
+// File collects the faults and notes about one file.
 type File struct {
 	Name string
 	// LastKeyWins makes a repeated key a note instead of a fault.
 	LastKeyWins bool
-	// SourceLines gives the file's line for each line of the parsed text, where that was generated.
+	// SourceLines maps each line of the parsed text to a line of the file, if the text came from a template.
 	SourceLines []int
 
 	faults, notes []Remark
@@ -77,7 +77,7 @@ func (f *File) Text(owner Entry, value *Node) (string, bool) {
 	return text, ok
 }
 
-// Suggest ends a message with the name that was likely meant, or else with other help.
+// Suggest returns the end of a message: the name that the user probably meant, or else other advice.
 func Suggest(misspelt string, names []string, otherwise string) string {
 	if nearest, found := template.Nearest(misspelt, names); found {
 		return "; did you mean " + nearest + "?"

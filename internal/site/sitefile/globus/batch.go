@@ -1,7 +1,6 @@
 package globus
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/site"
@@ -11,13 +10,18 @@ import (
 var (
 	minutesAndSeconds = lazy.Regexp(`^\d+:\d+$`)
 	hiddenDirective   = lazy.Regexp(`scheduler_options:\s+#(SBATCH|PBS)`)
+	// strayDirective has a space after its #, or belongs to the other scheduler.
+	strayDirective = lazy.Regexp(`^#( (SBATCH|PBS)|(SBATCH|PBS) )`)
 )
 
 func (t *translator) slurm(s *section, engine string) {
 	t.set("provider", s.Entry, "slurm")
 	directives := t.schedulerOptions(s, "#SBATCH")
-	// Parsl writes these after scheduler_options, so they win over it. Sortie writes them before.
-	for _, names := range [][]string{{"partition", "-p"}, {"account", "-A"}, {"qos", "-q"}, {"constraint", "-C"}, {"clusters", "-M"}, {"gres"}} {
+	// Parsl writes these options after scheduler_options, so they win. Sortie writes them first.
+	options := [][]string{
+		{"partition", "-p"}, {"account", "-A"}, {"qos", "-q"}, {"constraint", "-C"}, {"clusters", "-M"}, {"gres"},
+	}
+	for _, names := range options {
 		key := names[0]
 		s.copy(key, key)
 		names[0] = "--" + key
@@ -28,18 +32,18 @@ func (t *translator) slurm(s *section, engine string) {
 	s.convert("exclusive", "exclusive", "true", strings.ToLower)
 	cores := "cpus"
 	if _, exclusive := s.text("exclusive", "true"); engine == mpiEngine && strings.EqualFold(exclusive, "true") {
-		cores = "min_cpus" // there it counts the cores of Parsl's own process, not those of the ranks
+		cores = "min_cpus" // this engine counts the cores of Parsl's own process, and not those of the ranks
 	}
 	s.copy("cores_per_node", cores)
 	switch entry, gigabytes := s.text("mem_per_node", ""); {
-	case gigabytes == "0": // all of the node's
+	case gigabytes == "0": // all of the node's memory
 		directives = append(directives, "--mem=0")
 	case bareNumber().MatchString(gigabytes):
 		t.set("mem", entry, gigabytes+"G")
 	default:
 		s.copy("mem_per_node", "mem")
 	}
-	if _, gpus := s.text("gpus_per_node", ""); strings.Contains(gpus, ":") { // with their type
+	if _, gpus := s.text("gpus_per_node", ""); strings.Contains(gpus, ":") { // the count comes with a type
 		directives = append(directives, "--gpus-per-node="+gpus)
 	} else {
 		s.copy("gpus_per_node", "gpus")
@@ -55,7 +59,7 @@ func (t *translator) pbs(s *section, provider string) {
 	s.copy("account", "account")
 	s.copy("nodes_per_block", "nodes")
 	s.convert("walltime", "walltime", "20m", func(text string) string { return clock(seconds(text)) })
-	// Parsl asks for one core unless told more, and its workers take the whole node all the same.
+	// Parsl asks for one core by default, but its workers take the whole node anyway.
 	t.set("min_cpus", s.Entry, "1")
 	launcher := "AprunLauncher"
 	if provider == "pbs" {
@@ -79,7 +83,7 @@ func clock(text string) string {
 	return text
 }
 
-// overrule repeats a key as the last directive, if the others set the same option.
+// overrule appends a key's value as the last directive, if an earlier directive gives that option another value.
 func overrule(s *section, directives []string, key, spelling string, names ...string) []string {
 	_, text := s.text(key, "")
 	if other := (&site.Batch{Directives: directives}).Directive(names...); other != "" && text != "" && other != text {
@@ -88,11 +92,12 @@ func overrule(s *section, directives []string, key, spelling string, names ...st
 	return directives
 }
 
-// schedulerOptions returns the directives in a text that Parsl pastes into the script.
-// Its commands become the start of the pool's setup.
+// schedulerOptions returns the directives in scheduler_options, a text that Parsl pastes into its script.
+// Any commands in that text become the start of the pool's setup.
 func (t *translator) schedulerOptions(s *section, prefix string) (directives []string) {
-	if entry, found := s.Value.Find("scheduler_options"); found && hiddenDirective().MatchString(t.lines[entry.Line-1]) {
-		t.Note(entry.Line, "scheduler_options has no effect: YAML reads it as a comment; put quotes around it")
+	written, found := s.Value.Find("scheduler_options")
+	if found && hiddenDirective().MatchString(t.lines[written.Line-1]) {
+		t.Note(written.Line, "scheduler_options has no effect: YAML reads it as a comment; put quotes around it")
 	}
 	entry, text := s.text("scheduler_options", "")
 	var commands []string
@@ -102,15 +107,18 @@ func (t *translator) schedulerOptions(s *section, prefix string) (directives []s
 		case found && directive != "":
 			directives = append(directives, strings.TrimSpace(directive))
 		case strings.HasPrefix(trimmed, "-") && len(commands) == 0:
-			t.Refuse(entry.Line, "scheduler_options holds %q, which would run as a command; put %s before it", trimmed, prefix)
-		case slices.ContainsFunc([]string{"# SBATCH", "# PBS", "#SBATCH ", "#PBS "}, func(other string) bool { return strings.HasPrefix(trimmed, other) }):
-			t.Note(entry.Line, "%q in scheduler_options has no effect: a directive here starts with %s", trimmed, prefix)
+			t.Refuse(entry.Line,
+				"scheduler_options holds %q, which would run as a command; put %s before it", trimmed, prefix)
+		case strayDirective().MatchString(trimmed):
+			t.Note(entry.Line,
+				"%q in scheduler_options has no effect: a directive here starts with %s", trimmed, prefix)
 		case trimmed != "" && trimmed[0] != '#':
 			commands = append(commands, strings.TrimSuffix(line, "\n"))
 		}
 	}
 	if len(commands) > 0 {
-		t.Note(entry.Line, "scheduler_options holds commands, which sortie runs after all the directives and before worker_init")
+		t.Note(entry.Line,
+			"scheduler_options holds commands, which sortie runs after all the directives and before worker_init")
 		t.set("setup", entry, strings.Join(commands, "\n"))
 	}
 	return directives

@@ -17,7 +17,7 @@ const (
 
 var bareNumber = lazy.Regexp(`^\d+(\.\d*)?$`)
 
-// engine reports whether there is a pool to check.
+// engine translates the engine's section, and reports whether there is a pool to check.
 func (t *translator) engine(s *section) bool {
 	if !s.readKind(computeEngine, computeEngine, mpiEngine, legacyEngine, "ThreadPoolEngine", "ProcessPoolEngine") {
 		return false
@@ -38,18 +38,20 @@ func (t *translator) engine(s *section) bool {
 	t.container(s)
 	s.convert("max_retries_on_system_failure", "lost_retries", "0", strings.TrimSpace)
 	if _, stated := s.text("max_retries_on_system_failure", ""); stated == "" {
-		t.set("rerun_interrupted", s.Entry, "true") // nobody asked for a campaign to fail at each walltime
+		t.set("rerun_interrupted", s.Entry, "true") // by default, tasks must not fail whenever a block ends
 	}
 	s.ignore("tasks start in the submitter's directory, or in their --cwd", "working_dir", "run_in_sandbox")
 	s.ignore("sortie sends work ahead by how long tasks take", "prefetch_capacity")
 	s.ignore("a task's --time or --min-time keeps it off a block that ends too soon", "drain_period")
 	s.ignore("sortie always encrypts", "encrypted")
 	s.ignore("sortie pauses a pool whose blocks keep failing", "block_error_handler")
-	s.ignore("the server picks its own port, within $SORTIE_SERVER_PORTS if that is set", "worker_port", "worker_ports", "worker_port_range", "interchange_port_range")
+	s.ignore("the server picks its own port, within $SORTIE_SERVER_PORTS if that is set",
+		"worker_port", "worker_ports", "worker_port_range", "interchange_port_range")
 	s.ignore("it is for Globus Compute's own processes", "heartbeat_period", "heartbeat_threshold", "poll_period",
 		"address_probe_timeout", "loopback_address", "worker_debug", "worker_logdir_root", "launch_cmd",
 		"interchange_launch_cmd", "storage_access", "manager_selector", "remote_monitoring_radio", "executor",
-		"scheduler_mode", "worker_mode", "cold_routing_interval", "suppress_failure", "passthrough", "run_dir", "endpoint_id")
+		"scheduler_mode", "worker_mode", "cold_routing_interval", "suppress_failure", "passthrough",
+		"run_dir", "endpoint_id")
 	return true
 }
 
@@ -138,12 +140,13 @@ func (t *translator) address(engine *section) {
 		ifname, name := s.text("ifname", "")
 		if name == "" {
 			t.Refuse(entry.Line, "address_by_interface has no ifname; name the interface, as in ifname: ib0")
-		} else if !strings.ContainsAny(name, "{<$ ") { // what is no name stays whole, for its message
+		} else if !strings.ContainsAny(name, "{<$ ") { // a placeholder stays whole, so that its message can quote it
 			name = name[:min(len(name), maxInterfaceName)]
 		}
 		put(t.site, "interface", ifname, scalar(name))
 	default:
 		s.take("timeout")
-		t.Note(entry.Line, "%s has no effect: nothing is looked up, and workers try every address of the server", s.kind)
+		t.Note(entry.Line,
+			"%s has no effect: nothing is looked up, and workers try every address of the server", s.kind)
 	}
 }

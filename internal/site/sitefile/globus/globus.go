@@ -32,7 +32,8 @@ func IsConfig(root *yamlfile.Node) bool {
 	return !native && slices.ContainsFunc(root.Entries, func(entry yamlfile.Entry) bool {
 		_, hasProvider := entry.Value.Find("provider")
 		_, hasType := entry.Value.Find("type")
-		return entry.Key == "engine" || hasProvider && hasType || slices.Contains(serviceKeys, entry.Key) || slices.Contains(managerKeys, entry.Key)
+		known := entry.Key == "engine" || slices.Contains(serviceKeys, entry.Key)
+		return known || slices.Contains(managerKeys, entry.Key) || hasProvider && hasType
 	})
 }
 
@@ -44,16 +45,18 @@ type translator struct {
 	sections   []*section
 }
 
-// Translate gives a site with one pool, named default, or nil after a fault that leaves nothing
-// to check. Text is what root was parsed from.
+// Translate returns a site with one pool, named default. It returns nil after a fault that leaves nothing
+// to check. Text is the source that root was parsed from.
 func Translate(file *yamlfile.File, root *yamlfile.Node, text string) *yamlfile.Node {
 	t := &translator{File: file, lines: strings.Split(text, "\n"), site: mapping(), pool: mapping()}
 	top := t.section(yamlfile.Entry{Key: "the config", Line: root.Line, Value: root})
 	top.ignore("it is for the Globus Compute service", slices.Concat(serviceKeys, managerKeys)...)
-	top.ignore("run those commands yourself, before `sortie up` or after `sortie down`", "endpoint_setup", "endpoint_teardown")
+	top.ignore("run those commands yourself, before `sortie up` or after `sortie down`",
+		"endpoint_setup", "endpoint_teardown")
 	engine, found := top.take("engine")
 	if !found {
-		if t.refuseUnknownKeys(); file.Err() == nil {
+		t.refuseUnknownKeys()
+		if file.Err() == nil {
 			t.Refuse(root.Line, "there is no engine, so this is the config of a Globus Compute manager; "+
 				"give sortie the user_config_template.yaml.j2 beside it")
 		}

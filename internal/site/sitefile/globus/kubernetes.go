@@ -49,7 +49,7 @@ func (t *translator) resources(s *section, native, cpuKey, cpuDefault, memKey, m
 	put(t.pool, native, s.Entry, resources)
 }
 
-// podSize gives the worker the pod's limits. A quantity that cannot be read is reported with those.
+// podSize gives the worker the pod's limits as its size. A quantity that cannot be read is reported with the limits.
 func (t *translator) podSize(s *section) {
 	entry, text := s.text("max_cpu", "2")
 	if cores, err := strconv.ParseFloat(strings.Replace(text, "m", "e-3", 1), 64); err == nil {

@@ -10,8 +10,8 @@ var launchers = []string{
 	"MpiRunLauncher", "AprunLauncher", "JsrunLauncher", "GnuParallelLauncher", "WrappedLauncher",
 }
 
-// launcher keeps the command that a site is known to accept. Where Parsl's would leave nodes
-// without a worker, the provider's own is used.
+// launcher keeps Parsl's launch command, because the site is known to accept that command.
+// If that command would leave nodes without a worker, sortie's own launcher is used.
 func (t *translator) launcher(provider *section, otherwise string) {
 	s := provider.child("launcher")
 	if s.Value.Entries != nil {
@@ -24,7 +24,8 @@ func (t *translator) launcher(provider *section, otherwise string) {
 	switch s.kind {
 	case "SimpleLauncher", "SingleNodeLauncher", "GnuParallelLauncher":
 		if entry, nodes := provider.text("nodes_per_block", "1"); nodes != "1" {
-			t.Note(max(s.Line, entry.Line), "%s has no effect: sortie starts one worker on each of the %s nodes", s.kind, nodes)
+			t.Note(max(s.Line, entry.Line),
+				"%s has no effect: sortie starts one worker on each of the %s nodes", s.kind, nodes)
 		}
 		return
 	case "WrappedLauncher":
@@ -39,7 +40,8 @@ func (t *translator) launcher(provider *section, otherwise string) {
 	// A backslash at the end joins the overrides to the rest of the command.
 	overrides = strings.TrimSpace(strings.ReplaceAll(overrides, "\\\n", ""))
 	if strings.Contains(overrides, ";") {
-		t.Note(entry.Line, "overrides holds a second command, which is kept; it must start one worker on each node, as a worker takes all of its node")
+		t.Note(entry.Line, "overrides holds a second command, which is kept; "+
+			"it must start one worker on each node, as a worker takes all of its node")
 	}
 	var words []string
 	switch s.kind {

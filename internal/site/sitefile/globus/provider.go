@@ -12,7 +12,7 @@ var lackingProviders = []string{
 	"GoogleCloudProvider", "CobaltProvider", "AdHocProvider",
 }
 
-// provider reports whether sortie has one of this type.
+// provider translates the provider's section, and reports whether sortie has a provider of that type.
 func (t *translator) provider(s *section, engine string) bool {
 	if entry, kind := s.text("type", ""); slices.Contains(lackingProviders, kind) {
 		t.Refuse(entry.Line, "sortie has no provider like %s; it has Slurm, PBS, Torque, Kubernetes, ssh and local. "+
@@ -23,7 +23,8 @@ func (t *translator) provider(s *section, engine string) bool {
 	if s.Value.Kind == yamlfile.Null {
 		otherwise = "LocalProvider"
 	}
-	if !s.readKind(otherwise, "SlurmProvider", "PBSProProvider", "TorqueProvider", "KubernetesProvider", "LocalProvider") {
+	translated := []string{"SlurmProvider", "PBSProProvider", "TorqueProvider", "KubernetesProvider", "LocalProvider"}
+	if !s.readKind(otherwise, translated...) {
 		return false
 	}
 	switch s.kind {

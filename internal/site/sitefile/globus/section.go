@@ -1,13 +1,14 @@
 package globus
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
 )
 
-// section is a mapping of the config. It learns which keys it may have as they are asked for.
+// section is a mapping of the config. Each key that the translator asks for is recorded as a known key.
 type section struct {
 	yamlfile.Entry
 	t     *translator
@@ -24,8 +25,8 @@ func (t *translator) section(source yamlfile.Entry) *section {
 	return s
 }
 
-// take gives a key's entry, unless it asks for the default by being null or empty.
-// Then it gives the section's line, for a default to be reported on.
+// take returns a key's entry, and whether the key has a value. A null or empty value asks for the default.
+// Without a value, the entry has the section's line, so that messages about the default point there.
 func (s *section) take(key string) (yamlfile.Entry, bool) {
 	s.known = append(s.known, key)
 	entry, found := s.Value.Find(key)
@@ -52,20 +53,22 @@ func (s *section) text(key, otherwise string) (yamlfile.Entry, string) {
 
 // readKind reads the section's type, and reports whether it is one of the kinds.
 func (s *section) readKind(otherwise string, kinds ...string) bool {
-	var entry yamlfile.Entry
-	switch entry, s.kind = s.text("type", otherwise); {
+	entry, kind := s.text("type", otherwise)
+	s.kind = kind
+	switch {
 	case slices.Contains(kinds, s.kind):
 		return true
 	case s.kind == "":
 		s.t.Refuse(entry.Line, "%s has no type; add one of %s", s.Key, strings.Join(kinds, ", "))
 	default:
-		s.t.Refuse(entry.Line, "%s is not a type of %s%s", s.kind, s.Key, yamlfile.Suggest(s.kind, kinds, "use one of "+strings.Join(kinds, ", ")))
+		advice := yamlfile.Suggest(s.kind, kinds, "use one of "+strings.Join(kinds, ", "))
+		s.t.Refuse(entry.Line, "%s is not a type of %s%s", s.kind, s.Key, advice)
 	}
 	s.acceptAll()
 	return false
 }
 
-// acceptAll keeps a section's keys from being blamed for a fault in its type.
+// acceptAll marks all of a section's keys as known, so that a wrong type does not make each key a fault too.
 func (s *section) acceptAll() {
 	for _, entry := range s.Value.Entries {
 		s.known = append(s.known, entry.Key)
@@ -100,23 +103,17 @@ func (t *translator) refuseUnknownKeys() {
 			if slices.Contains(s.known, entry.Key) || entry.Value.Anchored {
 				continue
 			}
-			home := slices.IndexFunc(t.sections, func(other *section) bool { return slices.Contains(other.known, entry.Key) })
+			knowsKey := func(other *section) bool { return slices.Contains(other.known, entry.Key) }
+			home := slices.IndexFunc(t.sections, knowsKey)
 			advice := yamlfile.Suggest(entry.Key, s.known, "remove it")
 			if home == 0 {
 				advice = "; move it to the top level"
 			} else if home > 0 {
 				advice = "; move it under " + t.sections[home].Key
 			}
-			t.Refuse(entry.Line, "%s is not a key of %s%s", entry.Key, s.name(), advice)
+			t.Refuse(entry.Line, "%s is not a key of %s%s", entry.Key, cmp.Or(s.kind, s.Key), advice)
 		}
 	}
-}
-
-func (s *section) name() string {
-	if s.kind == "" {
-		return s.Key
-	}
-	return s.kind
 }
 
 // set gives the pool a text that came from origin.

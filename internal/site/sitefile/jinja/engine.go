@@ -1,6 +1,7 @@
 package jinja
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,7 +34,9 @@ func execute(path, text string, values map[string]any) (rendered string, err err
 	}
 	settings := config.New()
 	settings.StrictUndefined, settings.KeepTrailingNewline = true, true
-	ours := exec.NewFilterSet(map[string]exec.FilterFunction{"default": orDefault, "d": orDefault, "shell_escape": shellEscape})
+	ours := exec.NewFilterSet(map[string]exec.FilterFunction{
+		"default": orDefault, "d": orDefault, "shell_escape": shellEscape,
+	})
 	template, err := exec.NewTemplate(path, settings, loader, &exec.Environment{
 		Context:           exec.EmptyContext().Update(builtins.GlobalFunctions),
 		Filters:           exec.NewFilterSet(map[string]exec.FilterFunction{}).Update(builtins.Filters).Update(ours),
@@ -41,17 +44,15 @@ func execute(path, text string, values map[string]any) (rendered string, err err
 		ControlStructures: builtins.ControlStructures,
 		Methods:           builtins.Methods,
 	})
-	if cause := errors.Unwrap(err); cause != nil {
-		return "", cause // the outer message quotes the whole template
-	} else if err != nil {
-		return "", err
+	if err != nil {
+		return "", cmp.Or(errors.Unwrap(err), err) // the outer message quotes the whole template
 	}
 	return template.ExecuteToString(exec.NewContext(values))
 }
 
 var tupleSet = lazy.Regexp(`(\{%-?) *set +(\w+(?: *, *\w+)+) *=(.*?)(-?%\})`)
 
-// unpackTuples rewrites {% set a, b = pair %}, which the library lacks, within its line.
+// unpackTuples rewrites {% set a, b = pair %}, which the library lacks. The result stays on the same line.
 func unpackTuples(text string) string {
 	return tupleSet().ReplaceAllStringFunc(text, func(statement string) string {
 		parts := tupleSet().FindStringSubmatch(statement)
@@ -63,7 +64,7 @@ func unpackTuples(text string) string {
 	})
 }
 
-// orDefault is the library's filter, with Jinja's empty text when it has no argument.
+// orDefault is the library's filter default. As in Jinja, its argument may be left out, which means an empty text.
 func orDefault(e *exec.Evaluator, in *exec.Value, arguments *exec.VarArgs) *exec.Value {
 	if len(arguments.Args) == 0 {
 		arguments.Args = append(arguments.Args, exec.AsValue(""))
@@ -72,13 +73,13 @@ func orDefault(e *exec.Evaluator, in *exec.Value, arguments *exec.VarArgs) *exec
 	return builtin(e, in, arguments)
 }
 
-// shellEscape quotes for the shell inside the JSON quotes that a supplied text has.
+// shellEscape quotes a text for the shell. A text from --set is in JSON quotes, and stays in them.
 func shellEscape(_ *exec.Evaluator, in *exec.Value, _ *exec.VarArgs) *exec.Value {
 	var text string
 	if in.IsError() || !in.IsString() {
 		return in
 	}
-	if json.Unmarshal([]byte(in.String()), &text) != nil {
+	if err := json.Unmarshal([]byte(in.String()), &text); err != nil {
 		text = in.String()
 	}
 	return exec.AsValue(quoteJSON(posix.Quote(text)))

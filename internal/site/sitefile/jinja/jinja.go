@@ -3,6 +3,7 @@
 package jinja
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"path/filepath"
@@ -26,7 +27,7 @@ var (
 	code         = lazy.Regexp(`(?s)\{\{.*?\}\}|\{%.*?%\}`)
 	identifier   = lazy.Regexp(`\w+`)
 
-	// The library tells these faults, and their lines, only by their text.
+	// The library reports these faults, and their lines, only in the text of its errors.
 	undefinedName = lazy.Regexp(`Unable to evaluate name "(\w+)"`)
 	faultPosition = lazy.Regexp(`(?s) \(Line: \d+ Col: \d+, near ".*?"\)`)
 	faultLine     = lazy.Regexp(`(?i)line[ :=]+([1-9]\d*)`)
@@ -41,7 +42,7 @@ func namedTemplate(name string) bool {
 	return slices.Contains([]string{".j2", ".jinja", ".jinja2"}, filepath.Ext(name))
 }
 
-// withoutIdleComments drops the placeholders that published configs have in their comments, which need no value.
+// withoutIdleComments drops the placeholders that published configs have in their comments, so they need no value.
 func withoutIdleComments(name, text string) string {
 	if namedTemplate(name) {
 		return text
@@ -64,13 +65,15 @@ func Unused(name, text string, variables []string) []string {
 // Render fills in a template, and sets file.SourceLines. After a fault, the result means nothing.
 func Render(file *yamlfile.File, text string, set map[string]string) string {
 	text = withoutIdleComments(file.Name, text)
-	for _, span := range spacedName().FindAllStringIndex(text, -1) {
-		file.Refuse(strings.Count(text[:span[0]], "\n")+1, "the placeholder %s is not filled in; write the value in its place", text[span[0]:span[1]])
+	for _, at := range spacedName().FindAllStringIndex(text, -1) {
+		line := strings.Count(text[:at[0]], "\n") + 1
+		file.Refuse(line, "the placeholder %s is not filled in; write the value in its place", text[at[0]:at[1]])
 	}
 	names := identifier().FindAllString(text, -1)
 	for _, name := range slices.Sorted(maps.Keys(set)) {
 		if root, _, _ := strings.Cut(name, "."); !slices.Contains(names, root) && !otherFile().MatchString(text) {
-			file.Refuse(1, "--set gives %s, which the file never uses%s", name, yamlfile.Suggest(root, names, "leave it out"))
+			advice := yamlfile.Suggest(root, names, "leave it out")
+			file.Refuse(1, "--set gives %s, which the file never uses%s", name, advice)
 		}
 	}
 	if file.Err() != nil {
@@ -83,7 +86,7 @@ func Render(file *yamlfile.File, text string, set map[string]string) string {
 	return rendered
 }
 
-// renderStrictly goes on past each undefined variable with a stand-in, so that all are named at once.
+// renderStrictly gives each undefined variable a stand-in value and tries again, so that all are reported at once.
 func renderStrictly(file *yamlfile.File, text string, values map[string]any) string {
 	for {
 		rendered, err := execute(file.Name, text, values)
@@ -94,17 +97,16 @@ func renderStrictly(file *yamlfile.File, text string, values map[string]any) str
 		undefined := undefinedName().FindStringSubmatch(err.Error())
 		if undefined == nil || values[undefined[1]] != nil {
 			if file.Err() == nil { // otherwise a stand-in may be to blame
-				file.Refuse(line, "the template cannot be rendered: %s; correct the Jinja here, or the value from --set", cause)
+				file.Refuse(line,
+					"the template cannot be rendered: %s; correct the Jinja here, or the value from --set", cause)
 			}
 			return ""
 		}
 		name := undefined[1]
-		used := regexp.MustCompile(`\b` + name + `(\.\w+)+`).FindString(text)
-		if used == "" {
-			used = name
-		}
+		used := cmp.Or(regexp.MustCompile(`\b`+name+`(\.\w+)+`).FindString(text), name)
 		if regexp.MustCompile(`\b` + name + ` *\| *d(efault)?\b`).MatchString(text) {
-			file.Refuse(line, "{{ %s }} has no value here, as a default holds only where it is written, in Globus Compute too; give --set %[1]s=VALUE", used)
+			file.Refuse(line, "{{ %s }} has no value here, as a default holds only where it is written, "+
+				"in Globus Compute too; give --set %[1]s=VALUE", used)
 		} else {
 			file.Refuse(line, "{{ %s }} has no value; write the value in its place, or give --set %[1]s=VALUE", used)
 		}

@@ -9,8 +9,8 @@ import (
 
 var tag = lazy.Regexp(`\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\}`)
 
-// sourceLines finds the template's line for each rendered line: the next one whose text outside
-// the tags it holds. The library keeps no such map, and messages must point into the user's file.
+// sourceLines finds the template's line for each rendered line, so that messages can point into the user's file.
+// The library keeps no such map, so this takes the next template line whose text outside its tags matches.
 func sourceLines(template, rendered string) []int {
 	var literals [][]string
 	for line := range strings.SplitSeq(template, "\n") {
@@ -29,7 +29,7 @@ func sourceLines(template, rendered string) []int {
 }
 
 // renders reports whether a line could come from these texts with tags between them.
-// A line of tags alone is never taken, as it would match anything.
+// A template line of only tags never matches, because it would match anything.
 func renders(parts []string, line string) bool {
 	if len(parts) == 1 {
 		return line != "" && line == parts[0]
@@ -38,10 +38,11 @@ func renders(parts []string, line string) bool {
 		return false
 	}
 	for _, part := range parts {
-		var found bool
-		if _, line, found = strings.Cut(line, strings.TrimSpace(part)); !found {
+		_, rest, found := strings.Cut(line, strings.TrimSpace(part))
+		if !found {
 			return false
 		}
+		line = rest
 	}
 	return true
 }
