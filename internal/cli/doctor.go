@@ -114,8 +114,8 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPat
 	if err != nil {
 		return exit.Usage(err)
 	}
-	fmt.Fprintf(out, "Examining %s\n", task.Plain(checker.Target()))
-	for _, remark := range checker.Remarks() {
+	fmt.Fprintf(out, "Examining %s\n", task.Plain(checker.Target))
+	for _, remark := range checker.Remarks {
 		fmt.Fprintf(out, "  %s\n", task.Plain(remark))
 	}
 	result := checker.Run(ctx)

@@ -85,13 +85,13 @@ func launchAll(_ *cobra.Command, job allocation.Allocation, args []string) error
 }
 
 func inAllocation(run func(*cobra.Command, allocation.Allocation, []string) error) runner {
-return func(command *cobra.Command, args []string) error {
+	return func(command *cobra.Command, args []string) error {
 		job, found, err := allocation.Current(os.Getenv)
 		if err != nil {
 			return err
 		}
 		if !found {
-			return errors.New("this is not a Slurm or PBS job; submit the script, " +
+			return errors.New("this is not a batch job; submit the script, " +
 				"and let its setup keep the scheduler's variables")
 		}
 		return run(command, job, args)

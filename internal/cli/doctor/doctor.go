@@ -41,6 +41,11 @@ type Options struct {
 
 // Doctor runs the checks of one site, once.
 type Doctor struct {
+	// Target says what is checked: a pool, an allocation or this machine.
+	Target string
+	// Remarks say how the requested block differs from the pool's own, and what is left unchecked.
+	Remarks []string
+
 	options  Options
 	recorder *report.Recorder
 	testbed  *testbed.Testbed
@@ -60,14 +65,11 @@ func New(options Options) (*Doctor, error) {
 	recorder := &report.Recorder{Found: options.Found, Progress: options.Note}
 	bed, err := testbed.New(options.Where, options.Pool, options.Wait, recorder)
 	runner := &tasks.Runner{Cwd: cwd, Container: options.Container}
-	return &Doctor{options: options, recorder: recorder, testbed: bed, runner: runner, fix: map[string]string{}}, err
+	return &Doctor{
+		Target: bed.Target, Remarks: bed.Remarks,
+		options: options, recorder: recorder, testbed: bed, runner: runner, fix: map[string]string{},
+	}, err
 }
-
-// Target says what is checked: a pool, an allocation or this machine.
-func (d *Doctor) Target() string { return d.testbed.Target }
-
-// Remarks say how the requested block differs from the pool's own, and what is left unchecked.
-func (d *Doctor) Remarks() []string { return d.testbed.Remarks }
 
 // Run makes the checks until ctx ends, or until a fault makes the rest impossible. It always releases its block.
 func (d *Doctor) Run(ctx context.Context) report.Report {
@@ -75,7 +77,7 @@ func (d *Doctor) Run(ctx context.Context) report.Report {
 	d.recorder.Check(context.WithoutCancel(ctx), "release", d.testbed.Release)
 	findings := d.recorder.Findings()
 	ok := ctx.Err() == nil && !slices.ContainsFunc(findings, report.Finding.Failed)
-	return report.Report{OK: ok, Target: d.Target(), Pool: d.testbed.Pool.Name, Findings: findings, Env: d.fix}
+	return report.Report{OK: ok, Target: d.Target, Pool: d.testbed.Pool.Name, Findings: findings, Env: d.fix}
 }
 
 func (d *Doctor) check(ctx context.Context) {
@@ -119,7 +121,7 @@ func (d *Doctor) check(ctx context.Context) {
 // BugReport describes the machine and each finding, with no secret in it. Call it after [Doctor.Run].
 func (d *Doctor) BugReport(ctx context.Context) string {
 	input := bugreport.Input{
-		Target: d.Target(), Pool: &d.testbed.Pool, Set: d.options.Where.Set, OwnCommand: d.options.Command != nil,
+		Target: d.Target, Pool: &d.testbed.Pool, Set: d.options.Where.Set, OwnCommand: d.options.Command != nil,
 		Nodes: d.facts.Nodes, TaskEnv: d.facts.TaskEnv, Findings: d.recorder.Findings(), Log: d.testbed.WorkersLog,
 	}
 	if describe := d.testbed.Kind.Doctor.Describe; describe != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client/stdin"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/hardware"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -18,12 +19,11 @@ import (
 )
 
 // sessionVariables are prefixes of the variables that differ from one login or allocation to the next, and that do not
-// decide a task's result.
+// decide a task's result. The variables by which a scheduler describes its job count too.
 var sessionVariables = []string{
-	"SLURM", "SRUN_", "PBS_", "PALS_", "PMI", "SLINGSHOT_", "SORTIE_", "SSH_", "XDG_", "DBUS_", "TMUX", "LC_",
+	"PALS_", "PMI", "SLINGSHOT_", "SORTIE_", "SSH_", "XDG_", "DBUS_", "TMUX", "LC_",
 	"TERM=", "TERM_", "LANG=", "OMP_NUM_THREADS=", "ENVIRONMENT=",
 	"PATH=", "TMPDIR=", "TMP=", "TEMP=", "HOSTNAME=", "HOST=", "DISPLAY=", "COLUMNS=", "LINES=", "KRB5CCNAME=",
-	"NCPUS=",
 	"STY=", "WINDOW=", "WINDOWID=", "GPG_TTY=", "XAUTHORITY=", "GNOME_TERMINAL_", "KONSOLE_", "KITTY_", "VSCODE_",
 }
 
@@ -76,6 +76,7 @@ func changedVariables(first, env, ignored []string) []string {
 	}
 	return slices.DeleteFunc(environ.Changed(first, environ.Digest(env)), func(name string) bool {
 		ofSession := environ.HasAnyPrefix(name+"=", sessionVariables) || slices.Contains(hardware.GPUVariables, name)
+		ofSession = ofSession || allocation.DescribesJob(name+"=")
 		return slices.Contains(ignored, name) || ofSession && !slices.Contains(request.ArrayVariables, name)
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/task/template"
 	"github.com/sortie-hpc/sortie/internal/transport/ssh"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // longestPause is the longest pause between logins to a host that does not answer. Sites ban clients that
@@ -87,9 +88,11 @@ func exchange(ctx context.Context, session *yamux.Session, request, reply any) (
 		return nil, errNotSent
 	}
 	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Now()) })()
-	err = errNotSent
-	if send(stream, request) == nil {
-		err = receive(stream, reply)
+	err = wire.WriteFrame(stream, request)
+	if err != nil {
+		err = errNotSent
+	} else {
+		err = wire.ReadFrame(stream, reply)
 	}
 	if err != nil {
 		go stream.Close() // Close blocks while the link is silent

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -10,8 +9,8 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/sortie-hpc/sortie/internal/transport/codec"
 	"github.com/sortie-hpc/sortie/internal/transport/ssh"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 const (
@@ -19,8 +18,6 @@ const (
 	protocol = "1"
 	// window is twice the window of ssh. With more bytes in flight, a request on a slow link would time out.
 	window = 4 << 20
-	// maxMessage holds a site file or an environment many times over.
-	maxMessage = 64 << 20
 )
 
 // streamConfig leaves it to ssh to decide that a link is dead, because a new login may need a second factor.
@@ -39,28 +36,6 @@ type pipes struct {
 	io.WriteCloser
 }
 
-func send(to io.Writer, message any) error {
-	data := codec.Encode(message)
-	_, err := to.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(data))), data...))
-	return err
-}
-
-// receive reads no further than the message, as bytes may follow it.
-func receive(from io.Reader, message any) error {
-	var size uint32
-	if err := binary.Read(from, binary.BigEndian, &size); err != nil {
-		return err
-	}
-	if size > maxMessage {
-		return fmt.Errorf("a message of %d bytes is too long", size)
-	}
-	data := make([]byte, size)
-	if _, err := io.ReadFull(from, data); err != nil {
-		return err
-	}
-	return codec.Decode(data, message)
-}
-
 // Serve is the far end of a [Link], on standard input and output, and returns when the link ends.
 // The function answer gets each stream's request. If it also returns a connection, the stream is joined to it.
 func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
@@ -73,11 +48,11 @@ func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
 		go func() {
 			defer stream.Close()
 			var request Request
-			if err := receive(stream, &request); err != nil {
+			if err := wire.ReadFrame(stream, &request); err != nil {
 				return
 			}
 			reply, onward := answer(request)
-			_ = send(stream, reply)
+			_ = wire.WriteFrame(stream, reply)
 			if onward == nil {
 				return
 			}

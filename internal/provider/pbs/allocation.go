@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
@@ -110,10 +111,9 @@ func Granted(getenv func(string) string) (provider.Grant, bool) {
 
 // HostVariables picks, from a worker's environment, the PBS variables that its tasks keep. If a task also had
 // PBS_NODEFILE or PBS_ENVIRONMENT, its MPI would take the whole job for its own.
-func HostVariables(environ []string) []string {
-	return slices.DeleteFunc(slices.Clone(environ), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return !slices.Contains([]string{"PBS_JOBID", "PBS_CONF_FILE", "PBS_DEFAULT", "PBS_SERVER"}, name)
+func HostVariables(env []string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		return !environ.HasAnyPrefix(entry, []string{"PBS_JOBID=", "PBS_CONF_FILE=", "PBS_DEFAULT=", "PBS_SERVER="})
 	})
 }
 

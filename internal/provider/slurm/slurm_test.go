@@ -153,13 +153,13 @@ func TestDetailWithTypedGPUs(t *testing.T) {
 func TestEnd(t *testing.T) {
 	t.Setenv("SQUEUE_PARTITION", "elsewhere")
 	const job = "SLURM_JOB_ID=7 SLURM_JOB_NUM_NODES=1"
-	const rows = `[ "$SLURM_TIME_FORMAT$SQUEUE_PARTITION" = %s ] && echo 8 100 && echo 7 200`
+	const listing = `[ "$SLURM_TIME_FORMAT$SQUEUE_PARTITION" = %s ] && echo 8 100 && echo 7 200`
 	for _, c := range []struct {
 		environ, squeue string
 		want            int64
 	}{
-		{job + " SLURM_JOB_END_TIME=300", rows, 300},
-		{job, rows, 200},
+		{job + " SLURM_JOB_END_TIME=300", listing, 300},
+		{job, listing, 200},
 		{job, "echo 7 NONE", 0},
 		{job, "echo 7 200; exit 1", 0},
 	} {

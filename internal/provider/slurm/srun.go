@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 )
 
 // stepOptions are spelled out even where they are Slurm's defaults, because a site can change its defaults.
@@ -28,15 +29,14 @@ var stepOptions = []string{
 // Launcher first asks the controller how the job's GPUs and memory are spread over the nodes, which can take
 // seconds on a busy cluster. With no answer, the workers get Slurm's default share of the GPUs, and [Granted]
 // may see no limit on memory.
-func (a Allocation) Launcher(environ []string, _ *provider.Plan, options, argv []string) (*exec.Cmd, error) {
+func (a Allocation) Launcher(env []string, _ *provider.Plan, options, argv []string) (*exec.Cmd, error) {
 	output := query(context.Background(), "scontrol", "--details", "show", "job", a.job.ID)
 	d := parseDetail(output, a.job.ID)
 	spread, shim := spread(a.job.Nodes, d.groups)
 	cmd := exec.Command("srun", slices.Concat(stepOptions, spread, options, shim, argv)...)
 	// The variables that describe the job, or an outer Slurm job step, would shape this srun too.
-	env := withoutOptions(environ, "SRUN_")
-	// Unlike the other clients, srun cannot work with a token.
-	env = slices.DeleteFunc(env, func(variable string) bool { return strings.HasPrefix(variable, "SLURM_JWT=") })
+	env = withoutOptions(env, "SRUN_")
+	env = environ.Without(env, []string{"SLURM_JWT"}) // unlike the other commands, srun cannot work with a token
 	// An older srun would refuse the option --oom-kill-step, but it ignores the variable.
 	cmd.Env = slices.Concat(env, d.memory, []string{"SLURM_JOB_ID=" + a.job.ID, oomKillVariable + "=0"})
 	return cmd, nil

@@ -2,7 +2,6 @@ package mpi
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -34,15 +33,6 @@ func (s setting) variables() map[string]string {
 		variables[name] = value
 	}
 	return variables
-}
-
-// merged lists each variable once, with its last value.
-func (s setting) merged() (env []string) {
-	variables := s.variables()
-	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		env = append(env, name+"="+variables[name])
-	}
-	return env
 }
 
 func (s setting) String() string { return strings.Join(s.env, " ") }

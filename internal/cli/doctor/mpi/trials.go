@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/tasks"
+	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -28,6 +29,7 @@ type trials struct {
 // run runs a program with the fix so far and one more setting.
 func (t *trials) run(ctx context.Context, p *program, needs task.Needs, more setting) outcome {
 	o := outcome{kind: passed, words: "passes"}
+	env := environ.Overlay(nil, t.fix.and(more).env...) // each variable once, with its last value
 	limit := 2 * tasks.Timeout
 	read := func(stdout string) progress { return readProgress(stdout, needs.Ranks) }
 	if p.own {
@@ -36,7 +38,7 @@ func (t *trials) run(ctx context.Context, p *program, needs task.Needs, more set
 	}
 	for _, argv := range p.runs {
 		o.last = t.runner.Run(ctx, tasks.Task{
-			Argv: argv, Env: t.fix.and(more).merged(), Needs: needs, Launcher: task.Auto, Limit: limit,
+			Argv: argv, Env: env, Needs: needs, Launcher: task.Auto, Limit: limit,
 			SilenceLimit: func(stdout string) time.Duration { return p.silenceLimit(read(stdout).stage) },
 		})
 		printed := read(o.last.Stdout)

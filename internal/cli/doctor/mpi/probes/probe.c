@@ -41,9 +41,9 @@ static char *allocate(int bytes, int filling) {
 /* Sends to both neighbours on a ring, so that every rank sends and receives in both directions. */
 static void exchange(int bytes, int tag) {
     char *sent = allocate(bytes, rank + 1), *received = allocate(bytes, 0);
-    int step;
-    for (step = -1; step <= 1; step += 2) {
-        int to = (rank + size + step) % size, from = (rank + size - step) % size;
+    int shift;
+    for (shift = -1; shift <= 1; shift += 2) {
+        int to = (rank + size + shift) % size, from = (rank + size - shift) % size;
         MPI_Sendrecv(sent, bytes, MPI_BYTE, to, tag, received, bytes, MPI_BYTE, from, tag,
                      MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         check(received[0] == (char)(from + 1) && memcmp(received, received + 1, bytes - 1) == 0,

@@ -30,8 +30,8 @@ def exchange(size: int, tag: int = 0) -> None:
     def message(rank: int) -> bytes:
         return bytes([(rank + 1) % 256]) * size
 
-    for step in (-1, 1):
-        to, source = (world.rank + step) % world.size, (world.rank - step) % world.size
+    for shift in (-1, 1):
+        to, source = (world.rank + shift) % world.size, (world.rank - shift) % world.size
         received = bytearray(size)
         world.Sendrecv(message(world.rank), to, tag, received, source, tag)
         check(received == message(source), "a message arrived damaged")
