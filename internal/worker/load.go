@@ -3,79 +3,85 @@ package worker
 import (
 	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 )
 
-// firstWindow is short, as someone may be waiting, and still 30 ticks of the kernel's accounts.
+// firstWindow is short, because a user may be waiting, and is still 30 ticks of the kernel's accounts.
 const firstWindow = 300 * time.Millisecond
 
 // sampler measures the worker's load while someone watches.
 type sampler struct {
-	until time.Time // zero while no goroutine samples; the worker's lock guards it
-	gpus  *node.GPUMeter
+	host       *attempt.Host
+	gpus       *node.GPUMeter
+	unfinished func() []*held
+
+	mu    sync.Mutex
+	until time.Time // zero while no goroutine samples
 }
 
-// sampleFor is called with the worker's lock held.
-func (w *worker) sampleFor(span time.Duration) {
-	if w.sampler.until.IsZero() {
-		go w.sample(len(w.slots) > 0)
+func newSampler(host *attempt.Host, unfinished func() []*held) *sampler {
+	gpus := &node.GPUMeter{Node: host.Node, Reaper: host.Reaper, Host: host.Name, MaxAge: 3 * protocol.SampleInterval}
+	return &sampler{host: host, gpus: gpus, unfinished: unfinished}
+}
+
+// sampleFor has samples sent for some time from now.
+func (s *sampler) sampleFor(duration time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.until.IsZero() {
+		go s.sample()
 	}
-	w.sampler.until = time.Now().Add(span)
+	s.until = time.Now().Add(duration)
 }
 
-func (w *worker) sample(busy bool) {
-	meter := w.reaper.NewMeter()
-	if busy {
+func (s *sampler) sample() {
+	meter := s.host.Reaper.NewMeter()
+	most := 0.0 // an idle worker answers at once, when no time has passed in which to measure
+	allowed := float64(s.host.Node.AllowedCPUs())
+	if len(s.unfinished()) > 0 {
 		time.Sleep(firstWindow)
+		most = allowed
 	}
-	for first := true; ; first = false {
+	for watched := true; watched; watched = s.stillWatched() {
 		next := time.Now().Add(protocol.SampleInterval)
-		load := &api.Load{}
-		if load.CPUs, load.Mem = meter.Read(); first && !busy {
-			load.CPUs = 0 // no time has passed
-		}
-		load.CPUs = hundredths(min(load.CPUs, float64(w.node.AllowedCPUs())))
-		gpus := w.sampler.gpus.Read(w.heldGPUs())
-		if load.GPUMem = gpus.Mem; gpus.Busy != nil {
+		cpus, mem := meter.Read()
+		gpus := s.gpus.Read(s.heldGPUs())
+		load := &api.Load{CPUs: hundredths(min(cpus, most)), Mem: mem, GPUMem: gpus.Mem}
+		if gpus.Busy != nil {
 			load.GPUs = new(hundredths(*gpus.Busy))
 		}
-		w.mu.Lock()
-		w.outbox.load(load)
-		w.mu.Unlock()
-		if time.Sleep(time.Until(next)); !w.stillWatched() {
-			return
-		}
+		s.host.Link.Load(load)
+		time.Sleep(time.Until(next))
+		most = allowed
 	}
 }
 
 func hundredths(x float64) float64 { return math.Round(x*100) / 100 }
 
-func (w *worker) stillWatched() bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if time.Now().After(w.sampler.until) {
-		w.sampler.until = time.Time{}
+func (s *sampler) stillWatched() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Now().After(s.until) {
+		s.until = time.Time{}
 	}
-	return !w.sampler.until.IsZero()
+	return !s.until.IsZero()
 }
 
-func (w *worker) heldGPUs() []string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// heldGPUs returns the ids of the GPUs that attempts have.
+func (s *sampler) heldGPUs() []string {
 	var positions []int
-	for _, a := range w.attempts {
-		if a.report != nil {
-			continue
+	for _, h := range s.unfinished() {
+		if h.attempt.Exclusive && len(h.attempt.Share.GPUs) == 0 {
+			return s.host.Node.GPUs(nil, true)
 		}
-		if a.Exclusive && len(a.Share.GPUs) == 0 {
-			return w.node.GPUs(nil, true)
-		}
-		positions = append(positions, a.Share.GPUs...)
+		positions = append(positions, h.attempt.Share.GPUs...)
 	}
 	slices.Sort(positions)
-	return w.node.GPUs(slices.Compact(positions), false)
+	return s.host.Node.GPUs(slices.Compact(positions), false)
 }

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -9,125 +8,207 @@ import (
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/attempt"
+	"github.com/sortie-hpc/sortie/internal/worker/launch"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
+	"github.com/sortie-hpc/sortie/internal/worker/supervise"
 )
 
-// slot runs the attempts that share some cores, one after another, on one goroutine.
+// A report waits this long for others to join it, if its slot has more work anyway. Commands wait longer than calls,
+// because few commands end in the shorter time, and each batch of reports costs as much as starting a command.
+const (
+	callsReportDelay    = 4 * time.Millisecond
+	commandsReportDelay = 16 * time.Millisecond
+)
+
+// slot runs the attempts that share some cores, one after another, on one goroutine. It is the [python.Slot].
 type slot struct {
-	worker *worker
-	id     protocol.AttemptID
+	slots *slots
+	id    protocol.AttemptID
 
-	// The worker's lock guards these.
-	waiting []*attempt
-	offered []*attempt // to the Python runner, oldest first; the first may be running
-	python  *callRunner
-	watch   *process.Watch // on which the goroutine waits
+	// The lock of the slots guards these.
+	waiting []*held
+	offered []*held        // to the Python runner, oldest first; the first may be running
+	runner  *runner.Runner // while calls are offered to it
+	watch   *process.Watch // on which the goroutine waits; only the goroutine changes it
 
+	// Only the goroutine uses these.
+	current    *held // the attempt that next has returned last
 	groupWatch *process.Watch
-	seat       *process.SpawnerThread // while it runs brief commands
-}
-
-// wake makes the goroutine look at its attempts again. The caller holds the worker's lock.
-func (sl *slot) wake() {
-	if sl != nil && sl.watch != nil {
-		sl.watch.Wake()
-	}
+	commands   supervise.Commands
 }
 
 func (sl *slot) run() {
-	for a := sl.next(); a != nil; a = sl.next() {
-		if a.step.Source == task.Calls || a.MPI != nil {
-			sl.leaveSeat()
+	for more := sl.next(); sl.current != nil; more = sl.next() {
+		h, a := sl.current, &sl.current.attempt
+		isCall := a.Step.Source == task.Calls
+		if isCall || h.mpi != nil {
+			sl.commands.ReleaseThread()
 		}
-		if a.step.Source == task.Calls && a.MPI == nil {
-			sl.runCalls(a)
+		if isCall && h.mpi == nil {
+			h.step.calls.Run(a, sl)
 		} else {
-			ending := sl.runGroup(a)
-			// Ranks wait at their end, as before their start they would hold up those on other nodes.
-			if a.step.Source == task.Calls && ending.Cause == task.Succeeded && a.job.records.Overfull() {
-				a.ended = cmp.Or(a.ended, time.Now())
-				sl.worker.awaitRecordsRead(a)
-			}
-			sl.worker.finish(a, ending)
+			sl.Finish(a, sl.runGroup(h, more))
 		}
 	}
-	if sl.leaveSeat(); sl.groupWatch != nil {
+	sl.commands.ReleaseThread()
+	if sl.groupWatch != nil {
 		sl.groupWatch.Close()
 	}
 }
 
-// takeSeat takes one for a command that has others behind it, as the server sends only brief ones ahead.
-func (sl *slot) takeSeat(l *launch) {
-	if l.image != "" {
-		sl.leaveSeat()
-	} else if sl.seat == nil && sl.hasMore() {
-		sl.seat = sl.worker.reaper.NewSpawnerThread(sl.worker.node.Bind(l.Share.Cores))
+// next makes the first waiting attempt the current one, and reports whether more wait behind it.
+// If none waits, it closes the slot.
+func (sl *slot) next() (more bool) {
+	s := sl.slots
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(sl.waiting) > 0 && sl.waiting[0].returnable() && (s.host.Link.Lapsed() || s.host.Unkillable.InSlot(sl.id)) {
+		s.giveBack(sl.waiting[0])
 	}
-}
-
-func (sl *slot) hasMore() bool {
-	sl.worker.mu.Lock()
-	defer sl.worker.mu.Unlock()
+	if len(sl.waiting) == 0 {
+		sl.current, sl.watch = nil, nil
+		delete(s.byID, sl.id)
+		return false
+	}
+	h := sl.take()
+	sl.current = h
+	h.attempt.Began = time.Now()
+	if h.attempt.Step.Silence > 0 && h.unwatch == nil {
+		var ctx context.Context
+		ctx, h.unwatch = context.WithCancel(context.Background())
+		h.attempt.ResetSilence()
+		go supervise.WatchSilence(ctx, &h.attempt)
+	}
 	return len(sl.waiting) > 0
 }
 
-func (sl *slot) leaveSeat() {
-	if sl.seat != nil {
-		sl.seat.Close()
-		sl.seat = nil
+// take needs the lock.
+func (sl *slot) take() *held {
+	h := sl.waiting[0]
+	sl.waiting[0] = nil
+	sl.waiting = sl.waiting[1:]
+	h.taken = true
+	return h
+}
+
+// runGroup runs a command, or this node's part of an MPI task, to its end.
+func (sl *slot) runGroup(h *held, more bool) task.Ending {
+	if sl.groupWatch == nil {
+		watch, err := process.NewWatch()
+		if err != nil {
+			return h.attempt.NotStarted(err)
+		}
+		sl.groupWatch = watch
+	}
+	if sl.watch != sl.groupWatch {
+		sl.slots.mu.Lock()
+		sl.watch = sl.groupWatch
+		sl.slots.mu.Unlock()
+	}
+	if h.mpi != nil {
+		return h.mpi.Run(h.step.launch, sl.groupWatch)
+	}
+	l, ending := launch.Prepare(&h.attempt, h.step.launch)
+	if ending != nil {
+		return *ending
+	}
+	return l.Close(l.WithStdin(func() task.Ending { return sl.commands.Run(l, sl.groupWatch, more) }))
+}
+
+// wake makes the goroutine look at its attempts again. It needs the lock.
+func (sl *slot) wake() {
+	if sl.watch != nil {
+		sl.watch.Wake()
 	}
 }
 
-// next takes the next attempt, or closes the slot.
-func (sl *slot) next() *attempt {
-	w := sl.worker
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for len(sl.waiting) > 0 && sl.waiting[0].MPI == nil && (w.link.Load().lapsed() || w.unkillable.inSlot(sl.id)) {
-		w.giveBack(sl.waiting[0])
+// Finish hands an attempt's report to the uplink. The attempt is the oldest offered call, or else the current attempt.
+func (sl *slot) Finish(a *attempt.Attempt, ending task.Ending) {
+	s, now := sl.slots, time.Now()
+	report := a.Report(s.oomKills.Explain(ending), now)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h := sl.current
+	if len(sl.offered) > 0 {
+		h, sl.offered = sl.offered[0], sl.offered[1:]
 	}
-	if len(sl.waiting) == 0 {
-		sl.watch = nil
-		delete(w.slots, sl.id)
-		w.changed.Broadcast()
+	h.finished = true
+	s.lastBusy = now
+	delay := commandsReportDelay
+	if len(sl.waiting)+len(sl.offered) == 0 || report.Ending.Cause != task.Succeeded {
+		delay = 0
+	} else if a.Step.Source == task.Calls {
+		delay = callsReportDelay
+	}
+	s.host.Link.Report(&a.Mail, report, a.LargeValues, delay)
+	s.changed.Broadcast()
+}
+
+func (sl *slot) Attach(r *runner.Runner, watch *process.Watch, call *runner.Call) {
+	sl.slots.mu.Lock()
+	defer sl.slots.mu.Unlock()
+	sl.runner, sl.watch = r, watch
+	sl.offered = []*held{sl.current}
+	r.Offer(call)
+}
+
+func (sl *slot) TopUp(offer func(next *attempt.Attempt, offered int) bool) (*attempt.Attempt, int) {
+	sl.slots.mu.Lock()
+	defer sl.slots.mu.Unlock()
+	// Nothing is offered behind a call that must stop, because its runner is about to be killed.
+	stopping := len(sl.offered) > 0 && sl.oldest().StopRequest() != nil
+	for !stopping && len(sl.waiting) > 0 {
+		next := &sl.waiting[0].attempt
+		if next.StopRequest() != nil || !offer(next, len(sl.offered)) {
+			break
+		}
+		sl.offered = append(sl.offered, sl.take())
+	}
+	if len(sl.offered) == 0 {
+		sl.runner = nil
+	}
+	return sl.oldest(), len(sl.offered)
+}
+
+func (sl *slot) Oldest() *attempt.Attempt {
+	sl.slots.mu.Lock()
+	defer sl.slots.mu.Unlock()
+	return sl.oldest()
+}
+
+// oldest needs the lock.
+func (sl *slot) oldest() *attempt.Attempt {
+	if len(sl.offered) == 0 {
 		return nil
 	}
-	a := sl.take()
-	a.began = time.Now()
-	if a.step.Silence > 0 && a.unwatch == nil {
-		var watched context.Context
-		watched, a.unwatch = context.WithCancel(context.Background())
-		a.noteSound()
-		go w.watchSilence(watched, a)
+	return &sl.offered[0].attempt
+}
+
+func (sl *slot) TakeBack(detach bool) {
+	sl.slots.mu.Lock()
+	defer sl.slots.mu.Unlock()
+	sl.takeBack()
+	if detach {
+		sl.runner = nil
 	}
-	return a
 }
 
-func (sl *slot) take() *attempt {
-	a := sl.waiting[0]
-	sl.waiting[0], sl.waiting = nil, sl.waiting[1:]
-	a.taken = true
-	return a
-}
-
-func (sl *slot) waitOn(watch *process.Watch) {
-	sl.worker.mu.Lock()
-	defer sl.worker.mu.Unlock()
-	sl.watch = watch
-}
-
-// takeBack returns to the queue the calls that the runner has been offered and has not begun.
-// The caller holds the worker's lock, and wakes the slot afterwards.
+// takeBack returns to the queue the calls that the runner has been offered and has not begun. It needs the lock,
+// and another goroutine than the slot's must then wake the slot.
 func (sl *slot) takeBack() {
-	if sl.python == nil || len(sl.offered) == 0 {
+	if sl.runner == nil || len(sl.offered) == 0 {
 		return
 	}
-	ids := sl.python.TakeBack()
-	var back []*attempt
-	sl.offered = slices.DeleteFunc(sl.offered, func(a *attempt) bool {
-		if len(ids) == 0 || ids[0] != a.Attempt {
+	ids := sl.runner.TakeBack()
+	var back []*held
+	sl.offered = slices.DeleteFunc(sl.offered, func(h *held) bool {
+		if len(ids) == 0 || ids[0] != h.attempt.Attempt {
 			return false
 		}
-		ids, back, a.taken = ids[1:], append(back, a), false
+		ids = ids[1:]
+		h.taken = false
+		back = append(back, h)
 		return true
 	})
 	sl.waiting = append(back, sl.waiting...)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
@@ -14,50 +15,53 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/self"
 	"github.com/sortie-hpc/sortie/internal/system/stacks"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
+	"github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox"
 )
 
-// looking lets one question be answered at a time, as a process can have only one debugger.
-var looking = make(chan struct{}, 1)
+// debugging lets one question be answered at a time, because a process can have only one debugger.
+var debugging = make(chan struct{}, 1)
 
+// answerStacks answers `sortie stacks`.
 func (w *worker) answerStacks(question protocol.StacksQuestion) {
 	ctx, cancel := context.WithTimeout(context.Background(), question.Timeout)
 	defer cancel()
+	host := w.slots.host
 	answer := protocol.StacksAnswer{Fault: "it is busy with another `sortie stacks`"}
 	select {
-	case looking <- struct{}{}:
+	case debugging <- struct{}{}:
 		var err error
-		if answer, err = w.look(ctx, w.rootsOf(question)); err != nil {
+		answer, err = collectStacks(ctx, host.Reaper, rootsOf(question.Attempts, w.slots.unfinished()))
+		if err != nil {
 			answer = protocol.StacksAnswer{Fault: "it could not look at the processes: " + err.Error()}
 		}
-		<-looking
+		<-debugging
 	case <-ctx.Done():
 	}
 	answer.ID = question.ID
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.outbox.stacks(answer)
+	host.Link.Send(func(m *mailbox.Mailbox) { m.Stacks(answer) })
 }
 
-func (w *worker) rootsOf(question protocol.StacksQuestion) (roots []stacks.Root) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, id := range question.Attempts {
-		a := w.attempts[id]
-		if a == nil || a.report != nil {
+func rootsOf(wanted []protocol.AttemptID, all []*held) (roots []stacks.Root) {
+	slices.SortFunc(all, func(a, b *held) int { return cmp.Compare(a.attempt.Attempt, b.attempt.Attempt) })
+	for _, h := range all {
+		a := &h.attempt
+		if !slices.Contains(wanted, a.Attempt) {
 			continue
 		}
-		for _, p := range a.processes() {
+		for _, p := range a.Processes() {
 			roots = append(roots, stacks.Root{
-				Attempt: id, Rank: p.rank, PID: p.process.PID, Mark: p.process.Mark(), Exited: p.process.Exit() != nil,
-				Checkpoint: a.step.Checkpoint.Signal,
+				Attempt: a.Attempt, Rank: p.Rank, PID: p.PID, Mark: p.Mark(), Exited: p.Exit() != nil,
+				Checkpoint: a.Step.Checkpoint.Signal,
 			})
 		}
 	}
 	return roots
 }
 
-// look leaves the work to a child. The reaper would take a debugger's exit, and a read of /proc can block for ever.
-func (w *worker) look(ctx context.Context, roots []stacks.Root) (answer protocol.StacksAnswer, err error) {
+// collectStacks leaves the work to a child process. In the worker itself, the reaper would take a debugger's exit,
+// and a read of /proc could block for ever.
+func collectStacks(ctx context.Context, reaper *process.Reaper, roots []stacks.Root) (protocol.StacksAnswer, error) {
+	var answer protocol.StacksAnswer
 	path, argv, err := self.Command(stacks.Command)
 	if err != nil {
 		return answer, err
@@ -67,25 +71,27 @@ func (w *worker) look(ctx context.Context, roots []stacks.Root) (answer protocol
 	defer input.Close()
 	defer output.Close()
 	var child *process.Process
-	if err = cmp.Or(inputErr, outputErr); err == nil {
-		child, err = w.reaper.Start(&process.Spec{
-			Path: path, Argv: argv, Env: os.Environ(), Dir: "/", Files: []uintptr{theirInput.Fd(), theirOutput.Fd(), os.Stderr.Fd()},
-		})
+	err = cmp.Or(inputErr, outputErr)
+	if err == nil {
+		files := []uintptr{theirInput.Fd(), theirOutput.Fd(), os.Stderr.Fd()}
+		child, err = reaper.Start(&process.Spec{Path: path, Argv: argv, Env: os.Environ(), Dir: "/", Files: files})
 	}
-	if _, _ = theirInput.Close(), theirOutput.Close(); err != nil {
+	_, _ = theirInput.Close(), theirOutput.Close()
+	if err != nil {
 		return answer, err
 	}
 	defer process.Release(false, child)
 
 	deadline, _ := ctx.Deadline()
 	_, _ = input.SetDeadline(deadline), output.SetDeadline(deadline)
-	// It stops early enough to detach its debuggers, and to say what it has seen.
+	// The child stops early enough to detach its debuggers, and to say what it has seen.
 	_, err = input.Write(codec.Encode(stacks.Request{Roots: roots, Until: deadline.Add(-time.Until(deadline) / 4)}))
 	_ = input.Close()
 	data, readErr := io.ReadAll(output)
-	if err = cmp.Or(err, readErr); errors.Is(err, os.ErrDeadlineExceeded) {
+	switch err := cmp.Or(err, readErr); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
 		return answer, errors.New("that took too long; try a longer --timeout")
-	} else if err != nil || codec.Decode(data, &answer) != nil {
+	case err != nil || codec.Decode(data, &answer) != nil:
 		return answer, fmt.Errorf("`sortie %s` failed; see the worker's log", stacks.Command)
 	}
 	return answer, nil

@@ -9,7 +9,7 @@
 //	}
 //
 // Answers to recalls, signals and stacks are not kept. They are dropped while there is no connection, because the next
-// hello settles every recall, and the senders of the other two repeat them.
+// hello settles every recall, signals are repeated, and a user can ask for stacks again.
 package mailbox
 
 import (
@@ -44,6 +44,8 @@ type Entry struct {
 	report *protocol.Report
 	values []Value
 	ready  *protocol.Ready
+	// barrier holds the signals that tell a new connection how far the attempt's ranks have come.
+	barrier []protocol.Signal
 
 	unstreamed int  // bytes printed since the output last filled a frame
 	streamDue  bool // a call of StreamDue is to come
@@ -79,6 +81,7 @@ func (m *Mailbox) Connect(jobs []task.JobID) *Connection {
 	for _, id := range slices.Sorted(maps.Keys(m.entries)) {
 		e := m.entries[id]
 		hello.Held = append(hello.Held, e.Held)
+		m.Signal(e.barrier...)
 		if e.report != nil {
 			m.Report(e, e.report, e.values)
 			continue
@@ -178,11 +181,15 @@ func (m *Mailbox) Ready(e *Entry, endpoint task.Endpoint) {
 	}
 }
 
-// Signal sends a message for another part of an MPI attempt.
-func (m *Mailbox) Signal(signal protocol.Signal) {
+// Signal sends messages for the other parts of an MPI attempt.
+func (m *Mailbox) Signal(signals ...protocol.Signal) {
 	urgent := &m.due().urgent
-	urgent.Signals = append(urgent.Signals, signal)
+	urgent.Signals = append(urgent.Signals, signals...)
 }
+
+// SetBarrier replaces the signals that each new connection repeats for an attempt, because a server that has
+// restarted knows nothing of the barriers between the attempt's ranks.
+func (m *Mailbox) SetBarrier(e *Entry, signals []protocol.Signal) { e.barrier = signals }
 
 // Stacks answers a question of `sortie stacks`.
 func (m *Mailbox) Stacks(answer protocol.StacksAnswer) {

@@ -75,7 +75,7 @@ func TestAReportIsSentOnEachConnectionUntilItIsAcknowledged(t *testing.T) {
 func TestANewConnectionRepeatsStateAndNotAnswers(t *testing.T) {
 	m := New(protocol.Identity{})
 	m.Ready(hold(m, 2, nil), task.Endpoint{Port: 80})
-	hold(m, 1, nil)
+	m.SetBarrier(hold(m, 1, nil), []protocol.Signal{{World: 5}})
 	m.GiveBack(hold(m, 3, nil))
 	m.Signal(protocol.Signal{Attempt: 1})
 	m.SetUnkillable([]protocol.Unkillable{{PID: 9}})
@@ -87,7 +87,7 @@ func TestANewConnectionRepeatsStateAndNotAnswers(t *testing.T) {
 	if !frame.Leaving || len(frame.Ready) != 1 || len(*frame.Unkillable) != 1 {
 		t.Errorf("something is missing from %+v", frame)
 	}
-	if frame.Recalled != nil || frame.Signals != nil {
+	if frame.Recalled != nil || len(frame.Signals) != 1 || frame.Signals[0].World != 5 {
 		t.Errorf("old answers were sent: %+v", frame)
 	}
 }

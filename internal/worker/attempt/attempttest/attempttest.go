@@ -1,0 +1,50 @@
+// Package attempttest makes attempts for the tests of the worker's parts. They run real processes, and have no server.
+package attempttest
+
+import (
+	"context"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/attempt"
+	"github.com/sortie-hpc/sortie/internal/worker/node"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
+	"github.com/sortie-hpc/sortie/internal/worker/uplink"
+)
+
+// reaper is shared, because two reapers in one process would take each other's children.
+var reaper = sync.OnceValues(process.NewReaper)
+
+// started stands in for the slots, for attempts that have all started.
+type started struct{ attempt.Slots }
+
+func (started) Stop(a *attempt.Attempt, ending task.Ending) { a.NoteStop(ending) }
+func (started) Runner(*attempt.Attempt) *process.Process    { return nil }
+
+// New returns an attempt of a step that has just begun, on a host of its own named "node".
+func New(t *testing.T, step task.Step) *attempt.Attempt {
+	r, err := reaper()
+	if err != nil {
+		t.Fatal(err)
+	}
+	a := &attempt.Attempt{Began: time.Now()}
+	a.Init(&attempt.Host{
+		Name: "node", Node: &node.Node{}, Scratch: scratch.Folder(t.TempDir()), Reaper: r, Slots: started{},
+		Link: uplink.New(protocol.Identity{}, nil, 0), Unsignaled: context.Background(),
+	}, &protocol.Assignment{Held: protocol.Held{Attempt: 1}, Step: &step})
+	a.Host.ShellReports.Folder = a.Host.Scratch
+	return a
+}
+
+// Await waits until a condition holds.
+func Await(t *testing.T, what string, condition func() bool) {
+	for began := time.Now(); !condition(); time.Sleep(2 * time.Millisecond) {
+		if time.Since(began) > time.Minute {
+			t.Fatal("there is no sign of", what)
+		}
+	}
+}

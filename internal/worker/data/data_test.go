@@ -1,0 +1,103 @@
+package data
+
+import (
+	"context"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+	"github.com/sortie-hpc/sortie/internal/worker/attempt/attempttest"
+)
+
+func claim(t *testing.T, dir string) (*Results, *task.Ending) {
+	paths := []string{"result"}
+	return Claim(attempttest.New(t, task.Step{Creates: paths}), &template.Command{Creates: paths}, dir, dir)
+}
+
+func write(t *testing.T, path string) {
+	if err := os.WriteFile(path, []byte("value"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOnlyARecordedSuccessIsSkipped(t *testing.T) {
+	dir := t.TempDir()
+	for _, c := range []struct {
+		writes        bool
+		ends, becomes task.Cause
+	}{
+		{true, task.Exited, task.Exited},
+		{false, task.Succeeded, task.NotCreated},
+		{true, task.Succeeded, task.Succeeded},
+	} {
+		results, early := claim(t, dir)
+		if early != nil {
+			t.Fatalf("%+v did not start: %+v", c, early)
+		}
+		if c.writes {
+			write(t, filepath.Join(dir, "result"))
+		}
+		if ending := results.Conclude(task.Ending{Cause: c.ends}); ending.Cause != c.becomes {
+			t.Errorf("%+v ended with %+v", c, ending)
+		}
+	}
+	if _, ending := claim(t, dir); ending == nil || !ending.Skipped {
+		t.Errorf("after a success: %+v", ending)
+	}
+}
+
+func TestAnAbandonedAttemptLeavesItsPathsAlone(t *testing.T) {
+	dir := t.TempDir()
+	results, _ := claim(t, dir)
+	write(t, filepath.Join(dir, "result"))
+	results.attempt.Abandon()
+	results.Conclude(task.Ending{Cause: task.Stopped})
+	if _, err := os.Stat(filepath.Join(dir, "result")); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAPathFromBeforeTheCheckpointSignalProvesNothing(t *testing.T) {
+	for _, early := range []bool{false, true} {
+		dir := t.TempDir()
+		results, _ := claim(t, dir)
+		if early {
+			write(t, filepath.Join(dir, "result"))
+		}
+		results.BeforeCheckpoint()
+		write(t, filepath.Join(dir, "result"))
+		if results.ProvesFinished() == early {
+			t.Errorf("wrong for a path that was there early: %t", early)
+		}
+		results.Conclude(task.Ending{})
+	}
+}
+
+func TestALargeValueIsReadInPiecesAndRemovedLater(t *testing.T) {
+	a := attempttest.New(t, task.Step{})
+	file := filepath.Join(t.TempDir(), "value")
+	write(t, file)
+	Keep(a, 0, nil, file)
+	first, _ := a.LargeValues[0].ReadPiece(0, make([]byte, 3))
+	last, _ := a.LargeValues[0].ReadPiece(3, make([]byte, 3))
+	if string(first.Data)+string(last.Data) != "value" || first.Last || !last.Last {
+		t.Errorf("got %+v and %+v", first, last)
+	}
+	if last.Blob != a.Product.Values[0].Blob || a.Leftovers[0] != file {
+		t.Errorf("the attempt has %+v and %q", a.Product.Values, a.Leftovers)
+	}
+}
+
+func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {
+	a := attempttest.New(t, task.Step{})
+	a.Host.Link.Client = client.Over(func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED })
+	_, err := NewCache(a.Host, a.Held).Pin(t.Context(), task.Value{Blob: "large"})
+	if ending := a.NotStarted(err); ending.Cause != task.Interrupted {
+		t.Errorf("got %+v", ending)
+	}
+}

@@ -1,0 +1,99 @@
+package python
+
+import (
+	"encoding/binary"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/launch"
+	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
+	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
+)
+
+// warmRunner is a runner that runs one call after another, with the pipes of its output.
+type warmRunner struct {
+	*runner.Runner
+	key      runnerKey
+	watch    *process.Watch
+	pipes    [2]int
+	records  *logrecords.Queue
+	answered int  // calls so far
+	maxCalls int  // or 0 for no limit
+	spent    bool // it has lost files, and takes no more calls
+
+	// The runner's setup and its latest function stay pinned, because the runner may read them at any time.
+	values          *valuecache.Cache
+	setup, function string
+}
+
+// runnerKey is all that a call must have in common with the calls before it on a runner.
+type runnerKey struct {
+	step, env, cwd, devices string
+	exclusive, timed        bool
+}
+
+// runnerFor takes an idle runner that suits a launch, or starts a new runner.
+func (c *Calls) runnerFor(l *launch.Launch) (r *warmRunner, err error) {
+	a := l.Attempt
+	var devices []byte
+	for _, number := range slices.Concat([]int{len(a.Share.Cores)}, a.Share.Cores, a.Share.GPUs) {
+		devices = binary.AppendVarint(devices, int64(number))
+	}
+	key := runnerKey{c.key, strings.Join(l.Command.Env, "\x00"), l.Cwd, string(devices), a.Exclusive, a.Time > 0}
+	if idle := c.pool.takeIdle(key); idle != nil {
+		return idle, nil
+	}
+	job := l.Step.Job
+	r = &warmRunner{key: key, records: c.pool.Records, maxCalls: job.Python.MaxCalls, values: job.Values}
+	r.watch, err = process.NewWatch()
+	if err != nil {
+		return nil, err
+	}
+	var theirs [2]int
+	for i := range theirs {
+		var failure error
+		r.pipes[i], theirs[i], failure = process.Pipe()
+		defer process.Close(theirs[i])
+		err = errors.Join(err, failure, r.watch.Add(r.pipes[i]))
+	}
+	if err == nil {
+		spec := &runner.Spec{
+			Env: l.Env(0), CPUs: l.CPUs(launch.WholeShare), Stdout: theirs[0], Stderr: theirs[1], Others: r.pipes[:],
+		}
+		r.Runner, err = c.startRunner(l, spec)
+		r.setup = r.values.Share(spec.Setup)
+	}
+	if err == nil {
+		r.Process.Notify(r.watch.Wake)
+		err = errors.Join(r.watch.Add(r.Results), r.records.Listen(r.Runner))
+	}
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// mayTake reports whether the runner may be given another call, beyond some that it has not answered yet.
+func (r *warmRunner) mayTake(unanswered int) bool {
+	return !r.spent && (r.maxCalls == 0 || r.answered+unanswered < r.maxCalls)
+}
+
+func (r *warmRunner) pinFunction(path string) {
+	r.values.Unpin(r.function)
+	r.function = r.values.Share(path)
+}
+
+func (r *warmRunner) close() {
+	if r.Runner != nil {
+		process.Release(false, r.Process)
+		r.records.Forget(r.Runner)
+		r.Close()
+	}
+	r.watch.Close()
+	process.Close(r.pipes[:]...)
+	r.values.Unpin(r.setup, r.function)
+}
