@@ -1,7 +1,8 @@
-"""Builds the sortie program into the wheel, as the `sortie` command itself.
+"""Puts the sortie program into the wheel, as the `sortie` command itself.
 
-release/build has built it for every architecture already, and names that folder in
-SORTIE_RELEASE_DIR. The wheel then holds the other one too, for nodes unlike their login node.
+For a release, release/build has already built the program for both architectures, and names their
+folder in SORTIE_RELEASE_DIR. The wheel then also holds the other architecture's program, for
+clusters whose compute nodes differ from their login node.
 """
 
 import os
@@ -18,7 +19,7 @@ LICENSES = "THIRD_PARTY_LICENSES"
 
 
 def platform_tags(machine):
-    """The program is static, so it suits every C library. Old pips know only the old names."""
+    """The program is static, so it suits every C library. Old pips know only the old tags."""
     tags = ["manylinux2014", "manylinux_2_17", "musllinux_1_1"]
     if machine == "x86_64":
         tags = ["manylinux1", "manylinux_2_5", "musllinux_1_1"]

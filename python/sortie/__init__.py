@@ -5,10 +5,9 @@ Start with `Executor`, which is a `concurrent.futures.Executor`.
 
 from typing import TYPE_CHECKING
 
-from . import _import_log
-from ._cancel import cancel, kill
-from ._collect import collect
-from ._errors import (
+from ._client.cancel import cancel, kill
+from ._client.collect import collect
+from ._client.errors import (
     ClusterError,
     DependencyError,
     DetachedError,
@@ -16,8 +15,9 @@ from ._errors import (
     RemoteError,
     TaskError,
 )
-from ._executor import Executor
-from ._future import Future
+from ._client.executor import Executor
+from ._client.future import Future
+from ._pickle import import_log
 
 if TYPE_CHECKING:
     from ._node.pickling import Skipped
@@ -39,16 +39,17 @@ __all__ = [
     "kill",
 ]
 
-_import_log.start()
+import_log.start()
 
-# Tracebacks and pickles show the names that users import.
+# Tracebacks and pickles show the names that users import. Skipped keeps its own module, because a
+# runner knows the class by that module and need not have sortie.
 for _name in __all__:
-    if _name != "Skipped":  # runners know it by its own module, and need not have sortie
+    if _name != "Skipped":
         globals()[_name].__module__ = __name__
 
 
 def __getattr__(name: str) -> object:
-    """Loads Skipped on first use, as its module brings cloudpickle, which is slow to import."""
+    """Loads Skipped on first use, because its module imports cloudpickle, which is slow."""
     if name != "Skipped":
         raise AttributeError(f"module 'sortie' has no attribute {name!r}")
     from ._node.pickling import Skipped

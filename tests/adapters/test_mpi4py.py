@@ -16,9 +16,9 @@ from pathlib import Path
 import pytest
 
 from harness import ROOT, lines, processes_with, wait_until
-from sortie import _job
 from sortie._adapters.keys import new_key
-from sortie.mpi4py import MPIPoolExecutor, _link, get_comm_workers
+from sortie._client.job import job
+from sortie.mpi4py import MPIPoolExecutor, _connection, get_comm_workers
 
 LIBRARIES = {"mpich": "libmpich.so.12", "openmpi": "libmpi.so.40"}
 PRELUDE = """\
@@ -248,31 +248,33 @@ def test_workers_come_from_the_blocks_of_a_site(prelude):
 
 
 def test_the_door_for_ranks_admits_only_its_key_and_waits_for_no_silent_caller(monkeypatch):
-    monkeypatch.setattr(_link, "_SPARE_GREETINGS", 2)
-    door = _link.Door(hosts=[], key=new_key(), ranks=1)
-    invitation, admitted = door.invitation, []
+    monkeypatch.setattr(_connection, "_SPARE_HANDSHAKES", 2)
+    listener = _connection.Listener(hosts=[], key=new_key(), ranks=1)
+    contact, admitted = listener.contact, []
 
     def answer(dialing):
         while not (dialing.done() and (dialing.exception() or admitted)):
-            select.select([door], [], [], 0.01)
-            admitted.extend(door.admit())
+            select.select([listener], [], [], 0.01)
+            admitted.extend(listener.accept_ready())
         return dialing
 
-    with contextlib.closing(door), ThreadPoolExecutor() as callers, contextlib.ExitStack() as stack:
+    with contextlib.closing(
+        listener
+    ), ThreadPoolExecutor() as callers, contextlib.ExitStack() as stack:
         for _ in range(12):
-            stack.enter_context(socket.create_connection(("127.0.0.1", invitation.local_port)))
-        stranger = answer(callers.submit(_link.dial, invitation._replace(key=new_key())))
+            stack.enter_context(socket.create_connection(("127.0.0.1", contact.local_port)))
+        stranger = answer(callers.submit(_connection.dial, contact._replace(key=new_key())))
         assert "cannot reach the script" in str(stranger.exception())
 
         keyless = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         keyless.check_hostname, keyless.verify_mode = False, ssl.CERT_NONE
-        plain = stack.enter_context(socket.create_connection(("127.0.0.1", invitation.local_port)))
+        plain = stack.enter_context(socket.create_connection(("127.0.0.1", contact.local_port)))
         refused = answer(
             callers.submit(lambda: stack.enter_context(keyless.wrap_socket(plain)).recv(1)[0])
         )
         assert refused.exception() and not admitted
 
-        theirs = answer(callers.submit(_link.dial, invitation)).result()
+        theirs = answer(callers.submit(_connection.dial, contact)).result()
         with contextlib.closing(admitted.pop()) as ours, contextlib.closing(theirs):
             callers.submit(ours.send, (b"call", bytes(1 << 20)))
             assert theirs.receive() == (b"call", bytes(1 << 20))
@@ -280,15 +282,15 @@ def test_the_door_for_ranks_admits_only_its_key_and_waits_for_no_silent_caller(m
 
 def test_a_local_pool_listens_only_on_loopback():
     script = """
-    from sortie.mpi4py import _link
+    from sortie.mpi4py import _connection
 
-    class Door(_link.Door):
+    class Listener(_connection.Listener):
         def __init__(self, *args):
             super().__init__(*args)
-            print(*(listener.getsockname()[0] for listener in self._listeners))
+            print(*(listener.getsockname()[0] for listener in self._sockets))
 
     if __name__ == "__main__":
-        _link.Door = Door
+        _connection.Listener = Listener
         MPIPoolExecutor(1, ranks=True).bootup()
     """
     assert python(write(PRELUDE, script)).stdout == "127.0.0.1\n"
@@ -362,15 +364,15 @@ def test_nodes_need_sortie_but_not_the_script(tmp_path):
 def test_an_argument_that_calls_share_is_sent_once():
     script = """
     import numpy
-    from sortie._job import Job
+    from sortie._client.job.intake import Intake
 
     def change(n, array, table, again):
         array[0] += n
         return int(array[0]), len(table), array is again
 
     if __name__ == "__main__":
-        sent, send = [], Job.send_part
-        Job.send_part = lambda *args: sent.extend(map(len, args[2])) or send(*args)
+        sent, send = [], Intake.send_part
+        Intake.send_part = lambda *args: sent.extend(map(len, args[2])) or send(*args)
         array, table = numpy.zeros(250_000), {str(n): n for n in range(100_000)}
         with MPIPoolExecutor(2) as pool:
             results = pool.starmap(change, [(n, array, table, array) for n in range(6)])
@@ -386,7 +388,7 @@ def test_a_cancel_that_the_server_takes_late_does_not_start_ranks(cluster, monke
     def tasks():
         return sum(cluster.json("status", 1)["counts"].values())
 
-    monkeypatch.setattr(_job, "_CANCEL_SECONDS", 0.05)
+    monkeypatch.setattr(job, "_CANCEL_SECONDS", 0.05)
     cluster("up", "--local-workers", 0)
     with MPIPoolExecutor(1, dir=cluster.dir, main=False, ranks=False) as pool:
         future = pool.submit(int)

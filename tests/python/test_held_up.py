@@ -42,7 +42,7 @@ def test_a_fast_script_waits_says_why_and_goes_on_or_is_interrupted(cluster, scr
     cluster.kill_server()
     (tmp_path / "go").touch()
     for script in started:
-        assert any("submitting waits" in line for line in script.stderr)
+        assert any("waiting for the server to accept" in line for line in script.stderr)
     for way in ways:
         assert len(lines(tmp_path / way)) < 2500
 
@@ -54,7 +54,7 @@ def test_a_fast_script_waits_says_why_and_goes_on_or_is_interrupted(cluster, scr
 
 
 def test_a_long_map_keeps_its_order_and_its_failures(monkeypatch):
-    monkeypatch.setattr("sortie._items._HELD_BYTES", 20_000)
+    monkeypatch.setattr("sortie._client.maps.items._HELD_BYTES", 20_000)
     items = (bytes(50_000 if n == 7 else 3000 + n) for n in range(40))
     with sortie.Executor(local_cpus=2) as pool:
         results = pool.map(lambda item: len(item) + 0 // (len(item) - 3020), items)
@@ -66,8 +66,8 @@ def test_a_long_map_keeps_its_order_and_its_failures(monkeypatch):
 
 
 def test_a_done_callback_may_submit_while_the_server_is_away(cluster, gate, monkeypatch):
-    monkeypatch.setattr("sortie._backpressure.WINDOW_BYTES", 1000)
-    monkeypatch.setattr("sortie._backpressure._SILENT_SECONDS", 0.01)
+    monkeypatch.setattr("sortie._client.job.backpressure.WINDOW_BYTES", 1000)
+    monkeypatch.setattr("sortie._client.job.backpressure._SILENT_SECONDS", 0.01)
     cluster("up", "--local-cpus", 1)
     later = []
 

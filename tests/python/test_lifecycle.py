@@ -53,7 +53,7 @@ def test_cancel_is_true_exactly_for_calls_that_never_run(pool, tmp_path):
 
 
 def test_many_futures_are_canceled_or_killed_in_one_request(gate, monkeypatch):
-    monkeypatch.setattr("sortie._job._CANCEL_SECONDS", 120)
+    monkeypatch.setattr("sortie._client.job.job._CANCEL_SECONDS", 120)
     with sortie.Executor(1) as pool:
         done = pool.submit(abs, -1)
         running = pool.submit(gate.hold, done.result())
@@ -64,11 +64,11 @@ def test_many_futures_are_canceled_or_killed_in_one_request(gate, monkeypatch):
         with pytest.raises(TypeError, match=r"futures of a sortie\.Executor, not builtins\.int"):
             sortie.kill([spared, 1])
 
-        first = next(pool._job._request_ids)
+        first = next(pool._job.connection._request_ids)
         assert sortie.cancel([done, running, *waiting]) == waiting
         assert not spared.done()
         sortie.kill({done, running, spared})
-        assert next(pool._job._request_ids) == first + 3
+        assert next(pool._job.connection._request_ids) == first + 3
         assert spared.cancelled()
     assert running.cancelled() and done.result() == 1
 
@@ -303,7 +303,7 @@ def test_death_of_the_bridge_fails_the_futures(gate):
     with sortie.Executor(1) as pool:
         future = pool.submit(gate.hold)
         wait_until(gate.pids)
-        pool._job._bridge._process.kill()
+        pool._job.connection.bridge._process.kill()
         with pytest.raises(sortie.ClusterError, match="ended unexpectedly"):
             future.result()
         with pytest.raises(concurrent.futures.BrokenExecutor):

@@ -78,7 +78,9 @@ def interrupt_when(condition):
 
     def is_inside():
         files = [frame.filename for frame in traceback.extract_stack(sys._current_frames()[main])]
-        return any(name.endswith(("/_map.py", "/_adaptive.py", "/_base.py")) for name in files)
+        return any(
+            name.endswith(("/maps/fixed.py", "/maps/adaptive.py", "/_base.py")) for name in files
+        )
 
     def press():
         wait_until(lambda: condition() and is_inside())

@@ -4,7 +4,7 @@ import cloudpickle
 import pytest
 
 import sortie
-from sortie._program import runner_program
+from sortie._client.calls.program import runner_program
 
 
 def test_definitions_from_main_and_from_beside_it(scripts, tmp_path):

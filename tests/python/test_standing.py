@@ -204,9 +204,9 @@ def test_cancel_does_not_wait_for_a_server_that_is_away(cluster, gate, monkeypat
         first, *others = [pool.submit(id, held) for _ in range(4)]
         pool.workers()
         cluster.kill_server()
-        monkeypatch.setattr(sortie._job, "_CANCEL_SECONDS", 0.05)
+        monkeypatch.setattr("sortie._client.job.job._CANCEL_SECONDS", 0.05)
         assert not first.cancel()
-        monkeypatch.setattr(sortie._job, "_CANCEL_SECONDS", 600)
+        monkeypatch.setattr("sortie._client.job.job._CANCEL_SECONDS", 600)
         assert not any(future.cancel() for future in others)
         cluster("up")
         wait_until(lambda: all(future.cancelled() for future in (first, *others)))

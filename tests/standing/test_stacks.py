@@ -177,7 +177,7 @@ def test_a_runner_is_found_inside_namespaces(cluster, tmp_path):
     cluster("up", "--local-workers", 0)
     cluster.add_worker("--cpus", 1, env=only_tools(tmp_path / "bin"))
     shutil.copytree(ROOT / "python/sortie/_node", tmp_path / "node")
-    program = "import node.stacks, time; node.stacks.offer('.'); time.sleep(1000)"
+    program = "import node.stacks, time; node.stacks.install('.'); time.sleep(1000)"
     python = [sys.executable, "-c", program]
     job = cluster.submit(
         "--env", "PATH=/nowhere", "--", shutil.which("unshare"), *unshare[1:], *python

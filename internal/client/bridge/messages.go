@@ -7,7 +7,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
-// version changes with any change to the messages. python/sortie/_bridge.py has the same number.
+// version changes with any change to the messages. Python has the same number in _client/job/bridge.py.
 const version = 7
 
 // message is a frame from Python. Messages take effect in order, except as [bridge.handleUrgent] says.

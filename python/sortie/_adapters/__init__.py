@@ -1,1 +1,1 @@
-"""What several adapters share."""
+"""What several adapters share. An adapter runs another library's programs on an executor."""

@@ -5,13 +5,16 @@ from __future__ import annotations
 import inspect
 from typing import Any, Mapping
 
-from .._executor import Executor
+from .._client.executor import Executor
 
 
 def check_cluster_arguments(
     adapter: str, arguments: Mapping[str, Any], instead: Mapping[str, str] | None = None
 ) -> None:
-    """Refuses a keyword now, though the cluster starts later. Instead says what replaces some."""
+    """Refuses an unknown keyword at once, although the cluster starts only later.
+
+    `instead` holds advice for the keywords that users of the other library are likely to pass.
+    """
     known = inspect.signature(Executor).parameters
     for name in arguments:
         if instead and name in instead:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import subprocess
 
-from .._binary import find_binary
+from .._client.job.binary import find_binary
 
 
 def new_key() -> str:
-    """Returns a certificate and its private key, in PEM. Python's own library cannot make them."""
+    """Returns a new certificate and its private key as PEM, which Python itself cannot make."""
     return subprocess.check_output([find_binary(), "dask", "new-key"], text=True)

@@ -1,4 +1,4 @@
-"""Submits a call by a resource specification, which Parsl and Globus Compute write alike."""
+"""Submits a call with a resource specification, as both Parsl and Globus Compute write it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any, Callable, Mapping
 
 import cloudpickle
 
-from .._executor import Executor
-from .._future import Future
+from .._client.executor import Executor
+from .._client.future import Future
 from .._node import apps
 
 cloudpickle.register_pickle_by_value(apps)  # nodes need not have sortie
@@ -19,7 +19,7 @@ _LAUNCHERS = ("auto", "pmi", "openmpi", "hydra", "srun", "pals", "none")
 
 
 class ResourceSpec:
-    """Takes Parsl's keys, and task flags beside them. Raises ValueError or TypeError if bad."""
+    """Takes Parsl's keys and sortie's task flags. A bad entry raises ValueError or TypeError."""
 
     def __init__(self, pool: Executor, specification: Mapping[str, Any]) -> None:
         flags = {key: value for key, value in specification.items() if value is not None}
@@ -51,7 +51,7 @@ class ResourceSpec:
 
 
 def _whole(key: str, value: Any) -> int:
-    """Parsl itself writes counts as text, such as "2.0"."""
+    """Reads a whole number above 0. Parsl itself writes such numbers as text, as in "2.0"."""
     try:
         if float(value) >= 1 and float(value).is_integer():
             return int(float(value))
@@ -63,7 +63,7 @@ def _whole(key: str, value: Any) -> int:
 def _layout_flags(layout: dict[str, int]) -> dict[str, Any]:
     if not layout:
         return {}
-    if len(layout) == len(_LAYOUT):  # as for srun, ranks_per_node is then only a bound
+    if len(layout) == len(_LAYOUT):  # as with srun, ranks_per_node is then only a limit
         most = layout["nodes"] * layout.pop("ranks_per_node")
         if layout["ranks"] > most:
             raise ValueError(
@@ -83,5 +83,5 @@ def _translated(flags: dict[str, Any]) -> dict[str, Any]:
     if "memory" in flags:
         flags["mem"] = f"{_whole('memory', flags.pop('memory'))}M"
     if isinstance(flags.get("priority"), (int, float)):
-        flags["priority"] = -round(flags["priority"])  # there the lowest goes first
+        flags["priority"] = -round(flags["priority"])  # in Parsl the lowest number goes first
     return flags

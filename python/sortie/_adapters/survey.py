@@ -1,17 +1,16 @@
-"""Asks where an executor would work, without starting anything."""
+"""Asks the bridge where an executor would run its tasks, without starting a cluster."""
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from .._bridge import VERSION, Bridge
-from .._errors import ClusterError
-from .._executor import cluster_header
+from .._client.cluster import cluster_header
+from .._client.errors import ClusterError
+from .._client.job.bridge import VERSION, Bridge
 
 
-class Prospect(NamedTuple):
-    """internal/client/cluster/survey.go explains the fields."""
+class Destination(NamedTuple):
+    """Where an executor would run. internal/client/cluster/survey.go explains the fields."""
 
     given: bool
     standing: bool
@@ -20,12 +19,17 @@ class Prospect(NamedTuple):
     unused: list[str] | None
 
 
-def survey(arguments: Mapping[str, Any], variables: Sequence[str]) -> Prospect:
-    """Takes the executor's arguments, and variables that its site file's template may lack."""
-    question = {"type": "survey", "version": VERSION, "cluster": cluster_header(**arguments)}
-    with contextlib.closing(Bridge()) as bridge:
-        bridge.send({**question, "variables": variables})
+def survey(arguments: Mapping[str, Any], variables: Sequence[str]) -> Destination:
+    """Takes an executor's arguments, and the variables that its site file may or may not use."""
+    cluster = cluster_header(**arguments)
+    bridge = Bridge()
+    try:
+        bridge.send("survey", version=VERSION, cluster=cluster, variables=variables)
         answer, _ = bridge.replies.receive() or ({}, b"")
+    finally:
+        bridge.close_pipes()
+        bridge.wait()
     if "prospect" not in answer:
-        raise ClusterError(answer.get("error", "the sortie process ended; see its words on stderr"))
-    return Prospect(**answer["prospect"])
+        unexplained = "the sortie process ended unexpectedly; its own message is on stderr"
+        raise ClusterError(answer.get("error", unexplained))
+    return Destination(**answer["prospect"])

@@ -1,4 +1,34 @@
-"""What runs on a node. It travels with each job, so nodes need not have sortie.
+"""What runs on a node. It travels with each job, so nodes need not have sortie installed.
 
-The script loads these modules as `sortie._node`, and a runner as `_sortie`.
+The script imports these modules as `sortie._node`, and a runner as `_sortie`. A new module must be
+listed in _client/calls/program.py. Saved results name the functions that rebuild objects, in
+`pickling`, `reducers`, `classes`, `arrays`, `c_libraries` and `errors`, so those keep their names.
+
+The process, in the order in which to read it:
+    bootstrap    imports the other modules from what the script sent
+    runner       forks runners, and exchanges calls and results with the worker
+    payload      unpickles and runs one call
+    chunks       runs several items of a `map`
+    results      pickles a call's value
+    errors       pickles a call's exception
+    logs         sends log records and warnings to the script
+    preload      lets MPI ranks be forked from a parent that has imported NumPy
+    stacks       answers `sortie stacks`
+    scratch      the runner's folder on the node
+
+Making the runner look like a fork of the script:
+    script       the script's globals, functions and classes
+    modules      what the script has changed in its modules
+    settings     the settings of Python and of libraries
+    user_code    imports one of the user's modules as the script did
+    imports      hooks into imports
+    in_place     gives an object the content of its copy
+
+Pickling, for both ends:
+    pickling     the pickler and the unpickler
+    large        the layout of large pickles
+    reducers     objects that cloudpickle refuses, or would change
+    classes, arrays, c_libraries  reducers for classes, for arrays and tensors, and for ctypes
+
+`apps` holds what the Parsl and Globus Compute adapters run on a node.
 """

@@ -1,4 +1,4 @@
-"""What the Parsl and Globus Compute adapters run on a node. It travels by value, with each call."""
+"""What the Parsl and Globus Compute adapters run on a node. It is pickled with each call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 from typing import IO, Any, Callable, Mapping
 
-_TIMED_OUT = 124  # as timeout(1) exits
+_TIMED_OUT = 124  # the exit code of timeout(1)
 _GRACE_SECONDS = 5
 _SHOWN_LINES = 10
 
@@ -25,7 +25,7 @@ def call_with_prefix(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    """Sets Parsl's MPI variables first. They reach no other call, as this process ends with it."""
+    """Sets Parsl's MPI variables, and calls the function. The process ends with this one call."""
     prefix = os.environ["SORTIE_MPIEXEC"] + (f" --mpi {launcher}" if launcher else "")
     for name in ("MPI", "MPIEXEC", "SRUN", "APRUN"):
         os.environ[f"PARSL_{name}_PREFIX"] = prefix
@@ -75,15 +75,15 @@ class ShellResult:
 
 
 class ShellFunction:
-    """A bash command to submit like a function. A failure is part of its result.
+    """A bash command that you submit like a function. If it fails, its result says so.
 
     Args:
-        cmd: Shell text. The call's keywords fill it in by `str.format`, with no quoting.
+        cmd: Shell text. The call's keywords are put into it by `str.format`, without quoting.
         stdout: A file to append the standard output to.
-        stderr: The same, for the standard error.
-        walltime: Seconds after which the command is ended, with the code 124.
-        snippet_lines: How many last lines of each stream the result holds.
-        name: Its `__name__`.
+        stderr: A file to append the standard error to.
+        walltime: Seconds after which the command is ended, with the exit code 124.
+        snippet_lines: How many lines from the end of each stream the result holds.
+        name: The function's `__name__`.
         return_dict: Makes the result a dict, in place of a `ShellResult`.
     """
 
@@ -128,7 +128,7 @@ class ShellFunction:
 
 
 class MPIFunction(ShellFunction):
-    """Starts its first command on the ranks of the executor's `resource_specification`."""
+    """Runs its first command under MPI, as the executor's `resource_specification` asks."""
 
     _prefix = "$PARSL_MPI_PREFIX "
 
@@ -141,7 +141,7 @@ def _open_stream(path: str | None) -> IO[str]:
 
 
 def _tail(stream: IO[str], lines: int) -> str:
-    if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):  # a device may never end
+    if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):  # reading a device may never end
         return ""
     stream.seek(0)
     return "".join(collections.deque(stream, lines or None))
@@ -154,7 +154,7 @@ def _run(
         ["/bin/bash", "-c", cmd],
         stdout=stdout,
         stderr=stderr,
-        start_new_session=walltime is not None,  # so that all that it starts can be ended
+        start_new_session=walltime is not None,  # so that its children can be ended too
     )
     try:
         code = process.wait(walltime)

@@ -1,6 +1,8 @@
-"""How the arrays, tensors and data files travel that a forked process would inherit.
+"""Reducers for the arrays, tensors and data files that a forked process would inherit.
 
-Such a process shares mapped memory with the script, so a copy must not swallow what a call writes.
+A forked process shares mapped memory with the script, so the script would see what a call writes
+there. A copy would silently lose those writes. So a mapped file is mapped again, and other shared
+memory is sent read-only.
 """
 
 from __future__ import annotations
@@ -11,12 +13,13 @@ import os
 import weakref
 from typing import Any
 
-#: The copies of tensors that were in shared memory, each with the count of its changes.
+#: The runner's copies of tensors that the script keeps in shared memory, each with torch's count of
+#: its changes.
 shared_tensors: dict[int, tuple[weakref.ref[Any], int]] = {}
 
 
 def base_of(array: Any) -> Any:
-    """Returns the array that has the memory of a view."""
+    """Returns the array that owns the memory of a view."""
     while hasattr(array.base, "base"):
         array = array.base
     return array
@@ -29,18 +32,15 @@ def reduce_array(array: Any) -> Any:
         place = os.fspath(base.filename), "r" if mode == "r" else "r+", base.offset, base.nbytes
         return map_array, (type(array), place, *layout_in(base, array))
     memory = base.base.obj if isinstance(base.base, memoryview) else base.base
-    # The arrays of multiprocessing have a `_wrapper`.
+    # The shared arrays of multiprocessing are known by their `_wrapper`.
     is_shared = isinstance(memory, mmap.mmap) or hasattr(memory, "_wrapper")
     if is_shared and mode != "c" and array.flags.writeable:
         view = array.view()
         view.flags.writeable = False
         return read_only, (view,)
     plain = importlib.import_module("numpy").ndarray
-    if (
-        getattr(array, "__dict__", None)
-        and type(array).__reduce__ is plain.__reduce__
-        and mode is None
-    ):
+    uses_plain_reducer = type(array).__reduce__ is plain.__reduce__
+    if mode is None and uses_plain_reducer and getattr(array, "__dict__", None):
         return with_attributes, (array.view(plain), type(array), vars(array))
     return NotImplemented
 
@@ -70,7 +70,7 @@ def read_only(array: Any) -> object:
 
 
 def with_attributes(array: Any, kind: type, attributes: dict[str, Any]) -> object:
-    """NumPy's own pickle drops the attributes of a subclass."""
+    """Restores the attributes of a subclass, which NumPy's own pickle drops."""
     array = array.view(kind)
     vars(array).update(attributes)
     return array
@@ -98,7 +98,7 @@ def guard_tensor(make: Any, args: Any) -> object:
 
 
 def check_shared_tensors() -> None:
-    """A tensor cannot be made read-only, so a runner looks after each call."""
+    """Raises an error if a call has changed such a tensor, which cannot be made read-only."""
     for identity, (reference, version) in list(shared_tensors.items()):
         tensor = reference()
         if tensor is None:

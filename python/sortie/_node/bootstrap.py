@@ -1,4 +1,4 @@
-"""Starts a runner from the modules that the client sent, so that a node needs none installed."""
+"""Starts a runner from the modules that the script sent, so that nodes need none installed."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from types import CodeType, ModuleType
 
 
 class SentModules:
-    """A finder and loader of compiled modules."""
+    """An import finder and loader for the modules that were sent, as bytecode."""
 
     def __init__(self, compiled: dict[str, bytes]) -> None:
         self._compiled = compiled
@@ -27,13 +27,13 @@ class SentModules:
         exec(self.get_code(module.__name__), vars(module))
 
     def get_code(self, name: str) -> CodeType:
-        """Also lets an executor inside a task send these modules on."""
+        """An executor inside a task also calls this, to send cloudpickle on to its own runners."""
         code: CodeType = marshal.loads(self._compiled[name])
         return code
 
 
 def start(compiled: dict[str, bytes]) -> None:
     sys.meta_path.insert(0, SentModules(compiled))
-    # Under `python -c` the task's directory comes first, where a file could hide a standard module.
+    # `python -c` searches the task's directory first, where a file could hide a standard module.
     sys.path[:] = [entry for entry in sys.path if entry]
     __import__("_sortie.runner").runner.main()

@@ -1,4 +1,4 @@
-"""How a library travels that the script has loaded with ctypes, with the types of its functions."""
+"""Reducers for a library that the script has loaded with ctypes, and for its functions' types."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def function_of(library: object, name: str, types: dict[str, object]) -> object:
 
 
 def reduce_type(cls: Any) -> Any:
-    """ctypes and NumPy make these types on demand, and an argument must have that very one."""
+    """Asks ctypes or NumPy for a type that they make on demand, since a copy would not match it."""
     base = cls.__mro__[1].__name__ if len(cls.__mro__) > 1 else ""
     if base == "_Pointer" and cls.__name__.startswith("LP_"):
         return importlib.import_module("ctypes").POINTER, (cls._type_,)

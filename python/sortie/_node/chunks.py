@@ -14,7 +14,7 @@ from .large import BUFFER_BYTES
 from .pickling import SCALARS, Reduced, flat_copy, loads, unchanging_types
 from .results import ResultPickler, dump_result, pickle_value
 
-# A timed chunk hands back its remaining items after this long, so that other cores can have them.
+# After this long a timed chunk hands back its remaining items, so that other cores can run them.
 CHUNK_SECONDS = 0.05
 
 
@@ -22,9 +22,10 @@ class Results(NamedTuple):
     """What a timed chunk returns."""
 
     values: list[Any]
-    #: The positions of the values that are pickles, made before the next item could change them.
+    #: The positions of the values that were pickled at once, before the next item could change
+    #: them.
     pickled: list[int]
-    #: The script's classes that those name.
+    #: The script's classes that those pickles refer to.
     classes: list[Any]
     seconds: float
 
@@ -44,7 +45,7 @@ def is_at(directory: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _system_call_seconds() -> float:
-    """Measures one that is quicker than `chdir`."""
+    """Measures a system call that is quicker than `chdir`."""
     times = []
     for _ in range(100):
         started = time.perf_counter()
@@ -54,7 +55,7 @@ def _system_call_seconds() -> float:
 
 
 def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home: str) -> Outcome:
-    """Runs each item as if it were a call of its own, until the time is up."""
+    """Runs each item as if it were a call of its own, until the chunk's time is up."""
     values: list[Any] = []
     pickled: list[int] = []
     pickler = ResultPickler()
@@ -75,17 +76,17 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
                     pickler.start_afresh()
                     pieces = pickler.pieces(value)
                     if sum(map(len, pieces)) >= BUFFER_BYTES:
-                        values.append(value)  # as the last, it needs no copy
+                        values.append(value)  # no item will follow, so it needs no copy
                         break
                     copy = b"".join(pieces)
                     pickled.append(len(values))
                 value = copy
             values.append(value)
             now = clock()
-            # An item that took less time than a system call has not changed the directory.
+            # An item that took less time than a system call cannot have changed the directory.
             if not 0 < now - before < system_call:
                 if now > deadline or not is_at(home):
-                    break  # the next call starts at home again
+                    break  # the next chunk starts in the right directory again
                 now = clock()
             before = now
     except BaseException as error:
@@ -97,7 +98,7 @@ def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home
 
 
 def _packed(values: list[Any]) -> object:
-    """NumPy's numbers are slow to pickle one by one."""
+    """Packs NumPy's numbers into an array, because they are slow to pickle one by one."""
     kinds = set(map(type, values))
     if len(kinds) == 1 and kinds <= unchanging_types() - SCALARS:
         return Reduced(list, sys.modules["numpy"].array(values, dtype=kinds.pop()))
@@ -105,7 +106,7 @@ def _packed(values: list[Any]) -> object:
 
 
 def unpack(results: Results) -> tuple[list[Any], BaseException | None]:
-    """Gives the script the values up to the first that cannot be unpickled, and its error."""
+    """Runs in the script. Returns the values up to one that cannot be unpickled, and its error."""
     values = results.values
     for position in results.pickled:
         try:
@@ -118,7 +119,7 @@ def unpack(results: Results) -> tuple[list[Any], BaseException | None]:
 def run_fixed(
     callee: Callable[..., Any], items: Iterable[Any], of_rank: bool, home: str
 ) -> Outcome:
-    """As in ProcessPoolExecutor, the items of a chunk that the user asked for share one pickle."""
+    """Runs a chunk whose size the user chose. As in ProcessPoolExecutor, it has one pickle."""
     results: list[object] = []
     failure = None
     try:
@@ -135,6 +136,7 @@ def run_fixed(
             return pickle_value(results, of_rank), None
         except Exception as error:
             failure = error
+    # The results end before the first value that cannot be pickled.
     for position, value in enumerate(results):
         try:
             dump_result(value)

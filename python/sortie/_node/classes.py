@@ -1,4 +1,4 @@
-"""Adds to the pickle of a class what cloudpickle leaves out, and evaluates annotations for it."""
+"""Adds to the pickle of a class what cloudpickle leaves out, and evaluates lazy annotations."""
 
 from __future__ import annotations
 
@@ -9,17 +9,22 @@ import sys
 from types import FunctionType
 from typing import Any, Callable
 
+_FUNCTION_ATTRIBUTES = (
+    *("__qualname__", "__module__", "__doc__"),
+    *("__defaults__", "__kwdefaults__", "__dict__"),
+)
+
 
 def completed(cls: type, reduction: Any) -> Any:
-    """Takes cloudpickle's reduction of a class that travels by value."""
+    """Completes cloudpickle's reduction of a class that travels by value."""
     if issubclass(cls, enum.Enum):
         return _with_members(cls, reduction)
     make, (kind, name, bases, body, *ids), (attributes, slots), *rest = reduction
-    # These work only if they are there when the class is made.
+    # `__qualname__` and `__slots__` take effect only if they are there when the class is made.
     body = {**body, "__qualname__": cls.__qualname__}
     if "__slots__" in attributes and not issubclass(cls, tuple):
         body["__slots__"] = attributes.pop("__slots__")
-    # The metaclasses of ctypes have no name to be found by, and make the fields from `_fields_`.
+    # The metaclasses of ctypes cannot be found by name. They make the fields again from `_fields_`.
     kind = type if kind.__module__ == "_ctypes" else kind
     attributes = {key: v for key, v in attributes.items() if type(v).__name__ != "CField"}
     if sys.version_info >= (3, 14) and vars(cls).get("__annotate_func__"):
@@ -29,7 +34,7 @@ def completed(cls: type, reduction: Any) -> Any:
 
 
 def _annotations_of(obj: object) -> Any:
-    """From Python 3.14 on they are lazy, and may name what only a type checker imports."""
+    """Evaluates annotations, which since Python 3.14 may name what only a type checker imports."""
     annotationlib = importlib.import_module("annotationlib")
     try:
         return annotationlib.get_annotations(obj)
@@ -38,23 +43,16 @@ def _annotations_of(obj: object) -> Any:
 
 
 def with_annotations(function: FunctionType) -> FunctionType:
-    """Returns the function, or a twin with text for the annotations that cannot be evaluated."""
+    """Returns the function, or a copy that has strings for annotations that cannot be evaluated."""
     with contextlib.suppress(NameError):
         _ = function.__annotations__
         return function
     code, namespace = function.__code__, function.__globals__
-    twin = FunctionType(code, namespace, function.__name__, closure=function.__closure__)
-    for name in (
-        "__qualname__",
-        "__module__",
-        "__doc__",
-        "__defaults__",
-        "__kwdefaults__",
-        "__dict__",
-    ):
-        setattr(twin, name, getattr(function, name))
-    twin.__annotations__ = _annotations_of(function)
-    return twin
+    copy = FunctionType(code, namespace, function.__name__, closure=function.__closure__)
+    for name in _FUNCTION_ATTRIBUTES:
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = _annotations_of(function)
+    return copy
 
 
 def _with_members(cls: Any, reduction: Any) -> Any:
@@ -63,7 +61,7 @@ def _with_members(cls: Any, reduction: Any) -> Any:
     values = {name: member.value for name, member in cls.__members__.items()}
     plain = cls._member_type_
     contents = values
-    if plain in (int, float, str, bytes):  # such a member may have another value than itself
+    if plain in (int, float, str, bytes):  # the member itself may differ from its `value`
         contents = {name: plain.__getnewargs__(each)[0] for name, each in cls.__members__.items()}
     attributes = {name: value for name, value in attributes.items() if name not in values}
     args = (make, values, bases, name, qualname, contents, *ids)
@@ -75,13 +73,13 @@ def make_enum(make: Callable[..., Any], values: dict[str, object], *args: Any) -
     for name, member in cls.__members__.items():
         if cls._member_type_ is not object and member._value_ != values[name]:
             member._value_ = values[name]
-            with contextlib.suppress(TypeError):  # an enum searches for a value that has no hash
+            with contextlib.suppress(TypeError):  # an unhashable value is found by a search
                 cls._value2member_map_[values[name]] = member
     return cls
 
 
 class _MemberStates:
-    """It is unpickled after its enum has been made, as members may refer to one another."""
+    """The members' attributes. They are loaded after the enum, as they may refer to members."""
 
     def __init__(self, cls: Any) -> None:
         self._cls = cls

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import sys
@@ -11,18 +12,18 @@ from . import large
 from .pickling import PROTOCOL, Reduced, fingerprint, loads
 from .results import dump_result
 
-#: A pickled value and None, or a pickled exception and its summary.
+#: The pieces of a value's pickle and None, or those of an exception's pickle and a summary of it.
 Outcome = Tuple[List[large.Piece], Union[str, None]]
 
 
 class Raised(NamedTuple):
-    """An exception on its way to the client."""
+    """An exception on its way to the script."""
 
     exception: bytes | None  # None if even its class cannot be pickled
     summary: str
     traceback: str
     in_initializer: bool
-    results: bytes | None  # those of the chunk's items before the one that raised
+    results: bytes | None  # the results of the chunk's items before the item that raised
 
 
 def bare_exception(cls: type[BaseException], args: tuple[Any, ...], state: Any) -> BaseException:
@@ -33,23 +34,20 @@ def bare_exception(cls: type[BaseException], args: tuple[Any, ...], state: Any) 
 
 
 def pickle_exception(error: BaseException) -> bytes | None:
-    # Pickle calls the constructor with the exception's args. One that takes other parameters
-    # then fails, or garbles the message.
-    try:
+    # Unpickling calls the constructor with the exception's args. A constructor that takes other
+    # parameters then fails, or garbles the message. So the pickle is tried out first.
+    with contextlib.suppress(Exception):
         data = dump_result(error)
         copy = loads(data)
-        if type(copy) is type(error) and fingerprint(copy.args) == fingerprint(error.args):
+        if type(copy) is type(error) and (
+            fingerprint(copy.args) == fingerprint(error.args) or str(copy) == str(error)
+        ):
             return data
-        if type(copy) is type(error) and str(copy) == str(error):
-            return data
-    except Exception:
-        pass
-    try:
+    with contextlib.suppress(Exception):
         args = tuple(arg if fingerprint(arg) else repr(arg) for arg in error.args)
         state = {name: value for name, value in vars(error).items() if fingerprint(value)}
         return dump_result(Reduced(bare_exception, type(error), args, state))
-    except Exception:
-        return None
+    return None
 
 
 def report(
@@ -59,7 +57,7 @@ def report(
 
     where = f"{os.uname().nodename}, under {sys.executable}"
     if type(error) is ModuleNotFoundError and error.args == (f"No module named {error.name!r}",):
-        error.msg += f" on {where}"  # the script may well have it
+        error.msg += f" on {where}"  # the script's own Python may well have the module
         error.args = (error.msg,)
     try:
         message = str(error).strip().partition("\n")[0][:500]
@@ -68,6 +66,7 @@ def report(
     summary = type(error).__name__ + (f": {message}" if message else "")
     summary = summary.encode(errors="backslashreplace").decode()
 
+    # The user's traceback starts below sortie's own frames.
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
@@ -78,7 +77,3 @@ def report(
 
     raised = Raised(pickle_exception(error), summary, text, in_initializer, results)
     return [pickle.dumps(tuple(raised), PROTOCOL)], summary
-
-
-def traceback_in(data: bytes) -> str:
-    return Raised(*pickle.loads(data)).traceback

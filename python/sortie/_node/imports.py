@@ -1,4 +1,4 @@
-"""Takes part in a runner's imports, without starting any."""
+"""Hooks into a runner's imports. It never starts an import itself."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable, Sequence
 
-#: Runs a module's code. It gets the module, and the loader that would have done so.
+#: Runs a module's code. It gets the module, and the loader that would otherwise run the code.
 Execute = Callable[[ModuleType, Any], None]
 
 
 class _Finder:
-    """Asks the other finders, and stands between their loaders and some modules."""
+    """Asks the other finders, and wraps the loader of each module that has a hook."""
 
     def __init__(self) -> None:
         self.actions: dict[str, dict[Callable[[str], None], None]] = {}
@@ -66,7 +66,7 @@ _finder = _Finder()
 
 
 def after_import(module: str, action: Callable[[str], None]) -> None:
-    """Runs an action once the module is loaded, and does not load it, as no call may need it."""
+    """Runs an action once a module is loaded. It does not load the module, which may go unused."""
     if module in sys.modules:
         action(module)
     else:
@@ -75,7 +75,7 @@ def after_import(module: str, action: Callable[[str], None]) -> None:
 
 
 def take_over(module: str, file: str, execute: Execute) -> None:
-    """Has a module loaded from a file, if the node has that, and its code run by a function."""
+    """Makes `execute` run a module's code. The module comes from `file` if the node has that."""
     _finder.install()
     _finder.executors[module] = file, execute
 

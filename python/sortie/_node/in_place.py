@@ -1,4 +1,4 @@
-"""Gives an object the content of its copy, so that all who hold the object see it."""
+"""Gives an object the content of its copy, so that every reference to the object sees it."""
 
 from __future__ import annotations
 
@@ -15,14 +15,12 @@ def is_changeable(obj: object) -> bool:
     kind = type(obj)
     if isinstance(obj, (dict, set, list, bytearray, SimpleNamespace)) or kind.__name__ == "ndarray":
         return True
-    usual = kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
-    in_python = all(base.__flags__ & HEAP_TYPE for base in kind.__mro__[:-1])
-    return (
-        usual
-        and in_python
-        and kind.__basicsize__ <= _Plain.__basicsize__
-        and hasattr(obj, "__dict__")
+    has_no_reducer = (
+        kind.__reduce_ex__ is object.__reduce_ex__ and kind.__reduce__ is object.__reduce__
     )
+    is_in_python = all(base.__flags__ & HEAP_TYPE for base in kind.__mro__[:-1])
+    has_no_slots = kind.__basicsize__ <= _Plain.__basicsize__
+    return has_no_reducer and is_in_python and has_no_slots and hasattr(obj, "__dict__")
 
 
 class _Plain:
@@ -30,7 +28,10 @@ class _Plain:
 
 
 def update_in_place(own: Any, copy: Any) -> bool:
-    """Reports whether it could. An object keeps the random generators that this process made."""
+    """Gives `own` the content of `copy`, and reports whether that was possible.
+
+    An object keeps the random generators that this process made for it.
+    """
     if type(own) is not type(copy) or not is_changeable(own):
         return False
     if own is copy:
@@ -50,32 +51,32 @@ def update_in_place(own: Any, copy: Any) -> bool:
         for name, value in vars(own).items():
             if is_generator(type(value)) and type(vars(copy).get(name)) is type(value):
                 vars(copy)[name] = value
-        # They share it, as the copy's attributes may refer back to the copy.
+        # The two share one __dict__, because the copy's attributes may refer back to the copy.
         object.__setattr__(own, "__dict__", vars(copy))
     return True
 
 
 def has_own_generators(obj: object) -> bool:
-    """Whether `update_in_place` would leave an object some generator of its own."""
+    """Whether an object has a random generator that `update_in_place` would keep."""
     attributes = vars(obj).values() if is_changeable(obj) and hasattr(obj, "__dict__") else ()
     return any(is_generator(type(value)) for value in attributes)
 
 
 class Own(NamedTuple):
-    """Stands for an object that cannot be pickled, of which the runner keeps its own."""
+    """Stands for an object that cannot be pickled. The runner keeps its own object instead."""
 
-    #: Why that would be wrong, if the script has changed its own.
+    #: If the script has changed its object, the error for a call that uses the runner's.
     reason: str
 
 
 class Members(NamedTuple):
-    """The content of a dict or an object, of which some is `Own` or `Members` again."""
+    """The content of a dict or an object. A value in it may in turn be `Own` or `Members`."""
 
     kind: type
     values: dict[Any, object]
-    #: The members that are set together with one that stays the runner's own, and so stay too.
+    #: The members that are set together with an `Own` member, and so stay the runner's own too.
     companions: frozenset[object]
-    #: Those of them from which it was made. It is an error if the script has others.
+    #: The companions from which that member was made. They must be equal in script and runner.
     sources: frozenset[object]
     reason: str
 
@@ -85,7 +86,7 @@ def members_of(obj: Any) -> dict[Any, Any]:
 
 
 def merged(own: Any, sent: Any) -> object:
-    """Gives the runner's object what was sent of the script's. Returns what takes its place."""
+    """Gives the runner's object what was sent of the script's, and returns the object to use."""
     if type(sent) is Own:
         return Unavailable(sent.reason) if sent.reason and own is not None else own
     if type(sent) is not Members:
@@ -99,7 +100,7 @@ def merged(own: Any, sent: Any) -> object:
     for key in members.keys() - sent.values.keys() - sent.companions:
         del members[key]
     for key, value in sent.values.items():
-        # The script has opened it on first use, and so will the runner.
+        # The script has opened this member on first use, and the runner will do the same.
         is_unopened = type(value) in (Own, Members) and members.get(key) is None
         if key not in sent.companions and not is_unopened:
             members[key] = merged(members.get(key), value)

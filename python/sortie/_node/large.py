@@ -1,8 +1,10 @@
 """How large pickles are laid out, so that neither end makes a copy of them.
 
-Arguments with parts are a pickled list of bytes and of positions among the parts' files. Joined,
-those make ordinary pickles. A value with buffers is a table of their sizes, the buffers, and then
-the pickle that refers to them.
+Arguments that have parts are sent as a listing. That is a pickled list, in which each entry is
+either bytes or the position of a part's file. Joined in order, they make ordinary pickles.
+
+A value that has large buffers is sent as a table of their sizes, then the buffers, and then the
+pickle that refers to them.
 """
 
 from __future__ import annotations
@@ -11,20 +13,25 @@ import io
 import os
 import pickle
 import struct
-from typing import IO, Any, Callable, Iterator, Sequence, Tuple, Union
+import sys
+from typing import IO, Any, Callable, Iterable, Iterator, Sequence, Tuple, Union
 
-#: Memory of this size is not copied into a pickle. No frame of a pickle is as long.
+#: A buffer of at least this size is not copied into a pickle. No frame of a pickle is this long.
 BUFFER_BYTES = 256 << 10
 
-#: task.MaxValue. Each end checks what it pickles, as the server never sees a hard link's size.
+#: task.MaxValue. Each end checks what it pickles, because the server never sees the size of a value
+#: that is passed as a hard link.
 MAX_VALUE_BYTES = 16 << 30
 
-#: Some of a pickle. Its length counts bytes.
+#: task.MaxInlineValue. The server keeps a larger pickle as a blob.
+INLINE_BYTES = 32 << 10
+
+#: A piece of a pickle. Its `len` is its size in bytes.
 Piece = Union[bytes, bytearray, memoryview]
 #: A pickle and its out-of-band buffers.
 Value = Tuple[bytes, Sequence[bytearray]]
 
-_TABLE_MARK = b"T"  # no pickle starts so
+_TABLE_MARK = b"T"  # no pickle starts with this byte
 _COUNT = struct.Struct("<Q")
 
 
@@ -36,10 +43,31 @@ def check_size(size: int, what: str, instead: str) -> None:
         )
 
 
-def piece_of(written: Any) -> Piece:
-    """Takes what a pickler wrote: a frame, or the memory of a large object."""
-    piece: Piece = written.raw() if type(written) is pickle.PickleBuffer else written
-    return piece
+def runs_of(pickles: Sequence[list[Piece]], most_alone: int = sys.maxsize) -> list[list[Piece]]:
+    """Groups the pieces of some pickles into runs that can be sent apart.
+
+    Each of the largest buffers is a run by itself, and no run spans two pickles.
+    """
+    buffers = [piece for each in pickles for piece in each if len(piece) >= BUFFER_BYTES]
+    alone = set(map(id, sorted(buffers, key=len, reverse=True)[:most_alone]))
+    runs: list[list[Piece]] = []
+    for pieces in pickles:
+        runs.append([])
+        for piece in pieces:
+            if id(piece) in alone:
+                runs += [[piece], []]
+            else:
+                runs[-1].append(piece)
+    return list(filter(None, runs))
+
+
+def digest(pieces: Iterable[Piece]) -> str:
+    import hashlib  # it is slow to import, and most programs have nothing large to send
+
+    sha256 = hashlib.sha256()
+    for piece in pieces:
+        sha256.update(piece)
+    return sha256.hexdigest()
 
 
 def collecting(buffers: list[Piece]) -> Callable[[pickle.PickleBuffer], bool]:
@@ -63,11 +91,14 @@ def with_buffers(pieces: list[Piece], buffers: list[Piece]) -> list[Piece]:
 
 def read_value(file: io.BufferedReader[Any], size: int) -> Value:
     buffers, rest = read_buffers(file, size)
-    return read_exactly(file, rest), buffers  # which fails if a buffer was cut short
+    return read_exactly(file, rest), buffers  # this also fails if a buffer was cut short
 
 
 def read_buffers(file: io.BufferedReader[Any], size: int) -> tuple[list[bytearray], int]:
-    """Reads each into memory of its own, which an array then takes over. Says how much is left."""
+    """Returns a value's buffers, and how many of its bytes are left to read.
+
+    Each buffer gets memory of its own, which an array then takes over.
+    """
     buffers = []
     if size > BUFFER_BYTES and file.peek(1).startswith(_TABLE_MARK):
         (count,) = _COUNT.unpack(read_exactly(file, 1 + _COUNT.size)[1:])
@@ -80,7 +111,7 @@ def read_buffers(file: io.BufferedReader[Any], size: int) -> tuple[list[bytearra
 
 
 def open_value(value: Value | str) -> tuple[IO[bytes], Sequence[bytearray]]:
-    """Opens the pickle of a value, which may be a path, and returns it with its buffers."""
+    """Returns a value's pickle as an open file, and its buffers. A string is the value's path."""
     if not isinstance(value, str):
         return io.BytesIO(value[0]), value[1]
     file = open(value, "rb")  # noqa: SIM115
@@ -95,7 +126,7 @@ def read_exactly(file: io.BufferedReader[Any], size: int) -> bytes:
 
 
 def joined(listing: bytes, parts: Sequence[str]) -> io.BufferedReader:
-    """Opens arguments that have parts. An unpickler reads them straight into its objects."""
+    """Opens a listing and its parts as one file, which an unpickler reads straight into objects."""
     return io.BufferedReader(_Joined(pickle.loads(listing), parts))
 
 

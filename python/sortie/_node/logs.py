@@ -1,4 +1,4 @@
-"""Sends a call's log records and warnings to the script. sortie/_logs.py is the other end."""
+"""Sends a call's log records and warnings to the script. _client/job/logs.py is the other end."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .results import dump_result
 LOGGING, LOGURU, WARNING = "logging", "loguru", "warning"
 
 _MAX_INLINE_BYTES = 30 << 10
-# No record has this level. A logger remembers its answer about it until any level changes.
+# No record has this level. A logger caches whether it is enabled, until any level changes.
 _UNUSED_LEVEL = -1
 
 _descriptor = -1
@@ -29,7 +29,7 @@ _show_warning = warnings.showwarning
 
 
 class _ScriptHandlers(logging.Handler):
-    """Stands for the script's root handlers, so that `basicConfig` does nothing here either."""
+    """Stands for the script's root handlers, so that `basicConfig` does nothing, as in a fork."""
 
     def emit(self, record: logging.LogRecord) -> None:
         pass
@@ -54,7 +54,7 @@ def disconnect() -> None:
 
 
 def _send(kind: str, *details: object) -> None:
-    """Each record is one message, so threads and forked children cannot mix theirs."""
+    """Sends a record as one message, so that threads and forked children cannot mix theirs."""
     data = pickle.dumps((kind, *details), PROTOCOL)
     with contextlib.suppress(OSError):  # the worker has gone, or the call closed the descriptor
         if len(data) <= _MAX_INLINE_BYTES:
@@ -65,7 +65,7 @@ def _send(kind: str, *details: object) -> None:
 
 
 def _portable(fields: dict[str, Any]) -> dict[str, Any]:
-    """Pickles each object by itself, with its text in case the script cannot load it."""
+    """Pickles each object by itself, along with its text in case the script cannot load it."""
     return {
         name: value
         if type(value) in SCALARS
@@ -94,7 +94,7 @@ def _handle_and_send(logger: logging.Logger, record: logging.LogRecord) -> None:
         fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
         if record.exc_info and not record.exc_text:
             fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
-        # The task's own log has it too, as the script may have detached.
+        # The record goes to the task's own log too, because the script may have detached.
         if not own and (_script_handlers in handlers or not handlers) and logging.lastResort:
             logging.lastResort.handle(record)
         files = [each.baseFilename for each in own if isinstance(each, logging.FileHandler)]
@@ -125,7 +125,7 @@ def probe_levels(module: Any) -> list[Callable[[], object]]:
 
 
 def _count_level_changes() -> tuple[int, bool]:
-    """Spares a look at every logger, of which a program may have hundreds."""
+    """Notices a change of level without visiting every logger, as there may be hundreds."""
     global _level_changes
     root = logging.root
     if _UNUSED_LEVEL not in root._cache:  # type: ignore[attr-defined]
@@ -174,7 +174,7 @@ def write_loguru(loguru: Any, value: Any) -> None:
 
 
 def _send_loguru(message: Any) -> None:
-    """The text holds the traceback, if there is one."""
+    """A sink for loguru. The message's text includes the traceback, if there is one."""
     sys.stderr.write(message)
     record = message.record
     fields = {name: record[name] for name in ("name", "module", "function", "line", "time")}

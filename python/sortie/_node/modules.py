@@ -1,6 +1,6 @@
-"""Gives a runner's modules what the script did to its own: settings, and changed variables.
+"""Gives a runner's modules the settings and the changed variables that the script's have.
 
-sortie/_pickle/state.py is the other end.
+_pickle/modules/state.py is the other end.
 """
 
 from __future__ import annotations
@@ -20,8 +20,8 @@ from .pickling import fingerprint, loads
 from .reducers import LRU_CACHE
 from .settings import SETTINGS
 
-#: The way from a module to a value. A name is an attribute, a tuple of one is a key, and an empty
-#: tuple is a call.
+#: The path from a module to a value. Each link is an attribute's name, a tuple that holds one key,
+#: or an empty tuple for a call.
 Path = Tuple[Union[str, Tuple[object, ...]], ...]
 Key = Tuple[str, Path]
 
@@ -29,10 +29,10 @@ ABSENT = object()
 
 # The kinds of change.
 SETTING = "setting"  # the module's `Setting`; the path is empty
-CALL = "call"  # a call by which the script has set something; the path only tells it from others
-PUT = "put"  # a value in the place of another, or with no data its deletion
-UPDATE = "update"  # new content for an object
-MERGE = "merge"  # what could be sent of an object that cannot be pickled
+CALL = "call"  # repeats a call of the script; the path is only an id
+PUT = "put"  # replaces a value, or without data deletes it
+UPDATE = "update"  # gives an object new content
+MERGE = "merge"  # gives an object what could be sent of the script's object
 
 
 class Change(NamedTuple):
@@ -40,7 +40,7 @@ class Change(NamedTuple):
     module: str
     path: Path
     version: int
-    data: bytes  # it is unpickled late, as that may import the module
+    data: bytes  # a pickle, which is loaded late because that may import the module
 
 
 class State(NamedTuple):
@@ -50,18 +50,18 @@ class State(NamedTuple):
     added_paths: list[str]
     #: The user's own modules that calls can reach.
     code: dict[str, user_code.UserCode]
-    #: Those that the script had imported before it made its changes.
+    #: Those of them that the script had imported before it made its changes.
     imported_first: list[str]
     changes: list[Change]
 
 
 class Modules:
-    """Applies each change once, so that what a call sets stays until the next change."""
+    """Applies each change once, so that what a call sets stays until the script's next change."""
 
     def __init__(self) -> None:
         self.number = -1
         self.wanted: dict[Key, Change] = {}
-        #: What the modules had in the places that were changed.
+        #: The original values in the places that were changed.
         self.replaced: dict[Key, object] = {}
         self._code: dict[str, user_code.UserCode] = {}
         self._applied: dict[Key, int] = {}
@@ -69,7 +69,7 @@ class Modules:
         self._is_importing = False
 
     def apply(self, state: State) -> bool:
-        """Reports whether something has changed on which the results of earlier calls may rest."""
+        """Applies a state, and reports whether what earlier calls cached may now be wrong."""
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
         wanted = {(change.module, change.path): change for change in state.changes}
         is_outdated = self.number >= 0 and any(
@@ -78,9 +78,10 @@ class Modules:
         self.wanted = wanted
         is_outdated |= self._take_code(state.code)
         for name in state.imported_first:
-            with contextlib.suppress(ImportError):  # then no call can use it either
+            with contextlib.suppress(ImportError):  # if it is missing, no call can use it either
                 importlib.import_module(name)
-        for key in self.replaced.keys() - self.wanted.keys():  # this call is an earlier one
+        # the call was submitted before the change
+        for key in self.replaced.keys() - self.wanted.keys():
             _put(*key, self.replaced.pop(key))
             self._applied.pop(key, None)
         if is_outdated:
@@ -98,7 +99,7 @@ class Modules:
         return change.module in sys.modules
 
     def _take_code(self, code: dict[str, user_code.UserCode]) -> bool:
-        """Reports whether it has reloaded a module."""
+        """Notes the code of the user's modules, and reports whether it has reloaded any."""
         reloaded = False
         for name, new in code.items():
             reloads = self._code[name].reloads if name in self._code else 0
@@ -113,9 +114,9 @@ class Modules:
         return reloaded
 
     def _forget_calls(self) -> None:
-        """Empties the caches in the user's modules, which calls have filled under other values."""
+        """Empties the caches in the user's modules, which calls have filled using older values."""
         for key in list(self._applied):
-            if self._is_users(key) and key not in self._pinned:
+            if self._is_users_value(key) and key not in self._pinned:
                 del self._applied[key]
         for name in self._code.keys() & sys.modules.keys():
             values = list(vars(sys.modules[name]).values())
@@ -123,15 +124,15 @@ class Modules:
                 each for each in values if isinstance(each, type) and each.__module__ == name
             ]
             for value in [*values, *(method for cls in classes for method in vars(cls).values())]:
-                # The script's one object of a function such as `get_settings` is no cache.
+                # A function such as `get_settings` holds the script's object, which must stay.
                 if type(value) is LRU_CACHE and (name, (value.__name__, ())) not in self.wanted:
                     value.cache_clear()
 
-    def _is_users(self, key: Key) -> bool:
+    def _is_users_value(self, key: Key) -> bool:
         return key[0] in self._code and key in self.wanted and self.wanted[key].kind != CALL
 
     def _apply_all(self) -> None:
-        # A submodule may be loaded long before its package is ready to be used.
+        # A change waits for the whole package, which may be ready long after a submodule is loaded.
         for package in dict.fromkeys(_package_of(module) for module, _ in self.wanted):
             imports.after_import(package, self._apply_to)
 
@@ -143,7 +144,7 @@ class Modules:
 
     def _apply_change(self, change: Change) -> None:
         key = change.module, change.path
-        if self._applied.get(key) == change.version:  # importing its module has done it
+        if self._applied.get(key) == change.version:  # importing the module has applied it already
             return
         value: Any = loads(change.data) if change.data else ABSENT
         if change.kind == CALL:
@@ -152,7 +153,7 @@ class Modules:
             SETTINGS[change.module].write(sys.modules[change.module], value)
         elif change.kind == MERGE:
             self._merge(key, value)
-        # What a call returns, or a tuple holds, cannot be replaced.
+        # The result of a call, or an item of a tuple, can be updated but not replaced.
         elif change.kind == PUT or (
             not update_in_place(look_up(*key), value) and isinstance(change.path[-1], str)
         ):
@@ -176,12 +177,12 @@ class Modules:
 
         code = self._code[name]
         undoing = contextlib.nullcontext() if self._is_importing else self._undoing_effects()
-        with undoing, user_code.surroundings_of(code), self._earlier_values(code):
+        with undoing, user_code.import_context(code), self._earlier_values(code):
             user_code.execute(module, loader, code, take)
 
     @contextlib.contextmanager
     def _earlier_values(self, code: user_code.UserCode) -> Iterator[None]:
-        """Gives an import the values that it found in other modules, which have changed since."""
+        """Lets an import see other modules' variables as they were at the script's own import."""
         with contextlib.ExitStack() as undo:
             for (module, name), data in code.variables.items():
                 key: Key = module, (name,)
@@ -197,14 +198,19 @@ class Modules:
                     self.replaced.setdefault(key, own)
                     _put(*key, earlier)
                     restore = functools.partial(_put, *key, own)
-                # Otherwise the script's value is still to come. An initializer may have changed it.
+                # If the script's value has not been applied yet, it will be. If it has, the current
+                # value is put back, since an initializer may have changed it.
                 if key in self._applied:
                     undo.callback(restore)
             yield
 
     @contextlib.contextmanager
     def _undoing_effects(self) -> Iterator[None]:
-        """What an import does to others it did in the script too, which may have changed that."""
+        """Undoes what an import does to libraries and to the environment.
+
+        The script's own import did the same, and the script may have changed those things
+        afterwards.
+        """
         self._is_importing, before = True, self._read_libraries()
         try:
             with user_code.keeping_environment(), user_code.keeping_generators():
@@ -229,13 +235,13 @@ class Modules:
 
     @contextlib.contextmanager
     def pinning_changes(self) -> Iterator[None]:
-        """Keeps what an initializer sets or changes in the user's modules."""
+        """Protects what an initializer sets or changes in the user's modules from later resets."""
         before = self._read_users()
         yield
         self._pinned.update(key for key, v in self._read_users().items() if before.get(key) != v)
 
     def _read_users(self) -> dict[Key, object]:
-        values = {key: look_up(*key) for key in self._applied if self._is_users(key)}
+        values = {key: look_up(*key) for key in self._applied if self._is_users_value(key)}
         return {
             key: (id(value), fingerprint(value, inherits=True)) for key, value in values.items()
         }
@@ -247,11 +253,11 @@ def _package_of(module: str) -> str:
 
 def follow(start: object, path: Path) -> Any:
     found: Any = start
-    for step in cast(Any, path):
-        if isinstance(step, str):
-            found = getattr(found, step)
+    for link in cast(Any, path):
+        if isinstance(link, str):
+            found = getattr(found, link)
         else:
-            found = found[step[0]] if step else found()
+            found = found[link[0]] if link else found()
     return found
 
 
@@ -284,21 +290,21 @@ def module_attribute(module: str, name: str) -> object:
 
 
 def call_attribute(module: str, name: str, arguments: list[tuple[Any, Any]]) -> None:
-    """Calls a module's function, and with more arguments also what that returns."""
+    """Calls a module's function. Each further entry of `arguments` calls the previous result."""
     function: Any = module_attribute(module, name)
     for args, keywords in arguments:
         function = function(*args, **keywords)
 
 
 def import_if_there(module: str) -> None:
-    """A module that is being imported now has led here, and needs no second start."""
+    """Imports a module if the node has it, unless the module's own import has led here."""
     if module not in sys.modules:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
 
 
 def original(module: str, name: str) -> object:
-    """Returns what a library had before the script put something else there."""
+    """Returns what a library had under a name before the script replaced it."""
     return loaded.replaced.get((module, (name,))) or module_attribute(module, name)
 
 
@@ -314,7 +320,7 @@ def resolve(value: object) -> object:
         return value
     try:
         return module_attribute(value.module, value.name)
-    except ImportError:  # a node that lacks the module can do with a copy
+    except ImportError:  # a node that lacks the module uses a copy
         return loads(loaded.wanted[value.module, (value.name,)].data)
 
 

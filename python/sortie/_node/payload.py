@@ -1,12 +1,12 @@
-"""What the pickles of a call hold, and how a runner executes them.
+"""Unpickles and runs a call. The pickles that the script and a runner exchange are these:
 
-setup      (sys.prefix, sys.path, basics of __main__, step of the initializer or None)
-state      the pickle of a modules.State
-function   whether it takes inputs; then (bundles, callable, its buffers, whether it is stateless)
-step       the state, as pickled bytes that are empty if each call brings it; then the function
-arguments  the state and the function, likewise, unless the step has them; any lists that are
-           pickled ahead; then (mode, args, kwargs)
-value      what the call returned, followed by RANK_MARK if it is one rank's
+setup      (sys.prefix, sys.path, a few globals of __main__, the initializer's step or None)
+state      a pickled modules.State
+function   first whether it takes inputs; then (bundles, callable, buffers, whether it is stateless)
+step       first the state as bytes, which are empty if each call brings it; then the function
+arguments  first the state and the function as bytes, each unless the step has it; then any
+           arguments that are pickled ahead, each in a list; then (mode, args, kwargs)
+value      what the call returned, followed by RANK_MARK if it is the value of one MPI rank
 exception  the fields of an errors.Raised
 """
 
@@ -32,7 +32,7 @@ RANKS = 1  # an MPI call
 CHUNK = 2  # args is a list of items, and the value is a list of their results
 STAR = 4  # each item is a tuple of arguments
 TIMED = 8  # sortie chose the chunk, which may stop early; its value is a chunks.Results
-PICKLED = 16  # an item may be a pickle, and the keyword `bundles` has the bundles that they list
+PICKLED = 16  # an item may be a pickle, whose bundles are in the keyword `bundles`
 
 _KEPT_FUNCTIONS, _KEPT_BYTES = 32, 256 << 20
 
@@ -50,7 +50,7 @@ def is_installed(path: str) -> bool:
 def with_shared_arguments(
     function: Callable[..., Any], shared: dict[int, object], /, *others: object
 ) -> object:
-    """Calls the function of a `map` that has the same objects at some positions in every item."""
+    """Calls the function of a `map` whose items all have the same objects at some positions."""
     args = list(others)
     for position, value in shared.items():
         args.insert(position, value)
@@ -58,10 +58,10 @@ def with_shared_arguments(
 
 
 class _Function:
-    """The callable of some calls. Each gets its own copy of the data in it."""
+    """The callable of some calls. Each call gets its own copy of any data in the callable."""
 
     def __init__(self, file: io.BytesIO, state: bytes | None, inputs: Inputs, scratch: str) -> None:
-        #: That of the modules, if its step has it.
+        #: The state of the modules, if the function's step holds it.
         self.state = state
         self._inputs = inputs
         bundles, self._data, buffers, self.stateless = Unpickler(file, inputs).load()
@@ -86,7 +86,11 @@ class _Function:
 
 
 class _Buffer:
-    """The memory of a large array. Its later copies cost only the pages that a call touches."""
+    """The memory of a large array in a callable.
+
+    From the second copy on it is mapped from a file, so a copy costs only the pages that it
+    touches.
+    """
 
     def __init__(self, content: bytes, scratch: str) -> None:
         self._content = content
@@ -114,13 +118,13 @@ class Session:
     def __init__(self, setup: bytes, scratch: str, in_container: bool) -> None:
         self._scratch = scratch
         self._functions: dict[bytes, _Function] = {}
-        self._state: bytes | None = None  # of the modules, as it was last applied
+        self._state: bytes | None = None  # the state of the modules that was last applied
         self._failure: Outcome | None = None
-        #: For a rank: its function, and whether NumPy was there once that had been unpickled.
+        #: For `preload`: the latest function, and whether NumPy was loaded once it was unpickled.
         self.latest_function: tuple[object, bool] = None, False
         try:
             self._prepare(in_container, *pickle.loads(setup))
-            #: Where each call starts, which the initializer may have chosen.
+            #: The directory in which each call starts. The initializer may have changed it.
             self._home = os.getcwd()
         except BaseException as error:
             self._failure = report(error, in_initializer=True)
@@ -133,7 +137,7 @@ class Session:
         basics: dict[str, Any],
         initializer: bytes | None,
     ) -> None:
-        # The caller's packages may be in sight, and would hide those of this Python.
+        # Under another Python, the script's installed packages would hide that Python's own.
         if in_container or os.path.realpath(prefix) != os.path.realpath(sys.prefix):
             path = [entry for entry in path if not is_installed(entry)]
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
@@ -149,7 +153,7 @@ class Session:
             self._functions.clear()
 
     def run(self, function: bytes, args: bytes, parts: Sequence[str], inputs: Inputs) -> Outcome:
-        """Never raises."""
+        """Runs one call. It never raises, as any exception is part of the outcome."""
         if self._failure:
             return self._failure
         try:
@@ -175,7 +179,10 @@ class Session:
     def _unpickle(
         self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs
     ) -> tuple[_Function, tuple[Any, ...]]:
-        """The state of the modules comes first, as the function and the arguments may need it."""
+        """Returns the function and the call.
+
+        The modules' state is applied first, as both need it.
+        """
         known = self._functions.get(data)
         if known and known.state is self._state and not parts and is_plain(arguments):
             call = pickle.loads(arguments)
@@ -193,7 +200,7 @@ class Session:
 
     def _take_state(self, state: bytes) -> None:
         if state != self._state:
-            self._state = None  # if this fails, so must the next call that has it
+            self._state = None  # if applying it fails, the next call must try again
             if modules.loaded.apply(Unpickler(state).load()):
                 script.forget_calls()
                 self._functions.clear()
@@ -234,9 +241,10 @@ def _unpickled(items: list[Any], bundles: list[script.Bundle]) -> Iterator[Any]:
 
 
 def _act_as_child(module: str) -> None:
-    """Code asks multiprocessing whether it is in the main process, to do some things only there."""
+    """Makes multiprocessing take the runner for a child, as some code runs only in a parent."""
     process, context = sys.modules[module].process, sys.modules[module].context
     process.current_process().name = f"SortieProcess-{os.getpid()}"
     process._parent_process = process._ParentProcess("MainProcess", os.getppid(), None)
-    # Only a forked child has the script's functions, as the script may have no main guard.
+    # New processes are forked. A spawned process would import the script, which may have no main
+    # guard.
     context._default_context._default_context = context._concrete_contexts["fork"]

@@ -16,7 +16,8 @@ import cloudpickle
 
 from . import c_libraries, classes, large, reducers
 
-#: For each input of a call, its values: pickles, or the paths of large ones.
+#: The values of each input of a call, one for each rank. Each is a pickle, or the path of a large
+#: pickle.
 Inputs = Sequence[List[Union[bytes, str]]]
 
 PROTOCOL = 5
@@ -24,21 +25,22 @@ SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
 #: The flag of a class that was made at run time, as by a `class` statement.
 HEAP_TYPE = 1 << 9
 
-# Unpickling stops at the end of a pickle, so a mark may follow. It lets a reader who did not
-# make the call tell a list of one rank from a plain value.
+# Unpickling stops at the end of a pickle, so a mark may follow. The mark tells the reader that the
+# value came from an MPI rank, and so belongs in a list even if there is only one rank.
 RANK_MARK = b"R"
 
-# No shorter pickle has room to name a function that the Unpickler replaces.
+# A shorter pickle has no room for the name of a function that the Unpickler replaces.
 _PLAIN_BYTES = 32
 _SEARCHED_BYTES = 4096
 _FLAT_ITEMS = 64
 _PACKAGES = ("sortie._node.", "_sortie.")
 _HELPER_MODULES = frozenset({"cloudpickle.cloudpickle", "sortie._node.script"})
-# Where the functions are that values in a cluster directory of format 1 name.
+# Results in a cluster directory of format 1 name these functions in these modules.
 _FORMAT_1_MODULES = ("_sortie_payload", "sortie._node.payload")
 _FORMAT_1_NAMES = {"cached_function": "reducers", "bare_exception": "errors", "Skipped": "pickling"}
 
-#: The script's classes that have travelled, by cloudpickle's id. No copy of one may alter it.
+#: The script's classes that have been sent, by cloudpickle's id. Unpickling a copy of such a class
+#: must not alter the class.
 script_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
@@ -55,17 +57,13 @@ class Reduced:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Adds sortie's reducers to cloudpickle's, and writes without copying what is large."""
 
-    #: Whether it pickles what a forked process would have inherited, such as a global.
+    #: Whether it pickles something that a forked process would inherit, such as a global.
     inherits = False
 
-    def __init__(
-        self, buffer_callback: Callable[[Any], bool] | None = None, file: Any = None
-    ) -> None:
-        self._written: list[object] = []
+    def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
+        self._written: list[Any] = []
         self._cells: dict[int, tuple[object, object]] = {}
-        super().__init__(
-            file or SimpleNamespace(write=self._written.append), PROTOCOL, buffer_callback
-        )
+        super().__init__(SimpleNamespace(write=self._written.append), PROTOCOL, buffer_callback)
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
@@ -77,14 +75,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduce(obj) if reduce else NotImplemented
 
     def reduce_function(self, function: FunctionType) -> Any:
-        # A function that replaces a library's may have taken over its name.
+        # A function of the script is always copied, even if it has taken the name of a library's.
         in_script = function.__globals__ is vars(sys.modules["__main__"])
         if not in_script and reducers.is_importable(function):
             return NotImplemented
         reduction = self._dynamic_function_reduce(classes.with_annotations(function))
         if not function.__closure__:
             return reduction
-        # cloudpickle gives each function cells of its own, where closures may share a variable.
+        # Two closures may share a variable, but cloudpickle would give each its own cell.
         make, (*args, empty_cells), *rest = reduction
         pairs = zip(function.__closure__, empty_cells)
         cells = tuple(self._cells.setdefault(id(pair[0]), pair)[1] for pair in pairs)
@@ -97,16 +95,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if not cls.__flags__ & HEAP_TYPE:
             raise pickle.PicklingError(f"the built-in class {cls.__name__} cannot be found by name")
         made_on_demand = c_libraries.reduce_type(cls)
-        return (
-            classes.completed(cls, reduction)
-            if made_on_demand is NotImplemented
-            else made_on_demand
-        )
+        is_ordinary = made_on_demand is NotImplemented
+        return classes.completed(cls, reduction) if is_ordinary else made_on_demand
 
     def pieces(self, obj: object) -> list[large.Piece]:
-        """Pickles obj without copying what is large. It may refer to earlier pickles' objects."""
+        """Pickles obj without copying large buffers. The pickle may refer to earlier pickles."""
         self.dump(obj)
-        pieces = list(map(large.piece_of, self._written))
+        # Each write is a frame, or else the memory of a large object.
+        pieces = [
+            each.raw() if type(each) is pickle.PickleBuffer else each for each in self._written
+        ]
         self._written.clear()
         return pieces
 
@@ -114,7 +112,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return b"".join(self.pieces(obj))
 
     def start_afresh(self) -> None:
-        """Makes the next pickle share nothing with earlier ones, sooner than a new pickler."""
+        """Makes the next pickle independent of earlier ones. This is faster than a new pickler."""
         self.clear_memo()
         self._written.clear()
         self._cells.clear()
@@ -122,7 +120,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def is_helper(obj: Any) -> bool:
-    """Finds the functions that rebuild other objects, which are most of those in a pickle."""
+    """Whether a function only rebuilds other objects, as most functions in a pickle do."""
     return type(obj) is FunctionType and obj.__module__ in _HELPER_MODULES
 
 
@@ -136,16 +134,25 @@ def class_id(reduction: Any) -> str:
     return str(reduction[1][-2])
 
 
-class _Fingerprinter(Pickler):
+class Fingerprinter(Pickler):
+    """Makes pickles that are only compared, never loaded. Code is written as its identity."""
+
     def reducer_override(self, obj: Any) -> Any:
-        if obj is not int and issubclass(type(obj), (type, FunctionType, ModuleType, CodeType)):
-            return int, (id(obj),)
+        if obj is int:  # `by_identity` itself uses it
+            return NotImplemented
+        if issubclass(type(obj), (type, FunctionType, ModuleType, CodeType)):
+            return by_identity(obj)
         return super().reducer_override(obj)
+
+
+def by_identity(obj: object) -> Any:
+    """A reducer for a `Fingerprinter`, which leaves out the object's content."""
+    return int, (id(obj),)
 
 
 def fingerprint(obj: object, inherits: bool = False) -> bytes | None:
     """Returns bytes that change when the data in obj does, or None if it cannot be pickled."""
-    pickler = _Fingerprinter()
+    pickler = Fingerprinter()
     pickler.inherits = inherits
     try:
         return pickler.dumps(obj)
@@ -154,12 +161,12 @@ def fingerprint(obj: object, inherits: bool = False) -> bytes | None:
 
 
 def unchanging_types() -> frozenset[type]:
-    """Returns the types of single numbers and texts, which can be shared without being copied."""
+    """Returns the types of numbers and strings, whose objects can be shared without a copy."""
     return _with_numpy_numbers() if "numpy" in sys.modules else SCALARS
 
 
 def flat_copy(value: Any, unchanging: frozenset[type]) -> Any:
-    """Copies a short tuple, list or dict of numbers and texts, which is quicker than pickling it.
+    """Copies a short tuple, list or dict of numbers and strings, which is faster than pickling.
 
     Returns None for anything else.
     """
@@ -180,13 +187,13 @@ def _with_numpy_numbers() -> frozenset[type]:
 
 class _EitherCopy(type):
     def __instancecheck__(cls, instance: object) -> bool:
-        """A call that imports sortie has two copies of this module, and so of its classes."""
+        """Accepts both copies of the class. A call that imports sortie has this module twice."""
         kind = type(instance)
         return kind.__module__.startswith(_PACKAGES) and kind.__name__ == cls.__name__
 
 
 class Skipped(metaclass=_EitherCopy):
-    """Stands for the value of a call that did not run, as all that it `creates` was there."""
+    """The result of a call that did not run, because all the paths that it `creates` existed."""
 
     def __repr__(self) -> str:
         return "sortie.Skipped()"
@@ -198,17 +205,20 @@ class Skipped(metaclass=_EitherCopy):
 
 
 def input_value(position: int) -> object:
-    """Stands in a pickle for the value of a future. The Unpickler supplies the real one."""
+    """Stands in a pickle for the value of a future. `Unpickler` supplies the real function."""
     raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
 
 
 def after(_: object, value: object) -> object:
-    """Makes a pickle load one thing for its effect before another."""
+    """Returns `value`.
+
+    A pickle uses this to load the first argument, for its effect, beforehand.
+    """
     return value
 
 
 def script_class(identity: str, data: bytes = b"") -> type:
-    """Returns a class of the script. Its pickle is for a process that lacks it."""
+    """Returns a class of the script. `data` is its pickle, for a process that lacks the class."""
     return script_classes.get(identity) or loads(data)
 
 
@@ -219,13 +229,13 @@ def script_function(name: str, code: CodeType, data: bytes) -> object:
 
 
 class Unpickler(pickle.Unpickler):
-    """Finds this package under either of its names, and supplies a call's inputs."""
+    """Supplies a call's inputs, and finds this package as either `sortie._node` or `_sortie`."""
 
     def __init__(
         self, data: bytes | IO[bytes], inputs: Inputs = (), buffers: Iterable[Any] = ()
     ) -> None:
         super().__init__(io.BytesIO(data) if isinstance(data, bytes) else data, buffers=buffers)
-        #: What stands in for functions of this package, by their names.
+        #: The functions to use in place of this package's placeholders, by name.
         self.supplied: dict[str, Callable[..., object]] = {}
         if inputs:
             self.supplied["input_value"] = functools.partial(_load_input, inputs)
@@ -250,7 +260,7 @@ def _find_here(module: str, name: str) -> Any:
 
 
 def _make_class(make: Callable[..., type], *args: Any) -> type:
-    # cloudpickle would make a second class before it drops it, and its bases would see that.
+    # cloudpickle would make a second class and then drop it, which the class's bases would notice.
     return script_classes.get(args[-2]) or make(*args)
 
 
@@ -265,7 +275,7 @@ def is_script_class(cls: type) -> bool:
 
 def _load_input(inputs: Inputs, position: int) -> object:
     values = inputs[position]
-    if not values:  # the call was skipped, as what it creates exists
+    if not values:  # the input's call was skipped
         return Skipped()
     return load_values([(each, ()) if isinstance(each, bytes) else each for each in values])
 
@@ -287,7 +297,7 @@ def loads(data: bytes) -> Any:
 
 
 def is_plain(data: bytes) -> bool:
-    """Whether a pickle names nothing that the Unpickler replaces, so the quicker C one will do."""
+    """Whether a pickle needs nothing of `Unpickler`, so that the faster `pickle.loads` will do."""
     return len(data) < _PLAIN_BYTES or (
         len(data) < _SEARCHED_BYTES and b"cloudpickle" not in data and b"sortie" not in data
     )

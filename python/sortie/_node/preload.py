@@ -1,10 +1,11 @@
-"""Lets the ranks of a function that imports NumPy be forked from a parent that has it already.
+"""Lets the ranks of a function that imports NumPy be forked from a parent that has NumPy loaded.
 
-That import takes longer than most MPIs take to start. A rank says whether it could have done with
-such a parent, and the worker then starts one for the later calls of the same function.
+Importing NumPy takes longer than most MPIs take to start. So after its call, a rank tells the
+worker whether such a parent would have done. The worker then starts one for the later calls of the
+same function.
 
-NumPy reads variables as it is imported. So that holds only for a function that has NumPy before any
-of its own code runs: no later call of it can then set a variable first.
+NumPy reads environment variables when it is imported. So such a parent will do only if the function
+imports NumPy before any of its own code runs. Then no later call can set a variable first.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ from types import FunctionType
 
 VARIABLE = "SORTIE_PRELOAD"
 
-# With these, a library of threads binds or counts by the cores of the process that loads it.
+# With these variables, a threading library binds its threads by the cores of the process that loads
+# it, which would be the parent.
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 # The instructions that a function's first imports consist of.
 _WITHOUT_EFFECT = (
@@ -27,7 +29,7 @@ _WITHOUT_EFFECT = (
 
 
 def load() -> None:
-    """Prepares a parent. If this fails, the worker goes on with a plain one."""
+    """Imports NumPy in a parent. If this fails, the worker goes on with a plain parent."""
     if VARIABLE not in os.environ:
         return
     __import__("numpy")
@@ -37,18 +39,18 @@ def load() -> None:
 
 
 class Rank:
-    """Made in a new rank, before its call."""
+    """Notes how a new rank starts, before its call."""
 
     def __init__(self) -> None:
         self._path = list(sys.path)
         self._variables = _users_variables()
-        if "numpy.random" in sys.modules:  # or all ranks would draw the same numbers
+        if "numpy.random" in sys.modules:  # otherwise all ranks would draw the same numbers
             sys.modules["numpy.random"].seed()
 
     def suits(self, function: object, had_numpy: bool) -> bool:
-        """Whether the call imported the NumPy that a parent would, and as a parent would.
+        """Whether the call imported the same NumPy as a parent would, with the same variables.
 
-        Had_numpy says that unpickling the function has imported it.
+        `had_numpy` says that NumPy was loaded once the function had been unpickled.
         """
         if not had_numpy and not _starts_by_importing_numpy(function):
             return False
@@ -64,10 +66,10 @@ class Rank:
 
 
 def _starts_by_importing_numpy(function: object) -> bool:
-    for step in dis.get_instructions(function) if isinstance(function, FunctionType) else ():
-        if step.opname == "IMPORT_NAME" and step.argval.partition(".")[0] == "numpy":
+    for instruction in dis.get_instructions(function) if isinstance(function, FunctionType) else ():
+        if instruction.opname == "IMPORT_NAME" and instruction.argval.partition(".")[0] == "numpy":
             return True
-        if not step.opname.startswith(_WITHOUT_EFFECT):
+        if not instruction.opname.startswith(_WITHOUT_EFFECT):
             break
     return False
 

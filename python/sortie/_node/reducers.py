@@ -1,4 +1,4 @@
-"""How objects travel that cloudpickle refuses, or would change on the way."""
+"""Reducers for the objects that cloudpickle refuses, or would change on the way."""
 
 from __future__ import annotations
 
@@ -30,27 +30,27 @@ LRU_CACHE: Any = type(functools.lru_cache(len))
 
 
 def by_type(function: F) -> F:
-    """Caches what a function says about a type, as picklers ask it about every object."""
+    """Caches what a function returns for a type, because picklers ask about every object."""
     return cast(F, functools.lru_cache(maxsize=1024)(function))
 
 
 @by_type
 def reducer_for(kind: type, inherits: bool) -> Reducer | None:
-    """Types are known by name, so that no library is imported for their sake."""
+    """Returns the reducer for a type, if any. Types go by name, so that no library is imported."""
     for name in class_names(kind):
         reduce = _ALWAYS.get(name) or (_INHERITED.get(name) if inherits else None)
         if reduce:
             return reduce
     if not inherits or kind.__module__ != "__main__":
         return None
-    # Such a dict answers when pickle asks for its hooks, most often with a KeyError.
-    if kind.__bases__ == (dict,) and type(vars(kind).get("__getattr__")) is not FunctionType:
-        return _reduce_attribute_dict if "__getattr__" in vars(kind) else None
-    return None
+    # A dict whose `__getattr__` looks up keys raises KeyError when pickle looks for its hooks.
+    hooks = vars(kind)
+    looks_up_keys = "__getattr__" in hooks and type(hooks["__getattr__"]) is not FunctionType
+    return _reduce_attribute_dict if kind.__bases__ == (dict,) and looks_up_keys else None
 
 
 def reduce_plainly(obj: object) -> Any:
-    """Passes over the hooks that an object's class has for pickle."""
+    """Pickles an object's attributes, and ignores the pickle hooks of its class."""
     return object.__new__, (type(obj),), getattr(obj, "__dict__", {}), None, None, set_attributes
 
 
@@ -65,7 +65,7 @@ def is_generator(kind: type) -> bool:
 
 
 def class_names(kind: type) -> list[str]:
-    """Names a class and its bases, each with its top package."""
+    """Names a class and its bases, each with its top-level package, as in "numpy.Generator"."""
     return [f"{str(base.__module__).partition('.')[0]}.{base.__name__}" for base in kind.__mro__]
 
 
@@ -79,7 +79,7 @@ def _reduce_code(code: CodeType) -> Any:
 
 
 def _reduce_module(module: Any) -> Any:
-    """cloudpickle knows only plain modules, and some libraries have a class for theirs."""
+    """Handles a module that has a class of its own, which cloudpickle does not recognize."""
     name = module.__name__
     if type(module) is ModuleType or sys.modules.get(name) is not module:
         return NotImplemented
@@ -87,26 +87,20 @@ def _reduce_module(module: Any) -> Any:
 
 
 def _reduce_new_type(new: Any) -> Any:
-    return (
-        NotImplemented
-        if is_importable(new)
-        else (script_type, (type(new), new.__name__, new.__supertype__, {}))
-    )
+    if is_importable(new):
+        return NotImplemented
+    return script_type, (type(new), new.__name__, new.__supertype__, {})
 
 
 def _reduce_type_alias(alias: Any) -> Any:
     if alias.__module__ != "__main__":
         return NotImplemented
-    return script_type, (
-        type(alias),
-        alias.__name__,
-        alias.__value__,
-        {"type_params": alias.__type_params__},
-    )
+    keywords = {"type_params": alias.__type_params__}
+    return script_type, (type(alias), alias.__name__, alias.__value__, keywords)
 
 
 def script_type(kind: Any, name: str, value: object, keywords: dict[str, Any]) -> object:
-    """These take their module from the code that makes them."""
+    """Makes a NewType or a type alias from `__main__`, as each takes its caller's module."""
     make = eval("lambda kind, *args, **keywords: kind(*args, **keywords)", {"__name__": "__main__"})
     return make(kind, name, value, **keywords)
 
@@ -145,7 +139,7 @@ def _reduce_cached_property(descriptor: Any) -> Any:
 
 
 def _reduce_proxy(proxy: Any) -> Any:
-    """Adds the manager's key, which a child of the script would have had already."""
+    """Adds the manager's key, which a child process of the script would have inherited."""
     make, (*args, keywords) = proxy.__reduce__()
     return connect_proxy, (make, args, {**keywords, "authkey": bytes(proxy._authkey)})
 
@@ -153,7 +147,8 @@ def _reduce_proxy(proxy: Any) -> Any:
 def connect_proxy(make: Callable[..., object], args: list[Any], keywords: dict[str, Any]) -> object:
     import multiprocessing
 
-    if __package__ == "_sortie":  # in a runner, for the proxies that the manager itself hands out
+    # A runner also needs the key for the proxies that the manager itself hands out.
+    if __package__ == "_sortie":
         multiprocessing.current_process().authkey = keywords["authkey"]
     try:
         return make(*args, keywords)
@@ -166,7 +161,10 @@ def connect_proxy(make: Callable[..., object], args: list[Any], keywords: dict[s
 
 
 def _reduce_text_file(file: Any) -> Any:
-    """cloudpickle sends a file's text, so what a call wrote to it would be lost."""
+    """Refuses a file that is open for writing.
+
+    cloudpickle would send a copy, and lose the writes.
+    """
     if file.closed:
         return closed_file, (file.name,)
     if file.writable() and file not in (sys.stdout, sys.stderr):
@@ -221,7 +219,7 @@ def new_struct(layout: str) -> object:
 
 
 def _reduce_count(count: Any) -> Any:
-    """From Python 3.14 on, only its repr tells where it stands."""
+    """Reads a counter's position from its repr, since Python 3.14 cannot pickle a counter."""
     if sys.version_info < (3, 12):
         return NotImplemented
     return type(count), ast.literal_eval(repr(count)[len("count") : -1] + ",)")
@@ -254,7 +252,7 @@ _ALWAYS = MappingProxyType(
     }
 )
 
-# A process inherits these in a fork, though it could not be sent them as arguments.
+# A forked process inherits these objects, although they cannot be passed to it as arguments.
 _INHERITED = MappingProxyType(
     {
         "_thread.lock": lambda lock: (new_lock, ()),

@@ -32,7 +32,7 @@ class ResultPickler(Pickler):
 
     def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
         super().__init__(buffer_callback)
-        #: If set, the classes are collected here, and must be unpickled first.
+        #: If set, the classes are collected here and not written, and must be unpickled first.
         self.classes: dict[str, Reduced] | None = None
 
     def reduce_function(self, function: FunctionType) -> Any:
@@ -55,7 +55,7 @@ class ResultPickler(Pickler):
 
 
 class _DefinitionPickler(Pickler):
-    """Leaves out what only a runner has, such as a connection that an initializer opened."""
+    """Leaves out the variables that only a runner has, such as an initializer's connection."""
 
     inherits = True
 
@@ -83,7 +83,7 @@ def dump_result(value: object) -> bytes:
 
 
 def pickle_value(value: object, of_rank: bool) -> list[large.Piece]:
-    """Large buffers stay outside the pickle, so that neither end copies them."""
+    """Pickles a call's value. Large buffers stay outside the pickle, so neither end copies them."""
     if type(value) in SCALARS and not of_rank and sys.getsizeof(value) < large.BUFFER_BYTES:
         return [pickle.dumps(value, PROTOCOL)]
     buffers: list[large.Piece] = []

@@ -1,8 +1,10 @@
-"""The processes that run an executor's calls on a node. internal/worker/python/runner is the other end.
+"""The processes that run an executor's calls on a node.
 
-The first is a warm parent, which only forks: it never loads MPI or opens a pickle. Each runner
-takes calls, one message each, from a socket that the worker can also read, so a call that has
-not started can be taken back without the runner's help.
+The first process is a warm parent, which only forks, and never loads MPI or opens a pickle. Its
+children are the runners. A runner reads its calls, one message each, from a socket that the worker
+can read too. So the worker can take back a call that has not started, without the runner's help.
+
+internal/worker/python/runner is the other end.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import contextlib
 import functools
 import json
 import os
+import pickle
 import resource
 import select
 import signal
@@ -24,18 +27,20 @@ import traceback
 from time import process_time_ns, time_ns
 from typing import Any, NoReturn
 
-from . import errors, logs, payload, preload, scratch, stacks
+from . import errors, large, logs, payload, preload, scratch, stacks
 
 CONTROL = 3
 MAX_MESSAGE = 64 << 10
 MAX_DESCRIPTORS = 32
-MAX_INLINE_VALUE = 32 << 10
-# Asking for the peak of memory takes longer than a short call, which cannot have raised it by much.
+# The peak of memory is read at most this often, in CPU time. Reading it takes longer than a short
+# call, and a short call cannot have raised it by much.
 MEMORY_PERIOD_NS = 200_000
 
-# Attempt, index, attempt number, length of the JSON details. Those and the arguments follow.
+# A call's header: the attempt's id, the task's index, the attempt's number, and the length of the
+# JSON details. The details and the arguments follow.
 CALL = struct.Struct("<QqII")
-# Attempt, CPU nanoseconds, peak bytes, flags, time of the end, lengths of the summary and value.
+# A result's header: the attempt's id, CPU nanoseconds, peak bytes, flags, the time of the end, and
+# the lengths of the summary and of the value, which follow.
 RESULT = struct.Struct("<QqqBqII")
 RAISED, IN_FILE, SUITS_PRELOAD = 1, 2, 4
 
@@ -56,7 +61,7 @@ def main() -> None:
         descriptors.frombytes(ancillary[0][2])
         try:
             request = json.loads(read(os.fsdecode(path)))
-        except FileNotFoundError as error:  # a cleaner of /tmp was quicker
+        except FileNotFoundError as error:  # a cleaner of /tmp has removed the file
             control.sendall(str(error).encode(errors="replace"))
         else:
             control.sendall(fork_orphan(control, request, list(descriptors)))
@@ -65,16 +70,16 @@ def main() -> None:
 
 
 def run_solo(control: socket.socket, request: dict[str, Any]) -> NoReturn:
-    """In a container there is no parent. Variables and cores are already this runner's own."""
+    """Runs without a parent, as in a container. The variables and cores are already set."""
     with control, contextlib.suppress(OSError):  # the worker does not wait for every rank
         control.sendall(b"ready\n", socket.MSG_NOSIGNAL)
     become_runner(request, [CONTROL + 1 + i for i in range(request["descriptors"])])
 
 
 def fork_orphan(control: socket.socket, request: dict[str, Any], descriptors: list[int]) -> bytes:
-    """Forks twice, so that the worker adopts the runner and sees how it ends.
+    """Starts a runner by forking twice, so that the worker adopts it and sees how it ends.
 
-    Returns its pid, or else the errno with a minus sign.
+    Returns the runner's pid, or else an errno with a minus sign.
     """
     reader, writer = os.pipe()
     try:
@@ -146,9 +151,9 @@ class Runner:
         self.session: payload.Session | None = None
         self.preload = preload.Rank() if request["rank"] else None
         self.cpu_time = self.measured_at = self.peak = 0
-        self.number = 0  # of the attempt, as the environment has it
+        self.number = 0  # the attempt's number, as SORTIE_ATTEMPT has it
         self.index = Counter(b"SORTIE_INDEX")
-        stacks.offer(self.scratch)
+        stacks.install(self.scratch)
         logs.connect(calls, self.scratch)
         self.unread_output = select.poll()
         for pipe in pipes:
@@ -185,38 +190,42 @@ class Runner:
         details = parse_details(message[CALL.size : CALL.size + length])
         args = read(details["args"]) if "args" in details else message[CALL.size + length :]
         inputs = read_inputs(details["inputs"]) if "inputs" in details else []
-        self.announce(index, number, details)
+        self.set_variables(index, number, details)
         if self.session is None:
             self.session = payload.Session(read(self.setup), self.scratch, self.in_container)
         function = read_function(details.get("function"))
         pieces, summary = self.session.run(function, args, details.get("parts", ()), inputs)
         flush()
         if os.getpid() != self.pid:
-            os._exit(0)  # the call forked, and this copy must not answer for it
+            os._exit(0)  # this is a child that the call forked, which must not report
         if summary is not None:
             print_traceback(bytes(pieces[0]))
         self.report(attempt, pieces, summary)
         return summary is None
 
-    def announce(self, index: int, number: int, details: dict[str, Any]) -> None:
-        environ = os.environ
+    def set_variables(self, index: int, number: int, details: dict[str, Any]) -> None:
+        """Puts the call's index, attempt and deadline into the environment."""
         self.index.set(index)
         if number != self.number:
-            self.number, environ["SORTIE_ATTEMPT"] = number, str(number)
+            self.number = number
+            os.environ["SORTIE_ATTEMPT"] = str(number)
         if "time" in details:
             deadline = min(time.time() + details["time"], details.get("end", float("inf")))
-            environ["SORTIE_DEADLINE"] = str(int(deadline))
+            os.environ["SORTIE_DEADLINE"] = str(int(deadline))
 
     def report(self, attempt: int, pieces: list[Any], summary: str | None) -> None:
-        # The worker gives what it reads from the pipes to the oldest call without a result.
-        while (ready := self.unread_output.poll(0)) and any(e & select.POLLIN for _, e in ready):
+        # The worker credits output to the oldest call that has no result. So it must have read all
+        # of this call's output before it gets the result.
+        unread = self.unread_output.poll(0)
+        while unread and any(events & select.POLLIN for _, events in unread):
             time.sleep(0.00005)
+            unread = self.unread_output.poll(0)
         flags = 0 if summary is None else RAISED
         if self.preload and self.session and self.preload.suits(*self.session.latest_function):
             flags |= SUITS_PRELOAD
-        if len(pieces) == 1 and len(pieces[0]) <= MAX_INLINE_VALUE:
+        if len(pieces) == 1 and len(pieces[0]) <= large.INLINE_BYTES:
             value = pieces[0]
-        elif sum(map(len, pieces)) > MAX_INLINE_VALUE:
+        elif sum(map(len, pieces)) > large.INLINE_BYTES:
             path = scratch.write(self.scratch, f"result-{attempt}-{self.pid}", pieces)
             flags, value = flags | IN_FILE, os.fsencode(path)
         else:
@@ -234,10 +243,11 @@ class Runner:
 
 
 class Counter:
-    """An environment variable that has a new number for each call.
+    """An environment variable that holds a new number for each call.
 
-    The C library never frees a value that it has set. So after a while, which spares most runners
-    an import, it is handed a buffer that is used again and again.
+    The C library never frees a value that `setenv` has set, so memory would grow with every call.
+    So after a while the variable is given one buffer that is overwritten each time. Waiting spares
+    most runners the import of ctypes.
     """
 
     PLAIN_VALUES = 1000
@@ -250,7 +260,7 @@ class Counter:
     def set(self, number: int) -> None:
         self.count += 1
         if self.count == self.PLAIN_VALUES:
-            with contextlib.suppress(ImportError, OSError):  # a Python may be built without it
+            with contextlib.suppress(ImportError, OSError):  # a Python may be built without ctypes
                 import ctypes
 
                 self.putenv = ctypes.PyDLL(None).putenv
@@ -273,8 +283,8 @@ def flush() -> None:
 
 
 def print_traceback(report: bytes) -> None:
-    """For `sortie logs`, which cannot open a pickle. The call may have replaced sys.stderr."""
-    text = errors.traceback_in(report)
+    """Prints an exception for `sortie logs`. It avoids sys.stderr, which the call may replace."""
+    text = errors.Raised(*pickle.loads(report)).traceback
     with contextlib.suppress(OSError), open(2, "wb", closefd=False) as stderr:
         stderr.write(text.encode(errors="backslashreplace"))
 

@@ -11,10 +11,10 @@ _ROOT, _NOBODY = 0, 65534
 
 
 def make(folder: str) -> str:
-    """Makes the folder again if it has gone, and returns it. It must come before each use.
+    """Returns the folder, which it makes again if it has gone. Call this before each use.
 
-    Others may have seen the name of the worker's folder, so one that they have put in its place
-    counts as missing. The worker then says what is wrong.
+    Other users may have seen the name of the worker's folder. So if someone else's folder is now in
+    its place, it counts as missing, and the worker then reports what is wrong.
     """
     above = os.path.dirname(folder)
     _make_with_parents(above)
@@ -25,7 +25,7 @@ def make(folder: str) -> str:
 
 
 def _make_with_parents(folder: str) -> None:
-    """`os.makedirs` would make only the last one private."""
+    """Makes every folder private, whereas `os.makedirs` would do so only for the last."""
     if not os.path.lexists(folder):
         _make_with_parents(os.path.dirname(folder))
         with contextlib.suppress(FileExistsError):
@@ -33,7 +33,7 @@ def _make_with_parents(folder: str) -> None:
 
 
 def write(folder: str, name: str, pieces: Iterable[Any]) -> str:
-    """Returns the path of a new file. On a full disk it leaves none."""
+    """Writes a new file and returns its path. If the disk is full, no file is left behind."""
     path = os.path.join(make(folder), name)
     try:
         with open(path, "wb") as file:

@@ -1,12 +1,15 @@
 """A runner's copy of the script: its globals, functions and classes.
 
-All calls of a runner share one `__main__`, as they would after a fork. A function or class arrives
-as a *bundle*, with the variables that it needs: globals, and attributes of the script's classes.
-Each variable has a version, which changes when the script changes the variable. The runner takes
-the script's values only if one of them has another version, so what a call left stays till then.
+All calls in a runner share one `__main__`, as they would after a fork. A function or class arrives
+as a *bundle*, which also holds the variables that it needs: globals, and attributes of the script's
+classes. Each variable has a version, which changes when the script changes the variable. The runner
+takes a bundle's values only if one of its variables has a new version. Until then, a call sees what
+earlier calls left in those variables.
 
-Variables whose values share an object form a group. A group is taken or kept as a whole, as only
-copies from one pickle still share it. sortie/_pickle/bundles.py is the other end.
+Variables whose values share an object form a *group*. A group is taken or kept as a whole, because
+only copies from the same pickle still share the object.
+
+_pickle/script/bundles.py is the other end.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ import pickle
 import sys
 import weakref
 from types import ModuleType
-from typing import Any, Callable, Dict, Hashable, Iterator, NamedTuple, Sequence, Tuple, Union
+from typing import Any, Callable, Dict, Iterator, NamedTuple, Sequence, Tuple, Union
 
 from . import modules
 from .pickling import Unpickler, fingerprint, is_script_class, script_classes
@@ -48,18 +51,21 @@ class Group(NamedTuple):
 
 
 class _Bound(NamedTuple):
+    """How a variable got its current value."""
+
     version: int
     source: int  # the number of the bundle that gave the value
     has_value: bool
-    bound_at: int  # these two are readings of the clock, which ticks for each bundle
+    # When it was last set, and when it last got a new version. The clock ticks for each bundle.
+    bound_at: int
     changed_at: int
 
 
 _namespaces: dict[int, dict[str, Any]] = {}
 _classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
-_dead_scopes: set[int] = set()  # classes that are gone, whose variables are still listed
+_dead_scopes: set[int] = set()  # classes that have been freed, but are still listed in _bound
 _bound: dict[Key, _Bound] = {}
-# What the initializer has set or changed, which wins over the script's values.
+# The variables that the initializer has set or changed. The script's values do not replace them.
 _pinned: dict[Key, Scope] = {}
 _clock = itertools.count()
 _bundles: dict[int, Bundle] = {}
@@ -68,7 +74,7 @@ _active: set[int] = set()
 
 
 def make_main(basics: dict[str, Any]) -> None:
-    """Replaces the module that started the runner by one for the script."""
+    """Replaces the `__main__` that started the runner with an empty module for the script."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(basics, __builtins__=builtins)
     _namespaces[MAIN] = vars(main)
@@ -98,7 +104,10 @@ def _scope(number: int) -> Scope:
 
 @contextlib.contextmanager
 def _without_hooks(args: tuple[Any, ...]) -> Iterator[None]:
-    """The script has run these hooks for the class already, and their effects travel as data."""
+    """Switches off hooks such as `__init_subclass__` while a class is made.
+
+    The script has run those hooks for the class already, and their effects travel as data.
+    """
     named = [each for arg in args for each in (arg if isinstance(arg, tuple) else [arg])]
     named = [getattr(each, "__origin__", each) for each in named]
     owners = {base for each in named if isinstance(each, type) for base in each.__mro__}
@@ -122,7 +131,7 @@ def _hook_names(owner: type) -> tuple[str, ...]:
 
 
 def fill(obj: object, state: tuple[object, Callable[[object, Any], object], Any]) -> None:
-    """Completes a function or class. Unpickling the first of the state has bound its variables."""
+    """Completes a function. Its variables were bound when the first item of `state` was loaded."""
     _, fill_rest, rest = state
     fill_rest(obj, rest)
 
@@ -130,14 +139,14 @@ def fill(obj: object, state: tuple[object, Callable[[object, Any], object], Any]
 def fill_class(cls: type, state: tuple[object, dict[str, Any], Sequence[type]]) -> None:
     _, attributes, virtual_subclasses = state
     for name, value in attributes.items():
-        if name != "_fields_" or name not in vars(cls):  # ctypes takes it only once
+        if name != "_fields_" or name not in vars(cls):  # ctypes allows it only once
             setattr(cls, name, value)
     for subclass in virtual_subclasses:
         cls.register(subclass)  # type: ignore[attr-defined]
 
 
 def bind(key: Key, value: object) -> None:
-    """Stands in a bundle for a variable. The bundle supplies the real function."""
+    """Stands in a bundle's pickle for setting a variable. `Bundle` supplies the real function."""
     raise pickle.UnpicklingError("this pickle is part of a bundle")
 
 
@@ -154,7 +163,7 @@ def add_source(file: str, lines: list[str]) -> None:
 
 
 def given(position: int) -> object:
-    """Stands in a bundle for the value of a future."""
+    """Stands in a bundle's pickle for the value of a future."""
     raise pickle.UnpicklingError("this pickle is part of a bundle")
 
 
@@ -168,16 +177,18 @@ class Bundle:
         self._groups = [Group(*group) for group in groups]
         self._versions = {key: v for group in self._groups for key, v in group.versions.items()}
         self._values: dict[Key, object] = {}
-        self._scopes: dict[int, Scope] = {}  # which keeps its classes alive
+        self._scopes: dict[int, Scope] = {}  # this keeps the bundle's classes alive
         self.size = len(data)
-        # Variables are bound as they come, since unpickling an object may run the script's code.
+        # Each variable is bound as soon as it is loaded, because unpickling a later object may run
+        # code of the script that needs it.
         unpickler = Unpickler(file)
         unpickler.supplied = {
             "bind": functools.partial(self._receive, self._outdated()),
             "given": futures.__getitem__,
         }
         self._root = unpickler.load()[0]
-        while type(unpickler.load()) is not tuple:  # the last imports the submodules that it names
+        # The last pickle is a tuple, which imports the submodules that the code names.
+        while type(unpickler.load()) is not tuple:
             pass
         _active.add(number)
 
@@ -193,15 +204,18 @@ class Bundle:
         return any(version < other._versions.get(key, 0) for key, version in self._versions.items())
 
     def _outdated(self) -> set[Key]:
+        """Returns the variables that must take this bundle's values."""
         self._now = next(_clock)
         known = {key: _bound[key] for key in self._versions if key in _bound}
-        # What calls left in one variable may rest on the old value of another.
+        # If one variable has changed, all are taken, because what calls left in the others may have
+        # been computed from its old value.
         if any(each.version != self._versions[key] for key, each in known.items()):
             return set(self._versions)
-        if known and max(each.changed_at for each in known.values()) > min(
-            each.bound_at for each in known.values()
-        ):
+        # The same holds if another bundle has brought such a new value since.
+        last_change = max((each.changed_at for each in known.values()), default=-1)
+        if any(each.bound_at < last_change for each in known.values()):
             return set(self._versions)
+        # A group's values must all come from one pickle.
         outdated: set[Key] = set()
         for versions, private in self._groups:
             sources = {known[key].source if key in known else None for key in versions}
@@ -252,14 +266,14 @@ def bundle(number: int, data: bytes, futures: Sequence[object] = ()) -> Bundle:
             dead = _dead_scopes.pop()
             for key in [key for key in _bound if key[0] == dead and dead not in _classes]:
                 del _bound[key]
-        if futures:  # it serves only one call
+        if futures:  # a bundle with futures serves only one call
             return new
         _bundles[number] = new
     return _bundles[number]
 
 
 def forget_calls() -> None:
-    """Makes every variable take the script's value again, as what calls left may be out of date."""
+    """Makes every variable take the script's value again, since what calls left may be stale."""
     _bundles.clear()
     _active.clear()
     _bound.update({key: each._replace(version=-1) for key, each in _bound.items()})
@@ -271,12 +285,12 @@ def _forget(number: int) -> None:
 
 
 def definition(number: int, data: bytes, futures: Sequence[object]) -> object:
-    """Stands in arguments for a function or class of the script."""
+    """Stands in a call's pickle for a function or class of the script."""
     return bundle(number, data, futures).value()
 
 
 def listed(number: int) -> object:
-    """Likewise, in pickles that share a list of bundles. `load_listed` supplies the real one."""
+    """Stands for a bundle that is sent beside the pickle. `load_listed` supplies the real one."""
     raise pickle.UnpicklingError("this pickle needs its list of bundles")
 
 
@@ -288,12 +302,12 @@ def load_listed(data: bytes, bundles: dict[int, Bundle], *unpickler_args: Any) -
 
 @contextlib.contextmanager
 def pinning_changes() -> Iterator[None]:
-    """Keeps for good the variables that an initializer sets or changes."""
-    before = {key: (value, _state_of(value)) for key, value in _variables()}
+    """Protects the variables that an initializer sets or changes from the script's values."""
+    before = {key: (value, fingerprint(value, inherits=True)) for key, value in _variables()}
     yield
     for key, value in _variables():
         old, state = before.get(key, (Unbound, None))
-        if value is not old or _state_of(value) != state:
+        if value is not old or fingerprint(value, inherits=True) != state:
             _pinned[key] = _scope(key[0])
 
 
@@ -302,7 +316,3 @@ def _variables() -> Iterator[tuple[Key, object]]:
         for name, value in list((scope if isinstance(scope, dict) else vars(scope)).items()):
             if not name.startswith("__"):
                 yield (number, name), value
-
-
-def _state_of(value: object) -> Hashable:
-    return fingerprint(value, inherits=True)

@@ -1,7 +1,8 @@
-"""The settings of Python and of libraries that a forked process inherits, and that change results.
+"""The settings of Python and of libraries that a forked process would inherit.
 
-A runner writes one once it has imported the module. Most other settings need no entry, as
-`mp.dps = 50` and `xarray.set_options(keep_attrs=True)` are found in the script's source.
+A runner applies a setting once it has imported the setting's module. Most other settings need no
+entry here, because statements such as `mp.dps = 50` and `xarray.set_options(keep_attrs=True)` are
+found in the script's source.
 """
 
 from __future__ import annotations
@@ -16,14 +17,16 @@ Probe = Callable[[], object]
 
 
 class Setting(NamedTuple):
+    """How to read and write the setting of one module. Each function takes the module."""
+
     read: Callable[[Any], object]
     write: Callable[[Any, Any], object]
-    #: Gives functions whose results change when the setting does. They run at every submit, so
-    #: they must be quick. With none, `read` does.
+    #: Returns functions whose results change when the setting does. They run at every submit, so
+    #: they must be quick. Without them, `read` runs at every submit.
     probes: Callable[[Any], list[Probe]] | None = None
     #: Whether what a call has cached may be wrong after a change.
     changes_results: bool = True
-    #: Whether each thread has its own.
+    #: Whether each thread has its own value.
     is_per_thread: bool = False
 
 
@@ -45,7 +48,7 @@ def _write_sys(sys: Any, value: Any) -> None:
 
 
 class _NamedCategory(type):
-    """A category of warnings that is known by name, so that a filter imports no library."""
+    """A category of warnings that matches by name, so that a filter need not import a library."""
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         names = [(base.__module__, base.__qualname__) for base in subclass.__mro__]
@@ -85,7 +88,8 @@ def _write_locale(locale: Any, name: str) -> None:
     try:
         locale.setlocale(locale.LC_ALL, name)
     except locale.Error:
-        # Python itself sets LC_CTYPE, from an environment that may be another machine's.
+        # Python itself sets LC_CTYPE from the environment, so a failure in that part alone is
+        # harmless.
         chosen = [part for part in name.split(";") if not part.startswith("LC_CTYPE=")]
         if any(part.rpartition("=")[2] != "C" for part in chosen):
             raise locale.Error(
@@ -150,7 +154,7 @@ def _write_torch(torch: Any, value: Any) -> None:
     dtype, grad, deterministic, warn_only, precision = value
     torch.set_default_dtype(dtype)
     torch.set_grad_enabled(grad)
-    if deterministic != torch.are_deterministic_algorithms_enabled():  # setting it is slow
+    if deterministic != torch.are_deterministic_algorithms_enabled():  # changing it is slow
         torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
     if precision != torch.get_float32_matmul_precision():
         torch.set_float32_matmul_precision(precision)
@@ -161,7 +165,7 @@ def _write_mpmath(mpmath: Any, value: Any) -> None:
 
 
 def _read_reducers(copyreg: Any) -> object:
-    """A library registers its own when it is imported."""
+    """Reads only the script's reducers, because a library registers its own at its import."""
     return {
         kind: f
         for kind, f in copyreg.dispatch_table.items()
@@ -185,7 +189,7 @@ SETTINGS = {
     "_locale": Setting(
         lambda locale: locale.setlocale(locale.LC_ALL),
         _write_locale,
-        # Asking for LC_ALL is slow, and these two are what changes numbers and their order.
+        # Asking for LC_ALL is slow. These two categories affect numbers and sorting.
         lambda locale: [
             partial(locale.setlocale, each) for each in (locale.LC_NUMERIC, locale.LC_COLLATE)
         ],

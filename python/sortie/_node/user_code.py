@@ -1,6 +1,7 @@
-"""Runs one of the user's modules in a runner, where a fork would not have run it again.
+"""Imports one of the user's modules in a runner, with as few new effects as possible.
 
-sortie/_pickle/once.py is the other end.
+A forked process would not have run the module's code again. _pickle/modules/run_once.py and
+_pickle/modules/import_context.py are the other end.
 """
 
 from __future__ import annotations
@@ -14,32 +15,32 @@ import zlib
 from types import ModuleType
 from typing import Any, Callable, Iterator, NamedTuple, NoReturn
 
-# The worker has chosen these for the task, so the script's environment does not have the last word.
+# The worker has set these variables for the task, so the script's values must not replace them.
 _OF_THE_TASK = re.compile(rb"OMP_|.*_VISIBLE_DEVICES$")
 _TAKE = "__sortie_take__"
 
 
 class UserCode(NamedTuple):
     file: str
-    #: Compressed, and as the script found it, since the file may be edited while calls wait.
+    #: The text that the script imported, compressed. The file may be edited while calls wait.
     source: bytes
     #: The statements that only the script runs, by line and column, with the names that they set.
     skipped: dict[tuple[int, int], list[str]]
-    #: How often the script has reloaded it.
+    #: How often the script has reloaded the module.
     reloads: int
-    #: Where the script was at the import, or "" if it never changes its directory.
+    #: The script's directory at the import, or "" if the script never changes its directory.
     directory: str
-    #: The values that the import found, of variables that the script may have changed since.
+    #: The environment variables that the script may have changed since, as the import found them.
     environment: dict[bytes, bytes | None]
-    #: Likewise the pickles of other modules' variables, by module and name.
+    #: The same for variables of other modules, as pickles, by module and name.
     variables: dict[tuple[str, str], bytes]
 
 
 def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str], None]) -> None:
-    """Take gives a variable of the module the script's value."""
+    """Runs a module's code. `take` gives one of the module's variables the script's value."""
     source = zlib.decompress(code.source)
-    is_unchanged = _text_of(module) == source
-    # A node that has the module elsewhere may have a version of its own.
+    is_unchanged = text_of(module) == source
+    # A node that finds the module at another path may have its own version, which it keeps.
     is_the_scripts = source and (module.__file__ == code.file or is_unchanged)
     if not is_the_scripts or (is_unchanged and not code.skipped):
         loader.exec_module(module)
@@ -50,7 +51,8 @@ def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str
     exec(compiled, vars(module))
 
 
-def _text_of(module: ModuleType) -> bytes:
+def text_of(module: ModuleType) -> bytes:
+    """Returns what a module's file holds now, or b"" if the file cannot be read."""
     with contextlib.suppress(OSError), open(module.__file__ or "", "rb") as file:
         return file.read()
     return b""
@@ -79,7 +81,7 @@ class Unavailable:
         raise RuntimeError(vars(self)["_reason"])
 
     def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__"):  # tools look for such names on whatever a module has
+        if name.startswith("__"):  # tools look for such names on all of a module's objects
             raise AttributeError(name)
         self._refuse()
 
@@ -89,7 +91,7 @@ class Unavailable:
 
 @contextlib.contextmanager
 def keeping_environment() -> Iterator[None]:
-    """What an import sets, it has set in the script too, which may have changed it since."""
+    """Undoes an import's changes to existing variables, which the script may have set since."""
     before = dict(os.environb)
     yield
     for name, value in before.items():
@@ -98,7 +100,7 @@ def keeping_environment() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def surroundings_of(code: UserCode) -> Iterator[None]:
+def import_context(code: UserCode) -> Iterator[None]:
     """Gives an import the directory and the environment that it had in the script."""
     with contextlib.ExitStack() as undo:
         if os.path.isdir(code.directory):
@@ -118,7 +120,7 @@ def _set_variable(name: bytes, value: bytes | None) -> None:
         os.environb[name] = value
 
 
-# For each module, its functions that get and set the state of its generator, and seed it anew.
+# For each module, the functions that get its generator's state, set that state, and reseed it.
 _GENERATORS = {
     "random": ("getstate", "setstate", "seed"),
     "numpy.random": ("get_state", "set_state", "seed"),
@@ -128,7 +130,7 @@ _GENERATORS = {
 
 @contextlib.contextmanager
 def keeping_generators() -> Iterator[None]:
-    """A seed that an import sets would make every runner draw the same numbers."""
+    """Undoes a seed that an import sets, with which all runners would draw the same numbers."""
     loaded = [name for name in _GENERATORS if name in sys.modules]
     before = {name: getattr(sys.modules[name], _GENERATORS[name][0])() for name in loaded}
     yield

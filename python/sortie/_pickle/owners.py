@@ -1,4 +1,4 @@
-"""Finds the module to which an object belongs, so that a call uses its own process's object."""
+"""Finds the module to which an object belongs, so that a call can use its own process's object."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Any, Iterator
 
-from .._import_log import STANDARD_LIBRARY, has_own_file
-from .._import_log import variables_of as variables_of
 from .._node.modules import module_attribute
 from .._node.payload import is_installed
 from .._node.reducers import GENERATORS, LRU_CACHE, by_type, class_names, travels_by_value
+from .import_log import STANDARD_LIBRARY, has_own_file
+from .import_log import variables_of as variables_of
 
-# A copy of one of these would repeat draws, write nowhere, or fail a test with `is`.
+# Objects of these classes are state of the process. A copy would repeat random numbers, write its
+# output nowhere, or fail a test with `is`.
 _PROCESS_STATE = GENERATORS | {
     *("_io._IOBase", "os._Environ", "loguru.Core", "loguru.Logger"),
     *("dataclasses._MISSING_TYPE", "dataclasses._HAS_DEFAULT_FACTORY_CLASS"),
@@ -22,7 +23,7 @@ _PROCESS_STATE = GENERATORS | {
 }
 
 
-# The names of the modules' objects of those kinds, by id, and the modules that have been searched.
+# The module and name of each such object, by its id, and the modules that have been searched.
 _owned: dict[int, tuple[str, str]] = {}
 _searched: set[str] = set()
 
@@ -41,7 +42,7 @@ def importable_modules() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def is_users(name: str) -> bool:
-    """Whether a module is the user's own, and not an installed library, and nodes import it."""
+    """Whether a module is the user's own, which nodes import, and not an installed library."""
     module = sys.modules.get(name)
     file = variables_of(module).get("__file__")
     if not isinstance(file, str) or module is sys.modules["__main__"] or not file.endswith(".py"):
@@ -67,7 +68,7 @@ def is_library(name: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _holds_libraries(folder: str) -> bool:
-    """Also finds the folders of `pip install --target`, by the records that pip leaves there."""
+    """Whether packages are installed in a folder. `pip install --target` leaves records there."""
     if is_installed(folder) or (folder + os.sep).startswith(STANDARD_LIBRARY):
         return True
     script = script_globals().get("__file__") or "."
@@ -77,7 +78,7 @@ def _holds_libraries(folder: str) -> bool:
 
 
 def home_of(value: object) -> str:
-    """Names the module that a value is, or that defines it or its class."""
+    """Returns a module's own name, or the name of the module that defines a value or its class."""
     kind = type(value)
     if issubclass(kind, ModuleType):
         return str(variables_of(value).get("__name__"))
@@ -86,11 +87,11 @@ def home_of(value: object) -> str:
 
 
 def owner_of_state(obj: object) -> tuple[str, str] | None:
-    """Returns the module and the name of an object that is process state, if it has any."""
+    """Returns the module and the name under which an object of process state is known, if any."""
     for name in ("stdin", "stdout", "stderr"):
         if obj is getattr(sys, name):
             return "sys", name
-    if class_names(type(obj))[0] == "loguru.Core":  # all of its loggers share one
+    if class_names(type(obj))[0] == "loguru.Core":  # all of loguru's loggers share one core
         return "loguru", "logger._core"
     if len(_searched) != len(sys.modules):
         _search_new_modules()
@@ -101,7 +102,7 @@ def owner_of_state(obj: object) -> tuple[str, str] | None:
 
 
 def reduce_state(obj: object) -> Any:
-    """A reducer that names the process state of a module, and leaves every other object alone."""
+    """A reducer that pickles a module's process state by name, and no other object."""
     owner = is_process_state(type(obj)) and owner_of_state(obj)
     return (module_attribute, owner) if owner else NotImplemented
 
@@ -109,7 +110,9 @@ def reduce_state(obj: object) -> Any:
 def _search_new_modules() -> None:
     loaded = set(sys.modules)
     for module, variables in importable_modules():
-        for name, value in list(variables.items()) if module not in _searched else ():
+        if module in _searched:
+            continue
+        for name, value in list(variables.items()):
             if is_process_state(type(value)) and name != "_":
                 _owned.setdefault(id(value), (module, name))
     _searched.clear()

@@ -1,4 +1,4 @@
-"""Notices that a value has changed, however deep within it."""
+"""Notices that a value has changed, however deep within it the change is."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from typing import Any
 
 from .._node.arrays import base_of
 from .._node.large import BUFFER_BYTES, Piece
-from .._node.pickling import Pickler, unchanging_types
+from .._node.pickling import Fingerprinter, by_identity, unchanging_types
 from .._node.reducers import LRU_CACHE, is_generator, is_importable, reduce_plainly
 from . import owners
 
 _EMPTY = object()
 _SEARCHED_OBJECTS = 10_000
-# Classes are the same object in every copy, and their attributes are watched as variables.
+# A class is the same object in every copy of a value, and its attributes are watched as variables.
 _WITHOUT_DATA = (type, ModuleType, CodeType, range, enum.Enum)
 _WITHOUT_IDENTITY = (*_WITHOUT_DATA, str, bytes, tuple, frozenset, BuiltinFunctionType)
 
 
 class Watch:
-    """A value as it once was.
+    """A snapshot of a value, with which the value can be compared later.
 
-    Functions are compared by what they hold, which is quick, and data by its pickle. The globals of
-    a function are no part of it.
+    A function is compared by the identities of what it holds, which is quick, and data is compared
+    by its pickle. The globals of a function are not part of the snapshot.
     """
 
     def __init__(self, value: object) -> None:
@@ -36,18 +36,18 @@ class Watch:
         self._functions: list[tuple[FunctionType, list[object]]] = []
         self._data: list[object] = []
         self._snapshot: list[bytearray] = []
-        # For large data of built-in types, which marshal writes several times sooner than pickle.
+        # Large data of built-in types is compared by `marshal`, which is several times faster.
         self._marshaled = b""
-        #: The objects in it that another value may share, by id.
+        #: The objects in the value that another value may share, by id.
         self.objects: dict[int, object] = {}
-        #: Why it cannot be pickled, if so.
+        #: Why the value cannot be pickled, if it cannot.
         self.error: Exception | None = None
         self.has_future = self._has_changed = False
         try:
             self._take_snapshot()
         except Exception as error:
             self.error = without_frames(error)
-        #: The size of its data, when pickled.
+        #: The size of the value's data, when pickled.
         self.size = sum(map(len, self._snapshot))
 
     def _take_snapshot(self) -> None:
@@ -104,20 +104,21 @@ class Watch:
     def unchanged(self) -> bool:
         for function, held in self._functions:
             is_bare = not (function.__defaults__ or function.__kwdefaults__ or function.__dict__)
-            if is_bare and len(held) == 2 and function.__code__ is held[0]:  # the usual, and quick
+            if is_bare and len(held) == 2 and function.__code__ is held[0]:  # the usual case
                 continue
             if not _same(_held_by(function), held):
                 return False
         return not self._data or self._data_unchanged()
 
     def fits(self, function: FunctionType) -> bool:
-        """Whether a function equals the watched one, as a lambda in a loop does the one before."""
+        """Whether a function equals the watched function. A lambda in a loop is new, but equal."""
         is_equal = function is self._value or _same(_held_by(function), self._functions[0][1])
         return is_equal and self.unchanged()
 
     def _data_unchanged(self) -> bool:
         if self._marshaled:
-            # It also differs when only a count of references does, so the pickle has the last word.
+            # The marshaled form also differs if only a reference count does, so after a difference
+            # the pickle decides.
             before, self._marshaled = self._marshaled, _marshaled(self._data)
             if before == self._marshaled:
                 return not self._has_changed
@@ -129,12 +130,12 @@ class Watch:
             pieces: list[Piece] = _Snapshotter().pieces(self._data)
         except Exception:
             return self.error is not None
-        # With a bytearray on the left, memory is compared as bytes, and quickly.
+        # With the bytearrays on the left, memory is compared as plain bytes, which is quick.
         return self.error is None and self._snapshot == pieces
 
 
 def without_frames(error: Exception) -> Exception:
-    """An error that is kept must not keep the submit's frames, which hold its arguments."""
+    """Drops an error's traceback, whose frames would keep the arguments of a submit alive."""
     error.__cause__ = error.__context__ = None
     return error.with_traceback(None)
 
@@ -147,6 +148,7 @@ def _marshaled(data: object) -> bytes:
 
 
 def _held_by(function: FunctionType) -> list[object]:
+    """Lists what a function holds: its code, name, defaults, closure and attributes."""
     held: list[object] = [function.__code__, function.__name__]
     if function.__defaults__:
         held += function.__defaults__
@@ -181,12 +183,13 @@ def is_constant(value: Any) -> bool:
 
 
 def is_by_name(function: Any) -> bool:
+    """Whether a function is pickled by its name, so that nodes import it."""
     in_script = getattr(function, "__globals__", None) is owners.script_globals()
     return not in_script and hasattr(function, "__qualname__") and is_importable(function)
 
 
 def _is_frozen_array(obj: Any) -> bool:
-    """Whether an array is large, and neither it nor any base of it can be written."""
+    """Whether an array is large, and is read-only along with every array that it is a view of."""
     if obj.nbytes < BUFFER_BYTES or obj.dtype.hasobject:
         return False
     while hasattr(obj, "flags") and not obj.flags.writeable:
@@ -197,66 +200,64 @@ def _is_frozen_array(obj: Any) -> bool:
 
 
 def _is_plain_tensor(obj: Any) -> bool:
+    """Whether an object is a tensor that can be viewed as a NumPy array."""
     torch = sys.modules["torch"]
-    if type(obj) not in (
-        getattr(torch, "Tensor", None),
-        getattr(getattr(torch, "nn", None), "Parameter", None),
-    ):
-        return False
-    is_dense = obj.layout == torch.strided and obj.device.type == "cpu" and not obj.is_conj()
+    parameter = getattr(getattr(torch, "nn", None), "Parameter", None)  # torch may be half loaded
     return (
-        is_dense
-        and not obj.is_neg()
+        type(obj) in (getattr(torch, "Tensor", None), parameter)
+        and obj.layout == torch.strided
+        and obj.device.type == "cpu"
+        and not (obj.is_conj() or obj.is_neg())
         and obj.dtype in (torch.float32, torch.float64, torch.int64, torch.uint8, torch.bool)
     )
 
 
 def is_pickled_by_name(obj: Any) -> bool:
-    """Finds an object of the script whose `__reduce__` gives its name, as a sentinel's may."""
+    """Whether an object of the script has a `__reduce__` that returns a name, as a sentinel may."""
     kind = type(obj)
     has_reducer = kind.__module__ == "__main__" and "__reduce__" in vars(kind)
     return has_reducer and not issubclass(kind, type) and type(obj.__reduce__()) is str
 
 
-class _Snapshotter(Pickler):
+class _Snapshotter(Fingerprinter):
+    """Also notes what it meets, and leaves out the content that does not belong to the value."""
+
     inherits = True
 
     def __init__(self) -> None:
         super().__init__()
         self.functions: list[FunctionType] = []
+        #: The ids of the objects that are a module's process state.
         self.owned: set[int] = set()
         self.met_future = False
-        self.is_plain = True  # it has met only the types that pickle knows by itself
+        #: Whether it has met only the types that pickle handles by itself.
+        self.is_plain = True
 
     def reducer_override(self, obj: Any) -> Any:
-        kind, self.is_plain = type(obj), False
-        if obj is int:
-            return NotImplemented
+        self.is_plain = False
+        kind = type(obj)
         if kind is FunctionType:
             self.functions.append(obj)
         elif issubclass(kind, concurrent.futures.Future):
             self.met_future = True
         elif owners.is_process_state(kind) and owners.owner_of_state(obj):
             self.owned.add(id(obj))
-        elif kind.__name__ == "ndarray" and _is_frozen_array(obj):
-            pass
         elif "torch" in sys.modules and _is_plain_tensor(obj):
-            # Its own pickle is slow, and differs each time for the state of a generator.
+            # A tensor's own pickle is slow, and for a generator's state it differs every time.
             return tuple, ([obj.detach().numpy(), obj.requires_grad, vars(obj)],)
         elif is_pickled_by_name(obj):
             return reduce_plainly(obj)
-        elif not issubclass(kind, (type, ModuleType, CodeType)):
+        elif not (kind.__name__ == "ndarray" and _is_frozen_array(obj)):
             return super().reducer_override(obj)
-        return int, (id(obj),)
+        return by_identity(obj)
 
 
 def refers_to(value: object, identities: set[int]) -> bool:
-    """Looks through the first objects within a value for one of these, and pickles nothing."""
+    """Whether a value holds one of these objects. It looks only so far, and pickles nothing."""
     found, seen = [value], set()
     for obj in found:
-        if id(obj) in identities or (
-            type(obj).__name__ == "ndarray" and id(base_of(obj)) in identities
-        ):
+        is_view = type(obj).__name__ == "ndarray" and id(base_of(obj)) in identities
+        if is_view or id(obj) in identities:
             return True
         if id(obj) not in seen and len(found) < _SEARCHED_OBJECTS:
             seen.add(id(obj))

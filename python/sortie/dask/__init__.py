@@ -19,35 +19,35 @@ from distributed.deploy.spec import ProcessInterface, SpecCluster
 from distributed.utils import format_dashboard_link
 
 from .._adapters.keys import new_key
-from .._errors import ClusterError
-from .._executor import Executor
-from .._future import Future, failure_of
+from .._client.errors import ClusterError
+from .._client.executor import Executor
+from .._client.future import Future, failure_of
 from ._comm import Backend
 from ._generators import send_by_name
 from ._idle import IdleWatch, seconds_of
 from ._keys import KEY_VARIABLE, security_of
-from ._notebook import at_prompt, close_namesakes, dashboard_links
+from ._no_workers import watch_for_no_workers
+from ._notebook import at_prompt, close_earlier_clusters, dashboard_links
 from ._scheduler import EVERYWHERE, LOOPBACK, Scheduler, usual_dashboard_address
-from ._workerless import watch_for_no_workers
 
 __all__ = ["SortieCluster"]
 
-backends["sortie"] = Backend()  # for a package that is on the path without being installed
+backends["sortie"] = Backend()  # in case sortie is on the path without being installed
 
 _log = logging.getLogger("sortie")
 
-# Runs the rest under the node's Python, or else under the one that comes next.
+# Runs a command line under the node's own Python if it has one, or else under the first argument.
 _IN_PYTHON = ("/bin/sh", "-c", 'exec "${SORTIE_PYTHON:-$0}" "$@"')
 # How long closing waits for the server to confirm that the workers have ended.
 _CLOSE_SECONDS = 2
-# A script ends by itself, but a notebook that is left open would pay for its workers all night.
+# A script ends by itself, but a notebook that is left open would keep its workers all night.
 _IDLE_AT_PROMPT = "30m"
 
 _CLUSTER_KEYWORDS = (
     *("dir", "site", "site_values", "interface"),
     *("local_workers", "local_cpus", "local_gpus"),
 )
-# What to use for the keywords that are not task flags here.
+# What to use instead of the keywords of dask-jobqueue and others that have no meaning here.
 _INSTEAD = {
     "queue": "the pool's partition or queue in a site file",
     "account": "the pool's account in a site file",
@@ -77,19 +77,19 @@ _INSTEAD = {
 
 
 class SortieCluster(SpecCluster):
-    """Runs Dask's scheduler in this process, and each worker as a service.
+    """Runs Dask's scheduler in this process, and each of Dask's workers as a sortie task.
 
     Args:
-        n_workers: How many to start with. `scale` and `adapt` change that.
-        cores: Each worker's cores, and so its threads.
-        memory: Each worker's limit, as Dask writes it: "4GB".
-        python: The interpreter on the nodes, which needs sortie-hpc[dask] too. The default
-            is this one. As for calls, a pool's or an image's own wins.
-        idle: After this long with no work, the workers are given back until there is more. By
-            default that is 30 minutes in a notebook or at a prompt, and never in a script.
-        name: In a notebook, an open cluster of the same name is closed first.
-        scheduler_options: For `distributed.Scheduler`, such as `dashboard_address`.
-        options: The keywords with which `sortie.Executor` picks its cluster, such as `site`,
+        n_workers: How many workers to start with. `scale` and `adapt` change the number.
+        cores: The cores of each worker, which gets one thread for each core.
+        memory: The memory limit of each worker, as Dask writes it, such as "4GB".
+        python: The interpreter on the nodes, which needs sortie-hpc[dask] too. The default is the
+            script's own. If a pool or a container image names an interpreter, that is used.
+        idle: After this long without work, the workers are released until there is work again.
+            The default is 30 minutes in a notebook or at a prompt, and no limit in a script.
+        name: The cluster's name. In a notebook, an open cluster of the same name is closed first.
+        scheduler_options: Arguments for `distributed.Scheduler`, such as `dashboard_address`.
+        options: The keywords with which `sortie.Executor` chooses its cluster, such as `site`,
             and task flags for the workers, such as `pool`, `gpus` and `time`.
     """
 
@@ -117,12 +117,14 @@ class SortieCluster(SpecCluster):
         self._idle_watch = IdleWatch()
         self.idle = (_IDLE_AT_PROMPT if at_prompt() else None) if idle == "auto" else idle
         if at_prompt():
-            close_namesakes(name, [c for c in self._instances if isinstance(c, SortieCluster)])
+            close_earlier_clusters(
+                name, [c for c in self._instances if isinstance(c, SortieCluster)]
+            )
         send_by_name()
         key = new_key()
         where = {each: options.pop(each) for each in _CLUSTER_KEYWORDS if each in options}
-        self._tasks: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # of the workers
-        #: Runs other work on the same workers and blocks.
+        self._tasks: weakref.WeakSet[Future[Any]] = weakref.WeakSet()  # the workers' tasks
+        #: An executor that runs other work on the same nodes.
         self.executor = Executor(**where)
         try:
             services = self.executor.options(name=name or "dask-worker", **options).options(
@@ -131,7 +133,7 @@ class SortieCluster(SpecCluster):
                 mem=f"{limit // 1024}K" if limit else None,
                 env={KEY_VARIABLE: key},
             )
-            hosts = self.executor._job.request({"type": "hosts"}).result().get("hosts")
+            hosts = self.executor._job.connection.request("hosts").result().get("hosts")
             command = [*_IN_PYTHON, os.path.expanduser(python or sys.executable)]
             command += ["-m", "sortie.dask._main", "worker", f"--memory={limit}"]
             command += [f"--host={host}" for host in hosts or [LOOPBACK]]
@@ -151,9 +153,10 @@ class SortieCluster(SpecCluster):
                 self._tasks.add(task)
                 return task
 
-            worker: dict[str, Any] = {"launch": launch, "retire": self._retire}
-            # Dask reads these two for scale(cores=...) and scale(memory=...).
-            worker.update({"cores": cores, **({"memory": limit} if limit else {})})
+            # Dask reads "cores" and "memory" for scale(cores=...) and scale(memory=...).
+            worker: dict[str, Any] = {"launch": launch, "retire": self._retire, "cores": cores}
+            if limit:
+                worker["memory"] = limit
             super().__init__(
                 scheduler={"cls": Scheduler, "options": scheduler},
                 worker={"cls": _Worker, "options": worker},
@@ -171,14 +174,13 @@ class SortieCluster(SpecCluster):
 
     @property
     def idle(self) -> str | float | datetime.timedelta | None:
-        """How long the workers stay with no work. It may be changed, and None is for ever."""
-        limit: str | float | datetime.timedelta | None = self._idle_watch.limit
-        return limit
+        """How long the workers are kept without work. You may change it; None means no limit."""
+        return self._idle_watch.limit
 
     @idle.setter
     def idle(self, limit: str | float | datetime.timedelta | None) -> None:
         if limit is not None:
-            seconds_of(limit)
+            seconds_of(limit)  # raises ValueError if the limit is not a time
         self._idle_watch.limit = limit
 
     @property
@@ -190,9 +192,10 @@ class SortieCluster(SpecCluster):
         return f"{link}?token={self.scheduler.token}"
 
     def scale(self, n: int = 0, memory: Any = None, cores: int | None = None, jobs: int = 0) -> Any:
-        """Asks for so many workers, or enough for so much memory or so many cores, and returns.
+        """Asks for n workers, or for enough workers to have this much memory or this many cores.
 
-        A job of dask-jobqueue has the size of one worker here, so `jobs` counts workers too.
+        It does not wait for them. `jobs` is accepted for dask-jobqueue's sake, and also counts
+        workers.
         """
         for name in self._ended():
             self.worker_spec.pop(name, None)
@@ -205,7 +208,7 @@ class SortieCluster(SpecCluster):
         maximum_jobs: int | None = None,
         **options: Any,
     ) -> Any:
-        """As for Dask's other clusters. The limits on jobs count workers, as in `scale`."""
+        """Scales with the load, as Dask's other clusters do. The limits on jobs count workers."""
         if minimum_jobs is not None:
             options["minimum"] = max(minimum_jobs, options.get("minimum", 0))
         if maximum_jobs is not None:
@@ -213,7 +216,7 @@ class SortieCluster(SpecCluster):
         return super().adapt(*args, **options)
 
     def job_script(self) -> str:
-        """Only says where the script is, as blocks belong to a pool and not to Dask."""
+        """Raises an error that says how to see the batch script, which belongs to a sortie pool."""
         raise NotImplementedError("`sortie check --script SITE` prints each pool's batch script")
 
     def _ipython_display_(self, **kwargs: Any) -> None:
@@ -234,7 +237,7 @@ class SortieCluster(SpecCluster):
         await asyncio.gather(self._idle_watch.run(self), watch_for_no_workers(self))
 
     def _new_worker_name(self, worker_number: int) -> str:
-        self._i = worker_number + 1  # a name that came back would find its old task
+        self._i = worker_number + 1  # a reused name would find the old worker's task
         return f"sortie-{worker_number}"
 
     def _ended(self) -> dict[str, _Worker]:
@@ -270,7 +273,7 @@ class SortieCluster(SpecCluster):
             job = self.executor._job
             ended = asyncio.wrap_future(job.ended)
             while not (await asyncio.wait([ended], timeout=_CLOSE_SECONDS))[0]:
-                left = job._pending.copy().values()
+                left = job.connection.pending.copy().values()
                 if left and all(task in self._tasks for task in left):
                     self.executor.kill(wait=False)
 

@@ -1,7 +1,8 @@
-"""The scheme of the address in a scheduler file: sortie://localhost:DIR.
+"""Teaches Dask the address in a scheduler file, which is sortie://localhost:DIR.
 
-It names a cluster's directory, which has the key and knows where the scheduler is now. So the file
-holds no secret and cannot go stale. Dask finds this module by the package's entry point.
+The address names a cluster's directory, which holds the key and knows where the scheduler is now.
+So the file holds no secret and cannot go stale. Dask finds this module through the package's entry
+point.
 """
 
 from __future__ import annotations
@@ -13,16 +14,16 @@ from typing import Any
 from distributed.comm.core import Comm, FatalCommClosedError
 from distributed.comm.tcp import TLSBackend, TLSConnector
 
-from .._binary import find_binary
+from .._client.job.binary import find_binary
 from ._keys import security_of
 
-_last_seen: dict[str, str] = {}  # each directory's scheduler
+_last_seen: dict[str, str] = {}  # the address of each directory's scheduler
 
 
 class _Connector(TLSConnector):
     async def connect(self, address: str, deserialize: bool = True, **_: Any) -> Comm:
         directory = address.partition(":")[2]
-        # Put back only on success, so that the try after a failure asks again.
+        # The address is put back only on success, so that the next try after a failure asks again.
         scheduler = _last_seen.pop(directory, None) or _locate(directory)
         with open(os.path.join(directory, "dask.pem")) as key:
             arguments = security_of(key.read()).get_connection_args("client")
@@ -34,7 +35,7 @@ class _Connector(TLSConnector):
 def _locate(directory: str) -> str:
     command = [find_binary(), "dask", "address", "--dir", directory]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode == 124:  # Dask tries again until its own time is up
+    if done.returncode == 124:  # on this error Dask retries until its own timeout
         raise ConnectionRefusedError(
             f"Dask's scheduler is not ready; `sortie why dask --dir {directory}` says why"
         )

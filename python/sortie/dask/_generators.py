@@ -29,7 +29,7 @@ def _add_numpy(module: str) -> None:
 
 def _reduce(generator: Any) -> Any:
     owner = owner_of_state(generator)
-    # The script's own pickles and copies come here too, and must hold the generator's state.
+    # The script's own pickles and copies also come here, and they must hold the generator's state.
     caller = sys._getframe(1).f_globals["__name__"].partition(".")[0]
     if owner is None or caller not in ("dask", "distributed", "cloudpickle"):
         return generator.__reduce_ex__(PROTOCOL)

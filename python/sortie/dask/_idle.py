@@ -1,9 +1,10 @@
-"""Gives back the workers of a cluster that has no work, and asks for them again when work comes."""
+"""Releases the workers of a cluster that has no work, and asks for them again when work comes."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import datetime
 import logging
 from typing import Any, Iterator
 
@@ -15,7 +16,7 @@ _POLL_SECONDS = 0.25
 
 
 def seconds_of(idle: Any) -> float:
-    """Reads a time as Dask writes it."""
+    """Converts a duration, as Dask writes it, to seconds."""
     try:
         seconds = float(parse_timedelta(idle))
     except (KeyError, TypeError, ValueError):
@@ -26,11 +27,11 @@ def seconds_of(idle: Any) -> float:
 
 
 class IdleWatch:
-    """Leaves the scheduler up, as without it Dask would quietly compute on the login node."""
+    """Keeps the scheduler running, since without one Dask would compute on the login node."""
 
     def __init__(self) -> None:
         #: How long the workers may have no work.
-        self.limit: Any = None
+        self.limit: str | float | datetime.timedelta | None = None
         self._waiters = 0
 
     @contextlib.contextmanager
@@ -48,9 +49,9 @@ class IdleWatch:
             if self._waiters or not cluster.worker_spec:
                 cluster.scheduler.note_work()
             elif limit is not None and cluster.scheduler.idle_seconds() >= seconds_of(limit):
-                await self._rest(cluster, limit)
+                await self._release_until_work(cluster, limit)
 
-    async def _rest(self, cluster: Any, limit: Any) -> None:
+    async def _release_until_work(self, cluster: Any, limit: Any) -> None:
         lost = cluster.scheduler.drop_results()
         _log.warning(
             "Dask has had no work for %s, so its workers are given back until the next computation."
@@ -71,5 +72,5 @@ class IdleWatch:
             await asyncio.sleep(_POLL_SECONDS)
         if adapts:
             adaptive.minimum = count
-        elif not cluster.worker_spec:  # or else the user has chosen a new size
+        elif not cluster.worker_spec:  # otherwise the user has chosen a new size
             cluster.scale(count)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from distributed.security import Security
 
-#: Takes the key to a task. A command line would show it to other users.
+#: The variable that carries the key to a task. Other users could read it on a command line.
 KEY_VARIABLE = "SORTIE_DASK_KEY"
 
 

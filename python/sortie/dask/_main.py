@@ -15,7 +15,11 @@ from ._keys import KEY_VARIABLE, security_of
 
 
 def _scheduler_addresses(hosts: list[str], port: int | None) -> list[str]:
-    """A scheduler that is a service goes by a host's name only when that is the server's host."""
+    """Lists the addresses to try. Without a port, the scheduler is a sortie service.
+
+    A service's address has a host name, and not an IP address, only if it runs on the server's
+    host.
+    """
     if port is None:
         host, port = parse_host_port(os.environ["SORTIE_SERVICE"])
         try:

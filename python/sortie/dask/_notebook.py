@@ -1,4 +1,4 @@
-"""What a SortieCluster does for someone who runs cells, and runs them again."""
+"""What a SortieCluster does for a notebook, in which a cell may be run several times."""
 
 from __future__ import annotations
 
@@ -9,20 +9,22 @@ from typing import Any, Iterable
 
 from distributed.core import Status
 
-from .._executor import _DISPLAY_SECONDS
-from .._html import links
+from .._client.html import DISPLAY_SECONDS, links
 from ._scheduler import LOOPBACK
 
 _log = logging.getLogger("sortie")
 
 
 def at_prompt() -> bool:
-    """IPython and its kernels set Python's prompt too."""
+    """Whether Python is interactive. IPython and Jupyter's kernels set `sys.ps1` too."""
     return hasattr(sys, "ps1")
 
 
-def close_namesakes(name: str | None, clusters: Iterable[Any]) -> None:
-    """A cell that is run again loses its earlier cluster, whose blocks are still being paid for."""
+def close_earlier_clusters(name: str | None, clusters: Iterable[Any]) -> None:
+    """Closes an open cluster of the same name, and warns of one that may have been forgotten.
+
+    A cell that is run again loses its earlier cluster, whose nodes would still be charged for.
+    """
     for cluster in clusters:
         if getattr(cluster, "status", None) != Status.running:
             continue
@@ -37,14 +39,14 @@ def close_namesakes(name: str | None, clusters: Iterable[Any]) -> None:
 
 
 def dashboard_links(cluster: Any) -> dict[str, str]:
-    """Both dashboards and the one tunnel to them, by MIME type."""
+    """Returns links to both dashboards, and the ssh command for a tunnel to them, by MIME type."""
     pages, ssh = {"Dask's dashboard": cluster.dashboard_link}, ""
     server = cluster.scheduler.http_server
     ports = [server.port] if server.address == LOOPBACK else []
     try:
-        asked = cluster.executor._job.request({"type": "dashboard", "ports": ports})
-        way = asked.result(_DISPLAY_SECONDS)
-        pages["sortie's dashboard"], ssh = way["url"], way.get("ssh", "")
+        asked = cluster.executor._job.connection.request("dashboard", ports=ports)
+        reply = asked.result(DISPLAY_SECONDS)
+        pages["sortie's dashboard"], ssh = reply["url"], reply.get("ssh", "")
     except (concurrent.futures.TimeoutError, RuntimeError):
         _log.warning("Sortie's dashboard is not ready; cluster.executor.dashboard() waits for it.")
     lines = [f"{name}: {url}" for name, url in pages.items()]

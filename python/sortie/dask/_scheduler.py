@@ -1,4 +1,4 @@
-"""A scheduler whose ports are its owner's alone."""
+"""A Dask scheduler that only its owner can use, and that knows how long it has been idle."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ from tornado import httputil, routing, web
 
 LOOPBACK = "127.0.0.1"
 EVERYWHERE = "0.0.0.0"
-# Next to that of sortie's dashboard. A fixed port lets one tunnel outlast a notebook's kernels.
+# This is next to the port of sortie's dashboard. With a fixed port, one ssh tunnel still works
+# after a notebook's kernel has restarted.
 _USUAL_PORT = 8788
 # The exit codes that end the whole job, as internal/cli/dask has them.
 _SHUT_DOWN, _IDLE = 0, 3
-# What clients ask of the workers without making a task. A direct scatter begins with the second.
+# The requests by which clients use the workers without making a task. A direct scatter begins with
+# "ncores_running".
 _TASKLESS = ("scatter", "ncores_running", "gather", "broadcast")
 
 
 def usual_dashboard_address() -> str:
-    """Takes any free port if the usual one is taken, where Dask would warn of a second cluster."""
+    """Falls back to any free port, so that Dask does not warn of a second cluster."""
     try:
         socket.create_server((LOOPBACK, _USUAL_PORT)).close()
     except OSError:
@@ -36,7 +38,7 @@ def usual_dashboard_address() -> str:
 
 
 class Scheduler(distributed.Scheduler):
-    """Guards its pages with a token. Contact is its own name for a host of EVERYWHERE."""
+    """Guards its pages with a token. `contact` is its address when it listens on EVERYWHERE."""
 
     def __init__(self, contact: str, **options: Any) -> None:
         self._contact = contact
@@ -61,14 +63,14 @@ class Scheduler(distributed.Scheduler):
         super().start_http_server(*args, **kwargs)
         # Browsers do not keep cookies apart by port.
         cookie = f"sortie-dask-{secrets.token_hex(4)}"
-        self.http_server.request_callback = _Gate(self.http_application, cookie, self.token)
+        self.http_server.request_callback = _TokenRouter(self.http_application, cookie, self.token)
 
     async def listen(self, *args: Any, **kwargs: Any) -> None:
         # Otherwise Dask finds its address by asking for the route to a host on the internet.
         await super().listen(*args, default_host=self._contact, **kwargs)
 
     async def add_worker(self, comm: Any, **worker: Any) -> None:
-        # A worker on a lost node would keep its name from its next attempt for minutes.
+        # A worker on a lost node would hold its name for minutes, and so lock out its next attempt.
         earlier = self.aliases.get(worker["name"])
         if earlier and earlier != worker["address"]:
             await self.remove_worker(earlier, stimulus_id=worker["stimulus_id"])
@@ -78,12 +80,12 @@ class Scheduler(distributed.Scheduler):
         await super().add_worker(comm, **worker)
 
     def identity(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        # A notebook makes a link of this host. The scheduler's own does not serve the pages.
+        # A notebook builds the dashboard's link from this host, so it must be where the pages are.
         return {**super().identity(*args, **kwargs), "host": self.dashboard_host}
 
     @property
     def dashboard_host(self) -> str:
-        pages: Any = self.http_server  # Dask adds its address
+        pages: Any = self.http_server  # Dask gives the server an `address`
         return self._contact if pages.address == EVERYWHERE else str(pages.address)
 
     def client_desires_keys(self, *args: Any, **kwargs: Any) -> None:
@@ -94,10 +96,11 @@ class Scheduler(distributed.Scheduler):
         self._last_work, self._asked = time(), True
 
     def idle_seconds(self) -> float:
-        """The time since the work that clients asked for has ended. Call it often.
+        """Returns the time since the clients' last work ended. It must be called often.
 
         Dask's own count starts again whenever a worker moves to its next block, or a result that
-        it held is computed again. So with short blocks it would never reach a limit.
+        the worker held is computed again. So with short blocks that count would never reach a
+        limit.
         """
         if self.check_idle():
             self._asked = False
@@ -117,8 +120,8 @@ class Scheduler(distributed.Scheduler):
         return True
 
 
-class _Gate(routing.Router):
-    """Passes on the requests that have the token, in the query or in the cookie that this sets."""
+class _TokenRouter(routing.Router):
+    """Serves the pages only to requests whose cookie has the token."""
 
     def __init__(self, pages: web.Application, cookie: str, token: str) -> None:
         self._pages, self._cookie, self._token = pages, cookie, token
@@ -131,19 +134,21 @@ class _Gate(routing.Router):
         if kept and hmac.compare_digest(kept.value.encode(), self._token.encode()):
             return self._pages.find_handler(request, **kwargs)
         given = request.query_arguments.get("token", [b""])[0]
-        welcome = hmac.compare_digest(given, self._token.encode())
-        cookie = f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax" if welcome else ""
-        return self._own.get_handler_delegate(request, _Doorman, {"cookie": cookie})
+        is_valid = hmac.compare_digest(given, self._token.encode())
+        cookie = f"{self._cookie}={self._token}; Path=/; HttpOnly; SameSite=Lax" if is_valid else ""
+        return self._own.get_handler_delegate(request, _TokenHandler, {"cookie": cookie})
 
 
-class _Doorman(web.RequestHandler):
+class _TokenHandler(web.RequestHandler):
+    """Sets the cookie if the request's query has the token, and otherwise refuses the request."""
+
     def initialize(self, cookie: str) -> None:
         self._cookie = cookie
 
     def prepare(self) -> None:
         if self._cookie:
             self.set_header("Set-Cookie", self._cookie)
-            # Relative, as a proxy may have put something before the path.
+            # The address is relative, because a proxy may have put a prefix before the path.
             self.redirect("./" + self.request.path.rpartition("/")[2])
         else:
             self.set_status(403)
@@ -154,9 +159,9 @@ class _Doorman(web.RequestHandler):
 
 
 async def serve(security: distributed.Security, server: list[str], idle: float) -> int:
-    """Runs as a service until it has had no work for so many seconds. Returns the exit code.
+    """Runs as a service until it has had no work for `idle` seconds. Returns the exit code.
 
-    It listens on the network by which this host reaches the sortie server's addresses.
+    It listens on the network through which this host reaches the sortie server.
     """
     own = get_ip(server[0]) if server else LOOPBACK
     scheduler: Any = Scheduler(
@@ -174,7 +179,7 @@ async def serve(security: distributed.Security, server: list[str], idle: float) 
     scheduler.note_work()
     while scheduler.status == distributed.Status.running:
         if scheduler.idle_seconds() >= idle:
-            await scheduler.close()  # so that the workers end, even with no server to stop them
+            await scheduler.close()  # this ends the workers, even if sortie's server is down
             return _IDLE
         await asyncio.sleep(0.25)
     await scheduler.finished()

@@ -14,10 +14,10 @@ import threading
 import uuid
 from typing import Any, Callable, Iterable, Mapping, NoReturn
 
-from .. import _executor
 from .._adapters.arguments import check_cluster_arguments
 from .._adapters.resource_spec import ResourceSpec
-from .._adapters.survey import Prospect, survey
+from .._adapters.survey import Destination, survey
+from .._client import executor
 from .._node.apps import MPIFunction, ShellFunction, call_in_source
 from ._future import ComputeFuture, SerializationError, ShellResult, TaskExecutionFailed
 from ._template import RUNTIME, site_values
@@ -34,16 +34,16 @@ __all__ = [
 
 
 class Executor(concurrent.futures.Executor):
-    """Takes the arguments of the SDK's executor, of which these two have an effect.
+    """Takes the same arguments as the SDK's executor, but only two of them have an effect.
 
-    Both are read at each `submit`, so they may change between tasks.
+    Those two are read at each `submit`, so you may change them between tasks.
 
     Args:
-        resource_specification: `num_nodes`, `ranks_per_node` and `num_ranks` make an MPI task,
-            which starts its ranks with $PARSL_MPI_PREFIX. Task flags may stand beside them.
-        user_endpoint_config: Fills in the template of the site file. Each different one gets a
-            cluster of its own, at its first task.
-        cluster: Arguments of `sortie.Executor`, such as `site`, which may be an endpoint config.
+        resource_specification: With `num_nodes`, `ranks_per_node` or `num_ranks`, the task is an
+            MPI task, which starts its ranks with $PARSL_MPI_PREFIX. It may also hold task flags.
+        user_endpoint_config: Values for the variables in the site file. Each different set of
+            values gets a cluster of its own, which starts with its first task.
+        cluster: Arguments of `sortie.Executor`. `site` may name an endpoint's config file.
     """
 
     def __init__(
@@ -79,9 +79,9 @@ class Executor(concurrent.futures.Executor):
         self._cluster = cluster
         self._functions: dict[str, Callable[..., Any]] = {}
         self._lock = threading.Lock()
-        # Configs that fill in the template alike share a pool. The keys are JSON.
-        self._pools: dict[str, _executor.Executor] = {}
-        self._pool_of_config: dict[str, _executor.Executor] = {}
+        # Configs that give the site file the same values share an executor. The keys are JSON.
+        self._pools: dict[str, executor.Executor] = {}
+        self._pool_of_config: dict[str, executor.Executor] = {}
         self._is_shut_down = False
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -95,7 +95,7 @@ class Executor(concurrent.futures.Executor):
         super().__setattr__(name, value)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> ComputeFuture:
-        """Runs fn(*args, **kwargs) once. If it raises, so does its future: TaskExecutionFailed."""
+        """Runs fn(*args, **kwargs) once. If fn raises, the future raises TaskExecutionFailed."""
         resources = ResourceSpec(self._pool(), self.resource_specification or {})
         future = ComputeFuture(resources.submit(fn, *args, **kwargs))
         self.task_count_submitted += 1
@@ -111,7 +111,7 @@ class Executor(concurrent.futures.Executor):
         return registered
 
     def register_source_code(self, source: str, function_name: str, **metadata: object) -> str:
-        """Registers the function that this text defines when a node runs it."""
+        """Registers the function `function_name`, which `source` defines when a node runs it."""
         return self.register_function(functools.partial(call_in_source, source, function_name))
 
     def submit_to_registered_function(
@@ -134,21 +134,24 @@ class Executor(concurrent.futures.Executor):
         )
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more tasks. Those submitted finish, unless cancel_futures drops them first."""
+        """Accepts no more tasks, and by default waits for the submitted tasks to finish.
+
+        With `cancel_futures`, the tasks that have not started are canceled.
+        """
         for pool in self._close():
             pool.shutdown(wait=False, cancel_futures=cancel_futures)
         if wait:
             self.__exit__(None, None, None)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        # Through a stack, Ctrl-C while one pool is awaited reaches the others too.
+        # With an ExitStack, a Ctrl-C during the wait for one executor also reaches the others.
         stack = contextlib.ExitStack()
         for pool in self._close():
-            pool.shutdown(wait=False)  # each gives up its blocks as soon as it is done
+            pool.shutdown(wait=False)  # so each releases its nodes as soon as it is done
             stack.push(pool)
         stack.__exit__(kind, error, traceback)
 
-    def _close(self) -> list[_executor.Executor]:
+    def _close(self) -> list[executor.Executor]:
         with self._lock:
             self._is_shut_down = True
             return list(self._pools.values())
@@ -157,32 +160,31 @@ class Executor(concurrent.futures.Executor):
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
 
-    def _pool(self) -> _executor.Executor:
+    def _pool(self) -> executor.Executor:
         config = self.user_endpoint_config or {}
         key = json.dumps(config, sort_keys=True)
         with self._lock:
             self._check_open()
             if key not in self._pool_of_config:
-                prospect = survey(self._cluster, [*config, RUNTIME])
+                destination = survey(self._cluster, [*config, RUNTIME])
                 if not self._pools:
-                    self._say_if_local(prospect)
+                    self._warn_if_local(destination)
                 values = {
                     **(self._cluster.get("site_values") or {}),
-                    **site_values(prospect, config),
+                    **site_values(destination, config),
                 }
                 filled = json.dumps(values, sort_keys=True, default=str)
                 if filled not in self._pools:
                     arguments = {**self._cluster, "site_values": values}
-                    self._pools[filled] = _executor.Executor(**arguments)
+                    self._pools[filled] = executor.Executor(**arguments)
                 self._pool_of_config[key] = self._pools[filled]
             return self._pool_of_config[key]
 
-    def _say_if_local(self, prospect: Prospect) -> None:
-        """An endpoint's id shows that the program was written to run somewhere else."""
+    def _warn_if_local(self, destination: Destination) -> None:
+        """Warns if a program that names an endpoint would run its tasks on this machine."""
         chosen = any(name.startswith("local_") for name in self._cluster)
-        if self.endpoint_id and not (
-            chosen or prospect.site or prospect.standing or prospect.given
-        ):
+        is_elsewhere = destination.site or destination.standing or destination.given
+        if self.endpoint_id and not (chosen or is_elsewhere):
             print(
                 "sortie: endpoint_id is ignored and there is no site file, so tasks run on this "
                 "machine; give the endpoint's config as site= or in SORTIE_SITE",

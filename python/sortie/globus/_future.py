@@ -6,16 +6,11 @@ import concurrent.futures
 import time
 import uuid
 from concurrent.futures.process import _RemoteTraceback
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._errors import ClusterError, InitializerError, RemoteError, TaskError
-from .._future import Future
+from .._client.errors import ClusterError, InitializerError, RemoteError, TaskError
+from .._client.future import Future, StandardFuture
 from .._node import apps
-
-if TYPE_CHECKING:
-    _Base = concurrent.futures.Future[Any]
-else:
-    _Base = concurrent.futures.Future
 
 
 class _TaskExecutionFailed(Exception):
@@ -59,7 +54,7 @@ else:
     ShellResult = globus_compute_sdk.ShellResult
 
 
-class ComputeFuture(_Base):
+class ComputeFuture(StandardFuture[Any]):
     """The future of one task. `task_id` is a UUID, which sortie itself does not use."""
 
     def __init__(self, task: Future[Any]) -> None:
@@ -73,7 +68,7 @@ class ComputeFuture(_Base):
         return task is not None and task.running()
 
     def cancel(self) -> bool:
-        """Cancels the task if it is known not to have started, and says whether it is canceled."""
+        """Cancels the task unless it has started, and returns whether the future is canceled."""
         task = self._task
         return super().cancel() if task is not None and task.cancel() else self.cancelled()
 
@@ -81,16 +76,17 @@ class ComputeFuture(_Base):
         if task.cancelled():
             super().cancel()
             self.set_running_or_notify_cancel()
-        elif (error := task.exception()) is not None:
-            self.set_exception(_translated(error))
-        elif type(value := task.result()) is apps.ShellResult:
-            self.set_result(ShellResult(**vars(value)))
+        elif task.exception() is not None:
+            self.set_exception(_translated(task.exception()))
+        elif type(task.result()) is apps.ShellResult:
+            self.set_result(ShellResult(**vars(task.result())))
         else:
-            self.set_result(value)
+            self.set_result(task.result())
         self._task = None  # so that the cluster may drop the value
 
 
-def _translated(error: BaseException) -> BaseException:
+def _translated(error: Any) -> BaseException:
+    """Returns the exception that Globus Compute would raise for this failure."""
     translated: BaseException
     if isinstance(error.__cause__, (_RemoteTraceback, RemoteError)):
         translated = TaskExecutionFailed(str(error.__cause__).strip('\n"'))

@@ -9,46 +9,46 @@ import sys
 import warnings
 from typing import Any, Mapping
 
-from .._adapters.survey import Prospect
+from .._adapters.survey import Destination
 
 #: The variable in which an endpoint describes the caller's Python and machine.
 RUNTIME = "user_runtime"
 
 
-def site_values(prospect: Prospect, config: Mapping[str, Any]) -> dict[str, str]:
+def site_values(destination: Destination, config: Mapping[str, Any]) -> dict[str, str]:
     """Returns the `site_values` that a `user_endpoint_config` stands for.
 
     An endpoint ignores a key that its template lacks, whereas `site_values` refuses it.
     """
-    unused = set(prospect.unused or ())
+    unused = set(destination.unused or ())
     ignored = sorted(unused.intersection(config))
     if ignored:
-        names, why = ", ".join(ignored), _why_unused(prospect)
+        names, why = ", ".join(ignored), _why_unused(destination)
         warnings.warn(f"{names} of user_endpoint_config has no effect, as {why}", stacklevel=4)
     values = {key: _spelling(value) for key, value in config.items() if key not in unused}
-    if not prospect.standing and RUNTIME not in unused:
+    if not destination.standing and RUNTIME not in unused:
         values[RUNTIME] = _spelling(_user_runtime())
-    elif values:  # the config must agree with the cluster, whoever started that
-        own = prospect.set or {}
+    elif values:  # the values must agree with those that the cluster was started with
+        own = destination.set or {}
         values.update({key: own[key] for key in own if key.partition(".")[0] == RUNTIME})
     return values
 
 
-def _why_unused(prospect: Prospect) -> str:
-    if prospect.site:
-        return f"{prospect.site} never uses it"
-    if prospect.given:
+def _why_unused(destination: Destination) -> str:
+    if destination.site:
+        return f"{destination.site} never uses it"
+    if destination.given:
         return "tasks run in the allocation or cluster that this program is in"
-    if prospect.standing:
+    if destination.standing:
         return "the standing cluster has no site file"
     return "there is no site file; name one with site="
 
 
 def _spelling(value: object) -> str:
-    """Spells a value as one would for --set, so that it agrees with a standing cluster's."""
+    """Writes a value as a user would for --set, so that it equals a running cluster's value."""
     if isinstance(value, str):
         try:
-            json.loads(value)  # then it needs quotes to stay text
+            json.loads(value)  # text that is valid JSON needs quotes to stay text
         except ValueError:
             return value
     return json.dumps(value, ensure_ascii=False)

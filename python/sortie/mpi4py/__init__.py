@@ -1,7 +1,8 @@
-"""The interface of `mpi4py.futures`, with no MPI_Comm_spawn, and no MPI until a call asks for it.
+"""The interface of `mpi4py.futures`, without MPI_Comm_spawn. MPI starts only if calls use it.
 
-`_pool` holds the calls that wait, and runs them as plain tasks. For a program that uses a
-communicator, `_ranks` hands them to the ranks of one MPI task instead. `_worker` is the other end.
+Start with `_executor`. `_pool` holds the waiting calls, and runs them as plain tasks. If the
+program uses a communicator, `_ranks` instead hands the calls to the ranks of one MPI task, over
+`_connection`. `_worker` is the other end of both.
 """
 
 from __future__ import annotations
@@ -46,7 +47,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Gives mpi4py's own for the names that start no process. Importing them starts MPI."""
+    """Passes on the names of mpi4py that start no process. Importing them starts MPI."""
     if name in ("MPICommExecutor", "ThreadPoolExecutor", "collect", "compose"):
         return getattr(importlib.import_module("mpi4py.futures"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

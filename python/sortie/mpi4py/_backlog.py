@@ -1,4 +1,4 @@
-"""The calls of a pool that have not ended, and how its thread sleeps until there is news."""
+"""The calls of a pool that have not ended, and the means to wake the pool's thread."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from ._call import Call
 class Backlog:
     def __init__(self) -> None:
         self.waiting: collections.deque[Call] = collections.deque()
-        #: Those that have left `waiting`, as an ordered set.
+        #: The calls that have been handed to a worker, as an ordered set.
         self.taken: dict[Call, None] = {}
         #: Set once no call will be added.
         self.closed = False
-        # A pipe, so that the thread can wait for sockets at the same time.
+        # The thread is woken through a pipe, so that it can wait for sockets at the same time.
         self._reader, self._writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._woken = False
 
@@ -32,7 +32,8 @@ class Backlog:
         return call
 
     def drained(self) -> bool:
-        closed = self.closed  # read first, as a last call may be added just before it is set
+        """Whether every call has ended, and no more will come."""
+        closed = self.closed  # read first, because a last call may be added just before
         while self.waiting and self.waiting[0].cancelled():
             self.waiting.popleft()
         return closed and not self.waiting and not self.taken

@@ -7,28 +7,24 @@ import pickle
 import sys
 import threading
 from concurrent.futures._base import CANCELLED
-from concurrent.futures.process import _RemoteTraceback
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import InitializerError, RemoteError
+from .._client.future import StandardFuture
+from .._client.job.outcomes import add_remote_traceback
 from ._worker import BROKEN, RETURNED, START, Pieces, Reply
 
-if TYPE_CHECKING:
-    _Future = concurrent.futures.Future[Any]
-else:
-    _Future = concurrent.futures.Future
 
-
-class Call(_Future):
-    """Only the pool's thread settles it. mpi4py's `collect` also makes some, with no arguments."""
+class Call(StandardFuture[Any]):
+    """Only the pool's thread settles a call. mpi4py's `collect` also makes calls, with no data."""
 
     def __init__(self, data: Pieces = START) -> None:
         super().__init__()
         self.data = data
-        #: The task that it was handed to, if any. It counts as pending while that one does.
+        #: The task that runs the call, if any. The call is pending for as long as that task is.
         self.task: concurrent.futures.Future[Reply] | None = None
         self.handover = threading.RLock()
-        #: A cluster that was away may cancel the task after `cancel` has returned False.
+        #: Set by `cancel`. A cluster that did not answer may still cancel the task later.
         self.cancel_asked = False
 
     def cancel(self) -> bool:
@@ -36,7 +32,7 @@ class Call(_Future):
             self.cancel_asked = True
             if not ((self.task is None or self.task.cancel()) and super().cancel()):
                 return False
-            if self._state == CANCELLED:  # so that `wait` need not wait for the call's turn
+            if self._state == CANCELLED:  # tell `wait` now, and not when it is the call's turn
                 self.set_running_or_notify_cancel()
             return True
 
@@ -46,7 +42,10 @@ class Call(_Future):
         return super().running() or (started and not self.done())
 
     def begin(self) -> bool:
-        """Makes it too late to cancel. Returns False if it has ended already."""
+        """Marks the call as running, so it can no longer be canceled.
+
+        Returns False if it is done.
+        """
         with self.handover:
             self.task = None
             return not self.done() and (super().running() or self.set_running_or_notify_cancel())
@@ -72,23 +71,23 @@ def unpack(reply: Reply) -> tuple[Any, BaseException | None]:
     relay(reply.stdout, reply.stderr)
     try:
         value = pickle.loads(reply.value)
-    except BaseException as obstacle:
+    except BaseException as load_error:
         if reply.kind == RETURNED:
-            return None, obstacle
-        value = RemoteError(f"the call's exception could not be rebuilt: {obstacle}")
+            return None, load_error
+        value = RemoteError(f"the call's exception could not be rebuilt: {load_error}")
     if reply.kind == RETURNED:
         return value, None
-    object.__setattr__(value, "__cause__", _RemoteTraceback(f'\n"""\n{reply.traceback}"""'))  # type: ignore[arg-type]
+    add_remote_traceback(value, reply.traceback)
     if reply.kind == BROKEN:
         raise InitializerError(f"a worker could not start: {value!r}") from value
     return None, value
 
 
 def relay(stdout: str, stderr: str) -> None:
-    """Workers of mpi4py print to the script's terminal."""
+    """Prints a worker's output here, since mpi4py's own workers print to the script's terminal."""
     for text, stream in ((stdout, sys.stdout), (stderr, sys.stderr)):
         if text:
             try:
                 print(text, end="", file=stream, flush=True)
-            except (OSError, ValueError):  # a closed stream must not cost a result
+            except (OSError, ValueError):  # a closed stream must not lose the call's result
                 continue

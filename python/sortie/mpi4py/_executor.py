@@ -15,7 +15,7 @@ from concurrent.futures import Future
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from .._adapters.arguments import check_cluster_arguments
-from .._map import time_left
+from .._client.maps.fixed import time_left
 from ._pool import Pool
 from ._program import Program, uses_communicator
 from ._worker import apply_to_chunk, apply_to_item
@@ -29,14 +29,18 @@ _OWN_OPTIONS = frozenset(
 
 
 class MPIPoolExecutor(concurrent.futures.Executor):
-    """Runs calls in workers that have imported the script, as mpi4py's does, from its first use.
+    """Runs calls in workers that have imported the script, as mpi4py's executor does.
+
+    The workers start when the executor is first used.
 
     Args:
-        max_workers: The default is $MPI4PY_FUTURES_MAX_WORKERS, or else the cluster's cores.
+        max_workers: How many workers to start. The default is $MPI4PY_FUTURES_MAX_WORKERS, or else
+            the number of the cluster's cores.
         initializer: Called with `initargs` and `initkwargs` in each worker before its first call.
-        **options: mpi4py's own, such as `globals`, `path`, `wdir` and `env`, and the arguments of
-            `sortie.Executor`, such as `dir` and `site`. `ranks=True` or `ranks=False` says whether
-            the workers are the ranks of one MPI task, which is otherwise read from the program.
+        **options: mpi4py's own options, such as `globals`, `path`, `wdir` and `env`, and the
+            arguments of `sortie.Executor`, such as `dir` and `site`. `ranks=True` makes the workers
+            the ranks of one MPI task, and `ranks=False` makes them independent. By default they
+            are ranks if the program uses MPI.
     """
 
     def __init__(
@@ -68,9 +72,10 @@ class MPIPoolExecutor(concurrent.futures.Executor):
 
     @property
     def num_workers(self) -> int:
-        """How many calls can run at once, or 0 once shut down. It starts the workers.
+        """How many calls can run at once, or 0 after a shutdown. Reading it starts the workers.
 
-        It raises if the pool is broken, as a loop over no workers would seem to succeed.
+        If the pool is broken this raises an exception, because a loop over 0 workers would seem to
+        succeed.
         """
         if self._shut_down:
             return 0
@@ -80,11 +85,11 @@ class MPIPoolExecutor(concurrent.futures.Executor):
 
     @property
     def _max_workers(self) -> int:
-        """Dask and other libraries read this of any executor."""
+        """Dask and other libraries read this attribute of any executor."""
         return self.num_workers
 
     def bootup(self, wait: bool = True) -> MPIPoolExecutor:
-        """Starts the workers ahead of the first call. With wait, raises if they cannot start."""
+        """Starts the workers now. With `wait`, it raises an exception if they cannot start."""
         pool = self._started("bootup")
         if wait:
             pool.wait_until_ready()
@@ -119,9 +124,10 @@ class MPIPoolExecutor(concurrent.futures.Executor):
         """Like `itertools.starmap`, in parallel.
 
         Args:
-            timeout: Seconds from this call after which waiting for a result raises TimeoutError.
-            chunksize: Items in each call.
-            buffersize: The most calls submitted ahead of the reader. The input may then be endless.
+            timeout: Waiting for a result raises TimeoutError this many seconds after this call.
+            chunksize: How many items each call gets.
+            buffersize: The most calls to submit ahead of the results that you have read. With it,
+                the input may be endless.
             unordered: Yields results as their calls end.
         """
         if chunksize < 1:
@@ -136,7 +142,8 @@ class MPIPoolExecutor(concurrent.futures.Executor):
         items = map(tuple, iterable)
         chunks = iter(lambda: list(itertools.islice(items, chunksize)), [])
         later: Iterator[Future[list[T]]]
-        if chunksize == 1:  # as arguments of the call, an item's large members are sent only once
+        # An item's members become arguments of the call, so a large member is sent only once.
+        if chunksize == 1:
             later = itertools.starmap(functools.partial(self.submit, apply_to_item, fn), items)
         else:
             later = map(functools.partial(self.submit, apply_to_chunk, fn), chunks)
@@ -146,7 +153,10 @@ class MPIPoolExecutor(concurrent.futures.Executor):
         return _in_order(submitted, later if buffersize else iter(()), deadline)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Takes no more calls. Those submitted finish, unless cancel_futures drops them first."""
+        """Accepts no more calls, and by default waits for the submitted calls to finish.
+
+        With `cancel_futures`, the calls that have not started are canceled.
+        """
         with self._lock:
             self._shut_down = True
         if self._pool:

@@ -1,4 +1,4 @@
-"""One job and one thread that see a pool's calls through."""
+"""Runs the calls of one MPIPoolExecutor, with one job and one thread."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from ._backlog import Backlog
 from ._call import Call, relay
 from ._ranks import Ranks
 
-# Calls beyond this many for each worker stay here, where canceling one costs no request.
+# Only this many calls for each worker are submitted ahead. The others wait here, where canceling a
+# call needs no request.
 _AHEAD = 256
 
 _MOVE_NOTICE = (
@@ -41,17 +42,22 @@ class Pool:
         as_ranks: bool,
         eager: bool,
     ) -> None:
-        """Starts the cluster. Eager starts all workers, and not only those that get a call."""
+        """Starts the cluster.
+
+        With `eager` all workers start, and not only those that get a call.
+        """
         self._size = size or 0
         #: How many calls can run at once. It is known once the pool is ready.
         self.width = 0
         self._failure: BrokenExecutor | None = None
         self._executor = Executor(size, initializer=_worker.prepare, initargs=[setup], **cluster)
         self._backlog = Backlog()
-        self._lock = threading.RLock()  # reentrant, as collecting the executor closes the pool
+        # Reentrant, because the garbage collector may close the pool on a thread that holds it.
+        self._lock = threading.RLock()
         self._interrupted = False
         self._canceled = False
-        self._scout: Future[int] | None = None  # a task that makes a site ask for its first block
+        # An empty task that makes a site ask for its first block, so that its cores can be counted.
+        self._probe: Future[int] | None = None
         self._starts: list[Call] = []
         self._sized = threading.Event()
         self._thread = threading.Thread(
@@ -61,7 +67,7 @@ class Pool:
         self._thread.start()
 
     def submit(self, pickled: Callable[[], _worker.Pieces]) -> Call:
-        """A call that cannot be pickled fails alone."""
+        """If a call cannot be pickled, only its own future fails."""
         call = Call()
         try:
             call.data = pickled()
@@ -91,9 +97,9 @@ class Pool:
             self._backlog.closed = True
         if cancel:
             self._canceled = True
-            if self._scout:
-                self._scout.cancel()
-            # The last first, so that none starts in the place of one that was canceled.
+            if self._probe:
+                self._probe.cancel()
+            # The last call is canceled first, so that no call starts in place of a canceled call.
             for calls in (self._backlog.waiting, self._backlog.taken):
                 for call in reversed(calls.copy()):
                     call.cancel()
@@ -116,11 +122,11 @@ class Pool:
 
     def _run(self, as_ranks: bool, eager: bool) -> None:
         try:
-            self._measure(as_ranks)
+            self._choose_size(as_ranks)
             self._starts = [Call() for _ in range(self.width if eager and not as_ranks else 1)]
             self._backlog.waiting.extendleft(self._starts)
             self._sized.set()
-            if self._canceled:  # before there were these calls to cancel
+            if self._canceled:  # `close` came before the calls that start the workers
                 self.close(cancel=True)
             if as_ranks or not self._run_as_tasks():
                 self.width = self._size
@@ -133,18 +139,18 @@ class Pool:
             self._sized.set()
             _live.discard(self)
 
-    def _measure(self, as_ranks: bool) -> None:
+    def _choose_size(self, as_ranks: bool) -> None:
         workers = self._executor.workers()
         if not (self._size or workers):
-            self._scout = self._executor.submit(int)
+            self._probe = self._executor.submit(int)
             if self._canceled:
-                self._scout.cancel()
+                self._probe.cancel()
             with contextlib.suppress(concurrent.futures.CancelledError):
-                self._scout.result()
+                self._probe.result()
             workers = self._executor.workers()
         cores = _count_cores(workers, as_ranks)
         self.width = self._size = self._size or cores
-        # A cluster with blocks, or with no worker yet, is expected to grow.
+        # A cluster that has blocks, or has no worker yet, is expected to grow.
         if workers and not as_ranks and all(worker["block"] is None for worker in workers):
             self.width = min(self._size, cores)
 
@@ -204,7 +210,9 @@ class Pool:
         return True
 
     def _break(self, error: BaseException) -> None:
-        if missing := _missing_package(error):
+        """Fails all calls, and every later submit."""
+        missing = _missing_package(error)
+        if missing:
             failure = BrokenExecutor(
                 f"an MPIPoolExecutor needs sortie on the nodes: {missing}; install sortie-hpc "
                 "there, or name an interpreter that has it with python="
@@ -239,7 +247,7 @@ def _count_cores(workers: list[dict[str, Any]], as_ranks: bool) -> int:
 
 
 def _missing_package(error: BaseException | None) -> ModuleNotFoundError | None:
-    """Finds, among an error's causes, that a node cannot import sortie itself."""
+    """Returns the cause of an error that says that a node cannot import sortie, if any."""
     while error is not None:
         if isinstance(error, ModuleNotFoundError) and error.name in ("sortie", "cloudpickle"):
             return error
@@ -247,7 +255,8 @@ def _missing_package(error: BaseException | None) -> ModuleNotFoundError | None:
     return None
 
 
-# Registered after the package's own, so it runs first, while the jobs still take tasks.
+# This is registered after the executor's own exit function, so it runs first, while jobs still
+# accept tasks.
 @atexit.register
 def _finish_pools() -> None:
     ended_by = getattr(sys, "last_value", None)

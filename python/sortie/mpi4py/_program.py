@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import os
 import sys
 from pathlib import Path
 from types import CodeType
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Mapping
 
+from .._pickle.script.names import names_in
+from .._pickle.source.syntax import compiled
 from . import _worker
 from ._pickling import CallPickler, dumps
 
-# Not mpi4py.futures, which a program may name only as its fallback.
+# Names that show that a program uses MPI. mpi4py.futures is not one, since a program may import it
+# only as a fallback.
 _ASKING_NAMES = frozenset({"get_comm_workers", "mpi4py.MPI"})
 
 
@@ -25,37 +29,33 @@ class Program:
     ) -> None:
         self._start = initializer, initargs, dict(options.get("initkwargs") or {})
         self._globals = dict(options.get("globals") or {})
-        self._path = [os.fsdecode(entry) for entry in options.get("path") or ()]
-        self._wdir = os.fsdecode(options.get("wdir") or os.curdir)
-        self._env = dict(options.get("env") or {})
         main = sys.modules["__main__"]
         file = getattr(main, "__file__", None) or ""
         # A notebook, `python -c` or a script on stdin has nothing that a worker could import.
         importable = options.get("main", True) and (main.__spec__ or os.path.isfile(file))
-        self._file = os.path.abspath(file) if importable else ""
-        module = main.__spec__.name if importable and main.__spec__ else ""
-        # The script of a folder is called __main__, which cannot be looked up.
-        self._module = "" if module == "__main__" else module
-        # Nodes may not see the file, and it may be edited while their block is queued.
-        self._source = Path(file).read_bytes() if importable and not self._module else b""
-        self._alone = options.get("ranks") is False
+        name = main.__spec__.name if importable and main.__spec__ else ""
+        # The script of a folder is called __main__, and so cannot be imported by name.
+        module = "" if name == "__main__" else name
+        self._setup = _worker.Setup(
+            file=os.path.abspath(file) if importable else "",
+            module=module,
+            # The text is sent, as nodes may not see the file, and it may be edited while they wait.
+            source=Path(file).read_bytes() if importable and not module else b"",
+            alone=options.get("ranks") is False,
+            path=[os.fsdecode(entry) for entry in options.get("path") or ()],
+            wdir=os.fsdecode(options.get("wdir") or os.curdir),
+            env=dict(options.get("env") or {}),
+        )
         self.pickler = CallPickler(by_name=bool(importable))
 
     def setup(self) -> _worker.Setup:
         _worker.refuse_if_importing()
         sys.modules.setdefault(_worker.MAIN_NAME, sys.modules["__main__"])
-        return _worker.Setup(
-            self._file,
-            self._module,
-            self._source,
-            self._alone,
-            sys.argv,
-            self._path,
-            self._wdir,
-            self._env,
-            # These are set before the script is imported, so its own definitions travel by value.
-            dumps(self._globals, by_name=False),
-            dumps(self._start, by_name=bool(self._file)),
+        return self._setup._replace(
+            argv=sys.argv,
+            # The globals are set before the script is imported, so they cannot refer to it by name.
+            globals=dumps(self._globals, by_name=False),
+            initializer=dumps(self._start, by_name=bool(self._setup.file)),
         )
 
 
@@ -70,26 +70,17 @@ def uses_communicator(*functions: object) -> bool:
         modules.add(getattr(function, "__module__", "__main__"))
         codes.append(getattr(function, "__code__", None))
     codes += map(_code_of, modules)
-    # A notebook has no source, only what it has defined.
+    # A notebook has no source file, so the functions that it has defined are searched.
     for value in list(vars(sys.modules["__main__"]).values()):
         if inspect.isfunction(value) and (
             value.__module__ == "__main__" or value is _worker.get_comm_workers
         ):
             codes.append(value.__code__)
-    names = {name for code in codes if code for name in _names(code)}
+    names = {name for code in codes if code for name in (code.co_name, *names_in(code).all)}
     return bool(names & _ASKING_NAMES) or {"mpi4py", "MPI"} <= names
 
 
 def _code_of(module: str) -> CodeType | None:
-    try:
-        return compile(inspect.getsource(sys.modules[module]), module, "exec", dont_inherit=True)
-    except (KeyError, OSError, TypeError, SyntaxError):  # built in, or changed since its import
-        return None
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield code.co_name
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
+    with contextlib.suppress(KeyError, OSError, TypeError):  # the module may have no source
+        return compiled(inspect.getsource(sys.modules[module]))  # type: ignore[no-any-return]
+    return None

@@ -16,7 +16,7 @@ from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 MAIN_NAME = "__worker__"
 
-# The kinds of reply. BROKEN is a failed start, and ASKED a wish for MPI.
+# The kinds of reply. BROKEN says that the worker could not start, and ASKED that it wants MPI.
 RETURNED, RAISED, BROKEN, ASKED = range(4)
 #: A call's pickles, cut around what is large.
 Pieces = Tuple[bytes, ...]
@@ -29,12 +29,12 @@ class Setup(NamedTuple):
     module: str  # its name, under `python -m`
     source: bytes  # its text, if it has no such name
     alone: bool  # the workers never become ranks
-    argv: list[str]
     path: list[str]
     wdir: str
     env: dict[str, str]
-    globals: bytes
-    initializer: bytes  # with its arguments
+    argv: Sequence[str] = ()
+    globals: bytes = b""
+    initializer: bytes = b""  # with its arguments
 
 
 class Reply(NamedTuple):
@@ -50,7 +50,7 @@ class _NotARank(BaseException):
 
 
 class Worker:
-    """Also an import hook, as importing mpi4py's MPI is how a call asks for it."""
+    """Runs the calls. It is also an import hook, since a call asks for MPI by importing it."""
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -64,7 +64,7 @@ class Worker:
         self.gather: Callable[[], None] | None = None
 
     def run(self, *call: bytes) -> Reply:
-        if self.asked and not self.gather:  # this process is about to be given up
+        if self.asked and not self.gather:  # the pool is about to replace this process
             return Reply(ASKED)
         if self._started is None:
             self._started = self._attempt(self._start, BROKEN)
@@ -79,7 +79,7 @@ class Worker:
             reply = Reply(RETURNED, dumps(action(), by_name=bool(self._setup.file)))
         except BaseException as error:
             reply = _report(error, failure)
-        # By the flag and not the exception, which the call may have caught.
+        # The flag decides, because the call may have caught _NotARank.
         return Reply(ASKED) if self.asked and not self.gather else reply
 
     def _start(self) -> None:
@@ -120,7 +120,10 @@ class Worker:
             self.gather()
 
     def start_mpi(self) -> None:
-        """Joins the other workers. If MPI cannot be loaded, the call that asked says so."""
+        """Starts MPI with the other workers.
+
+        If that fails, the call that asked reports the error.
+        """
         self.asked = True
         with contextlib.suppress(Exception):
             _world()
@@ -139,7 +142,7 @@ current: Worker | None = None
 
 
 def prepare(setup: Setup) -> None:
-    """Makes this process a worker. The rest waits for a call, which can report a failure."""
+    """Makes this process a worker. The setup waits for the first call, which can report errors."""
     global current
     # As under mpi4py, a worker sets up its own logging, and what that prints reaches the script.
     importlib.import_module("_sortie.logs").disconnect()
@@ -152,7 +155,7 @@ def run(*call: bytes) -> Reply:
 
 
 def get_comm_workers() -> Any:
-    """Returns the communicator of all the pool's workers. Only code in a worker may ask."""
+    """Returns the communicator of all the pool's workers. It can only be called in a worker."""
     if current is not None and current.alone:
         raise RuntimeError("the workers have no communicator, as their pool has ranks=False")
     if current is not None:
@@ -178,7 +181,7 @@ def refuse_if_importing() -> None:
 
 
 def dumps(value: object, by_name: bool) -> bytes:
-    """Prefers names, so that all calls share the script's globals. A lambda has none."""
+    """Pickles functions by name if it can, so that all calls share the script's globals."""
     if by_name:
         with contextlib.suppress(pickle.PicklingError, AttributeError):
             return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
@@ -197,8 +200,9 @@ def apply_to_item(function: Callable[..., Any], *args: Any) -> list[Any]:
 
 def _apply(pieces: Pieces) -> Any:
     unpickler = pickle.Unpickler(io.BytesIO(b"".join(pieces)))
-    while isinstance(call := unpickler.load(), list):
-        pass
+    call = unpickler.load()
+    while isinstance(call, list):  # an argument that was pickled ahead
+        call = unpickler.load()
     function, args, kwargs = call
     return function(*args, **kwargs)
 
@@ -222,5 +226,5 @@ def _report(error: BaseException, kind: int) -> Reply:
     text += f"(raised on {os.uname().nodename})\n"
     try:
         return Reply(kind, dumps(error, by_name=True), text)
-    except Exception as obstacle:
-        return Reply(kind, pickle.dumps(pickle.PicklingError(str(obstacle))), text)
+    except Exception as pickle_error:
+        return Reply(kind, pickle.dumps(pickle.PicklingError(str(pickle_error))), text)

@@ -13,7 +13,7 @@ from parsl.monitoring.radios.filesystem import FilesystemRadio
 
 from .._adapters.arguments import check_cluster_arguments
 from .._adapters.resource_spec import ResourceSpec
-from .._executor import Executor
+from .._client.executor import Executor
 
 __all__ = ["SortieExecutor"]
 
@@ -40,7 +40,7 @@ class SortieExecutor(ParslExecutor):
     Args:
         label: The name by which an app's `executors` picks this one.
         storage_access: Parsl's staging providers.
-        working_dir: Where they put the files that they fetch.
+        working_dir: Where the staging providers put the files that they fetch.
         remote_monitoring_radio: How apps report to Parsl's monitoring. By default, through files.
         cluster: Arguments of `sortie.Executor`, such as `site`, `dir` and `max_workers`.
     """
@@ -87,7 +87,7 @@ class SortieExecutor(ParslExecutor):
         return resources.submit(func, *args, **kwargs)
 
     def shutdown(self) -> None:
-        """Ends the apps that have not finished, as Parsl's own executors with blocks do."""
+        """Ends the apps that have not finished, as Parsl's own executors do."""
         if self._pool is not None:
             self._pool.kill()
         super().shutdown()

@@ -1,4 +1,4 @@
-"""A RHAPSODY back end that takes the tasks which were written for Dragon's."""
+"""A RHAPSODY back end that runs tasks which were written for the Dragon back end."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ class SortieExecutionBackend(BaseBackend):
     """Runs a session's tasks as one sortie job.
 
     Args:
-        batch_kwargs: Ignored, as they size Dragon's own services.
-        name: What a task's `backend` calls this back end.
+        batch_kwargs: Ignored, because they only size Dragon's own services.
+        name: The name by which a task's `backend` chooses this back end.
         **cluster: Arguments of `sortie.Executor`, such as `dir`, `site` and `local_cpus`.
     """
 
@@ -68,7 +68,10 @@ class SortieExecutionBackend(BaseBackend):
         return Launch(task, self._work_dir)
 
     async def submit_tasks(self, tasks: list[Task]) -> None:
-        """Returns without waiting. A task that is badly described fails, and the others go on."""
+        """Submits tasks without waiting.
+
+        A task with a bad description fails, and the rest go on.
+        """
         if self._state == "SHUTDOWN":
             raise RuntimeError("cannot submit tasks after shutdown")
         self._state = "RUNNING"
@@ -113,7 +116,7 @@ class SortieExecutionBackend(BaseBackend):
         """Cancels the tasks that have not ended, and releases the cluster."""
         self._state = "SHUTDOWN"
         futures = {uid: future for uid, (_, _, future) in self._open.items()}
-        async with self._executor:  # whose end is awaited without blocking the loop
+        async with self._executor:  # this awaits the executor's end without blocking the loop
             if futures:
                 self._executor.kill(wait=False)
         for uid, future in futures.items():
@@ -124,7 +127,7 @@ class SortieExecutionBackend(BaseBackend):
             loop.call_soon_threadsafe(self._deliver, uid, future)
 
     def _deliver(self, uid: str, future: Future[Any]) -> None:
-        """Writes an outcome into its task and reports it, once."""
+        """Writes an outcome into its task and reports it, unless that has been done already."""
         if uid not in self._open or self._open[uid][2] is not future:
             return
         task, launch, _ = self._open.pop(uid)
@@ -140,7 +143,7 @@ def _outcome(uid: str, launch: Launch, future: Future[Any]) -> dict[str, Any]:
     error = future.exception()
     if error is not None:
         code = error.exit_code if isinstance(error, TaskError) else 1
-        # Awaiting one of these would stop the event loop, or be refused by its future.
+        # Raising one of these would stop the event loop, or asyncio's future would refuse it.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
             cause, error = error, TaskExecutionError(uid, f"its function raised {error!r}")
             error.__cause__ = cause

@@ -12,11 +12,11 @@ from .. import Executor, Future
 
 Task = Dict[str, Any]
 
-# The last four ask Dragon for pipes and services. Here output is always kept.
+# The last four keys ask Dragon for pipes and services. They are ignored, as output is always kept.
 _TEMPLATE_KEYS = ("cwd", "env", "policy", "stdin", "stdout", "stderr", "options")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{index(:0[1-9][0-9]?d?)?\}")
 # As under RHAPSODY's own back ends, shell text goes on past a command that fails.
-_LAST_DECIDES = "set +e +o pipefail; "
+_IGNORE_FAILURES = "set +e +o pipefail; "
 _LAYOUT_FLAGS = ("ranks", "nodes", "ranks_per_node")
 
 
@@ -31,7 +31,7 @@ class _Group(NamedTuple):
 
 
 class Launch:
-    """How one task runs. Raises ValueError or TypeError for a task that is badly described."""
+    """How one task runs. A task with a bad description raises ValueError or TypeError."""
 
     def __init__(self, task: Task, work_dir: str) -> None:
         self.function: Callable[..., Any] | None = task.get("function")
@@ -75,14 +75,14 @@ class Launch:
     def _wants_ranks(self) -> bool:
         if self._keys.get("process_templates") is not None or self._keys.get("type") == "mpi":
             return True
-        # A template promises a function a process of its own, and a lone rank is one.
+        # A template promises a function a process of its own, and a single rank provides that.
         return self.function is not None and self._keys.get("process_template") is not None
 
     def _flags(self) -> dict[str, Any]:
         first, *others = self._groups
         shared = {k: v for k, v in first.env.items() if all(g.env.get(k) == v for g in others)}
         per_rank = "_per_rank" if self._has_ranks else ""
-        # A call's variables and directory have no placeholders.
+        # Only a command's variables and directory can have placeholders, which must be escaped.
         literal: Callable[[str], str] = _literal if self.function is None else str
         return {
             "ranks": sum(group.size for group in self._groups) if self._wants_ranks() else None,
@@ -102,14 +102,14 @@ class Launch:
         words = [os.fsdecode(w) if isinstance(w, (bytes, os.PathLike)) else str(w) for w in words]
         command = " ".join(words) if self._keys.get("shell") else "exec " + shlex.join(words)
         if self._alike:
-            return _LAST_DECIDES + command
+            return _IGNORE_FAILURES + command
         branches, end = [], 0
         for group in self._groups:
             end += group.size
-            steps = [f"cd -- {shlex.quote(group.cwd)} || exit"] if group.cwd else [":"]
-            steps += [f"export {shlex.quote(f'{k}={v}')}" for k, v in group.env.items()]
-            branches.append(f'[ "$SORTIE_RANK" -lt {end} ]; then {"; ".join(steps)}')
-        return f"{_LAST_DECIDES}if {'; elif '.join(branches)}; fi\n{command}"
+            commands = [f"cd -- {shlex.quote(group.cwd)} || exit"] if group.cwd else [":"]
+            commands += [f"export {shlex.quote(f'{k}={v}')}" for k, v in group.env.items()]
+            branches.append(f'[ "$SORTIE_RANK" -lt {end} ]; then {"; ".join(commands)}')
+        return f"{_IGNORE_FAILURES}if {'; elif '.join(branches)}; fi\n{command}"
 
 
 def _group(size: int, template: Mapping[str, Any], keys: Mapping[str, Any]) -> _Group:
@@ -131,14 +131,14 @@ def _group(size: int, template: Mapping[str, Any], keys: Mapping[str, Any]) -> _
 
 
 def _literal(text: str) -> str:
-    """Keeps a task flag from reading the text as a placeholder."""
+    """Escapes text that a task flag would take for a placeholder."""
     return _PLACEHOLDER.sub(r"{\g<0>}", text)
 
 
 def _in_groups(
     function: Callable[..., Any], by_rank: list[tuple[str | None, dict[str, str]]]
 ) -> Callable[..., Any]:
-    # A closure travels by value, so a node needs no sortie to run it.
+    # A closure is pickled by value, so the node does not need sortie to run it.
     def call(*args: Any, **kwargs: Any) -> Any:
         cwd, env = by_rank[int(os.environ["SORTIE_RANK"])]
         os.environ.update(env)

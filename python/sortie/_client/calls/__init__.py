@@ -1,0 +1,12 @@
+"""Turns a call or a command into a task. Start with `calls`.
+
+The modules:
+    calls       pickles a call and submits it
+    commands    checks a command and submits it
+    steps       decides which calls share a step, so that their function is sent once
+    arguments   pickles a call's arguments
+    inputs      turns the futures among the arguments into inputs of the task
+    part_store  sends each large piece of a pickle once
+    drafts      writes such a piece straight into the cluster's directory
+    program     creates the job, with the program that starts its runners
+"""

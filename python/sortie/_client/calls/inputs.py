@@ -1,0 +1,44 @@
+"""Decides what a future stands for when it is pickled as part of a call."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import subprocess
+from typing import Any
+
+from ..._node import pickling
+from ..errors import dependency_error
+from ..future import Future, failure_of
+from ..job.job import Job
+
+
+def reduce_future(
+    job: Job, future: concurrent.futures.Future[Any], inputs: list[Any] | None
+) -> Any:
+    """Appends a future of the job to the call's inputs, and puts a placeholder into the pickle.
+
+    Any other future must have finished, and is replaced by its value. So must every future if
+    `inputs` is None, as it is for a module's variables, which belong to no single call.
+    """
+    failure = failure_of(future)
+    if failure is not None:
+        raise dependency_error(failure)
+    if isinstance(future, Future) and future._service:
+        raise TypeError(
+            "a service's future cannot be an argument, because a service never returns a value; "
+            "pass its address() instead"
+        )
+    if isinstance(future, Future) and future._job is job and inputs is not None:
+        inputs.append(future)
+        if future._command:  # the call runs only if the command succeeds, and gets no output
+            return subprocess.CompletedProcess, (future._command, 0)
+        value = pickling.Reduced(pickling.input_value, len(inputs) - 1)
+        # The value may be an object of one of the script's classes. Those classes are loaded
+        # first, so that their methods see the globals as they are at this submit.
+        return (pickling.after, (future._classes, value)) if future._classes else value.__reduce__()
+    if future.done():
+        return next, (iter([future.result()]),)
+    raise TypeError(
+        "an unfinished future can only be passed to a call of its own executor; "
+        "pass its result() instead"
+    )

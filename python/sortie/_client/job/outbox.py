@@ -1,0 +1,108 @@
+"""Sends an executor's tasks and requests to the bridge, in order and in batches."""
+
+from __future__ import annotations
+
+import queue
+import weakref
+from typing import Any, Callable, Tuple, Union
+
+from ..._node.large import INLINE_BYTES
+from ..future import Future, claim_on
+from .bridge import Bridge, Header
+
+# Frames are small enough that workers start on one frame while the next is being made.
+_FRAME_TASKS = 2048
+_FRAME_BYTES = 4 << 20
+
+
+class Step:
+    """What some tasks share: their options, and their function unless each task brings its own."""
+
+    def __init__(self, options: int, function: bytes = b"", shell: bool = False) -> None:
+        self.options = options
+        self.function = function
+        self.shell = shell
+        self.number = -1  # its position among the job's steps, once it has been sent
+
+
+# Either a task with its pickled arguments or its command, or a function to call once all earlier
+# items have been sent.
+Item = Union[Tuple["Future[Any]", Step, bytes], Callable[[], object]]
+
+
+class Outbox:
+    """Numbers the tasks on its own thread, so that an interrupted `submit` never leaves a gap."""
+
+    def __init__(self, bridge: Bridge, pending: dict[int, Future[Any]]) -> None:
+        self._bridge = bridge
+        self._pending = pending
+        self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
+        #: Adds an item. It may be called on any thread, and even in a finalizer.
+        self.put = self._items.put
+        self._tasks = 0
+        self._steps = 0
+        self._start_frame()
+
+    def run(self) -> None:
+        """Sends the items as they come, until `stop`."""
+        self._stopped = False
+        while not self._stopped:
+            self._take(self._items.get())
+            if self._items.empty():
+                self._flush()
+
+    def stop(self) -> None:
+        self.put(lambda: setattr(self, "_stopped", True))
+
+    def _take(self, item: Item) -> None:
+        if not isinstance(item, tuple):
+            self._flush()
+            item()
+            return
+        future, step, data = item
+        if step.number < 0:
+            self._add_step(step)
+        if self._runs and self._runs[-1][0] == step.number:
+            self._runs[-1][1] += 1
+        else:
+            self._runs.append([step.number, 1])
+        if future._inputs:
+            self._inputs[len(self._data)] = [each._ordinal for each in future._inputs]
+            future._claims, future._inputs = list(map(claim_on, future._inputs)), ()
+        if future._parts:
+            self._parts[len(self._data)] = [part.name for part in future._parts.parts]
+        future._ordinal = self._tasks
+        self._pending[self._tasks] = future
+        self._tasks += 1
+        self._data.append(data)
+        self._bytes += len(data)
+        if len(self._data) >= _FRAME_TASKS or self._bytes >= _FRAME_BYTES:
+            self._flush()
+
+    def _add_step(self, step: Step) -> None:
+        step.number = self._steps
+        self._steps += 1
+        self._bridge.send("step", [step.function], options=step.options, shell=step.shell)
+        if len(step.function) > INLINE_BYTES:
+            self.send_when_collected(step, "retire", step=step.number)
+        step.function = b""
+
+    def send_when_collected(self, owner: object, kind: str, **fields: Any) -> None:
+        """Sends a message once the script no longer refers to `owner`."""
+        weakref.finalize(owner, self.put, lambda: self._bridge.send(kind, **fields)).atexit = False
+
+    def _flush(self) -> None:
+        if self._data:
+            fields: Header = {"runs": self._runs, "sizes": list(map(len, self._data))}
+            if self._inputs or self._parts:
+                fields.update(inputs=self._inputs, parts=self._parts)
+            self._bridge.send("tasks", self._data, **fields)
+            self._start_frame()
+
+    def _start_frame(self) -> None:
+        # Each run is a step's number, and how many tasks in a row have that step.
+        self._runs: list[list[int]] = []
+        self._inputs: dict[int, list[int]] = {}
+        self._parts: dict[int, list[str]] = {}
+        self._data: list[bytes] = []
+        self._bytes = 0
