@@ -17,7 +17,7 @@ linters:
       rules:
         pure:
           files:
-            - "**/internal/{api,codec,core,mpi,placement,scaling,shell,sim,site,task,template}/**"
+            - "**/internal/{api,codec,core,explain,mpi,shell,sim,site,task,template}/**"
             - "**/internal/worker/creates/*.go"
             - "**/internal/worker/uplink/mailbox/*.go"
             - "!$test"
@@ -31,8 +31,8 @@ linters:
             - github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox$
             - github.com/sortie-hpc/sortie/internal/system/lazy$
             - github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1$
-            - github.com/sortie-hpc/sortie/internal/core/placement$
-            - github.com/sortie-hpc/sortie/internal/core/scaling$
+            - github.com/sortie-hpc/sortie/internal/core/
+            - github.com/sortie-hpc/sortie/internal/explain$
             - github.com/sortie-hpc/sortie/internal/task/shell$
             - github.com/sortie-hpc/sortie/internal/site$
             - github.com/sortie-hpc/sortie/internal/task$

@@ -2,24 +2,25 @@ package core
 
 import (
 	"cmp"
-	"slices"
 	"structs"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core/cause"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Activity is where time went. The core reports each piece as it ends, and keeps none.
+// Activity is where the time went. The core reports each piece as it ends, and keeps none.
 type Activity struct {
 	Spans []Span
 	Stays []Stay
 }
 
-// Span is the time of one attempt on neighbouring cores of one worker. Its layout is part of the format.
+// Span is the time that one attempt spent on neighbouring cores of one worker. Its layout is part of the format.
 type Span struct {
 	_ structs.HostLayout
-	// Noted is when the server learnt of its end, which may be much later.
+	// Noted is when the server learnt of the end, which may be much later than To.
 	From, To, Noted task.Instant
 
 	Job     task.JobID
@@ -27,20 +28,20 @@ type Span struct {
 	Step    uint32
 	Worker  placement.WorkerID
 
-	// These describe the whole attempt, and only its first span has them.
-	Width, Ranks      uint32  // its cores and ranks
+	// These, and GPUs, describe the whole attempt. Only the first of an attempt's intervals has them.
+	Width, Ranks      uint32  // the attempt's cores and MPI ranks
 	CPU, Mem, PeakMem float32 // seconds used, bytes reserved and bytes used
 
 	Core, Cores uint16
-	// Attempts is above 1 where very short ones that followed each other were joined.
+	// Attempts is above 1 where very short consecutive attempts were merged.
 	Attempts uint16
 	Outcome  Outcome
-	// Borrowed says that a waiting task had lent these cores, so that its span covers them too.
+	// Borrowed says that a waiting task had lent these cores, so that the interval of that task covers them too.
 	Borrowed bool
-	GPUs     float32 // of the whole attempt too
+	GPUs     float32
 }
 
-// Outcome is how a span ended. The values are part of the format.
+// Outcome is how an attempt ended. The values are part of the format.
 type Outcome uint8
 
 // The outcomes.
@@ -48,7 +49,7 @@ const (
 	SpanDone Outcome = iota
 	SpanFailed
 	SpanCanceled
-	SpanCutOff // by the end of its worker or block, with its work lost
+	SpanCutOff // by the end of its worker or block, so that its work was lost
 	SpanRunning
 )
 
@@ -65,10 +66,10 @@ func outcomeOf(cause task.Cause) Outcome {
 	}
 }
 
-// Stay is the time of a worker, or with Worker 0 the paid time of a block. Its JSON is part of the format.
+// Stay is the time that a worker was up, or with Worker 0 the paid time of a block. Its JSON is part of the format.
 type Stay struct {
 	Worker placement.WorkerID `json:"worker,omitempty"`
-	Block  BlockID            `json:"block,omitempty"`
+	Block  supply.BlockID     `json:"block,omitempty"`
 	Pool   string             `json:"pool,omitempty"`
 	Host   string             `json:"host,omitempty"`
 	Cores  int                `json:"cores,omitempty"` // of a worker
@@ -77,98 +78,86 @@ type Stay struct {
 	To     task.Instant       `json:"to"`
 }
 
-// spansOf adds a span for each row of neighbouring cores in an attempt's slot.
-func spansOf(spans []Span, a *attempt, span Span) []Span {
-	sl, first := a.slot, len(spans)
-	span.Job, span.Ordinal, span.Step = sl.Job, a.Ordinal, uint32(sl.Step)
-	whole := span
-	span.CPU, span.PeakMem = 0, 0
+// appendSpans adds an interval for each group of neighbouring cores in an attempt's slot. The given interval has the
+// times, the outcome and what the whole attempt used.
+func appendSpans(list []Span, a *attempt, given Span) []Span {
+	sl, first := a.slot, len(list)
+	piece := Span{
+		From: given.From, To: given.To, Noted: given.Noted, Outcome: given.Outcome,
+		Job: sl.Job, Ordinal: a.Ordinal, Step: uint32(sl.Step), Cores: 1,
+	}
 	for _, share := range sl.Shares {
-		whole.Ranks, whole.Mem = whole.Ranks+uint32(share.Ranks), whole.Mem+float32(share.Mem)
-		whole.GPUs += float32(len(share.GPUs)) * float32(share.OfEach) / float32(task.WholeGPU)
 		for i, core := range share.Cores {
-			whole.Width++
 			borrowed := share.Borrows(core)
-			if i > 0 && core == share.Cores[i-1]+1 && borrowed == span.Borrowed {
-				spans[len(spans)-1].Cores++
+			if i > 0 && core == share.Cores[i-1]+1 && borrowed == piece.Borrowed {
+				list[len(list)-1].Cores++
 				continue
 			}
-			span.Worker, span.Core, span.Cores, span.Borrowed = share.Worker, uint16(core), 1, borrowed
-			spans = append(spans, span)
+			piece.Worker, piece.Core, piece.Borrowed = share.Worker, uint16(core), borrowed
+			list = append(list, piece)
+		}
+		if share.MPI {
+			list[first].Ranks += uint32(share.Ranks)
 		}
 	}
-	if !sl.Shares[0].MPI {
-		whole.Ranks = 0
-	}
-	lead := &spans[first]
-	whole.Worker, whole.Core, whole.Cores, whole.Attempts = lead.Worker, lead.Core, lead.Cores, 1
-	whole.Borrowed = lead.Borrowed
-	*lead = whole
-	return spans
+	var held cause.Holding
+	sl.countInto(&held, 1)
+	whole := &list[first]
+	whole.Attempts = 1
+	whole.CPU, whole.PeakMem = given.CPU, given.PeakMem
+	whole.Width, whole.Mem, whole.GPUs = uint32(held.Cores), float32(held.Mem), float32(held.GPUs)/float32(task.WholeGPU)
+	return list
 }
 
-// noteSpans takes the worker's times, which hold through an absence of the server. Where its clock
-// is plainly off, the attempt is taken to have followed the last in its slot at once.
-func (s *State) noteSpans(a *attempt, ending *task.Ending) {
-	sl, from := a.slot, ending.Started
-	if free := max(sl.Opened, sl.lastEnd); from < free || ending.Ended > s.now {
+// noteSpans reports the time of an attempt that has ended. It takes the worker's times, which stay true while the server
+// is away. If the worker's clock is plainly off, the attempt is taken to have followed the slot's last attempt at once.
+func (at *Attempts) noteSpans(a *attempt, ending *task.Ending) {
+	sl, from, now := a.slot, ending.Started, at.server.Now
+	if free := max(sl.Opened, sl.lastEnd); from < free || ending.Ended > now {
 		from = free
 	}
-	to := min(from.Add(max(ending.Ended.Since(ending.Started), 0)), s.now)
-	sl.lastEnd = to
+	sl.lastEnd = min(from.Add(max(ending.Ended.Since(ending.Started), 0)), now)
 	outcome := outcomeOf(ending.Cause)
-	if outcome == SpanCutOff && s.draining {
-		outcome = SpanCanceled // no other flags would have saved it
+	if outcome == SpanCutOff && at.server.Draining {
+		outcome = SpanCanceled // no choice of flags would have saved the attempt
 	}
-	for _, share := range a.slot.Shares {
-		if w := s.Workers[share.Worker]; w != nil {
-			w.lastBusy = max(w.lastBusy, to)
+	for _, share := range sl.Shares {
+		if w := at.workers.byID[share.Worker]; w != nil {
+			w.lastBusy = max(w.lastBusy, sl.lastEnd)
 		}
 	}
-	s.effects.Spans = spansOf(s.effects.Spans, a, Span{
-		From: from, To: to, Noted: s.now, Outcome: outcome, CPU: float32(ending.CPUTime.Seconds()), PeakMem: float32(ending.PeakMem),
+	at.out.effects.Spans = appendSpans(at.out.effects.Spans, a, Span{
+		From: from, To: sl.lastEnd, Noted: now, Outcome: outcome,
+		CPU: float32(ending.CPUTime.Seconds()), PeakMem: float32(ending.PeakMem),
 	})
 }
 
-// lastKnown is when a worker was last known to be there. One that is found gone after a restart may have gone days ago.
-func (s *State) lastKnown(w *worker) task.Instant {
-	if w.Joined <= s.lastEpochEnd && !w.heard {
-		return s.lastEpochEnd
-	}
-	return s.now
-}
-
-// clockPause bounds how much paid time a server's death can take out of the accounts.
-const clockPause = 5 * time.Second
-
-// NoteTime records the time alone, if anything is running.
-func (s *State) NoteTime() {
-	if s.now > s.Clock && (len(s.Slots) > 0 || slices.ContainsFunc(s.liveBlocks(), func(b *block) bool { return b.Started != 0 })) {
-		s.record(Record{})
+func workerStay(w *worker, until task.Instant) Stay {
+	return Stay{
+		Worker: w.ID, Block: w.Block, Pool: w.Size.Pool, Host: w.Host, Cores: w.Size.CPUs,
+		From: w.Joined, To: max(until, w.lastBusy),
 	}
 }
 
-func (w *worker) stayUntil(to task.Instant) Stay {
-	return Stay{Worker: w.ID, Block: w.Block, Pool: w.Size.Pool, Host: w.Host, Cores: w.Size.CPUs, From: w.Joined, To: max(to, w.lastBusy)}
-}
-
-func (b *Block) stayUntil(now task.Instant) Stay {
-	paid := time.Duration(b.paidBy(now) / float64(b.Pool.Nodes) * float64(time.Second))
-	from := cmp.Or(b.Started, now.Add(-paid))
+func blockStay(b *supply.Block, until task.Instant) Stay {
+	paid := time.Duration(b.PaidBy(until) / float64(b.Pool.Nodes) * float64(time.Second))
+	from := cmp.Or(b.Started, until.Add(-paid))
 	return Stay{Block: b.ID, Pool: b.Pool.Name, Nodes: b.Pool.Nodes, From: from, To: from.Add(paid)}
 }
 
 // Ongoing returns the activity that has not ended, and the time up to which it is known.
-func (s *State) Ongoing() (ongoing Activity, now task.Instant) {
-	now = s.knownUntil()
-	for _, sl := range s.Slots {
-		ongoing.Spans = spansOf(ongoing.Spans, sl.Attempts[0], Span{From: sl.Since, To: now, Outcome: SpanRunning})
+func (s *Status) Ongoing() (ongoing Activity, now task.Instant) {
+	now = s.server.KnownUntil()
+	for _, sl := range s.slots.byID {
+		ongoing.Spans = appendSpans(ongoing.Spans, sl.Attempts[0], Span{From: sl.Since, To: now, Outcome: SpanRunning})
 	}
-	for _, w := range s.Workers {
-		ongoing.Stays = append(ongoing.Stays, w.stayUntil(now))
+	for _, w := range s.workers.byID {
+		ongoing.Stays = append(ongoing.Stays, workerStay(w, now))
 	}
-	for _, b := range s.liveBlocks() {
-		ongoing.Stays = append(ongoing.Stays, b.stayUntil(now))
+	for _, b := range s.supply.Blocks() {
+		if !b.State.Over() {
+			ongoing.Stays = append(ongoing.Stays, blockStay(&b, now))
+		}
 	}
 	return ongoing, now
 }

@@ -11,13 +11,13 @@ import (
 func TestSpansKeepTheirLengthWhateverTheWorkersClock(t *testing.T) {
 	const opened, length = task.Instant(time.Hour), 10 * time.Millisecond
 	for _, skew := range []time.Duration{0, -30 * time.Second, 30 * time.Second} {
-		s := New()
-		s.now = opened.Add(time.Second)
+		s := New(nil)
+		s.Advance(opened.Add(time.Second))
 		a := &attempt{slot: &slot{Opened: opened, Shares: []placement.Share{{Worker: 1, Cores: []int{0}}}}}
 		for turn := range time.Duration(5) {
 			began := opened.Add(turn * length)
-			s.noteSpans(a, &task.Ending{Started: began.Add(skew), Ended: began.Add(skew + length)})
-			if span := s.effects.Spans[turn]; span.From != began || span.To != began.Add(length) {
+			s.Attempts.noteSpans(a, &task.Ending{Started: began.Add(skew), Ended: began.Add(skew + length)})
+			if span := s.out.effects.Spans[turn]; span.From != began || span.To != began.Add(length) {
 				t.Errorf("skew %s, attempt %d: %+v", skew, turn, span)
 			}
 		}

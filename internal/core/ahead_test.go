@@ -24,7 +24,7 @@ func (c *cluster) expectWithdrawn(o task.Ordinal, want string) {
 	c.t.Helper()
 	c.settle()
 	got := "kept"
-	if withdrawn, settled := c.Withdrawn(1, []task.Ordinal{o}); !settled {
+	if withdrawn, settled := c.Jobs.Withdrawn(1, []task.Ordinal{o}); !settled {
 		got = "unsettled"
 	} else if len(withdrawn) > 0 {
 		got = "withdrawn"
@@ -43,7 +43,7 @@ func TestWorkAheadIsTakenBackForAnIdleWorker(t *testing.T) {
 
 func TestWorkAheadIsWithdrawnOnlyIfItHasNotStarted(t *testing.T) {
 	c := loaded(t)
-	c.must(c.Cancel(1, api.Cancel{Tasks: []task.Ordinal{1, 2}, Unstarted: true}))
+	c.must(c.Jobs.Cancel(1, api.Cancel{Tasks: []task.Ordinal{1, 2}, Unstarted: true}))
 	c.expectWithdrawn(1, "kept")
 	c.expectWithdrawn(2, "withdrawn")
 	c.expectStates(1, "done running canceled waiting")
@@ -51,7 +51,7 @@ func TestWorkAheadIsWithdrawnOnlyIfItHasNotStarted(t *testing.T) {
 
 func TestCancelStartsNoneOfTheWorkAhead(t *testing.T) {
 	c := loaded(t)
-	c.must(c.Cancel(1, api.Cancel{}))
+	c.must(c.Jobs.Cancel(1, api.Cancel{}))
 	c.expect("1.1 is stopped on a")
 	c.expectStates(1, "done canceled canceled canceled")
 }
@@ -59,6 +59,6 @@ func TestCancelStartsNoneOfTheWorkAhead(t *testing.T) {
 func TestWorkAheadOnALostWorkerIsNotWithdrawn(t *testing.T) {
 	c := loaded(t)
 	c.kill("a")
-	c.must(c.Cancel(1, api.Cancel{Tasks: []task.Ordinal{2}, Unstarted: true}))
+	c.must(c.Jobs.Cancel(1, api.Cancel{Tasks: []task.Ordinal{2}, Unstarted: true}))
 	c.expectWithdrawn(2, "kept")
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 )
 
@@ -24,7 +24,7 @@ func TestTheBudgetIsChargedAheadAndRefundedAcrossARestart(t *testing.T) {
 
 func TestALoweredBudgetCancelsQueuedBlocks(t *testing.T) {
 	y := newYard(t, pool("p", nil))
-	y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	y.submit(array(2, cores(4)))
 	y.expectCalls(time.Second, "+p +p")
 	y.reload(func(s *site.Site) { s.BudgetNodeHours = 1 })
@@ -45,7 +45,7 @@ func TestTheBudgetEndsBlocksThatHaveNoWalltime(t *testing.T) {
 func TestABlockThatNeverRanCostsNothing(t *testing.T) {
 	for _, outage := range []time.Duration{0, 20 * time.Minute} {
 		y := newYard(t, pool("p", nil))
-		y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
+		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 		y.submit(array(1, cores(1)))
 		y.run(time.Minute)
 		if outage > 0 {
@@ -53,7 +53,7 @@ func TestABlockThatNeverRanCostsNothing(t *testing.T) {
 		}
 		y.wait(10 * time.Second)
 		y.close(y.grants[0], "CANCELLED")
-		if paid := y.UsageView().Pools[0].Paid; paid != 0 {
+		if paid := y.Status.Usage().Pools[0].Paid; paid != 0 {
 			t.Errorf("after an outage of %s, %g node-hours were paid", outage, paid)
 		}
 	}

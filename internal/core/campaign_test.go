@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/sitetest"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -21,7 +23,7 @@ func TestCampaigns(t *testing.T) {
 			c := newCampaign(t, seed)
 			for second := 0; len(c.times) < campaignJobs || !c.over(); second++ {
 				if second > 4*3600 {
-					t.Fatalf("it does not end: %+v\n%+v", c.JobViews(), c.BlockViews())
+					t.Fatalf("it does not end: %+v\n%+v", c.Status.Jobs(), c.Status.Blocks())
 				}
 				c.disturb()
 				c.run(time.Second)
@@ -72,7 +74,7 @@ func (c *campaign) upTo(seconds int) time.Duration {
 	return time.Duration(c.random.IntN(seconds+1)) * time.Second
 }
 
-func (c *campaign) draw(e *core.Errand) fate {
+func (c *campaign) draw(e *supply.ActiveBlock) fate {
 	f := fate{queue: c.upTo(40), startUp: c.upTo(10)}
 	switch {
 	case e.Host == "dead":
@@ -112,15 +114,15 @@ func (c *campaign) disturb() {
 
 // over is true when no block is left, and every job has ended or is out of budget.
 func (c *campaign) over() bool {
-	if c.HasErrands() {
+	if c.Supply.HasActiveBlocks() {
 		return false
 	}
 	broke := false
-	for _, view := range c.JobViews() {
+	for _, view := range c.Status.Jobs() {
 		broke = broke || strings.Contains(view.Reason, "budget_node_hours")
 	}
 	for job := range task.JobID(len(c.times)) {
-		if !broke && c.JobView(job+1).Counts.Ended() < c.Size(job+1) {
+		if !broke && c.Status.Job(job+1).Counts.Ended() < c.View.Size(job+1) {
 			return false
 		}
 	}
@@ -131,7 +133,7 @@ func (c *campaign) checkLimits() {
 	if budget := c.site.BudgetNodeHours; budget > 0 && c.billed() > budget {
 		c.t.Fatalf("%g node-hours are billed, of a budget of %g", c.billed(), budget)
 	}
-	running, followed := map[string]int{}, map[core.BlockID]bool{}
+	running, followed := map[string]int{}, map[supply.BlockID]bool{}
 	for _, g := range c.grants {
 		if g.ended != 0 {
 			continue
@@ -140,7 +142,7 @@ func (c *campaign) checkLimits() {
 			running[g.Pool.Name]++
 		}
 		if running[g.Pool.Name] > g.Pool.MaxBlocks || (g.After != 0 && followed[g.After]) {
-			c.t.Fatalf("block %d is one too many: %+v", g.ID, c.BlockViews())
+			c.t.Fatalf("block %d is one too many: %+v", g.ID, c.Status.Blocks())
 		}
 		followed[g.After] = true
 	}
@@ -148,8 +150,8 @@ func (c *campaign) checkLimits() {
 
 func (c *campaign) checkEnd() {
 	tasks := 0
-	for _, view := range c.JobViews() {
-		if tasks += c.Size(view.ID); view.Counts.Ended() != view.Counts.Done {
+	for _, view := range c.Status.Jobs() {
+		if tasks += c.View.Size(view.ID); view.Counts.Ended() != view.Counts.Done {
 			c.t.Fatalf("job %d has %+v", view.ID, view.Counts)
 		}
 	}
@@ -166,7 +168,7 @@ func (c *campaign) checkEnd() {
 		c.t.Fatalf("%d tasks took %d blocks: %q", tasks, blocks, c.calls)
 	}
 	paid := 0.0
-	for _, usage := range c.UsageView().Pools {
+	for _, usage := range c.Status.Usage().Pools {
 		if paid += usage.Paid; usage.Used > usage.Paid+0.01 {
 			c.t.Fatalf("more is used than paid: %+v", usage)
 		}
@@ -176,7 +178,7 @@ func (c *campaign) checkEnd() {
 	}
 	c.transcript = nil
 	c.expect()
-	restored := core.New()
+	restored := core.New(explain.Describe)
 	c.must(restored.Restore(c.Snapshot()))
 	if !slices.Equal(restored.Snapshot(), c.Snapshot()) {
 		c.t.Fatal("a restored snapshot differs from the live state")

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -16,7 +16,7 @@ func checkpointing(step task.Step) *task.Submission {
 
 func (y *yard) expectNotice(want string) {
 	y.t.Helper()
-	if notices := y.JobView(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], want) {
+	if notices := y.Status.Job(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], want) {
 		y.t.Fatalf("the notices are %q, want %q in them", notices, want)
 	}
 }
@@ -30,7 +30,7 @@ func TestATaskThatIgnoresItsCheckpointSignalFailsTheThirdTime(t *testing.T) {
 		y.expectNotice("task solve:0 starts again, after attempt 1: it was still running at its block's end, 30s after its checkpoint signal")
 		y.run(time.Hour)
 		y.expectStates(1, "failed")
-		if tries := y.TaskView(id(1, 0)).Tries; tries != 3+retries {
+		if tries := y.Status.Task(id(1, 0)).Tries; tries != 3+retries {
 			t.Fatalf("with %d retries it had %d attempts", retries, tries)
 		}
 	}
@@ -47,7 +47,7 @@ func TestARefusalSaysWhenTheCheckpointSignalIsTooEarly(t *testing.T) {
 	y := newYard(t, pool("p", brief))
 	y.SetFixed(true)
 	step := task.Step{Checkpoint: task.Checkpoint{Signal: 10, Before: 5 * time.Minute}}
-	_, err := y.Submit(then(&task.Submission{Client: "c", Job: &task.Job{}}, step, 1, task.Needs{CPUs: 1, MinTime: 5*time.Minute + 2*time.Second}))
+	_, err := y.Jobs.Submit(then(&task.Submission{Client: "c", Job: &task.Job{}}, step, 1, task.Needs{CPUs: 1, MinTime: 5*time.Minute + 2*time.Second}))
 	if err == nil || !strings.Contains(err.Error(), "its checkpoint signal is due 5m") {
 		t.Fatalf("got %v", err)
 	}
@@ -55,14 +55,14 @@ func TestARefusalSaysWhenTheCheckpointSignalIsTooEarly(t *testing.T) {
 
 func TestATaskThatIsCutOffInEveryBlockFailsInTheEnd(t *testing.T) {
 	y := newYard(t, pool("p", brief))
-	y.fateOf = func(*core.Errand) fate { return fate{preempt: 20 * time.Second} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{preempt: 20 * time.Second} }
 	y.lasting(time.Minute)
 	work := array(1, cores(1))
 	work.Steps[0].LostRetries = 2
 	y.submit(work)
 	y.run(2 * time.Hour)
 	y.expectStates(1, "failed")
-	if tries := y.TaskView(id(1, 0)).Tries; tries != 20+1+2 {
+	if tries := y.Status.Task(id(1, 0)).Tries; tries != 20+1+2 {
 		t.Fatalf("it had %d attempts", tries)
 	}
 }

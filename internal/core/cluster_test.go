@@ -11,6 +11,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
@@ -73,7 +74,7 @@ func (c *cluster) must(err error) {
 }
 
 func (c *cluster) replay() *core.State {
-	state := core.New()
+	state := core.New(explain.Describe)
 	c.must(state.Replay(codec.Encode(c.journal)))
 	return state
 }
@@ -109,7 +110,7 @@ func (c *cluster) rejoin(host string) {
 			w.reports = append(w.reports, &protocol.Report{Attempt: p.Attempt, Ending: p.Ending})
 		}
 	}
-	id, err := c.Join(hello)
+	id, err := c.Workers.Join(hello)
 	c.must(err)
 	w.id = id
 	c.settle()
@@ -118,7 +119,7 @@ func (c *cluster) rejoin(host string) {
 func (c *cluster) kill(host string) {
 	w := c.worker(host)
 	c.workers = slices.DeleteFunc(c.workers, func(other *worker) bool { return other == w })
-	c.Died(w.id)
+	c.Workers.Died(w.id)
 	c.settle()
 }
 
@@ -127,7 +128,7 @@ func (c *cluster) settle() {
 	for busy := true; busy; {
 		for _, w := range c.workers {
 			for _, report := range w.reports {
-				c.Report(w.id, report)
+				c.Attempts.Report(w.id, report)
 			}
 			w.reports = nil
 		}
@@ -167,7 +168,7 @@ func (c *cluster) obey(w *worker, order protocol.Order) {
 		}
 		return p.Attempt == order.Ack || (order.Welcome != nil && slices.Contains(order.Welcome.Stale, p.Attempt))
 	})
-	c.Recalled(w.id, &answer)
+	c.Attempts.Recalled(w.id, &answer)
 	c.proceed(w)
 }
 
@@ -225,7 +226,7 @@ func (c *cluster) wait(duration time.Duration) {
 		c.now = next
 		c.Advance(next)
 		for _, w := range c.workers {
-			c.Heard(w.id)
+			c.Workers.Heard(w.id)
 			for _, p := range w.parts {
 				if !p.ended && p.Ended == next {
 					c.end(w, p, p.Cause)
@@ -275,7 +276,7 @@ func (c *cluster) submit(sub *task.Submission) task.JobID {
 	c.t.Helper()
 	c.clients++
 	sub.Client = cmp.Or(sub.Client, fmt.Sprint("client", c.clients))
-	job, err := c.Submit(sub)
+	job, err := c.Jobs.Submit(sub)
 	c.must(err)
 	c.settle()
 	return job
@@ -299,8 +300,8 @@ func (c *cluster) expectStates(job task.JobID, want string) {
 	c.t.Helper()
 	c.settle()
 	var states []string
-	for o := range task.Ordinal(c.Size(job)) {
-		states = append(states, string(c.StateOf(id(job, o))))
+	for o := range task.Ordinal(c.View.Size(job)) {
+		states = append(states, string(c.View.StateOf(id(job, o))))
 	}
 	if got := strings.Join(states, " "); got != want {
 		c.t.Fatalf("job %d is %q, want %q", job, got, want)
@@ -310,7 +311,7 @@ func (c *cluster) expectStates(job task.JobID, want string) {
 
 func (c *cluster) expectCounts(job task.JobID, want task.Counts) {
 	c.t.Helper()
-	if got := c.JobView(job).Counts; got != want {
+	if got := c.Status.Job(job).Counts; got != want {
 		c.t.Fatalf("job %d has %+v, want %+v", job, got, want)
 	}
 }

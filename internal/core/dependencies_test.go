@@ -9,7 +9,7 @@ import (
 
 func (c *cluster) retry(job task.JobID) {
 	c.t.Helper()
-	_, err := c.Retry(job, api.Retry{Failed: true})
+	_, err := c.Jobs.Retry(job, api.Retry{Failed: true})
 	c.must(err)
 }
 
@@ -62,7 +62,7 @@ func TestForgettingAFailedJobRevivesNothingUntilARetry(t *testing.T) {
 	c.submit(array(1, cores(1)))
 	c.submit(after(array(1, cores(1)), 1, 2))
 	c.finish(1, 0, task.Exited)
-	c.must(c.Forget(1))
+	c.must(c.Jobs.Forget(1))
 	c.finish(2, 0, task.Succeeded)
 	c.expectStates(3, "canceled")
 
@@ -75,10 +75,10 @@ func TestARetryOfNamedTasksLeavesTheOthers(t *testing.T) {
 	job := c.submit(then(array(2, cores(1)), task.Step{AfterEach: []int{0}}, 2, cores(1)))
 	c.finish(job, 0, task.Exited)
 	c.finish(job, 1, task.Exited)
-	if _, err := c.Retry(job, api.Retry{Failed: true, Tasks: []task.Ordinal{4}}); err == nil {
+	if _, err := c.Jobs.Retry(job, api.Retry{Failed: true, Tasks: []task.Ordinal{4}}); err == nil {
 		t.Fatal("a task that does not exist is retried")
 	}
-	_, err := c.Retry(job, api.Retry{Failed: true, Tasks: []task.Ordinal{1, 1}})
+	_, err := c.Jobs.Retry(job, api.Retry{Failed: true, Tasks: []task.Ordinal{1, 1}})
 	c.must(err)
 	c.settle()
 	c.expectStates(job, "failed running canceled waiting")

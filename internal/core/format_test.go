@@ -40,16 +40,16 @@ func TestEveryKeptFieldNamesItsKey(t *testing.T) {
 			}
 		}
 	}
-	for _, kept := range []any{kept{}, Record{}, Past{}, protocol.Hello{}} {
+	for _, kept := range []any{Kept{}, Record{}, Past{}, protocol.Hello{}} {
 		walk(reflect.TypeOf(kept))
 	}
 }
 
 func TestAnUnknownKeyIsRefused(t *testing.T) {
-	if err := New().Restore(codec.Encode(map[string]int{"Epoch": 1, "Renamed": 2})); err == nil {
+	if err := New(nil).Restore(codec.Encode(map[string]int{"Epoch": 1, "Renamed": 2})); err == nil {
 		t.Error("a snapshot with an unknown key was restored")
 	}
-	if err := New().Replay(codec.Encode([]map[int]int{{999: 1}})); err == nil {
+	if err := New(nil).Replay(codec.Encode([]map[int]int{{999: 1}})); err == nil {
 		t.Error("a record of an unknown kind was replayed")
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// History keeps the attempts that have ended, so that the core holds only a [Ref] for each task.
-// What was added must be safe before the records that follow it are committed.
+// History keeps the attempts that have ended, so that the core holds only a [protocol.Ref] for each task.
+// Whatever is added must be safe on disk before the records that follow it are committed.
 type History interface {
 	// Add keeps no reference to the Past.
 	Add(task.JobID, protocol.AttemptID, *Past) protocol.Ref

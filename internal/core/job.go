@@ -1,98 +1,90 @@
 package core
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
 	"sort"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/core/cause"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// phase is where a task stands. The values are part of the journal's format.
-type phase = byte
-
-const (
-	blocked  phase = iota // on a dependency
-	ready                 // but what made it so is not yet committed
-	queued                // and may be placed; a snapshot holds this as ready
-	sent                  // to a worker, to run now or ahead
-	done                  // this and those below are final
-	failed                // with no attempt left
-	unplaced              // no worker could ever hold it
-	stopped               // canceled by a user
-	skipped               // canceled because a dependency did not succeed
-	phases
-)
-
-func final(p phase) bool { return p >= done }
-
-// job holds a few bytes for each task, and more only for those that are under way or went wrong.
+// job holds a few bytes for each of its tasks, and more only for the tasks that are under way or went wrong.
 type job struct {
 	ID     task.JobID `cbor:"ID"`
 	Client string     `cbor:"Client"`
 	Seq    uint64     `cbor:"Seq"`
-	Spec   *task.Job  `cbor:"Spec"` // never changed, as orders share it; the next three fields override it
+	// Spec is never changed, because orders share it. Priority, MaxRunning and Attached override it.
+	Spec *task.Job `cbor:"Spec"`
 
 	Priority   int  `cbor:"Priority"`
 	MaxRunning int  `cbor:"MaxRunning"`
 	Attached   bool `cbor:"Attached"`
 	Open       bool `cbor:"Open"`
-	// CancelReason is set from a cancel of the whole job until it is reopened.
+	// CancelReason is set from a cancel of the whole job until a retry reopens the job.
 	CancelReason string       `cbor:"CancelReason"`
 	Submitted    task.Instant `cbor:"Submitted"`
 	Ended        task.Instant `cbor:"Ended"`
-	// Segments hold its attempts and their output, in rising order.
+	// Segments lists, in rising order, the segments of the history that hold the job's attempts and output.
 	Segments []protocol.Segment `cbor:"Segments,omitempty"`
-	// ArgumentsDropped says that its calls can never run again.
+	// ArgumentsDropped says that the job's calls can never run again.
 	ArgumentsDropped bool `cbor:"ArgumentsDropped,omitempty"`
 	format1Job
 
 	Steps   []*task.Step                `cbor:"Steps"`
 	Batches []*batch                    `cbor:"Batches"`
-	Calls   map[task.Ordinal]*task.Call `cbor:"Calls"` // of the tasks that are not done
+	Calls   map[task.Ordinal]*task.Call `cbor:"Calls"` // only for the tasks that are not done
 
 	Phases []phase `cbor:"Phases"`
-	// Pasts and Tries hold each task's last attempt and count of attempts. They grow as tasks end.
+	// Pasts and Tries hold each task's last attempt and its count of attempts. They grow as tasks end.
 	Pasts []protocol.Ref `cbor:"Pasts"`
 	Tries []uint32       `cbor:"Tries"`
-	// Finished lists tasks as they got an outcome. A client's cursor is a position in it.
+	// Finished lists the tasks in the order in which they got an outcome. A client's cursor is a position in it.
 	Finished  []task.Ordinal              `cbor:"Finished"`
 	Setbacks  map[task.Ordinal]*setback   `cbor:"Setbacks"`
-	Changed   map[task.Ordinal]task.Needs `cbor:"Changed"`             // by `retry`
-	Corrected map[task.Ordinal][]string   `cbor:"Corrected,omitempty"` // values, likewise
+	Changed   map[task.Ordinal]task.Needs `cbor:"Changed"`             // the needs that a retry has changed
+	Corrected map[task.Ordinal][]string   `cbor:"Corrected,omitempty"` // the values that a retry has changed
 	Unfit     []*unfit                    `cbor:"Unfit"`
 	Services  map[task.Ordinal]*service   `cbor:"Services,omitempty"`
-	// Skipped counts the tasks that --creates made needless. Doubted lists those whose ending was doubtful.
-	Skipped int            `cbor:"Skipped,omitempty"`
+	// Skipped counts the tasks that --creates made needless.
+	Skipped int `cbor:"Skipped,omitempty"`
+	// Doubted lists the tasks whose results an earlier attempt may also have written to.
 	Doubted []task.Ordinal `cbor:"Doubted,omitempty"`
 
-	counts     [phases]int
-	steps      []stepTally
-	dependents []*job
-	arguments  map[protocol.Segment]int // how many of its values that are still needed each holds
-	// waiters lists, for a task, the calls that wait for it as their first missing input.
-	waiters   map[task.Ordinal][]task.Ordinal
+	counts [phases]int
+	steps  []stepCounts
+	// after lists the jobs that this job waits for, without those that were forgotten. dependents is its reverse.
+	after, dependents []*job
+	// waiters lists, for a task, the calls whose first missing input is that task.
+	waiters map[task.Ordinal][]task.Ordinal
+	// metInputs counts, for a waiting call, its leading inputs that are known to be done.
 	metInputs map[task.Ordinal]int
-	attempts  index[task.Ordinal]
-	slots     int
-	cores     int // of its slots
-	pace      pace
-	backlog   backlog
+	// arguments counts, for each segment, the values in it that the job still needs.
+	arguments map[protocol.Segment]int
 
-	queues  map[queueKey]*queue
-	parked  []*queue
-	tallies map[placement.WorkerID]*tally
-	// dormant jobs were left in the directory by others, and an embedded cluster does not run them.
+	attempts index[task.Ordinal]
+	holding  cause.Holding // what the job's slots hold, where Tasks counts the slots
+	rate     rate
+	backlog  backlog
+	queues   map[queueKey]*queue
+	parked   []*queue
+	scores   map[placement.WorkerID]*score
+
+	// dormant says that another run left the job in the directory, and that this embedded server does not run it.
 	dormant bool
-	// toWithdraw holds cancels of unstarted tasks until every worker has said what it started.
+	// unsure says that workers which have not reported since a restart may be running the job's tasks.
+	unsure bool
+	// toWithdraw holds back cancels of unstarted tasks while the job is unsure.
 	toWithdraw []api.Cancel
 	clients    int
 	lastSeen   task.Instant
-	// restarted tells whoever follows the job of its last restart after a checkpoint.
-	restarted string
-	ulimit    string // the notice of a worker whose limits hold it back
+	// These are notices for whoever follows the job.
+	restarted, ulimit cause.Cause
 }
 
 // batch is a task.Batch with its place in the job. Its calls are in job.Calls.
@@ -103,35 +95,78 @@ type batch struct {
 	Seq   uint64 `cbor:"Seq"` // orders submissions across jobs
 
 	items *task.Items
-	lines *task.RangeIndex // of its origin
+	lines *task.RangeIndex // the lines of the Origin that the items came from
+}
+
+// taskRange is consecutive tasks of one batch.
+type taskRange struct {
+	job          *job
+	batch        *batch
+	first, count int
+}
+
+func (b *batch) all(j *job) taskRange { return taskRange{j, b, b.First, b.Count} }
+
+func (b *batch) one(j *job, o task.Ordinal) taskRange { return taskRange{j, b, int(o), 1} }
+
+func (r taskRange) ordinals(yield func(task.Ordinal) bool) {
+	for o := r.first; o < r.first+r.count; o++ {
+		if !yield(task.Ordinal(o)) {
+			return
+		}
+	}
+}
+
+func (b *batch) setOrigin(origin *task.Origin) {
+	b.Origin = origin
+	if origin != nil {
+		b.lines = new(origin.Lines.Index())
+	}
 }
 
 // setback is what has gone wrong so far for a task that is to run again.
 type setback struct {
-	Failures int                `cbor:"Failures"`
-	Losses   int                `cbor:"Losses"`
-	Avoid    placement.WorkerID `cbor:"Avoid"`
-	MinTime  time.Duration      `cbor:"MinTime"`
-	// LostRetries is what its last loss was held to, which may be a pool's.
+	Failures int `cbor:"Failures"`
+	Losses   int `cbor:"Losses"`
+	// Avoid is the worker on which the task last failed.
+	Avoid placement.WorkerID `cbor:"Avoid"`
+	// MinTime is how long the task is known to need, since a block's end cut it off.
+	MinTime time.Duration `cbor:"MinTime"`
+	// LostRetries is the limit that applied at the last loss, which may have been a pool's limit.
 	LostRetries int `cbor:"LostRetries,omitempty"`
-	// Unsaved counts the attempts in a row that did not save and exit at its checkpoint signal.
+	// Unsaved counts the consecutive attempts that did not save and exit at the checkpoint signal.
 	Unsaved int `cbor:"Unsaved,omitempty"`
-	// Interruptions counts the attempts that were cut off since it last saved.
+	// Interruptions counts the attempts that were cut off since the task last saved.
 	Interruptions int `cbor:"Interruptions,omitempty"`
 
 	avoidedSince task.Instant
-	relented     bool // it avoids that worker no longer; a restart begins its patience anew
+	avoidExpired bool // a restart of the server makes the task avoid that worker again
 }
 
-// stepTally is what is derived about one step.
-type stepTally struct {
+// stepCounts is what is derived about one step.
+type stepCounts struct {
 	total, done, bad int
 	slots            int
-	limitedSlots     int // those that its max_running counts, which other steps may share
-	widths           widths
-	batches          []*batch // a step that pairs its tasks with another's has only one
-	dependents       []int
-	eachDependents   []int
+	limitedSlots     int      // the slots that count against the step's max_running, which other steps may share
+	widths           widths   // the step's slots, by their size
+	batches          []*batch // a step that pairs its tasks with those of another step has only one batch
+	// These list the later steps that wait for this whole step, and those that wait for it task by task.
+	dependents, eachDependents []int
+}
+
+func (j *job) ref() cause.Job { return cause.Job{ID: j.ID, Name: j.Spec.Name} }
+
+func (j *job) taskRef(o task.Ordinal) cause.Task {
+	return cause.Task{Job: j.ref(), Name: j.taskName(o)}
+}
+
+// taskName is INDEX, or STEP:INDEX in a workflow.
+func (j *job) taskName(o task.Ordinal) string {
+	b := j.batchOf(o)
+	if step := j.Steps[b.Step].Name; step != "" {
+		return fmt.Sprint(step, ":", j.itemOf(b, o).Index)
+	}
+	return fmt.Sprint(j.itemOf(b, o).Index)
 }
 
 func (j *job) batchOf(o task.Ordinal) *batch {
@@ -140,23 +175,43 @@ func (j *job) batchOf(o task.Ordinal) *batch {
 	})]
 }
 
-func (j *job) needsOf(b *batch, o task.Ordinal) task.Needs {
-	return toPlace(j.statedNeeds(b, o), j.Steps[b.Step])
+// eachTask visits some of a job's tasks, or all of them if none is named.
+func (j *job) eachTask(named []task.Ordinal, visit func(*batch, task.Ordinal)) {
+	for _, o := range named {
+		visit(j.batchOf(o), o)
+	}
+	for i := 0; len(named) == 0 && i < len(j.Batches); i++ {
+		for o := range j.Batches[i].all(j).ordinals {
+			visit(j.Batches[i], o)
+		}
+	}
 }
 
-// toPlace leaves out a service's time limit, as a service goes on from block to block.
-func toPlace(needs task.Needs, step *task.Step) task.Needs {
+// statedNeeds is what the user asked for.
+func (j *job) statedNeeds(b *batch, o task.Ordinal) task.Needs {
+	if needs, ok := j.Changed[o]; ok {
+		return needs
+	}
+	return b.Needs[b.Variant(int(o)-b.First)]
+}
+
+func (j *job) needsOf(b *batch, o task.Ordinal) task.Needs {
+	return needsToPlace(j.statedNeeds(b, o), j.Steps[b.Step])
+}
+
+// needsToPlace leaves out a service's time limit, because a service goes on from block to block.
+func needsToPlace(needs task.Needs, step *task.Step) task.Needs {
 	if step.Service {
 		needs.Time = 0
 	}
 	return needs
 }
 
-func (j *job) statedNeeds(b *batch, o task.Ordinal) task.Needs {
-	if needs, ok := j.Changed[o]; ok {
-		return needs
-	}
-	return b.Needs[b.Variant(int(o)-b.First)]
+// withLauncher adds to a task's needs what follows from how its step starts MPI ranks.
+func withLauncher(needs task.Needs, step *task.Step) task.Needs {
+	launcher := step.Launcher
+	needs.WithoutSrun = needs.Ranks > 0 && launcher.Explicit() && launcher != task.Srun && launcher != task.Script
+	return needs
 }
 
 func (j *job) itemOf(b *batch, o task.Ordinal) task.Item {
@@ -165,7 +220,7 @@ func (j *job) itemOf(b *batch, o task.Ordinal) task.Item {
 		item.Values = values
 	}
 	if j.Spec.Python != nil {
-		item.Index = int64(o) // an executor's steps are interleaved, so its index runs through the job
+		item.Index = int64(o) // an executor's steps are interleaved, so its index runs through the whole job
 	}
 	return item
 }
@@ -177,8 +232,44 @@ func (j *job) pastOf(o task.Ordinal) (last protocol.Ref, tries int) {
 	return j.Pasts[o], int(j.Tries[o])
 }
 
+func (j *job) setbackOf(o task.Ordinal) *setback {
+	if j.Setbacks[o] == nil {
+		put(&j.Setbacks, o, &setback{})
+	}
+	return j.Setbacks[o]
+}
+
+// attemptsOf lists by id the attempts that are under way for some tasks, or for all tasks if none is named.
+func (j *job) attemptsOf(named []task.Ordinal) (attempts []*attempt) {
+	if len(named) == 0 {
+		attempts = slices.Collect(j.attempts.all())
+	}
+	for _, o := range named {
+		if a := j.attempts.at(o); a != nil {
+			attempts = append(attempts, a)
+		}
+	}
+	slices.SortFunc(attempts, func(a, b *attempt) int { return cmp.Compare(a.ID, b.ID) })
+	return attempts
+}
+
+// runningAttempts leaves out the attempts that were sent ahead and have not started.
+func (j *job) runningAttempts() []*attempt {
+	return slices.DeleteFunc(j.attemptsOf(nil), func(a *attempt) bool { return !a.running() })
+}
+
+// running counts the job's slots, each of which runs one task.
+func (j *job) running() int { return j.holding.Tasks }
+
 func (j *job) unfinished() int {
 	return j.counts[blocked] + j.counts[ready] + j.counts[queued] + j.counts[sent]
+}
+
+func (j *job) countsByState() task.Counts {
+	return task.Counts{
+		Waiting: j.unfinished() - j.running(), Running: j.running(), Done: j.counts[done],
+		Failed: j.counts[failed] + j.counts[unplaced], Canceled: j.counts[stopped] + j.counts[skipped],
+	}
 }
 
 func (j *job) over() bool { return !j.Open && j.unfinished() == 0 }
@@ -187,7 +278,10 @@ func (j *job) succeeded() bool {
 	return j.over() && j.counts[done] == len(j.Phases) && j.CancelReason == ""
 }
 
-// count enters a task into the tallies of its phase, or with a negative n takes it out.
+// held reports whether none of the job's tasks may start now.
+func (j *job) held() bool { return j.dormant || j.unsure }
+
+// count enters n tasks into the counts of a phase, or with a negative n takes them out.
 func (j *job) count(b *batch, p phase, n int) {
 	j.counts[p] += n
 	if p == done {
@@ -195,81 +289,4 @@ func (j *job) count(b *batch, p phase, n int) {
 	} else if final(p) {
 		j.steps[b.Step].bad += n
 	}
-}
-
-// move is the one way in which a task changes phase.
-func (s *State) move(j *job, b *batch, o task.Ordinal, to phase) {
-	from := j.Phases[o]
-	j.Phases[o] = to
-	j.count(b, from, -1)
-	j.count(b, to, 1)
-	s.thinned = s.thinned || (from == queued && to != sent)
-	if !final(to) && j.Ended != 0 {
-		j.Ended = 0
-		s.noteAttachment(j)
-	}
-	switch {
-	case to == ready:
-		s.stage(j, b, o)
-		if from == sent && s.usesServices(j, j.Steps[b.Step]) {
-			s.toReview = append(s.toReview, stretch{j, b, int(o), 1})
-		}
-	case final(to):
-		j.Finished = append(j.Finished, o)
-		delete(j.Setbacks, o)
-		delete(j.metInputs, o)
-		if call := j.Calls[o]; call != nil && to == done {
-			s.countValue(j, &call.Args, -1)
-			delete(j.Calls, o)
-		}
-		if j.Steps[b.Step].Service {
-			*j.Services[o] = service{}
-			s.reviewUsers(j)
-		}
-		s.wakeDependents(j, b, o)
-		s.noteEnd(j)
-	}
-}
-
-// noteEnd does what follows from the end of a job, if it has just come.
-func (s *State) noteEnd(j *job) {
-	if j.Ended != 0 || !j.over() {
-		return
-	}
-	j.Ended, j.pace, j.attempts = s.Clock, pace{}, index[task.Ordinal]{}
-	s.noteAttachment(j)
-	s.noteUnneededArguments(j)
-	for _, dependent := range j.dependents {
-		s.reviewJob(dependent)
-	}
-	if s.live {
-		s.effects.Ended = append(s.effects.Ended, j.ID)
-		s.dropQueues(j)
-		s.closeTallies(j)
-	}
-}
-
-// noteAttachment keeps up the lists of unfinished jobs.
-func (s *State) noteAttachment(j *job) {
-	if len(j.Services) > 0 && j.Ended == 0 {
-		put(&s.serving, j.ID, j)
-	} else {
-		delete(s.serving, j.ID)
-	}
-	if j.Attached && j.Ended == 0 {
-		if s.attached[j.ID] == nil {
-			j.lastSeen = s.now
-		}
-		s.attached[j.ID] = j
-	} else {
-		delete(s.attached, j.ID)
-	}
-}
-
-// put stores into a map that is made on first use, as most of a job's maps stay empty.
-func put[K comparable, V any](m *map[K]V, key K, value V) {
-	if *m == nil {
-		*m = map[K]V{}
-	}
-	(*m)[key] = value
 }

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -35,7 +35,7 @@ func newNest(t *testing.T, sizes ...placement.Size) *nest {
 
 func (n *nest) poll() {
 	for _, p := range n.polls {
-		n.NoteWait(p.waiter, p.job, p.mayGiveUp)
+		n.Jobs.NoteWait(p.waiter, p.job, p.mayGiveUp)
 	}
 	n.settle()
 }
@@ -60,7 +60,7 @@ func (n *nest) pass(seconds int) {
 
 func (n *nest) expectNoDeadlock() {
 	n.t.Helper()
-	for _, job := range n.JobViews() {
+	for _, job := range n.Status.Jobs() {
 		if strings.Contains(job.Reason, "deadlock") || job.Counts.Failed > 0 {
 			n.t.Fatalf("job %d has %+v: %s", job.ID, job.Counts, job.Reason)
 		}
@@ -76,8 +76,8 @@ func TestLentCoresGoToAwaitedJobsAlone(t *testing.T) {
 	n.pass(5) // the outer tasks now have a reservation
 	inner := n.inside(id(1, 0), array(2, cores(1)))
 	n.expect("1.0 starts on a", "3.0 starts on a")
-	n.expectWhy(n.WhyTask(id(1, 0)), "it waits for job 3, and lends its cores", "")
-	if used := n.WorkerViews()[0].UsedCPUs; used != 1 {
+	n.expectWhy(n.Status.WhyTask(id(1, 0)), "it waits for job 3, and lends its cores", "")
+	if used := n.Status.Workers()[0].UsedCPUs; used != 1 {
 		t.Fatalf("%d cores are in use", used)
 	}
 	n.finish(inner, 0, task.Succeeded)
@@ -155,7 +155,7 @@ func TestShortInnerTasksAreSentAheadOnlyWhileTheCoreIsLent(t *testing.T) {
 		t.Fatal("nothing is sent ahead")
 	}
 	n.wait(4 * time.Second)
-	if counts := n.JobView(inner).Counts; counts.Running > 0 {
+	if counts := n.Status.Job(inner).Counts; counts.Running > 0 {
 		t.Fatalf("the lender has gone on, and the inner job has %+v", counts)
 	}
 }
@@ -177,7 +177,7 @@ func TestWhyAnInnerTaskWaitsLeavesOutLentCores(t *testing.T) {
 	n.submit(array(1, cores(1)))
 	inner := n.inside(id(2, 0), array(1, oneGPU))
 	n.pass(2)
-	n.expectStuck(inner, "too few GPUs free", "")
+	n.expectStuck(inner, "too few GPUs are free", "")
 }
 
 func TestADeadlockIsNamedUntilAWorkerJoins(t *testing.T) {
@@ -187,10 +187,10 @@ func TestADeadlockIsNamedUntilAWorkerJoins(t *testing.T) {
 	inner := n.inside(id(middle, 0), array(1, oneGPU))
 	n.pass(60)
 	for _, job := range []task.JobID{outer, middle, inner} {
-		n.expectStuck(job, "deadlock: a task waits for job 3, which needs 1 core, 1 GPU, but there are too few GPUs free", "`sortie cancel 3`")
-		n.expectWhy(n.WhyTask(id(job, 0)), "job 1 (train) has 1 task waiting with 1 GPU", "--max-running")
+		n.expectStuck(job, "deadlock: a task waits for job 3, which needs 1 core and 1 GPU, but too few GPUs are free", "`sortie cancel 3`")
+		n.expectWhy(n.Status.WhyTask(id(job, 0)), "job 1 (train) has 1 task waiting with 1 GPU", "--max-running")
 	}
-	if notices := n.JobView(outer).Notices; len(notices) != 1 || !strings.HasPrefix(notices[0], "deadlock") {
+	if notices := n.Status.Job(outer).Notices; len(notices) != 1 || !strings.HasPrefix(notices[0], "deadlock") {
 		t.Fatalf("the notices are %q", notices)
 	}
 	n.joinSized("b", placement.Size{CPUs: 1, GPUs: 1})
@@ -211,7 +211,7 @@ func TestAFixedClusterFailsOneJobOfADeadlockAndSparesABystander(t *testing.T) {
 	n.expectStates(first, "waiting")
 	n.expectStates(second, "failed failed")
 	n.expectStates(bystander, "waiting")
-	if reason := n.TaskView(id(second, 1)).Reason; !strings.Contains(reason, "deadlock") || !strings.Contains(reason, "too little memory") {
+	if reason := n.Status.Task(id(second, 1)).Reason; !strings.Contains(reason, "deadlock") || !strings.Contains(reason, "too little memory") {
 		t.Fatal(reason)
 	}
 	n.finish(1, 1, task.Exited)
@@ -258,13 +258,13 @@ func TestThereIsNoDeadlockWhileABlockCanCome(t *testing.T) {
 		y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.MaxBlocks = 1, blocks }))
 		y.submit(array(1, oneGPU))
 		y.run(10 * time.Second)
-		y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
+		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 		inner := y.submit(array(1, oneGPU))
 		for range 20 {
-			y.NoteWait(id(1, 0), inner, false)
+			y.Jobs.NoteWait(id(1, 0), inner, false)
 			y.run(time.Second)
 		}
-		if reason := y.JobView(1).Reason; strings.Contains(reason, "deadlock") != deadlocked {
+		if reason := y.Status.Job(1).Reason; strings.Contains(reason, "deadlock") != deadlocked {
 			t.Errorf("with max_blocks %d the reason is %q", blocks, reason)
 		}
 	}
@@ -276,11 +276,11 @@ func TestLentCoresAreUsedOnceAndAskForNoBlock(t *testing.T) {
 	y.run(10 * time.Second)
 	inner := y.submit(array(1, cores(4)))
 	for range 100 {
-		y.NoteWait(id(1, 0), inner, false)
+		y.Jobs.NoteWait(id(1, 0), inner, false)
 		y.run(time.Second)
 	}
 	y.expectStates(inner, "running")
-	if usage := y.UsageView().Pools[0]; usage.Blocks != 1 || usage.Used > usage.Paid {
+	if usage := y.Status.Usage().Pools[0]; usage.Blocks != 1 || usage.Used > usage.Paid {
 		t.Fatalf("the usage is %+v", usage)
 	}
 }
@@ -296,10 +296,10 @@ func TestNestedWorkEndsWithFewTasksAlive(t *testing.T) {
 		n.SetFixed(true)
 		level := map[task.JobID]int{n.submit(draw()): 1, n.submit(draw()): 1}
 		inner := map[task.ID]task.JobID{}
-		for second := 0; len(n.Busy()) > 0; second++ {
+		for second := 0; len(n.View.Busy()) > 0; second++ {
 			var alive []task.ID
-			for _, job := range n.Busy() {
-				for _, o := range n.Running(job) {
+			for _, job := range n.View.Busy() {
+				for _, o := range n.View.Running(job) {
 					alive = append(alive, id(job, o))
 				}
 			}
@@ -312,11 +312,11 @@ func TestNestedWorkEndsWithFewTasksAlive(t *testing.T) {
 				case job == 0 && level[which.Job] < levels:
 					inner[which] = n.inside(which, draw())
 					level[inner[which]] = level[which.Job] + 1
-				case job == 0 || n.Over(job):
+				case job == 0 || n.View.Over(job):
 					n.finish(which.Job, which.Ordinal, task.Succeeded)
 				}
 			}
-			n.polls = slices.DeleteFunc(n.polls, func(p poll) bool { return n.Over(p.job) })
+			n.polls = slices.DeleteFunc(n.polls, func(p poll) bool { return n.View.Over(p.job) })
 			n.pass(1)
 		}
 		n.expectNoDeadlock()

@@ -13,10 +13,10 @@ func TestMemoryLevelsOffWhenJobsAreForgotten(t *testing.T) {
 	var heaps []int64
 	for range rounds {
 		job := c.submit(array(tasks, cores(1)))
-		for !c.Over(job) {
+		for !c.View.Over(job) {
 			c.wait(time.Minute)
 		}
-		c.must(c.Forget(job))
+		c.must(c.Jobs.Forget(job))
 		c.settle()
 		c.journal, c.transcript = nil, nil // the test's own
 		clear(c.started)
@@ -28,7 +28,7 @@ func TestMemoryLevelsOffWhenJobsAreForgotten(t *testing.T) {
 	if growth := heaps[rounds-1] - heaps[1]; growth > 2*rounds*tasks {
 		t.Errorf("after each round, the heap has %v bytes", heaps)
 	}
-	if workers := len(c.WorkerViews()); workers != 2 {
+	if workers := len(c.Status.Workers()); workers != 2 {
 		t.Errorf("%d workers are left", workers)
 	}
 }

@@ -23,7 +23,7 @@ func (v *values) AddValue(_ task.JobID, data []byte) protocol.Ref {
 func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	type keys = map[string]any
 	large, small := bytes.Repeat([]byte("a"), 30_000), []byte("b")
-	state, history := New(), &values{}
+	state, history := New(nil), &values{}
 	if err := state.Restore(codec.Encode(keys{
 		"Pools": keys{"p": keys{"Name": "p", "SetupFailure": "module: not found"}},
 		"Jobs": map[int]keys{1: {
@@ -36,14 +36,14 @@ func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	state.Migrate()
 	state.MigrateValues(history)
 
-	snapshot, next := state.Snapshot(), New()
+	snapshot, next := state.Snapshot(), New(nil)
 	if err := next.Restore(snapshot); err != nil || len(snapshot) > 2000 || bytes.Contains(snapshot, []byte("FirstRef")) {
 		t.Fatalf("a snapshot of %d bytes: %v", len(snapshot), err)
 	}
-	if used := next.UsedSegments(); !maps.Equal(used, map[protocol.Segment]task.JobID{2: 1, 3: 1, 4: 1, 100: 1}) {
+	if used := next.View.UsedSegments(); !maps.Equal(used, map[protocol.Segment]task.JobID{2: 1, 3: 1, 4: 1, 100: 1}) {
 		t.Errorf("it uses the segments %v", used)
 	}
-	calls := next.Jobs[1].Calls
+	calls := next.jobs.byID[1].Calls
 	if protocol.Ref(calls[0].Args.Stored) != protocol.Segment(100).At(0) || !bytes.Equal((*history)[0], large) || !bytes.Equal(calls[1].Args.Data, small) {
 		t.Errorf("its calls are %v and %v", calls[0], calls[1])
 	}

@@ -4,19 +4,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 func TestThreeBrokenBlocksPauseThePoolUntilItIsResumed(t *testing.T) {
 	for name, resume := range map[string]func(*yard){
-		"resume": func(y *yard) { y.must(y.Resume("p")) },
+		"resume": func(y *yard) { y.must(y.Supply.Resume("p")) },
 		"reload": func(y *yard) { y.reload(func(*site.Site) {}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			y := newYard(t, pool("p", nil))
-			y.fateOf = func(e *core.Errand) fate { return fate{broken: e.ID <= 3} }
+			y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.ID <= 3} }
 			y.submit(array(1, cores(1)))
 			y.expectCalls(4*time.Second, "+p +p")
 			y.expectCalls(5*time.Minute, "+p")
@@ -31,7 +31,7 @@ func TestThreeBrokenBlocksPauseThePoolUntilItIsResumed(t *testing.T) {
 func TestARunEndsWithItsPoolsReason(t *testing.T) {
 	for reason, f := range map[string]fate{"Invalid account": {refusal: "Invalid account"}, "it can never start": {hopeless: true}} {
 		y := newYard(t, pool("p", nil))
-		y.fateOf = func(*core.Errand) fate { return f }
+		y.fateOf = func(*supply.ActiveBlock) fate { return f }
 		y.SetFixed(true)
 		y.submit(array(1, cores(1)))
 		y.run(time.Minute)
@@ -42,7 +42,7 @@ func TestARunEndsWithItsPoolsReason(t *testing.T) {
 
 func TestBlocksThatEndedInAnOutageAreNoFailures(t *testing.T) {
 	y := newYard(t, pool("p", nil))
-	y.fateOf = func(e *core.Errand) fate { return fate{broken: e.ID <= 3, startUp: 5 * time.Second} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.ID <= 3, startUp: 5 * time.Second} }
 	y.submit(array(3, cores(4)))
 	y.expectCalls(2*time.Second, "+p +p +p")
 	y.outage(time.Minute)
@@ -52,7 +52,7 @@ func TestBlocksThatEndedInAnOutageAreNoFailures(t *testing.T) {
 
 func TestALimitOnQueuedJobsIsWaitedOut(t *testing.T) {
 	y := newYard(t, pool("p", nil))
-	y.fateOf = func(e *core.Errand) fate {
+	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.ID <= 6 {
 			return fate{refusal: "QOSMaxSubmitJobPerUserLimit", passing: true}
 		}
@@ -67,7 +67,7 @@ func TestALimitOnQueuedJobsIsWaitedOut(t *testing.T) {
 
 func TestBlocksThatCannotTakeTheirTaskAreNotAskedForEver(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
-	y.fateOf = func(*core.Errand) fate { return fate{missing: 1} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{missing: 1} }
 	y.submit(array(1, ranks(8)))
 	y.expectCalls(20*time.Minute, "+p -1 +p -2 +p -3")
 	y.expectReason(id(1, 0), "it could not take the tasks that it was for")
@@ -75,13 +75,13 @@ func TestBlocksThatCannotTakeTheirTaskAreNotAskedForEver(t *testing.T) {
 
 func TestWorkersThatDieAtOncePauseThePool(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.MinBlocks = 1 }))
-	y.fateOf = func(*core.Errand) fate { return fate{preempt: 2 * time.Second} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{preempt: 2 * time.Second} }
 	y.expectCalls(5*time.Minute, "+p +p +p")
 }
 
 func TestADeadHostDoesNotPauseItsShelf(t *testing.T) {
 	y := newYard(t, shelf("dead", "live"))
-	y.fateOf = func(e *core.Errand) fate { return fate{hopeless: e.Host == "dead"} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{hopeless: e.Host == "dead"} }
 	y.lasting(time.Minute)
 	y.SetFixed(true)
 	for job := range task.JobID(2) {
@@ -93,7 +93,7 @@ func TestADeadHostDoesNotPauseItsShelf(t *testing.T) {
 
 func TestATaskThatNeedsADeadHostSaysSo(t *testing.T) {
 	y := newYard(t, shelf("dead", "live"))
-	y.fateOf = func(e *core.Errand) fate { return fate{broken: e.Host == "dead"} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.Host == "dead"} }
 	y.SetFixed(true)
 	y.submit(array(1, ranks(8)))
 	y.run(time.Minute)
@@ -103,7 +103,7 @@ func TestATaskThatNeedsADeadHostSaysSo(t *testing.T) {
 
 func TestASetupThatHangsIsRemarkedOnAndGivenUp(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.StartTimeout = 10 * time.Minute }))
-	y.fateOf = func(*core.Errand) fate { return fate{startUp: time.Hour} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{startUp: time.Hour} }
 	y.submit(array(1, cores(1)))
 	y.expectCalls(5*time.Minute, "+p")
 	y.expectReason(id(1, 0), "it has run for over 4m with no worker")

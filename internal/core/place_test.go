@@ -10,6 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -96,10 +97,10 @@ func TestStepsThatShareALimitAreCountedTogether(t *testing.T) {
 	sub = then(sub, task.Step{SharesLimit: 1}, 3, cores(1))
 	job := c.submit(then(sub, task.Step{}, 1, cores(1)))
 	c.expectStates(job, "running running waiting waiting running")
-	c.expectWhy(c.WhyTask(id(job, 2)), "the max_running of step fetch of job 1 allows only 2 tasks", "")
+	c.expectWhy(c.Status.WhyTask(id(job, 2)), "the max_running of step fetch of job 1 allows only 2 tasks", "")
 
 	snapshot := c.Snapshot()
-	c.State = core.New()
+	c.State = core.New(explain.Describe)
 	c.must(c.Restore(snapshot))
 	c.Advance(c.now)
 	c.Begin(c.epoch+1, false, c)
@@ -113,7 +114,7 @@ func TestUpdateChangesPriorityAndMaxRunning(t *testing.T) {
 	c := newCluster(t)
 	c.submit(array(2, cores(1)))
 	c.submit(array(2, cores(1)))
-	c.must(c.Update(2, api.Update{Priority: new(1), MaxRunning: new(1)}))
+	c.must(c.Jobs.Update(2, api.Update{Priority: new(1), MaxRunning: new(1)}))
 	c.join("a", 2)
 	c.expect("2.0 starts on a", "1.0 starts on a")
 }
@@ -156,8 +157,8 @@ func TestThirtyTwoMPITasksTakeFourWaves(t *testing.T) {
 					return 2*time.Second + time.Duration(jitter)*time.Millisecond, task.Succeeded
 				}
 				submit(c)
-				if c.wait(8500 * time.Millisecond); len(c.Busy()) > 0 {
-					t.Errorf("order %d: jobs %v need a fifth wave", order, c.Busy())
+				if c.wait(8500 * time.Millisecond); len(c.View.Busy()) > 0 {
+					t.Errorf("order %d: jobs %v need a fifth wave", order, c.View.Busy())
 				}
 			}
 		})
@@ -175,7 +176,7 @@ func TestTaskThatFitsNoFixedWorkerFailsOrIsRefused(t *testing.T) {
 	c.expectStates(1, "failed failed")
 	sub := array(1, cores(3))
 	sub.Client = "late"
-	if _, err := c.Submit(sub); !errors.As(err, new(*core.NoFitError)) {
+	if _, err := c.Jobs.Submit(sub); !errors.As(err, new(*core.NoFitError)) {
 		t.Fatalf("got %v, want a refusal", err)
 	}
 }

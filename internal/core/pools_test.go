@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -39,7 +39,7 @@ func TestAHugeClassHidesNoOther(t *testing.T) {
 
 func TestOneBlockTellsThePoolsSize(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
-	y.fateOf = func(*core.Errand) fate { return fate{queue: 20 * time.Second, size: placement.Size{CPUs: 8}} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 20 * time.Second, size: placement.Size{CPUs: 8}} }
 	y.submit(array(24, cores(1)))
 	y.expectCalls(15*time.Second, "+p")
 	y.expectCalls(time.Minute, "+p +p")
@@ -47,7 +47,7 @@ func TestOneBlockTellsThePoolsSize(t *testing.T) {
 
 func TestOneSmallNodeRulesNoTaskOut(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
-	y.fateOf = func(e *core.Errand) fate { return fate{size: placement.Size{CPUs: []int{8, 2, 8}[e.ID-1]}} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{size: placement.Size{CPUs: []int{8, 2, 8}[e.ID-1]}} }
 	y.lasting(time.Second)
 	y.SetFixed(true)
 	for _, n := range []int{1, 1, 8} {
@@ -109,27 +109,27 @@ func TestAChainHoldsOneBlock(t *testing.T) {
 
 func TestAWorkerThatAwaitsItsWelcomeIsNotReplaced(t *testing.T) {
 	y := newYard(t, pool("p", nil))
-	y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	y.submit(array(1, cores(4)))
 	y.expectCalls(time.Second, "+p")
-	_, err := y.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}})
+	_, err := y.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}})
 	y.must(err)
 	y.expectCalls(3*time.Second, "")
 }
 
 func TestQueuedBlocksGoWithTheirWork(t *testing.T) {
 	y := newYard(t, pool("p", nil))
-	y.fateOf = func(*core.Errand) fate { return fate{queue: time.Hour} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	job := y.submit(array(2, cores(4)))
 	y.expectCalls(time.Minute, "+p +p")
 	y.expectReason(id(job, 0), "block 1 of pool p is queued as Slurm job 1: Priority")
-	y.must(y.Cancel(job, api.Cancel{}))
+	y.must(y.Jobs.Cancel(job, api.Cancel{}))
 	y.expectCalls(5*time.Second, "-1 -2")
 }
 
 func TestALoweredLimitTakesEffect(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.MaxBlocks, p.Walltime = 3, time.Minute }))
-	y.fateOf = func(e *core.Errand) fate { return fate{queue: time.Duration(e.ID/3) * time.Hour} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{queue: time.Duration(e.ID/3) * time.Hour} }
 	y.lasting(20 * time.Second)
 	y.submit(array(100, cores(4)))
 	y.expectCalls(5*time.Second, "+p +p +p")
@@ -139,7 +139,7 @@ func TestALoweredLimitTakesEffect(t *testing.T) {
 
 func TestBlocksAreAdoptedAfterARestart(t *testing.T) {
 	y := newYard(t, pool("p", func(p *site.Pool) { p.Pod.Limits = map[string]string{} }))
-	y.fateOf = func(e *core.Errand) fate { return fate{queue: time.Duration(e.ID-1) * time.Minute} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{queue: time.Duration(e.ID-1) * time.Minute} }
 	y.submit(array(2, cores(4)))
 	y.expectCalls(5*time.Second, "+p +p")
 	y.outage(10 * time.Second)
@@ -150,7 +150,7 @@ func TestBlocksAreAdoptedAfterARestart(t *testing.T) {
 func TestAShelfStartsOnlyTheHostsThatSuit(t *testing.T) {
 	y := newYard(t, shelf("a", "b", "c"))
 	y.reload(func(s *site.Site) { s.Pools[0].MaxBlocks = 1 })
-	y.fateOf = func(e *core.Errand) fate { return fate{size: placement.Size{GPUs: strings.Count(e.Host, "c")}} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{size: placement.Size{GPUs: strings.Count(e.Host, "c")}} }
 	y.lasting(time.Second)
 	y.submit(array(1, task.Needs{CPUs: 1, GPUs: task.WholeGPU}))
 	y.expectCalls(time.Minute, "+a -1 +b -2 +c -3")
@@ -175,18 +175,18 @@ func TestSetAsideHostsAreExcludedFromLaterBlocks(t *testing.T) {
 		t.Fatalf("block 2 excludes %q", got)
 	}
 	y.close(y.grants[0], "CANCELLED")
-	if got := y.Notices(); len(got) != 1 || !strings.Contains(got[0], "leave out b1n1") {
+	if got := y.Status.Notices(); len(got) != 1 || !strings.Contains(got[0], "leave out b1n1") {
 		t.Fatalf("with its worker gone, the notices are %q", got)
 	}
-	if y.must(y.Resume("")); y.Notices() != nil {
-		t.Fatalf("after a resume, the notices are %q", y.Notices())
+	if y.must(y.Supply.Resume("")); y.Status.Notices() != nil {
+		t.Fatalf("after a resume, the notices are %q", y.Status.Notices())
 	}
 }
 
 func TestABlockGoesFirstToTheTasksThatItWasFor(t *testing.T) {
 	for _, wanted := range []task.Needs{{CPUs: 1, GPUs: task.WholeGPU}, {CPUs: 1, Pool: "gpu"}} {
 		y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true }), pool("cpu", func(p *site.Pool) { p.MaxBlocks = 1 }))
-		y.fateOf = func(*core.Errand) fate { return fate{queue: 10 * time.Second} }
+		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 10 * time.Second} }
 		urgent := array(100, cores(1))
 		urgent.Job.Priority = 1
 		y.submit(urgent)
@@ -207,7 +207,7 @@ func TestOtherTasksDoNotKeepAGPUBlock(t *testing.T) {
 func TestAWideTaskHasTheFirstPickOfANewBlock(t *testing.T) {
 	for missing, want := range []string{"running waiting", "waiting running"} {
 		y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
-		y.fateOf = func(*core.Errand) fate { return fate{missing: missing} }
+		y.fateOf = func(*supply.ActiveBlock) fate { return fate{missing: missing} }
 		work := then(&task.Submission{Job: &task.Job{}}, task.Step{Name: "wide"}, 1, task.Needs{CPUs: 1, Ranks: 8})
 		job := y.submit(then(work, task.Step{Name: "narrow"}, 1, task.Needs{CPUs: 1}))
 		y.run(10 * time.Second)

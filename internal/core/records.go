@@ -4,14 +4,15 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Record is one change of state, as the journal keeps it. At most one kind of change is set.
-// Any prefix of a journal's records is a sound state. The keys are part of the format.
+// Any prefix of a journal's records gives a valid state. The keys are part of the format.
 type Record struct {
-	At task.Instant `cbor:"0,keyasint,omitempty"` // 0 when it is that of the record before
+	At task.Instant `cbor:"0,keyasint,omitempty"` // 0 when the time is that of the record before
 
 	Began     *began             `cbor:"1,keyasint,omitempty"`
 	Submitted *submitted         `cbor:"2,keyasint,omitempty"`
@@ -19,30 +20,28 @@ type Record struct {
 	Ended     *ended             `cbor:"4,keyasint,omitempty"`
 	Returned  *returned          `cbor:"5,keyasint,omitempty"`
 	Canceled  *canceled          `cbor:"6,keyasint,omitempty"`
-	Spared    protocol.AttemptID `cbor:"7,keyasint,omitempty"` // it had started, so it is not withdrawn after all
+	Spared    protocol.AttemptID `cbor:"7,keyasint,omitempty"` // it had started, so it is not withdrawn
 	Unfit     *unfit             `cbor:"8,keyasint,omitempty"`
 	Reopened  *reopened          `cbor:"9,keyasint,omitempty"`
 	Updated   *updated           `cbor:"10,keyasint,omitempty"`
 	Forgotten task.JobID         `cbor:"11,keyasint,omitempty"`
 	Joined    *protocol.Identity `cbor:"12,keyasint,omitempty"`
 	Left      placement.WorkerID `cbor:"13,keyasint,omitempty"`
-	Forsaken  protocol.AttemptID `cbor:"14,keyasint,omitempty"`
+	Abandoned protocol.AttemptID `cbor:"14,keyasint,omitempty"`
 	Ready     *protocol.Ready    `cbor:"20,keyasint,omitempty"`
-	Retired   task.JobID         `cbor:"21,keyasint,omitempty"` // its services are all that is left of it
-	// These follow the end of an attempt of which its job has something to tell.
+	Retired   task.JobID         `cbor:"21,keyasint,omitempty"` // only the job's services are left
+	// These follow the end of an attempt that --creates made needless, or whose results are in doubt.
 	Skipped task.JobID `cbor:"22,keyasint,omitempty"`
 	Doubted *task.ID   `cbor:"23,keyasint,omitempty"`
-	// These two replace what is kept of a block or a pool.
-	Block  *Block   `cbor:"15,keyasint,omitempty"`
-	Pool   *pool    `cbor:"16,keyasint,omitempty"`
-	Budget *float64 `cbor:"17,keyasint,omitempty"`
+	// This holds the changes to blocks, pools and the budget, under the keys 15 to 17.
+	supply.Change
 
 	Stored           *stored    `cbor:"24,keyasint,omitempty"`
 	ArgumentsDropped task.JobID `cbor:"25,keyasint,omitempty"`
 	Unheard          task.JobID `cbor:"26,keyasint,omitempty"`
 
-	// These two repeat what follows from earlier records, for [Salvage] alone. Given is the id of the job
-	// of Submitted, or of the worker of Joined. Values are those that a retry gave the task of Started.
+	// These two are for [Salvage] alone, and repeat what follows from earlier records. Given is the id of a
+	// Submitted job or a Joined worker. Values are the corrected values of a Started task.
 	Given  uint32   `cbor:"40,keyasint,omitempty"`
 	Values []string `cbor:"41,keyasint,omitempty"`
 }
@@ -62,7 +61,7 @@ type started struct {
 	Attempt protocol.AttemptID
 	Task    task.ID
 	Slot    protocol.AttemptID
-	Shares  []placement.Share // only when this opens the slot
+	Shares  []placement.Share // set only when the attempt opens its slot
 }
 
 type ended struct {
@@ -76,7 +75,7 @@ type ended struct {
 
 type returned struct {
 	Attempts []protocol.AttemptID `cbor:"Attempts"`
-	// Suspect says that their worker was lost, so one of them may be what killed it.
+	// Suspect says that the worker was lost, and that one of these attempts may have killed it.
 	Suspect bool `cbor:"Suspect"`
 }
 
@@ -114,61 +113,77 @@ type updated struct {
 	Change     task.Change `cbor:"Change"`
 }
 
-// Apply makes the change that a record describes, and all that follows from it by dependencies.
+// stored says that a job has output in a segment.
+type stored struct {
+	Job     task.JobID       `cbor:"Job"`
+	Segment protocol.Segment `cbor:"Segment"`
+}
+
+// Apply makes the change that a record describes, and all that follows from it through dependencies.
 // It never places a task or gives an order.
 func (s *State) Apply(r *Record) {
 	if r.At != 0 {
-		s.Clock = r.At
+		s.server.Clock = r.At
 	}
+	switch jobs := s.jobs.byID; {
+	case r.Started != nil:
+		s.slots.applyStarted(r.Started)
+	case r.Ended != nil:
+		s.slots.applyEnded(r.Ended)
+	case r.Submitted != nil:
+		s.jobs.applySubmitted(r.Submitted)
+	case r.Returned != nil:
+		s.slots.applyReturned(r.Returned)
+	case r.Canceled != nil:
+		s.jobs.applyCanceled(r.Canceled)
+	case r.Spared != 0:
+		s.slots.attempts.at(r.Spared).Withdrawn = false
+	case r.Abandoned != 0:
+		s.slots.attempts.at(r.Abandoned).Abandoned = true
+	case r.Skipped != 0:
+		jobs[r.Skipped].Skipped++
+	case r.Doubted != nil:
+		jobs[r.Doubted.Job].Doubted = append(jobs[r.Doubted.Job].Doubted, r.Doubted.Ordinal)
+	case r.Ready != nil:
+		s.jobs.applyReady(s.slots.attempts.at(r.Ready.Attempt), r.Ready)
+	case r.Retired != 0:
+		s.jobs.applyRetired(jobs[r.Retired])
+	case r.Unfit != nil:
+		s.jobs.applyUnfit(r.Unfit)
+	case r.Reopened != nil:
+		s.jobs.applyReopened(r.Reopened)
+	case r.Updated != nil:
+		s.jobs.applyUpdated(r.Updated)
+	case r.Forgotten != 0:
+		s.jobs.applyForgotten(jobs[r.Forgotten])
+		s.out.effects.Freed = true
+	case r.Unheard != 0:
+		s.jobs.lastUnheard = r.Unheard
+	case r.Stored != nil:
+		s.segments.add(jobs[r.Stored.Job], r.Stored.Segment)
+	case r.ArgumentsDropped != 0:
+		s.segments.applyArgumentsDropped(jobs[r.ArgumentsDropped])
+	case r.Joined != nil:
+		s.workers.applyJoined(r.Joined)
+	case r.Left != 0:
+		s.workers.applyLeft(s.workers.byID[r.Left])
+	case r.Began != nil:
+		s.server.Epoch, s.server.Embedded = r.Began.Epoch, r.Began.Embedded
+	default:
+		s.Supply.Apply(r.Change)
+	}
+	s.jobs.reviewAll()
+}
+
+// applyNew applies a record that this server has just made, after adding what [Salvage] would need to read it.
+func (s *State) applyNew(r *Record) {
 	switch {
 	case r.Started != nil:
-		s.applyStarted(r.Started)
-	case r.Ended != nil:
-		s.applyEnded(r.Ended)
-	case r.Submitted != nil:
-		s.applySubmitted(r.Submitted)
-	case r.Returned != nil:
-		s.applyReturned(r.Returned)
-	case r.Canceled != nil:
-		s.applyCanceled(r.Canceled)
-	case r.Spared != 0:
-		s.attempts.at(r.Spared).Withdrawn = false
-	case r.Forsaken != 0:
-		s.attempts.at(r.Forsaken).Forsaken = true
-	case r.Skipped != 0:
-		s.Jobs[r.Skipped].Skipped++
-	case r.Doubted != nil:
-		s.Jobs[r.Doubted.Job].Doubted = append(s.Jobs[r.Doubted.Job].Doubted, r.Doubted.Ordinal)
-	case r.Ready != nil:
-		s.applyReady(r.Ready)
-	case r.Retired != 0:
-		s.applyRetired(s.Jobs[r.Retired])
-	case r.Unfit != nil:
-		s.applyUnfit(r.Unfit)
-	case r.Reopened != nil:
-		s.applyReopened(r.Reopened)
-	case r.Updated != nil:
-		s.applyUpdated(r.Updated)
-	case r.Forgotten != 0:
-		s.applyForgotten(r.Forgotten)
-	case r.Unheard != 0:
-		s.Unheard = r.Unheard
-	case r.Stored != nil:
-		s.addSegment(s.Jobs[r.Stored.Job], r.Stored.Segment)
-	case r.ArgumentsDropped != 0:
-		s.applyArgumentsDropped(s.Jobs[r.ArgumentsDropped])
+		r.Values = s.jobs.byID[r.Started.Task.Job].Corrected[r.Started.Task.Ordinal]
 	case r.Joined != nil:
-		s.applyJoined(r.Joined)
-	case r.Left != 0:
-		s.applyLeft(r.Left)
-	case r.Block != nil:
-		s.applyBlock(r.Block)
-	case r.Pool != nil:
-		put(&s.Pools, r.Pool.Name, r.Pool)
-	case r.Budget != nil:
-		s.Budget = *r.Budget
-	case r.Began != nil:
-		s.Epoch, s.Embedded = r.Began.Epoch, r.Began.Embedded
+		r.Given = uint32(s.workers.last + 1)
+	case r.Submitted != nil && s.jobs.byClient[r.Submitted.Client] == nil:
+		r.Given = uint32(s.jobs.last + 1)
 	}
-	s.reviewAll()
+	s.Apply(r)
 }

@@ -5,29 +5,29 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // Losses is what a [Salvage] could not save. With no Gaps, nothing is lost.
 type Losses struct {
-	Snapshot bool // and so every job from before it
+	Snapshot bool // the snapshot is lost, and with it every earlier job
 	Gaps     []Gap
-	// Gone lists the jobs that are known to be lost. Unnumbered names those whose ids are not known.
+	// Gone lists the jobs that are known to be lost. Unnumbered names the lost jobs whose ids are not known.
 	Gone       []task.JobID
 	Unnumbered []string
-	// MoreJobs says that a gap may hold jobs of which nothing else tells.
+	// MoreJobs says that a gap may hold jobs that nothing else mentions.
 	MoreJobs bool
 	Jobs     []JobLoss
-	// SureBlock is the last block from before the first gap. A later one that the state lacks may still run.
-	SureBlock BlockID
-	// Unusable counts the times that sound records could not be applied, and so were given up too.
+	// SureBlock is the last block from before the first gap. A later block that the state lacks may still run.
+	SureBlock supply.BlockID
+	// Unusable counts the times that undamaged records could not be applied, and so were given up too.
 	Unusable int
-
-	gone map[task.JobID]bool
 }
 
-// Gap is a time from which records are missing. Each end is 0 if there is no record on that side.
+// Gap is a period whose records are missing. An end is 0 if there is no record on that side.
 type Gap struct{ From, To task.Instant }
 
 // JobLoss is what the gaps mean for a job that is kept.
@@ -35,10 +35,10 @@ type JobLoss struct {
 	ID    task.JobID `json:"id"`
 	Name  string     `json:"name,omitempty"`
 	Tasks int        `json:"tasks"`
-	// Again counts the tasks that had started, and run again. Unsure ones wait, and may have run already.
+	// Again counts the tasks that had started and will run again. Unsure counts those that may have run already.
 	Again  int `json:"run_again"`
 	Unsure int `json:"may_run_again"`
-	// Running ones go on if their workers still have them, and otherwise run again.
+	// Running counts the tasks that go on if their workers still have them, and that otherwise run again.
 	Running int `json:"running"`
 	// Canceled counts the tasks that are canceled so that they do not run unasked, for the Reason.
 	Canceled int    `json:"canceled"`
@@ -55,46 +55,42 @@ const (
 // settle leaves a state from which a server can go on, and sums up the losses.
 func (v *salvage) settle() {
 	s := v.state
-	s.Clock = cmp.Or(s.Clock, v.Now)
-	once := v.poolsRunOnce()
+	s.server.Clock = cmp.Or(s.server.Clock, v.Now)
+	once := slices.ContainsFunc(s.Supply.View.Blocks(), runsTasksOnce)
 	v.settleAttempts(once)
-	// Later jobs go first, or a cancel of one that they wait for would hide their tasks.
-	for _, j := range slices.Backward(inOrder(s.Jobs)) {
-		if loss := v.settleJob(j, once); loss.Again+loss.Unsure+loss.Running > 0 || loss.Reason != "" {
+	// Later jobs go first, or the cancel of a job that they wait for would hide their tasks.
+	for _, j := range slices.Backward(sorted.Values(s.jobs.byID)) {
+		loss := v.settleJob(j, once)
+		if loss.Again+loss.Unsure+loss.Running > 0 || loss.Reason != "" {
 			v.losses.Jobs = append(v.losses.Jobs, loss)
 		}
 	}
 	slices.Reverse(v.losses.Jobs)
-	for _, id := range slices.Sorted(maps.Keys(v.losses.gone)) {
-		if v.losses.gone[id] {
+	for _, id := range slices.Sorted(maps.Keys(v.gone)) {
+		if v.gone[id] {
 			v.losses.Gone = append(v.losses.Gone, id)
 		}
 	}
 	v.losses.MoreJobs = v.hiddenJobs > 0
-	s.LastJob = max(s.LastJob, v.LastJob) + task.JobID(v.hiddenJobs)
-	s.LastBlock = max(s.LastBlock, v.LastBlock) + BlockID(v.hiddenBlocks)
-	s.Epoch = max(s.Epoch, v.Epoch)
+	s.jobs.last = max(s.jobs.last, v.LastJob) + task.JobID(v.hiddenJobs)
+	s.Supply.Blocks.SkipIDs(v.LastBlock, v.hiddenBlocks)
+	s.server.Epoch = max(s.server.Epoch, v.Epoch)
 }
 
-// poolsRunOnce reports whether a lost start may have been in a pool that does not run tasks again.
-func (v *salvage) poolsRunOnce() bool {
-	for _, b := range v.state.Blocks {
-		if b.Pool.FailInterrupted || (b.Pool.LostRetries != nil && *b.Pool.LostRetries == 0) {
-			return true
-		}
-	}
-	return false
+// runsTasksOnce reports whether a block's pool never runs a task again. A lost start may have been on any block.
+func runsTasksOnce(b supply.Block) bool {
+	return b.Pool.FailInterrupted || (b.Pool.LostRetries != nil && *b.Pool.LostRetries == 0)
 }
 
 func mayRunOnlyOnce(step *task.Step, byPool bool) bool {
 	return step.LostRetries == 0 || (byPool && !step.OwnLostRetries)
 }
 
-// settleAttempts keeps the attempts that workers may still have. One that has ended in a gap looks
-// to the next server as if it had never started, so only those stay that may then start again.
+// settleAttempts keeps the attempts that workers may still have. An attempt that ended during a gap looks to the next
+// server as if it had never started, so an attempt stays only if it is sure or may safely start again.
 func (v *salvage) settleAttempts(once bool) {
 	s := v.state
-	for _, sl := range inOrder(s.Slots) {
+	for _, sl := range sorted.Values(s.slots.byID) {
 		repeatable := len(sl.Shares) == 1 && !mayRunOnlyOnce(sl.job.Steps[sl.Step], once)
 		for _, a := range slices.Clone(sl.Attempts) {
 			if sl.Shares[0].Worker == standIn || (!v.sure[a.ID] && !repeatable) {
@@ -102,9 +98,9 @@ func (v *salvage) settleAttempts(once bool) {
 			}
 		}
 	}
-	delete(s.Workers, standIn)
-	// A worker's word must not bring back an attempt from a gap, as its task may have had other values.
-	for _, w := range s.Workers {
+	delete(s.workers.byID, standIn)
+	// A worker's hello must not bring back an attempt from a gap, because the task may have had other values then.
+	for _, w := range s.workers.byID {
 		w.LastAttempt = cmp.Or(v.newest, protocol.EpochStart(v.Epoch+1)-1)
 	}
 }
@@ -125,16 +121,18 @@ func (v *salvage) settleJob(j *job, once bool) JobLoss {
 		return loss
 	}
 	if !j.over() {
-		s.reviveServices(j)
-		s.reviewAll()
+		s.jobs.reviveServices(j)
+		s.jobs.reviewAll()
 	}
 	var held []task.Ordinal
-	outlived := j.outlived() // a waiting service would then count as done, though it may have failed
-	j.eachTask(func(b *batch, o task.Ordinal) {
+	// If only services are left, a waiting service would count as done, although it may have failed.
+	onlyServicesLeft := j.onlyServicesLeft()
+	j.eachTask(nil, func(b *batch, o task.Ordinal) {
 		onlyOnce := mayRunOnlyOnce(j.Steps[b.Step], once)
 		switch {
-		case j.Phases[o] == skipped && d.started[o] && onlyOnce: // or a retry of its dependency would start it again
-			s.move(j, b, o, blocked)
+		// If such a task stayed skipped, a retry of its dependency would start it a second time.
+		case j.Phases[o] == skipped && d.started[o] && onlyOnce:
+			s.jobs.move(j, b, o, blocked)
 			held = append(held, o)
 		case final(j.Phases[o]):
 		case j.Phases[o] == sent:
@@ -142,7 +140,7 @@ func (v *salvage) settleJob(j *job, once bool) JobLoss {
 				loss.Running++
 			}
 		case int(o) >= d.exposed && !d.started[o]:
-		case outlived || onlyOnce:
+		case onlyServicesLeft || onlyOnce:
 			held = append(held, o)
 		case d.started[o]:
 			j.setbackOf(o)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
@@ -30,9 +31,9 @@ func (c *cluster) salvage(lost gap) *core.Losses {
 
 func (c *cluster) salvagePieces(pieces ...core.Piece) *core.Losses {
 	c.t.Helper()
-	state, losses, err := core.Salvage(core.Remains{Epoch: c.epoch, Snapshot: core.New().Snapshot(), Pieces: pieces, Now: c.now})
+	state, losses, err := core.Salvage(core.Remains{Epoch: c.epoch, Snapshot: core.New(explain.Describe).Snapshot(), Pieces: pieces, Now: c.now}, explain.Describe)
 	c.must(err)
-	c.State, c.transcript = core.New(), nil
+	c.State, c.transcript = core.New(explain.Describe), nil
 	c.must(c.Restore(state.Snapshot()))
 	for _, w := range c.workers {
 		w.id = 0
@@ -67,8 +68,8 @@ func TestSalvageGuessesNoIDThatWasNotRecorded(t *testing.T) {
 		c.journal[i].Given = 0 // as in format 1
 	}
 	losses := c.salvage(lost)
-	if len(c.Jobs) > 0 || len(losses.Unnumbered) != 1 || c.submit(array(1, cores(1))) <= 2 {
-		t.Fatalf("%d jobs, and the losses are %+v", len(c.Jobs), losses)
+	if len(c.View.Jobs()) > 0 || len(losses.Unnumbered) != 1 || c.submit(array(1, cores(1))) <= 2 {
+		t.Fatalf("%d jobs, and the losses are %+v", len(c.View.Jobs()), losses)
 	}
 }
 
@@ -83,7 +84,7 @@ func TestSalvageNeverCallsAJobDoneThatLostASubmission(t *testing.T) {
 	c.finish(1, 1, task.Succeeded)
 	c.salvage(lost)
 	c.expectStates(1, "done")
-	if state := c.JobView(1).State; state != task.Canceled {
+	if state := c.Status.Job(1).State; state != task.Canceled {
 		t.Fatalf("the job is %s", state)
 	}
 }
@@ -95,14 +96,14 @@ func TestSalvageKeepsTheValuesOfALostCorrection(t *testing.T) {
 	c.submit(sub)
 	c.finish(1, 0, task.Exited)
 	lost := c.during(func() {
-		_, err := c.Retry(1, api.Retry{Failed: true, Corrections: []task.Correction{{Values: []string{"right"}}}})
+		_, err := c.Jobs.Retry(1, api.Retry{Failed: true, Corrections: []task.Correction{{Values: []string{"right"}}}})
 		c.must(err)
 	})
 	lost.to = lost.from + 1 // the start that follows is kept
 	c.finish(1, 0, task.Succeeded)
 	c.salvage(lost)
 	c.expectStates(1, "done")
-	if values := c.TaskView(id(1, 0)).Item.Values; values[0] != "right" {
+	if values := c.Status.Task(id(1, 0)).Item.Values; values[0] != "right" {
 		t.Fatalf("it is done with %q", values)
 	}
 }
@@ -142,7 +143,7 @@ func TestARetryAfterASalvageRepeatsNoDependentThatRunsOnce(t *testing.T) {
 	c.submit(once)
 	c.finish(1, 0, task.Exited)
 	retry := func() {
-		_, err := c.Retry(1, api.Retry{Failed: true})
+		_, err := c.Jobs.Retry(1, api.Retry{Failed: true})
 		c.must(err)
 		c.settle()
 		c.finish(1, 0, task.Succeeded)

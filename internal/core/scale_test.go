@@ -7,6 +7,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -15,7 +16,7 @@ import (
 func BenchmarkResult(b *testing.B) {
 	for _, size := range []struct{ workers, classes int }{{10, 1}, {10_000, 1}, {10, 1000}, {10_000, 1000}} {
 		b.Run(fmt.Sprintf("%d workers, %d classes", size.workers, size.classes), func(b *testing.B) {
-			state, now := core.New(), zero
+			state, now := core.New(explain.Describe), zero
 			state.Advance(now)
 			state.Begin(1, false, &cluster{})
 			var running []core.Addressed
@@ -29,14 +30,14 @@ func BenchmarkResult(b *testing.B) {
 			}
 			// Memory runs out before cores, which is the harder case for the search.
 			for i := range size.workers {
-				if _, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}}); err != nil {
+				if _, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}}); err != nil {
 					b.Fatal(err)
 				}
 			}
 			for i := range size.classes {
 				sub := array(1_000_000/size.classes, task.Needs{CPUs: 1, Mem: int64(11_000 + i)})
 				sub.Client = fmt.Sprint(i)
-				if _, err := state.Submit(sub); err != nil {
+				if _, err := state.Jobs.Submit(sub); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -47,7 +48,7 @@ func BenchmarkResult(b *testing.B) {
 				}
 				now = now.Add(time.Millisecond)
 				state.Advance(now)
-				state.Report(running[0].Worker, &protocol.Report{Attempt: running[0].Order.Start.Attempt, Ending: task.Ending{Started: zero, Ended: now.Add(time.Second)}})
+				state.Attempts.Report(running[0].Worker, &protocol.Report{Attempt: running[0].Order.Start.Attempt, Ending: task.Ending{Started: zero, Ended: now.Add(time.Second)}})
 				running = running[1:]
 				settle()
 			}
@@ -56,19 +57,19 @@ func BenchmarkResult(b *testing.B) {
 }
 
 func TestAJobOfShortTasksIsNotSentAheadWhole(t *testing.T) {
-	state := core.New()
+	state := core.New(explain.Describe)
 	state.Advance(zero)
 	state.Begin(1, false, &cluster{})
-	if _, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Size: placement.Size{CPUs: 100}}}); err != nil {
+	if _, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Size: placement.Size{CPUs: 100}}}); err != nil {
 		t.Fatal(err)
 	}
 	sub := array(100_000, cores(1))
 	sub.Client = "client"
-	if _, err := state.Submit(sub); err != nil {
+	if _, err := state.Jobs.Submit(sub); err != nil {
 		t.Fatal(err)
 	}
 	most := 0
-	for !state.Over(1) {
+	for !state.View.Over(1) {
 		var out []core.Addressed
 		for busy := true; busy; {
 			busy = state.Place()
@@ -78,7 +79,7 @@ func TestAJobOfShortTasksIsNotSentAheadWhole(t *testing.T) {
 		}
 		most = max(most, len(out))
 		for _, order := range out {
-			state.Report(order.Worker, &protocol.Report{Attempt: order.Order.Start.Attempt})
+			state.Attempts.Report(order.Worker, &protocol.Report{Attempt: order.Order.Start.Attempt})
 		}
 	}
 	if most < 10_000 || most > 20_000 {

@@ -28,7 +28,7 @@ func (c *cluster) running(which task.ID) (*worker, *part) {
 
 func (c *cluster) listen(which task.ID, port int) {
 	w, p := c.running(which)
-	c.Ready(w.id, &protocol.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: w.Host, Port: port}})
+	c.Attempts.Ready(w.id, &protocol.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: w.Host, Port: port}})
 	c.settle()
 }
 
@@ -41,7 +41,7 @@ func TestUsersStartOnlyWhileTheirServiceIsReady(t *testing.T) {
 	c.expect("2.0 starts on a")
 
 	c.restart(len(c.journal))
-	if view := c.JobView(db).Services[0]; !view.Ready || view.Address != "a:80" {
+	if view := c.Status.Job(db).Services[0]; !view.Ready || view.Address != "a:80" {
 		t.Fatalf("after a restart the service is %+v", view)
 	}
 	c.rejoin("a")
@@ -90,7 +90,7 @@ func TestAServicesTimeLimitCountsAllItsAttempts(t *testing.T) {
 	if _, p := c.running(id(db, 0)); p.Time != 11*time.Hour {
 		t.Fatalf("it has %s left", p.Time)
 	}
-	c.must(c.Update(db, api.Update{Change: task.Change{Time: 90 * time.Minute}}))
+	c.must(c.Jobs.Update(db, api.Update{Change: task.Change{Time: 90 * time.Minute}}))
 	c.wait(time.Hour)
 	c.kill("b")
 	c.expectStates(db, "failed")
@@ -104,7 +104,7 @@ func TestAWorkflowsServiceEndsWithItsOtherTasksAndReturnsForARetry(t *testing.T)
 	c.expect("1.0 starts on a", "1.1 starts on a", "1.0 is stopped on a")
 	c.expectStates(job, "done failed")
 
-	_, err := c.Retry(job, api.Retry{Failed: true})
+	_, err := c.Jobs.Retry(job, api.Retry{Failed: true})
 	c.must(err)
 	c.expect("1.0 starts on a")
 	c.listen(id(job, 0), 81)
@@ -118,7 +118,7 @@ func TestAJobSaysWhenItsServiceHoldsTheCores(t *testing.T) {
 	job := c.submit(then(service(cores(1)), task.Step{After: []int{0}}, 1, cores(1)))
 	for _, want := range []string{"service db is not ready: it has not yet opened the port", "wait for room beside its services"} {
 		c.wait(10 * time.Second)
-		if reason := c.JobView(job).Reason; !strings.Contains(reason, want) {
+		if reason := c.Status.Job(job).Reason; !strings.Contains(reason, want) {
 			t.Fatalf("the reason is %q, want %q", reason, want)
 		}
 		c.listen(id(job, 0), 80)
@@ -136,7 +136,7 @@ func TestAServicesLastExitCancelsItsJob(t *testing.T) {
 	c.finish(job, 0, task.Succeeded)
 	c.restart(len(c.journal))
 	c.expectStates(job, "canceled canceled")
-	if reason := c.JobView(job).Reason; reason != "it was idle" {
+	if reason := c.Status.Job(job).Reason; reason != "it was idle" {
 		t.Fatalf("the reason is %q", reason)
 	}
 }

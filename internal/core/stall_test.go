@@ -4,13 +4,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 )
 
 // stallPool has the blocks of pool p stalled for some time.
 func stallPool(y *yard, stalled time.Duration) {
-	y.fateOf = func(e *core.Errand) fate {
+	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.Pool.Name == "p" {
 			return fate{stalled: stalled}
 		}
@@ -74,7 +74,7 @@ func TestARunGivesUpWhenAStalledBlockHoldsTheBudget(t *testing.T) {
 }
 
 func stallFirstBlock(y *yard) {
-	y.fateOf = func(e *core.Errand) fate {
+	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.ID == 1 {
 			return fate{stalled: 100 * time.Hour}
 		}
@@ -95,7 +95,7 @@ func TestResumeReplacesAStalledBlock(t *testing.T) {
 	stallFirstBlock(y)
 	y.submit(array(1, cores(4)))
 	y.expectCalls(time.Hour, "+p")
-	y.must(y.Resume("p"))
+	y.must(y.Supply.Resume("p"))
 	y.expectCalls(time.Minute, "-1 +p")
 	y.expectStates(1, "running")
 }

@@ -1,211 +1,261 @@
-// Package core is the state of a cluster's jobs, tasks and workers: events in, records and orders
-// out. It has no socket, goroutine, clock or random source.
+// Package core decides what happens to a cluster's jobs, tasks and workers. Events go in, and records and orders come
+// out. It has no socket, goroutine, clock or random source, so the simulator can drive it through any fault.
 //
-// To start, [Restore] a snapshot or make a [New] state, [State.Apply] each later record, and call
-// [State.Begin]. Then, for each batch of events:
+// # Driving it
 //
-//  1. [State.Advance] the time, and call the events' methods.
+// Make a [New] state, [State.Restore] a snapshot, [State.Replay] each later commit, and call [State.Begin].
+// Then, for each batch of events:
+//
+//  1. [State.Advance] the time, and hand each event to its part: [Jobs], [Workers], [Attempts] or [supply.Supply].
 //  2. [State.Place].
-//  3. Take the [State.Effects]. Send Orders at once, commit Records, then send Promises.
+//  3. Take the [State.Effects]. Send the Orders at once, commit the Records, and then send the Promises.
 //  4. Call [State.Committed].
 //
-// Exported fields of the unexported types are what the journal keeps, and only Apply changes them.
-// The rest is derived from those, or may be forgotten at a restart.
+// [View] and [Status] answer questions. They cannot make a record or an order.
+//
+// # A task's life
+//
+// The files whose names begin with task_ decide it, in this order:
+//
+//	task_submit.go        the task is checked and added to its job
+//	task_dependencies.go  it waits for other tasks, steps and jobs
+//	task_queue.go         it waits for room, beside the tasks with equal needs
+//	task_start.go         it gets cores, and a worker is told to run it
+//	task_end.go           the workers report how the attempt ended
+//	task_outcome.go       the task is done, has failed, or runs again
+//
+// A user can step in through task_cancel.go and task_retry.go. Every change of phase passes through task_phases.go.
+//
+// # What is kept
+//
+// The fields with a cbor tag are what the journal keeps, and only [State.Apply] changes them, live and in replay alike.
+// The other fields are derived from those, or may be forgotten at a restart.
 package core
 
 import (
-	"cmp"
-	"maps"
 	"slices"
+	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core/cause"
+	"github.com/sortie-hpc/sortie/internal/core/conditions"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// State is one cluster.
+const (
+	// IdleTick is how often [State.Tick] should be called while no task has been sent ahead.
+	IdleTick = 250 * time.Millisecond
+	// frozenGap is a gap between two ticks so long that the server itself must have been stopped or starved.
+	frozenGap = 3 * time.Second
+	// clockInterval bounds how much paid time the death of a server can take out of the accounts.
+	clockInterval = 5 * time.Second
+)
+
+// State is one cluster. It joins the parts, and itself does only what concerns them all: starting and stopping,
+// the passing of time, and the journal.
 type State struct {
-	kept
-	history History
-	now     task.Instant
-	effects Effects
-	past    Past // the last that went into the history, for its lists
-	live    bool // replay is over
+	// These parts take the events from clients, workers, attempts and providers.
+	Jobs     *Jobs
+	Workers  *Workers
+	Attempts *Attempts
+	Supply   *supply.Supply
+	// These parts only read.
+	View   *View
+	Status *Status
 
-	ledger   *placement.Ledger
-	attempts index[protocol.AttemptID]
-	byClient map[string]*job
-	byToken  map[string]*worker
-	attached map[task.JobID]*job // unfinished jobs that end with their client
-	serving  map[task.JobID]*job // unfinished jobs that have services
-	// withArguments are jobs that have ended, and still have arguments.
-	withArguments map[task.JobID]*job
-	freed         []freedSegment
-	toReview      []stretch
-	reviving      bool // the review is that of a retry, which alone may take an outcome back
-
-	scheduler
-	supply
-	census    census
-	waits     waits
-	deadlocks deadlocks
-	storage   Storage
-	recorded  uint64 // how many records this server has made
-	committed uint64 // and how many of them are safe
-	awaited   int    // workers of earlier epochs that have not reported
-	// inherited is the last job of the earlier epochs.
-	inherited       task.JobID
-	begun, lastTick task.Instant
-	lastReturn      task.Instant // of an awaited worker
-	// lastEpochEnd is the time of the last record before this server's.
-	lastEpochEnd task.Instant
-	fixed        bool
-	draining     bool
+	server    *conditions.Server
+	out       *recorder
+	ledger    *placement.Ledger
+	jobs      *jobTable
+	workers   *workerTable
+	slots     *slotTable
+	segments  *segments
+	queues    *queueSet
+	ahead     *sendAhead
+	scheduler *scheduler
+	deadlocks *deadlocks
+	lastTick  task.Instant
 }
 
-// kept is the part of the state that a snapshot holds.
-type kept struct {
-	Epoch       uint32                         `cbor:"Epoch"`
-	Embedded    bool                           `cbor:"Embedded"`
-	Clock       task.Instant                   `cbor:"Clock"` // of the last record
-	LastJob     task.JobID                     `cbor:"LastJob"`
-	LastWorker  placement.WorkerID             `cbor:"LastWorker"`
-	Submissions uint64                         `cbor:"Submissions"`
-	Jobs        map[task.JobID]*job            `cbor:"Jobs"`
-	Workers     map[placement.WorkerID]*worker `cbor:"Workers"`
-	Slots       map[protocol.AttemptID]*slot   `cbor:"Slots"`
+// New returns an empty cluster. The wording turns causes into the sentences of views and of journaled failures.
+func New(wording cause.Wording) *State {
+	server, ledger, link := &conditions.Server{}, placement.NewLedger(), &supplyLink{}
+	s := &State{server: server, ledger: ledger, Supply: supply.New(server, link)}
+	pools, blocks := s.Supply.Pools, s.Supply.Blocks
+	s.out = &recorder{server: server, apply: s.applyNew}
 
-	LastSegment protocol.Segment `cbor:"LastSegment,omitempty"`
-	// Unheard is the last job of which a worker may hold attempts that count as no loss: it was given up at a stop or a restart.
-	Unheard task.JobID `cbor:"Unheard,omitempty"`
-
-	LastBlock BlockID            `cbor:"LastBlock,omitempty"`
-	Blocks    map[BlockID]*block `cbor:"Blocks,omitempty"`
-	Pools     map[string]*pool   `cbor:"Pools,omitempty"`
-	// Budget is the site's, in node-hours, so that it can be shown with no server.
-	Budget float64 `cbor:"Budget,omitempty"`
-	// Used and Paid are each pool's node-seconds: in tasks, and in blocks that have ended.
-	Used map[string]float64 `cbor:"Used,omitempty"`
-	Paid map[string]float64 `cbor:"Paid,omitempty"`
-}
-
-// Effects is what the caller must do after a batch of events.
-type Effects struct {
-	Records []Record
-	// Orders may go before Records are safe. Promises go only afterwards.
-	Orders, Promises []Addressed
-	// Ended lists the jobs that came to their end.
-	Ended []task.JobID
-	// Freed says that some segments may no longer be used.
-	Freed bool
-	Activity
-	// Mark is for [State.Committed].
-	Mark uint64
-
-	// These hold the commonest records' bodies, which would otherwise be allocated one by one.
-	starts []started
-	ends   []ended
-}
-
-// Addressed is an order with its worker.
-type Addressed struct {
-	Worker placement.WorkerID
-	Order  protocol.Order
-}
-
-// New returns an empty cluster.
-func New() *State {
-	return &State{
-		kept: kept{
-			Jobs:    map[task.JobID]*job{},
-			Workers: map[placement.WorkerID]*worker{},
-			Slots:   map[protocol.AttemptID]*slot{},
-		},
-		ledger:    placement.NewLedger(),
-		byClient:  map[string]*job{},
-		byToken:   map[string]*worker{},
-		attached:  map[task.JobID]*job{},
-		scheduler: scheduler{classes: map[classKey]*class{}},
+	// Each part is given only parts that come before it.
+	s.queues = &queueSet{server: server, ledger: ledger, pools: pools, classes: map[classKey]*class{}}
+	s.ahead = &sendAhead{server: server, out: s.out, ledger: ledger, loaded: map[protocol.AttemptID]*slot{}}
+	s.segments = &segments{server: server}
+	s.workers = &workerTable{server: server, ledger: ledger, blocks: blocks, byID: map[placement.WorkerID]*worker{}}
+	exclusions := &exclusions{server: server, pools: pools, workers: s.workers, queues: s.queues, ahead: s.ahead}
+	s.jobs = &jobTable{server: server, queues: s.queues, segments: s.segments, onEnd: func(j *job) {
+		s.out.effects.Ended = append(s.out.effects.Ended, j.ID)
+		exclusions.closeJob(j)
+	}}
+	s.slots = &slotTable{
+		server: server, ledger: ledger, blocks: blocks, byID: map[protocol.AttemptID]*slot{},
+		jobs: s.jobs, workers: s.workers, queues: s.queues, ahead: s.ahead, segments: s.segments,
 	}
+	waits := &waits{server: server}
+	s.deadlocks = &deadlocks{server: server, ledger: ledger, supply: s.Supply.View, queues: s.queues, waits: waits}
+	why := &causes{
+		server: server, ledger: ledger, supply: s.Supply.View,
+		jobs: s.jobs, workers: s.workers, queues: s.queues, waits: waits, deadlocks: s.deadlocks,
+	}
+	s.scheduler = &scheduler{
+		server: server, out: s.out, ledger: ledger, why: why, wording: wording,
+		jobs: s.jobs, workers: s.workers, slots: s.slots, queues: s.queues, ahead: s.ahead, waits: waits,
+	}
+	s.Jobs = &Jobs{
+		server: server, out: s.out, ledger: ledger, pools: pools,
+		table: s.jobs, queues: s.queues, ahead: s.ahead, segments: s.segments, waits: waits,
+	}
+	s.Attempts = &Attempts{
+		server: server, out: s.out, ledger: ledger, pools: pools,
+		jobs: s.Jobs, workers: s.workers, slots: s.slots, segments: s.segments, exclusions: exclusions,
+	}
+	s.Workers = &Workers{
+		server: server, out: s.out, ledger: ledger, supply: s.Supply, table: s.workers, exclusions: exclusions,
+		jobs: s.Jobs, attempts: s.Attempts, slots: s.slots, queues: s.queues, scheduler: s.scheduler,
+	}
+	*link = supplyLink{server: server, out: s.out, workers: s.Workers, slots: s.slots, queues: s.queues, place: s.Place}
+	s.View = &View{server: server, jobs: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments}
+	s.Status = &Status{
+		server: server, ledger: ledger, supply: s.Supply.View, why: why, wording: wording,
+		jobs: s.jobs, workers: s.workers, slots: s.slots,
+	}
+	return s
+}
+
+// Begin ends the replay and starts an epoch. The workers of the last epoch are awaited, unless they ended with it.
+func (s *State) Begin(epoch uint32, embedded bool, history History) {
+	s.server.Live = true
+	s.server.Begun, s.lastTick = s.server.Now, s.server.Now
+	s.segments.history = history
+	s.scheduler.issued = protocol.EpochStart(epoch)
+	s.jobs.lastInherited = s.jobs.last
+	s.Workers.lastEpochEnd = s.server.Clock
+	for _, j := range sorted.Values(s.jobs.byID) {
+		j.dormant = embedded
+		j.lastSeen = s.server.Now
+		s.queues.enqueueJob(j, ready)
+	}
+	s.Attempts.resume()
+	if s.server.Embedded || embedded {
+		const reason = "the run that it belonged to was killed"
+		s.Workers.removeAll(reason)
+		s.Supply.Blocks.ReleaseAll(reason)
+		for _, j := range sorted.Values(s.jobs.attached) {
+			s.Jobs.cancelAll(j, "its client was killed")
+		}
+	} else {
+		s.Workers.awaitAll()
+	}
+	s.out.record(Record{Began: &began{epoch, embedded}})
 }
 
 // Advance sets the time of the events that follow.
 func (s *State) Advance(now task.Instant) {
-	s.now = now
+	s.server.Now = now
 	s.ledger.Advance(now)
 }
 
-// Effects hands over all that has built up since the last call.
-func (s *State) Effects() Effects {
-	effects := s.effects
-	effects.Mark = s.recorded
-	s.effects = Effects{}
-	return effects
-}
+// SetFixed says whether the present workers, and the site's blocks, are all that there will ever be.
+// If so, a task that fits none of them is refused or fails, and does not wait for ever.
+func (s *State) SetFixed(fixed bool) { s.server.Fixed = fixed }
 
-// Mark counts the records so far, as that of [Effects] does.
-func (s *State) Mark() uint64 { return s.recorded }
+// SetStorage says what state the server's disk is in.
+func (s *State) SetStorage(storage conditions.Storage) { s.server.Storage = storage }
 
-// HasJustEnded reports whether a job's end is among the [Effects] that have yet to be taken.
-func (s *State) HasJustEnded(id task.JobID) bool { return slices.Contains(s.effects.Ended, id) }
-
-// maxReused keeps one huge batch from holding its lists for good.
-const maxReused = 8 * maxPerPass
-
-// Reuse hands back the lists of the last [Effects], once the caller has done with them and before any other event.
-func (s *State) Reuse(e *Effects) {
-	s.effects.Records, s.effects.Orders, s.effects.Promises = emptied(e.Records), emptied(e.Orders), emptied(e.Promises)
-	s.effects.Spans, s.effects.starts, s.effects.ends = emptied(e.Spans), emptied(e.starts), emptied(e.ends)
-}
-
-// stow adds a value to a list, and returns where it lies.
-func stow[T any](list *[]T, value T) *T {
-	*list = append(*list, value)
-	return &(*list)[len(*list)-1]
-}
-
-func emptied[T any](list []T) []T {
-	if clear(list); cap(list) > maxReused {
-		return nil
+// Place starts the tasks that fit, and sends short tasks ahead. It reports whether it stopped at its bound for one
+// pass, and so should be called again.
+func (s *State) Place() (more bool) {
+	if s.server.Draining {
+		return false
 	}
-	return list[:0]
+	s.Jobs.retireServices()
+	return !s.server.Storage.Holding && s.scheduler.place()
 }
 
-// record makes a change, by the same Apply that will replay it.
-func (s *State) record(r Record) {
-	if s.now != s.Clock {
-		r.At = s.now
+// Tick does what depends on time alone.
+func (s *State) Tick() {
+	s.ahead.takeBack()
+	gap := s.server.Since(s.lastTick)
+	// With a site, the search for unfit tasks costs a pass over the blocks for each class, so fast ticks skip it.
+	if hasSite := s.Supply.View.HasSite(); (s.server.Fixed && !hasSite) || (hasSite && gap >= IdleTick/2) {
+		s.scheduler.failUnfit()
 	}
-	s.annotate(&r)
-	s.recorded++
-	s.effects.Records = append(s.effects.Records, r)
-	s.Apply(&r)
-}
-
-func (s *State) order(to placement.WorkerID, o protocol.Order) {
-	s.effects.Orders = append(s.effects.Orders, Addressed{to, o})
-}
-
-func (s *State) promise(to placement.WorkerID, o protocol.Order) {
-	s.effects.Promises = append(s.effects.Promises, Addressed{to, o})
-}
-
-// inOrder lists a map's values by key, so that nothing depends on Go's order of iteration.
-func inOrder[K cmp.Ordered, V any](m map[K]V) []V {
-	values := make([]V, 0, len(m))
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		values = append(values, m[key])
+	if gap < IdleTick/2 {
+		return
 	}
-	return values
+	s.lastTick = s.server.Now
+	s.workers.openGatheredBlocks()
+	if d := s.deadlocks.search(); d != nil && d.queue != nil {
+		s.scheduler.failQueue(d.queue, d.Deadlock)
+	} else if d != nil {
+		s.Jobs.cancelAll(d.job, s.scheduler.wording.Line(d.Deadlock))
+	}
+	s.Jobs.dropUnneededArguments()
+	if s.server.Since(s.server.Clock) >= clockInterval {
+		s.NoteTime()
+	}
+	s.Workers.tick(gap)
+	s.Jobs.tick(gap)
 }
 
-// someInOrder is inOrder for the few values that matter, without the cost of sorting the rest.
-func someInOrder[K cmp.Ordered, V any](m map[K]V, matters func(V) bool) []V {
-	var some map[K]V
-	for key, value := range m {
-		if matters(value) {
-			put(&some, key, value)
-		}
+// NoteTime records the time alone, if any task or block is running.
+func (s *State) NoteTime() {
+	running := func(b supply.Block) bool { return b.Started != 0 && !b.State.Over() }
+	if s.server.Now > s.server.Clock && (len(s.slots.byID) > 0 || slices.ContainsFunc(s.Supply.View.Blocks(), running)) {
+		s.out.record(Record{})
 	}
-	return inOrder(some)
+}
+
+// HasAhead reports whether any task has been sent ahead, so that ticks should come at [AheadTick].
+func (s *State) HasAhead() bool { return len(s.ahead.loaded) > 0 }
+
+// Staged reports whether some task waits only for a commit.
+func (s *State) Staged() bool { return len(s.queues.staged) > 0 }
+
+// Committed says that the records of the [Effects] with this mark are safe, and that its promises have been sent.
+// It reports whether there is now more to place.
+func (s *State) Committed(mark uint64) bool {
+	s.server.Committed = mark
+	if s.segments.releaseFreed() {
+		s.out.effects.Freed = true
+	}
+	queued := s.queues.enqueueCommitted()
+	return s.Workers.openWelcomed() || queued
+}
+
+const clusterStopped = "the cluster was stopped"
+
+// Drain starts nothing more, and tells every worker to leave. The workers' tasks wait for the next server.
+func (s *State) Drain() {
+	s.server.Draining = true
+	s.Supply.Blocks.ReleaseAll(clusterStopped)
+	for _, w := range sorted.Values(s.workers.byID) {
+		s.Workers.tellToLeave(w)
+	}
+}
+
+// Abandon gives up the workers that have not left since [State.Drain].
+func (s *State) Abandon() {
+	if len(s.slots.byID) > 0 {
+		s.Jobs.noteUnheard(s.jobs.last)
+	}
+	s.Workers.removeAll(clusterStopped)
+}
+
+// put stores into a map that is made on first use, because most of a job's maps stay empty.
+func put[K comparable, V any](m *map[K]V, key K, value V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[key] = value
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -30,7 +32,7 @@ func TestStepLimitInAnAllocationFailsOnlyWhatNeedsAStep(t *testing.T) {
 	for _, sub := range []*task.Submission{byPMI, array(4, cores(1))} {
 		job := c.submit(sub)
 		c.wait(time.Second)
-		c.expectCounts(job, task.Counts{Done: c.Size(job)})
+		c.expectCounts(job, task.Counts{Done: c.View.Size(job)})
 	}
 }
 
@@ -48,18 +50,18 @@ func TestStepLimitReplacesTheBlockAtNoCost(t *testing.T) {
 		job := y.submit(sub)
 		y.expectCalls(2*time.Second, "+p")
 
-		restored := core.New()
+		restored := core.New(explain.Describe)
 		y.must(restored.Restore(y.Snapshot()))
 		restored.SetFixed(true)
 		another := array(1, ranks(2))
 		another.Client = "another"
-		if _, err := restored.Submit(another); err == nil || !strings.Contains(err.Error(), "step limit") {
+		if _, err := restored.Jobs.Submit(another); err == nil || !strings.Contains(err.Error(), "step limit") {
 			t.Fatalf("a snapshot forgets the limit: %v", err)
 		}
 		y.outage(time.Second)
 		y.expectCalls(20*time.Second, map[int]string{1: "-1 +p", 2: "+p -1"}[maxBlocks])
 		y.expectStates(job, "done")
-		if tries := y.TaskView(id(job, 0)).Tries; tries != 2 {
+		if tries := y.Status.Task(id(job, 0)).Tries; tries != 2 {
 			t.Fatalf("it took %d attempts, though the block's other node was known to be out of steps too", tries)
 		}
 	}
@@ -80,7 +82,7 @@ func TestMPICapsCountInPlacementAndTheRehearsal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes = 2; limit(p) }))
-			y.fateOf = func(*core.Errand) fate { return fate{queue: 10 * time.Second} }
+			y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 10 * time.Second} }
 			job := y.submit(array(6, ranks(1)))
 			y.expectCalls(5*time.Second, "+p +p +p")
 			more := y.submit(array(6, ranks(1)))

@@ -4,24 +4,25 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/conditions"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-var full = core.Storage{Holding: true, Reason: "the disk is full"}
+var full = conditions.Storage{Holding: true, Reason: "the disk is full"}
 
 func (y *yard) expectRunningBlocks(want int) {
 	y.t.Helper()
 	y.run(time.Minute)
 	running := 0
-	for _, b := range y.BlockViews() {
-		if !core.BlockState(b.State).Over() {
+	for _, b := range y.Status.Blocks() {
+		if !supply.BlockState(b.State).Over() {
 			running++
 		}
 	}
 	if running != want {
-		y.t.Fatalf("%d blocks are left, want %d: %+v", running, want, y.BlockViews())
+		y.t.Fatalf("%d blocks are left, want %d: %+v", running, want, y.Status.Blocks())
 	}
 }
 
@@ -31,12 +32,12 @@ func TestABlockStaysUntilEveryPartOfItsTaskWaitsForTheDisk(t *testing.T) {
 	y.expectRunningBlocks(1)
 	y.SetStorage(full)
 	_, part := y.running(id(job, 0))
-	workers := y.Parts(part.Attempt)
-	y.Postpone(part.Attempt, workers[0])
+	workers := y.View.Parts(part.Attempt)
+	y.Attempts.Postpone(part.Attempt, workers[0])
 	y.expectRunningBlocks(1)
-	y.Postpone(part.Attempt, workers[1])
+	y.Attempts.Postpone(part.Attempt, workers[1])
 	y.expectRunningBlocks(0)
-	y.SetStorage(core.Storage{})
+	y.SetStorage(conditions.Storage{})
 	y.expectRunningBlocks(1)
 }
 
@@ -47,7 +48,7 @@ func TestAServiceKeepsNoBlockWhileItsUsersCannotStart(t *testing.T) {
 	y.listen(id(db, 0), 80)
 	y.SetStorage(full)
 	y.expectRunningBlocks(1) // someone may be using it by hand
-	y.SetStorage(core.Storage{})
+	y.SetStorage(conditions.Storage{})
 	users := y.submit(after(array(5, cores(3)), db))
 	y.SetStorage(full)
 	y.expectRunningBlocks(1)

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -29,7 +29,7 @@ func TestAnIdleBlockMakesWayForItsSuccessor(t *testing.T) {
 	y.submit(array(2, timed(4*time.Minute)))
 	y.expectCalls(220*time.Second, "+p +p>1 -1")
 	y.expectStates(1, "done running")
-	if reason := y.BlockViews()[0].Reason; !strings.Contains(reason, "made way for a new block") {
+	if reason := y.Status.Blocks()[0].Reason; !strings.Contains(reason, "made way for a new block") {
 		t.Fatalf("the reason is %q", reason)
 	}
 }
@@ -78,7 +78,9 @@ func TestATaskThatCheckpointsSpansBlocks(t *testing.T) {
 
 func TestPreemptionCostsNothingUnlessATaskMustRunOnce(t *testing.T) {
 	y := newYard(t, pool("p", brief))
-	y.fateOf = func(e *core.Errand) fate { return fate{preempt: time.Duration(max(7-int(e.ID), 0)) * time.Second} }
+	y.fateOf = func(e *supply.ActiveBlock) fate {
+		return fate{preempt: time.Duration(max(7-int(e.ID), 0)) * time.Second}
+	}
 	y.lasting(time.Minute)
 	once := array(1, cores(1))
 	once.Steps[0].LostRetries = 0
@@ -91,7 +93,7 @@ func TestPreemptionCostsNothingUnlessATaskMustRunOnce(t *testing.T) {
 
 func TestOneSlowStartRulesNoTaskOut(t *testing.T) {
 	y := newYard(t, pool("p", brief))
-	y.fateOf = func(e *core.Errand) fate { return fate{startUp: time.Duration(e.ID%2) * 2 * time.Minute} }
+	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{startUp: time.Duration(e.ID%2) * 2 * time.Minute} }
 	y.lasting(time.Minute)
 	y.SetFixed(true)
 	y.submit(array(1, timed(4*time.Minute)))
@@ -101,7 +103,7 @@ func TestOneSlowStartRulesNoTaskOut(t *testing.T) {
 
 func TestThreeSlowStartsDo(t *testing.T) {
 	y := newYard(t, pool("p", brief))
-	y.fateOf = func(*core.Errand) fate { return fate{startUp: 2 * time.Minute} }
+	y.fateOf = func(*supply.ActiveBlock) fate { return fate{startUp: 2 * time.Minute} }
 	y.submit(array(1, timed(4*time.Minute)))
 	y.expectCalls(20*time.Minute, "+p -1 +p -2 +p -3")
 	y.expectReason(id(1, 0), "no node has 4m0s of walltime after its start-up")
@@ -113,7 +115,7 @@ func TestAPoolSaysWhetherItsCutTasksRunAgain(t *testing.T) {
 		want                 string
 	}{{true, false, "failed"}, {false, false, "done"}, {true, true, "done"}} {
 		y := newYard(t, pool("p", func(p *site.Pool) { p.LostRetries, p.FailInterrupted = new(0), c.failInterrupted }))
-		y.fateOf = func(e *core.Errand) fate { return fate{preempt: time.Duration(e.ID%2) * 10 * time.Second} }
+		y.fateOf = func(e *supply.ActiveBlock) fate { return fate{preempt: time.Duration(e.ID%2) * 10 * time.Second} }
 		y.lasting(time.Minute)
 		work := array(1, cores(1))
 		work.Steps[0].OwnLostRetries = c.own
@@ -129,12 +131,12 @@ func TestATaskThatItsCheckpointSignalKillsFailsTheThirdTime(t *testing.T) {
 	step := task.Step{Checkpoint: task.Checkpoint{Signal: 10, Before: 30 * time.Second}}
 	y.submit(then(&task.Submission{Job: &task.Job{}}, step, 1, task.Needs{CPUs: 4, MinTime: time.Minute}))
 	y.run(10 * time.Minute)
-	if notices := y.JobView(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], "starts again, after attempt 2") {
+	if notices := y.Status.Job(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], "starts again, after attempt 2") {
 		t.Fatalf("the notices are %q", notices)
 	}
 	y.run(time.Hour)
 	y.expectStates(1, "failed")
-	if tries := y.TaskView(id(1, 0)).Tries; tries != 3 {
+	if tries := y.Status.Task(id(1, 0)).Tries; tries != 3 {
 		t.Fatalf("it had %d attempts", tries)
 	}
 }
@@ -145,8 +147,8 @@ func TestWorkSpansManyWalltimesWithNoRetries(t *testing.T) {
 	y.submit(array(7, cores(4)))
 	y.run(40 * time.Minute)
 	y.expectCounts(1, task.Counts{Done: 7})
-	if len(y.grants) < 7 || y.UsageView().Pools[0].Reason != "" {
-		t.Fatalf("after %d blocks, the pool is %+v", len(y.grants), y.UsageView().Pools[0])
+	if len(y.grants) < 7 || y.Status.Usage().Pools[0].Reason != "" {
+		t.Fatalf("after %d blocks, the pool is %+v", len(y.grants), y.Status.Usage().Pools[0])
 	}
 }
 
@@ -158,5 +160,5 @@ func TestThoseWhoWaitForASuccessorAreToldWhatItWaitsFor(t *testing.T) {
 	y.lasting(time.Hour)
 	y.submit(array(1, cores(4)))
 	y.run(4 * time.Minute)
-	y.expectStuck(2, "block 2 of pool p is queued", "it takes over when block 1 has ended")
+	y.expectStuck(2, "block 2 of pool p is queued", "the block takes over when block 1 has ended")
 }

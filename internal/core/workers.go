@@ -6,337 +6,311 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/core/conditions"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 const (
-	// redial is how long a worker whose connection closed has to come back. A live one dials at
-	// once, and a dead one's keeper needs a moment to end its tasks.
-	redial = time.Second
-	// procession is the gap between two workers' returns that ends the wait for the rest, once Silence
-	// is over. Until then they may only be queuing for a server that thousands dial at once.
-	procession = 5 * time.Second
+	// redialTimeout is how long a worker whose connection has closed may take to come back. A live worker dials at
+	// once, and the keeper of a dead worker needs a moment to end that worker's tasks.
+	redialTimeout = time.Second
+	// rejoinGap keeps the server waiting after a restart, even beyond the silence timeout, for as long as workers keep
+	// coming back less than this far apart. When thousands dial at once, the rest may only be waiting their turn.
+	rejoinGap = 5 * time.Second
 )
 
-// ErrOvertaken refuses a hello that arrives after one from a later connection. It leaves out the
-// attempts that have started since, which would then run twice.
+// ErrOvertaken refuses a hello that arrives after the hello of a later connection. The older hello leaves out the
+// attempts that have started since, and those would then run twice.
 var ErrOvertaken = errors.New("the worker has connected again since this hello")
 
-type worker struct {
-	ID placement.WorkerID `cbor:"ID"`
-	protocol.Identity
-	Block       BlockID            `cbor:"Block"`
-	Joined      task.Instant       `cbor:"Joined"`
-	LastAttempt protocol.AttemptID `cbor:"LastAttempt"`          // the highest that was recorded as sent here
-	OutOfSteps  bool               `cbor:"OutOfSteps,omitempty"` // its Slurm job allows no more steps
+// Workers follows each worker from its first hello until it has left or is given up.
+// Its methods ignore an id that belongs to no worker.
+type Workers struct {
+	server     *conditions.Server
+	out        *recorder
+	ledger     *placement.Ledger
+	supply     *supply.Supply
+	table      *workerTable
+	exclusions *exclusions
+	jobs       *Jobs
+	attempts   *Attempts
+	slots      *slotTable
+	queues     *queueSet
+	scheduler  *scheduler
 
-	slots     map[protocol.AttemptID]*slot
-	dial      uint64 // of its newest hello
-	connected bool
-	welcomed  bool
-	welcome   uint64 // the mark of its newest welcome
-	open      bool
-	leaving   bool
-	awaited   bool
-	heard     bool // in this epoch, and not only through a parcel
-	deadline  task.Instant
-	closed    bool // the deadline comes from a closed connection, not from silence
-	aside     *aside
-	pardons   int
-	lastBusy  task.Instant
-
-	unkillable []protocol.Unkillable
+	welcomes     []welcome    // the welcomes that wait for a commit, oldest first
+	lastRejoin   task.Instant // when an awaited worker last came back
+	lastEpochEnd task.Instant // the time of the last record of the previous server
 }
 
-// opening is a worker that gets tasks once its welcome has been sent.
-type opening struct {
+// welcome is the answer to a hello. The worker gets tasks once the commit with this mark has sent the answer.
+type welcome struct {
 	worker *worker
 	mark   uint64
 }
 
-// Join takes a worker's hello, whether it is new or has been here before. Its report wins over
-// the journal about which attempts it has.
-func (s *State) Join(hello *protocol.Hello) (placement.WorkerID, error) {
-	w := s.byToken[hello.Token]
-	if w == nil {
-		if err := s.checkNewcomer(&hello.Identity); err != nil {
+// Join takes the hello of a worker that is new or has connected again. Where the hello and the journal disagree about
+// which attempts the worker has, the hello wins.
+func (ws *Workers) Join(hello *protocol.Hello) (placement.WorkerID, error) {
+	if ws.table.byToken[hello.Token] == nil {
+		if err := ws.admit(hello.Identity); err != nil {
 			return 0, err
 		}
-		identity := hello.Identity
-		if err := s.admit(&identity); err != nil {
-			return 0, err
-		}
-		s.record(Record{Joined: &identity})
-		w = s.byToken[hello.Token]
 	}
+	w := ws.table.byToken[hello.Token]
 	if hello.Dial < w.dial {
 		return 0, ErrOvertaken
 	}
 	w.dial = hello.Dial
-	w.connected, w.welcomed, w.closed, w.deadline = true, false, false, s.now.Add(protocol.SilenceTimeout)
-	s.refresh(w)
-
-	var stale []protocol.AttemptID
-	reported := map[protocol.AttemptID]bool{}
-	for i := range hello.Held {
-		if held := &hello.Held[i]; s.recognise(w, held) {
-			reported[held.Attempt] = true
-		} else {
-			stale = append(stale, held.Attempt)
-		}
-	}
-	s.promise(w.ID, protocol.Order{Welcome: &protocol.Welcome{Stale: stale}})
-	s.reconcile(w, reported)
-	if b := s.Blocks[w.Block]; s.draining || (b != nil && b.State == Releasing) {
-		s.tellToLeave(w)
+	w.connected, w.welcomed, w.closed = true, false, false
+	w.deadline = ws.server.Now.Add(protocol.SilenceTimeout)
+	ws.table.refresh(w)
+	ws.reconcile(w, hello.Held)
+	if b := ws.supply.Blocks.Get(w.Block); ws.server.Draining || (b != nil && b.State == supply.Releasing) {
+		ws.tellToLeave(w)
 	}
 	if w.awaited {
-		s.lastReturn = s.now
+		ws.lastRejoin = ws.server.Now
 	}
-	s.arrived(w)
-	s.recorded++ // so that no commit that is already under way opens it
-	w.welcome = s.recorded
-	s.opening = append(s.opening, opening{w, s.recorded})
+	ws.stopAwaiting(w)
+	ws.server.Recorded++ // so that a commit which is already under way does not open the worker
+	w.welcome = ws.server.Recorded
+	ws.welcomes = append(ws.welcomes, welcome{w, w.welcome})
 	return w.ID, nil
 }
 
-// Knows reports whether the worker with a token has joined and not left.
-func (s *State) Knows(token string) bool { return s.byToken[token] != nil }
-
-func (s *State) checkNewcomer(identity *protocol.Identity) error {
+// admit checks and records a new worker.
+func (ws *Workers) admit(identity protocol.Identity) error {
 	size := identity.Size
 	if size.CPUs < 1 || size.CPUs > task.MaxCount || size.GPUs < 0 || size.GPUs > task.MaxCount || size.Mem < 0 {
 		return fmt.Errorf("a worker cannot have %d cores and %d GPUs", size.CPUs, size.GPUs)
 	}
-	if identity.Local == 0 {
-		return nil
-	}
-	for _, other := range s.Workers {
-		if other.Local == identity.Local {
-			return fmt.Errorf("local worker %d is already running on %s", other.Local, other.Host)
-		}
-	}
-	return nil
-}
-
-// recognise reports whether an attempt that a worker holds still counts. One whose dispatch was
-// lost in a crash is recorded now.
-func (s *State) recognise(w *worker, held *protocol.Held) bool {
-	if a := s.attempts.at(held.Attempt); a != nil {
-		return a.partOn(w.ID) >= 0
-	}
-	j, o := s.Jobs[held.Task.Job], held.Task.Ordinal
-	if !w.awaited || held.Attempt <= w.LastAttempt || held.Share.Worker != w.ID || !s.ledger.Holds(&held.Share) ||
-		j == nil || int(o) >= len(j.Phases) || (j.Phases[o] != ready && j.Phases[o] != queued) {
-		return false
-	}
-	r := &started{Attempt: held.Attempt, Task: held.Task, Slot: held.Slot}
-	if s.Slots[held.Slot] == nil {
-		r.Shares = []placement.Share{held.Share}
-	}
-	s.record(Record{Started: r})
-	return true
-}
-
-// reconcile deals with the attempts that were sent to a worker before this connection.
-func (s *State) reconcile(w *worker, reported map[protocol.AttemptID]bool) {
-	var never []protocol.AttemptID
-	for _, sl := range inOrder(w.slots) {
-		for _, a := range slices.Clone(sl.Attempts) {
-			a.recalled = false
-			switch part := a.partOn(w.ID); {
-			case reported[a.ID]:
-				s.repeatOrders(a)
-			case len(sl.Shares) == 1:
-				never = append(never, a.ID)
-			case a.doomed():
-				// Its cores may go to another task before its end is safe, so no later server may start it.
-				s.record(Record{Forsaken: a.ID})
-				s.takeReport(a, part, s.reportFor(a, task.Stopped, ""))
-			default: // its peers have started, and wait for it
-				s.promise(w.ID, protocol.Order{Start: s.assignment(a, part)})
+	if identity.Local != 0 {
+		for _, other := range ws.table.byID {
+			if other.Local == identity.Local {
+				return fmt.Errorf("local worker %d is already running on %s", other.Local, other.Host)
 			}
 		}
 	}
-	s.giveBack(never, false)
-}
-
-// reportFor stands in for the report of a worker that will send none.
-func (s *State) reportFor(a *attempt, cause task.Cause, reason string) *protocol.Report {
-	return &protocol.Report{Attempt: a.ID, Ending: task.Ending{Cause: cause, Reason: reason, Started: a.slot.Since, Ended: s.now}}
-}
-
-func (s *State) applyJoined(identity *protocol.Identity) {
-	s.LastWorker++
-	w := &worker{ID: s.LastWorker, Identity: *identity, Joined: s.Clock}
-	if b := s.blockTagged(w.Tag); b != nil {
-		w.Block = b.ID
+	newBlock, err := ws.supply.Admit(&identity)
+	if err != nil {
+		return err
 	}
-	s.Workers[w.ID] = w
-	s.indexWorker(w)
+	// If an MPI task waits for this pool, the block takes no task until it is whole. Otherwise narrow tasks would take
+	// each worker as it came, and the MPI task would wait for them in block after block.
+	if newBlock != nil {
+		ws.queues.sortLine()
+		wide := func(c *class) bool { return c.Needs.Ranks > 1 && ws.queues.waitsForPool(c, newBlock.Pool.Name) }
+		if newBlock.Pool.Nodes > 1 && slices.ContainsFunc(ws.queues.line, wide) {
+			put(&ws.table.gathering, newBlock.ID, newBlock)
+		}
+	}
+	ws.out.record(Record{Joined: &identity})
+	return nil
 }
 
-func (s *State) indexWorker(w *worker) {
-	s.byToken[w.Token] = w
-	if b := s.Blocks[w.Block]; b != nil {
-		put(&b.workers, w.ID, w)
+// reconcile compares the attempts that a worker holds with those that were sent to it, and welcomes the worker.
+func (ws *Workers) reconcile(w *worker, held []protocol.Held) {
+	var stale, neverArrived []protocol.AttemptID
+	reported := map[protocol.AttemptID]bool{}
+	for i := range held {
+		if ws.recognise(w, &held[i]) {
+			reported[held[i].Attempt] = true
+		} else {
+			stale = append(stale, held[i].Attempt)
+		}
 	}
-	if s.ledger.Add(w.ID, w.Size); w.OutOfSteps {
-		s.ledger.RunOutOfSteps(w.ID)
+	ws.out.promise(w.ID, protocol.Order{Welcome: &protocol.Welcome{Stale: stale}})
+	for _, sl := range sorted.Values(w.slots) {
+		for _, a := range slices.Clone(sl.Attempts) {
+			a.recalled = false
+			switch {
+			case reported[a.ID]:
+				a.repeatOrders(ws.out)
+			case len(sl.Shares) == 1:
+				neverArrived = append(neverArrived, a.ID)
+			case a.mustStop():
+				// The cores may go to another task before this end is safe, so no later server may start this part.
+				ws.out.record(Record{Abandoned: a.ID})
+				ws.attempts.reportFor(a, w.ID, task.Ending{Cause: task.Stopped, Ended: ws.server.Now})
+			default: // the other parts have started, and wait for this part
+				ws.out.promise(w.ID, protocol.Order{Start: ws.scheduler.assignment(a, a.partOn(w.ID))})
+			}
+		}
 	}
+	ws.attempts.giveBack(neverArrived, false)
 }
 
-func (s *State) openWorkers(mark uint64) (opened bool) {
-	for len(s.opening) > 0 && s.opening[0].mark <= mark {
-		w, welcome := s.opening[0].worker, s.opening[0].mark
-		s.opening = s.opening[1:]
-		// A worker that has dialled again meanwhile waits for its newer welcome.
-		if s.Workers[w.ID] != nil && w.welcome == welcome {
+// recognise reports whether an attempt that a worker holds still counts. If a crash has lost the record of the
+// attempt's start, recognise makes that record now.
+func (ws *Workers) recognise(w *worker, held *protocol.Held) bool {
+	if a := ws.slots.attempts.at(held.Attempt); a != nil {
+		return a.partOn(w.ID) >= 0
+	}
+	j, o := ws.jobs.table.byID[held.Task.Job], held.Task.Ordinal
+	unrecorded := w.awaited && held.Attempt > w.LastAttempt && held.Share.Worker == w.ID && ws.ledger.Holds(&held.Share)
+	waiting := j != nil && int(o) < len(j.Phases) && (j.Phases[o] == ready || j.Phases[o] == queued)
+	if !unrecorded || !waiting {
+		return false
+	}
+	r := &started{Attempt: held.Attempt, Task: held.Task, Slot: held.Slot}
+	if ws.slots.byID[held.Slot] == nil {
+		r.Shares = []placement.Share{held.Share}
+	}
+	ws.out.record(Record{Started: r})
+	return true
+}
+
+// openWelcomed opens the workers whose welcome has now been sent, and reports whether there were any.
+func (ws *Workers) openWelcomed() (opened bool) {
+	for ; len(ws.welcomes) > 0 && ws.welcomes[0].mark <= ws.server.Committed; ws.welcomes = ws.welcomes[1:] {
+		// A worker that has connected again meanwhile waits for its newer welcome.
+		if w := ws.welcomes[0].worker; ws.table.byID[w.ID] != nil && w.welcome == ws.welcomes[0].mark {
 			w.welcomed, opened = true, true
-			s.refresh(w)
+			ws.table.refresh(w)
 		}
 	}
 	if opened {
-		s.endMusters()
+		ws.table.openGatheredBlocks()
 	}
 	return opened
 }
 
-// refresh tells the ledger whether a worker takes new tasks.
-func (s *State) refresh(w *worker) {
-	w.open = w.connected && w.welcomed && !w.leaving && w.aside == nil && s.mustering[w.Block] == nil
-	s.ledger.SetOpen(w.ID, w.open)
+// awaitAll gives the workers of the last epoch time to report. No job of that epoch starts a task meanwhile.
+func (ws *Workers) awaitAll() {
+	for _, w := range ws.table.byID {
+		w.awaited = true
+		w.deadline = ws.server.Now.Add(protocol.SilenceTimeout)
+	}
+	ws.server.Awaited = len(ws.table.byID)
+	ws.jobs.setUnsure(ws.server.Awaited > 0)
 }
 
-// arrived ends the wait for a worker of an earlier epoch, which has reported or been given up on.
-func (s *State) arrived(w *worker) {
-	if !w.awaited {
-		return
-	}
-	w.awaited = false
-	if s.awaited--; s.awaited == 0 {
-		for _, j := range inOrder(s.Jobs) {
-			s.unpark(j)
-			for _, request := range j.toWithdraw {
-				_ = s.Cancel(j.ID, request) // it was checked when it came
-			}
-			j.toWithdraw = nil
+// stopAwaiting ends the wait for a worker of an earlier epoch, which has reported or has been given up.
+func (ws *Workers) stopAwaiting(w *worker) {
+	if w.awaited {
+		w.awaited = false
+		ws.server.Awaited--
+		if ws.server.Awaited == 0 {
+			ws.jobs.setUnsure(false)
 		}
 	}
 }
 
 // Heard notes any sign of life from a worker.
-func (s *State) Heard(id placement.WorkerID) {
-	if w := s.Workers[id]; w != nil && w.connected {
-		w.deadline, w.heard = s.now.Add(protocol.SilenceTimeout), true
+func (ws *Workers) Heard(id placement.WorkerID) {
+	if w := ws.table.byID[id]; w != nil && w.connected {
+		w.heard = true
+		w.deadline = ws.server.Now.Add(protocol.SilenceTimeout)
 	}
 }
 
-// Disconnected notes that a worker's connection has closed. One that was leaving has then left.
-func (s *State) Disconnected(id placement.WorkerID) {
-	w := s.Workers[id]
-	switch {
-	case w == nil:
-	case w.leaving:
-		s.remove(w, task.Interrupted, "its worker left")
-	default:
-		w.connected, w.closed, w.deadline = false, true, s.now.Add(redial)
-		s.refresh(w)
+// Disconnected notes that a worker's connection has closed. A worker that was leaving has then left.
+func (ws *Workers) Disconnected(id placement.WorkerID) {
+	if w := ws.table.byID[id]; w != nil && w.leaving {
+		ws.remove(w, task.Interrupted, "its worker left")
+	} else if w != nil {
+		w.closed = true
+		ws.awaitRedial(w, redialTimeout)
 	}
 }
 
-// Redialing notes that the server has closed a worker's connection, so that it sends everything again on a new one.
-func (s *State) Redialing(id placement.WorkerID) {
-	if w := s.Workers[id]; w != nil {
-		w.connected, w.deadline = false, s.now.Add(protocol.SilenceTimeout)
-		s.refresh(w)
+// Redialing notes that the server has closed a worker's connection, so that the worker sends everything again.
+func (ws *Workers) Redialing(id placement.WorkerID) {
+	if w := ws.table.byID[id]; w != nil {
+		ws.awaitRedial(w, protocol.SilenceTimeout)
 	}
+}
+
+func (ws *Workers) awaitRedial(w *worker, timeout time.Duration) {
+	w.connected = false
+	w.deadline = ws.server.Now.Add(timeout)
+	ws.table.refresh(w)
 }
 
 // Leaving notes that a worker is ending its attempts in order to exit.
-func (s *State) Leaving(id placement.WorkerID) {
-	if w := s.Workers[id]; w != nil {
+func (ws *Workers) Leaving(id placement.WorkerID) {
+	if w := ws.table.byID[id]; w != nil {
 		w.leaving = true
-		s.refresh(w)
+		ws.table.refresh(w)
 	}
 }
 
-// Died gives up on a worker whose process is known to be gone.
-func (s *State) Died(id placement.WorkerID) {
-	if w := s.Workers[id]; w != nil {
-		s.remove(w, task.Lost, "its worker died")
+func (ws *Workers) tellToLeave(w *worker) {
+	ws.Leaving(w.ID)
+	ws.out.promise(w.ID, protocol.Order{Leave: true})
+}
+
+// Died gives up a worker whose process is known to be gone.
+func (ws *Workers) Died(id placement.WorkerID) {
+	if w := ws.table.byID[id]; w != nil {
+		ws.remove(w, task.Lost, "its worker died")
 	}
 }
 
-// Drain starts nothing more, and tells every worker to leave. Their tasks wait for the next server.
-func (s *State) Drain() {
-	s.draining = true
-	s.releaseAll("the cluster was stopped")
-	for _, w := range inOrder(s.Workers) {
-		s.tellToLeave(w)
+// SetUnkillable takes a worker's whole list of processes that cannot be killed. Their cores count as taken.
+func (ws *Workers) SetUnkillable(id placement.WorkerID, all []protocol.Unkillable) {
+	w := ws.table.byID[id]
+	if w == nil {
+		return
+	}
+	ws.ledger.Release(w.unkillableShares())
+	for i := range all {
+		all[i].Share.Worker = id // a worker that was given up comes back under a new id
+	}
+	w.unkillable = slices.DeleteFunc(all, func(p protocol.Unkillable) bool { return !ws.ledger.Holds(&p.Share) })
+	ws.ledger.Take(w.unkillableShares())
+}
+
+// tick gives up the workers that are past their deadline. It takes the time since the last tick.
+func (ws *Workers) tick(gap time.Duration) {
+	now := ws.server.Now
+	due := func(w *worker) bool { return gap > frozenGap || now >= w.deadline || w.exclusion != nil }
+	for _, w := range sorted.Where(ws.table.byID, due) {
+		switch {
+		case gap > frozenGap: // the server was silent, and not the worker
+			w.deadline = w.deadline.Add(gap)
+		case now < w.deadline:
+			ws.exclusions.reconsider(w)
+		case w.awaited && now.Since(ws.lastRejoin) < rejoinGap:
+		case w.closed:
+			ws.Died(w.ID)
+		default:
+			if w.awaited { // the crash may have lost the records of what was sent to this worker
+				ws.jobs.noteUnheard(ws.jobs.table.lastInherited)
+			}
+			ws.remove(w, task.Lost, "its worker was silent for "+protocol.SilenceTimeout.String())
+		}
 	}
 }
 
-// Abandon gives up on the workers that have not left since [State.Drain].
-func (s *State) Abandon() {
-	if len(s.Slots) > 0 {
-		s.noteUnheard(s.LastJob)
-	}
-	for _, w := range inOrder(s.Workers) {
-		s.remove(w, task.Interrupted, "the cluster was stopped")
+func (ws *Workers) removeAll(reason string) {
+	for _, w := range sorted.Values(ws.table.byID) {
+		ws.remove(w, task.Interrupted, reason)
 	}
 }
 
-// noteUnheard says that a worker which is being given up may yet start attempts of the jobs up to one.
-func (s *State) noteUnheard(last task.JobID) {
-	if last > s.Unheard {
-		s.record(Record{Unheard: last})
+// remove ends a worker's attempts with a cause and a reason, and forgets the worker.
+func (ws *Workers) remove(w *worker, cause task.Cause, reason string) {
+	lastKnown := ws.server.Now
+	if w.Joined <= ws.lastEpochEnd && !w.heard { // a worker that is found gone after a restart may have gone days ago
+		lastKnown = ws.lastEpochEnd
 	}
-}
-
-func (s *State) tellToLeave(w *worker) {
-	s.Leaving(w.ID)
-	s.promise(w.ID, protocol.Order{Leave: true})
-}
-
-// remove ends a worker's attempts with a cause, and forgets the worker.
-func (s *State) remove(w *worker, cause task.Cause, what string) {
-	reason := fmt.Sprintf("%s (worker %d on %s)", what, w.ID, w.Host)
-	for _, sl := range inOrder(w.slots) {
+	reason = fmt.Sprintf("%s (%s)", reason, w.ref())
+	for _, sl := range sorted.Values(w.slots) {
 		var ahead []protocol.AttemptID
 		for _, a := range sl.Attempts[1:] {
 			ahead = append(ahead, a.ID)
 		}
-		s.giveBack(ahead, true)
-		a := sl.Attempts[0]
-		report := s.reportFor(a, cause, reason)
-		report.Ending.Ended = max(s.lastKnown(w), sl.Since)
-		s.takeReport(a, a.partOn(w.ID), report)
+		ws.attempts.giveBack(ahead, true)
+		ws.attempts.reportFor(sl.Attempts[0], w.ID, task.Ending{Cause: cause, Reason: reason, Ended: max(lastKnown, sl.Since)})
 	}
-	s.arrived(w)
-	s.effects.Stays = append(s.effects.Stays, w.stayUntil(s.lastKnown(w)))
-	s.record(Record{Left: w.ID})
-	s.order(w.ID, protocol.Order{Dismiss: true})
-}
-
-func (s *State) applyLeft(id placement.WorkerID) {
-	w := s.Workers[id]
-	for _, sl := range w.slots {
-		put(&sl.GoneHosts, id, w.Host)
-	}
-	if b := s.Blocks[w.Block]; b != nil {
-		delete(b.workers, id)
-	}
-	s.ledger.Remove(id)
-	delete(s.Workers, id)
-	delete(s.byToken, w.Token)
-}
-
-func (s *State) hostOf(sl *slot, id placement.WorkerID) string {
-	if w := s.Workers[id]; w != nil {
-		return w.Host
-	}
-	return sl.GoneHosts[id]
+	ws.stopAwaiting(w)
+	ws.out.effects.Stays = append(ws.out.effects.Stays, workerStay(w, lastKnown))
+	ws.out.record(Record{Left: w.ID})
+	ws.out.order(w.ID, protocol.Order{Dismiss: true})
 }

@@ -18,11 +18,11 @@ func TestWorkerKillerFailsAndBlamesNoNeighbour(t *testing.T) {
 	c.lasting(time.Minute)
 	c.submit(array(4, cores(1)))
 	killer, deaths := id(1, 1), 0
-	for !c.Over(1) && deaths < 10 {
+	for !c.View.Over(1) && deaths < 10 {
 		if len(c.workers) == 0 {
 			c.join(fmt.Sprint("node", deaths), 4)
 		}
-		if c.wait(time.Second); c.StateOf(killer) == task.Running {
+		if c.wait(time.Second); c.View.StateOf(killer) == task.Running {
 			c.kill(c.workers[0].Host)
 			deaths++
 		}
@@ -36,7 +36,7 @@ func TestWorkerKillerFailsAndBlamesNoNeighbour(t *testing.T) {
 func (c *cluster) expectAside(want ...string) {
 	c.t.Helper()
 	var got []string
-	for _, w := range c.WorkerViews() {
+	for _, w := range c.Status.Workers() {
 		if w.State == "set_aside" {
 			got = append(got, w.Host)
 		}
@@ -102,9 +102,9 @@ func TestAttachedJobEndsThirtySecondsAfterItsClient(t *testing.T) {
 	c := newCluster(t, 1)
 	sub := array(2, cores(1))
 	sub.Job.Attached = true
-	c.Attend(c.submit(sub), 1)
+	c.Jobs.Attend(c.submit(sub), 1)
 	c.wait(time.Minute)
-	c.Attend(1, -1)
+	c.Jobs.Attend(1, -1)
 	c.wait(29 * time.Second)
 	c.expect("1.0 starts on a")
 	c.wait(2 * time.Second)
@@ -126,10 +126,10 @@ func TestAttachedJobWithAGraceOutlivesItsClientForThatLong(t *testing.T) {
 func TestLateHelloOfAnOldConnectionIsRefused(t *testing.T) {
 	c := newCluster(t, 1)
 	identity := c.worker("a").Identity
-	_, err := c.Join(&protocol.Hello{Identity: identity, Dial: 2})
+	_, err := c.Workers.Join(&protocol.Hello{Identity: identity, Dial: 2})
 	c.must(err)
 	c.submit(array(1, cores(1)))
-	if _, err := c.Join(&protocol.Hello{Identity: identity, Dial: 1}); !errors.Is(err, core.ErrOvertaken) {
+	if _, err := c.Workers.Join(&protocol.Hello{Identity: identity, Dial: 1}); !errors.Is(err, core.ErrOvertaken) {
 		t.Fatalf("got %v", err)
 	}
 	c.expect("1.0 starts on a")
@@ -155,7 +155,7 @@ func TestUnrecordedAttemptDoesNotRunAgain(t *testing.T) {
 
 func TestWithdrawalWaitsForWorkersAfterARestart(t *testing.T) {
 	c := withUnrecordedStart(t)
-	c.must(c.Cancel(1, api.Cancel{Tasks: []task.Ordinal{0, 1}, Unstarted: true}))
+	c.must(c.Jobs.Cancel(1, api.Cancel{Tasks: []task.Ordinal{0, 1}, Unstarted: true}))
 	c.expectWithdrawn(0, "unsettled")
 	c.rejoin("a")
 	c.expectWithdrawn(0, "kept")
@@ -175,7 +175,7 @@ func TestForsakenPartIsNotStartedAfterARestart(t *testing.T) {
 	c.rejoin("b")
 	safe := len(c.journal)
 	c.rejoin("c")
-	c.expect("1.0 is stopped on c", "2.0 starts on "+c.TaskView(id(2, 0)).Hosts[0])
+	c.expect("1.0 is stopped on c", "2.0 starts on "+c.Status.Task(id(2, 0)).Hosts[0])
 
 	c.restart(safe)
 	c.rejoin("b")

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
-	"github.com/sortie-hpc/sortie/internal/core/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/supply/scaling"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/sitetest"
@@ -23,7 +23,7 @@ type yard struct {
 	*cluster
 	site *site.Site
 	// fateOf says how a block goes. Without it, each starts at once.
-	fateOf func(e *core.Errand) fate
+	fateOf func(e *supply.ActiveBlock) fate
 	grants []*grant // that the scheduler has been given, in order
 	calls  []string
 	// unhandled says that the checkpoint signal kills the tasks, and ignored that they run on.
@@ -44,7 +44,7 @@ type fate struct {
 
 // grant is the scheduler's own knowledge of a block.
 type grant struct {
-	core.Errand
+	supply.ActiveBlock
 	fate
 	submitted, started, ended task.Instant
 	joined                    bool
@@ -73,7 +73,7 @@ func (y *yard) reload(change func(*site.Site)) {
 	changed.Pools = slices.Clone(changed.Pools)
 	change(&changed)
 	y.site = &changed
-	y.SetSite(y.site, "tag")
+	y.Supply.SetSite(y.site, "tag")
 	y.settle()
 }
 
@@ -88,7 +88,7 @@ func (y *yard) outage(length time.Duration) {
 		}
 	}
 	y.restart(len(y.journal))
-	y.SetSite(y.site, "tag")
+	y.Supply.SetSite(y.site, "tag")
 	for _, w := range y.workers {
 		y.rejoin(w.Host)
 	}
@@ -109,13 +109,13 @@ func (y *yard) run(duration time.Duration) {
 }
 
 func (y *yard) scale() {
-	if outlook, known := y.Outlook(); known {
-		y.Scale(scaling.Rehearse(outlook))
+	if outlook, known := y.Supply.Outlook(); known {
+		y.Supply.Scale(scaling.Decide(outlook))
 	}
 	y.settle()
 }
 
-func (y *yard) grantOf(id core.BlockID) *grant {
+func (y *yard) grantOf(id supply.BlockID) *grant {
 	if i := slices.IndexFunc(y.grants, func(g *grant) bool { return g.ID == id }); i >= 0 {
 		return y.grants[i]
 	}
@@ -124,17 +124,17 @@ func (y *yard) grantOf(id core.BlockID) *grant {
 
 // serve does the errands.
 func (y *yard) serve() {
-	for _, e := range y.Errands() {
+	for _, e := range y.Supply.ActiveBlocks() {
 		switch g := y.grantOf(e.ID); {
 		case e.State.Over():
-			y.BlockCleared(e.ID)
-		case g == nil && e.State == core.Releasing:
-			y.BlockWithdrawn(e.ID, e.Reason)
+			y.Supply.BlockCleared(e.ID)
+		case g == nil && e.State == supply.Releasing:
+			y.Supply.BlockWithdrawn(e.ID, e.Reason)
 		case g == nil:
 			y.accept(&e)
 		case e.Overdue:
-			y.BlockOverdue(e.ID, "waiting for a licence")
-		case e.State == core.Releasing:
+			y.Supply.BlockOverdue(e.ID, "waiting for a licence")
+		case e.State == supply.Releasing:
 			y.calls = append(y.calls, fmt.Sprint("-", e.ID))
 			y.close(g, "CANCELLED")
 		}
@@ -142,8 +142,8 @@ func (y *yard) serve() {
 	y.settle()
 }
 
-func (y *yard) accept(e *core.Errand) {
-	g := &grant{Errand: *e, submitted: y.now}
+func (y *yard) accept(e *supply.ActiveBlock) {
+	g := &grant{ActiveBlock: *e, submitted: y.now}
 	if y.fateOf != nil {
 		g.fate = y.fateOf(e)
 	}
@@ -152,21 +152,21 @@ func (y *yard) accept(e *core.Errand) {
 		call += ">" + e.AfterID
 	}
 	if y.calls = append(y.calls, call); g.refusal != "" {
-		y.BlockRefused(e.ID, g.refusal, g.passing)
+		y.Supply.BlockRefused(e.ID, g.refusal, g.passing)
 		return
 	}
 	y.grants = append(y.grants, g)
-	y.BlockSeen(e.ID, core.Sighting{SchedulerID: fmt.Sprint(e.ID)})
+	y.Supply.BlockSeen(e.ID, supply.BlockStatus{SchedulerID: fmt.Sprint(e.ID)})
 }
 
 func (y *yard) tend(g *grant) {
 	if g.started == 0 {
 		if y.now.Since(g.submitted) < g.stalled {
-			y.BlockSeen(g.ID, core.Sighting{Reason: "PartitionNodeLimit", Stalled: true})
+			y.Supply.BlockSeen(g.ID, supply.BlockStatus{Reason: "PartitionNodeLimit", Stalled: true})
 			return
 		}
 		if g.hopeless || y.now.Since(g.submitted) < g.queue || (g.AfterID != "" && y.grantOf(g.After).ended == 0) {
-			y.BlockSeen(g.ID, core.Sighting{Reason: "Priority", Hopeless: g.hopeless})
+			y.Supply.BlockSeen(g.ID, supply.BlockStatus{Reason: "Priority", Hopeless: g.hopeless})
 			return
 		}
 		g.started = y.now
@@ -184,7 +184,7 @@ func (y *yard) tend(g *grant) {
 	case ran >= g.startUp && !g.joined:
 		y.man(g)
 	default:
-		y.BlockSeen(g.ID, core.Sighting{Running: true, Ran: ran})
+		y.Supply.BlockSeen(g.ID, supply.BlockStatus{Running: true, Ran: ran})
 		y.warn(g)
 	}
 }
@@ -219,7 +219,7 @@ func (y *yard) dismiss(g *grant) {
 		if w.Tag != g.Tag {
 			continue
 		}
-		y.Leaving(w.id)
+		y.Workers.Leaving(w.id)
 		for _, p := range w.parts {
 			if p.Started != 0 && !p.ended {
 				y.end(w, p, task.Interrupted)
@@ -230,7 +230,7 @@ func (y *yard) dismiss(g *grant) {
 	y.settle()
 	y.workers = slices.DeleteFunc(y.workers, func(w *worker) bool {
 		if w.Tag == g.Tag {
-			y.Disconnected(w.id)
+			y.Workers.Disconnected(w.id)
 		}
 		return w.Tag == g.Tag
 	})
@@ -239,7 +239,7 @@ func (y *yard) dismiss(g *grant) {
 func (y *yard) close(g *grant, how string) {
 	y.dismiss(g)
 	g.ended = y.now
-	y.BlockEnded(g.ID, core.BlockEnd{How: how, Ran: g.ran(y.now), NeverRan: g.started == 0, Log: "setup: not found"})
+	y.Supply.BlockEnded(g.ID, supply.BlockEnd{How: how, Ran: g.ran(y.now), NeverRan: g.started == 0, Log: "setup: not found"})
 }
 
 func (g *grant) ran(now task.Instant) time.Duration {
@@ -271,7 +271,7 @@ func (y *yard) expectCalls(within time.Duration, want string) {
 
 func (y *yard) expectReason(which task.ID, part string) {
 	y.t.Helper()
-	if got := y.TaskView(which).Reason; !strings.Contains(got, part) {
+	if got := y.Status.Task(which).Reason; !strings.Contains(got, part) {
 		y.t.Fatalf("the reason is %q, want %q in it", got, part)
 	}
 }

@@ -42,8 +42,8 @@ func (c *chores) startIfDue(state *core.State, now time.Time) {
 		return
 	}
 	garbage, first := c.files.Garbage, c.last.IsZero()
-	workersAway := state.Awaited() > 0 // only a worker that is away can have saved results
-	justIdle := garbage.Blobs && !c.files.Claim.Access.Embedded && len(state.Busy()) == 0
+	workersAway := state.View.Awaited() > 0 // only a worker that is away can have saved results
+	justIdle := garbage.Blobs && !c.files.Claim.Access.Embedded && len(state.View.Busy()) == 0
 	c.files.Garbage = storage.Garbage{}
 	c.last, c.running = now, true
 	go func() {
@@ -72,9 +72,9 @@ func (c *chores) removeUnused(segmentsToo bool) {
 	jobs, ctx := c.files.Blobs.Jobs(), inbox.EvenIfStalled(context.Background())
 	var segments []protocol.Segment
 	err := c.inbox.Ask(ctx, func(r *reactor.Reactor) {
-		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !r.Core.Disposable(job) })
+		jobs = slices.DeleteFunc(jobs, func(job task.JobID) bool { return !r.Core.View.Disposable(job) })
 		if segmentsToo {
-			segments = c.files.History.Unused(r.Core.UsedSegments())
+			segments = c.files.History.Unused(r.Core.View.UsedSegments())
 		}
 	})
 	if err == nil && !inbox.Unconfirmed(ctx) {

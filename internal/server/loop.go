@@ -90,14 +90,14 @@ func (s *Server) tick(now time.Time) {
 	r := s.reactor
 	r.Core.SetFixed(s.complete && s.locals.Settled())
 	r.Tick()
-	s.locals.Check(r.Core.Locals, r.Disk.Blocked(), now)
+	s.locals.Check(r.Core.View.Locals, r.Disk.Blocked(), now)
 	if s.renewal.due(now) {
 		r.Disk.NoteRenewal(now)
 		go s.renewClaim()
 	}
 	s.chores.startIfDue(r.Core, now)
 	if s.config.UntilIdle {
-		unfinished, submitted := r.Core.Business()
+		unfinished, submitted := r.Core.View.Business()
 		s.idle.check(unfinished, submitted, now)
 	}
 	t := r.Disk.Trouble()

@@ -34,6 +34,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/fleet"
@@ -130,7 +131,7 @@ func newServer(config Config) *Server {
 }
 
 func (s *Server) newReactor(mode commit.Mode) *reactor.Reactor {
-	return reactor.New(core.New(), reactor.Config{
+	return reactor.New(core.New(explain.Describe), reactor.Config{
 		Mode: mode, Epoch: s.identity.Epoch, Began: time.Now(), Store: s.files, AppendFrame: wire.AppendFrame,
 		Links: links.Config{
 			Log: s.log, MaxWorkers: wire.MaxWorkers(), Dismissed: s.locals.MayLack,
@@ -152,11 +153,11 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 	}
 	access, state := s.Access(), s.reactor.Core
 	blockPrefix := provider.TagPrefix(access.Key)
-	hasBlocks := config.Site != nil || state.HasErrands()
+	hasBlocks := config.Site != nil || state.Supply.HasActiveBlocks()
 	if config.Draining {
 		state.Drain()
 	} else if hasBlocks {
-		state.SetSite(config.Site, blockPrefix)
+		state.Supply.SetSite(config.Site, blockPrefix)
 	}
 	workers := &conn.Host{
 		Greeting: protocol.Greeting{
@@ -210,7 +211,7 @@ func (s *Server) beginEpoch(r *reactor.Reactor) error {
 	if s.files.Intents != nil {
 		s.applyIntents(r)
 	}
-	s.idle.hadJob, _ = r.Core.Business()
+	s.idle.hadJob, _ = r.Core.View.Business()
 	s.config.UntilIdle = s.config.UntilIdle || (s.config.WasUntilIdle && s.idle.hadJob)
 	if s.config.Settle != nil {
 		if err := s.files.WithReserve(func() error { return s.config.Settle(s.config.UntilIdle) }); err != nil {
@@ -320,7 +321,7 @@ func (s *Server) API() *httpapi.API { return s.api }
 // AwaitJobs waits until the jobs that this server runs have ended, or the timeout has passed. It returns those left.
 func (s *Server) AwaitJobs(ctx context.Context, timeout time.Duration) (busy []task.JobID, err error) {
 	err = s.inbox.Await(ctx, timeout, func(r *reactor.Reactor) bool {
-		busy = r.Core.Busy()
+		busy = r.Core.View.Busy()
 		return len(busy) == 0
 	})
 	return busy, err

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/server/inbox"
 	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
@@ -69,7 +69,7 @@ func (s *Server) shutDown() error {
 	ctx := inbox.EvenIfStalled(context.Background())
 	s.locals.StopStarting()
 	_ = s.inbox.Ask(ctx, func(r *reactor.Reactor) { r.Core.Drain() })
-	allLeft := func(r *reactor.Reactor) bool { return r.Links.Len() == 0 && r.Core.Awaited() == 0 }
+	allLeft := func(r *reactor.Reactor) bool { return r.Links.Len() == 0 && r.Core.View.Awaited() == 0 }
 	_ = s.inbox.Await(ctx, drainTimeout, allLeft)
 	// If the loop has failed, the local workers are left to wait for the next server.
 	if err := s.inbox.Ask(ctx, func(r *reactor.Reactor) { r.Core.Abandon() }); err == nil {
@@ -89,12 +89,12 @@ func (s *Server) awaitBlocks(ctx context.Context) error {
 	var left []string
 	_ = s.inbox.Await(ctx, releaseTimeout, func(r *reactor.Reactor) bool {
 		left = nil
-		for _, b := range r.Core.BlockViews() {
-			if !core.BlockState(b.State).Over() {
+		for _, b := range r.Core.Status.Blocks() {
+			if !supply.BlockState(b.State).Over() {
 				left = append(left, cmp.Or(b.SchedulerID, fmt.Sprint("block ", b.ID))+" of pool "+b.Pool)
 			}
 		}
-		return !r.Core.HasErrands()
+		return !r.Core.Supply.HasActiveBlocks()
 	})
 	if left == nil {
 		return nil
@@ -141,7 +141,7 @@ func (s *Server) leaveDirectory() {
 	} else {
 		s.log.Print("stopped")
 	}
-	down := !s.suspended && !s.reactor.Core.HasErrands()
+	down := !s.suspended && !s.reactor.Core.Supply.HasActiveBlocks()
 	closed := disk.Within(timeout, func() bool {
 		s.files.Close(s.failure, down, trouble != nil && trouble.Full)
 		return true

@@ -15,17 +15,17 @@ import (
 // startLocals starts the local workers that are missing. It first gives up on the workers of this host that died with
 // the previous server, which spares the cluster the wait for them.
 func (s *Server) startLocals(r *reactor.Reactor) {
-	for _, w := range r.Core.WorkerViews() {
+	for _, w := range r.Core.Status.Workers() {
 		id := placement.WorkerID(w.ID)
 		if w.Host != s.identity.Host || r.Links.Of(id) != nil {
 			continue
 		}
 		if birth, alive := process.Birth(w.PID); !alive || birth != w.Identity.Birth {
-			r.Core.Died(id)
+			r.Core.Workers.Died(id)
 		}
 	}
 	s.locals.MayLack()
-	s.locals.Check(r.Core.Locals, r.Disk.Blocked(), time.Now())
+	s.locals.Check(r.Core.View.Locals, r.Disk.Blocked(), time.Now())
 }
 
 // localTrouble says which local worker has been given up on, if any. It may read the log, so the loop must not call it.
@@ -49,7 +49,7 @@ func (s *Server) AwaitWorkers(ctx context.Context, count int, timeout time.Durat
 // AwaitLocals waits until the local workers are connected, or the timeout has passed.
 func (s *Server) AwaitLocals(ctx context.Context, timeout time.Duration) error {
 	err := s.inbox.Await(inbox.EvenIfStalled(ctx), timeout, func(r *reactor.Reactor) bool {
-		known, connected := r.Core.Locals(), true
+		known, connected := r.Core.View.Locals(), true
 		for i := range s.config.Local.Count {
 			connected = connected && r.Links.Of(known[i+1]) != nil
 		}
@@ -63,7 +63,7 @@ func (s *Server) AwaitLocals(ctx context.Context, timeout time.Duration) error {
 func (s *Server) Complete(ctx context.Context) error {
 	return s.inbox.Ask(ctx, func(r *reactor.Reactor) {
 		s.complete = true
-		s.locals.Check(r.Core.Locals, r.Disk.Blocked(), time.Now())
+		s.locals.Check(r.Core.View.Locals, r.Disk.Blocked(), time.Now())
 		r.Core.SetFixed(s.locals.Settled())
 	})
 }

@@ -61,7 +61,7 @@ func (w *world) submit(j *job, sub *task.Submission) {
 	}
 	s.handle(func(state *core.State) {
 		state.SetFixed(false)
-		id, err := state.Submit(sub)
+		id, err := state.Jobs.Submit(sub)
 		if err != nil {
 			// Its job was canceled, or one that it waits for was forgotten.
 			s.onceSafe(func() { j.unsent = nil })
@@ -69,7 +69,7 @@ func (w *world) submit(j *job, sub *task.Submission) {
 		}
 		w.require(j.id == 0 || j.id == id, "job %d was made again, as job %d", j.id, id)
 		j.id, w.jobOf[id] = id, j
-		size := state.Size(id)
+		size := state.View.Size(id)
 		s.onceSafe(func() {
 			if len(j.unsent) > 0 && j.unsent[0] == sub {
 				j.unsent, j.size = j.unsent[1:], size
@@ -105,13 +105,13 @@ func (s *server) cancel(j *job) {
 	for o, t := range j.tasks {
 		t.killed = t.killed || request.Tasks == nil || slices.Contains(request.Tasks, task.Ordinal(o))
 	}
-	err := s.state.Cancel(j.id, request)
+	err := s.state.Jobs.Cancel(j.id, request)
 	s.require(err == nil, "a cancel is refused: %v", err)
 }
 
 func (s *server) withdraw(j *job) {
 	tasks := s.someTasks(j)
-	err := s.state.Cancel(j.id, api.Cancel{Tasks: tasks, Unstarted: true})
+	err := s.state.Jobs.Cancel(j.id, api.Cancel{Tasks: tasks, Unstarted: true})
 	s.require(err == nil, "a cancel is refused: %v", err)
 	s.questions = append(s.questions, question{j, tasks})
 }
@@ -121,7 +121,7 @@ func (s *server) answerQuestions() {
 		if q.job.forgotten {
 			return true
 		}
-		withdrawn, settled := s.state.Withdrawn(q.job.id, q.tasks)
+		withdrawn, settled := s.state.Jobs.Withdrawn(q.job.id, q.tasks)
 		for _, o := range withdrawn {
 			t := q.job.tasks[o]
 			life := t.life
@@ -136,8 +136,8 @@ func (w *world) someChange() task.Change {
 }
 
 func (s *server) retry(j *job) {
-	for o, t := range j.tasks[:s.state.Size(j.id)] {
-		if state := s.state.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)}); state == task.Failed || state == task.Canceled {
+	for o, t := range j.tasks[:s.state.View.Size(j.id)] {
+		if state := s.state.View.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)}); state == task.Failed || state == task.Canceled {
 			t.life++
 		}
 	}
@@ -149,10 +149,10 @@ func (s *server) retry(j *job) {
 		}
 	}
 	request := api.Retry{Failed: s.chance(0.8), Canceled: s.chance(0.5), Change: s.someChange()}
-	for size := s.state.Size(j.id); size > 0 && s.chance(0.4); {
+	for size := s.state.View.Size(j.id); size > 0 && s.chance(0.4); {
 		request.Tasks = append(request.Tasks, task.Ordinal(s.rand.IntN(size)))
 	}
-	retried, _ := s.state.Retry(j.id, request)
+	retried, _ := s.state.Jobs.Retry(j.id, request)
 	s.tally["retried tasks"] += retried.Tasks
 }
 
@@ -162,12 +162,12 @@ func (s *server) update(j *job) {
 		request.MaxRunning = new(1 + s.rand.IntN(3))
 		j.limit = max(j.limit, *request.MaxRunning)
 	}
-	err := s.state.Update(j.id, request)
+	err := s.state.Jobs.Update(j.id, request)
 	s.require(err == nil, "an update is refused: %v", err)
 }
 
 func (s *server) forget(j *job) {
-	if len(j.unsent) == 0 && s.state.Forget(j.id) == nil {
+	if len(j.unsent) == 0 && s.state.Jobs.Forget(j.id) == nil {
 		s.tally["forgotten jobs"]++
 		j.forgotten = true
 	}

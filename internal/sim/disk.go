@@ -2,6 +2,7 @@ package sim
 
 import (
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -22,7 +23,7 @@ func (d *disk) Add(task.JobID, protocol.AttemptID, *core.Past) protocol.Ref {
 func (d *disk) AddValue(job task.JobID, _ []byte) protocol.Ref { return d.Add(job, 0, nil) }
 
 func (d *disk) load() (*core.State, error) {
-	state := core.New()
+	state := core.New(explain.Describe)
 	if d.snapshot != nil {
 		if err := state.Restore(d.snapshot); err != nil {
 			return nil, err

@@ -28,7 +28,7 @@ func (l *link) toServer(handle func(*core.State)) {
 			return
 		}
 		l.peer.handle(func(state *core.State) {
-			state.Heard(l.id)
+			state.Workers.Heard(l.id)
 			handle(state)
 		})
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -79,7 +80,7 @@ type campaign struct {
 // Run submits so many mixed tasks of about a minute, and runs them to their end.
 func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 	c := &campaign{
-		Machine: m, state: core.New(), random: rand.New(rand.NewPCG(seed, 0)), now: start, lastStart: start, //nolint:gosec // it must repeat
+		Machine: m, state: core.New(explain.Describe), random: rand.New(rand.NewPCG(seed, 0)), now: start, lastStart: start, //nolint:gosec // it must repeat
 		ending: make([][]running, longest/turn+3), busyUntil: make([]task.Instant, m.Nodes*m.Cores), lengths: map[protocol.AttemptID]time.Duration{},
 	}
 	c.state.Advance(c.now)
@@ -87,7 +88,7 @@ func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 	if err := c.prepare(tasks); err != nil {
 		return c.Campaign, err
 	}
-	for unfinished := true; unfinished; unfinished, _ = c.state.Business() {
+	for unfinished := true; unfinished; unfinished, _ = c.state.View.Business() {
 		if err := c.takeTurn(); err != nil {
 			return c.Campaign, fmt.Errorf("at %s: %w", c.now.Since(start), err)
 		}
@@ -105,7 +106,7 @@ func (c *campaign) prepare(tasks int) error {
 	for node := range c.Nodes {
 		name := fmt.Sprint("node", node+1)
 		size := placement.Size{CPUs: c.Cores, Mem: int64(c.Cores) << 31}
-		if _, err := c.state.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}}); err != nil {
+		if _, err := c.state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}}); err != nil {
 			return err
 		}
 	}
@@ -124,7 +125,7 @@ func (c *campaign) prepare(tasks int) error {
 			batch.NeedsOf[i] = lots[c.random.IntN(len(lots))]
 		}
 		step := task.Step{Source: task.Array, Argv: []string{"work"}, LostRetries: 3}
-		if _, err := c.state.Submit(&task.Submission{Client: fmt.Sprint(job), Job: &task.Job{}, Steps: []task.Step{step}, Batches: []task.Batch{batch}}); err != nil {
+		if _, err := c.state.Jobs.Submit(&task.Submission{Client: fmt.Sprint(job), Job: &task.Job{}, Steps: []task.Step{step}, Batches: []task.Batch{batch}}); err != nil {
 			return err
 		}
 	}
@@ -142,12 +143,12 @@ func (c *campaign) takeTurn() error {
 	c.state.Committed(c.mark)
 	ending := c.endingAt(c.now)
 	for _, r := range *ending {
-		c.state.Report(r.worker, &protocol.Report{Attempt: r.attempt, Ending: task.Ending{Started: r.from, Ended: r.from.Add(r.length)}})
+		c.state.Attempts.Report(r.worker, &protocol.Report{Attempt: r.attempt, Ending: task.Ending{Started: r.from, Ended: r.from.Add(r.length)}})
 	}
 	*ending, c.held = (*ending)[:0], c.held[:0]
 	if c.now.Since(start)%(protocol.SilenceTimeout/4) == 0 {
 		for id := range placement.WorkerID(c.Nodes) {
-			c.state.Heard(id + 1)
+			c.state.Workers.Heard(id + 1)
 		}
 	}
 	if c.now.Since(start)%core.IdleTick == 0 {

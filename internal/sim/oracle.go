@@ -184,12 +184,12 @@ func (s *server) observeOutcomes() {
 		if j.id == 0 || j.forgotten {
 			continue
 		}
-		for _, o := range s.state.Finished(j.id, j.seen) {
+		for _, o := range s.state.View.Finished(j.id, j.seen) {
 			j.seen++
 			id := task.ID{Job: j.id, Ordinal: o}
-			state, retries, cursor := s.state.StateOf(id), j.retries, j.seen
+			state, retries, cursor := s.state.View.StateOf(id), j.retries, j.seen
 			// After a crash, outcomes that nobody was told of may since have been reopened.
-			superseded := !state.Final() || slices.Contains(s.state.Finished(j.id, cursor), o) && retries > 0
+			superseded := !state.Final() || slices.Contains(s.state.View.Finished(j.id, cursor), o) && retries > 0
 			s.onceSafe(func() {
 				if j.told = cursor; !superseded {
 					s.checkOutcome(id, j.tasks[o], state, retries)
@@ -215,17 +215,17 @@ func (w *world) checkAcknowledged() {
 		if j.id == 0 || j.forgotten {
 			continue
 		}
-		if _, err := state.Find(fmt.Sprint(j.id)); err != nil {
+		if _, err := state.View.Find(fmt.Sprint(j.id)); err != nil {
 			w.require(j.acknowledged == 0, "job %d is lost", j.id)
 			j.id, j.seen = 0, 0
 			continue
 		}
-		w.require(state.Size(j.id) >= j.size, "job %d has lost tasks", j.id)
-		w.require(len(state.Finished(j.id, 0)) >= j.told, "job %d has lost outcomes", j.id)
+		w.require(state.View.Size(j.id) >= j.size, "job %d has lost tasks", j.id)
+		w.require(len(state.View.Finished(j.id, 0)) >= j.told, "job %d has lost outcomes", j.id)
 		j.seen = j.told
 		for o, t := range j.tasks {
 			if (t.outcome == task.Done && !t.step.Service) || (t.outcome != "" && t.retries == j.retries) {
-				now := state.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
+				now := state.View.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
 				w.require(now == t.outcome, "task %d of job %d was %s, and is now %s", o, j.id, t.outcome, now)
 			}
 		}

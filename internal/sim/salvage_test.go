@@ -12,6 +12,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/journal"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -63,7 +64,7 @@ func runForAWhile(seed uint64) *world {
 func (w *world) writeJournal(t *testing.T) (path string) {
 	dir, snapshot := t.TempDir(), w.disk.snapshot
 	if snapshot == nil {
-		snapshot = core.New().Snapshot()
+		snapshot = core.New(explain.Describe).Snapshot()
 	}
 	file, err := journal.Create(dir, w.disk.epoch, snapshot, false)
 	must(t, err)
@@ -88,7 +89,7 @@ func damage(random *rand.Rand, sound []byte) []byte {
 
 // salvage returns the state as the next server reads it, or nil if the damage passes for a torn write.
 func (w *world) salvage(t *testing.T, dir string) (*core.State, *core.Losses) {
-	state := core.New()
+	state := core.New(explain.Describe)
 	if _, damaged := errors.AsType[*journal.DamageError](journal.Read(dir, state.Restore, state.Replay)); !damaged {
 		return nil, nil
 	}
@@ -98,12 +99,12 @@ func (w *world) salvage(t *testing.T, dir string) (*core.State, *core.Losses) {
 	for _, piece := range file.Pieces {
 		remains.Pieces = append(remains.Pieces, core.Piece(piece))
 	}
-	salvaged, losses, err := core.Salvage(remains)
+	salvaged, losses, err := core.Salvage(remains, explain.Describe)
 	must(t, err)
 	if losses.Unusable > 0 {
 		t.Errorf("%d tries failed, though each record that was read is sound", losses.Unusable)
 	}
-	state = core.New()
+	state = core.New(explain.Describe)
 	must(t, state.Restore(salvaged.Snapshot()))
 	must(t, state.Validate())
 	state.Advance(w.now)
@@ -112,8 +113,8 @@ func (w *world) salvage(t *testing.T, dir string) (*core.State, *core.Losses) {
 
 func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losses, tally Tally) {
 	truth := w.server.state
-	if state.LastJob < truth.LastJob {
-		t.Fatalf("the id %d would be used again", truth.LastJob)
+	if state.View.LastJob() < truth.View.LastJob() {
+		t.Fatalf("the id %d would be used again", truth.View.LastJob())
 	}
 	if losses.Snapshot {
 		tally["lost snapshots"]++
@@ -123,33 +124,33 @@ func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losse
 		tally["tasks to run again"] += loss.Again
 		tally["tasks held back"] += loss.Canceled
 	}
-	for id := range truth.Jobs {
-		if state.Jobs[id] == nil && !losses.Snapshot && !losses.MoreJobs && !slices.Contains(losses.Gone, id) {
+	for _, id := range truth.View.Jobs() {
+		if state.View.Spec(id) == nil && !losses.Snapshot && !losses.MoreJobs && !slices.Contains(losses.Gone, id) {
 			t.Fatalf("job %d is lost without a word", id)
 		}
 	}
-	for id, saved := range state.Jobs {
+	for _, id := range state.View.Jobs() {
 		j := w.jobOf[id]
-		if saved.Client != j.client {
-			t.Fatalf("job %d is that of %s, and was that of %s", id, saved.Client, j.client)
+		if client := state.View.ClientOf(id); client != j.client {
+			t.Fatalf("job %d is that of %s, and was that of %s", id, client, j.client)
 		}
-		if truth.Jobs[id] == nil {
+		if truth.View.Spec(id) == nil {
 			continue
 		}
-		if state.JobView(id).State == task.Done && (!truth.Over(id) || truth.Size(id) != state.Size(id)) {
-			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.Size(id), truth.JobView(id).Counts)
+		if state.Status.Job(id).State == task.Done && (!truth.View.Over(id) || truth.View.Size(id) != state.View.Size(id)) {
+			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.View.Size(id), truth.Status.Job(id).Counts)
 		}
-		for o := range state.Size(id) {
+		for o := range state.View.Size(id) {
 			w.checkSalvagedTask(t, state, task.ID{Job: id, Ordinal: task.Ordinal(o)})
 		}
-		if len(losses.Gaps) > 0 && saved.Submitted > losses.Gaps[0].From {
-			tally["results after a gap"] += state.JobView(id).Counts.Done
+		if len(losses.Gaps) > 0 && task.At(state.Status.Job(id).Submitted) > losses.Gaps[0].From {
+			tally["results after a gap"] += state.Status.Job(id).Counts.Done
 		}
 	}
 }
 
 func (w *world) checkSalvagedTask(t *testing.T, state *core.State, id task.ID) {
-	saved, was, item := state.TaskView(id), w.server.state.TaskView(id), w.jobOf[id.Job].tasks[id.Ordinal]
+	saved, was, item := state.Status.Task(id), w.server.state.Status.Task(id), w.jobOf[id.Job].tasks[id.Ordinal]
 	if item.step.Service && w.jobOf[id.Job].retries > 0 { // a retry brings back a service that was done
 		return
 	}
@@ -166,40 +167,43 @@ func (w *world) finish(t *testing.T, state *core.State) {
 	now, history := w.now, w.disk
 	state.Advance(now)
 	state.Begin(w.disk.epoch+1, false, &history)
-	for id := range state.Workers {
-		state.Died(id)
+	for _, worker := range state.Status.Workers() {
+		state.Workers.Died(placement.WorkerID(worker.ID))
 	}
 	for _, j := range w.jobs {
-		if saved := state.Jobs[j.id]; saved != nil && saved.Open {
-			_, err := state.Submit(&task.Submission{Client: saved.Client, Seq: saved.Seq + 1})
+		if state.View.Spec(j.id) == nil {
+			continue
+		}
+		if seq, open := state.View.NextSubmission(j.id); open {
+			_, err := state.Jobs.Submit(&task.Submission{Client: state.View.ClientOf(j.id), Seq: seq})
 			must(t, err)
 		}
 	}
 	for i := range 4 {
 		name := fmt.Sprint("new", i)
-		_, err := state.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
+		_, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
 		must(t, err)
 	}
 	for range 10_000 {
-		if unfinished, _ := state.Business(); !unfinished {
+		if unfinished, _ := state.View.Business(); !unfinished {
 			must(t, state.Validate())
 			return
 		}
 		now = now.Add(time.Second)
 		state.Advance(now)
-		for id := range state.Workers {
-			state.Heard(id)
+		for _, worker := range state.Status.Workers() {
+			state.Workers.Heard(placement.WorkerID(worker.ID))
 		}
 		state.Place()
 		effects := state.Effects()
 		state.Committed(effects.Mark)
 		for _, o := range slices.Concat(effects.Orders, effects.Promises) {
 			if a := o.Order.Start; a != nil {
-				state.Report(o.Worker, &protocol.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
+				state.Attempts.Report(o.Worker, &protocol.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
 			}
 		}
 		state.SetFixed(true)
 		state.Tick()
 	}
-	t.Fatalf("the work never ends: %+v", state.JobViews())
+	t.Fatalf("the work never ends: %+v", state.Status.Jobs())
 }

@@ -171,7 +171,7 @@ func (s *server) tick() {
 		responsive := 0
 		for _, k := range s.workers {
 			if l := k.link; l != nil && !k.frozen && s.links[l.id] == l {
-				state.Heard(l.id)
+				state.Workers.Heard(l.id)
 				responsive++
 			}
 		}
@@ -186,7 +186,7 @@ func (s *server) tick() {
 }
 
 func (s *server) greet(l *link, hello *protocol.Hello) {
-	id, err := s.state.Join(hello)
+	id, err := s.state.Workers.Join(hello)
 	if errors.Is(err, core.ErrOvertaken) {
 		l.serverClosed = true
 		return
@@ -202,7 +202,7 @@ func (s *server) hangUp(l *link) {
 	l.serverClosed = true
 	if s.links[l.id] == l {
 		delete(s.links, l.id)
-		s.state.Disconnected(l.id)
+		s.state.Workers.Disconnected(l.id)
 	}
 }
 

@@ -31,7 +31,7 @@ func (k *worker) serve(p *part, cause task.Cause) (time.Duration, task.Cause) {
 }
 
 func (k *worker) sendReady(p *part) {
-	k.send(func(state *core.State, id placement.WorkerID) { state.Ready(id, p.ready) })
+	k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Ready(id, p.ready) })
 }
 
 func (t *item) listened() bool {

@@ -106,7 +106,7 @@ func (w *world) settled() bool {
 		return false
 	}
 	for _, j := range w.jobs {
-		if len(j.unsent) > 0 || !w.server.state.Over(j.id) {
+		if len(j.unsent) > 0 || !w.server.state.View.Over(j.id) {
 			return false
 		}
 	}
@@ -126,12 +126,12 @@ func (s stuck) String() string {
 		return "the server is down"
 	}
 	var text strings.Builder
-	for _, j := range s.server.state.JobViews() {
+	for _, j := range s.server.state.Status.Jobs() {
 		if !j.State.Final() {
 			fmt.Fprintf(&text, "\n\tjob %d: %+v %s", j.ID, j.Counts, j.Reason)
 		}
 	}
-	for _, k := range s.server.state.WorkerViews() {
+	for _, k := range s.server.state.Status.Workers() {
 		fmt.Fprintf(&text, "\n\tworker %d: %s %s", k.ID, k.State, k.Reason)
 	}
 	return text.String()

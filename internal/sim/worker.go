@@ -88,7 +88,7 @@ func (k *worker) dial() {
 	l.toServer(func(state *core.State) {
 		l.peer.greet(l, hello)
 		if leaving && l.id != 0 {
-			state.Leaving(l.id)
+			state.Workers.Leaving(l.id)
 		}
 	})
 	for _, p := range k.parts {
@@ -116,7 +116,7 @@ func (k *worker) send(message func(*core.State, placement.WorkerID)) {
 
 func (k *worker) sendReport(report *protocol.Report) {
 	for again := true; again; again = k.chance(0.03) {
-		k.send(func(state *core.State, id placement.WorkerID) { state.Report(id, report) })
+		k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Report(id, report) })
 	}
 }
 
@@ -176,7 +176,7 @@ func (k *worker) recall(ids []protocol.AttemptID) {
 			answer.Kept = append(answer.Kept, id)
 		}
 	}
-	k.send(func(state *core.State, id placement.WorkerID) { state.Recalled(id, answer) })
+	k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Recalled(id, answer) })
 }
 
 func (k *worker) stop(p *part, cause task.Cause) {
@@ -263,7 +263,7 @@ func (k *worker) leave() {
 	}
 	k.leaving = true
 	k.excuse()
-	k.send((*core.State).Leaving)
+	k.send(func(state *core.State, id placement.WorkerID) { state.Workers.Leaving(id) })
 	for _, p := range slices.Clone(k.parts) {
 		k.stop(p, task.Interrupted)
 	}

@@ -115,7 +115,7 @@ def test_a_setup_that_hangs_fails_with_the_end_of_its_log(cluster):
 def test_a_run_whose_pool_stalls_says_how_to_go_on(cluster):
     file = site(budget=0.5, p={"walltime": "1h"})
     said = cluster("run", "--site", file, "--array", "1-2", "echo", "ran", code=1).stderr
-    assert "mend the site file, and go on with `sortie run --resume`" in said
+    assert "fix the site file, and go on with `sortie run --resume`" in said
     assert "to go on with it: sortie run --resume --dir" in said
     site(budget=5, p={"walltime": "1h"})
     done = cluster("run", "--site", file, "--resume")
@@ -142,4 +142,4 @@ def test_an_executor_hears_of_a_stalled_pool(cluster):
         text = f"import sortie\nwith sortie.Executor(site='{file}') as e: e.shell('true').result()"
         return subprocess.run([sys.executable, "-c", text], capture_output=True, text=True).stderr
 
-    assert "mend the site file, and run the program" in said(site(0.5, p={"walltime": "1h"}))
+    assert "fix the site file, and run the program" in said(site(0.5, p={"walltime": "1h"}))

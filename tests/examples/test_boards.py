@@ -60,7 +60,7 @@ def test_a_board_loses_power_and_rejoins(lab, user):
     }
 
     lab.do("crash", "node2")
-    wait_until(lambda: "does without node2" in user("sortie why primes").stdout, 120)
+    wait_until(lambda: "cannot use node2" in user("sortie why primes").stdout, 120)
     wait_until(lambda: "ssh: connect to host node2" in user("sortie status").stdout, 120)
     lab.do("start", "node2")
     user.arrive("node2")

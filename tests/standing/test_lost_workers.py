@@ -91,7 +91,7 @@ def test_a_bad_node_is_set_aside(cluster):
     cluster("wait", job)
     assert 5 <= sum(task["attempts"] - 1 for task in cluster.json("tasks", job)) < 50
     assert [w["id"] for w in cluster.json("workers") if w["state"] == "set_aside"] == [bad["id"]]
-    assert f"worker {bad['id']} on {bad['host']} is set aside" in cluster("status").stdout
+    assert f"worker {bad['id']} on {bad['host']} is excluded" in cluster("status").stdout
 
 
 def test_a_task_that_fails_everywhere_sets_no_node_aside(cluster):

@@ -47,8 +47,8 @@ def test_why_status_and_a_stalled_run_say_the_same_of_a_full_cluster(up):
     up.await_count("hog", "running", 2)
     run = up.start("run", "--name", "late", "true")
     reason = (
-        "it needs 1 core, and there are too few cores free: job 1 (hog) holds 2 cores; "
-        "it is behind 3 waiting tasks, first those of job 1 (hog)"
+        "it needs 1 core, but too few cores are free: job 1 (hog) holds 2 cores; "
+        "it is behind 3 waiting tasks, starting with those of job 1 (hog)"
     )
     assert f"sortie: job 2 waits: {reason}\n" in run.stderr
     advice = up.json("why", "late")["advice"]
@@ -62,7 +62,7 @@ def test_why_status_and_a_stalled_run_say_the_same_of_a_full_cluster(up):
     run.wait()
     up("down")
     assert up("why", "hog").stdout == (
-        "Job 1 (hog) waits: no server runs it.\nNext: start one with `sortie up`.\n"
+        "Job 1 (hog) waits: no server runs it.\nNext: start a server with `sortie up`.\n"
     )
     assert "has no task 9" in up("why", "hog", 9, code=2).stderr
     assert "there is no job" in up("why", "other", code=2).stderr

@@ -74,20 +74,19 @@ func (l *Ledger) Obstacle(needs task.Needs) string {
 	}
 }
 
-// Shortage is what a task lacks now that the open workers could hold if they were idle.
-type Shortage string
+// Shortage is what a task lacks now, although the open workers could hold the task if they were idle.
+type Shortage int
 
-// The shortages. The first three complete "there ... free".
+// The shortages.
 const (
-	FewCores     Shortage = "are too few cores"
-	LittleMemory Shortage = "is too little memory"
-	FewGPUs      Shortage = "are too few GPUs"
-
-	TaskLimit      Shortage = "limit"   // a pool allows no more tasks on a node or in a block
-	Ulimit         Shortage = "ulimit"  // a worker's limit on open files or processes allows no more
-	HeldForAnother Shortage = "held"    // the room is in a reservation
-	OnlyAvoided    Shortage = "avoided" // the room is on the worker that the request avoids
-	NoShortage     Shortage = ""
+	NoShortage Shortage = iota
+	FewCores
+	LittleMemory
+	FewGPUs
+	TaskLimit      // a pool allows no more tasks on a node or in a block
+	Ulimit         // a worker's limit on open files or processes allows no more tasks
+	HeldForAnother // the free room is reserved for another task
+	OnlyAvoided    // the only free room is on the worker that the request avoids
 )
 
 // Shortage finds why [Ledger.Fit] would miss, by lifting its conditions in turn.

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
@@ -38,7 +39,7 @@ type agent struct {
 
 	mu                              sync.Mutex
 	submitting, canceling, querying bool
-	notes                           map[core.BlockID]*note
+	notes                           map[supply.BlockID]*note
 	pause                           time.Duration
 	nextQuery                       time.Time
 }
@@ -70,10 +71,10 @@ func (a *agent) hurry(within time.Duration) {
 	}
 }
 
-func (a *agent) tend(ctx context.Context, calls *sync.WaitGroup, errands []core.Errand, idle idleness) {
+func (a *agent) tend(ctx context.Context, calls *sync.WaitGroup, errands []supply.ActiveBlock, idle idleness) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	var submit, cancel, watch []core.Errand
+	var submit, cancel, watch []supply.ActiveBlock
 	for _, e := range errands {
 		n := a.noteOn(&e)
 		switch {
@@ -84,7 +85,7 @@ func (a *agent) tend(ctx context.Context, calls *sync.WaitGroup, errands []core.
 		default:
 			watch = append(watch, e)
 		}
-		released := e.State == core.Releasing && e.SchedulerID != "" && (e.Workers == 0 && !e.Deserted || time.Since(n.released) > leaving)
+		released := e.State == supply.Releasing && e.SchedulerID != "" && (e.Workers == 0 && !e.Deserted || time.Since(n.released) > leaving)
 		if released && time.Since(n.canceled) > recancel || e.State.Over() && time.Since(n.cleared) > recancel {
 			cancel = append(cancel, e)
 		}
@@ -105,14 +106,14 @@ func (a *agent) tend(ctx context.Context, calls *sync.WaitGroup, errands []core.
 		run(&a.submitting, func() { a.submitSome(ctx, submit) })
 	}
 	if idle.query && len(watch) > 0 && !time.Now().Before(a.nextQuery) {
-		poll := slices.MinFunc(watch, func(x, y core.Errand) int { return cmp.Compare(x.Pool.Poll, y.Pool.Poll) }).Pool.Poll
+		poll := slices.MinFunc(watch, func(x, y supply.ActiveBlock) int { return cmp.Compare(x.Pool.Poll, y.Pool.Poll) }).Pool.Poll
 		a.pause = min(max(a.pause*3/2, confirmation), poll)
 		a.nextQuery = time.Now().Add(a.pause)
 		run(&a.querying, func() { a.query(ctx, watch) })
 	}
 }
 
-func (a *agent) noteOn(e *core.Errand) *note {
+func (a *agent) noteOn(e *supply.ActiveBlock) *note {
 	n := a.notes[e.ID]
 	if n == nil {
 		if n = (&note{}); e.Epoch != a.Access.Epoch {
@@ -122,26 +123,26 @@ func (a *agent) noteOn(e *core.Errand) *note {
 		}
 		a.notes[e.ID] = n
 	}
-	if e.State == core.Releasing && n.released.IsZero() {
+	if e.State == supply.Releasing && n.released.IsZero() {
 		if n.released = time.Now(); e.SchedulerID == "" || e.Deserted {
 			a.hurry(confirmation)
 		}
 	}
-	if e.Workers < n.workers && e.State != core.Releasing {
+	if e.Workers < n.workers && e.State != supply.Releasing {
 		a.hurry(firstQuery)
 	}
 	n.workers = e.Workers
 	return n
 }
 
-func (a *agent) block(e *core.Errand) *provider.Block {
+func (a *agent) block(e *supply.ActiveBlock) *provider.Block {
 	return &provider.Block{
 		Tag: e.Tag, Pool: e.Pool, SchedulerID: e.SchedulerID, Host: e.Host, Dir: a.Access.Dir, After: e.AfterID, Exclude: e.Exclude,
 	}
 }
 
 // blocks returns the errands as a provider takes them, and a context for one call about them.
-func (a *agent) blocks(ctx context.Context, errands []core.Errand) ([]*provider.Block, context.Context, context.CancelFunc) {
+func (a *agent) blocks(ctx context.Context, errands []supply.ActiveBlock) ([]*provider.Block, context.Context, context.CancelFunc) {
 	var blocks []*provider.Block
 	var timeout time.Duration
 	for i := range errands {
@@ -152,17 +153,17 @@ func (a *agent) blocks(ctx context.Context, errands []core.Errand) ([]*provider.
 }
 
 // submitSome stops after a while, so that the list is looked at afresh.
-func (a *agent) submitSome(ctx context.Context, errands []core.Errand) {
+func (a *agent) submitSome(ctx context.Context, errands []supply.ActiveBlock) {
 	refused := map[string]*provider.Refusal{}
 	for began := time.Now(); len(errands) > 0 && time.Since(began) < time.Second; errands = errands[1:] {
 		e := &errands[0]
 		// What was refused for one block of a pool would be for the rest, which is no further failure.
 		switch earlier := refused[e.Pool.Name+" "+e.Host]; {
-		case e.State == core.Releasing:
-			_ = a.Ask(func(state *core.State) { state.BlockWithdrawn(e.ID, e.Reason) })
+		case e.State == supply.Releasing:
+			_ = a.Ask(func(state *core.State) { state.Supply.BlockWithdrawn(e.ID, e.Reason) })
 			a.forget(e.ID)
 		case earlier != nil:
-			_ = a.Ask(func(state *core.State) { state.BlockRefusedToo(e.ID, explainRefusal(earlier), earlier.Passing) })
+			_ = a.Ask(func(state *core.State) { state.Supply.BlockRefusedToo(e.ID, explainRefusal(earlier), earlier.Passing) })
 			a.forget(e.ID)
 		default:
 			refused[e.Pool.Name+" "+e.Host] = a.submit(ctx, e)
@@ -174,8 +175,8 @@ func explainRefusal(refusal *provider.Refusal) string {
 	return "it was refused: " + oneLine(refusal.Words)
 }
 
-func (a *agent) submit(ctx context.Context, e *core.Errand) *provider.Refusal {
-	blocks, ctx, cancel := a.blocks(ctx, []core.Errand{*e})
+func (a *agent) submit(ctx context.Context, e *supply.ActiveBlock) *provider.Refusal {
+	blocks, ctx, cancel := a.blocks(ctx, []supply.ActiveBlock{*e})
 	defer cancel()
 	var id string
 	err := provider.RefuseUnwritten(os.MkdirAll(filepath.Dir(blocks[0].LogPath()), 0o700))
@@ -185,13 +186,15 @@ func (a *agent) submit(ctx context.Context, e *core.Errand) *provider.Refusal {
 	refusal, refused := errors.AsType[*provider.Refusal](err)
 	if refused && disk.IsFull(refusal.Unwritten) { // which is no fault of the pool
 		a.DiskFull(refusal.Unwritten)
-		_ = a.Ask(func(state *core.State) { state.BlockWithdrawn(e.ID, "there was no room for its files: "+refusal.Words) })
+		_ = a.Ask(func(state *core.State) {
+			state.Supply.BlockWithdrawn(e.ID, "there was no room for its files: "+refusal.Words)
+		})
 		a.forget(e.ID)
 		return nil
 	}
 	if refused {
 		a.Log.Printf("block %d of pool %s was refused: %s", e.ID, e.Pool.Name, refusal.Words)
-		_ = a.Ask(func(state *core.State) { state.BlockRefused(e.ID, explainRefusal(refusal), refusal.Passing) })
+		_ = a.Ask(func(state *core.State) { state.Supply.BlockRefused(e.ID, explainRefusal(refusal), refusal.Passing) })
 		a.forget(e.ID)
 		return refusal
 	}
@@ -199,10 +202,10 @@ func (a *agent) submit(ctx context.Context, e *core.Errand) *provider.Refusal {
 	if err != nil {
 		doubt = oneLine(err.Error())
 		a.Log.Printf("block %d of pool %s may or may not have been submitted: %v", e.ID, e.Pool.Name, err)
-		_ = a.Ask(func(state *core.State) { state.BlockUnheard(e.ID, doubt) })
+		_ = a.Ask(func(state *core.State) { state.Supply.BlockUnheard(e.ID, doubt) })
 	} else {
 		a.Log.Printf("block %d of pool %s is %s", e.ID, e.Pool.Name, id)
-		_ = a.Ask(func(state *core.State) { state.BlockSeen(e.ID, core.Sighting{SchedulerID: id}) })
+		_ = a.Ask(func(state *core.State) { state.Supply.BlockSeen(e.ID, supply.BlockStatus{SchedulerID: id}) })
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -212,13 +215,13 @@ func (a *agent) submit(ctx context.Context, e *core.Errand) *provider.Refusal {
 	return nil
 }
 
-func (a *agent) forget(id core.BlockID) {
+func (a *agent) forget(id supply.BlockID) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.notes, id)
 }
 
-func (a *agent) cancel(ctx context.Context, errands []core.Errand) {
+func (a *agent) cancel(ctx context.Context, errands []supply.ActiveBlock) {
 	blocks, ctx, cancel := a.blocks(ctx, errands)
 	defer cancel()
 	err := a.provider.Cancel(ctx, blocks)
@@ -228,9 +231,9 @@ func (a *agent) cancel(ctx context.Context, errands []core.Errand) {
 	_ = a.Ask(func(state *core.State) {
 		for _, e := range errands {
 			if err != nil {
-				state.BlockUnheard(e.ID, oneLine(err.Error()))
+				state.Supply.BlockUnheard(e.ID, oneLine(err.Error()))
 			} else if e.State.Over() {
-				state.BlockCleared(e.ID)
+				state.Supply.BlockCleared(e.ID)
 			}
 		}
 	})

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/core/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/supply/scaling"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/registry"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
@@ -43,23 +44,23 @@ func run(config Config, providerFor func(name string) provider.Provider) {
 	for {
 		var outlook scaling.Outlook
 		var known bool
-		if config.Ask(func(state *core.State) { outlook, known = state.Outlook() }) != nil {
+		if config.Ask(func(state *core.State) { outlook, known = state.Supply.Outlook() }) != nil {
 			return
 		}
 		began := time.Now()
-		plan := scaling.Rehearse(outlook)
+		plan := scaling.Decide(outlook)
 		pause := max(roundPause, 10*time.Since(began))
 
-		if known && config.Ask(func(state *core.State) { state.Scale(plan) }) != nil {
+		if known && config.Ask(func(state *core.State) { state.Supply.Scale(plan) }) != nil {
 			return
 		}
-		errands := map[string][]core.Errand{}
+		errands := map[string][]supply.ActiveBlock{}
 		idle := map[string]idleness{}
 		for name, a := range agents {
 			idle[name] = a.idleness()
 		}
 		if config.Ask(func(state *core.State) {
-			for _, errand := range state.Errands() {
+			for _, errand := range state.Supply.ActiveBlocks() {
 				errands[errand.Pool.Provider] = append(errands[errand.Pool.Provider], errand)
 			}
 		}) != nil {
@@ -67,7 +68,7 @@ func run(config Config, providerFor func(name string) provider.Provider) {
 		}
 		for name, own := range errands {
 			if agents[name] == nil {
-				agents[name] = &agent{Config: config, provider: providerFor(name), notes: map[core.BlockID]*note{}}
+				agents[name] = &agent{Config: config, provider: providerFor(name), notes: map[supply.BlockID]*note{}}
 				idle[name] = agents[name].idleness()
 			}
 			agents[name].tend(ctx, &calls, own, idle[name])

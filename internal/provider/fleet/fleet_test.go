@@ -29,7 +29,7 @@ func TestNoBlockIsGivenUpWhileQueriesHangOrFail(t *testing.T) {
 			time.Sleep(10 * time.Minute)
 			r.expectBlocks(3, 3)
 			r.with(func() {
-				if reason := r.state.BlockViews()[0].Reason; reason != "the scheduler does not answer: no answer" {
+				if reason := r.state.Status.Blocks()[0].Reason; reason != "the scheduler does not answer: no answer" {
 					t.Errorf("the reason is %q", reason)
 				}
 			})

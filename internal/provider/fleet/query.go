@@ -6,11 +6,12 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
 // query asks the scheduler about blocks. When it does not answer, nothing is concluded.
-func (a *agent) query(ctx context.Context, errands []core.Errand) {
+func (a *agent) query(ctx context.Context, errands []supply.ActiveBlock) {
 	blocks, timed, cancel := a.blocks(ctx, errands)
 	defer cancel()
 	began := time.Now()
@@ -19,7 +20,7 @@ func (a *agent) query(ctx context.Context, errands []core.Errand) {
 		a.Log.Print("cannot ask about blocks: ", err)
 		_ = a.Ask(func(state *core.State) {
 			for _, e := range errands {
-				state.BlockUnheard(e.ID, "the scheduler does not answer: "+oneLine(err.Error()))
+				state.Supply.BlockUnheard(e.ID, "the scheduler does not answer: "+oneLine(err.Error()))
 			}
 		})
 		return
@@ -31,21 +32,21 @@ func (a *agent) query(ctx context.Context, errands []core.Errand) {
 		case !known:
 		case e.Overdue && status.Phase == provider.Running:
 			log := oneLine(a.provider.Log(timed, blocks[i]))
-			news = append(news, func(state *core.State) { state.BlockOverdue(e.ID, log) })
+			news = append(news, func(state *core.State) { state.Supply.BlockOverdue(e.ID, log) })
 		case status.Phase != provider.Ended:
 			news = append(news, func(state *core.State) {
-				state.BlockSeen(e.ID, core.Sighting{
+				state.Supply.BlockSeen(e.ID, supply.BlockStatus{
 					SchedulerID: status.SchedulerID, Running: status.Phase == provider.Running,
 					Ran: status.Ran, Reason: oneLine(status.Reason), Stalled: status.Stalled, Hopeless: status.Hopeless,
 				})
 			})
 		default:
-			end := core.BlockEnd{How: oneLine(status.Reason), Ran: status.Ran, NeverRan: status.NeverRan}
-			if e.Joined == 0 && e.State != core.Releasing {
+			end := supply.BlockEnd{How: oneLine(status.Reason), Ran: status.Ran, NeverRan: status.NeverRan}
+			if e.Joined == 0 && e.State != supply.Releasing {
 				end.Log = oneLine(a.provider.Log(timed, blocks[i]))
 			}
 			a.Log.Printf("block %d of pool %s has ended: %s", e.ID, e.Pool.Name, status.Reason)
-			news = append(news, func(state *core.State) { state.BlockEnded(e.ID, end) })
+			news = append(news, func(state *core.State) { state.Supply.BlockEnded(e.ID, end) })
 		}
 	}
 	var strays []*provider.Block
@@ -53,9 +54,9 @@ func (a *agent) query(ctx context.Context, errands []core.Errand) {
 		for _, tell := range news {
 			tell(state)
 		}
-		live := state.Errands()
+		live := state.Supply.ActiveBlocks()
 		for _, status := range statuses {
-			if status.Phase != provider.Ended && !slices.ContainsFunc(live, func(e core.Errand) bool { return e.Tag == status.Tag }) {
+			if status.Phase != provider.Ended && !slices.ContainsFunc(live, func(e supply.ActiveBlock) bool { return e.Tag == status.Tag }) {
 				strays = append(strays, &provider.Block{Tag: status.Tag, SchedulerID: status.SchedulerID, Pool: errands[0].Pool, Dir: a.Access.Dir})
 			}
 		}
@@ -69,7 +70,7 @@ func (a *agent) query(ctx context.Context, errands []core.Errand) {
 }
 
 // statusOf picks a block's status from an answer, or works out what its absence means.
-func (a *agent) statusOf(e *core.Errand, statuses []provider.Status, asked time.Time) (status provider.Status, known bool) {
+func (a *agent) statusOf(e *supply.ActiveBlock, statuses []provider.Status, asked time.Time) (status provider.Status, known bool) {
 	if i := slices.IndexFunc(statuses, func(s provider.Status) bool { return s.Tag == e.Tag }); i >= 0 {
 		return statuses[i], true
 	}
@@ -80,5 +81,5 @@ func (a *agent) statusOf(e *core.Errand, statuses []provider.Status, asked time.
 		status.Reason = "it was never queued: " + n.doubt
 		return status, e.Workers == 0 && asked.Sub(n.submitted) > doubt
 	}
-	return status, e.Workers == 0 || e.State == core.Releasing // workers that answer outweigh a forgetful scheduler
+	return status, e.Workers == 0 || e.State == supply.Releasing // workers that answer outweigh a forgetful scheduler
 }

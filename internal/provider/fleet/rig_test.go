@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/site/sitetest"
@@ -52,7 +54,7 @@ func newRig(t *testing.T, blocks int) *rig {
 // start is a new server on the last one's journal.
 func (r *rig) start(blocks int) {
 	r.epoch++
-	r.state = core.New()
+	r.state = core.New(explain.Describe)
 	if err := r.state.Replay(codec.Encode(r.journal)); err != nil {
 		r.t.Fatal(err)
 	}
@@ -92,7 +94,7 @@ func (r *rig) want(blocks int) {
 		Name: "p", Provider: sitetest.Slurm, Nodes: 1, CPUs: 4, MinBlocks: blocks, MaxBlocks: 1000,
 		Walltime: time.Hour, Poll: poll, CommandTimeout: 2 * time.Minute,
 	}
-	r.with(func() { r.state.SetSite(&site.Site{Pools: []site.Pool{pool}}, prefix) })
+	r.with(func() { r.state.Supply.SetSite(&site.Site{Pools: []site.Pool{pool}}, prefix) })
 }
 
 func (r *rig) Submit(ctx context.Context, block *provider.Block, _ *wire.Access) (string, error) {
@@ -143,8 +145,8 @@ func (r *rig) expectBlocks(submitted, live int) {
 	for _, job := range r.jobs {
 		queued = append(queued, job.SchedulerID)
 	}
-	for _, block := range r.state.BlockViews() {
-		if !core.BlockState(block.State).Over() {
+	for _, block := range r.state.Status.Blocks() {
+		if !supply.BlockState(block.State).Over() {
 			tracked = append(tracked, block.SchedulerID)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/site"
@@ -81,16 +82,16 @@ func (c Cluster) tagPrefix() string {
 }
 
 func (c Cluster) readJournal() (left remains, err error) {
-	state := core.New()
+	state := core.New(explain.Describe)
 	if err := journal.Read(c.Dir.Journal(), state.Restore, state.Replay); err != nil {
 		return left, err
 	}
-	for _, b := range state.Errands() {
+	for _, b := range state.Supply.ActiveBlocks() {
 		left.blocks = append(left.blocks, &provider.Block{
 			Tag: b.Tag, Pool: b.Pool, SchedulerID: b.SchedulerID, Host: b.Host, Dir: string(c.Dir),
 		})
 	}
-	for _, w := range state.WorkerViews() {
+	for _, w := range state.Status.Workers() {
 		if w.Identity.Tag == "" {
 			left.workers = append(left.workers, w.Identity)
 		}

@@ -301,7 +301,7 @@ func (q *Queue) AllSafe() bool {
 // EndIsSafe reports whether a job has ended, and the journal says so.
 func (q *Queue) EndIsSafe(job task.JobID) bool {
 	_, unsafe := q.unsafeEnds[job]
-	return q.core.Over(job) && !unsafe && !q.core.HasJustEnded(job)
+	return q.core.View.Over(job) && !unsafe && !q.core.HasJustEnded(job)
 }
 
 // StartIsSafe reports whether the journal has the start of an attempt.

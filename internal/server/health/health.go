@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/conditions"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -41,7 +41,7 @@ const (
 //	         or when blocked with too much in memory
 //	Full     the failure is for lack of space           only the message differs
 type Trouble struct {
-	core.Storage
+	conditions.Storage
 	Failing, Blocked, Full bool
 	Since                  time.Time
 }
@@ -52,7 +52,7 @@ func (t *Trouble) String() string { return t.Reason + "; " + t.Advice }
 type Core interface {
 	Over(task.JobID) bool
 	StateOf(task.ID) task.State
-	SetStorage(core.Storage)
+	SetStorage(conditions.Storage)
 }
 
 // Config is what a [Monitor] needs of its surroundings.
@@ -162,7 +162,7 @@ func (m *Monitor) Update(symptoms Symptoms, now time.Time) {
 			m.config.Announce(trouble.String())
 		}
 	case before != nil:
-		m.core.SetStorage(core.Storage{})
+		m.core.SetStorage(conditions.Storage{})
 		m.config.Announce(m.config.Dir + " can be written again")
 	}
 }

@@ -30,9 +30,9 @@ func (h jobs) cancel(r *http.Request, request *api.Cancel) (any, error) {
 	mark, err := onJob(h.loop, r.WithContext(ctx), func(s *reactor.Reactor, id task.JobID) (uint64, error) {
 		err := addNamedTasks(s, r, id, &request.Tasks)
 		if err == nil {
-			err = s.Core.Cancel(id, *request)
+			err = s.Core.Jobs.Cancel(id, *request)
 		}
-		toKeep = intent.Intent{Job: id, Client: s.Core.ClientOf(id), Cancel: *request}
+		toKeep = intent.Intent{Job: id, Client: s.Core.View.ClientOf(id), Cancel: *request}
 		return s.Core.Mark(), err
 	})
 	if err != nil {
@@ -51,7 +51,7 @@ func (h jobs) cancel(r *http.Request, request *api.Cancel) (any, error) {
 	}
 	var canceled api.Canceled
 	withdrawn := func(s *reactor.Reactor, id task.JobID) (settled bool, _ error) {
-		canceled.Tasks, settled = s.Core.Withdrawn(id, request.Tasks)
+		canceled.Tasks, settled = s.Core.Jobs.Withdrawn(id, request.Tasks)
 		return settled, nil
 	}
 	err = awaitJob(ctx, h.loop, r.PathValue("job"), withdrawalTimeout, withdrawn)
@@ -63,7 +63,7 @@ func (h jobs) forget(r *http.Request) (any, error) {
 	var toKeep intent.Intent
 	var segments []protocol.Segment
 	mark, err := onJob(h.loop, r.WithContext(ctx), func(s *reactor.Reactor, id task.JobID) (_ uint64, err error) {
-		toKeep = intent.Intent{Job: id, Client: s.Core.ClientOf(id), Forget: true}
+		toKeep = intent.Intent{Job: id, Client: s.Core.View.ClientOf(id), Forget: true}
 		segments, err = h.files.Forget(s.Core, id)
 		return s.Core.Mark(), err
 	})
@@ -94,7 +94,7 @@ func checkChosen(tasks []task.Ordinal) error {
 // addNamedTasks adds the tasks that a request's query names to those of its body.
 func addNamedTasks(s *reactor.Reactor, r *http.Request, job task.JobID, tasks *[]task.Ordinal) error {
 	for _, name := range r.URL.Query()["name"] {
-		ordinal, err := s.Core.Locate(job, name)
+		ordinal, err := s.Core.View.Locate(job, name)
 		if err != nil {
 			return err
 		}

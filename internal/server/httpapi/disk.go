@@ -54,12 +54,12 @@ func (d *diskView) describe() (*api.Storage, error) {
 func (u diskUsage) largest(state *core.State) (jobs []api.JobSize) {
 	sizes := map[task.JobID]int64{}
 	maps.Copy(sizes, u.blobs)
-	for segment, job := range state.UsedSegments() {
+	for segment, job := range state.View.UsedSegments() {
 		sizes[job] += u.segments[segment]
 	}
 	for id, bytes := range sizes {
-		if j := state.Jobs[id]; j != nil && bytes > 0 {
-			jobs = append(jobs, api.JobSize{ID: id, Name: j.Spec.Name, Bytes: bytes, Ended: state.Over(id)})
+		if spec := state.View.Spec(id); spec != nil && bytes > 0 {
+			jobs = append(jobs, api.JobSize{ID: id, Name: spec.Name, Bytes: bytes, Ended: state.View.Over(id)})
 		}
 	}
 	slices.SortFunc(jobs, func(a, b api.JobSize) int {

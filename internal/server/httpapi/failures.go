@@ -53,11 +53,11 @@ func (h why) getFailures(r *http.Request) (any, error) {
 
 // sampleFailures runs in the loop.
 func sampleFailures(state *core.State, job task.JobID) failureSample {
-	total, ordinals := state.SampleFailed(job, sampledFailures)
+	total, ordinals := state.View.SampleFailed(job, sampledFailures)
 	tasks := make([]failedTask, len(ordinals))
 	for i, ordinal := range ordinals {
 		id := task.ID{Job: job, Ordinal: ordinal}
-		tasks[i] = failedTask{state.TaskName(id), state.TaskView(id)}
+		tasks[i] = failedTask{state.View.TaskName(id), state.Status.Task(id)}
 	}
 	return failureSample{total, tasks}
 }

@@ -29,10 +29,10 @@ func (h jobs) get(r *http.Request) (any, error) {
 	ctx, deadline := r.Context(), time.Now().Add(timeout)
 	err := awaitJob(ctx, h.loop, r.PathValue("job"), timeout, func(s *reactor.Reactor, id task.JobID) (bool, error) {
 		// The loop asks in every turn, and a view can cost a pass over the job's classes. So only an answer gets one.
-		answered := s.Core.Over(id) || !time.Now().Before(deadline)
+		answered := s.Core.View.Over(id) || !time.Now().Before(deadline)
 		if answered {
-			job = s.Core.JobView(id)
-			unsafeEnd = s.Core.Over(id) && !s.Commits.EndIsSafe(id)
+			job = s.Core.Status.Job(id)
+			unsafeEnd = s.Core.View.Over(id) && !s.Commits.EndIsSafe(id)
 		}
 		return answered, nil
 	})
@@ -58,26 +58,23 @@ func hideEnd(job *api.Job) {
 
 func (h jobs) update(r *http.Request, update *api.Update) (any, error) {
 	return onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (none, error) {
-		return none{}, s.Core.Update(id, *update)
+		return none{}, s.Core.Jobs.Update(id, *update)
 	})
 }
 
 func (h jobs) getInputs(r *http.Request) (any, error) {
 	return onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (api.Inputs, error) {
-		return s.Core.Inputs(id), nil
+		return s.Core.View.Inputs(id), nil
 	})
 }
 
 // getWork returns what decides a job's results, so that `run --resume` can tell whether it was given the same work.
 func (h jobs) getWork(r *http.Request) (any, error) {
 	return onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (api.Work, error) {
-		job := s.Core.Jobs[id]
-		needs := make([][]task.Needs, len(job.Steps))
-		for _, batch := range job.Batches {
-			needs[batch.Step] = append(needs[batch.Step], batch.Needs...)
-		}
-		work := api.Work{Variables: environ.Digest(job.Spec.Env), Stdin: job.Spec.Stdin}
-		for i, step := range job.Steps {
+		spec := s.Core.View.Spec(id)
+		steps, needs := s.Core.View.Steps(id)
+		work := api.Work{Variables: environ.Digest(spec.Env), Stdin: spec.Stdin}
+		for i, step := range steps {
 			work.Flags = append(work.Flags, api.DecidingFlags(step, needs[i]))
 		}
 		return work, nil
@@ -89,12 +86,12 @@ func (h jobs) getWork(r *http.Request) (any, error) {
 func (h jobs) attach(w http.ResponseWriter, r *http.Request) {
 	r = r.WithContext(inbox.EvenIfStalled(r.Context()))
 	job, err := onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (task.JobID, error) {
-		s.Core.Attend(id, 1)
+		s.Core.Jobs.Attend(id, 1)
 		return id, nil
 	})
 	if job != 0 {
 		defer h.loop.Post(func(s *reactor.Reactor) {
-			s.Core.Attend(job, -1)
+			s.Core.Jobs.Attend(job, -1)
 			h.files.Garbage.Blobs = true
 		})
 	}

@@ -83,12 +83,12 @@ func newOutputQuery(r *http.Request) *outputQuery {
 
 // look runs in the loop, and reports whether there is something to answer with.
 func (q *outputQuery) look(s *reactor.Reactor, job task.JobID) (bool, error) {
-	if q.ordinal >= s.Core.Size(job) {
+	if q.ordinal >= s.Core.View.Size(job) {
 		return true, fmt.Errorf("job %d has no task %d; `sortie tasks %[1]d` lists them", job, q.ordinal)
 	}
 	id := task.ID{Job: job, Ordinal: task.Ordinal(q.ordinal)}
-	view := s.Core.TaskView(id)
-	q.view, q.name = view, s.Core.TaskName(id)
+	view := s.Core.Status.Task(id)
+	q.view, q.name = view, s.Core.View.TaskName(id)
 	q.startIsSafe = s.Commits.EndIsSafe(job) || (view.State == task.Running && s.Commits.StartIsSafe(view.Attempt))
 	q.allAttempts = view.Step.Resumes() && q.attempt == 0 && q.tail == 0
 	q.cursor.attempt = cmp.Or(q.cursor.attempt, q.attempt, q.defaultAttempt())
@@ -252,9 +252,9 @@ func (h output) namedOrOnlyTask(r *http.Request) (task.Ordinal, error) {
 	name := r.FormValue("name")
 	return onJob(h.loop, r, func(s *reactor.Reactor, job task.JobID) (task.Ordinal, error) {
 		if name != "" {
-			return s.Core.Locate(job, name)
+			return s.Core.View.Locate(job, name)
 		}
-		if size := s.Core.Size(job); size != 1 {
+		if size := s.Core.View.Size(job); size != 1 {
 			return 0, fmt.Errorf("job %d has %s; name one with ?name=INDEX", job, task.Plural(size, "task"))
 		}
 		return 0, nil

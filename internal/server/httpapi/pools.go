@@ -31,11 +31,11 @@ func ask[T any](ctx context.Context, loop Loop, event func(*reactor.Reactor) T) 
 }
 
 func (h *pools) getBlocks(r *http.Request) (any, error) {
-	return ask(r.Context(), h.loop, func(s *reactor.Reactor) []api.Block { return s.Core.BlockViews() })
+	return ask(r.Context(), h.loop, func(s *reactor.Reactor) []api.Block { return s.Core.Status.Blocks() })
 }
 
 func (h *pools) getUsage(r *http.Request) (any, error) {
-	return ask(r.Context(), h.loop, func(s *reactor.Reactor) api.Usage { return s.Core.UsageView() })
+	return ask(r.Context(), h.loop, func(s *reactor.Reactor) api.Usage { return s.Core.Status.Usage() })
 }
 
 func (h *pools) resume(r *http.Request) (any, error) {
@@ -43,7 +43,7 @@ func (h *pools) resume(r *http.Request) (any, error) {
 		return nil, errNoSite
 	}
 	pool := r.FormValue("pool")
-	refusal, err := ask(r.Context(), h.loop, func(s *reactor.Reactor) error { return s.Core.Resume(pool) })
+	refusal, err := ask(r.Context(), h.loop, func(s *reactor.Reactor) error { return s.Core.Supply.Resume(pool) })
 	return none{}, cmp.Or(err, refusal)
 }
 
@@ -61,7 +61,7 @@ func (h *pools) reload(r *http.Request) (any, error) {
 			"a running server cannot move to another interface or address; use `sortie down` and `sortie up`")
 	}
 	return none{}, h.loop.Ask(r.Context(), func(s *reactor.Reactor) {
-		s.Core.SetSite(read, h.blockPrefix)
+		s.Core.Supply.SetSite(read, h.blockPrefix)
 		h.reloaded.Store(read)
 	})
 }

@@ -64,14 +64,14 @@ func (h *results) page(ctx context.Context, job string, cursor int, records *uin
 	var safe bool
 	asked := time.Now()
 	err := awaitJob(ctx, h.loop, job, inbox.Forever, func(s *reactor.Reactor, id task.JobID) (bool, error) {
-		s.Core.ResultsRead(id, cursor)
-		finished, waited := s.Core.Finished(id, cursor), time.Since(asked)
+		s.Core.Jobs.ResultsRead(id, cursor)
+		finished, waited := s.Core.View.Finished(id, cursor), time.Since(asked)
 		if records != nil {
 			var maxResults int
 			page.Records, page.RecordsCursor, maxResults = s.Records.Page(id, *records)
 			finished = finished[:min(len(finished), max(maxResults-cursor, 0))]
 		}
-		answered := len(finished)+len(page.Records) > 0 || s.Core.Over(id) || waited > pollTimeout
+		answered := len(finished)+len(page.Records) > 0 || s.Core.View.Over(id) || waited > pollTimeout
 		if answered || waited > core.AheadTick { // a call that ends at once is not worth an answer that says it runs
 			page.Running = h.runningCalls(s.Core, id)
 		}
@@ -79,11 +79,11 @@ func (h *results) page(ctx context.Context, job string, cursor int, records *uin
 			return false, nil
 		}
 		// The loop asks in every turn, so the job is summed up only for an answer.
-		page.Job = s.Core.JobView(id)
+		page.Job = s.Core.Status.Job(id)
 		safe = s.Commits.EndIsSafe(id)
 		views = make([]core.TaskView, min(len(finished), pageTasks))
 		for i := range views {
-			views[i] = s.Core.TaskView(task.ID{Job: id, Ordinal: finished[i]})
+			views[i] = s.Core.Status.Task(task.ID{Job: id, Ordinal: finished[i]})
 		}
 		return true, nil
 	})
@@ -109,13 +109,13 @@ func (h *results) page(ctx context.Context, job string, cursor int, records *uin
 
 // runningCalls lists a job's running calls, or returns nil if the last list is recent or still right.
 func (h *results) runningCalls(state *core.State, id task.JobID) []task.Ordinal {
-	last, counts := h.lastLists[id], state.CallCounts(id)
+	last, counts := h.lastLists[id], state.View.CallCounts(id)
 	if counts.Running == 0 || counts == last.counts || time.Since(last.at) <= runningListInterval {
 		return nil
 	}
-	maps.DeleteFunc(h.lastLists, func(job task.JobID, _ runningList) bool { return state.Over(job) })
+	maps.DeleteFunc(h.lastLists, func(job task.JobID, _ runningList) bool { return state.View.Over(job) })
 	h.lastLists[id] = runningList{time.Now(), counts}
-	return state.Running(id)
+	return state.View.Running(id)
 }
 
 func inlineBytes(values []task.Value) (bytes int) {

@@ -31,7 +31,7 @@ func (h jobs) retry(r *http.Request, request *api.Retry) (any, error) {
 		if !request.Failed && !request.Canceled {
 			request.Failed, request.Canceled = true, request.Tasks != nil
 		}
-		return s.Core.Retry(id, *request)
+		return s.Core.Jobs.Retry(id, *request)
 	})
 	retried.Notices = notices
 	return retried, err
@@ -45,8 +45,8 @@ func (h jobs) addCorrections(r *http.Request, retry *api.Retry) (notices []strin
 	}
 	var job correction.Job
 	inputs, err := onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (api.Inputs, error) {
-		job.Job = s.Core.JobView(id)
-		return s.Core.Inputs(id), nil
+		job.Job = s.Core.Status.Job(id)
+		return s.Core.View.Inputs(id), nil
 	})
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func (h jobs) eachTask(r *http.Request, count int, yield func(*api.Task) bool) e
 	for from := 0; from < count; from += tasksPerTurn {
 		views, err := onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (views []core.TaskView, _ error) {
 			for ordinal := from; ordinal < min(from+tasksPerTurn, count); ordinal++ {
-				views = append(views, s.Core.TaskView(task.ID{Job: id, Ordinal: task.Ordinal(ordinal)}))
+				views = append(views, s.Core.Status.Task(task.ID{Job: id, Ordinal: task.Ordinal(ordinal)}))
 			}
 			return views, nil
 		})

@@ -172,8 +172,8 @@ func noteWaitingTask(loop Loop, r *http.Request) {
 		return
 	}
 	loop.Post(func(s *reactor.Reactor) {
-		if job, err := s.Core.Find(name); err == nil {
-			s.Core.NoteWait(waiter.Task, job, waiter.MayGiveUp)
+		if job, err := s.Core.View.Find(name); err == nil {
+			s.Core.Jobs.NoteWait(waiter.Task, job, waiter.MayGiveUp)
 		}
 	})
 }
@@ -186,7 +186,7 @@ func awaitJob(ctx context.Context, loop Loop, job string, timeout time.Duration,
 	var failure error
 	err := loop.Await(ctx, timeout, func(s *reactor.Reactor) (answered bool) {
 		var id task.JobID
-		id, failure = s.Core.Find(job)
+		id, failure = s.Core.View.Find(job)
 		if failure == nil {
 			answered, failure = question(s, id)
 		}

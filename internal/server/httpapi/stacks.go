@@ -77,14 +77,14 @@ func (q *stacksRequest) send(s *reactor.Reactor, job task.JobID, name string) er
 		q.notes = append(q.notes, fmt.Sprintf(format, pageTasks, len(ordinals)))
 		ordinals = ordinals[:pageTasks]
 	}
-	jobName := s.Core.JobView(job).Name
+	jobName := s.Core.Status.Job(job).Name
 	for _, ordinal := range ordinals {
-		view := s.Core.TaskView(task.ID{Job: job, Ordinal: ordinal})
+		view := s.Core.Status.Task(task.ID{Job: job, Ordinal: ordinal})
 		label := fmt.Sprint(view.Item.Index)
 		if view.Name != jobName {
 			label = view.Name + ":" + label
 		}
-		for position, worker := range s.Core.Parts(view.Attempt) {
+		for position, worker := range s.Core.View.Parts(view.Attempt) {
 			q.parts = append(q.parts, runningPart{label, view.Hosts[position], view.Attempt, worker})
 			if q.workers[worker] == nil {
 				// The id is random, so that a late answer to an earlier server matches no question.
@@ -105,19 +105,19 @@ func (q *stacksRequest) send(s *reactor.Reactor, job task.JobID, name string) er
 // runningTasks returns the named task, or with no name all the job's running tasks. It fails if there is none.
 func runningTasks(state *core.State, job task.JobID, name string) ([]task.Ordinal, error) {
 	if name == "" {
-		if running := state.Running(job); len(running) > 0 {
+		if running := state.View.Running(job); len(running) > 0 {
 			return running, nil
 		}
-		if view := state.JobView(job); view.State != task.Running {
+		if view := state.Status.Job(job); view.State != task.Running {
 			return nil, fmt.Errorf("job %d has no running task; it is %s", job, withReason(view.State, view.Reason))
 		}
 		return nil, fmt.Errorf("job %d has no running task just now; `sortie tasks %[1]d` lists them all", job)
 	}
-	ordinal, err := state.Locate(job, name)
+	ordinal, err := state.View.Locate(job, name)
 	if err != nil {
 		return nil, err
 	}
-	switch view := state.TaskView(task.ID{Job: job, Ordinal: ordinal}); {
+	switch view := state.Status.Task(task.ID{Job: job, Ordinal: ordinal}); {
 	case view.State.Final():
 		const format = "task %s is not running; it has ended as %s, and `sortie logs %d %[1]s` has its output"
 		return nil, fmt.Errorf(format, name, view.State, job)

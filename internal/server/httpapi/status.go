@@ -27,7 +27,7 @@ type cluster struct {
 }
 
 func (h *cluster) getStatus(*http.Request) (any, error) {
-	status, err := h.status(func(s *reactor.Reactor) []api.Job { return s.Core.JobViews() })
+	status, err := h.status(func(s *reactor.Reactor) []api.Job { return s.Core.Status.Jobs() })
 	// An embedded server's site file may be a pipe, which can be read only once.
 	status.SiteChanged = !h.identity.Embedded && h.siteCache.Get(h.siteChanged)
 	return status, err
@@ -36,7 +36,7 @@ func (h *cluster) getStatus(*http.Request) (any, error) {
 func (h *cluster) getOverview(*http.Request) (_ any, err error) {
 	overview := api.Overview{Dir: string(h.dir), Now: time.Now()}
 	overview.Status, err = h.status(func(s *reactor.Reactor) []api.Job {
-		return s.Core.Overview(&overview, overviewJobs)
+		return s.Core.Status.Overview(&overview, overviewJobs)
 	})
 	return overview, err
 }
@@ -52,7 +52,7 @@ func (h *cluster) status(listJobs func(*reactor.Reactor) []api.Job) (api.Status,
 				unsafeEnds = append(unsafeEnds, job)
 			}
 		}
-		status.Notices = append(status.Notices, slices.Concat(s.Core.Notices(), s.Links.Notices())...)
+		status.Notices = append(status.Notices, slices.Concat(s.Core.Status.Notices(), s.Links.Notices())...)
 	})
 	if err != nil {
 		return api.Status{}, err

@@ -23,7 +23,7 @@ type stdinRelay struct {
 // ask is a worker's request for the input at an offset.
 func (h *stdinRelay) ask(r *http.Request, request *api.StdinRequest) (any, error) {
 	job, err := onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (api.Job, error) {
-		return s.Core.JobView(id), nil
+		return s.Core.Status.Job(id), nil
 	})
 	if err != nil {
 		return nil, err

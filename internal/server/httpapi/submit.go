@@ -67,13 +67,13 @@ func (h *submissions) submit(ctx context.Context, submission *task.Submission, a
 
 func submitAfter(s *reactor.Reactor, submission *task.Submission, after []string) (task.JobID, error) {
 	for _, name := range after {
-		earlier, err := s.Core.Find(name)
+		earlier, err := s.Core.View.Find(name)
 		if err != nil {
 			return 0, err
 		}
 		submission.Job.After = append(submission.Job.After, earlier)
 	}
-	return s.Core.Submit(submission)
+	return s.Core.Jobs.Submit(submission)
 }
 
 // admit runs an event that brings new work, once the disk can take that work. This is what slows a fast client down.

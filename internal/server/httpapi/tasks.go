@@ -32,14 +32,14 @@ func (h tasks) list(r *http.Request) (any, error) {
 	}
 	page := api.Tasks{Tasks: []api.Task{}}
 	views, err := onJob(h.loop, r, func(s *reactor.Reactor, job task.JobID) (views []core.TaskView, _ error) {
-		for ordinal := from; ordinal < s.Core.Size(job); ordinal++ {
+		for ordinal := from; ordinal < s.Core.View.Size(job); ordinal++ {
 			id := task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}
 			if len(views) == limit || ordinal-from == pageScanned {
 				page.Next = new(id.Ordinal)
 				break
 			}
-			if states == nil || slices.Contains(states, string(s.Core.StateOf(id))) {
-				views = append(views, s.Core.TaskView(id))
+			if states == nil || slices.Contains(states, string(s.Core.View.StateOf(id))) {
+				views = append(views, s.Core.Status.Task(id))
 			}
 		}
 		return views, nil
@@ -71,7 +71,7 @@ func (h tasks) get(r *http.Request) (any, error) {
 		if err != nil {
 			return core.TaskView{}, err
 		}
-		return s.Core.TaskView(id), nil
+		return s.Core.Status.Task(id), nil
 	})
 	if err != nil {
 		return nil, err
@@ -85,11 +85,11 @@ func (h tasks) get(r *http.Request) (any, error) {
 func findTask(state *core.State, r *http.Request, job task.JobID) (task.ID, error) {
 	text := r.FormValue("ordinal")
 	if text == "" {
-		ordinal, err := state.Locate(job, r.FormValue("name"))
+		ordinal, err := state.View.Locate(job, r.FormValue("name"))
 		return task.ID{Job: job, Ordinal: ordinal}, err
 	}
 	ordinal, err := strconv.Atoi(text)
-	if size := state.Size(job); err != nil || ordinal < 0 || ordinal >= size {
+	if size := state.View.Size(job); err != nil || ordinal < 0 || ordinal >= size {
 		const format = "job %d has no task with ordinal %q; its %s are counted from 0"
 		return task.ID{}, fmt.Errorf(format, job, text, task.Plural(size, "task"))
 	}

@@ -28,7 +28,7 @@ type timeline struct {
 func (h timeline) read(r *http.Request) (*activity.Record, error) {
 	var ongoing core.Activity
 	var now task.Instant
-	if err := h.loop.Ask(r.Context(), func(s *reactor.Reactor) { ongoing, now = s.Core.Ongoing() }); err != nil {
+	if err := h.loop.Ask(r.Context(), func(s *reactor.Reactor) { ongoing, now = s.Core.Status.Ongoing() }); err != nil {
 		return nil, err
 	}
 	h.files.FlushActivity()
@@ -52,7 +52,7 @@ func (h timeline) getTimeline(r *http.Request) (any, error) {
 	})
 	return &view, h.loop.Ask(r.Context(), func(s *reactor.Reactor) {
 		for i, bar := range view.Bars {
-			view.Bars[i].Task = s.Core.TaskName(task.ID{Job: bar.Job, Ordinal: bar.Ordinal})
+			view.Bars[i].Task = s.Core.View.TaskName(task.ID{Job: bar.Job, Ordinal: bar.Ordinal})
 		}
 	})
 }
@@ -71,7 +71,7 @@ func (h timeline) getReport(r *http.Request) (any, error) {
 	}
 	err = h.loop.Ask(r.Context(), func(s *reactor.Reactor) {
 		for i, step := range report.Steps {
-			report.Steps[i].Name = s.Core.StepName(step.Job, step.Step)
+			report.Steps[i].Name = s.Core.View.StepName(step.Job, step.Step)
 			if step.Others > 0 {
 				report.Steps[i].Name += fmt.Sprintf(" and %d more like it", step.Others)
 			}

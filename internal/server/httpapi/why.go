@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/server/storage"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -43,20 +44,20 @@ func gatherFacts(s *reactor.Reactor, r *http.Request, job task.JobID) (facts why
 	if err != nil {
 		return facts, err
 	}
-	facts.job = s.Core.JobView(job)
-	facts.unsafeEnd = s.Core.Over(job) && !s.Commits.EndIsSafe(job)
+	facts.job = s.Core.Status.Job(job)
+	facts.unsafeEnd = s.Core.View.Over(job) && !s.Commits.EndIsSafe(job)
 	lone := facts.job.Counts.Total() == 1 && !facts.job.Executor
 	if named || lone {
-		facts.answer = s.Core.WhyTask(id)
-		facts.task = new(s.Core.TaskView(id))
+		facts.answer = s.Core.Status.WhyTask(id)
+		facts.task = new(s.Core.Status.Task(id))
 	}
 	if !named && (!lone || facts.job.Reason != "") {
-		facts.answer = s.Core.WhyJob(job)
+		facts.answer = s.Core.Status.WhyJob(job)
 	}
 	if facts.task == nil {
 		facts.failures = sampleFailures(s.Core, job)
 	} else if facts.task.State == task.Failed {
-		facts.failures.tasks = []failedTask{{s.Core.TaskName(id), *facts.task}}
+		facts.failures.tasks = []failedTask{{s.Core.View.TaskName(id), *facts.task}}
 	}
 	return facts, nil
 }
@@ -90,7 +91,7 @@ func (h why) get(r *http.Request) (any, error) {
 	}
 	ended := answer.State == task.Failed || (namesTask(r) && answer.State == task.Canceled)
 	if facts.job.Executor && facts.job.Attached && ended {
-		answer.Advice = core.CallAgain
+		answer.Advice = explain.CallAgain
 	}
 	return answer, nil
 }

@@ -34,7 +34,7 @@ func (h *cluster) workers(ctx context.Context, sample, wait bool) ([]api.Worker,
 	}
 	workers := []api.Worker{}
 	sources, err := ask(ctx, h.loop, func(s *reactor.Reactor) (sources []source) {
-		for i, w := range s.Core.WorkerViews() {
+		for i, w := range s.Core.Status.Workers() {
 			workers = append(workers, w.Worker)
 			if l := s.Links.Of(placement.WorkerID(w.ID)); l != nil && sample {
 				sources = append(sources, source{i, l.Conn, l.KeepSampling(time.Now()).Add(firstSampleTimeout)})
@@ -62,7 +62,7 @@ func (h *cluster) getMetrics(w http.ResponseWriter, r *http.Request) {
 	figures := &metrics.Cluster{Server: h.identity, Workers: workers}
 	if err == nil {
 		err = h.loop.Ask(ctx, func(s *reactor.Reactor) {
-			figures.Jobs, figures.Blocks, figures.Usage = s.Core.JobViews(), s.Core.BlockViews(), s.Core.UsageView()
+			figures.Jobs, figures.Blocks, figures.Usage = s.Core.Status.Jobs(), s.Core.Status.Blocks(), s.Core.Status.Usage()
 		})
 	}
 	if err != nil {

@@ -54,12 +54,12 @@ func (t *Table) Len() int { return len(t.current) }
 // Join takes the hello on a new link, with the jobs for which its worker keeps something.
 // It reports whether the link is now the worker's current one.
 func (t *Table) Join(l *Link, hello *protocol.Hello, jobs []task.JobID) bool {
-	if t.Len() >= t.config.MaxWorkers && !t.core.Knows(hello.Token) {
+	if t.Len() >= t.config.MaxWorkers && !t.core.View.Knows(hello.Token) {
 		t.refused = true
 		l.Send(&protocol.ToWorker{Refusal: t.limitReached()})
 		return false
 	}
-	id, err := t.core.Join(hello)
+	id, err := t.core.Workers.Join(hello)
 	if errors.Is(err, core.ErrOvertaken) {
 		l.Conn.Close()
 		return false
@@ -78,7 +78,7 @@ func (t *Table) Join(l *Link, hello *protocol.Hello, jobs []task.JobID) bool {
 	t.config.Joined(hello)
 	for _, job := range jobs {
 		l.jobs[job] = true
-		if t.core.Over(job) {
+		if t.core.View.Over(job) {
 			l.release(job)
 		}
 	}
@@ -102,7 +102,7 @@ func (t *Table) Notices() []string {
 func (t *Table) Closed(l *Link) {
 	if t.current[l.Worker] == l {
 		delete(t.current, l.Worker)
-		t.core.Disconnected(l.Worker)
+		t.core.Workers.Disconnected(l.Worker)
 	}
 }
 
@@ -143,7 +143,7 @@ func (l *Link) release(job task.JobID) {
 func (t *Table) NoteActivity() {
 	for id, l := range t.current {
 		if l.Conn.Active() {
-			t.core.Heard(id)
+			t.core.Workers.Heard(id)
 		}
 	}
 }
@@ -155,7 +155,7 @@ func (t *Table) RequestResends() {
 		t.config.Log.Printf("worker %d is to connect again, and send what the disk could not take", l.Worker)
 		delete(t.current, l.Worker)
 		l.Conn.Close()
-		t.core.Redialing(l.Worker)
+		t.core.Workers.Redialing(l.Worker)
 	}
 }
 

@@ -73,14 +73,18 @@ type Reactor struct {
 // New builds the parts around a core. The caller then calls [core.State.Begin], with Attempts as the history.
 func New(state *core.State, config Config) *Reactor {
 	table := links.NewTable(state, config.Links)
-	disk := health.New(state, config.Health)
+	type stateAndView struct {
+		*core.State
+		*core.View
+	}
+	disk := health.New(stateAndView{state, state.View}, config.Health)
 	attempts := underway.New(underway.Config{
 		Core: state, Links: table, Disk: disk, Store: config.Store, AppendFrame: config.AppendFrame,
 	})
 	table.OnStart = attempts.ResendSignals
 	return &Reactor{
 		Core: state, Links: table, Attempts: attempts, Commits: commit.New(config.Mode, state, table), Disk: disk,
-		Records: relay.NewRecords(state, config.Epoch), Stacks: relay.Stacks{}, config: config,
+		Records: relay.NewRecords(state.View, config.Epoch), Stacks: relay.Stacks{}, config: config,
 	}
 }
 
@@ -111,15 +115,15 @@ func (r *Reactor) Receive(a links.Arrival) {
 		return
 	}
 	if frame.Leaving {
-		r.Core.Leaving(l.Worker)
+		r.Core.Workers.Leaving(l.Worker)
 		l.Leaving = true
 		l.Conn.Flush()
 	}
 	if frame.Unkillable != nil {
-		r.Core.SetUnkillable(l.Worker, *frame.Unkillable)
+		r.Core.Workers.SetUnkillable(l.Worker, *frame.Unkillable)
 	}
 	if frame.Recalled != nil {
-		r.Core.Recalled(l.Worker, frame.Recalled)
+		r.Core.Attempts.Recalled(l.Worker, frame.Recalled)
 	}
 	for _, signal := range frame.Signals {
 		r.Attempts.TakeSignal(l, signal)
@@ -140,7 +144,7 @@ func (r *Reactor) Receive(a links.Arrival) {
 		r.Stacks.Answer(&frame.Stacks[i])
 	}
 	for i := range frame.Ready {
-		r.Core.Ready(l.Worker, &frame.Ready[i])
+		r.Core.Attempts.Ready(l.Worker, &frame.Ready[i])
 	}
 }
 
@@ -223,7 +227,7 @@ func (r *Reactor) passOnEffects() {
 		r.Links.Deliver(r.Links.Of(effects.Orders[i].Worker), &effects.Orders[i])
 	}
 	for _, job := range effects.Ended {
-		if r.Core.Over(job) { // a retry may have reopened the job in the same turn
+		if r.Core.View.Over(job) { // a retry may have reopened the job in the same turn
 			r.Links.Release(job)
 			r.config.Store.EndJob(job)
 		}

@@ -45,8 +45,8 @@ func (f *Files) EndJob(job task.JobID) {
 // Forget has the core forget a job, and returns the segments that only this job used. It runs in the loop.
 // The caller passes the segments to [Files.Remove].
 func (f *Files) Forget(state *core.State, id task.JobID) ([]protocol.Segment, error) {
-	before := state.UsedSegments()
-	if err := state.Forget(id); err != nil {
+	before := state.View.UsedSegments()
+	if err := state.Jobs.Forget(id); err != nil {
 		return nil, err
 	}
 	f.EndJob(id)

@@ -26,14 +26,14 @@ func (in *Intents) Keep(request intent.Intent, mark uint64) bool {
 
 // CancelLeft cancels the tasks that an earlier server was asked to cancel or forget. It touches no file.
 func (in *Intents) CancelLeft(state *core.State) {
-	in.left = slices.DeleteFunc(in.left, func(i intent.Intent) bool { return state.ClientOf(i.Job) != i.Client })
+	in.left = slices.DeleteFunc(in.left, func(i intent.Intent) bool { return state.View.ClientOf(i.Job) != i.Client })
 	for _, request := range in.left {
 		// The journal may lack the end of a job that was forgotten, and some of the tasks that a cancel names.
-		unknown := func(o task.Ordinal) bool { return int(o) >= state.Size(request.Job) }
+		unknown := func(o task.Ordinal) bool { return int(o) >= state.View.Size(request.Job) }
 		cancel := request.Cancel
 		cancel.Tasks = slices.DeleteFunc(cancel.Tasks, unknown)
 		if cancel.Tasks == nil || len(cancel.Tasks) > 0 {
-			_ = state.Cancel(request.Job, cancel) // a cancel fails only for a task that the job lacks
+			_ = state.Jobs.Cancel(request.Job, cancel) // a cancel fails only for a task that the job lacks
 		}
 	}
 }
@@ -42,7 +42,7 @@ func (in *Intents) CancelLeft(state *core.State) {
 // A job can be forgotten only once its canceled tasks have stopped, so the caller repeats this. It touches no file.
 func (in *Intents) ForgetLeft(state *core.State, forget func(task.JobID) error) (done bool) {
 	in.left = slices.DeleteFunc(in.left, func(i intent.Intent) bool {
-		return !i.Forget || state.ClientOf(i.Job) == "" || forget(i.Job) == nil
+		return !i.Forget || state.View.ClientOf(i.Job) == "" || forget(i.Job) == nil
 	})
 	return len(in.left) == 0
 }

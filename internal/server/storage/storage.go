@@ -79,7 +79,7 @@ func (f *Files) Replay(state *core.State, epoch uint32) error {
 	}
 	state.Migrate()
 	f.Activity = activity.Open(f.Dir.Activity(), epoch)
-	f.History, err = history.OpenStore(f.Dir.Output(), epoch, state.LastSegment, !f.ephemeral)
+	f.History, err = history.OpenStore(f.Dir.Output(), epoch, state.View.LastSegment(), !f.ephemeral)
 	return err
 }
 
@@ -91,7 +91,7 @@ func (f *Files) Recover(state *core.State, values core.History) error {
 		return err
 	}
 	// Files that no commit refers to may be what has filled the disk, and later nothing is deleted before a commit.
-	if err := f.History.Remove(f.History.Unused(state.UsedSegments())); err != nil {
+	if err := f.History.Remove(f.History.Unused(state.View.UsedSegments())); err != nil {
 		f.log.Print(err)
 	}
 	state.MigrateValues(values)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -140,7 +141,7 @@ func (r *Record) split(used []float64, lastEnd []task.Instant) []api.PoolCosts {
 		}
 		return pools[stay.Pool]
 	}
-	joined := map[core.BlockID]int{}
+	joined := map[supply.BlockID]int{}
 	for _, n := range r.nodes() {
 		first := r.workers[n.workers[0]]
 		ready := min(max(first.From, n.from), n.to)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -19,13 +20,13 @@ type Record struct {
 	now     task.Instant
 	running []core.Span
 	workers []*core.Stay // by id
-	blocks  map[core.BlockID]*core.Stay
+	blocks  map[supply.BlockID]*core.Stay
 }
 
-// Read joins the log to what [core.State.Ongoing] gave. The log must have been flushed since.
+// Read joins the log to what [core.State.Status.Ongoing] gave. The log must have been flushed since.
 // Once ctx has ended, the record stops reading, and its sums mean nothing.
 func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
-	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Spans, blocks: map[core.BlockID]*core.Stay{}}
+	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Spans, blocks: map[supply.BlockID]*core.Stay{}}
 	workers := map[placement.WorkerID]*core.Stay{}
 	for _, stay := range append(l.readStays(), ongoing.Stays...) { // after a crash the log may have the same one twice
 		if stay.Worker != 0 && stay.Cores > 0 {
@@ -85,10 +86,10 @@ type node struct {
 
 func (r *Record) nodes() (nodes []*node) {
 	type key struct {
-		block core.BlockID
+		block supply.BlockID
 		host  string
 	}
-	byBlock, byHost := map[core.BlockID][]*node{}, map[key]*node{}
+	byBlock, byHost := map[supply.BlockID][]*node{}, map[key]*node{}
 	for i, w := range r.workers {
 		block, siblings, n := r.blocks[w.Block], byBlock[w.Block], byHost[key{w.Block, w.Host}]
 		vacant := func(n *node) bool { return n != nil && r.workers[n.workers[len(n.workers)-1]].To <= w.From }

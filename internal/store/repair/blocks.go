@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 )
@@ -19,13 +20,13 @@ func blockLogs(dir clusterdir.Dir) string {
 }
 
 // loggedBlocks finds the tags of the blocks that have started, from the names of their logs.
-func loggedBlocks(dir clusterdir.Dir) map[core.BlockID]string {
-	tags := map[core.BlockID]string{}
+func loggedBlocks(dir clusterdir.Dir) map[supply.BlockID]string {
+	tags := map[supply.BlockID]string{}
 	entries, _ := os.ReadDir(blockLogs(dir))
 	for _, entry := range entries {
 		tag, isLog := strings.CutSuffix(entry.Name(), ".log")
 		if id, err := strconv.ParseUint(tag[strings.LastIndexByte(tag, '-')+1:], 10, 32); isLog && err == nil {
-			tags[core.BlockID(id)] = tag
+			tags[supply.BlockID(id)] = tag
 		}
 	}
 	return tags
@@ -34,10 +35,10 @@ func loggedBlocks(dir clusterdir.Dir) map[core.BlockID]string {
 // lostBlocks names the blocks that have a log but no record. A lost block that is still queued has no log, and cannot
 // be found.
 func lostBlocks(
-	dir clusterdir.Dir, state *core.State, sure core.BlockID, logged map[core.BlockID]string,
+	dir clusterdir.Dir, state *core.State, sure supply.BlockID, logged map[supply.BlockID]string,
 ) (possible bool, tags []string) {
 	for _, id := range slices.Sorted(maps.Keys(logged)) {
-		if id > sure && state.Blocks[id] == nil {
+		if id > sure && state.Supply.Blocks.Get(id) == nil {
 			tags = append(tags, logged[id])
 		}
 	}

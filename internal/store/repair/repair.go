@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/store/journal"
@@ -57,7 +58,7 @@ func run(ctx context.Context, dir clusterdir.Dir, dryRun bool) (*Report, error) 
 
 // examine returns no state for a sound journal.
 func examine(dir clusterdir.Dir) (*core.State, *Report, error) {
-	state := core.New()
+	state := core.New(explain.Describe)
 	err := journal.Read(dir.Journal(), state.Restore, state.Replay)
 	if _, damaged := errors.AsType[*journal.DamageError](err); !damaged {
 		return nil, &Report{Dir: string(dir)}, err
@@ -75,7 +76,7 @@ func examine(dir clusterdir.Dir) (*core.State, *Report, error) {
 	for id := range logged {
 		remains.LastBlock = max(remains.LastBlock, id)
 	}
-	state, losses, err := core.Salvage(remains)
+	state, losses, err := core.Salvage(remains, explain.Describe)
 	if err != nil {
 		return nil, nil, fmt.Errorf("nothing can be saved of %s (%w); "+
 			"move the cluster's directory aside to start afresh", file.Path, err)

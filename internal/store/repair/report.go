@@ -41,7 +41,7 @@ type Gap struct {
 func newReport(dir clusterdir.Dir, path string, state *core.State, losses *core.Losses) *Report {
 	r := &Report{
 		Dir: string(dir), Damaged: true, Journal: path,
-		SavedJobs: len(state.Jobs), NextJob: state.LastJob + 1, Jobs: losses.Jobs,
+		SavedJobs: len(state.View.Jobs()), NextJob: state.View.LastJob() + 1, Jobs: losses.Jobs,
 		LostSnapshot: losses.Snapshot, LostJobs: losses.Gone, LostNames: losses.Unnumbered,
 		MayHaveLostMoreJobs: losses.MoreJobs,
 	}

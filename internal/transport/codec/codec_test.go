@@ -15,9 +15,8 @@ import (
 )
 
 func messages() []reflect.Type {
-	snapshot, _ := reflect.TypeFor[core.State]().FieldByName("kept")
 	return []reflect.Type{
-		snapshot.Type, reflect.TypeFor[[]core.Record](), reflect.TypeFor[core.Past](),
+		reflect.TypeFor[core.Kept](), reflect.TypeFor[[]core.Record](), reflect.TypeFor[core.Past](),
 		reflect.TypeFor[protocol.ToWorker](),
 		reflect.TypeFor[protocol.FromWorker](), reflect.TypeFor[task.Submission](), reflect.TypeFor[api.Results](),
 		reflect.TypeFor[api.Status](), reflect.TypeFor[api.Tasks](), reflect.TypeFor[[]api.Worker](),

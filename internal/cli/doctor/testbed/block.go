@@ -10,7 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -79,8 +79,8 @@ func (t *Testbed) submit(ctx context.Context) report.Finding {
 	pool := t.requested()
 	timeout := 2*pool.CommandTimeout + report.QuietWait
 	blocks, ok := t.awaitBlocks(ctx, timeout, func(b api.Block) bool {
-		unexplained := b.State == string(core.Queued) && b.Reason == "" && pool.Queued()
-		return b.State != string(core.Requested) && !unexplained
+		unexplained := b.State == string(supply.Queued) && b.Reason == "" && pool.Queued()
+		return b.State != string(supply.Requested) && !unexplained
 	})
 	if i := slices.IndexFunc(blocks, neverStarted); i >= 0 {
 		return report.Fail("%s", blocks[i].Reason).Advise(cmp.Or(t.Kind.Doctor.RefusalAdvice,
@@ -120,7 +120,7 @@ func (t *Testbed) CheckBlock(ctx context.Context) report.Finding {
 
 // awaitStart waits for a stalled block only as long as `sortie run` would.
 func (t *Testbed) awaitStart(ctx context.Context) (blocks []api.Block, ok bool) {
-	startedOrStalled := func(b api.Block) bool { return b.State != string(core.Queued) || b.Stalled }
+	startedOrStalled := func(b api.Block) bool { return b.State != string(supply.Queued) || b.Stalled }
 	for end := time.Now().Add(t.wait); ; {
 		blocks, ok = t.awaitBlocks(ctx, max(time.Until(end), time.Second), startedOrStalled)
 		if !ok || !slices.ContainsFunc(blocks, isStalled) {
@@ -167,7 +167,7 @@ func describeState(b api.Block) string {
 	switch {
 	case b.Reason != "":
 		return b.State + " (" + b.Reason + ")"
-	case b.State == string(core.Running):
+	case b.State == string(supply.Running):
 		return "running, with " + task.Plural(b.Workers, "worker") + " so far"
 	default:
 		return b.State
@@ -176,9 +176,9 @@ func describeState(b api.Block) string {
 
 func isStalled(b api.Block) bool { return b.Stalled }
 
-func over(b api.Block) bool { return core.BlockState(b.State).Over() }
+func over(b api.Block) bool { return supply.BlockState(b.State).Over() }
 
-func givenUp(b api.Block) bool { return over(b) || b.State == string(core.Releasing) }
+func givenUp(b api.Block) bool { return over(b) || b.State == string(supply.Releasing) }
 
 // neverStarted is false for a block that started and ended between two queries. Such a block has a cost, or a log.
 func neverStarted(b api.Block) bool {

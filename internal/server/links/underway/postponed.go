@@ -48,17 +48,17 @@ func (u *Attempts) postpone(l *links.Link, p postponedReport, valueBytes int64) 
 	id := p.report.Attempt
 	u.postponed[partID{id, l.Worker}] = p
 	l.MustResend = true
-	u.config.Core.Postpone(id, l.Worker)
-	u.config.Disk.NoteNeed(u.config.Core.TaskOf(id), valueBytes+p.dropped[0]+p.dropped[1])
+	u.config.Core.Attempts.Postpone(id, l.Worker)
+	u.config.Disk.NoteNeed(u.config.Core.View.TaskOf(id), valueBytes+p.dropped[0]+p.dropped[1])
 }
 
 // EndCanceled ends the attempts that were canceled while their reports were postponed,
 // and forgets the reports of attempts that have ended in another way.
 func (u *Attempts) EndCanceled() {
 	for id, p := range u.postponed {
-		if !slices.Contains(u.config.Core.Parts(id.attempt), id.worker) {
+		if !slices.Contains(u.config.Core.View.Parts(id.attempt), id.worker) {
 			delete(u.postponed, id)
-		} else if u.config.Core.Canceled(id.attempt) {
+		} else if u.config.Core.View.Canceled(id.attempt) {
 			u.complete(id.worker, p.asCanceled())
 		}
 	}

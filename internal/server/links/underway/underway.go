@@ -78,7 +78,7 @@ func New(config Config) *Attempts {
 func (u *Attempts) track(id protocol.AttemptID, worker placement.WorkerID) (*attempt, int) {
 	a := u.running[id]
 	if a == nil {
-		workers := u.config.Core.Parts(id)
+		workers := u.config.Core.View.Parts(id)
 		a = &attempt{workers: workers, parts: make([]part, len(workers))}
 	}
 	position := slices.Index(a.workers, worker)
@@ -148,7 +148,7 @@ func (u *Attempts) TakeChunk(from *links.Link, chunk *protocol.Chunk) {
 	case chunk.BeyondLog:
 		stored.Unstored = chunk.Data[known:]
 	default:
-		stored.Ref = u.storeOutput(u.config.Core.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
+		stored.Ref = u.storeOutput(u.config.Core.View.TaskOf(chunk.Attempt).Job, chunk.Data[known:])
 	}
 	s.Chunks = append(s.Chunks, stored)
 	s.kept = s.received
@@ -156,7 +156,7 @@ func (u *Attempts) TakeChunk(from *links.Link, chunk *protocol.Chunk) {
 
 func (u *Attempts) storeOutput(job task.JobID, data []byte) protocol.Ref {
 	place := u.config.Store.AppendOutput(job, data)
-	u.config.Core.NoteOutput(job, place)
+	u.config.Core.Attempts.NoteOutput(job, place)
 	return place
 }
 
@@ -168,7 +168,7 @@ func (u *Attempts) TakeReport(from *links.Link, report *protocol.Report) {
 		p = u.openPart(report.Attempt, from.Worker)
 	}
 	if p == nil {
-		u.config.Core.Report(from.Worker, report)
+		u.config.Core.Attempts.Report(from.Worker, report)
 		return
 	}
 	var dropped [2]int64
@@ -195,7 +195,7 @@ func (u *Attempts) complete(from placement.WorkerID, report *protocol.Report) {
 		p.reported = true
 	}
 	delete(u.postponed, partID{report.Attempt, from})
-	u.config.Core.Report(from, report)
+	u.config.Core.Attempts.Report(from, report)
 }
 
 // Add puts an attempt that has ended into the history, with the output that came while it ran.

@@ -1,0 +1,166 @@
+package core
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// Retry reopens tasks that have failed or were canceled, and whatever was canceled because of them.
+func (js *Jobs) Retry(id task.JobID, request api.Retry) (api.Retried, error) {
+	j := js.table.byID[id]
+	if err := checkRetry(j, &request); err != nil {
+		return api.Retried{}, err
+	}
+	r := &reopened{
+		Job: id, Failed: request.Failed, Canceled: request.Canceled, Change: request.Change,
+		Attached: request.Attach, Tasks: request.Tasks, Origins: request.Origins,
+	}
+	cursor, before := len(j.Finished), j.unfinished()
+	if len(r.Tasks) > 0 && !slices.ContainsFunc(r.Tasks, func(o task.Ordinal) bool { return r.takes(j.Phases[o]) }) {
+		return api.Retried{Cursor: cursor}, nil
+	}
+	if err := js.addCorrections(j, r, request.Corrections); err != nil {
+		return api.Retried{}, err
+	}
+	// A waiting task whose needs change belongs in another queue.
+	changesQueue := func(c task.Correction) bool { return c.Needs != nil && !final(j.Phases[c.Ordinal]) }
+	requeue := slices.ContainsFunc(r.Corrections, changesQueue)
+	js.out.record(Record{Reopened: r})
+	if requeue {
+		js.queues.requeue(j)
+	}
+	j.dormant = false
+	js.queues.unpark(j)
+	return api.Retried{Cursor: cursor, Tasks: j.unfinished() - before, Corrected: len(r.Corrections)}, nil
+}
+
+func checkRetry(j *job, request *api.Retry) error {
+	if err := cmp.Or(checkChange(request.Change), checkOrdinals(j, request.Tasks...)); err != nil {
+		return err
+	}
+	for step, origin := range request.Origins {
+		if origin == nil || step < 0 || step >= len(j.steps) || len(j.steps[step].batches) != 1 {
+			return fmt.Errorf("step %d of job %d does not take its tasks from one file", step, j.ID)
+		}
+		if err := origin.Validate(j.steps[step].total); err != nil {
+			return err
+		}
+	}
+	if j.Spec.Python != nil && (j.Attached || lacksArguments(j)) {
+		return fmt.Errorf("job %d belongs to a Python executor, whose futures have their results; "+
+			"submit the calls again", j.ID)
+	}
+	if j.CancelReason != "" && !j.over() {
+		return fmt.Errorf("job %d is still being canceled; try again when `sortie wait %[1]d` returns", j.ID)
+	}
+	return nil
+}
+
+// takes reports whether a retry reopens the tasks that are in some phase.
+func (r *reopened) takes(p phase) bool {
+	return (p == failed && r.Failed) || (p == stopped && r.Canceled) || p == unplaced
+}
+
+// addCorrections checks a retry's corrections, and adds to its record those for the tasks that are still to run.
+// A task that keeps its outcome also keeps the values that gave that outcome.
+func (js *Jobs) addCorrections(j *job, r *reopened, corrections []task.Correction) (err error) {
+	named := slices.Sorted(slices.Values(r.Tasks))
+	templates := make([]*template.Template, len(j.Steps))
+	for _, c := range corrections {
+		if err := checkOrdinals(j, c.Ordinal); err != nil {
+			return err
+		}
+		p, position := j.Phases[c.Ordinal], j.batchOf(c.Ordinal).Step
+		_, isNamed := slices.BinarySearch(named, c.Ordinal)
+		if reopens := r.takes(p) && (isNamed || len(named) == 0); final(p) && p != skipped && !reopens {
+			continue
+		}
+		if templates[position] == nil {
+			templates[position], err = template.Compile(j.Steps[position])
+		}
+		if err != nil {
+			return err
+		}
+		if err := js.checkCorrection(j, c, templates[position]); err != nil {
+			return fmt.Errorf("cannot correct task %s: %w", j.taskName(c.Ordinal), err)
+		}
+		r.Corrections = append(r.Corrections, c)
+	}
+	return nil
+}
+
+func (js *Jobs) checkCorrection(j *job, c task.Correction, command *template.Template) error {
+	b := j.batchOf(c.Ordinal)
+	item := j.itemOf(b, c.Ordinal)
+	switch {
+	case j.Phases[c.Ordinal] == sent:
+		return fmt.Errorf("it is on a worker with its old values; try again when `sortie wait %d` returns", j.ID)
+	case len(c.Values) != len(item.Values):
+		return fmt.Errorf("it takes %s, not %d", task.Plural(len(item.Values), "value"), len(c.Values))
+	case c.Needs == nil && b.NeedsOf != nil:
+		return fmt.Errorf("the resources of job %d come from its items; "+
+			"repeat its command as `sortie run --resume-failed`", j.ID)
+	}
+	_, expandErr := command.Expand(task.Item{Index: item.Index, Values: c.Values})
+	return cmp.Or(js.pools.Check(cmp.Or(c.Needs, &task.Needs{}).Pool), c.Validate(), expandErr)
+}
+
+func (t *jobTable) applyReopened(r *reopened) {
+	j := t.byID[r.Job]
+	if j.over() {
+		j.Attached = r.Attached
+	}
+	for _, c := range r.Corrections {
+		put(&j.Corrected, c.Ordinal, c.Values)
+		if c.Needs != nil {
+			put(&j.Changed, c.Ordinal, *c.Needs)
+		}
+	}
+	for step, origin := range r.Origins {
+		// The digest no longer holds, because the tasks that are not retried keep their old values.
+		replaced := *origin
+		replaced.Digest = ""
+		j.steps[step].batches[0].setOrigin(&replaced)
+	}
+	j.eachTask(r.Tasks, func(b *batch, o task.Ordinal) {
+		if r.takes(j.Phases[o]) {
+			if r.Change != (task.Change{}) {
+				put(&j.Changed, o, j.statedNeeds(b, o).With(r.Change))
+			}
+			t.move(j, b, o, blocked)
+		}
+	})
+	if j.counts[unplaced] == 0 {
+		j.Unfit = nil
+	}
+	if r.Canceled || j.counts[stopped] == 0 {
+		j.CancelReason = ""
+	}
+	// Dependencies point to earlier tasks and jobs, so one pass in order revives all that should be revived.
+	affected := map[task.JobID]*job{}
+	gatherDependents(j, affected)
+	t.review.addJobs(sorted.Where(affected, func(later *job) bool { return later == j || later.CancelReason == "" })...)
+	t.review.retrying = true
+	t.reviewAll()
+	for _, later := range sorted.Values(affected) {
+		t.reviveServices(later)
+	}
+	t.reviewAll()
+	t.review.retrying = false
+}
+
+// gatherDependents finds a job, and all the jobs that wait for it however indirectly.
+func gatherDependents(j *job, found map[task.JobID]*job) {
+	if found[j.ID] == nil {
+		found[j.ID] = j
+		for _, dependent := range j.dependents {
+			gatherDependents(dependent, found)
+		}
+	}
+}

@@ -1,0 +1,248 @@
+package core
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/core/cause"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+const (
+	// occupancyLifetime is how long the statuses of all waiting jobs share one occupancy.
+	occupancyLifetime = time.Second
+	// namedHolders is how many of the jobs that hold a resource are named.
+	namedHolders = 2
+)
+
+// queued says why a task of a queue waits, if so many tasks of that queue go before it.
+func (cs *causes) queued(q *queue, before int) cause.Cause {
+	j, step := q.job, q.key.limitedStep-1
+	switch storage := cs.server.Storage; {
+	case storage.Holding:
+		return cause.Verbatim{Reason: storage.Reason, Advice: storage.Advice}
+	case cs.deadlocks.of(j) != nil:
+		return cs.deadlocked(j)
+	case cs.queues.unfit(q.class):
+		why, _ := cs.unfit(q.class, j.ID)
+		return why
+	case j.waitsForReader():
+		return cause.UnreadOutput{Bytes: j.backlog.bytes}
+	case j.MaxRunning > 0 && j.running() >= j.MaxRunning:
+		return cause.JobLimit{Job: j.ID, Limit: j.MaxRunning}
+	case q.room() <= 0:
+		return cause.StepLimit{Step: stepName(j, step), Limit: j.Steps[step].MaxRunning}
+	case !cs.queues.fitOf(q.class).open:
+		return cause.NoOpenWorker{Closed: cs.closedWorker(q.class)}
+	}
+	return cs.noRoom(q, before)
+}
+
+// countBefore counts the tasks of a queue that go before one of them.
+func (q *queue) countBefore(o task.Ordinal) (count int) {
+	for _, entry := range slices.Concat(q.front, q.back) {
+		if entry.first <= int(o) && int(o) < entry.first+entry.count {
+			return count + int(o) - entry.first
+		}
+		count += entry.count
+	}
+	return count
+}
+
+func (cs *causes) prospect(c *class) (cause.Cause, supply.Prospect) {
+	return cs.supply.Prospect(c.Needs, cs.queues.suppliersOf(c))
+}
+
+// unfit says why a job's tasks wait that no worker could hold, and whether they can expect a block.
+func (cs *causes) unfit(c *class, job task.JobID) (why cause.Unfit, prospect supply.Prospect) {
+	why = cause.Unfit{
+		Job: job, Needs: c.Needs, HasSite: cs.supply.HasSite(), HasWorkers: len(cs.workers.byID) > 0,
+		Obstacle: cs.queues.fitOf(c).obstacle, PoolObstacle: cs.queues.suppliersOf(c).Obstacle,
+	}
+	why.Supply, prospect = cs.prospect(c)
+	return why, prospect
+}
+
+// needsPerson reports whether some pool suits a queue's tasks, but gives no block until a person steps in.
+func (cs *causes) needsPerson(q *queue, prospect supply.Prospect) bool {
+	since := max(q.job.Submitted, q.class.waitingSince)
+	return prospect == supply.Stopped ||
+		(prospect == supply.Stalled && cs.supply.StallsTimedOut(cs.queues.suppliersOf(q.class), since))
+}
+
+// stranded reports whether a job has tasks that no worker can hold, and for which no block comes by itself.
+func (cs *causes) stranded(j *job) bool {
+	return nil != j.oldestQueue(func(q *queue) bool {
+		if !cs.queues.unfit(q.class) {
+			return false
+		}
+		_, prospect := cs.prospect(q.class)
+		return cs.needsPerson(q, prospect)
+	})
+}
+
+// occupancy is who holds the cluster's resources, and who waits for them. It costs a pass over the cluster, and serves
+// only to explain: no decision rests on it.
+type occupancy struct {
+	taken   task.Instant
+	holders []cause.Holding // by job id
+	line    []placeInLine
+	closed  []*worker // the workers that take no tasks
+	// widest is the widest task that has a reservation.
+	widest cause.Reserved
+	// byClass has what each class lacks, once that has been asked for.
+	byClass map[*class]cause.NoRoom
+	// borrowing has what the queues that may borrow cores lack even so.
+	borrowing map[*queue]placement.Shortage
+}
+
+// placeInLine is where a queue stands among the queues of all classes.
+type placeInLine struct {
+	job      *job
+	priority int
+	seq      uint64
+	through  int // counts the tasks in the line up to and including this queue's
+}
+
+func placeOf(q *queue) placeInLine {
+	return placeInLine{job: q.job, priority: q.key.priority, seq: q.head().seq, through: min(q.length, q.job.counts[queued])}
+}
+
+func comparePlaces(a, b placeInLine) int {
+	return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.seq, b.seq))
+}
+
+func (cs *causes) recentOccupancy() *occupancy {
+	o := &cs.occupancy
+	if o.taken != 0 && cs.server.Since(o.taken) < occupancyLifetime {
+		return o
+	}
+	*o = occupancy{taken: cs.server.Now, closed: sorted.Where(cs.workers.byID, func(w *worker) bool { return !w.open })}
+	if n := cs.waits.nestingToPlace(); n != nil {
+		o.borrowing = n.shortages(n.lenders, cs.ledger, cs.shortage)
+	}
+	for _, j := range sorted.Where(cs.jobs.byID, func(j *job) bool { return j.running() > 0 }) {
+		o.holders = append(o.holders, j.holding)
+	}
+	for _, c := range cs.queues.line {
+		if len(c.queues) == 0 || cs.queues.unfit(c) {
+			continue
+		}
+		if c.Reservation.Active() && c.Needs.Width() > o.widest.Cores {
+			o.widest = cause.Reserved{WiderJob: c.queues[0].job.ref(), Cores: c.Needs.Width()}
+		}
+		for _, q := range c.queues {
+			o.line = append(o.line, placeOf(q))
+		}
+	}
+	slices.SortFunc(o.line, comparePlaces)
+	for i := 1; i < len(o.line); i++ {
+		o.line[i].through += o.line[i-1].through
+	}
+	return o
+}
+
+func (cs *causes) shortage(c *class) placement.Shortage {
+	return cs.ledger.Shortage(c.Request, cs.server.Now)
+}
+
+// lackOf says what a queue's tasks lack, and who holds it.
+func (cs *causes) lackOf(q *queue) cause.NoRoom {
+	o := cs.recentOccupancy()
+	lack, known := o.byClass[q.class]
+	shortage, borrows := o.borrowing[q]
+	if known && !borrows {
+		return lack
+	}
+	if !borrows {
+		shortage = cs.shortage(q.class)
+	}
+	lack = cause.NoRoom{Needs: q.class.Needs, Shortage: shortage, HasSite: cs.supply.HasSite()}
+	lack.Holders, lack.Others = largestHolders(o.holders, shortage)
+	if !borrows {
+		put(&o.byClass, q.class, lack)
+	}
+	return lack
+}
+
+// largestHolders returns the few jobs that hold the most of what is short, and counts the other jobs that hold some.
+func largestHolders(all []cause.Holding, shortage placement.Shortage) (largest []cause.Holding, others int) {
+	holders := slices.DeleteFunc(slices.Clone(all), func(h cause.Holding) bool { return h.Amount(shortage) == 0 })
+	slices.SortStableFunc(holders, func(a, b cause.Holding) int { return cmp.Compare(b.Amount(shortage), a.Amount(shortage)) })
+	named := min(len(holders), namedHolders)
+	return holders[:named], len(holders) - named
+}
+
+// noRoom says why a task waits that some open worker could hold. It returns nil if there is room for the task.
+func (cs *causes) noRoom(q *queue, before int) cause.Cause {
+	c, j, o := q.class, q.job, cs.recentOccupancy()
+	why := cs.lackOf(q)
+	why.Job, why.Closed = j.ID, cs.closedWorker(c)
+	if w := cs.workers.byID[q.key.avoid]; w != nil && len(cs.workers.byID) > 1 {
+		why.Avoids = &cause.Avoidance{Worker: w.ref(), For: avoidTimeout}
+	}
+	switch why.Shortage {
+	case placement.NoShortage:
+		return nil
+	case placement.HeldForAnother:
+		reserved := o.widest
+		reserved.Job, reserved.Avoids, reserved.Wider = j.ID, why.Avoids, o.widest.Cores > c.Needs.Width()
+		return reserved
+	case placement.Ulimit:
+		if limited := sorted.Where(cs.workers.byID, func(w *worker) bool { return w.Size.MaxProcesses > 0 }); len(limited) > 0 {
+			why.Detail = limited[0].ulimit()
+		}
+	case placement.FewCores, placement.LittleMemory, placement.FewGPUs:
+		why.Detail = firstCause(cs.unkillable()...)
+	}
+	position, _ := slices.BinarySearchFunc(o.line, placeOf(q), comparePlaces)
+	if c.Reservation.Active() && len(c.queues) > 0 && c.queues[0] == q && (c.Needs.Width() > 1 || position > 0) {
+		why.Reservation = cs.reservation(c.Reservation)
+	}
+	// The line does not hold back a task that has a reservation, may borrow cores, or only avoids a worker.
+	why.Ahead = before
+	if _, borrows := o.borrowing[q]; position > 0 && why.Reservation == nil && !borrows && why.Shortage != placement.OnlyAvoided {
+		why.Ahead += o.line[position-1].through
+		if first := o.line[0]; first.job != j && o.line[position-1].through > 0 {
+			why.First, why.Priority = new(first.job.ref()), j.Priority+first.priority-q.key.priority+1
+		}
+	}
+	if holdUp, prospect := cs.prospect(c); prospect != supply.AboutToRequest {
+		why.Supply = holdUp
+	}
+	return why
+}
+
+func (cs *causes) reservation(r *placement.Reservation) *cause.Reservation {
+	workers, slots := r.Workers(), map[protocol.AttemptID]*slot{}
+	for _, id := range workers {
+		maps.Copy(slots, cs.workers.byID[id].slots)
+	}
+	described := &cause.Reservation{First: cs.workers.byID[workers[0]].ref(), Workers: len(workers), Running: len(slots)}
+	if len(slots) > 0 {
+		longest := slices.MinFunc(sorted.Values(slots), func(a, b *slot) int { return cmp.Compare(a.Since, b.Since) })
+		described.Longest = longest.job.taskRef(longest.Attempts[0].Ordinal)
+	}
+	return described
+}
+
+// closedWorker names a worker that would suit a class but takes no tasks. It returns nil if there is none.
+func (cs *causes) closedWorker(c *class) *cause.ClosedWorker {
+	closed := cs.recentOccupancy().closed
+	for _, w := range closed {
+		if cs.workers.byID[w.ID] != nil && !w.open && cs.ledger.Suits(w.ID, &c.Needs) {
+			described := &cause.ClosedWorker{Worker: w.ref(), Absent: !w.connected, Leaving: w.leaving, Count: len(closed)}
+			if w.exclusion != nil {
+				described.Excluded = new(w.exclusion.Exclusion)
+			}
+			return described
+		}
+	}
+	return nil
+}

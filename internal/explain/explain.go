@@ -1,0 +1,62 @@
+// Package explain puts the core's causes into English. Start with [Describe], which is handed to core.New.
+//
+// A cause becomes a reason and some advice. Each is one or more clauses with no capital letter and no full stop, so that
+// it can follow "Job 3 waits: " or "Next: ". In a reason, "it" is the job or the task that was asked about. Advice names
+// the command to run. The package decides nothing, and knows only what a cause holds.
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sortie-hpc/sortie/internal/core/cause"
+	"github.com/sortie-hpc/sortie/internal/task/template"
+)
+
+// Describe gives the reason that a cause stands for, and the advice on what to do next. It is a [cause.Wording].
+func Describe(c cause.Cause) (reason, advice string) {
+	switch c := c.(type) {
+	case nil:
+		return "", ""
+	case cause.Verbatim:
+		return c.Reason, c.Advice
+	case cause.Several:
+		reasons, advices := make([]string, len(c)), make([]string, len(c))
+		for i := range c {
+			reasons[i], advices[i] = Describe(c[i])
+		}
+		return clauses(reasons...), clauses(slices.Compact(advices)...)
+	}
+	for _, describe := range []cause.Wording{describeJob, describeTask, describeWait, describeWorker, describePool} {
+		if reason, advice = describe(c); reason != "" {
+			break
+		}
+	}
+	return reason, advice
+}
+
+func reasonFor(c cause.Cause) string { return cause.Wording(Describe).Reason(c) }
+
+// clauses joins the clauses that are not empty.
+func clauses(all ...string) string {
+	return strings.Join(slices.DeleteFunc(all, func(clause string) bool { return clause == "" }), "; ")
+}
+
+// when returns the text if the condition holds, and otherwise nothing.
+func when(condition bool, text string) string { return either(condition, text, "") }
+
+func either(condition bool, yes, no string) string {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+// command quotes a sortie command for the user to run.
+func command(format string, arguments ...any) string {
+	return "`sortie " + fmt.Sprintf(format, arguments...) + "`"
+}
+
+// argumentsFor is how a command names a task: JOB INDEX.
+func argumentsFor(t cause.Task) string { return fmt.Sprint(t.Job.ID, " ", template.Quote(t.Name)) }
