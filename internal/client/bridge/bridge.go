@@ -1,7 +1,11 @@
-// Package bridge connects a Python executor to a cluster, so that Python needs no network code.
-// The executor starts `sortie bridge`, which calls [Serve], and the two exchange frames over its
-// stdin and stdout; messages.go lists them. One bridge serves one job. If Python goes away
-// without closing or detaching, the bridge cancels the job.
+// Package bridge connects a Python executor to a cluster, so that Python needs no network code. The executor starts
+// `sortie bridge`, which calls [Serve], and the two exchange frames over the bridge's stdin and stdout. messages.go
+// lists the frames. One bridge serves one job. If Python goes away without closing or detaching, the bridge cancels the
+// job.
+//
+// The bridge type is a loop that takes Python's messages from an inbox, in order. It has four parts: a composer gathers
+// tasks into submissions, a blobStore uploads large values, a forwarder sends results back, and a network finds
+// addresses.
 package bridge
 
 import (
@@ -13,51 +17,47 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 const (
-	// leaveTimeout bounds the last requests. A server that misses them cancels the job by itself.
+	// leaveTimeout bounds the last requests. A server that does not get them cancels the job by itself.
 	leaveTimeout = 5 * time.Second
-	// readerPatience bounds the last results, whose reader may be held up in a user's callback.
-	readerPatience = time.Second
+	// lastResultsTimeout bounds the last writes of results, as Python's reader may be held up in a user's callback.
+	lastResultsTimeout = time.Second
 )
 
+// bridge is the loop that handles Python's messages.
 type bridge struct {
-	client     *client.Client
-	dir        clusterdir.Dir
-	embedded   bool
-	far        *cluster.Remote // nil unless the cluster is behind ssh
 	inbox      *inbox
-	out        *frameWriter
+	out        *frameWriter // for replies
 	results    *frameWriter
 	notices    io.Writer
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
 
-	job      task.JobID
-	owned    bool        // the job ends with this bridge
-	keep     bool        // its values are kept for a later program, and its failed calls for a retry
-	chained  atomic.Bool // a call has taken the value of another
-	composer *composer
-	blobs    *blobUsers
-	refusals *refusals
-	here     *blobs.Blobs // nil unless this host has them
-	page     localPage
+	session *cluster.Session
+	client  *client.Client
+	network network
+
+	// These are set once the job has been created or found. The composer is nil for another program's job.
+	job       task.JobID
+	owned     bool         // the job ends with this bridge
+	accepted  task.Ordinal // the server has every task before this one
+	composer  *composer
+	blobs     *blobStore
+	forwarder *forwarder
 }
 
-// Serve runs until Python closes the job or goes away. A fault that Python can be told is
-// raised there, and not returned.
+// Serve runs until Python closes the job or goes away. If Python can still be told of an error, Serve sends the error
+// there and returns nil.
 func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 	// Otherwise a write to a dead Python would end the process before it has cleaned up.
 	broken := make(chan os.Signal, 1)
@@ -66,7 +66,7 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail, blobs: newBlobUsers(), refusals: newRefusals()}
+	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail}
 	parent := os.Getppid()
 	go func() { fail(b.inbox.fill(in)) }()
 	go func() { fail(watchParent(ctx, parent)) }()
@@ -74,28 +74,32 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 	first, err := b.inbox.wait(ctx)
 	if errors.Is(err, errGone) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	last := farewell{Type: "farewell"}
-	if err := b.run(ctx, first, stderr); err != nil && !errors.Is(err, errGone) {
+	last := lastFrame{Type: "farewell"}
+	if err := b.run(ctx, first); err != nil && !errors.Is(err, errGone) {
 		last.Error = err.Error()
 	}
 	b.out.write(last)
 	return nil
 }
 
-func (b *bridge) run(ctx context.Context, first *message, notices io.Writer) error {
+func (b *bridge) run(ctx context.Context, first *message) error {
 	if (first.Type != "open" && first.Type != "survey") || first.Version != version {
 		program, _ := os.Executable()
-		return fmt.Errorf("the sortie package speaks protocol %d, but %s speaks %d; install the two together, or unset SORTIE_BINARY",
+		return fmt.Errorf("the sortie package speaks protocol %d, but %s speaks %d; install the two together, "+
+			"or unset SORTIE_BINARY",
 			first.Version, program, version)
 	}
 	wanted := first.Cluster
 	options := cluster.Options{
-		Flags: cluster.Flags{LocalWorkers: wanted.LocalWorkers, LocalCPUs: wanted.LocalCPUs, LocalGPUs: wanted.LocalGPUs, Interface: wanted.Interface,
-			Site: wanted.Site, Set: wanted.Set},
-		Dir: wanted.Dir, AtLeastCPUs: wanted.AtLeastCPUs, Standing: wanted.Standing, Notices: notices,
+		Flags: cluster.Flags{
+			LocalWorkers: wanted.LocalWorkers, LocalCPUs: wanted.LocalCPUs, LocalGPUs: wanted.LocalGPUs,
+			Interface: wanted.Interface, Site: wanted.Site, Set: wanted.Set,
+		},
+		Dir: wanted.Dir, AtLeastCPUs: wanted.AtLeastCPUs, Standing: wanted.Standing, Notices: b.notices,
 	}
 	if first.Type == "survey" {
 		found, err := cluster.Survey(ctx, options, first.Variables)
@@ -108,31 +112,29 @@ func (b *bridge) run(ctx context.Context, first *message, notices io.Writer) err
 	defer pipe.Close()
 	b.results = newFrameWriter(pipe)
 	defer func() {
-		_ = pipe.SetWriteDeadline(time.Now().Add(readerPatience))
-		b.results.write(farewell{Type: "farewell"}) // a child that Python forked may keep the pipe open
+		_ = pipe.SetWriteDeadline(time.Now().Add(lastResultsTimeout))
+		b.results.write(lastFrame{Type: "farewell"}) // a child that Python forked may keep the pipe open
 	}()
 	session, err := cluster.Open(ctx, options)
 	if err != nil {
 		return causeOf(ctx, err)
 	}
-	b.client, b.dir, b.embedded, b.far = session.Client, session.Dir, session.Embedded, session.Remote
-	if access, err := b.dir.Access(); err == nil && b.far == nil {
-		b.here = clusterdir.BlobsHere(access)
-	}
+	b.session, b.client = session, session.Client
+	b.network.session = session
 
 	working, stop := context.WithCancel(ctx)
 	err = causeOf(ctx, b.handleAll(working))
 	stop()
-	_ = pipe.SetWriteDeadline(time.Now().Add(readerPatience))
+	_ = pipe.SetWriteDeadline(time.Now().Add(lastResultsTimeout))
 	b.background.Wait()
 	b.leave(context.WithoutCancel(ctx), err)
 	if err != nil {
-		b.fail(err) // so that Close does not wait for the jobs that our tasks submitted
+		b.fail(err) // so that Close does not wait for the jobs that this job's tasks have submitted
 	}
 	return errors.Join(err, session.Close())
 }
 
-// causeOf prefers the reason why ctx ended to an error that only follows from it.
+// causeOf returns the reason why ctx ended, in place of an error that only follows from that.
 func causeOf(ctx context.Context, err error) error {
 	if err == nil || ctx.Err() == nil {
 		return err
@@ -149,7 +151,8 @@ func (b *bridge) handleAll(ctx context.Context) error {
 		m := b.inbox.poll()
 		var err error
 		if m == nil {
-			if err = b.submit(ctx); err == nil {
+			err = b.submit(ctx)
+			if err == nil {
 				m, err = b.inbox.wait(ctx)
 			}
 		}
@@ -169,18 +172,13 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	switch m.Type {
 	case "options", "step", "tasks", "retire":
 		return b.compose(ctx, m)
-	case "release":
-		b.blobs.releaseValues(m.Ordinals)
-		return b.sweep(ctx)
 	case "part":
-		return b.addPart(ctx, m)
-	case "drop":
-		b.blobs.release(b.blobs.ofPart(m.Name))
-		return b.sweep(ctx)
-	case "sweep":
-		return b.sweep(ctx)
+		return b.blobs.addPart(ctx, m)
+	case "drop", "release", "sweep":
+		b.blobs.release(m)
+		return b.blobs.sweep(ctx)
 	}
-	// The rest must see the tasks that came before them.
+	// The other messages must take effect after the tasks that came before them.
 	if err := b.submit(ctx); err != nil {
 		return err
 	}
@@ -191,22 +189,22 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 		job, err := b.find(ctx, m.Name)
 		b.answer(m, reply{Job: job.ID, Tasks: job.Counts.Total()}, err)
 	case "follow":
-		b.sustain(func() error { return b.forwardResults(ctx, true) })
+		b.forward(ctx, false)
 		b.answer(m, reply{}, nil)
 	case "cancel":
-		b.background.Go(func() { b.cancel(ctx, m) }) // it waits for workers
+		b.answerLater(m, func() (reply, error) { return b.cancel(ctx, m.Ordinals, m.Unstarted) })
 	case "workers":
 		workers, err := b.client.Workers(ctx)
 		b.answer(m, reply{Workers: workers}, err)
 	case "dashboard":
-		b.background.Go(func() { b.dashboard(ctx, m) })
+		b.answerLater(m, func() (reply, error) { return b.network.dashboard(ctx, m.Ports) })
 	case "hosts":
-		hosts, err := b.hosts()
+		hosts, err := b.network.hosts()
 		b.answer(m, reply{Hosts: hosts}, err)
 	case "address":
-		b.background.Go(func() { b.address(ctx, m) })
+		b.answerLater(m, func() (reply, error) { return b.address(ctx, m.Ordinals) })
 	case "seal":
-		_ = b.send(ctx, false) // only a job that has been canceled refuses
+		_ = b.send(ctx, false) // this fails only if the job has been canceled
 	case "task":
 		b.client.Conn.Waiter.SetOrdinal(m.Ordinal)
 	case "sync":
@@ -220,12 +218,37 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	return nil
 }
 
-// sustain runs something in the background that the job cannot do without.
-func (b *bridge) sustain(work func() error) {
+// serveJob sets up the parts that need the job's id. See [forwarder] for keep.
+func (b *bridge) serveJob(job task.JobID, keep bool) {
+	b.job = job
+	b.blobs = &blobStore{
+		client: b.client, job: job, notices: b.notices, await: b.withoutBlocking, users: newBlobUsers(),
+		refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
+	}
+	if access, err := b.session.Dir.Access(); err == nil && b.session.Remote == nil {
+		b.blobs.local = clusterdir.BlobsHere(access)
+	}
+	b.forwarder = &forwarder{
+		client: b.client, job: job, keep: keep, blobs: b.blobs,
+		inbox: b.inbox, offers: b.out, results: b.results, notices: b.notices,
+	}
+}
+
+// forward sends Python the job's results from now on. The bridge fails if that does. Own says that this bridge made the
+// job.
+func (b *bridge) forward(ctx context.Context, own bool) {
 	b.background.Go(func() {
-		if err := work(); err != nil && !errors.Is(err, context.Canceled) {
+		if err := b.forwarder.run(ctx, own); err != nil && !errors.Is(err, context.Canceled) {
 			b.fail(err)
 		}
+	})
+}
+
+// answerLater does slow work beside the loop, and then answers the message.
+func (b *bridge) answerLater(m *message, work func() (reply, error)) {
+	b.background.Go(func() {
+		r, err := work()
+		b.answer(m, r, err)
 	})
 }
 
@@ -245,53 +268,38 @@ func (b *bridge) find(ctx context.Context, name string) (api.Job, error) {
 	if !job.Executor {
 		return job, fmt.Errorf("job %s was not made by a Python executor; read it with `sortie logs %[1]s`", name)
 	}
-	b.job, b.keep = job.ID, true
+	b.serveJob(job.ID, true)
 	return job, nil
 }
 
-func (b *bridge) cancel(ctx context.Context, m *message) {
-	canceled, err := b.cancelTasks(ctx, m.Ordinals, m.Unstarted)
-	b.answer(m, reply{Ordinals: canceled.Tasks}, err)
+func (b *bridge) cancel(ctx context.Context, ordinals []task.Ordinal, unstarted bool) (reply, error) {
+	if len(ordinals) == 0 { // the server would take an empty list to mean every task
+		return reply{}, nil
+	}
+	cancel := api.Cancel{Tasks: ordinals, Unstarted: unstarted, Reason: "canceled from Python"}
+	canceled, err := b.client.Cancel(ctx, b.job, cancel)
+	return reply{Ordinals: canceled.Tasks}, err
 }
 
-func (b *bridge) cancelTasks(ctx context.Context, ordinals []task.Ordinal, unstarted bool) (api.Canceled, error) {
-	if len(ordinals) == 0 { // which the server would take to mean all
-		return api.Canceled{}, nil
-	}
-	return b.client.Cancel(ctx, b.job, api.Cancel{Tasks: ordinals, Unstarted: unstarted, Reason: "canceled from Python"})
-}
-
-// hosts are the server's own addresses if it is here. There are none when all workers are here too.
-func (b *bridge) hosts() ([]string, error) {
-	if b.far != nil {
-		return nil, fmt.Errorf("the workers of %s cannot reach this machine; run the program there", b.far)
-	}
-	if access, err := b.dir.Access(); err == nil && access.Here() {
-		return access.Addresses, nil
-	}
-	host, err := os.Hostname()
-	addresses, _ := wire.OutsideAddresses("") // for nodes that cannot look the name up
-	return append([]string{host}, addresses...), err
-}
-
-func (b *bridge) address(ctx context.Context, m *message) {
-	wanted := func(s api.Service) bool { return slices.Contains(m.Ordinals, s.Ordinal) }
+// address waits until a service is ready. The reply has no address if the service has ended.
+func (b *bridge) address(ctx context.Context, ordinals []task.Ordinal) (reply, error) {
+	wanted := func(s api.Service) bool { return slices.Contains(ordinals, s.Ordinal) }
 	_, services, err := b.client.AwaitServices(ctx, fmt.Sprint(b.job), wanted, func(*api.Job, *api.Service) {})
-	var answer reply
-	if len(services) > 0 && err == nil {
-		answer.Address = services[0].Address
+	if len(services) == 0 || err != nil {
+		return reply{}, err
 	}
-	b.answer(m, answer, err)
+	return reply{Address: services[0].Address}, nil
 }
 
 func (b *bridge) detach(ctx context.Context) error {
-	if b.embedded {
-		return errors.New("this executor's cluster ends with it, so it cannot detach; run `sortie up` before making the executor")
+	if b.session.Embedded {
+		return errors.New("this executor's cluster ends with it, so it cannot detach; " +
+			"run `sortie up` before making the executor")
 	}
 	if !b.owned {
 		return nil
 	}
-	// Closed first: a job that is detached but open would never end.
+	// The job is closed first, because a job that is detached but open would never end.
 	if err := b.send(ctx, false); err != nil {
 		return err
 	}
@@ -302,7 +310,7 @@ func (b *bridge) detach(ctx context.Context) error {
 	return nil
 }
 
-// leave closes the job, or cancels it after a fault. Its own faults change nothing for Python.
+// leave closes the job, or cancels the job after a fault. Its own errors change nothing for Python, and are dropped.
 func (b *bridge) leave(ctx context.Context, fault error) {
 	if !b.owned {
 		return
@@ -315,8 +323,8 @@ func (b *bridge) leave(ctx context.Context, fault error) {
 		_, _ = b.client.Submit(ctx, b.composer.take(false))
 	}
 	b.inbox.remove(removeDraft)
-	b.blobs.releaseAll()
-	if !b.embedded {
-		_ = b.sweep(ctx)
+	b.blobs.users.releaseAll()
+	if !b.session.Embedded {
+		_ = b.blobs.sweep(ctx)
 	}
 }

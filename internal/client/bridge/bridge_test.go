@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"slices"
 	"strings"
@@ -75,7 +76,8 @@ func TestBlobGoesWithItsLastUser(t *testing.T) {
 func TestRetriedFailureIsNotForwarded(t *testing.T) {
 	h := heldFailures{held: map[task.Ordinal]api.Result{}}
 	page := func(counts task.Counts, cursor int, results ...api.Result) api.Results {
-		return api.Results{Results: results, Cursor: cursor, Job: api.Job{State: task.Running, Counts: counts, Cursor: cursor}}
+		job := api.Job{State: task.Running, Counts: counts, Cursor: cursor}
+		return api.Results{Results: results, Cursor: cursor, Job: job}
 	}
 	failed := func(o task.Ordinal) api.Result { return api.Result{Ordinal: o, State: task.Failed} }
 
@@ -85,5 +87,30 @@ func TestRetriedFailureIsNotForwarded(t *testing.T) {
 	got := h.sift(page(task.Counts{Done: 1, Failed: 1}, 4, api.Result{Ordinal: 0, State: task.Done}, failed(1)))
 	if len(got) != 2 || got[0].State != task.Done || got[1].Ordinal != 1 {
 		t.Errorf("got %v, want task 0 done and task 1 failed", got)
+	}
+}
+
+func TestARefusedBlobFailsOnlyItsCallsAndIsTriedAgain(t *testing.T) {
+	uploads := 0
+	answer := error(&api.Error{Message: "too large"})
+	s := &blobStore{
+		users: newBlobUsers(), refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
+		await: func(context.Context, func() error) error {
+			uploads++
+			return answer
+		},
+	}
+	large := make([]byte, task.MaxInlineValue+1)
+	for call, data := range [][]byte{large, []byte("small"), large, large} {
+		if _, err := s.arguments(t.Context(), task.Ordinal(call), data, "", nil); err != nil {
+			t.Fatal(err)
+		}
+		if refused := s.refusalOf(task.Ordinal(call)) != ""; refused != (call == 0) {
+			t.Errorf("call %d: refused is %t", call, refused)
+		}
+		answer = nil
+	}
+	if uploads != 2 {
+		t.Errorf("the blob was sent %d times", uploads)
 	}
 }

@@ -18,9 +18,9 @@ import (
 // then the header as JSON, then the body. The header gives the sizes of the body's parts.
 const (
 	prefixBytes = 12
-	// A cancel of every task of the largest job is the longest header.
+	// The longest header is that of a cancel which lists every task of the largest job.
 	maxHeader = 10 * task.MaxTasks
-	// A body ends with the value that made it too large to take more.
+	// Python stops adding to a body once the body is large, so the last value added may be of any size.
 	maxBody = task.MaxValue + task.MaxSubmission
 )
 
@@ -69,7 +69,7 @@ func newFrameWriter(out io.Writer) *frameWriter {
 	return &frameWriter{out: bufio.NewWriterSize(out, 64<<10)}
 }
 
-// write ignores a broken pipe: the reader learns that Python has gone.
+// write ignores a broken pipe, because the bridge learns from its input that Python has gone.
 func (w *frameWriter) write(header any, parts ...[]byte) {
 	text, err := json.Marshal(header)
 	if err != nil {
@@ -91,8 +91,8 @@ func (w *frameWriter) write(header any, parts ...[]byte) {
 	_ = w.out.Flush()
 }
 
-// Pollable opens an inherited pipe. A goroutine that waits for it then holds no thread, which would
-// have to hand each frame to another.
+// Pollable opens an inherited pipe for Go's poller. A goroutine that waits for the pipe then blocks no thread, which
+// saves a hand-off between threads for each frame.
 func Pollable(fd int) *os.File {
 	syscall.CloseOnExec(fd)
 	_ = syscall.SetNonblock(fd, true)

@@ -16,13 +16,13 @@ import (
 // errGone says that Python has died, or has asked for an abort.
 var errGone = errors.New("its Python program was interrupted, or has gone")
 
-// inbox queues messages without bound, so that the end of the input is seen at once even while
-// the server is away. Python bounds the bytes with sync.
+// inbox queues Python's messages. It has no bound, so that the end of the input is seen at once even while the server
+// is away. Python bounds the queued bytes itself, with sync messages.
 type inbox struct {
 	mu       sync.Mutex
 	messages []*message
 	arrived  chan struct{}
-	declined chan []task.Ordinal // one offer is open at a time
+	declined chan []task.Ordinal // Python's answer to the one offer that is open
 }
 
 func newInbox() *inbox {

@@ -45,8 +45,8 @@ type message struct {
 	Version   int            `json:"version"`
 	Cluster   clusterOptions `json:"cluster"`
 	Variables []string       `json:"variables"`
-	// Results is the descriptor of a pipe for [results] frames. They go apart from replies so that
-	// one thread can read them and settle futures, whose callbacks may wait for a reply.
+	// Results is the descriptor of a pipe for [results] frames. Those travel apart from replies, so that one Python
+	// thread can read them and settle futures while a future's callback waits for a reply.
 	Results int `json:"results"`
 
 	Name       string `json:"name"`
@@ -54,7 +54,8 @@ type message struct {
 	MaxRunning int    `json:"max_running"`
 	MaxCalls   int    `json:"max_calls"` // for each runner
 	Executable string `json:"executable"`
-	// Python is the interpreter that the user named, and PythonName what ours is called anywhere.
+	// Python is the interpreter that the user named. PythonName is the script's own interpreter as a bare name, for a
+	// cluster behind ssh.
 	Python     string `json:"python"`
 	PythonName string `json:"python_name"`
 
@@ -80,7 +81,7 @@ type message struct {
 	Ports []int `json:"ports"`
 
 	body      []byte
-	previewed bool // it has been looked at ahead of its turn
+	previewed bool // cancelAhead has seen this message before its turn
 }
 
 type clusterOptions struct {
@@ -117,9 +118,9 @@ type reply struct {
 	SSH      string            `json:"ssh,omitempty"`
 }
 
-// results holds outcomes. Most are one small value and nothing else, and go in two columns.
-// The body has their values, then the log records, and then the parts of each detail.
-// A call's records come no later than the frame with its outcome.
+// results holds outcomes. Most outcomes are one small value and nothing else, and need only Ordinals and Sizes. The
+// body has those values, then the log records, and then the parts of each detail. A call's records come no later than
+// the frame with the call's outcome.
 type results struct {
 	Type         string         `json:"type"`
 	Ordinals     []task.Ordinal `json:"ordinals,omitempty"`
@@ -143,15 +144,15 @@ type detail struct {
 	Refused  bool           `json:"refused,omitempty"` // one of its arguments, or its function, could not be stored
 }
 
-// offer names calls that have ended with large values. Those that Python declines, as only other
-// calls still want them, are not fetched, and their details have no values.
+// offer names calls that have ended with large values. Python declines a value that only other calls still need. A
+// declined value is not fetched, and its call's detail has no values.
 type offer struct {
 	Type     string         `json:"type"`
 	Ordinals []task.Ordinal `json:"ordinals"`
 }
 
-// farewell is the last frame, on both pipes.
-type farewell struct {
+// lastFrame is the last frame, on both pipes.
+type lastFrame struct {
 	Type  string `json:"type"`
 	Error string `json:"error,omitempty"`
 }

@@ -4,81 +4,96 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// resultFrameBytes bounds what the bridge holds of fetched values, beyond the largest one.
+// resultFrameBytes bounds how many bytes of fetched values the bridge holds, apart from the largest value.
 const resultFrameBytes = 4 << 20
 
-// forwardResults sends Python the job's outcomes as they come. A job that was made earlier may
-// have been retried since, so that an old failure is not the last word.
-func (b *bridge) forwardResults(ctx context.Context, earlier bool) error {
+// forwarder sends Python the outcomes of the job's tasks as they come, with the calls' log records.
+type forwarder struct {
+	client *client.Client
+	job    task.JobID
+	// keep says that the job's values stay for a later program, and the arguments of its failed calls for a retry.
+	keep    bool
+	chained atomic.Bool // some call takes the value of another
+	blobs   *blobStore
+
+	inbox           *inbox
+	offers, results *frameWriter
+	notices         io.Writer
+}
+
+// run forwards results until ctx ends. Own says that this bridge made the job. Another program's job may have been
+// retried since, so a failure in its results need not be the task's final outcome.
+func (f *forwarder) run(ctx context.Context, own bool) error {
 	var running map[task.Ordinal]bool
 	failures := heldFailures{held: map[task.Ordinal]api.Result{}}
 	var stall client.Stall
-	var told api.SeenNotices
+	var notices api.SeenNotices
 	records := recordReader{next: map[uint64]uint64{}}
 	for cursor := 0; ; {
 		var page api.Results
 		var err error
-		if earlier { // the records are for the program that made the job
-			page, err = b.client.Results(ctx, b.job, cursor)
-		} else {
-			page, err = b.client.ResultsAndRecords(ctx, b.job, cursor, records.cursor)
+		if own {
+			page, err = f.client.ResultsAndRecords(ctx, f.job, cursor, records.cursor)
+		} else { // the log records belong to the program that made the job
+			page, err = f.client.Results(ctx, f.job, cursor)
+			page.Results = failures.sift(page)
 		}
 		if err != nil {
 			return err
 		}
 		cursor = page.Cursor
 		if news := stall.News(&page.Job, time.Now()); news != "" {
-			fmt.Fprint(b.notices, news)
+			fmt.Fprint(f.notices, news)
 		}
-		for _, text := range told.News(&page.Job) {
-			fmt.Fprintln(b.notices, "sortie:", text)
-		}
-		if earlier {
-			page.Results = failures.sift(page)
+		for _, text := range notices.News(&page.Job) {
+			fmt.Fprintln(f.notices, "sortie:", text)
 		}
 		frame := resultFrame{header: results{RunningCount: page.Job.Counts.Running}}
 		if page.Running != nil {
 			frame.header.Running, running = newlyRunning(running, page.Running)
 		}
 		frame.addRecords(records.take(&page))
-		declined, err := b.offer(ctx, page.Results)
+		declined, err := f.offer(ctx, page.Results)
 		if err != nil {
 			return err
 		}
 		for _, result := range page.Results {
-			if err := b.addResult(ctx, &frame, result, declined[result.Ordinal]); err != nil {
+			if err := f.addResult(ctx, &frame, result, declined[result.Ordinal]); err != nil {
 				return err
 			}
 			if frame.bytes >= resultFrameBytes {
-				frame.send(b.results)
+				frame.send(f.results)
 			}
 		}
-		frame.send(b.results)
+		frame.send(f.results)
 	}
 }
 
-func newlyRunning(before map[task.Ordinal]bool, now []task.Ordinal) (started []task.Ordinal, all map[task.Ordinal]bool) {
+func newlyRunning(
+	before map[task.Ordinal]bool, now []task.Ordinal,
+) (started []task.Ordinal, all map[task.Ordinal]bool) {
 	all = make(map[task.Ordinal]bool, len(now))
 	for _, ordinal := range now {
-		if all[ordinal] = true; !before[ordinal] {
+		all[ordinal] = true
+		if !before[ordinal] {
 			started = append(started, ordinal)
 		}
 	}
 	return started, all
 }
 
-// heldFailures holds back failures until the job's counts show that none is being retried.
+// heldFailures holds back failures until the job's counts show that none of them is being retried.
 type heldFailures struct {
 	held   map[task.Ordinal]api.Result
 	passed int
@@ -106,22 +121,23 @@ func (h *heldFailures) sift(page api.Results) []api.Result {
 	return final
 }
 
-// offer returns the results whose large values Python does not want. It is worth a round trip only
-// where calls feed one another.
-func (b *bridge) offer(ctx context.Context, results []api.Result) (map[task.Ordinal]bool, error) {
+// offer asks Python which large values it wants, and returns the calls whose values it does not want. The round trip
+// pays only where calls feed one another.
+func (f *forwarder) offer(ctx context.Context, results []api.Result) (map[task.Ordinal]bool, error) {
 	declined := map[task.Ordinal]bool{}
 	var large []task.Ordinal
+	isBlob := func(v task.Value) bool { return v.Blob != "" }
 	for i := range results {
-		if r := &results[i]; r.State == task.Done && slices.ContainsFunc(r.Values, func(v task.Value) bool { return v.Blob != "" }) {
+		if r := &results[i]; r.State == task.Done && slices.ContainsFunc(r.Values, isBlob) {
 			large = append(large, r.Ordinal)
 		}
 	}
-	if large == nil || !b.chained.Load() {
+	if large == nil || !f.chained.Load() {
 		return declined, nil
 	}
-	b.out.write(offer{Type: "offer", Ordinals: large})
+	f.offers.write(offer{Type: "offer", Ordinals: large})
 	select {
-	case ordinals := <-b.inbox.declined:
+	case ordinals := <-f.inbox.declined:
 		for _, ordinal := range ordinals {
 			declined[ordinal] = true
 		}
@@ -131,81 +147,75 @@ func (b *bridge) offer(ctx context.Context, results []api.Result) (map[task.Ordi
 	}
 }
 
-func (b *bridge) addResult(ctx context.Context, frame *resultFrame, r api.Result, declined bool) error {
-	if retriable := b.keep && r.State != task.Done; !retriable && b.blobs.finish(r.Ordinal) {
-		b.inbox.put(&message{Type: "sweep"})
+func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Result, declined bool) error {
+	if retriable := f.keep && r.State != task.Done; !retriable && f.blobs.users.finish(r.Ordinal) {
+		f.inbox.put(&message{Type: "sweep"})
 	}
 	silent := !r.Long && len(r.Stdout)+len(r.Stderr) == 0
 	if r.State == task.Done && silent && len(r.Values) == 1 && r.Values[0].Blob == "" {
 		frame.addValue(r.Ordinal, r.Values[0].Data)
 		return nil
 	}
-	d := detail{Ordinal: r.Ordinal, State: r.State, Cause: r.Ending.Cause, Reason: r.Ending.Reason, ExitCode: r.Ending.ExitCode}
-	d.Skipped = r.Ending.Skipped
-	if reason := b.refusals.reasonFor(r.Ordinal); reason != "" && r.State != task.Done {
-		frame.addDetail(detail{Ordinal: r.Ordinal, State: task.Failed, Reason: reason, Refused: true}, [][]byte{nil, nil})
+	d := detail{
+		Ordinal: r.Ordinal, State: r.State,
+		Cause: r.Ending.Cause, Reason: r.Ending.Reason, ExitCode: r.Ending.ExitCode, Skipped: r.Ending.Skipped,
+	}
+	if reason := f.blobs.refusalOf(r.Ordinal); reason != "" && r.State != task.Done {
+		d = detail{Ordinal: r.Ordinal, State: task.Failed, Reason: reason, Refused: true}
+		frame.addDetail(d, [][]byte{nil, nil})
 		return nil
 	}
 	for _, value := range r.Values {
-		if value.Blob != "" && !b.keep {
+		if value.Blob != "" && !f.keep {
 			d.Blobs = true
-			b.blobs.holdValue(r.Ordinal, value.Blob)
+			f.blobs.users.holdValue(r.Ordinal, value.Blob)
 		}
 	}
 	if declined {
 		r.Values = nil
 	}
-	explanation := b.explainSlowFile("reading a result")
-	d.Files = b.filesOf(r)
-	parts, err := b.fetch(ctx, r, d.Files)
+	explanation := explainSlowFile(f.notices, "reading a result")
+	parts, err := f.fetch(ctx, r, &d)
 	explanation.Stop()
 	if ctx.Err() != nil {
 		return ctx.Err()
-	} else if err != nil {
-		d.State, d.Cause, d.Reason, d.Files = task.Failed, task.Lost, err.Error(), nil
-		parts = [][]byte{nil, nil}
+	}
+	if err != nil {
+		d.State, d.Cause, d.Reason = task.Failed, task.Lost, err.Error()
+		d.Files, parts = nil, [][]byte{nil, nil}
 	}
 	frame.addDetail(d, parts)
 	return nil
 }
 
-// filesOf finds the large values of a call that Python can read where they lie.
-func (b *bridge) filesOf(r api.Result) map[int]string {
-	files := map[int]string{}
-	for i, value := range r.Values {
-		if b.here == nil || value.Blob == "" || r.State != task.Done {
-			continue
-		}
-		if path, err := b.here.Path(b.job, value.Blob); err == nil && unix.Access(path, unix.R_OK) == nil && b.here.Verify(b.job, value.Blob) == nil {
-			files[i] = path
-		}
-	}
-	return files
-}
-
-// fetch returns a result's stdout, stderr and values. Those in files stay empty.
-func (b *bridge) fetch(ctx context.Context, r api.Result, files map[int]string) ([][]byte, error) {
+// fetch returns a result's stdout, stderr and values. A large value that Python can read in place is left empty, and
+// its file is named in the detail.
+func (f *forwarder) fetch(ctx context.Context, r api.Result, d *detail) (_ [][]byte, err error) {
 	parts := [][]byte{r.Stdout, r.Stderr}
 	if r.Long {
 		var stdout, stderr bytes.Buffer
-		if err := b.client.ReadOutput(ctx, task.ID{Job: b.job, Ordinal: r.Ordinal}, client.OutputQuery{}, &stdout, &stderr); err != nil {
+		id := task.ID{Job: f.job, Ordinal: r.Ordinal}
+		if err := f.client.ReadOutput(ctx, id, client.OutputQuery{}, &stdout, &stderr); err != nil {
 			return nil, fmt.Errorf("the task ended, but its output could not be read: %w", err)
 		}
 		parts[0], parts[1] = stdout.Bytes(), stderr.Bytes()
 	}
+	d.Files = map[int]string{}
 	for i, value := range r.Values {
-		data := value.Data
-		if value.Blob != "" && files[i] == "" {
-			var err error
-			if data, err = b.client.Blobs(b.job).Get(ctx, value.Blob); err != nil {
-				return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
-			}
+		if path := f.blobs.localPath(value.Blob); path != "" && r.State == task.Done {
+			d.Files[i] = path
+		} else if value.Blob != "" {
+			value.Data, err = f.client.Blobs(f.job).Get(ctx, value.Blob)
 		}
-		parts = append(parts, data)
+		if err != nil {
+			return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
+		}
+		parts = append(parts, value.Data)
 	}
 	return parts, nil
 }
 
+// resultFrame gathers one results frame.
 type resultFrame struct {
 	header                   results
 	values, records, details [][]byte
@@ -243,4 +253,23 @@ func (f *resultFrame) send(out *frameWriter) {
 		out.write(f.header, slices.Concat(f.values, f.records, f.details)...)
 	}
 	*f = resultFrame{header: results{RunningCount: f.header.RunningCount}}
+}
+
+// recordReader passes each log record on once, although a worker that reconnects repeats its last records.
+type recordReader struct {
+	cursor uint64
+	next   map[uint64]uint64 // the number of each stream's next record
+}
+
+// take returns the page's records that are new.
+func (r *recordReader) take(page *api.Results) (fresh [][]byte) {
+	r.cursor = page.RecordsCursor
+	for _, batch := range page.Records {
+		first := max(r.next[batch.Stream], batch.First)
+		if first < batch.End() {
+			fresh = append(fresh, batch.Data[first-batch.First:]...)
+			r.next[batch.Stream] = batch.End()
+		}
+	}
+	return fresh
 }

@@ -84,7 +84,8 @@ func stopWithoutServer(ctx context.Context, dir clusterdir.Dir, last *wire.Acces
 	if last != nil {
 		cluster.Key = last.Key
 	}
-	if flags.defaultSite(); flags.Site != "" {
+	flags.defaultSite()
+	if flags.Site != "" {
 		cluster.ReadSite = flags.readSite
 	}
 	return cluster.Stop(ctx)
@@ -111,7 +112,8 @@ func runStandIn(ctx context.Context, s *server.Server, errand func(*client.Clien
 	if errand != nil {
 		err = errand(c)
 	}
-	if err = errors.Join(err, s.Close()); err == nil {
+	err = errors.Join(err, s.Close())
+	if err == nil {
 		awaitExits(workers)
 	}
 	return err

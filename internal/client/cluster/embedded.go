@@ -46,7 +46,8 @@ func (e *embedded) start(base clusterdir.Dir, named bool) (_ *Session, err error
 	e.config = server.Config{Embedded: true, Reach: wire.Reach{Outside: true, Interface: e.options.Interface}}
 	if e.allocation == nil {
 		e.options.defaultSite()
-		if e.config.Local, err = e.options.localWorkers(); err != nil {
+		e.config.Local, err = e.options.localWorkers()
+		if err != nil {
 			return nil, err
 		}
 		e.config.Reach.Outside = e.config.Local.Count == 0 && e.options.Site == ""
@@ -119,7 +120,8 @@ func (e *embedded) startServer(base clusterdir.Dir, named bool) error {
 	}
 	name := fmt.Sprintf("%s-%s-%.4s", time.Now().UTC().Format("20060102T150405"), e.options.Fingerprint, rand.Text())
 	dir := clusterdir.Dir(filepath.Join(base.Runs(), name))
-	if e.disposable = !named && !e.options.Resume; named {
+	e.disposable = !named && !e.options.Resume
+	if named {
 		fmt.Fprintf(e.options.Notices, "sortie: %s belongs to another server, so this run keeps its state in %s\n", base, dir)
 	}
 	return e.serve(dir)
@@ -164,7 +166,8 @@ func (e *embedded) serve(dir clusterdir.Dir) (err error) {
 		return fmt.Errorf("%w; name a directory of your own with --dir", err)
 	}
 	e.config.Dir, e.config.Log, e.config.Notices = dir, log.New(e.log, "", log.LstdFlags), e.options.Notices
-	if e.server, err = server.Start(e.ctx, e.config); err == nil && !e.config.Ephemeral {
+	e.server, err = server.Start(e.ctx, e.config)
+	if err == nil && !e.config.Ephemeral {
 		e.accessCopy = dir.CopyAccess(e.server.Access())
 	}
 	return e.options.blameInterface(err)
@@ -175,7 +178,8 @@ func (e *embedded) gatherWorkers() (err error) {
 	expected := e.config.Local.Count
 	if e.allocation != nil {
 		expected = e.allocation.Nodes
-		if e.nodes, err = startOnNodes(e.ctx, e.allocation, e.server.Access(), e.log); err != nil {
+		e.nodes, err = startOnNodes(e.ctx, e.allocation, e.server.Access(), e.log)
+		if err != nil {
 			return err
 		}
 	}

@@ -82,7 +82,8 @@ func (f *finder) probe(ctx context.Context) (*wire.Access, error) {
 func (f *finder) dial(ctx context.Context) (conn net.Conn, err error) {
 	last := f.last.Load()
 	if last != nil {
-		if conn, err = wire.Dial(ctx, last, wire.HTTP); err == nil {
+		conn, err = wire.Dial(ctx, last, wire.HTTP)
+		if err == nil {
 			return conn, nil
 		}
 	}
@@ -95,7 +96,8 @@ func (f *finder) dial(ctx context.Context) (conn net.Conn, err error) {
 	if last != nil && access.Epoch == last.Epoch && access.Key == last.Key {
 		return nil, err
 	}
-	if conn, err = wire.Dial(ctx, access, wire.HTTP); err == nil {
+	conn, err = wire.Dial(ctx, access, wire.HTTP)
+	if err == nil {
 		f.last.Store(access)
 	}
 	return conn, err

@@ -66,7 +66,8 @@ func Locate(given string) (dir clusterdir.Dir, named bool, err error) {
 		return "", false, &UsageError{fmt.Sprintf("this works only where the cluster's directory is, and %s is on another host; run it after `ssh %s`", address, address.Host)}
 	}
 	path := cmp.Or(given, os.Getenv("SORTIE_DIR"))
-	if named = path != ""; !named {
+	named = path != ""
+	if !named {
 		home, err := os.UserHomeDir()
 		if err != nil {
 			return "", false, fmt.Errorf("%w, so there is no default cluster directory; name one with --dir", err)
@@ -160,7 +161,8 @@ func (o *Options) localWorkers() (local.Workers, error) {
 }
 
 func shareOfMachine(has, atLeast int, shared bool) (cores int, capped bool) {
-	if cores = has; shared {
+	cores = has
+	if shared {
 		cores = min(has, loginCores)
 	}
 	cores = max(cores, atLeast)

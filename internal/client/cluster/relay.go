@@ -105,7 +105,8 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 		ctx, cancel := context.WithTimeout(r.ctx, commandPatience) // nothing here can tell the user of a wait
 		defer cancel()
 		var cause error
-		if _, cause, err = r.finderOf(dir).find(ctx); cause != nil {
+		_, cause, err = r.finderOf(dir).find(ctx)
+		if cause != nil {
 			reply.Absent = noServerFor(dir, request.Name, cause).Error()
 			if request.Action == inspect && dir.Exists() && !errors.Is(cause, fs.ErrPermission) {
 				reply.Readable = true
@@ -174,7 +175,8 @@ func (r *relay) read(dir clusterdir.Dir, afresh bool) (_ func(context.Context) (
 func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply) (err error) {
 	flags := request.Flags
 	if flags.Site != "" {
-		if flags.Site, err = placeSite(dir, request); err != nil {
+		flags.Site, err = placeSite(dir, request)
+		if err != nil {
 			return err
 		}
 	}

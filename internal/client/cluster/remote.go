@@ -47,13 +47,16 @@ func (r *Remote) Close() { r.link.Close() }
 // open returns a request's stream, unless the relay refuses it.
 func (r *Remote) open(ctx context.Context, request relayRequest) (reply relayReply, stream net.Conn, err error) {
 	request.Dir, request.Name = r.address.Path, r.String()
-	if stream, err = r.link.Open(ctx, request, &reply); err != nil {
+	stream, err = r.link.Open(ctx, request, &reply)
+	if err != nil {
 		return reply, nil, err
 	}
-	if fmt.Fprint(r.notices, reply.Notices); reply.Error == "" {
+	fmt.Fprint(r.notices, reply.Notices)
+	if reply.Error == "" {
 		return reply, stream, nil
 	}
-	if _ = stream.Close(); reply.Usage {
+	_ = stream.Close()
+	if reply.Usage {
 		return reply, nil, &UsageError{r.address.Host + ": " + reply.Error}
 	}
 	return reply, nil, errors.New(r.address.Host + ": " + reply.Error)
@@ -141,7 +144,8 @@ func requestWithSite(action relayAction, flags Flags) (request relayRequest, err
 	flags.defaultSite()
 	request = relayRequest{Action: action, Flags: flags}
 	if flags.Site != "" {
-		if request.SiteText, err = os.ReadFile(flags.Site); errors.Is(err, fs.ErrNotExist) {
+		request.SiteText, err = os.ReadFile(flags.Site)
+		if errors.Is(err, fs.ErrNotExist) {
 			request.SitePaths = spellings(flags.Site)
 		} else if err != nil {
 			return request, &UsageError{err.Error()}
@@ -166,9 +170,11 @@ func spellings(path string) []string {
 // session joins the cluster. Cluster flags say how to start one, and that one is standing, as an
 // embedded one would end with the link.
 func (r *Remote) session(ctx context.Context, options Options) (_ *Session, err error) {
-	if options.defaultSite(); options.Given() && !options.Standing {
+	options.defaultSite()
+	if options.Given() && !options.Standing {
 		var started bool
-		if _, _, started, err = r.Up(ctx, options.Flags); started {
+		_, _, started, err = r.Up(ctx, options.Flags)
+		if started {
 			fmt.Fprintf(r.notices, "sortie: started the cluster in %s, which stays up until `sortie down --dir %s`\n", r, template.Quote(r.String()))
 		}
 	} else {

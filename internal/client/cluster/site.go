@@ -36,7 +36,8 @@ func (f Flags) applySite(config *server.Config) (err error) {
 		}
 		return nil
 	}
-	if config.Site, err = f.readSite(); err != nil {
+	config.Site, err = f.readSite()
+	if err != nil {
 		return err
 	}
 	config.ReadSite = f.readSite

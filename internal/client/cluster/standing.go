@@ -74,7 +74,8 @@ func checkFlags(ctx context.Context, dir clusterdir.Dir, given Flags) error {
 func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(), down func() bool) error {
 	dir, _, err := Locate(options.Dir)
 	if err == nil && !options.Given() {
-		if options.Flags, err = lastFlags(dir); options.Given() {
+		options.Flags, err = lastFlags(dir)
+		if options.Given() {
 			fmt.Fprintf(options.Notices, "sortie: as last time, it has %s; any cluster flag replaces all that\n", options.Flags)
 		}
 	}
@@ -87,7 +88,8 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 	if err := options.applySite(&config); err != nil {
 		return err
 	}
-	if config.Local, err = options.localWorkers(); err != nil {
+	config.Local, err = options.localWorkers()
+	if err != nil {
 		return err
 	}
 	config.Settle = func(untilIdle bool) error {
@@ -133,7 +135,8 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	if _, err := awaitAccess(ctx, dir, options.Notices); err != nil {
 		return nil, false, err
 	}
-	if access, err = reach(ctx, dir); err != nil {
+	access, err = reach(ctx, dir)
+	if err != nil {
 		// A fault of the site file is bad input, which the exit code should say.
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {
 			return nil, false, err
@@ -143,7 +146,8 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 		}
 		failure := startInBackground(dir, argv, options.Notices)
 		// Of two that start at once, the loser finds the winner.
-		if access, err = reach(ctx, dir); failure == nil || err != nil {
+		access, err = reach(ctx, dir)
+		if failure == nil || err != nil {
 			return access, failure == nil, cmp.Or(failure, err)
 		}
 	}
@@ -172,7 +176,8 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 	command.Stdout, command.Stderr, command.ExtraFiles = logFile, logFile, []*os.File{writer}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = command.Start()
-	if _ = writer.Close(); err != nil {
+	_ = writer.Close()
+	if err != nil {
 		return err
 	}
 	defer time.AfterFunc(quietWait, func() {
@@ -183,7 +188,8 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 		fmt.Fprint(notices, said)
 		return command.Process.Release()
 	}
-	if _ = command.Wait(); len(words) == 0 {
+	_ = command.Wait()
+	if len(words) == 0 {
 		return fmt.Errorf("the server died as it started; %s ends:\n%s", dir.Log(), dir.LogTail())
 	}
 	return errors.New(strings.TrimPrefix(string(words), "sortie: ")) // a notice may come before the failure

@@ -62,13 +62,15 @@ func (n nearby) Connect(ctx context.Context, notices io.Writer) (*client.Client,
 }
 
 func (n nearby) Inspect(ctx context.Context, notices io.Writer) (c *client.Client, absent, err error) {
-	if _, absent, err = n.find(ctx); err != nil {
+	_, absent, err = n.find(ctx)
+	if err != nil {
 		return nil, nil, err
 	} else if absent == nil {
 		return n.client(commandPatience, notices), nil, nil
 	}
 	absent = noServer(n.dir, absent)
-	if c, err = readRecords(n.dir, absent); err != nil {
+	c, err = readRecords(n.dir, absent)
+	if err != nil {
 		return nil, nil, err
 	}
 	return c, absent, nil

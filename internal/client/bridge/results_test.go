@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 
 	"github.com/sortie-hpc/sortie/internal/api"
@@ -12,7 +13,8 @@ func TestRepeatedRecordsArePassedOnOnce(t *testing.T) {
 		return api.Records{Stream: stream, First: first, Data: bytes.Split([]byte(letters), nil)}
 	}
 	r := recordReader{next: map[uint64]uint64{}}
-	got := r.take(&api.Results{Records: []api.Records{batch(1, 0, "abc"), batch(2, 5, "X"), batch(1, 0, "a"), batch(1, 1, "bcd")}})
+	got := r.take(&api.Results{Records: []api.Records{batch(1, 0, "abc"), batch(2, 5, "X"), batch(1, 0, "a"),
+		batch(1, 1, "bcd")}})
 	if text := string(bytes.Join(got, nil)); text != "abcXd" {
 		t.Errorf("got %q", text)
 	}
@@ -25,7 +27,7 @@ func TestRecordsLieBetweenValuesAndDetails(t *testing.T) {
 	frame.addDetail(detail{}, [][]byte{[]byte("detail")})
 	frame.addValue(0, []byte("value,"))
 	frame.send(newFrameWriter(&out))
-	if !bytes.Contains(out.Bytes(), []byte(`"records":[7]`)) || !bytes.HasSuffix(out.Bytes(), []byte("}value,record,detail")) {
+	if got := out.String(); !strings.Contains(got, `"records":[7]`) || !strings.HasSuffix(got, "}value,record,detail") {
 		t.Errorf("got %q", out.Bytes())
 	}
 }
