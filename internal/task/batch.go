@@ -1,7 +1,6 @@
 package task
 
-// Batch is a run of consecutive tasks of one step. A command or a workflow step is one batch;
-// an executor appends many.
+// Batch is consecutive tasks of one step. A command or a workflow step is one batch, and an executor appends many.
 type Batch struct {
 	Step int `json:"step"` // position in the job's steps
 
@@ -10,14 +9,14 @@ type Batch struct {
 	Values []string `json:"values,omitempty"`
 	Calls  []Call   `json:"calls,omitempty"`
 
-	// Needs has one entry, unless it comes from placeholders. Then NeedsOf picks one for each task.
+	// Needs has one entry, unless the resource flags have placeholders. NeedsOf then picks an entry for each task.
 	Needs   []Needs  `json:"needs"`
 	NeedsOf []uint32 `json:"needs_of,omitempty"`
 
 	Origin *Origin `json:"origin,omitempty"` // nil unless the values are from a file
 }
 
-// Item is what tells one task of a step from the others.
+// Item is what makes one task of a step differ from the others: its number, its line or its row.
 type Item struct {
 	Index  int64    `json:"index"` // the array's number, or else the position in the step
 	Values []string `json:"values,omitempty"`
@@ -46,7 +45,7 @@ type Items struct {
 	values  []string
 }
 
-// Items prepares the batch for look-ups. That visits each part of an array, so a loop should call it once.
+// Items prepares the batch for look-ups. That visits every part of an array, so call it once, outside any loop.
 func (b *Batch) Items(step *Step) *Items { return &Items{b.Range.Index(), step, b.Values} }
 
 // At returns the item at a position of the batch.
@@ -64,7 +63,7 @@ func (x *Items) At(position int) Item {
 	return item
 }
 
-// Variant says which of the batch's Needs the task at a position has.
+// Variant returns the position in Needs of the entry for the task at a position of the batch.
 func (b *Batch) Variant(position int) int {
 	if b.NeedsOf == nil {
 		return 0

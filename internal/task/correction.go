@@ -1,13 +1,13 @@
 package task
 
-// Correction gives a task that is not done new values, in place of those of its line or row.
+// Correction gives new values to a task that is not done, in place of the values from the task's line or row.
 type Correction struct {
 	Ordinal Ordinal  `json:"ordinal"`
 	Values  []string `json:"values"`
-	Needs   *Needs   `json:"needs,omitempty"` // nil keeps them
+	Needs   *Needs   `json:"needs,omitempty"` // nil keeps the task's needs
 }
 
-// Validate refuses what no task could be given.
+// Validate refuses values or needs that no task could be given.
 func (c Correction) Validate() error {
 	if err := validateText("a value", c.Values...); err != nil || c.Needs == nil {
 		return err
@@ -15,7 +15,7 @@ func (c Correction) Validate() error {
 	return c.Needs.Validate()
 }
 
-// Flag names the flag by which a source's file is given, and so corrected. It is empty for a source with no file.
+// Flag names the flag that gives a source's file. It is empty for a source that has no file.
 func (s Source) Flag() string {
 	return map[Source]string{Lines: "each-line", Rows: "each-row", Commands: "commands"}[s]
 }

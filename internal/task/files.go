@@ -11,16 +11,18 @@ type OutputFiles struct {
 	Stderr string `json:"stderr"`
 }
 
-// Sources lists what to read for all of the output: the files, and kept for any stream that has none.
+// Sources says where to read the whole output: in the files, and for a stream with no file, in the place that kept
+// names.
 func (f OutputFiles) Sources(kept string) string {
-	sources := slices.Compact(slices.DeleteFunc([]string{f.Stdout, f.Stderr}, func(path string) bool { return path == "" }))
+	files := slices.DeleteFunc([]string{f.Stdout, f.Stderr}, func(path string) bool { return path == "" })
+	sources := slices.Compact(files)
 	if f.Stdout == "" || f.Stderr == "" {
 		sources = append(sources, kept)
 	}
 	return strings.Join(sources, " and ")
 }
 
-// Routes says where the streams go. It is empty if the server keeps both.
+// Routes completes the sentence "the task writes ...". It is empty if the server keeps both streams.
 func (f OutputFiles) Routes() string {
 	switch {
 	case f == OutputFiles{}:

@@ -1,6 +1,9 @@
-// Package task describes what users ask for: jobs, their steps, and what each task needs.
-// It does no I/O. The same types are sent as JSON and as CBOR, and are kept in the journal,
-// so a field's tag never changes.
+// Package task describes what users ask for. Start with [Submission]: it holds a [Job], the job's [Step]s, and the
+// [Batch]es that fill each step in with tasks. [Needs] says what a task must be given, and [Ending] how an attempt
+// went.
+//
+// The package does no I/O. The same types are sent as JSON and as CBOR, and are kept in the journal, so a field's tag
+// never changes.
 package task
 
 import "time"
@@ -27,21 +30,22 @@ type Job struct {
 	// Env and Cwd are the submitter's. Env is empty under --clean-env.
 	Env []string `json:"env,omitempty"`
 	Cwd string   `json:"cwd,omitempty"`
-	// Settings are the submitter's too. Without them, tasks have their worker's.
+	// Settings are the submitter's umask and limits. If they are nil, tasks get those of their worker.
 	Settings *Settings `json:"settings,omitempty"`
 	// Stdin is nil if the tasks' standard input is empty.
 	Stdin *Stdin `json:"stdin,omitempty"`
 	// Attached jobs are canceled when their client has gone.
 	Attached bool `json:"attached,omitempty"`
-	// Grace, if it is longer than the usual, is how long the client may be away.
+	// Grace is how long an attached job's client may be away. It applies only if it is longer than the server's
+	// default.
 	Grace time.Duration `json:"grace,omitempty"`
 	// Fingerprint is equal for jobs that ask for the same commands, so that --resume finds its job.
 	Fingerprint string  `json:"fingerprint,omitempty"`
 	Python      *Python `json:"python,omitempty"`
-	Workflow    *Origin `json:"workflow,omitempty"` // the file of its steps
+	Workflow    *Origin `json:"workflow,omitempty"` // the workflow file, if the steps came from one
 }
 
-// Source says what a step's tasks are made from, and so which placeholders it has.
+// Source says what a step's tasks are made from, and therefore which placeholders the step has.
 type Source string
 
 // The sources of a step.
@@ -70,7 +74,7 @@ type Step struct {
 	Env       []string `json:"env,omitempty"`       // K=V, over the job's
 	CleanEnv  bool     `json:"clean_env,omitempty"` // leave out the job's Env
 	Cwd       string   `json:"cwd,omitempty"`       // relative to the job's
-	Stdout    string   `json:"stdout,omitempty"`    // these three are relative to the task's directory
+	Stdout    string   `json:"stdout,omitempty"`    // Stdout, Stderr and Creates are relative to the task's directory
 	Stderr    string   `json:"stderr,omitempty"`
 	Creates   Paths    `json:"creates,omitempty"`
 	MaxOutput int64    `json:"max_output,omitempty"` // bytes for each stream; 0 is DefaultMaxOutput
@@ -81,13 +85,14 @@ type Step struct {
 	JobCwd string   `json:"job_cwd,omitempty"`
 	JobEnv []string `json:"job_env,omitempty"`
 
-	// Service makes tasks that stay up. Their time limit is for all their attempts together.
+	// Service makes tasks that stay up. The time limit of such a task covers all its attempts together.
 	Service bool `json:"service,omitempty"`
-	// FatalExits are the exit codes by which a service cancels its whole job, each with the reason.
+	// FatalExits are the exit codes with which a service cancels its whole job. Each maps to the reason for the user.
 	FatalExits map[int]string `json:"last_exits,omitempty"`
 
 	Launcher Launcher `json:"launcher,omitempty"`
-	// Startup bounds the start-up of MPI or a service, and is 0 for the default. Silence is 0 for no limit.
+	// Startup bounds the start-up of MPI or of a service, and is 0 for the default. Silence bounds how long a task may
+	// print nothing, and is 0 for no limit.
 	Startup time.Duration `json:"startup,omitempty"`
 	Silence time.Duration `json:"silence,omitempty"`
 
@@ -98,7 +103,8 @@ type Step struct {
 	Checkpoint     Checkpoint `json:"checkpoint,omitzero"`
 	Priority       int        `json:"priority,omitempty"`    // added to the job's
 	MaxRunning     int        `json:"max_running,omitempty"` // 0 is no limit
-	// SharesLimit is 1 + the position of an earlier step whose MaxRunning counts the tasks of both, or 0.
+	// SharesLimit is 0, or else 1 + the position of an earlier step. That step's MaxRunning then counts the tasks of
+	// both steps.
 	SharesLimit int `json:"shares_limit,omitempty"`
 
 	// After and AfterEach hold positions of earlier steps. A task waits for every task of
@@ -107,7 +113,7 @@ type Step struct {
 	AfterEach []int `json:"after_each,omitempty"`
 }
 
-// Checkpoint is a signal that a task gets some time before its block ends. A zero Signal is none.
+// Checkpoint is a signal that a task gets some time before its block ends. A Signal of 0 means no checkpoint.
 type Checkpoint struct {
 	Signal int           `json:"signal"`
 	Before time.Duration `json:"before"`
@@ -119,7 +125,7 @@ const (
 	DefaultLostRetries = 3
 )
 
-// Resumes reports whether an attempt goes on from what the one before it has saved.
+// Resumes reports whether an attempt continues from what the previous attempt has saved.
 func (s *Step) Resumes() bool { return s.Checkpoint.Signal != 0 }
 
 // OutputLimit is how many bytes of each stream a log keeps.
@@ -133,7 +139,8 @@ func (s *Step) OutputLimit() int64 {
 // Python is how an executor's runners start.
 type Python struct {
 	Executable string `json:"executable"`
-	// Source is a program that holds the runner and the client's cloudpickle, so nodes need neither.
+	// Source is a program that holds the runner and the client's cloudpickle, so that nodes need not have either
+	// installed.
 	Source []byte `json:"source"`
 	// MaxCalls is how many calls a runner takes before another replaces it. 0 is no limit.
 	MaxCalls int `json:"max_calls,omitempty"`
@@ -141,7 +148,7 @@ type Python struct {
 	HashSeed uint32 `json:"hash_seed,omitempty"`
 }
 
-// Value is a pickle, which Go never opens. A large one is a blob of its job.
+// Value is a Python pickle, which Go never opens. A large value is stored as a blob of its job.
 type Value struct {
 	Data []byte `json:"data,omitempty"`
 	Blob string `json:"blob,omitempty"`

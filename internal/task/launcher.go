@@ -9,9 +9,9 @@ import (
 // Launcher is how the ranks of an MPI task start.
 type Launcher string
 
-// The launchers. The empty one means Auto too.
+// The launchers. An empty Launcher also means Auto.
 const (
-	Auto    Launcher = "auto"    // the pool's, or else the one that the program's MPI needs
+	Auto    Launcher = "auto"    // the pool's launcher, or else the one that the program's MPI needs
 	PMI     Launcher = "pmi"     // the workers answer PMI-1 themselves
 	OpenMPI Launcher = "openmpi" // Open MPI's mpirun
 	Hydra   Launcher = "hydra"   // the mpiexec of the MPICH family
@@ -32,8 +32,8 @@ func ParseLauncher(text string) (Launcher, error) {
 	return Launcher(strings.ToLower(text)), nil
 }
 
-// Explicit reports whether the choice is made.
+// Explicit reports whether a particular launcher was asked for.
 func (l Launcher) Explicit() bool { return l != "" && l != Auto }
 
-// External reports whether another program than the worker brings the ranks together.
+// External reports whether the ranks are started by a separate program, such as mpirun, and not by the workers.
 func (l Launcher) External() bool { return l == OpenMPI || l == Hydra || l == Srun || l == PALS }

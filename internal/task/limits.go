@@ -1,6 +1,6 @@
 package task
 
-// The limits of a submission. Each is far above real use, and docs/reference/limits.md states it.
+// The limits of a submission. Each is far above real use, and the manual's reference states each one.
 const (
 	MaxTasks = 100_000_000 // in one job
 	// MaxCommandBytes is Linux's own limit on one argument. It holds for each argument, value and variable.

@@ -18,9 +18,9 @@ func (m MilliGPUs) String() string {
 	return strconv.FormatFloat(float64(m)/float64(WholeGPU), 'f', -1, 64)
 }
 
-// Needs is what a task must be given. Tasks with equal Needs are one class to placement.
+// Needs is what a task must be given. Placement treats all tasks with equal Needs as one class.
 type Needs struct {
-	// CPUs, Mem and GPUs are for each rank of an MPI task. GPUs is below one device, or whole devices.
+	// CPUs, Mem and GPUs are for each rank of an MPI task. GPUs is a share of one device, or a whole number of devices.
 	CPUs int       `json:"cpus"`
 	Mem  int64     `json:"mem,omitempty"` // bytes; 0 reserves and limits nothing
 	GPUs MilliGPUs `json:"gpus,omitempty"`
@@ -35,7 +35,7 @@ type Needs struct {
 
 	Exclusive bool          `json:"exclusive,omitempty"`
 	Time      time.Duration `json:"time,omitempty"`
-	// MinTime keeps the task off a block with less time left, as Time does, but does not end it.
+	// MinTime, like Time, keeps the task off a block that has less time left. Unlike Time, it never ends the task.
 	MinTime time.Duration `json:"min_time,omitempty"`
 	Pool    string        `json:"pool,omitempty"`
 	// Labels are the KEY=VALUE pairs that a worker must have, sorted and joined by commas.
@@ -45,10 +45,10 @@ type Needs struct {
 // Processes counts the ranks, or the one process of a plain task.
 func (n Needs) Processes() int { return max(n.Ranks, 1) }
 
-// UsesSlurmStep reports whether the task may use up one of the steps of a Slurm job.
+// UsesSlurmStep reports whether the task may use up a Slurm job step, of which a Slurm job has a limited number.
 func (n Needs) UsesSlurmStep() bool { return n.Ranks > 0 && !n.WithoutSrun }
 
-// RequiredTime is how much time a block must have left.
+// RequiredTime is how much walltime a block must have left for the task to start there.
 func (n Needs) RequiredTime() time.Duration { return max(n.Time, n.MinTime) }
 
 // Width counts the task's cores.

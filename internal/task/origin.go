@@ -5,14 +5,16 @@ import (
 	"slices"
 )
 
-// Origin is the file that a batch or a workflow was read from. Failures name its lines, and a retry reads it again.
+// Origin is the file that a batch or a workflow was read from. Messages about failed tasks name its lines, and a retry
+// reads the file again.
 type Origin struct {
 	Name string `json:"name"`           // as the user gave it
-	Path string `json:"path,omitempty"` // absolute, and empty for what can be read only once, such as a pipe
-	// Digest is that of the file's text, as long as the tasks are known to agree with that text.
+	Path string `json:"path,omitempty"` // absolute; empty for input that can be read only once, such as a pipe
+	// Digest is the digest of the file's text. It is empty if the tasks may no longer agree with that text.
 	Digest string `json:"digest,omitempty"`
-	Lines  Range  `json:"lines,omitempty"` // on which each item starts
-	// Resources holds the resource flags if any has a placeholder, as a corrected row then needs other resources.
+	Lines  Range  `json:"lines,omitempty"` // the line on which each item starts
+	// Resources holds the resource flags if any of them has a placeholder, as a corrected row may then change its
+	// needs.
 	Resources map[string][]string `json:"resources,omitempty"`
 }
 

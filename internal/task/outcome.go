@@ -5,7 +5,7 @@ import "time"
 // State is where a task or a job stands, as users see it.
 type State string
 
-// The states. The last three are final until `retry`.
+// The states. The last three are final, unless the user retries the task.
 const (
 	Waiting  State = "waiting"
 	Running  State = "running"
@@ -29,9 +29,12 @@ type Counts struct {
 // Ended counts the tasks that have an outcome.
 func (c Counts) Ended() int { return c.Done + c.Failed + c.Canceled }
 
-// Add takes in other counts.
+// Add adds other counts to these.
 func (c *Counts) Add(other Counts) {
-	*c = Counts{c.Waiting + other.Waiting, c.Running + other.Running, c.Done + other.Done, c.Failed + other.Failed, c.Canceled + other.Canceled}
+	*c = Counts{
+		c.Waiting + other.Waiting, c.Running + other.Running,
+		c.Done + other.Done, c.Failed + other.Failed, c.Canceled + other.Canceled,
+	}
 }
 
 // Total counts all tasks.
@@ -50,8 +53,8 @@ const (
 	Silent           Cause = "silent"       // past --silence
 	Hung             Cause = "hung"         // MPI's start-up did not finish in time
 	NotReady         Cause = "not_ready"    // a service did not open its port in time
-	LauncherFailed   Cause = "launcher"     // mpirun or the like failed, and no rank is known to have
-	OutOfSteps       Cause = "out_of_steps" // its Slurm job allows no more steps, so srun can start nothing there
+	LauncherFailed   Cause = "launcher"     // mpirun or a similar launcher failed, and no rank is known to have failed
+	OutOfSteps       Cause = "out_of_steps" // its Slurm job allows no more Slurm job steps, so srun can start nothing
 	OutOfMemory      Cause = "memory"       // past --mem
 	NotStarted       Cause = "not_started"  // its program, directory or output file was wrong
 	NotCreated       Cause = "not_created"  // --creates is missing afterwards
@@ -68,7 +71,7 @@ const (
 // Ending is how one attempt went.
 type Ending struct {
 	Cause Cause `json:"cause,omitempty" cbor:"1,keyasint,omitempty"`
-	// Reason says it to a person. It may be set on success too, as when --creates skipped the task.
+	// Reason explains the ending to a person. It may be set on success too, as when --creates skipped the task.
 	Reason string `json:"reason,omitempty" cbor:"2,keyasint,omitempty"`
 	// ExitCode follows the shell: 128+N for signal N, 127 and 126 for a program that is missing
 	// or cannot run, and 124 for a time limit.
@@ -78,15 +81,15 @@ type Ending struct {
 	Ended    Instant       `json:"ended" cbor:"6,keyasint,omitempty"`
 	CPUTime  time.Duration `json:"cpu_time" cbor:"7,keyasint,omitempty"`
 	PeakMem  int64         `json:"peak_mem" cbor:"8,keyasint,omitempty"`
-	// Missing names the ranks of one part that had not come through MPI's start-up. See [Combine].
+	// Missing names the ranks on one worker that had not finished MPI's start-up. See [Combine].
 	Missing string `json:"-" cbor:"9,keyasint,omitempty"`
-	// Abort is one that a part has heard of, though it ended for another cause. See [Combine].
+	// Abort is an MPI_Abort that one worker heard of, although its ranks ended for another cause. See [Combine].
 	Abort *Abort `json:"-" cbor:"10,keyasint,omitempty"`
-	// Skipped says that nothing ran, as all that the task creates was there and complete.
+	// Skipped says that nothing ran, because all the task's --creates paths existed and were complete.
 	Skipped bool `json:"skipped,omitempty" cbor:"11,keyasint,omitempty"`
-	// Doubtful says that it succeeded, but that an earlier attempt may have written to its results too.
+	// Doubtful says that the attempt succeeded, but that an earlier attempt may have written to the same paths.
 	Doubtful bool `json:"doubtful,omitempty" cbor:"12,keyasint,omitempty"`
-	// StdinRead is how many bytes of its standard input it took.
+	// StdinRead is how many bytes of its standard input the attempt read.
 	StdinRead int64 `json:"-" cbor:"20,keyasint,omitempty"`
 }
 
@@ -109,17 +112,18 @@ type Abort struct {
 
 // AbortedBy returns the ending with an abort as its cause.
 func (e Ending) AbortedBy(abort *Abort) Ending {
-	e.Cause, e.Reason, e.ExitCode, e.Signal = Aborted, abort.Reason, abort.ExitCode, 0
+	e.Cause, e.Reason = Aborted, abort.Reason
+	e.ExitCode, e.Signal = abort.ExitCode, 0
 	return e
 }
 
 // Instant is a time in Unix nanoseconds. Zero is "never".
 type Instant int64
 
-// At converts a time.
+// At converts a time to an Instant.
 func At(t time.Time) Instant { return Instant(t.UnixNano()) }
 
-// Time converts back.
+// Time converts an Instant to a time.
 func (i Instant) Time() time.Time { return time.Unix(0, int64(i)) }
 
 // Add returns a later instant.

@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// blame ranks the causes with which the parts of one attempt may end. When a node goes, or a rank
-// aborts, the other ranks crash or are stopped and their launcher fails, and that is not the news.
+// blame says how likely a cause is to be the root of an MPI task's failure. When a node is lost or a rank aborts, the
+// other ranks crash or are stopped and their launcher fails, but those are only consequences.
 func blame(cause Cause) int {
 	switch cause {
 	case Succeeded:
@@ -29,13 +29,14 @@ func blame(cause Cause) int {
 // mostMissing bounds the hosts that a reason names.
 const mostMissing = 8
 
-// Combine makes one ending of those of an attempt's parts, and says which part decided it.
+// Combine makes one ending of the endings of an attempt's parts, and says which part decided the cause. A part is the
+// ranks on one worker.
 func Combine(parts []Ending) (whole Ending, decider int) {
-	for part, mine := range parts {
+	for part, candidate := range parts {
 		leader := parts[decider]
-		// Of a success the first part knows the most, as it sees to what the task creates.
-		earlier := mine.Cause != Succeeded && mine.Ended < leader.Ended
-		if blame(mine.Cause) > blame(leader.Cause) || (blame(mine.Cause) == blame(leader.Cause) && earlier) {
+		// For a success the first part decides, as that part checks the task's --creates paths.
+		earlier := candidate.Cause != Succeeded && candidate.Ended < leader.Ended
+		if more := blame(candidate.Cause) - blame(leader.Cause); more > 0 || (more == 0 && earlier) {
 			decider = part
 		}
 	}
@@ -55,15 +56,15 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 			whole.StdinRead += ending.StdinRead
 		}
 	}
-	whole.Abort = nil
-	if whole.Missing = ""; whole.Cause == Hung {
+	whole.Abort, whole.Missing = nil, ""
+	if whole.Cause == Hung {
 		whole.Reason += explainHang(missing)
 	}
 	return whole, decider
 }
 
-// explains reports whether an abort caused an ending. It may instead follow from one, as some
-// libraries abort when they are told to stop.
+// explains reports whether an abort caused an ending. An abort may also be a consequence, as some libraries abort when
+// they are told to stop.
 func (a *Abort) explains(ending Ending) bool {
 	return ending.Cause == LauncherFailed || (ending.Cause == Exited && ending.ExitCode == a.ExitCode)
 }

@@ -6,10 +6,10 @@ import (
 	"sort"
 )
 
-// Range is numbers in a given order, such as those of an array. It is never expanded.
+// Range is a sequence of numbers, such as the indexes of an array. It is stored as strides, and never expanded.
 type Range []Stride
 
-// Stride is Count numbers, from First and Step apart.
+// Stride is Count numbers that start at First, and are Step apart.
 type Stride struct {
 	First int64 `json:"first"`
 	Step  int64 `json:"step"`
@@ -36,7 +36,7 @@ func RangeOf(numbers []int) Range {
 	return r
 }
 
-// Len counts the numbers. It visits every stride, so a loop should call it once.
+// Len counts the numbers. It visits every stride, so call it once, outside any loop.
 func (r Range) Len() int {
 	total := 0
 	for _, stride := range r {
@@ -45,7 +45,7 @@ func (r Range) Len() int {
 	return total
 }
 
-// RangeIndex finds a range's numbers by binary search, as a range may have a stride for each of them.
+// RangeIndex finds a range's numbers by binary search, because a range may have as many strides as numbers.
 type RangeIndex struct {
 	strides Range
 	starts  []int   // the position of each stride's first number
@@ -76,14 +76,15 @@ func (x *RangeIndex) At(position int) int64 {
 	return x.strides[i].First + int64(position-x.starts[i])*x.strides[i].Step
 }
 
-// Position finds a number.
+// Position returns the position of a number, and whether the range has it.
 func (x *RangeIndex) Position(number int64) (int, bool) {
 	beyond := sort.Search(len(x.rising), func(place int) bool { return x.strides[x.rising[place]].First > number })
 	// Strides may interleave, as the odd and the even numbers do.
 	for place := beyond - 1; place >= 0 && x.reach[place] >= number; place-- {
 		i := x.rising[place]
 		stride := x.strides[i]
-		if distance := number - stride.First; distance%stride.Step == 0 && number <= stride.Last() {
+		distance := number - stride.First
+		if distance%stride.Step == 0 && number <= stride.Last() {
 			return x.starts[i] + int(distance/stride.Step), true
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// What a service gets unless its flags say otherwise.
+// The defaults of a service's flags.
 const (
 	DefaultServiceTime    = 12 * time.Hour
 	DefaultServiceStartup = 10 * time.Minute
@@ -15,7 +15,7 @@ const (
 
 // Endpoint is where a service listens.
 type Endpoint struct {
-	// Host is a name or an IP address. It is a loopback address for a service that listens on no other.
+	// Host is a name or an IP address. It is a loopback address if the service listens only on loopback.
 	Host  string `json:"host"`
 	Port  int    `json:"port"`
 	Pages []Page `json:"pages,omitempty"`

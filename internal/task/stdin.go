@@ -1,14 +1,15 @@
 package task
 
-// Stdin says what a job's tasks get of a standard input that is a file, a pipe or the like.
+// Stdin says what a job's tasks get of the submitter's standard input, when that is a file, a pipe or similar.
 type Stdin struct {
-	// Withheld says that they get none of it, as they are several or were submitted. One that reads then fails.
+	// Withheld says that the tasks get none of the input, because there are several tasks or the submitter has not
+	// stayed. A task that reads the input then fails.
 	Withheld bool `json:"withheld,omitempty"`
-	// File is set for a regular file, which a node that has the very same one opens for itself.
+	// File is set for a regular file. A node that sees the same file opens it directly.
 	File *StdinFile `json:"file,omitempty"`
 }
 
-// StdinFile identifies a file as it was at the submission, and the place at which the input starts.
+// StdinFile identifies a file as it was when the job was submitted, and the offset at which the input starts.
 type StdinFile struct {
 	Path     string  `json:"path"`
 	Inode    uint64  `json:"inode"`

@@ -5,12 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
+
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // Limits that keep sums and conversions from overflowing.
@@ -21,11 +21,11 @@ const (
 	MaxNameBytes = 1024
 )
 
-// Validate refuses a submission that is malformed or over a limit. The arguments describe the job
-// that it appends to. The cost follows the size of the message, not the length of its arrays.
+// Validate refuses a submission that is malformed or over a limit. The arguments describe the job that the submission
+// appends to. The cost of Validate depends on the size of the message, and not on the length of its arrays.
 //
-// Only a job's last submission may hold steps that wait for others, as a step that can still
-// grow has no end to wait for. Placeholders are not checked here.
+// Only a job's last submission may hold steps that wait for other steps, because a step that can still grow has no end
+// to wait for. Placeholders are not checked here.
 func (s *Submission) Validate(earlierSteps []*Step, earlierTasks int) error {
 	if err := s.validateHeader(); err != nil {
 		return err
@@ -45,7 +45,7 @@ func (s *Submission) Validate(earlierSteps []*Step, earlierTasks int) error {
 	}
 
 	tasks := earlierTasks
-	filled := map[int]filling{}
+	filled := map[int]stepTasks{}
 	for i := range s.Batches {
 		batch := &s.Batches[i]
 		if batch.Step < 0 || batch.Step >= len(earlierSteps)+len(s.Steps) {
@@ -56,7 +56,8 @@ func (s *Submission) Validate(earlierSteps []*Step, earlierTasks int) error {
 			return stepError(step, batch.Step, err)
 		}
 		length := batch.Len(step)
-		if tasks += length; tasks > MaxTasks {
+		tasks += length
+		if tasks > MaxTasks {
 			return errTooManyTasks
 		}
 		filled[batch.Step] = filled[batch.Step].with(i, length)
@@ -89,15 +90,11 @@ func (s *Submission) validateHeader() error {
 		return nil
 	}
 	job := s.Job
-	if job.Python != nil {
-		if err := validateText("the Python executable", job.Python.Executable); err != nil {
-			return err
-		}
-	}
 	if slices.Contains(job.After, 0) {
 		return errors.New("there is no job 0 to wait for")
 	}
 	return cmp.Or(
+		validateText("the Python executable", cmp.Or(job.Python, &Python{}).Executable),
 		validateName(job.Name),
 		validateOrder(job.Priority, job.MaxRunning),
 		validateText("a variable of the environment", job.Env...),
@@ -189,21 +186,21 @@ func (s *Step) validateSource() error {
 	return nil
 }
 
-// filling is what one submission adds to one step.
-type filling struct {
+// stepTasks is what one submission adds to one step.
+type stepTasks struct {
 	batches, tasks int
 	first, last    int // positions in Submission.Batches
 }
 
-func (f filling) with(position, tasks int) filling {
+func (f stepTasks) with(position, tasks int) stepTasks {
 	if f.batches == 0 {
 		f.first = position
 	}
-	return filling{f.batches + 1, f.tasks + tasks, f.first, position}
+	return stepTasks{f.batches + 1, f.tasks + tasks, f.first, position}
 }
 
-// validateWaits holds every task to waiting only for tasks of lower ordinals, which rules out cycles.
-func validateWaits(step *Step, own filling, filled map[int]filling, firstNewStep int) error {
+// validateWaits makes sure that a task waits only for tasks with lower ordinals, which rules out cycles.
+func validateWaits(step *Step, own stepTasks, filled map[int]stepTasks, firstNewStep int) error {
 	for _, other := range slices.Concat(step.After, step.AfterEach) {
 		if own.batches > 0 && filled[other].last > own.first {
 			return fmt.Errorf("its tasks come before those of step %d, which it waits for", other)
@@ -212,7 +209,8 @@ func validateWaits(step *Step, own filling, filled map[int]filling, firstNewStep
 	for _, other := range step.AfterEach {
 		partner := filled[other]
 		if other < firstNewStep || own.batches != 1 || partner.batches != 1 {
-			return fmt.Errorf("it pairs its tasks with those of step %d, so each needs one batch in one submission", other)
+			return fmt.Errorf("it pairs its tasks with those of step %d, so each needs one batch in one submission",
+				other)
 		}
 		if own.tasks != partner.tasks {
 			return fmt.Errorf("it pairs its %s with the %s of step %d",
@@ -225,10 +223,13 @@ func validateWaits(step *Step, own filling, filled map[int]filling, firstNewStep
 func (b *Batch) validate(step *Step, firstOrdinal int) error {
 	hasValues := step.Source == Lines || step.Source == Rows || step.Source == Commands
 	switch {
-	case len(b.Range) > 0 && step.Source != Array, len(b.Values) > 0 && !hasValues, len(b.Calls) > 0 && step.Source != Calls:
+	case len(b.Range) > 0 && step.Source != Array,
+		len(b.Values) > 0 && !hasValues,
+		len(b.Calls) > 0 && step.Source != Calls:
 		return errors.New("its batch holds items of another source")
 	case step.Source == Rows && len(b.Values)%len(step.Columns) != 0:
-		return fmt.Errorf("%s do not make whole rows of %s", Plural(len(b.Values), "value"), Plural(len(step.Columns), "column"))
+		return fmt.Errorf("%s do not make whole rows of %s",
+			Plural(len(b.Values), "value"), Plural(len(step.Columns), "column"))
 	}
 	if err := cmp.Or(b.Range.validate(), validateText("a value", b.Values...)); err != nil {
 		return err
@@ -239,7 +240,8 @@ func (b *Batch) validate(step *Step, firstOrdinal int) error {
 		}
 		for _, input := range call.Inputs {
 			if int(input) >= firstOrdinal+i {
-				return fmt.Errorf("task %d takes the value of task %d, which is not an earlier one", firstOrdinal+i, input)
+				return fmt.Errorf("task %d takes the value of task %d, which is not an earlier one",
+					firstOrdinal+i, input)
 			}
 		}
 	}
@@ -277,7 +279,8 @@ func (r Range) validate() error {
 			return errors.New("each part of an array needs a positive count and step")
 		case stride.Count > MaxTasks:
 			return errTooManyTasks
-		case stride.First < 0 || stride.First > MaxIndex || int64(stride.Count-1) > (MaxIndex-stride.First)/stride.Step:
+		case stride.First < 0 || stride.First > MaxIndex,
+			int64(stride.Count-1) > (MaxIndex-stride.First)/stride.Step:
 			return fmt.Errorf("an array's numbers must be from 0 to %d", int64(MaxIndex))
 		}
 	}
@@ -323,8 +326,8 @@ func (n Needs) Validate() error {
 	return nil
 }
 
-// blobName matches what is safe as the name of a file. Compiling it would slow every start by half a millisecond.
-var blobName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w.-]{0,199}$`) })
+// blobName matches what is safe as the name of a file.
+var blobName = lazy.Regexp(`^\w[\w.-]{0,199}$`)
 
 func (v Value) validate() error {
 	switch {
@@ -366,7 +369,8 @@ func validateOrder(priority, maxRunning int) error {
 func validateText(what string, texts ...string) error {
 	for _, text := range texts {
 		if len(text) > MaxCommandBytes {
-			return fmt.Errorf("%s is over Linux's limit of %s: %.40q; pass it in a file", what, FormatBytes(MaxCommandBytes), text)
+			return fmt.Errorf("%s is over Linux's limit of %s: %.40q; pass it in a file",
+				what, FormatBytes(MaxCommandBytes), text)
 		}
 		if strings.IndexByte(text, 0) >= 0 {
 			return fmt.Errorf("%s holds a NUL byte, which no program can be given: %.40q", what, text)

@@ -22,7 +22,8 @@ func sample() *Submission {
 		Batches: []Batch{
 			{Step: 0, Needs: one()},
 			{Step: 1, Range: Range{{First: 1, Step: 1, Count: 2}}, Needs: one()},
-			{Step: 2, Values: []string{"1", "2", "3", "4"}, Needs: []Needs{{CPUs: 1}, {CPUs: 2}}, NeedsOf: []uint32{1, 0}},
+			{Step: 2, Values: []string{"1", "2", "3", "4"}, Needs: []Needs{{CPUs: 1}, {CPUs: 2}},
+				NeedsOf: []uint32{1, 0}},
 			{Step: 3, Calls: []Call{{Args: Value{Blob: "9f86d0"}}, {Inputs: []Ordinal{5}}}, Needs: one()},
 			{Step: 4, Values: []string{"true", "false"}, Needs: one()},
 		},
@@ -38,20 +39,23 @@ func checkVerdict(t *testing.T, err error, want string) {
 
 func TestValidateSubmission(t *testing.T) {
 	for want, damage := range map[string]func(*Submission){
-		"":                             func(*Submission) {},
-		"client id":                    func(s *Submission) { s.Client = "" },
-		"describes the job":            func(s *Submission) { s.Job = nil },
-		"names no Python":              func(s *Submission) { s.Job.Python = nil },
-		"one line":                     func(s *Submission) { s.Job.Name = "a\nb" },
-		"the priority must":            func(s *Submission) { s.Job.Priority = math.MaxInt },
-		"NUL byte":                     func(s *Submission) { s.Job.Env = []string{"A=\x00"} },
-		"must close the job":           func(s *Submission) { s.Open = true },
-		"is unknown":                   func(s *Submission) { s.Steps[0].Source = "other" },
-		"needs one command":            func(s *Submission) { s.Steps[0].Argv = nil },
-		"no command of its own":        func(s *Submission) { s.Steps[4].Shell = "true" },
-		"not NAME=VALUE":               func(s *Submission) { s.Steps[0].Env = []string{"A"} },
-		"retries must":                 func(s *Submission) { s.Steps[0].Retries = -1 },
-		"over Linux's limit":           func(s *Submission) { s.Steps[1].Shell = strings.Repeat("x", MaxCommandBytes+1) },
+		"":                      func(*Submission) {},
+		"client id":             func(s *Submission) { s.Client = "" },
+		"describes the job":     func(s *Submission) { s.Job = nil },
+		"names no Python":       func(s *Submission) { s.Job.Python = nil },
+		"one line":              func(s *Submission) { s.Job.Name = "a\nb" },
+		"the priority must":     func(s *Submission) { s.Job.Priority = math.MaxInt },
+		"NUL byte":              func(s *Submission) { s.Job.Env = []string{"A=\x00"} },
+		"must close the job":    func(s *Submission) { s.Open = true },
+		"is unknown":            func(s *Submission) { s.Steps[0].Source = "other" },
+		"needs one command":     func(s *Submission) { s.Steps[0].Argv = nil },
+		"no command of its own": func(s *Submission) { s.Steps[4].Shell = "true" },
+		"not NAME=VALUE":        func(s *Submission) { s.Steps[0].Env = []string{"A"} },
+		"retries must":          func(s *Submission) { s.Steps[0].Retries = -1 },
+		"over Linux's limit": func(s *Submission) {
+			s.Steps[1].Shell = strings.Repeat("x",
+				MaxCommandBytes+1)
+		},
 		"step 1, which is not":         func(s *Submission) { s.Steps[1].After = []int{1} },
 		"step -1, which is not":        func(s *Submission) { s.Steps[1].AfterEach = []int{-1} },
 		"has columns":                  func(s *Submission) { s.Steps[2].Columns = nil },
@@ -71,7 +75,10 @@ func TestValidateSubmission(t *testing.T) {
 		"not an earlier one":           func(s *Submission) { s.Batches[3].Calls[1].Inputs[0] = 6 },
 		"cannot name a blob":           func(s *Submission) { s.Steps[3].Function.Blob = "../key" },
 		"cannot name a part":           func(s *Submission) { s.Batches[3].Calls[1].Args.Parts = []string{"../key"} },
-		"must be sent as a blob":       func(s *Submission) { s.Batches[3].Calls[1].Args.Data = make([]byte, MaxInlineValue+1) },
+		"must be sent as a blob": func(s *Submission) {
+			s.Batches[3].Calls[1].Args.Data = make([]byte,
+				MaxInlineValue+1)
+		},
 	} {
 		submission := sample()
 		damage(submission)
@@ -104,7 +111,8 @@ func TestValidateSharedLimit(t *testing.T) {
 		{4, 2, "not an earlier step"},
 		{-1, 0, "not an earlier step"},
 	} {
-		more := Submission{Client: "client", Seq: 1, Steps: []Step{{Source: Calls, SharesLimit: c.shares, MaxRunning: c.own}}}
+		more := Submission{Client: "client",
+			Seq: 1, Steps: []Step{{Source: Calls, SharesLimit: c.shares, MaxRunning: c.own}}}
 		checkVerdict(t, more.Validate(earlier, 0), c.want)
 	}
 }

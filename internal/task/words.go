@@ -2,13 +2,13 @@ package task
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
-	"sync"
 	"time"
 	"unicode"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 // Plural writes a count with its noun: "1 core", "1,024 cores".
@@ -24,7 +24,7 @@ func FormatBytes(size int64) string {
 	return strings.NewReplacer(".0 ", "", " ", "", "iB", "").Replace(humanize.IBytes(uint64(size)))
 }
 
-// FormatDuration keeps the two largest units.
+// FormatDuration writes a duration for people, with only its two largest units.
 func FormatDuration(d time.Duration) string {
 	switch {
 	case d < 10*time.Second:
@@ -37,9 +37,7 @@ func FormatDuration(d time.Duration) string {
 }
 
 // escapes are ECMA-48's control sequences, its strings such as a window's title, and its short escapes.
-var escapes = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(\x1b\[|\x{9b})[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\a\x1b\n]*(\a|\x1b\\)|\x1b[ -/]*[0-~]`)
-})
+var escapes = lazy.Regexp(`(\x1b\[|\x{9b})[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\a\x1b\n]*(\a|\x1b\\)|\x1b[ -/]*[0-~]`)
 
 // WithoutEscapes drops a terminal's escape sequences, such as colours.
 func WithoutEscapes(text string) string {
@@ -49,7 +47,7 @@ func WithoutEscapes(text string) string {
 	return escapes().ReplaceAllLiteralString(text, "")
 }
 
-// Plain makes text one line that cannot steer a terminal, nor reverse the words around it.
+// Plain turns text into one line that cannot steer a terminal, or reverse the direction of the words around it.
 func Plain(text string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {

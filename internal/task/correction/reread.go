@@ -12,11 +12,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
-// Reread reads the job's own files again, and compares those that have changed with its tasks.
-// A file that cannot replace the job's items gives a Conflict, and one that is gone gives a notice.
+// Reread reads the job's own files again, and compares the files that have changed with the job's tasks. A file that
+// cannot replace the job's items gives a Conflict. A file that is gone gives a notice.
 func (j Job) Reread(inputs api.Inputs) (r Revision, err error) {
 	parts, conflict := j.changedParts(&r, inputs)
-	if r.Conflict = conflict; conflict == nil && len(parts) > 0 {
+	r.Conflict = conflict
+	if conflict == nil && len(parts) > 0 {
 		err = j.compare(&r, parts)
 	}
 	if r.Conflict != nil {
@@ -56,7 +57,7 @@ func (j Job) changedParts(r *Revision, inputs api.Inputs) (parts []part, _ error
 	return parts, nil
 }
 
-// reopen returns an origin's file, unless that is unchanged or no longer there.
+// reopen returns an origin's file, or nil if the file is unchanged or cannot be read again.
 func (r *Revision) reopen(origin *task.Origin) (*items.File, error) {
 	if origin == nil {
 		return nil, nil
@@ -77,17 +78,18 @@ func (r *Revision) reopen(origin *task.Origin) (*items.File, error) {
 	}
 }
 
-// notify says a thing once, as several steps may share a file.
+// notify adds a notice only once, as several steps may share a file.
 func (r *Revision) notify(format string, values ...any) {
 	if notice := fmt.Sprintf(format, values...); !slices.Contains(r.Notices, notice) {
 		r.Notices = append(r.Notices, notice)
 	}
 }
 
-// Replace compares a step's tasks with a file that is given in place of its own.
+// Replace compares a step's tasks with a file that the user gave in place of the step's own.
 func (j Job) Replace(input *api.Input, file items.File) (r Revision, err error) {
 	changed, conflict := j.read(file, input)
-	if r.Conflict = conflict; conflict == nil {
+	r.Conflict = conflict
+	if conflict == nil {
 		err = j.compare(&r, []part{changed})
 	}
 	return r, err

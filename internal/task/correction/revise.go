@@ -16,7 +16,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// likenessSample is how many done tasks show whether an input is a job's own, edited, or another.
+// likenessSample is how many done tasks are examined to decide whether an input is an edited copy of the job's own.
 const likenessSample = 1000
 
 // Job is a job whose input may have changed.
@@ -26,23 +26,23 @@ type Job struct {
 	EachTask func(visit func(*api.Task) bool) error
 }
 
-// Revision is how an input differs from a job's items, place by place.
+// Revision is how an input differs from a job's items, position by position.
 type Revision struct {
 	Corrections []task.Correction
 	Origins     map[int]*task.Origin // by the position of their step
-	// Conflict says why the items cannot replace the job's. Related says that they are mostly the same even so.
+	// Conflict says why the input cannot replace the job's items. Related says that the two are still mostly the same.
 	Conflict error
 	Related  bool
 	// Notices name the files that could not be read again.
 	Notices []string
 }
 
-// AddTo makes a retry take the revision. The server then has no need to read the files itself.
+// AddTo puts the revision into a retry. The server then does not read the files itself.
 func (r *Revision) AddTo(retry *api.Retry) {
 	retry.Corrections, retry.Origins, retry.KeepInput = r.Corrections, r.Origins, true
 }
 
-// part is the new items of the tasks from an ordinal on.
+// part is the new items of one step, whose tasks start at the ordinal first.
 type part struct {
 	step         *task.Step
 	batch        *task.Batch
@@ -68,10 +68,11 @@ func (j Job) Revise(submission *task.Submission) (r Revision, err error) {
 	}
 	if count != j.Counts.Total() {
 		r.Conflict = otherCount(fmt.Sprint("job ", j.ID), j.Counts.Total(), "the input", count)
-	} else if err = j.compare(&r, parts); err != nil {
+	} else if err := j.compare(&r, parts); err != nil {
 		return r, err
 	}
-	if r.Related = r.Conflict == nil; !r.Related {
+	r.Related = r.Conflict == nil
+	if !r.Related {
 		r.Related, err = j.holdsMostDone(parts)
 	}
 	return r, err
@@ -82,7 +83,7 @@ func otherCount(owner string, has int, input string, makes int) error {
 		owner, task.Plural(has, "task"), input, humanize.Comma(int64(makes)))
 }
 
-// compare visits the tasks that have a part, up to the first conflict.
+// compare compares each task that a part covers with its new item, and stops at the first conflict.
 func (j Job) compare(r *Revision, parts []part) error {
 	r.Origins = map[int]*task.Origin{}
 	for _, p := range parts {
@@ -101,7 +102,8 @@ func (j Job) compare(r *Revision, parts []part) error {
 	})
 }
 
-// compareTask holds a done task to its values, as its result would otherwise be for other ones.
+// compareTask records a correction, or a conflict. A done task must keep its values, because its result would otherwise
+// seem to belong to other values.
 func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 	position := int(t.Ordinal) - p.first
 	item := p.items.At(position)
@@ -110,7 +112,7 @@ func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 		r.Conflict = fmt.Errorf("the steps of job %d have other numbers of tasks; "+
 			"correct rows in their places, and add or delete none", j.ID)
 	case text == t.Item:
-	// A failed row takes a new spelling, as its 1.0 may have been its fault.
+	// A failed row gets even a mere respelling, because writing 1.0 for 1 may be why the task failed.
 	case t.State != task.Failed && p.step.Source == task.Rows && respelt(t.Item, item.Values):
 	case t.State != task.Done:
 		correction := task.Correction{Ordinal: t.Ordinal, Values: item.Values}
@@ -119,7 +121,8 @@ func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 		}
 		r.Corrections = append(r.Corrections, correction)
 	default:
-		name, where := fmt.Sprint(t.Index), ""
+		name := fmt.Sprint(t.Index)
+		var where string
 		if t.Name != j.Name {
 			name = t.Name + ":" + name
 		}
@@ -127,12 +130,13 @@ func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 			lines := origin.Lines.Index()
 			where = fmt.Sprintf("%s:%d: ", origin.Name, lines.At(position))
 		}
-		r.Conflict = fmt.Errorf("%stask %s of job %d is done with (%.80s), and the input now has (%.80s) in its place; "+
+		r.Conflict = fmt.Errorf("%stask %s of job %d is done with (%.80s), "+
+			"and the input now has (%.80s) in its place; "+
 			"keep the order of the rows, and change none that is done", where, name, j.ID, t.Item, text)
 	}
 }
 
-// respelt reports whether a row differs only as a spreadsheet saves it anew, with 1.5 for 1.50.
+// respelt reports whether a row differs only in how a spreadsheet writes numbers, such as 1.5 for 1.50.
 func respelt(row string, values []string) bool {
 	earlier, _ := csv.NewReader(strings.NewReader(row)).Read() // it was written as CSV
 	return slices.EqualFunc(earlier, values, func(a, b string) bool { return a == b || sameNumber(a, b) })
@@ -145,7 +149,7 @@ func sameNumber(a, b string) bool {
 	return errA == nil && errB == nil && x == y && max(len(a), len(b)) <= exactDigits
 }
 
-// holdsMostDone reports whether the items of most done tasks are anywhere in the parts.
+// holdsMostDone reports whether the parts hold the items of most done tasks, in any position.
 func (j Job) holdsMostDone(parts []part) (bool, error) {
 	missing, sampled := map[string]bool{}, 0
 	err := j.EachTask(func(t *api.Task) bool {

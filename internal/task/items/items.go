@@ -1,6 +1,6 @@
-// Package items reads the files that tasks are made from: lists with [ReadLines], and CSV with
-// [ReadRows]. A file saved by a spreadsheet or on Windows gives the same items as a clean one.
-// Where a file can be read in two ways, the error names the line and the cure.
+// Package items reads the files that tasks are made from: lists with [ReadLines], and CSV files with [ReadRows]. A file
+// that was saved by a spreadsheet or on Windows gives the same items as a clean file. If a file could be read in two
+// ways, the error names the line and says how to fix it.
 package items
 
 import (
@@ -38,7 +38,7 @@ type List struct {
 	Name    string   // of the file, for messages
 	Columns []string // empty for lines, and for a CSV file with no header
 	Values  []string // row after row
-	Lines   []int    // where each item starts, from 1
+	Lines   []int    // the line on which each item starts, from 1
 }
 
 // Open reads a path relative to dir, or stdin. Bytes that are not UTF-8 pass unchanged, as file
@@ -51,7 +51,7 @@ func Open(path, dir string, stdin io.Reader) (File, error) {
 		return read("stdin", stdin)
 	}
 	if dir == "" {
-		dir, _ = os.Getwd() // without it the path stays relative
+		dir, _ = os.Getwd() // if this fails, the path stays relative
 	}
 	resolved := path
 	if !filepath.IsAbs(path) && dir != "" {
@@ -61,9 +61,9 @@ func Open(path, dir string, stdin io.Reader) (File, error) {
 	if err != nil {
 		return File{}, unreadable(path, err)
 	}
-	defer func() { _ = file.Close() }() // it was only read
+	defer file.Close()
 	opened, err := read(path, file)
-	if isLasting(resolved) {
+	if canReopen(resolved) {
 		opened.Path = resolved
 	}
 	return opened, err
@@ -71,7 +71,7 @@ func Open(path, dir string, stdin io.Reader) (File, error) {
 
 // Reopen reads the file of an origin again.
 func Reopen(origin *task.Origin) (File, error) {
-	if !isLasting(origin.Path) { // opening a pipe would wait for a writer
+	if !canReopen(origin.Path) { // opening a pipe would wait for a writer
 		_, err := os.Stat(origin.Path)
 		return File{}, unreadable(origin.Path, cmp.Or(err, fs.ErrNotExist))
 	}
@@ -80,8 +80,8 @@ func Reopen(origin *task.Origin) (File, error) {
 	return file, err
 }
 
-// isLasting reports whether a path will mean the same file to another process, which /dev/stdin does not.
-func isLasting(path string) bool {
+// canReopen reports whether a path will mean the same file to another process. /dev/stdin, for example, will not.
+func canReopen(path string) bool {
 	info, err := os.Stat(path)
 	ofProcess := path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/")
 	return err == nil && info.Mode().IsRegular() && filepath.IsAbs(path) && !ofProcess
@@ -103,7 +103,7 @@ func (f File) UTF8() File {
 	return f
 }
 
-// checkOneEncoding refuses a file that was pasted together from two, as either reading would garble one part.
+// checkOneEncoding refuses a file that mixes UTF-8 with another encoding, because either reading would garble a part.
 func (f File) checkOneEncoding() error {
 	if utf8.ValidString(f.Text) {
 		return nil
@@ -116,8 +116,8 @@ func (f File) checkOneEncoding() error {
 	if accented < 0 {
 		return nil
 	}
-	return fmt.Errorf(`%s:%d is not UTF-8, but line %d is; correct its accented letters, and save the file as "CSV UTF-8"`,
-		f.Name, other+1, accented+1)
+	return fmt.Errorf("%s:%d is not UTF-8, but line %d is; "+
+		`correct its accented letters, and save the file as "CSV UTF-8"`, f.Name, other+1, accented+1)
 }
 
 var lineEndings = strings.NewReplacer("\r\n", "\n", "\r", "\n")
@@ -138,7 +138,8 @@ func read(name string, source io.Reader) (File, error) {
 			"one item to a line", name, strings.Count(before, "\n")+1)
 	}
 	if len(data) > task.MaxSubmission {
-		return File{}, fmt.Errorf("%s is over %s; split it into several jobs", name, task.FormatBytes(task.MaxSubmission))
+		return File{}, fmt.Errorf("%s is over %s; split it into several jobs",
+			name, task.FormatBytes(task.MaxSubmission))
 	}
 	return File{Name: name, Text: text}, nil
 }
@@ -150,12 +151,13 @@ func unreadable(name string, err error) error {
 	return fmt.Errorf("cannot read %s: %w", name, err)
 }
 
-// ReadLines makes an item of each line that is not blank. Spaces around a line are part of it.
+// ReadLines makes an item of each line that is not blank. Spaces at a line's start and end are kept.
 func ReadLines(file File) (*List, error) {
 	list := &List{Name: file.Name}
 	number := 0
 	for line := range strings.SplitSeq(file.Text, "\n") {
-		if number++; isBlank(line) {
+		number++
+		if isBlank(line) {
 			continue
 		}
 		if err := list.add(number, line); err != nil {

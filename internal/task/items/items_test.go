@@ -105,7 +105,8 @@ func TestRows(t *testing.T) {
 		{"line breaks", "\"flow\r\nrate\",b\r\n\"x\r\ny\",\r\n", "flow rate", "flow rate|b", "x\ny|"},
 	} {
 		list, err := readRows(test.text, strings.FieldsFunc(test.wanted, func(r rune) bool { return r == '|' })...)
-		if err != nil || strings.Join(list.Columns, "|") != test.columns || strings.Join(list.Values, "|") != test.values {
+		joined := func(cells []string) string { return strings.Join(cells, "|") }
+		if err != nil || joined(list.Columns) != test.columns || joined(list.Values) != test.values {
 			t.Errorf("%s: got %+v, %v", test.name, list, err)
 		}
 	}
@@ -124,7 +125,8 @@ func TestBadRows(t *testing.T) {
 		{"a\nPK\x03\x04\x00", "a", "stdin:2: a NUL byte"},
 		{"a\n" + strings.Repeat("x", task.MaxCommandBytes+1), "a", "stdin:2: a value of 128K is over"},
 	} {
-		if _, err := readRows(test.text, strings.Fields(test.wanted)...); err == nil || !strings.HasPrefix(err.Error(), test.want) {
+		_, err := readRows(test.text, strings.Fields(test.wanted)...)
+		if err == nil || !strings.HasPrefix(err.Error(), test.want) {
 			t.Errorf("%.40q: got %v, want %s", test.text, err, test.want)
 		}
 	}
@@ -200,7 +202,8 @@ func TestWrittenTablesReadBack(t *testing.T) {
 			t.Fatal(err)
 		}
 		list, err := readRows(text.String(), []string{"a"}[:random.IntN(2)]...)
-		if err != nil || !slices.Equal(list.Columns, rows[0]) || !slices.Equal(list.Values, slices.Concat(rows[1:]...)) {
+		values := slices.Concat(rows[1:]...)
+		if err != nil || !slices.Equal(list.Columns, rows[0]) || !slices.Equal(list.Values, values) {
 			t.Fatalf("seed %d: %q gave %+v, %v", seed, text.String(), list, err)
 		}
 	}

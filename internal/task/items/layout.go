@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// sampleRows is how many rows decide the layout. Titles and notes above a header are far fewer.
+// sampleRows is how many rows are examined to decide the layout. A title and notes above a header take far fewer.
 const sampleRows = 50
 
 // layout is one way to read a file, and the evidence for it.
@@ -41,7 +41,8 @@ func findLayout(file File, wanted []string) (layout, string, error) {
 	slices.SortStableFunc(layouts, func(a, b layout) int { return b.compare(a) })
 	best, second := layouts[0], layouts[1]
 	if best.isTable() && best.compare(second) == 0 {
-		return layout{}, "", fmt.Errorf("%s:%d: the columns could be separated by %q or by %q; say which in a first line such as sep=%c",
+		return layout{}, "", fmt.Errorf("%s:%d: the columns could be separated by %q or by %q; "+
+			"say which in a first line such as sep=%c",
 			file.Name, best.header.line, best.delimiter, second.delimiter, second.delimiter)
 	}
 	return best, file.Text, nil
@@ -49,10 +50,11 @@ func findLayout(file File, wanted []string) (layout, string, error) {
 
 func (l layout) isTable() bool { return len(l.header.cells) > 1 }
 
-// compare is positive when l is the more likely reading. Readings with one column tie, which
-// leaves the comma: a comma in such a file is then reported, since it may be a slip.
+// compare is positive when l is the more likely reading. Readings with only one column tie, so the comma wins. A comma
+// in such a file is then reported as an error, because it may be a mistake.
 func (l layout) compare(other layout) int {
-	if order := cmp.Or(cmp.Compare(l.matches, other.matches), compareBools(l.isTable(), other.isTable())); order != 0 || !l.isTable() {
+	order := cmp.Or(cmp.Compare(l.matches, other.matches), compareBools(l.isTable(), other.isTable()))
+	if order != 0 || !l.isTable() {
 		return order
 	}
 	return cmp.Or(
@@ -79,7 +81,8 @@ func tryLayout(text string, delimiter rune, wanted []string) layout {
 	tight := func(row record) bool {
 		return len(row.cells) > 1 && row.cells[1] != "" && !strings.HasPrefix(row.cells[1], " ")
 	}
-	if delimiter != '\t' && tried.isTable() && strings.HasPrefix(tried.header.cells[1], " ") && !slices.ContainsFunc(rows, tight) {
+	spacedHeader := delimiter != '\t' && tried.isTable() && strings.HasPrefix(tried.header.cells[1], " ")
+	if spacedHeader && !slices.ContainsFunc(rows, tight) {
 		tried.spaced = true
 		rows = tried.findHeader(text, wanted)
 	}
@@ -87,12 +90,13 @@ func tryLayout(text string, delimiter rune, wanted []string) layout {
 	return tried
 }
 
-// findHeader sets the header, and returns the sampled rows below it.
-// The row with most of the wanted names is the header. If none has any, the first after the title is.
+// findHeader sets the header, and returns the sampled rows below it. The header is the row with most of the wanted
+// names. If no row has any of them, the header is the first row after the title.
 func (l *layout) findHeader(text string, wanted []string) []record {
 	var sample []record
 	for row := range l.records(text) {
-		if sample = append(sample, row); len(sample) == sampleRows {
+		sample = append(sample, row)
+		if len(sample) == sampleRows {
 			break
 		}
 	}
@@ -103,8 +107,9 @@ func (l *layout) findHeader(text string, wanted []string) []record {
 	l.matches = countMatches(sample[position], wanted)
 	for i, row := range sample {
 		matches := countMatches(row, wanted)
-		// A title may happen to be a column's name, but it is narrower than the header.
-		if matches > l.matches || matches > 0 && matches == l.matches && sample[position].width() == 1 && row.width() > 1 {
+		// A title may happen to equal a column's name, but a title is narrower than the header.
+		wider := sample[position].width() == 1 && row.width() > 1
+		if matches > l.matches || matches > 0 && matches == l.matches && wider {
 			position, l.matches = i, matches
 		}
 	}
@@ -119,7 +124,7 @@ func titleRows(sample []record) int {
 		return 0
 	}
 	if slices.ContainsFunc(sample[first:], func(row record) bool { return len(row.cells) == 1 }) {
-		return 0 // it may as well be one column, with a delimiter in some values
+		return 0 // the file may just as well have one column, with a delimiter in some values
 	}
 	return first
 }
@@ -132,7 +137,8 @@ func isNumber(cell string) bool {
 func countMatches(row record, wanted []string) int {
 	matches := 0
 	for _, name := range wanted {
-		if slices.ContainsFunc(row.cells, func(cell string) bool { return template.SameName(columnName(cell), name) }) {
+		isName := func(cell string) bool { return template.SameName(columnName(cell), name) }
+		if slices.ContainsFunc(row.cells, isName) {
 			matches++
 		}
 	}

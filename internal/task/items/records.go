@@ -70,8 +70,8 @@ func (r record) width() int {
 	return width
 }
 
-// fits reports whether a row has a cell for each of the header's names. It may differ in empty
-// cells at its end. It may fill a column with no name only if the header pads for that column.
+// fits reports whether a row has a cell for each of the header's names. Empty cells at the row's end do not matter. The
+// row may fill a column that has no name only if the header has an empty cell for that column.
 func (r record) fits(header record) bool {
 	named := header.width()
 	return !r.misquoted && len(r.cells) >= named && (r.width() <= named || len(r.cells) == len(header.cells))

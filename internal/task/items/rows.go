@@ -7,8 +7,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// ReadRows makes an item of each row below the header of a CSV file. The names that the command
-// wants as columns help to tell the header from a title above it.
+// ReadRows makes an item of each row below the header of a CSV file. Wanted lists the columns that the command uses,
+// which helps to tell the header from a title above it.
 func ReadRows(file File, wanted []string) (*List, error) {
 	if err := file.checkOneEncoding(); err != nil {
 		return nil, err
@@ -23,7 +23,8 @@ func ReadRows(file File, wanted []string) (*List, error) {
 	if header.misquoted {
 		return nil, misquoted(file, header)
 	}
-	if list.Columns, err = columnNames(file, header); err != nil {
+	list.Columns, err = columnNames(file, header)
+	if err != nil {
 		return nil, err
 	}
 	width := len(list.Columns)
@@ -51,7 +52,8 @@ func columnNames(file File, header record) ([]string, error) {
 	for i, cell := range header.cells {
 		name := columnName(cell)
 		if first, found := positions[name]; found && name != "" {
-			return nil, fmt.Errorf("%s:%d: columns %d and %d are both named %q; rename one, or add a header if this row is data",
+			return nil, fmt.Errorf("%s:%d: columns %d and %d are both named %q; rename one, "+
+				"or add a header if this row is data",
 				file.Name, header.line, first+1, i+1, name)
 		}
 		positions[name] = i
@@ -61,17 +63,18 @@ func columnNames(file File, header record) ([]string, error) {
 }
 
 func misquoted(file File, row record) error {
-	return fmt.Errorf(`%s:%d: a value starts with a quote but does not end with one; close it, and write a quote inside it as ""`,
-		file.Name, row.line)
+	return fmt.Errorf("%s:%d: a value starts with a quote but does not end with one; "+
+		`close it, and write a quote inside it as ""`, file.Name, row.line)
 }
 
 func ragged(file File, layout layout, row record) error {
-	cells, cure := len(row.cells), "add the missing values, which may be empty"
+	cells := len(row.cells)
+	advice := "add the missing values, which may be empty"
 	if cells > layout.header.width() {
-		cure = fmt.Sprintf("put double quotes around a value that holds %q", layout.delimiter)
+		advice = fmt.Sprintf("put double quotes around a value that holds %q", layout.delimiter)
 	}
 	return fmt.Errorf("%s:%d: this row has %s, but the header on line %d has %s; %s", file.Name, row.line,
-		task.Plural(cells, "value"), layout.header.line, task.Plural(layout.header.width(), "column"), cure)
+		task.Plural(cells, "value"), layout.header.line, task.Plural(layout.header.width(), "column"), advice)
 }
 
 // dropEmptyColumns removes the columns with no name and no values, which spreadsheets leave behind.

@@ -10,19 +10,20 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
-// summaryRows is how many rows at the end may sum up the others, as a total, a mean and a deviation do.
+// summaryRows is how many rows at the end of a table may be summaries, such as a total, a mean and a deviation.
 const summaryRows = 4
 
 var (
 	// figure matches numbers as people write them, and dates and times too.
 	figure = lazy.Regexp(`^[-+−<>~(\p{Sc} ]*[.,]?\d[\d.,:/'’ \x{a0}\x{202f}-]*([eEdD][-+]?\d+)?[ \x{a0}]*[%)\p{Sc}]?$`)
-	// missing matches what stands in a column of numbers where there is none.
+	// missing matches what people write in a column of numbers where a number is missing.
 	missing = lazy.Regexp(`(?i)^[(\[]?([-–—?.]*|#?n[./]?[ad]\.?|nan|[-+]?inf(inity)?|none|null|nil|auto|default|` +
 		`unknown|missing|tbd|all|any|off|on|no|yes|true|false|min|max|control|blank|ref)[)\]]?$`)
 	unitSymbol = lazy.Regexp(`^([fpnuµμmcdhkMGT]?(m|g|s|l|L|K|A|V|W|J|N|Pa|Hz|M|mol|eV|bar|Da|` +
 		`bp|b|B|iB|T|cal|Wh|Ω|ohm|rad)|` +
 		`(?i:[cfåh]|min|hr|d|yr|deg[cfk]?|atm|psi|torr|rpm|pp[mb]|ft|in|lb|au|wt|usd|eur|yyyy|yy|mm|dd|hh|ss|` +
-		`(sec|second|minute|hour|day|week|month|year|degree|percent|count|step|core|byte|unit|kelvin|celsius|angstrom|` +
+		`(sec|second|minute|hour|day|week|month|year|degree|percent|count|step|core|byte|unit|` +
+		`kelvin|celsius|angstrom|` +
 		`(nano|micro|milli|centi|kilo)?(met(er|re)|gram|lit(er|re)))s?))$`)
 	letters    = lazy.Regexp(`\pL+`)
 	totalLabel = lazy.Regexp(`(?i)^((grand|sub|overall)[ -]?)?(totals?|totale|totaal|sum|summe|gesamt|somme|suma|` +
@@ -31,8 +32,8 @@ var (
 	formula   = lazy.Regexp(`(?i)^=(sum|subtotal|average)\w*\(`)
 )
 
-// CheckData refuses a table with a row of units under its header, a second header, or totals or a note at its end.
-// Each might be data all the same, so the caller adds to the error how to keep it.
+// CheckData refuses a table that has a row of units under its header, a second header, or totals or a note at its end.
+// Such a row might be data after all, so the caller should add to the error how the user can keep it.
 func (l *List) CheckData() error {
 	count := len(l.Lines)
 	if count < 2 {
@@ -72,7 +73,7 @@ func (l *List) row(position int) []string {
 
 func (l *List) cell(position, column int) string { return strings.TrimSpace(l.row(position)[column]) }
 
-// holdsFigures reports whether most filled cells of a column are numbers, in a sample from a row on.
+// holdsFigures reports whether most filled cells of a column are numbers, in a sample of the rows in [from, to).
 func (l *List) holdsFigures(column, from, to int) bool {
 	balance := 0
 	for position := from; position < min(to, from+sampleRows); position++ {
@@ -85,8 +86,9 @@ func (l *List) holdsFigures(column, from, to int) bool {
 	return balance > 0
 }
 
-// startsWithUnits looks for a first row with no number, over columns of numbers. A word there may be a slip
-// or a setting, so it must read as a unit, or else the row must leave out the names that the others have.
+// startsWithUnits looks for a first row that has no number, above columns of numbers. A word in that row could also be
+// a typing mistake or a setting. So the word must read as a unit, or else the row must lack the names that other rows
+// have.
 func (l *List) startsWithUnits() bool {
 	var figures, units, named, unnamed bool
 	for column := range l.Columns {
@@ -95,7 +97,8 @@ func (l *List) startsWithUnits() bool {
 		case figure().MatchString(cell):
 			return false
 		case l.holdsFigures(column, 1, len(l.Lines)):
-			figures, units = true, units || isUnit(cell)
+			figures = true
+			units = units || isUnit(cell)
 		case isVoid(cell) || isUnit(cell):
 			unnamed = unnamed || !isVoid(l.cell(1, column)) && !isUnit(l.cell(1, column))
 		default:
@@ -107,10 +110,12 @@ func (l *List) startsWithUnits() bool {
 
 func isVoid(cell string) bool { return strings.Trim(cell, "-–—()[] ") == "" }
 
-// repeatsHeader finds the header of a second file that was appended. One word alone may well be a value.
+// repeatsHeader finds the header of a second file that was appended. With only one column of text, the same word may
+// well be a value.
 func (l *List) repeatsHeader(position int) bool {
 	same := func(cell, name string) bool { return strings.TrimPrefix(columnName(cell), "\ufeff") == name }
-	return slices.EqualFunc(l.row(position), l.Columns, same) && !slices.ContainsFunc(l.Columns, figure().MatchString) &&
+	return slices.EqualFunc(l.row(position), l.Columns, same) &&
+		!slices.ContainsFunc(l.Columns, figure().MatchString) &&
 		(len(l.Columns) > 1 || l.holdsFigures(0, 0, len(l.Lines)))
 }
 
@@ -153,8 +158,8 @@ func isUnit(cell string) bool {
 	return len(words) > 0 && !slices.ContainsFunc(words, unknown)
 }
 
-// sumsUp reports whether a row gives the sums or the means of the rows above it. A label such as "total" is
-// not enough, as it may name a sample, and neither is a sum, as 3 follows 1 and 2.
+// sumsUp reports whether a row gives the sums or the means of the rows above it. A label such as "total" is not enough,
+// because a sample may have that name. A sum alone is not enough either, as rows 1, 2 and 3 show.
 func (l *List) sumsUp(position int) bool {
 	var total, mean bool
 	for column := range l.Columns {
@@ -225,7 +230,7 @@ func near(a, b, share float64) bool { return math.Abs(a-b) <= share*math.Abs(b) 
 
 var grouped = lazy.Regexp(`^-?\d{1,3}(,\d{3})+(\.\d*)?$`)
 
-// parseNumber reads a cell only to compare it with a sum, so a wrong guess at its comma changes no value.
+// parseNumber reads a cell only to compare it with a sum. So a wrong guess at the meaning of a comma changes no value.
 func parseNumber(cell string) (float64, bool) {
 	cell = strings.Trim(cell, "$€£% ")
 	if strings.Contains(cell, ",") && grouped().MatchString(cell) {

@@ -10,12 +10,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// Build makes a step and its batch from flags and a command. It reads the file that the flags
-// name, and the command if that is a script. Several faults come as one joined error, a line each.
+// Build makes a step and its batch from flags and a command. It reads the file that the flags name, and the command's
+// program if that is a script. Several mistakes are returned as one joined error, with a line for each.
 func Build(options Options, command []string, ctx Context) (task.Step, task.Batch, error) {
-	// These faults are known without waiting for stdin.
+	// These mistakes can be reported without waiting for stdin.
 	f := newForm(options, ctx)
-	if f.checkCommand(command); f.err() != nil {
+	f.checkCommand(command)
+	if f.err() != nil {
 		return task.Step{}, task.Batch{}, f.err()
 	}
 	input, err := ReadInput(options, command, ctx)
@@ -28,7 +29,8 @@ func Build(options Options, command []string, ctx Context) (task.Step, task.Batc
 // Build is like the function [Build], for an input that has been read.
 func (in Input) Build(options Options, command []string, ctx Context) (task.Step, task.Batch, error) {
 	f := newForm(options, ctx)
-	if f.checkCommand(command); f.err() != nil {
+	f.checkCommand(command)
+	if f.err() != nil {
 		return task.Step{}, task.Batch{}, f.err()
 	}
 	step := task.Step{Source: in.source, Columns: in.list.Columns}
@@ -36,17 +38,16 @@ func (in Input) Build(options Options, command []string, ctx Context) (task.Step
 		// An empty file has no header to contradict the placeholders.
 		step.Columns = append(wantedColumns(options, command), "index")
 	}
-	var shell bool
-	if read(f, "shell", &shell, parseBool); shell {
+	if f.isTrue("shell") {
 		step.Shell = strings.Join(command, " ")
 	} else if len(command) > 0 {
 		step.Argv = slices.Clone(command)
 	}
-	step, batch, err := f.finish(step, in)
-	if err != nil {
-		return task.Step{}, task.Batch{}, err
+	batch := f.finish(&step, in)
+	if f.err() == nil {
+		f.checkIntent(&step, in)
 	}
-	if f.checkIntent(&step, in); f.err() != nil {
+	if f.err() != nil {
 		return task.Step{}, task.Batch{}, f.err()
 	}
 	if ctx.Notify != nil {
@@ -65,7 +66,8 @@ func BuildFor(source task.Source, options Options, ctx Context) (task.Step, task
 	}
 	f := newForm(options, ctx)
 	for _, flag := range f.given(inputFlags...) {
-		f.refuse(flag, "%s makes tasks, which an executor does not need; call submit, map or shell for each item", f.spell(flag))
+		f.refuse(flag, "%s makes tasks, which an executor does not need; call submit, map or shell for each item",
+			f.spell(flag))
 	}
 	if f.has("shell") {
 		f.refuse("shell", "%s is not an option of an executor; call its shell method", f.spell("shell"))
@@ -73,7 +75,9 @@ func BuildFor(source task.Source, options Options, ctx Context) (task.Step, task
 	if f.err() != nil {
 		return task.Step{}, task.Batch{}, f.err()
 	}
-	return f.finish(task.Step{Source: source}, Input{})
+	step := task.Step{Source: source}
+	batch := f.finish(&step, Input{})
+	return step, batch, f.err()
 }
 
 // LiftToJob moves the flags that describe a whole job out of the step that was built from them.
@@ -88,28 +92,26 @@ func (f *form) checkCommand(command []string) {
 		f.refuse("commands", "%s takes its commands from the file; drop the command, or use %s to pass each line to it",
 			f.spell("commands"), f.spell("each-line"))
 	case !f.has("commands") && (len(command) == 0 || strings.TrimSpace(command[0]) == ""):
-		f.faults = append(f.faults, errors.New("there is no command to run; put it after --, as in: sortie run -- hostname"))
+		f.fail(errors.New("there is no command to run; put it after --, as in: sortie run -- hostname"))
 	}
 }
 
-// finish adds the flags to a step that has its source and its command.
-func (f *form) finish(step task.Step, input Input) (task.Step, task.Batch, error) {
-	f.readSettings(&step)
+// finish adds the flags to a step that has its source and its command, and returns the step's batch.
+func (f *form) finish(step *task.Step, input Input) task.Batch {
+	f.readSettings(step)
 	f.checkPlaceholders(step)
 	batch := task.Batch{Range: input.numbers, Values: input.list.Values}
-	batch.Needs, batch.NeedsOf = f.readNeeds(&step, &batch, input)
+	batch.Needs, batch.NeedsOf = f.readNeeds(step, &batch, input)
 	batch.Origin = f.originOf(input, &batch)
 	if f.has("all-rows") && step.Source != task.Rows {
 		f.refuse("all-rows", "%s is for a CSV file; add %s, or leave it out", f.spell("all-rows"), f.spell("each-row"))
 	}
-	if f.err() != nil {
-		return task.Step{}, task.Batch{}, f.err()
-	}
-	return step, batch, nil
+	return batch
 }
 
 func (f *form) readSettings(step *task.Step) {
-	step.Name, step.Cwd, step.Creates = f.text("name"), f.text("cwd"), slices.Clone(f.options["creates"])
+	step.Name, step.Cwd = f.text("name"), f.text("cwd")
+	step.Creates = slices.Clone(f.options["creates"])
 	step.Stdout, step.Stderr = f.text("stdout"), f.text("stderr")
 	for _, flag := range f.given("cwd", "stdout", "stderr", "creates") {
 		if slices.ContainsFunc(f.options[flag], func(path string) bool { return strings.HasPrefix(path, "~/") }) {
@@ -117,7 +119,8 @@ func (f *form) readSettings(step *task.Step) {
 		}
 	}
 	step.LostRetries = task.DefaultLostRetries
-	if read(f, "service", &step.Service, parseBool); step.Service {
+	step.Service = f.isTrue("service")
+	if step.Service {
 		step.Retries = task.DefaultServiceRetries
 		if f.has("creates") {
 			f.refuse("creates", "%s is for tasks that end, and a service stays up; leave it out", f.spell("creates"))
@@ -126,7 +129,7 @@ func (f *form) readSettings(step *task.Step) {
 	read(f, "retries", &step.Retries, between(0, task.MaxCount))
 	read(f, "lost-retries", &step.LostRetries, between(0, task.MaxCount))
 	step.OwnLostRetries = f.has("lost-retries")
-	step.Checkpoint, _ = ParseCheckpoint(f.text("checkpoint")) // a fault is reported with the needs
+	step.Checkpoint, _ = ParseCheckpoint(f.text("checkpoint")) // parseNeeds reports a mistake
 	if strings.Contains(f.text("checkpoint"), "{") {
 		f.refuse("checkpoint", "%s is the same for every task, and takes no placeholder", f.spell("checkpoint"))
 	}
@@ -137,7 +140,7 @@ func (f *form) readSettings(step *task.Step) {
 	read(f, "startup-time", &step.Startup, ParseDuration)
 	read(f, "silence", &step.Silence, ParseDuration)
 	read(f, "max-output", &step.MaxOutput, ParseBytes)
-	read(f, "clean-env", &step.CleanEnv, parseBool)
+	step.CleanEnv = f.isTrue("clean-env")
 	step.Env = slices.Clone(f.options["env"])
 	f.checkVariables(step.Env)
 }
@@ -172,18 +175,19 @@ func splitColumn(step *task.Step) string {
 	return ""
 }
 
-// checkPlaceholders compiles each flag apart from the command, so that a fault names its flag.
-func (f *form) checkPlaceholders(step task.Step) {
+// checkPlaceholders compiles each flag separately from the command, so that an error can name its flag.
+func (f *form) checkPlaceholders(step *task.Step) {
 	command := task.Step{Source: step.Source, Columns: step.Columns, Argv: step.Argv, Shell: step.Shell}
 	if _, err := template.Compile(&command); err != nil {
-		f.faults = append(f.faults, err)
+		f.fail(err)
 	}
 	if name := splitColumn(&command); name != "" {
-		f.faults = append(f.faults, fmt.Errorf("the column {%s} is split over several arguments; put quotes around it, as in '{%[1]s}'", name))
+		f.fail(fmt.Errorf("the column {%s} is split over several arguments; "+
+			"put quotes around it, as in '{%[1]s}'", name))
 	}
 	for _, flag := range []string{"env", "cwd", "stdout", "stderr", "creates", "container"} {
 		for _, text := range f.options[flag] {
-			if _, err := template.CompileText(&step, text); err != nil {
+			if _, err := template.CompileText(step, text); err != nil {
 				f.blame(flag, err)
 			}
 		}

@@ -25,18 +25,21 @@ func build(t *testing.T, flags, stdin string, command ...string) (task.Step, tas
 	t.Helper()
 	step, batch, err := Build(optionsOf(flags), command, Context{Stdin: strings.NewReader(stdin)})
 	if err == nil {
-		submission := task.Submission{Client: "c", Job: &task.Job{}, Steps: []task.Step{step}, Batches: []task.Batch{batch}}
+		submission := task.Submission{Client: "c",
+			Job: &task.Job{}, Steps: []task.Step{step}, Batches: []task.Batch{batch}}
 		wantError(t, submission.Validate(nil, 0), "")
 	}
 	return step, batch, err
 }
 
 func TestSettings(t *testing.T) {
-	step, batch, err := build(t, "each-line=- shell=true name=n retries=2 lost-retries=0 priority=-3 max-running=4 max-output=1K "+
-		"env=A={} env=B= clean-env=true cwd=d stdout={}.o stderr={}.e creates={.}", "a\n\nb\n", "wc", "<", "{}")
+	step, batch, err := build(t,
+		"each-line=- shell=true name=n retries=2 lost-retries=0 priority=-3 max-running=4 max-output=1K "+
+			"env=A={} env=B= clean-env=true cwd=d stdout={}.o stderr={}.e creates={.}", "a\n\nb\n", "wc", "<", "{}")
 	want := task.Step{
 		Name: "n", Source: task.Lines, Shell: "wc < {}", Env: []string{"A={}", "B="}, CleanEnv: true, Cwd: "d",
-		Stdout: "{}.o", Stderr: "{}.e", Creates: []string{"{.}"}, MaxOutput: 1024, Retries: 2, OwnLostRetries: true, Priority: -3, MaxRunning: 4,
+		Stdout: "{}.o", Stderr: "{}.e", Creates: []string{"{.}"}, MaxOutput: 1024, Retries: 2, OwnLostRetries: true,
+		Priority: -3, MaxRunning: 4,
 	}
 	if err != nil || !reflect.DeepEqual(step, want) || !slices.Equal(batch.Values, []string{"a", "b"}) {
 		t.Errorf("got %+v, %+v, %v", step, batch, err)
@@ -57,7 +60,8 @@ func TestSources(t *testing.T) {
 		{"each-row=- cpus={n}", "", "echo {a}", task.Rows, 0},
 	} {
 		step, batch, err := build(t, test.flags, test.stdin, strings.Fields(test.command)...)
-		if err != nil || step.Source != test.source || batch.Len(&step) != test.tasks || step.LostRetries != task.DefaultLostRetries {
+		defaultRetries := step.LostRetries == task.DefaultLostRetries
+		if err != nil || step.Source != test.source || batch.Len(&step) != test.tasks || !defaultRetries {
 			t.Errorf("%s gave %+v, %+v, %v", test.flags, step, batch, err)
 		}
 	}
@@ -77,7 +81,9 @@ func TestNeeds(t *testing.T) {
 		"array=3 nodes=2 ranks={index}":      {CPUs: 1, Ranks: 3, Nodes: 2},
 		"array=3 needs=a=1 needs=b=x{index}": {CPUs: 1, Labels: "a=1,b=x3"},
 	} {
-		if _, batch, err := build(t, flags, "", "true"); err != nil || !slices.Equal(batch.Needs, []task.Needs{want}) || (batch.NeedsOf != nil) != strings.Contains(flags, "{") {
+		_, batch, err := build(t, flags, "", "true")
+		varies := strings.Contains(flags, "{")
+		if err != nil || !slices.Equal(batch.Needs, []task.Needs{want}) || (batch.NeedsOf != nil) != varies {
 			t.Errorf("%s gave %#v, %v", flags, batch, err)
 		}
 	}
@@ -131,11 +137,13 @@ func TestBuildFor(t *testing.T) {
 	ctx := Context{Spell: Underscored}
 	step, batch, err := BuildFor(task.Calls, optionsOf("ranks=4 cwd=missing stdout={index}.out"), ctx)
 	want := task.Step{Source: task.Calls, Cwd: "missing", Stdout: "{index}.out", LostRetries: task.DefaultLostRetries}
-	if err != nil || !reflect.DeepEqual(step, want) || !reflect.DeepEqual(batch, task.Batch{Needs: []task.Needs{{CPUs: 1, Ranks: 4}}}) {
+	wantBatch := task.Batch{Needs: []task.Needs{{CPUs: 1, Ranks: 4}}}
+	if err != nil || !reflect.DeepEqual(step, want) || !reflect.DeepEqual(batch, wantBatch) {
 		t.Errorf("got %+v, %+v, %v", step, batch, err)
 	}
 	for flags, want := range map[string]string{
-		"each-row=a.csv": "each_row makes tasks", "ranks=2 cpus=2": "use cpus_per_rank", "cpus={index}": "not a whole number",
+		"each-row=a.csv": "each_row makes tasks", "ranks=2 cpus=2": "use cpus_per_rank",
+		"cpus={index}": "not a whole number",
 	} {
 		_, _, err := BuildFor(task.Commands, optionsOf(flags), ctx)
 		wantError(t, err, want)

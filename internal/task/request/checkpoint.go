@@ -10,15 +10,16 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// leastProgress keeps a task from starting where its checkpoint signal would come at once.
+// leastProgress keeps a task from starting in a block where its checkpoint signal would come at once.
 const leastProgress = 2 * time.Second
 
-// ParseCheckpoint reads a signal and how long before the block's end it comes, as in USR1@5m.
+// ParseCheckpoint reads a signal, and how long before the block's end the signal is sent, as in USR1@5m.
 func ParseCheckpoint(text string) (task.Checkpoint, error) {
 	name, lead, both := strings.Cut(text, "@")
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"))
 	if !both || signal == 0 || signal == unix.SIGKILL || signal == unix.SIGSTOP {
-		return task.Checkpoint{}, fmt.Errorf("%q is not a signal that a task can catch and a time; write it as USR1@5m", text)
+		return task.Checkpoint{},
+			fmt.Errorf("%q is not a signal that a task can catch and a time; write it as USR1@5m", text)
 	}
 	before, err := ParseDuration(lead)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 // scriptLimit is how much of a script is read for its directives and the variables that it uses.
 const scriptLimit = 64 << 10
 
-// directiveFlags gives the task flag that does the work of a scheduler's option.
+// directiveFlags maps each option of a scheduler to the task flag that does the same.
 var directiveFlags = map[string]map[string]string{
 	"#SBATCH": {
 		"--array": "array", "-a": "array", "--chdir": "cwd", "-D": "cwd", "--export": "env",
@@ -45,10 +45,10 @@ type script struct {
 type directive struct {
 	where, line string
 	scheduler   string // #SBATCH or #PBS
-	flag        string // that does its work, if any does
+	flag        string // the task flag that does the same, or ""
 }
 
-// parseDirectives gives none for a line that is no directive.
+// parseDirectives returns the options on a line, or none if the line is not a directive.
 func parseDirectives(where, line string) (directives []directive) {
 	if !strings.HasPrefix(line, "#") {
 		return nil
@@ -90,8 +90,8 @@ func (s script) directives() (directives []directive) {
 	return directives
 }
 
-// checkCommandLines looks for the directives of schedulers and of disBatch in a file of commands,
-// and for other lines that are meant to act on the rest.
+// checkCommandLines checks a file of commands for lines that are meant to affect the other lines: directives for a
+// scheduler or for disBatch, and commands such as cd.
 func (f *form) checkCommandLines(step *task.Step, input Input) {
 	var directives []directive
 	for position, line := range input.list.Values {
@@ -106,7 +106,7 @@ func (f *form) checkCommandLines(step *task.Step, input Input) {
 		}
 		if strings.HasPrefix(line, "#DISBATCH ") {
 			f.refuse("commands", "%s: sortie does not obey %.80q, so other tasks would run than were meant; %s",
-				input.where(position), line, f.disBatchCure(line))
+				input.where(position), line, f.disBatchAdvice(line))
 			return
 		}
 		directives = append(directives, parseDirectives(input.where(position), line)...)
@@ -117,18 +117,19 @@ func (f *form) checkCommandLines(step *task.Step, input Input) {
 // onlyPrepares reports whether a line changes nothing but its own shell.
 func onlyPrepares(line string) bool {
 	starts := func(command string) bool { return strings.HasPrefix(line, command) }
-	prepares := slices.ContainsFunc([]string{"cd ", "export ", "module load ", "conda activate ", "umask ", "ulimit "}, starts) ||
-		assignment().MatchString(line) || activation().MatchString(line)
-	return prepares && !strings.ContainsAny(line, ";&|<>(`")
+	commands := []string{"cd ", "export ", "module load ", "conda activate ", "umask ", "ulimit "}
+	setsVariables := assignment().MatchString(line) || activation().MatchString(line)
+	return (setsVariables || slices.ContainsFunc(commands, starts)) && !strings.ContainsAny(line, ";&|<>(`")
 }
 
 var (
 	assignment = lazy.Regexp(`^[A-Za-z_]\w*=(?:"[^"]*"|'[^']*'|\S*)\s*$`)
-	// activation matches the sourcing of what only sets variables. Another sourced script may be a task.
+	// activation matches the sourcing of a script that only sets variables. Any other sourced script may be a real
+	// task.
 	activation = lazy.Regexp(`^(?:source|\.) +\S*(?:activate|env\.sh|bashrc|profile)\b`)
 )
 
-func (f *form) disBatchCure(line string) string {
+func (f *form) disBatchAdvice(line string) string {
 	switch kind := strings.Fields(strings.ToUpper(line))[1]; kind {
 	case "REPEAT":
 		return fmt.Sprintf("give its command with %s, and {index} for its number", f.spell("array"))
@@ -141,13 +142,13 @@ func (f *form) disBatchCure(line string) string {
 	}
 }
 
-// checkDirectives refuses those that decide which tasks run or what they do, unless a flag stands in for them.
-// The others get one notice. Text is the script that they are in.
+// checkDirectives refuses the directives that decide which tasks run or what the tasks do, unless the user gave the
+// equivalent flag. All other directives share one notice. Text is the script that holds the directives.
 func (f *form) checkDirectives(step *task.Step, directives []directive, text string) {
 	var missing []string
 	for _, d := range directives {
 		switch {
-		case d.flag == "array" && !f.standsInForArray(step, text):
+		case d.flag == "array" && !f.replacesArray(step, text):
 			variable := cmp.Or(firstIn(text, ArrayVariables), ArrayVariables[0])
 			f.refuseDirective(d, fmt.Sprintf("give the numbers with %s, and pass each on with %s %s={index}",
 				f.spell("array"), f.spell("env"), variable))
@@ -163,20 +164,20 @@ func (f *form) checkDirectives(step *task.Step, directives []directive, text str
 	if len(directives) == 0 {
 		return
 	}
-	cure := "a queue or an account belongs in a site file"
+	advice := "a queue or an account belongs in a site file"
 	if missing != nil {
-		cure = "give what they ask for with " + strings.Join(missing, ", ")
+		advice = "give what they ask for with " + strings.Join(missing, ", ")
 	}
-	f.notify("%s: sortie does not obey %s lines; %s", directives[0].where, directives[0].scheduler, cure)
+	f.notify("%s: sortie does not obey %s lines; %s", directives[0].where, directives[0].scheduler, advice)
 }
 
-func (f *form) refuseDirective(d directive, cure string) {
-	f.faults = append(f.faults, fmt.Errorf("%s: sortie does not obey %.80q, so the tasks would not do what was meant; "+
-		"delete the line, or %s", d.where, d.line, cure))
+func (f *form) refuseDirective(d directive, advice string) {
+	f.fail(fmt.Errorf("%s: sortie does not obey %.80q, so the tasks would not do what was meant; "+
+		"delete the line, or %s", d.where, d.line, advice))
 }
 
-// standsInForArray reports whether the tasks of a scheduler's array script are told apart in some other way.
-func (f *form) standsInForArray(step *task.Step, text string) bool {
+// replacesArray reports whether the tasks of a scheduler's array script can tell themselves apart in some other way.
+func (f *form) replacesArray(step *task.Step, text string) bool {
 	variable := firstIn(text, ArrayVariables)
 	sets := func(pair string) bool {
 		return slices.ContainsFunc(ArrayVariables, func(name string) bool { return strings.HasPrefix(pair, name+"=") })

@@ -1,6 +1,6 @@
-// Package request turns the task flags into a step and its batch. The command line, workflow
-// files and Python's options() all use the one table [Flags], so a flag means the same in each.
-// Start with [Build], then call [Preflight].
+// Package request turns the task flags into a step and its batch. Start with [Build], and then call [Preflight]. The
+// command line, workflow files, the HTTP API and Python's options() all use the table [Flags], so a flag means the same
+// in each of them.
 package request
 
 import (
@@ -10,7 +10,7 @@ import (
 
 // Flag describes one task flag.
 type Flag struct {
-	Heading     string // in the help, over this flag and those after it
+	Heading     string // the heading in the help, over this flag and the following ones
 	Name        string // with dashes between words, and none in front
 	Short       string
 	Usage       string
@@ -26,7 +26,8 @@ var Flags = []Flag{
 		Usage: "Run a job array: one task for each number in a range such as 1-100, 0-99:2 or 1,5,9. " +
 			"In the command, {index} stands for the number."},
 	{Name: "each-line", Placeholder: "FILE",
-		Usage: "Run one task for each line of this file (a dash reads stdin). In the command, {} stands for the line, " +
+		Usage: "Run one task for each line of this file (a dash reads stdin). In the command, " +
+			"{} stands for the line, " +
 			"{.} for the line without its extension, {/} without its directory, and {/.} without both."},
 	{Name: "each-row", Placeholder: "FILE",
 		Usage: "Run a parameter sweep: one task for each row of this CSV file (a dash reads stdin). " +
@@ -40,7 +41,8 @@ var Flags = []Flag{
 	{Name: "service", Bool: true,
 		Usage: "Run a server, such as a database, that listens on $SORTIE_PORT. It is restarted if it ends, " +
 			"and stopped after 12h in all unless you give --time."},
-	{Name: "name", Placeholder: "NAME", Usage: "Name the job. Other commands accept the name in place of the job's id."},
+	{Name: "name", Placeholder: "NAME",
+		Usage: "Name the job. Other commands accept the name in place of the job's id."},
 
 	{Heading: "What each task needs", Name: "cpus", Placeholder: "N",
 		Usage: "Give each task this many cores (default 1)."},
@@ -61,7 +63,8 @@ var Flags = []Flag{
 	{Name: "mem-per-rank", Placeholder: "SIZE", Usage: "Reserve this much memory for each rank."},
 	{Name: "gpus-per-rank", Placeholder: "X", Usage: "Give each rank this many GPUs, or a share of one."},
 	{Name: "mpi", Placeholder: "KIND",
-		Usage: "Choose how the ranks are started: auto (the default), pmi, openmpi, hydra, srun, pals, script or none."},
+		Usage: "Choose how the ranks are started: auto (the default), pmi, openmpi, hydra, srun, pals, " +
+			"script or none."},
 	{Name: "startup-time", Placeholder: "TIME",
 		Usage: "Fail a task whose start-up takes longer than this. An MPI task has started when all its ranks are " +
 			"through MPI_Init (default 1m, plus 1s for each node), and a service when its port is open (default 10m)."},
@@ -112,7 +115,7 @@ type Context struct {
 	Stdin io.Reader
 	// Elsewhere, if set, reports whether tasks may find programs and directories that this machine lacks.
 	Elsewhere func() bool
-	// Notify, if set, is told of what is likely a slip, but may be meant.
+	// Notify, if set, is told of things that are probably mistakes, but could be intended.
 	Notify func(text string)
 	// Spell writes a flag as this user types it. If it is nil, flags are written as --ranks-per-node.
 	Spell func(flag string) string
@@ -128,7 +131,7 @@ func (c Context) spell(flag string) string {
 	return c.Spell(flag)
 }
 
-// FlagError is a fault that one flag is to blame for. Its text names the flag already.
+// FlagError is a mistake in one flag. Its text already names the flag.
 type FlagError struct {
 	Flag string
 	Err  error

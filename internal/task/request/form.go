@@ -9,7 +9,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// form reads options. It gathers their faults, so that the user sees them all at once.
+// form reads options. It collects their mistakes, so that the user sees all of them at once.
 type form struct {
 	Context
 	options Options
@@ -58,7 +58,7 @@ func (f *form) text(flag string) string {
 	return f.options[flag][0]
 }
 
-// read parses a flag into its place, which keeps its default if the flag is missing or wrong.
+// read parses a flag into a variable. The variable keeps its default if the flag is missing or wrong.
 func read[T any](f *form, flag string, into *T, parse func(string) (T, error)) {
 	if !f.has(flag) {
 		return
@@ -71,9 +71,18 @@ func read[T any](f *form, flag string, into *T, parse func(string) (T, error)) {
 	*into = value
 }
 
-// blame records a fault whose text does not name the flag.
+func (f *form) isTrue(flag string) (value bool) {
+	read(f, flag, &value, parseBool)
+	return value
+}
+
+// fail records a mistake that belongs to no single flag.
+func (f *form) fail(err error) { f.faults = append(f.faults, err) }
+
+// blame records a mistake in a flag, and puts the flag's name before the error's text.
 func (f *form) blame(flag string, err error) { f.refuse(flag, "%s: %w", f.spell(flag), err) }
 
+// refuse records a mistake in a flag, with a text that names the flag itself.
 func (f *form) refuse(flag, format string, arguments ...any) {
 	f.faults = append(f.faults, &FlagError{Flag: flag, Err: fmt.Errorf(format, arguments...)})
 }

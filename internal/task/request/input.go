@@ -13,8 +13,8 @@ import (
 // inputFlags make a step's items. A step takes at most one.
 var inputFlags = []string{"array", "each-line", "each-row", "commands"}
 
-// sourceOf is for the flags that name a file.
-var sourceOf = map[string]task.Source{task.Lines.Flag(): task.Lines, task.Rows.Flag(): task.Rows, task.Commands.Flag(): task.Commands}
+// sourceOf gives the source for each flag that names a file.
+var sourceOf = map[string]task.Source{"each-line": task.Lines, "each-row": task.Rows, "commands": task.Commands}
 
 // Input is what a step's tasks are made from. The zero Input makes one task.
 type Input struct {
@@ -57,8 +57,7 @@ func (f *form) readFile(flag, path string, wanted []string) (Input, error) {
 		return Input{}, err
 	}
 	input, err := readItems(file, sourceOf[flag], wanted)
-	var allRows bool
-	if read(f, "all-rows", &allRows, parseBool); err != nil || allRows || input.source != task.Rows {
+	if f.isTrue("all-rows") || err != nil || input.source != task.Rows {
 		return input, err
 	}
 	if err := input.list.CheckData(); err != nil {
@@ -109,8 +108,8 @@ func (in Input) HasColumn(name string) bool {
 	return slices.ContainsFunc(in.list.Columns, func(column string) bool { return template.SameName(column, name) })
 }
 
-// Inherited is the input for a step that follows this one task by task with a command of its own.
-// Lines of shell are of no use to it, so only their indexes pass on.
+// Inherited returns the input for a step that follows this step task by task, with a command of its own. Such a step
+// cannot use lines of shell, so it inherits only their indexes.
 func (in Input) Inherited() Input {
 	if in.source != task.Commands {
 		return in

@@ -14,14 +14,14 @@ import (
 var itemVariables = []string{"SORTIE_ITEM", "SORTIE_INDEX"}
 
 var (
-	// linePlaceholder matches {} and its kin as a word or in a path, but not in code, as in {"a":{}} or d = {}.
+	// linePlaceholder matches {}, {.}, {/} and {/.} as a word or in a path, but not in code such as {"a":{}} or d = {}.
 	linePlaceholder = lazy.Regexp(`(?:^|[^=:,( ] +|\n *)"?(?:-[\w-]+=)?[\w./-]*(\{/?\.?\})[\w./-]*"?(?:$|[\s;|>])`)
 	counter         = lazy.Regexp(`(?:^|[^$])(\{index(?::0\d+d?)?\})`)
 	// fillsBraces matches the programs that have placeholders of their own.
 	fillsBraces = lazy.Regexp(`\b(find|fd|xargs|parallel|sortie)\b`)
 )
 
-// checkIntent looks for what is valid, but shows that the user expects something else than would happen.
+// checkIntent looks for input that is valid, but shows that the user expects something other than what would happen.
 func (f *form) checkIntent(step *task.Step, input Input) {
 	if step.Source == task.Commands {
 		f.checkCommandLines(step, input)
@@ -45,7 +45,8 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 		return
 	}
 	if input.list.HeaderHasNumbers() && !f.anyText(step, template.Text.UsesValues) {
-		f.refuse("each-row", "the header of %s (%.80s) looks like data, and would make no task; add a header, or use %s",
+		f.refuse("each-row",
+			"the header of %s (%.80s) looks like data, and would make no task; add a header, or use %s",
 			input.list.Name, strings.Join(step.Columns, ","), f.spell("each-line"))
 	}
 	f.checkValues(input)
@@ -55,7 +56,8 @@ func (f *form) checkIntent(step *task.Step, input Input) {
 	}
 }
 
-// checkLoneBraces only gives a notice, as the braces of a lone task are promised to be text.
+// checkLoneBraces finds {index} in a job of one task. It gives only a notice, because the manual promises that braces
+// are plain text there.
 func (f *form) checkLoneBraces(command string) {
 	texts := []string{command}
 	for _, flag := range f.given("env", "stdout", "stderr", "creates") {
@@ -70,8 +72,8 @@ func (f *form) checkLoneBraces(command string) {
 	}
 }
 
-// checkLineBraces refuses the placeholders of lines where there are none. In a command that has a placeholder
-// of its own kind, {} is taken for empty JSON.
+// checkLineBraces refuses {} and its variants in a job that is not made from lines. If the command also has a valid
+// placeholder, {} is assumed to be empty JSON.
 func (f *form) checkLineBraces(step *task.Step, command string) {
 	find := func(text string) string {
 		if !strings.Contains(text, "{") {
@@ -93,8 +95,7 @@ func (f *form) checkLineBraces(step *task.Step, command string) {
 		firstIn(command, itemVariables) != "" {
 		return
 	}
-	err := fmt.Errorf(fault+", or { } for empty JSON", braces, f.spell("each-line"), examplePlaceholder(step))
-	f.faults = append(f.faults, err)
+	f.fail(fmt.Errorf(fault+", or { } for empty JSON", braces, f.spell("each-line"), examplePlaceholder(step)))
 }
 
 func examplePlaceholder(step *task.Step) string {
@@ -126,7 +127,7 @@ func commandVaries(step *task.Step) bool {
 
 func anyOf(step *task.Step, texts []string, has func(template.Text) bool) bool {
 	return slices.ContainsFunc(texts, func(text string) bool {
-		compiled, _ := template.CompileText(step, text) // a fault has been reported
+		compiled, _ := template.CompileText(step, text) // checkPlaceholders has reported any mistake
 		return has(compiled)
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -45,7 +44,8 @@ func FromJSON(body []byte, ctx Context) (*Posted, error) {
 		}
 	}
 	if keys["run"] == nil && keys["commands"] == nil && faults == nil {
-		faults = append(faults, errors.New(`there is nothing to run; give shell text or a list of arguments, as in {"run": "hostname"}`))
+		faults = append(faults, errors.New("there is nothing to run; "+
+			`give shell text or a list of arguments, as in {"run": "hostname"}`))
 	}
 	if faults != nil {
 		return nil, errors.Join(faults...)
@@ -53,7 +53,7 @@ func FromJSON(body []byte, ctx Context) (*Posted, error) {
 	return o.build(ctx)
 }
 
-// repeatedKey reads one value of valid JSON, and finds a key that some object in it has twice.
+// repeatedKey reads one value of valid JSON, and returns a key that occurs twice in one of its objects, or "".
 func repeatedKey(decoder *json.Decoder) string {
 	opening, _ := decoder.Token()
 	if _, nests := opening.(json.Delim); !nests {
@@ -76,11 +76,11 @@ func repeatedKey(decoder *json.Decoder) string {
 	return ""
 }
 
-// object is what the keys have said so far.
+// object collects what the keys of a posted job say.
 type object struct {
 	options        Options
 	command, after []string
-	listed         *Input // items that came in place of a file
+	listed         *Input // items that were given as a list, in place of a file
 }
 
 func (o *object) read(key string, value any) (err error) {
@@ -89,7 +89,8 @@ func (o *object) read(key string, value any) (err error) {
 	pairs, isObject := value.(map[string]any)
 	switch {
 	case key == "run":
-		if o.command, err = texts(value); !isList {
+		o.command, err = texts(value)
+		if !isList {
 			o.options["shell"] = []string{"true"}
 		}
 		if err == nil && (len(o.command) == 0 || strings.TrimSpace(o.command[0]) == "") {
@@ -115,7 +116,8 @@ func (o *object) read(key string, value any) (err error) {
 	case flag.Pairs && isObject:
 		for _, name := range slices.Sorted(maps.Keys(pairs)) {
 			pair, fault := text(pairs[name])
-			values, err = append(values, name+"="+pair), cmp.Or(err, fault)
+			values = append(values, name+"="+pair)
+			err = cmp.Or(err, fault)
 		}
 	case flag.Repeat:
 		values, err = texts(value)
@@ -142,16 +144,13 @@ func unknownKey(key string) error {
 }
 
 func (o *object) build(ctx Context) (*Posted, error) {
-	// A directory that all tasks share stands for the submitter's, where files of items are too.
+	// A directory that all tasks share takes the place of the submitter's, so files of items are found there too.
 	if cwd := o.options["cwd"]; cwd != nil && cwd[0] != "" && !strings.Contains(cwd[0], "{") {
 		ctx.Cwd = resolve(ctx.Cwd, cwd[0])
 		cwd[0] = ctx.Cwd
 	}
-	var input Input
-	var err error
-	if given := newForm(o.options, ctx).given(inputFlags...); o.listed != nil && len(given) == 1 {
-		input = *o.listed
-	} else if input, err = ReadInput(o.options, o.command, ctx); err != nil {
+	input, err := o.input(ctx)
+	if err != nil {
 		return nil, err
 	}
 	step, batch, err := input.Build(o.options, o.command, ctx)
@@ -170,7 +169,15 @@ func (o *object) build(ctx Context) (*Posted, error) {
 		job.Env = ctx.Env
 	}
 	LiftToJob(&step, job)
-	return &Posted{task.Submission{Job: job, Steps: []task.Step{step}, Batches: []task.Batch{batch}}, o.after}, nil
+	submission := task.Submission{Job: job, Steps: []task.Step{step}, Batches: []task.Batch{batch}}
+	return &Posted{submission, o.after}, nil
+}
+
+func (o *object) input(ctx Context) (Input, error) {
+	if given := newForm(o.options, ctx).given(inputFlags...); o.listed != nil && len(given) == 1 {
+		return *o.listed, nil
+	}
+	return ReadInput(o.options, o.command, ctx)
 }
 
 func listedInput(flag string, elements []any) (_ *Input, err error) {
@@ -202,15 +209,11 @@ func listedInput(flag string, elements []any) (_ *Input, err error) {
 	return in, nil
 }
 
-// text keeps a number as it was written.
+// text writes a JSON value as the text of a flag. A number stays exactly as it was written.
 func text(value any) (string, error) {
-	switch value := value.(type) {
-	case string:
-		return value, nil
-	case json.Number:
-		return value.String(), nil
-	case bool:
-		return strconv.FormatBool(value), nil
+	switch value.(type) {
+	case string, json.Number, bool:
+		return fmt.Sprint(value), nil
 	default:
 		written, _ := json.Marshal(value)
 		return "", fmt.Errorf("has %.80s where a string, a number, true or false belongs", written)

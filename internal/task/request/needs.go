@@ -10,12 +10,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// mpiFlags make a task an MPI task. Each of plainFlags has a twin that ends in "-per-rank".
+// Any of mpiFlags makes a task an MPI task. Each of plainFlags has a counterpart that ends in "-per-rank".
 var (
 	mpiFlags      = []string{"ranks", "nodes", "ranks-per-node"}
 	plainFlags    = []string{"cpus", "mem", "gpus"}
 	resourceFlags = slices.Concat(mpiFlags, plainFlags,
-		[]string{"cpus-per-rank", "mem-per-rank", "gpus-per-rank", "exclusive", "time", "min-time", "checkpoint", "pool", "needs"})
+		[]string{"cpus-per-rank", "mem-per-rank", "gpus-per-rank"},
+		[]string{"exclusive", "time", "min-time", "checkpoint", "pool", "needs"})
 )
 
 // varyingValue is one value of a resource flag that holds placeholders.
@@ -27,7 +28,7 @@ type varyingValue struct {
 // readNeeds gives a batch's Needs and NeedsOf.
 func (f *form) readNeeds(step *task.Step, batch *task.Batch, input Input) ([]task.Needs, []uint32) {
 	earlierFaults := len(f.faults)
-	f.checkForms(step)
+	f.checkCombinations(step)
 	// An executor's step has no items yet, so nothing can vary.
 	scope := &task.Step{Source: input.source, Columns: step.Columns}
 	fixed := Options{}
@@ -44,7 +45,7 @@ func (f *form) readNeeds(step *task.Step, batch *task.Batch, input Input) ([]tas
 			}
 		}
 	}
-	// A fault in a fixed value is no row's fault, so it is found first.
+	// The fixed values are checked first, so that a mistake in one of them is not blamed on a row.
 	base := &form{Context: f.Context, options: fixed}
 	needs := base.parseNeeds()
 	if len(varying) == 0 && len(f.faults) == earlierFaults {
@@ -62,7 +63,9 @@ func (f *form) readNeeds(step *task.Step, batch *task.Batch, input Input) ([]tas
 }
 
 // varyNeeds works out each task's needs. It stops at the first item that is wrong.
-func (f *form) varyNeeds(fixed Options, varying []varyingValue, input Input, itemAt func(int) task.Item) ([]task.Needs, []uint32) {
+func (f *form) varyNeeds(
+	fixed Options, varying []varyingValue, input Input, itemAt func(int) task.Item,
+) ([]task.Needs, []uint32) {
 	var classes []task.Needs
 	var classOf []uint32
 	bySpelling, byNeeds := map[string]uint32{}, map[task.Needs]uint32{}
@@ -74,18 +77,20 @@ func (f *form) varyNeeds(fixed Options, varying []varyingValue, input Input, ite
 		spelling := strings.Join(values, "\x00")
 		class, known := bySpelling[spelling]
 		if !known {
-			row := &form{Context: f.Context, options: maps.Clone(fixed)}
+			item := &form{Context: f.Context, options: maps.Clone(fixed)}
 			for i, value := range varying {
-				row.options[value.flag] = append(slices.Clip(row.options[value.flag]), values[i])
+				item.options[value.flag] = append(slices.Clip(item.options[value.flag]), values[i])
 			}
-			needs := row.resolve(row.parseNeeds())
-			if row.err() != nil {
-				f.refuse(varying[0].flag, "%s: %w", input.where(position), row.faults[0])
+			needs := item.resolve(item.parseNeeds())
+			if item.err() != nil {
+				f.refuse(varying[0].flag, "%s: %w", input.where(position), item.faults[0])
 				return nil, nil
 			}
-			if class, known = byNeeds[needs]; !known {
+			class, known = byNeeds[needs]
+			if !known {
 				class = uint32(len(classes))
-				classes, byNeeds[needs] = append(classes, needs), class
+				classes = append(classes, needs)
+				byNeeds[needs] = class
 			}
 			bySpelling[spelling] = class
 		}
@@ -99,8 +104,8 @@ func (f *form) varyNeeds(fixed Options, varying []varyingValue, input Input, ite
 	return classes, classOf
 }
 
-// checkForms refuses flags that do not go together, whatever their values.
-func (f *form) checkForms(step *task.Step) {
+// checkCombinations refuses flags that do not go together, whatever their values.
+func (f *form) checkCombinations(step *task.Step) {
 	mpi := f.given(mpiFlags...)
 	for _, plain := range plainFlags {
 		perRank := plain + "-per-rank"
@@ -109,11 +114,13 @@ func (f *form) checkForms(step *task.Step) {
 				f.spell(mpi[0]), f.spell(plain), f.spell(perRank))
 		}
 		if len(mpi) == 0 && f.has(perRank) {
-			f.refuse(perRank, "%s is for MPI tasks; add %s, or use %s", f.spell(perRank), f.spell("ranks"), f.spell(plain))
+			f.refuse(perRank, "%s is for MPI tasks; add %s, or use %s",
+				f.spell(perRank), f.spell("ranks"), f.spell(plain))
 		}
 	}
 	if slices.Equal(mpi, []string{"ranks-per-node"}) {
-		f.refuse(mpi[0], "%s does not say how many ranks there are; add %s or %s", f.spell(mpi[0]), f.spell("nodes"), f.spell("ranks"))
+		f.refuse(mpi[0], "%s does not say how many ranks there are; add %s or %s",
+			f.spell(mpi[0]), f.spell("nodes"), f.spell("ranks"))
 	}
 	for _, flag := range f.given("mpi", "startup-time") {
 		if len(mpi) == 0 && f.text(flag) != string(task.Auto) && (flag == "mpi" || !step.Service) {
@@ -132,16 +139,18 @@ func (f *form) parseNeeds() task.Needs {
 	read(f, "ranks", &needs.Ranks, ParseCount)
 	read(f, "nodes", &needs.Nodes, ParseCount)
 	read(f, "ranks-per-node", &needs.RanksPerNode, ParseCount)
-	read(f, "exclusive", &needs.Exclusive, parseBool)
+	needs.Exclusive = f.isTrue("exclusive")
 	read(f, "time", &needs.Time, ParseDuration)
 	read(f, "min-time", &needs.MinTime, ParseDuration)
 	var checkpoint task.Checkpoint
-	if read(f, "checkpoint", &checkpoint, ParseCheckpoint); checkpoint.Signal != 0 {
+	read(f, "checkpoint", &checkpoint, ParseCheckpoint)
+	if checkpoint.Signal != 0 {
 		needs.MinTime = max(needs.MinTime, checkpoint.Before+leastProgress)
 	}
 	needs.Pool = f.text("pool")
 	var err error
-	if needs.Labels, err = parseLabels(f.options["needs"]); err != nil {
+	needs.Labels, err = parseLabels(f.options["needs"])
+	if err != nil {
 		f.blame("needs", err)
 	}
 	return needs
@@ -164,7 +173,7 @@ func (f *form) resolve(needs task.Needs) task.Needs {
 			f.spell("ranks"), needs.Ranks, f.spell("nodes"), f.spell("ranks-per-node"), needs.Nodes*needs.RanksPerNode)
 	default:
 		if err := needs.Validate(); err != nil {
-			f.faults = append(f.faults, err)
+			f.fail(err)
 		}
 	}
 	return needs

@@ -10,9 +10,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// Preflight finds what would make a built step's tasks fail, as far as that is known before any runs.
-// It adds a look at this machine's files to [CheckItems], unless the step waits for others,
-// which may create them.
+// Preflight finds what would make a step's tasks fail, as far as that can be known before they run. It does
+// [CheckItems], and then looks at this machine's files. It skips the files if the step waits for other steps, which may
+// create them.
 func Preflight(step *task.Step, batch *task.Batch, ctx Context) error {
 	if err := CheckItems(step, batch, ctx); err != nil {
 		return err
@@ -20,14 +20,15 @@ func Preflight(step *task.Step, batch *task.Batch, ctx Context) error {
 	if batch.Len(step) == 0 || len(step.After)+len(step.AfterEach) > 0 {
 		return nil
 	}
-	if err := checkFiles(step, batch.Items(step).At(0), ctx); err != nil && (ctx.Elsewhere == nil || !ctx.Elsewhere()) {
+	err := checkFiles(step, batch.Items(step).At(0), ctx)
+	if err != nil && (ctx.Elsewhere == nil || !ctx.Elsewhere()) {
 		return err
 	}
 	return nil
 }
 
-// CheckItems makes sure that every item expands, and that tasks do not write over each other's output.
-// It touches no file, so it also suits a job that runs later or elsewhere.
+// CheckItems makes sure that every item can be filled into the command, and that tasks do not overwrite each other's
+// output. It touches no file, so it also suits a job that runs later or elsewhere.
 func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 	compiled, err := template.Compile(step)
 	if err != nil {
@@ -35,7 +36,7 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 	}
 	count := batch.Len(step)
 	if !compiled.CanFail() {
-		// The paths then depend on the index or on nothing, and two tasks show which.
+		// The paths then depend only on the index, or on nothing. Two tasks are enough to show which.
 		count = min(count, 2)
 	}
 	type output struct{ flag, path string }
@@ -58,7 +59,8 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 			}
 			path := filepath.Clean(resolve(resolve(ctx.Cwd, command.Cwd), output.path))
 			if writer, taken := writers[path]; taken && writer != item.Index && !isDevice(path) {
-				return &FlagError{output.flag, fmt.Errorf("%s: tasks %d and %d would both write %s; put {index} in the path, or give them different values",
+				return &FlagError{output.flag, fmt.Errorf("%s: tasks %d and %d would both write %s; "+
+					"put {index} in the path, or give them different values",
 					ctx.spell(output.flag), writer, item.Index, output.path)}
 			}
 			writers[path] = item.Index
@@ -69,10 +71,11 @@ func CheckItems(step *task.Step, batch *task.Batch, ctx Context) error {
 
 // isDevice reports whether many tasks may write to a path, as they may to /dev/null.
 func isDevice(path string) bool {
-	return strings.HasPrefix(path, "/proc/") || strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/")
+	return strings.HasPrefix(path, "/proc/") ||
+		strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/")
 }
 
-// resolve finds a path from a directory. It leaves ".." for the kernel, which knows about links.
+// resolve joins a path to a directory. It leaves ".." for the kernel to resolve, which knows about symbolic links.
 func resolve(dir, path string) string {
 	if filepath.IsAbs(path) {
 		return path
@@ -80,13 +83,13 @@ func resolve(dir, path string) string {
 	return cmp.Or(dir, ".") + string(filepath.Separator) + path
 }
 
-// Results finds a --creates path that tasks of two steps share. The later one would be skipped.
+// Results finds a --creates path that tasks of two steps share, which would make the later task be skipped.
 type Results struct{ steps map[string]string }
 
 // resultsCompared bounds the tasks of each step that are compared, as an array may be huge.
 const resultsCompared = 100_000
 
-// Add takes in a step that has passed [CheckItems].
+// Add checks a step against the earlier steps, and remembers its paths. The step must have passed [CheckItems].
 func (r *Results) Add(name string, step *task.Step, batch *task.Batch, ctx Context) error {
 	compiled, err := template.Compile(step)
 	if len(step.Creates) == 0 || err != nil {

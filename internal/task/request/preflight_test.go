@@ -19,7 +19,8 @@ func writeFile(t *testing.T, path string, content []byte, mode os.FileMode) {
 
 func preflight(t *testing.T, dir, flags string, command ...string) error {
 	t.Helper()
-	ctx := Context{Cwd: dir, Env: []string{"PATH=" + dir + "/bin"}, Stdin: strings.NewReader("a/1.txt\nb/2.txt\nc d/1.txt\n")}
+	ctx := Context{Cwd: dir, Env: []string{"PATH=" + dir + "/bin"},
+		Stdin: strings.NewReader("a/1.txt\nb/2.txt\nc d/1.txt\n")}
 	step, batch, err := Build(optionsOf(flags), command, ctx)
 	if err != nil {
 		t.Fatal(err)

@@ -16,8 +16,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// checkFiles looks at the directory, and the program or its image, where they are the same for every task.
-// A program that varies is sought only if the first task's might be shell text.
+// checkFiles checks that the directory, and the program or the image, exist, if they are the same for every task. A
+// program that varies is checked only if the first task's program looks like shell text.
 func checkFiles(step *task.Step, first task.Item, ctx Context) error {
 	fixed := func(text string) (string, bool) {
 		compiled, err := template.CompileText(step, text)
@@ -68,13 +68,13 @@ func lookUpPath(env []string) (string, bool) {
 	return "", false
 }
 
-// searchPath is a task's directory and PATH. Each is empty if only the worker will know it.
+// searchPath is a task's directory and PATH. A field is empty if only the worker will know its value.
 type searchPath struct{ dir, path string }
 
 var errIsDirectory = errors.New("is a directory")
 
-// find locates a program as the task would, which exec.LookPath does only for this process.
-// It returns neither a file nor an error when it cannot tell.
+// find locates a program as the task would. exec.LookPath cannot, as it uses this process's directory and PATH. If find
+// cannot tell, it returns neither a file nor an error.
 func (s searchPath) find(program string) (string, error) {
 	candidates := []string{program}
 	if !strings.Contains(program, "/") {
@@ -119,9 +119,11 @@ func explainProgram(program, dir string, err error, ctx Context) error {
 	case looksLikeShell(program):
 		return fmt.Errorf("the program %q was not found; if that is shell text, add %s", program, ctx.spell("shell"))
 	case strings.Contains(program, "/"):
-		return fmt.Errorf("the program %s was not found; check its path, which starts from the task's directory", program)
+		return fmt.Errorf("the program %s was not found; check its path, which starts from the task's directory",
+			program)
 	case dir != "" && statErr == nil:
-		return fmt.Errorf("the program %s was not found on PATH; for the file in the task's directory, write ./%[1]s", program)
+		return fmt.Errorf("the program %s was not found on PATH; for the file in the task's directory, "+
+			"write ./%[1]s", program)
 	default:
 		return fmt.Errorf("the program %s was not found on PATH; check its name, or give its full path", program)
 	}

@@ -32,7 +32,8 @@ func between(least, most int) func(string) (int, error) {
 		case errors.Is(err, strconv.ErrSyntax):
 			return 0, fmt.Errorf("%q is not a whole number", text)
 		case err != nil || number < least || number > most:
-			return 0, fmt.Errorf("%s is out of range; give a number from %d to %d", strings.TrimSpace(text), least, most)
+			return 0, fmt.Errorf("%s is out of range; give a number from %d to %d",
+				strings.TrimSpace(text), least, most)
 		}
 		return number, nil
 	}
@@ -75,7 +76,7 @@ func ParseGPUs(text string) (task.MilliGPUs, error) {
 		return 0, fmt.Errorf("%q is not a number of GPUs; write a whole number, or a share such as 0.25", text)
 	}
 	count := toFloat(normalize(text))
-	// Rounding down lets three shares of 0.3333 fit one device. The addend undoes binary rounding.
+	// Rounding down lets three shares of 0.3333 fit on one device. Adding 1e-6 makes up for binary rounding.
 	shares := math.Floor(count*float64(task.WholeGPU) + 1e-6)
 	switch {
 	case count > task.MaxCount:
@@ -108,7 +109,8 @@ func ParseDuration(text string) (time.Duration, error) {
 	case bareNumber().MatchString(normal):
 		return 0, fmt.Errorf("%s has no unit; write %[1]ss, %[1]sm or %[1]sh", normal)
 	case clock != nil && clock[1] == "" && clock[4] == "":
-		return 0, fmt.Errorf("%s could be hours or minutes; write %[2]sh%[3]sm or %[2]sm%[3]ss", normal, clock[2], clock[3])
+		return 0, fmt.Errorf("%s could be hours or minutes; write %[2]sh%[3]sm or %[2]sm%[3]ss",
+			normal, clock[2], clock[3])
 	case clock != nil:
 		for i, unit := range []time.Duration{day, time.Hour, time.Minute, time.Second} {
 			total += toFloat(clock[i+1]) * float64(unit)
@@ -120,7 +122,8 @@ func ParseDuration(text string) (time.Duration, error) {
 				return 0, fmt.Errorf("%q is not a time; write it as 90s, 10m, 1h30m, 2d, HH:MM:SS or D-HH:MM:SS", text)
 			}
 			total += toFloat(part[1]) * float64(timeUnits[part[2]])
-			if rest = rest[len(part[0]):]; rest == "" {
+			rest = rest[len(part[0]):]
+			if rest == "" {
 				break
 			}
 		}

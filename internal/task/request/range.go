@@ -17,10 +17,12 @@ var stridePattern = lazy.Regexp(`^\s*(\d+)(?:\s*-\s*(\d+)(?::(\d+))?)?\s*$`)
 // ParseRange reads the numbers of an array, such as 1-100, 0-99:2 or 1,5,9, without listing them.
 func ParseRange(text string) (task.Range, error) {
 	if numbers, limit, found := strings.Cut(text, "%"); found {
-		return nil, fmt.Errorf("%q holds Slurm's limit on running tasks; write %s, and give %s as max-running", text, numbers, limit)
+		return nil, fmt.Errorf("%q holds Slurm's limit on running tasks; write %s, and give %s as max-running",
+			text, numbers, limit)
 	}
 	if strings.Count(text, ",") >= task.MaxStrides {
-		return nil, fmt.Errorf("an array has at most %s; put the numbers in a file, one to a line", task.Plural(task.MaxStrides, "part"))
+		return nil, fmt.Errorf("an array has at most %s; put the numbers in a file, one to a line",
+			task.Plural(task.MaxStrides, "part"))
 	}
 	var numbers task.Range
 	total := 0
@@ -29,8 +31,10 @@ func ParseRange(text string) (task.Range, error) {
 		if err != nil {
 			return nil, err
 		}
-		if total += stride.Count; total > task.MaxTasks {
-			return nil, fmt.Errorf("%.80s is over the limit of %s in a job; split it", text, task.Plural(task.MaxTasks, "task"))
+		total += stride.Count
+		if total > task.MaxTasks {
+			return nil, fmt.Errorf("%.80s is over the limit of %s in a job; split it",
+				text, task.Plural(task.MaxTasks, "task"))
 		}
 		numbers = append(numbers, stride)
 	}
@@ -43,13 +47,16 @@ func ParseRange(text string) (task.Range, error) {
 func parseStride(text string) (task.Stride, error) {
 	match := stridePattern().FindStringSubmatch(text)
 	if match == nil {
-		return task.Stride{}, fmt.Errorf("%q is not a range; write whole numbers from 0 up, as in 1-100, 0-99:2 or 1,5,9", text)
+		return task.Stride{},
+			fmt.Errorf("%q is not a range; write whole numbers from 0 up, as in 1-100, 0-99:2 or 1,5,9", text)
 	}
 	var numbers [3]int64
 	for i, digits := range []string{match[1], cmp.Or(match[2], match[1]), cmp.Or(match[3], "1")} {
 		var err error
-		if numbers[i], err = strconv.ParseInt(digits, 10, 64); err != nil || numbers[i] > task.MaxIndex {
-			return task.Stride{}, fmt.Errorf("%s is too large; an array's numbers go up to %d", digits, int64(task.MaxIndex))
+		numbers[i], err = strconv.ParseInt(digits, 10, 64)
+		if err != nil || numbers[i] > task.MaxIndex {
+			return task.Stride{}, fmt.Errorf("%s is too large; an array's numbers go up to %d",
+				digits, int64(task.MaxIndex))
 		}
 	}
 	first, last, step := numbers[0], numbers[1], numbers[2]
@@ -62,9 +69,10 @@ func parseStride(text string) (task.Stride, error) {
 	return task.Stride{First: first, Step: step, Count: int((last-first)/step + 1)}, nil
 }
 
-// repeatedNumber finds a number that two strides share. Only strides that span each other are compared.
+// repeatedNumber finds a number that two strides share. Only strides that overlap are compared.
 func repeatedNumber(numbers task.Range) (int64, bool) {
-	sorted := slices.SortedFunc(slices.Values(numbers), func(a, b task.Stride) int { return cmp.Compare(a.First, b.First) })
+	byFirst := func(a, b task.Stride) int { return cmp.Compare(a.First, b.First) }
+	sorted := slices.SortedFunc(slices.Values(numbers), byFirst)
 	for i, earlier := range sorted {
 		for _, later := range sorted[i+1:] {
 			if later.First > earlier.Last() {

@@ -8,10 +8,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/items"
 )
 
-// Reread makes a batch from a corrected file, for a step whose earlier origin may be nil.
-// The batch has needs only if they come from its items.
+// Reread makes a batch from a corrected file. Earlier is the step's earlier origin, and may be nil. The batch has Needs
+// only if the needs come from its items.
 func Reread(file items.File, step *task.Step, earlier *task.Origin) (task.Batch, error) {
-	// Rows of units and totals are not sought again, as the number of rows must stay the same.
+	// Rows of units and totals are not looked for again, as the number of rows must stay the same anyway.
 	input, err := readItems(file, step.Source, step.Columns)
 	if err != nil {
 		return task.Batch{}, err
@@ -24,14 +24,15 @@ func Reread(file items.File, step *task.Step, earlier *task.Origin) (task.Batch,
 	if earlier != nil && earlier.Resources != nil {
 		f := newForm(earlier.Resources, Context{})
 		batch.Origin.Resources = earlier.Resources
-		if batch.Needs, batch.NeedsOf = f.readNeeds(step, &batch, input); f.err() != nil {
+		batch.Needs, batch.NeedsOf = f.readNeeds(step, &batch, input)
+		if f.err() != nil {
 			return task.Batch{}, f.err()
 		}
 	}
 	return batch, CheckItems(step, &batch, Context{})
 }
 
-// originOf gives a batch its own copy of its input's origin, as steps that share an input differ in their resources.
+// originOf gives a batch its own copy of the input's origin, because steps that share an input may differ in resources.
 func (f *form) originOf(input Input, batch *task.Batch) *task.Origin {
 	if input.origin == nil {
 		return nil

@@ -9,13 +9,13 @@ import (
 )
 
 var (
-	// localNumber matches 1,5 and 1,200.5 and 1.200,5, and thousands that a spreadsheet has parted by a fixed space.
+	// localNumber matches 1,5 and 1,200.5 and 1.200,5, and thousands that a spreadsheet separates by a no-break space.
 	localNumber      = lazy.Regexp(`^[-+]?\d[\d.]*[,\x{a0}\x{202f}][\d.,\x{a0}\x{202f}]*\d(?:[eE][-+]?\d+)?$`)
 	spreadsheetError = lazy.Regexp(`^#(?:N/A|[A-Z/0]+[!?])$`)
 )
 
-// checkValues points out the first value of each kind that a program may misread without a word.
-// Such a value may be meant, so it is passed on as it is.
+// checkValues warns of the first value of each kind that a program may silently misread. Such a value may be intended,
+// so it is still passed on unchanged.
 func (f *form) checkValues(input Input) {
 	point := func(remark string, suspect func(value string) bool) {
 		first := slices.IndexFunc(input.list.Values, suspect)

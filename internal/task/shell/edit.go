@@ -9,17 +9,17 @@ import (
 type edit struct {
 	start, end int
 	text       string
-	prelude    bool // the checks' functions come before its text
+	prelude    bool // the prelude is inserted before this edit's text
 }
 
-// apply makes the edits. Those at one place keep their order.
+// apply makes the edits. Edits at the same offset keep their order.
 func apply(text string, edits []edit, prelude string) string {
 	var result strings.Builder
 	done := 0
 	for _, e := range slices.SortedStableFunc(slices.Values(edits), func(a, b edit) int { return a.start - b.start }) {
 		result.WriteString(text[done:max(done, e.start)])
 		if e.prelude {
-			// In quotes it stays one line, also in a $(...), which bash 5.2 lays out anew.
+			// In quotes the prelude stays on one line, even inside a $(...), whose text bash 5.2 reformats.
 			result.WriteString(" eval '" + strings.ReplaceAll(prelude, "'", `'\''`) + "'")
 		}
 		result.WriteString(e.text)

@@ -2,25 +2,29 @@ package shell
 
 import "strings"
 
-// parts are the optional parts of the prelude. Bash reads it anew for each task, so a text gets only what it uses.
+// parts are the optional parts of the prelude. Bash parses the prelude for each task, so a text gets only the parts
+// that it uses.
 type parts struct {
 	pipelines, jobs, exit, errexit bool
-	traced                         bool   // the checks run with stderr set aside
+	traced                         bool   // the text has `set -x`, so the checks run with stderr redirected
 	killed                         string // a pattern for the codes of background jobs that the text ends itself
 }
 
-// The functions take a command's number and flags: t if the text tests the command, p if a SIGPIPE only means that
-// its reader has enough, q if it asks a question, to which code 1 is an answer, and m for a member of
-// a pipeline that is not its last.
+// The prelude defines the shell functions that the checks call. They take a command's number, and these flags:
 //
-// A function cannot know from its text how it will be called, so variables say the same:
+//	t  the text tests the command's exit code itself
+//	p  the command writes to a pipe, so a SIGPIPE only means that the reader has had enough
+//	q  the command asks a question, as grep does, so exit code 1 is an answer
+//	m  the command is a member of a pipeline, and not the last one
+//
+// A function in the user's text cannot know how it will be called, so variables carry the same facts:
 //
 //	_sortie_tested, _sortie_piped  the flags t and p
 //	_sortie_lax, _sortie_last      `set +e` and `set +o pipefail`
 //	_sortie_inner                  this subshell's exit code goes unread, so its failure must kill the whole text
 //	_sortie_ran                    a compound command has run, so its code is not that of a failed redirection
 //
-// The signal that kills the text is SIGPIPE, as a shell runs its EXIT trap for it, and prints nothing.
+// The text is killed with SIGPIPE, because for that signal a shell runs its EXIT trap and prints nothing.
 const (
 	baseFunctions = `
 unset _sortie_tested _sortie_piped _sortie_lax _sortie_last _sortie_inner _sortie_ran _sortie_owner;
@@ -35,7 +39,7 @@ _sortie_stop() {
 };
 _sortie_check() { case $1 in 0) _sortie_ran=;; *) _sortie_stop "$@";; esac; };`
 
-	// This one is for bash alone.
+	// These need bash.
 	pipelineFunctions = `
 _sortie_pipe() {
 	_sortie_codes=("${PIPESTATUS[@]}");
@@ -50,8 +54,8 @@ _sortie_pipe() {
 	done;
 };`
 
-	// _sortie_jobs lists PID:NUMBER for each job of this subshell that nothing has waited for.
-	// A trapped signal interrupts a wait, which is no failure. Only a second wait tells that from a job's own code.
+	// _sortie_jobs lists PID:NUMBER for each background job of this subshell that nothing has waited for. A trapped
+	// signal interrupts a wait, which is not a failure. Only a second wait can tell that from the job's own exit code.
 	jobFunctions = `
 _sortie_own() {
 	local _sortie_pid="${BASHPID-}" _sortie_rest;
@@ -104,7 +108,7 @@ _sortie_exit() {
 	exit "$2";
 };`
 
-	// With its own `set -e`, bash exits before a check is reached, so this trap names the command.
+	// If the text has `set -e`, bash exits before a check is reached, so this trap names the failed command instead.
 	errexitTrap = `
 _sortie_blame() {
 	local _sortie_code=$1 _sortie_number=${_sortie_at--1};

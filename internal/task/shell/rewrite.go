@@ -9,22 +9,22 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// place is what surrounds a statement.
+// place describes the context of a statement, which decides how the statement's failure is treated.
 type place struct {
-	tested   bool // the text tests its failure, or that of what holds it
+	tested   bool // the text tests the exit code of the statement, or of a statement around it
 	piped    bool // its output goes to a reader that may stop early
-	question bool // it stands before &&
-	last     bool // it ends the text, and so may take the shell's place
-	decides  bool // a no to its question is the text's exit code
+	question bool // the statement stands before &&, and may ask a question
+	last     bool // the statement ends the text, so bash may exec it
+	decides  bool // if the answer to the question is no, that is the text's exit code
 	inner    bool // it is in a substitution or a function
 }
 
-// within is the place of the statements inside one.
+// within returns the place of the statements inside this statement.
 func (p place) within() place { return place{tested: p.tested, piped: p.piped, inner: p.inner} }
 
 func (p place) asTested() place { return place{tested: true, piped: p.piped, inner: p.inner} }
 
-// flags are for the functions of the prelude.
+// flags returns the flags for the prelude's functions.
 func (p place) flags() string {
 	flags := []byte("-")
 	for i, set := range []bool{p.tested, p.piped, p.question && !p.decides} {
@@ -40,24 +40,25 @@ type rewriter struct {
 	*Script
 	survey
 	dialect Dialect
-	// lone is set for one simple command. Bash execs that only if nothing is beside it, so each
-	// of its substitutions gets a prelude of its own.
+	// lone is set if the text is one simple command. Bash execs such a command only if nothing stands beside it, so
+	// each of its substitutions gets a prelude of its own.
 	lone bool
-	// afterPipeline is set while PIPESTATUS would be that of a pipeline, but for its check.
+	// afterPipeline is set after a pipeline, whose check has overwritten PIPESTATUS.
 	afterPipeline bool
-	// nearDocument is set in a $(...) that has a here-document. Bash 5.2 loses the next semicolon
-	// after that, unless a redirection comes between.
+	// nearDocument is set in a $(...) that has a here-document. Bash 5.2 loses the next semicolon after the document,
+	// unless a redirection comes in between.
 	nearDocument bool
-	// unwaited is set in a subshell that leaves its background jobs, for which no other shell can wait.
+	// unwaited is set in a subshell that does not wait for its background jobs. No other shell can wait for them
+	// either.
 	unwaited bool
-	// codeUnread is set in a substitution whose exit code nothing reads, so that no test depends on it.
+	// codeUnread is set in a substitution whose exit code nothing reads, so no test can depend on that code.
 	codeUnread bool
 }
 
 func newRewriter(s *Script, dialect Dialect, file *syntax.File) *rewriter {
 	r := &rewriter{Script: s, survey: newSurvey(file), dialect: dialect}
 	s.uses = parts{
-		jobs: r.background && tendsJobs(s.text), killed: killedCodes(s.text), traced: r.traced && dialect == Bash,
+		jobs: r.background && managesJobs(s.text), killed: killedCodes(s.text), traced: r.traced && dialect == Bash,
 		errexit: r.errexit && dialect == Bash && !strings.Contains(s.text, "ERR"),
 	}
 	return r
@@ -68,7 +69,8 @@ func (r *rewriter) rewrite(file *syntax.File) {
 		return
 	}
 	first, last := file.Stmts[0], file.Stmts[len(file.Stmts)-1]
-	if r.lone = first == last && isSimple(first) && !first.Background && soleSubstitution(first) == nil; r.lone {
+	r.lone = first == last && isSimple(first) && !first.Background && soleSubstitution(first) == nil
+	if r.lone {
 		r.inside(first, place{tested: first.Negated})
 		return
 	}
@@ -78,7 +80,7 @@ func (r *rewriter) rewrite(file *syntax.File) {
 	}
 	r.edits = append(r.edits, edit{start: int(first.Pos().Offset()), text: joint, prelude: true})
 	others := file.Stmts[:len(file.Stmts)-1]
-	// After an error in arithmetic, bash drops the rest of the line and goes on. Braces make all lines one.
+	// After an error in arithmetic, bash skips the rest of the line and goes on. In braces, all lines count as one.
 	joined := len(others) > 0 && r.mayDropLine && !r.needsLines
 	if joined {
 		r.insert(int(first.Pos().Offset()), "{ ")
@@ -113,7 +115,7 @@ func (r *rewriter) replace(node syntax.Node, text string) {
 	r.edits = append(r.edits, edit{start: startOf(node), end: endOf(node), text: text})
 }
 
-// number lets reports name a command.
+// number gives a command the number by which reports name it.
 func (r *rewriter) number(command syntax.Node) int {
 	r.commands = append(r.commands, command)
 	return len(r.commands) - 1
@@ -126,18 +128,19 @@ func (r *rewriter) quietly(commands string) string {
 	return commands
 }
 
-// aside runs a command between the user's, and keeps $? and $_. The && keeps an ERR trap from firing twice.
+// aside returns text that runs a command between two of the user's commands, and preserves $? and $_. The && keeps an
+// ERR trap from firing twice.
 func (r *rewriter) aside(command string) string {
 	const save, restore = `_sortie_was=$? _sortie_word=${_-}; `, `; _sortie_keep $_sortie_was && : "$_sortie_word"`
 	return r.quietly(save + command + restore)
 }
 
-// check follows a command. It keeps $? and $_ too.
+// check returns the text of the check that follows a command. It preserves $? and $_ too.
 func (r *rewriter) check(number int, flags string) string {
 	return r.quietly(fmt.Sprintf(`_sortie_check $? %d %s "${_-}" && : "$_"`, number, flags))
 }
 
-// open starts a group around a statement, whose commands have numbers from the given one.
+// open starts a group around a statement. Number is that of the statement's first command.
 func (r *rewriter) open(stmt *syntax.Stmt, number int) {
 	r.insert(startOf(stmt), " { ")
 	if r.uses.errexit {
@@ -171,7 +174,7 @@ func (r *rewriter) statement(stmt *syntax.Stmt, at place) {
 		return
 	}
 	r.insert(int(stmt.Pos().Offset()), " { ")
-	if !r.uses.jobs || r.unwaited { // nothing will read its exit code, and it may outlast the shell
+	if !r.uses.jobs || r.unwaited { // nothing will read the job's exit code, and the job may outlast the shell
 		r.enter(int(stmt.Pos().Offset()))
 		r.foreground(stmt, place{piped: at.piped, inner: true})
 		r.insert(endOf(stmt), "; } ")
@@ -209,7 +212,7 @@ func (r *rewriter) foreground(stmt *syntax.Stmt, at place) {
 	}
 }
 
-// list handles && and ||. What stands before && is a step that must succeed, unless it asks a question.
+// list handles && and ||. A command before && must succeed, unless it asks a question.
 func (r *rewriter) list(list *syntax.BinaryCmd, at place) {
 	left, right := at.within(), at
 	if list.Op == syntax.OrStmt {
@@ -251,11 +254,12 @@ func (r *rewriter) mayExec(stmt *syntax.Stmt) bool {
 	return len(wordsOf(stmt)) > 0 && !stmt.Negated && !calls(stmt, "set", "exit") && !calls(stmt, r.functions...)
 }
 
-// reach reports that the last command starts. No check may follow that, or bash would not exec it.
+// reach returns text which reports that the last command starts. No check may follow the last command, or bash would
+// not exec it.
 func (r *rewriter) reach(stmt *syntax.Stmt) string {
 	tell := fmt.Sprint("_sortie_tell ", reached, " 0 ", r.number(stmt))
 	if r.uses.errexit {
-		tell += "; trap - ERR" // nor would it with a trap
+		tell += "; trap - ERR" // bash would not exec the command with a trap set either
 	}
 	return " { " + r.aside(tell) + "; }"
 }
@@ -289,7 +293,7 @@ func (r *rewriter) simple(stmt *syntax.Stmt, at place) {
 // offVariables are set while an option is off.
 var offVariables = map[string]string{"e": "_sortie_lax", "errexit": "_sortie_lax", "pipefail": "_sortie_last"}
 
-// set lets the text turn the checks off and on with the options that it would use for that in bash.
+// set handles the `set` builtin. The text turns the checks off and on with the same options that it would use in bash.
 func (r *rewriter) set(stmt *syntax.Stmt, at place) {
 	var changes []string
 	number := r.number(stmt)
@@ -320,7 +324,7 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 			flags[i] += "pm"
 		}
 	}
-	// In `if a | grep -q b` the answer is grep's, whatever became of a.
+	// In `if a | grep -q b` only grep's answer counts, whatever happened to a.
 	checked := !at.tested || !asks(stmt) || (r.dialect == Bash && filters(all[len(all)-1]))
 	if checked {
 		r.open(stmt, first)
@@ -352,10 +356,10 @@ func (r *rewriter) pipeline(stmt *syntax.Stmt, at place) {
 	r.afterPipeline = checked && r.dialect == Bash
 }
 
-// inSubshell checks a part of the text that has a process, and so background jobs, of its own.
+// inSubshell checks a part of the text that runs in its own process, and so has its own background jobs.
 func (r *rewriter) inSubshell(part syntax.Node, check func()) {
 	outer := r.unwaited
-	r.unwaited = r.uses.killed == "" && !tendsJobs(r.text[startOf(part):endOf(part)])
+	r.unwaited = r.uses.killed == "" && !managesJobs(r.text[startOf(part):endOf(part)])
 	check()
 	r.unwaited = outer
 }
@@ -372,7 +376,8 @@ func (r *rewriter) inside(stmt *syntax.Stmt, at place) {
 	}
 }
 
-// command tells a function of the text how it is called, and checks the command's substitutions.
+// command checks a simple command's substitutions. If the command calls a function of the text, it also tells that
+// function how it is being called.
 func (r *rewriter) command(stmt *syntax.Stmt, at place, sole *syntax.CmdSubst) {
 	// Sh would keep a variable that is set for a builtin such as eval.
 	mayCall := calls(stmt, r.functions...) || len(r.functions) > 0 && r.dialect == Bash && calls(stmt, "", "eval")

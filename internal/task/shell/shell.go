@@ -1,9 +1,9 @@
 // Package shell makes shell text stop at its first failing command. Start with [Check].
 //
-// `set -eo pipefail` would not do. It misses failures before &&, in substitutions and in background jobs, takes a
-// harmless SIGPIPE for one, and breaks sourced scripts. So the text is parsed, and a check is put after each command
-// that the text does not test itself. No line moves, and bash's options and traps stay the user's.
-// The package does no I/O.
+// `set -eo pipefail` is not enough. It misses failures before &&, in substitutions and in background jobs, it takes a
+// harmless SIGPIPE for a failure, and it breaks sourced scripts. So this package parses the text, and puts a check
+// after each command that the text does not test itself. Line numbers do not change, and the user keeps control of
+// bash's options and traps. The package does no I/O.
 package shell
 
 import (
@@ -18,13 +18,13 @@ import (
 // Dialect is the shell that is to run the text.
 type Dialect int
 
-// The dialects. Sh does not tell how each member of a pipeline ended.
+// The dialects. Sh cannot tell how each member of a pipeline ended.
 const (
 	Bash Dialect = iota
 	Sh
 )
 
-// Unchecked starts a text that wants the shell's own rule, by which the last command decides.
+// Unchecked is the prefix of a text that wants the shell's own rule, by which only the last command decides.
 const Unchecked = "set +e +o pipefail; "
 
 // maxArgument is a little under the most that Linux allows for one argument.
@@ -33,7 +33,7 @@ const maxArgument = 128<<10 - 16
 // Script is shell text with its checks.
 type Script struct {
 	text     string
-	commands []syntax.Node // that a report can name, by number
+	commands []syntax.Node // the commands that a report can name, by number
 	edits    []edit
 	uses     parts
 	refusal  string // why the text must not run
@@ -57,7 +57,8 @@ func Check(text string, dialect Dialect) *Script {
 	return s
 }
 
-// asBashReads hides the bytes that are mere letters to bash, but a line's end or bad UTF-8 to the parser.
+// asBashReads masks the bytes that are ordinary characters to bash, but that the parser takes for a line ending or for
+// invalid UTF-8.
 func asBashReads(text string) string {
 	masked := []byte(text)
 	for i, b := range masked {
@@ -94,13 +95,13 @@ func (s *Script) Args(pipe, id string) []string {
 	return append(args, text)
 }
 
-// The first word of a report, which an exit code and a command's number follow.
+// A report is one of these words, an exit code, and a command's number.
 const (
 	failed  = "failed"  // the command has ended its shell or subshell
-	aborted = "aborted" // it failed where no shell would notice, so the whole text was killed
-	reached = "reached" // the last command starts, and may take the shell's place
+	aborted = "aborted" // the command failed where no shell would notice, so the whole text was killed
+	reached = "reached" // the last command starts, and bash may exec it
 	refused = "refused"
-	left    = "left" // a background job, whose pid stands in place of the code, has outlasted its shell
+	left    = "left" // a background job has outlasted its shell; the report has its pid in place of a code
 )
 
 // Failure is why a text stopped.
@@ -110,8 +111,8 @@ type Failure struct {
 	Fault string // in place of Where, if the text did not run
 }
 
-// Failure explains the shell's exit code by its reports, less their ids. It is nil if they add nothing to that code.
-// A text can have failed though its shell exited with 0.
+// Failure explains the shell's exit code from the script's reports, which come without their ids. It is nil if the
+// reports add nothing to the code. A text can have failed even though its shell exited with 0.
 func (s *Script) Failure(reports []string, exitCode int) *Failure {
 	var found, last *Failure
 	for _, report := range reports {
@@ -133,7 +134,8 @@ func (s *Script) Failure(reports []string, exitCode int) *Failure {
 	return cmp.Or(found, last)
 }
 
-// LateFailure looks at the background jobs that outlasted their shell. Only whoever adopted them knows their exit codes.
+// LateFailure checks the background jobs that outlasted their shell. Only the process that adopted them knows their
+// exit codes.
 func (s *Script) LateFailure(reports []string, exitCodeOf func(pid int) int) *Failure {
 	for _, report := range reports {
 		var kind string

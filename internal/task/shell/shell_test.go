@@ -215,7 +215,8 @@ func TestTextWithNoUntestedFailureDoesWhatThePlainShellDoes(t *testing.T) {
 	expect := func(program string, dialect Dialect, texts []string) {
 		for _, text := range texts {
 			got, want := run(t, program, Check(text, dialect)), run(t, program, &Script{text: text})
-			if got.where = ""; got != want {
+			got.where = ""
+			if got != want {
 				t.Errorf("%s: %q\n got %+v\nwant %+v", program, text, got, want)
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// expansions checks the substitutions in a node's words. The exit code of sole, if any, is checked by the caller.
+// expansions checks the substitutions in a node's words. The caller checks the exit code of sole, if there is one.
 func (r *rewriter) expansions(node syntax.Node, at place, sole *syntax.CmdSubst) {
 	afterPipeline, nearDocument := r.afterPipeline, r.nearDocument
 	defer func() { r.nearDocument = nearDocument }()
@@ -87,7 +87,7 @@ func (r *rewriter) markInner() string {
 	return "_sortie_inner=1"
 }
 
-// enter marks the start of such a subshell.
+// enter marks the start of a subshell whose exit code nothing reads.
 func (r *rewriter) enter(at int) {
 	if r.lone {
 		r.edits = append(r.edits, edit{start: at, text: "; ", prelude: true})

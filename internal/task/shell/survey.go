@@ -7,18 +7,19 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// survey is what a text does anywhere in it that bears on the checks elsewhere.
+// survey holds the facts about a whole text that affect the checks in every part of it.
 type survey struct {
 	functions  []string
-	exported   []string // functions that another shell may run, which lacks the prelude
+	exported   []string // functions that may run in another shell, which lacks the prelude
 	background bool
 	errexit    bool // it has `set -e`
 	traced     bool // it has `set -x`
 	noPipefail bool // it has `set +o pipefail`
 	exportsAll bool // it has `set -a`, which exports functions too
-	// mayDropLine says that it has an expansion at whose error bash goes on with the next line.
+	// mayDropLine says that the text has an expansion after whose failure bash would go on with the next line.
 	mayDropLine bool
-	// needsLines says that bash must run each line before it reads the next, or that the text wants to go on after errors.
+	// needsLines says that bash must run each line before it reads the next, or that the text wants to go on after
+	// errors.
 	needsLines bool
 }
 
@@ -73,14 +74,15 @@ func functionsNamedBy(clause *syntax.DeclClause) (names []string) {
 	return names
 }
 
-// tendsJobs reports whether a text may wait for its background jobs, or send them signals.
-func tendsJobs(text string) bool {
+// managesJobs reports whether a text may wait for its background jobs, or send them signals.
+func managesJobs(text string) bool {
 	return slices.ContainsFunc([]string{"wait", "kill", "jobs", "$!", "${!}"}, func(word string) bool {
 		return strings.Contains(text, word)
 	})
 }
 
-// killedCodes is a pattern for the codes of the background jobs that a text may end itself, also in a trap.
+// killedCodes returns a case pattern for the exit codes of background jobs that the text may kill itself, even from a
+// trap.
 func killedCodes(text string) string {
 	switch {
 	case !strings.Contains(text, "kill"):

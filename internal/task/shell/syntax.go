@@ -62,7 +62,7 @@ func isList(stmt *syntax.Stmt) bool {
 	return ok && !isPipeline(stmt)
 }
 
-// isSimple reports whether a statement is a command with no others in it, but for substitutions.
+// isSimple reports whether a statement is one command, with no other commands inside it except in substitutions.
 func isSimple(stmt *syntax.Stmt) bool {
 	switch stmt.Cmd.(type) {
 	case nil, *syntax.CallExpr, *syntax.DeclClause, *syntax.TestClause, *syntax.ArithmCmd, *syntax.LetClause:
@@ -81,7 +81,7 @@ func hasDocument(root syntax.Node) (found bool) {
 	return found
 }
 
-// members are the commands of a pipeline. Any other statement is its own one member.
+// members returns the commands of a pipeline. For any other statement, it returns just that statement.
 func members(stmt *syntax.Stmt) []*syntax.Stmt {
 	if !isPipeline(stmt) {
 		return []*syntax.Stmt{stmt}
@@ -136,7 +136,7 @@ func filters(stmt *syntax.Stmt) bool {
 		(slices.Contains(wordsOf(stmt), "-v") && !slices.Contains(wordsOf(stmt), "-q"))
 }
 
-// option is one that a `set` command turns on or off.
+// option is a shell option that a `set` command turns on or off.
 type option struct {
 	name string // a letter, or the word after -o
 	on   bool
@@ -165,7 +165,7 @@ func optionsOf(stmt *syntax.Stmt) (options []option) {
 	return options
 }
 
-// soleSubstitution returns the $(...) whose code is that of a statement such as x=$(...), or nil.
+// soleSubstitution returns the $(...) that decides the exit code of a statement such as x=$(...), or nil.
 func soleSubstitution(stmt *syntax.Stmt) *syntax.CmdSubst {
 	call, ok := stmt.Cmd.(*syntax.CallExpr)
 	if !ok || len(call.Args) > 0 {

@@ -28,7 +28,7 @@ func (c Command) String() string {
 		line = strings.Join(c.words(checked), " ")
 	}
 	if c.Cwd != "" {
-		// The subshell keeps this line from moving the next one.
+		// The subshell keeps this line from changing the directory of the next line.
 		line = "(cd " + Quote(c.Cwd) + " && " + line + ")"
 	}
 	return line
@@ -47,7 +47,7 @@ func (c Command) words(checked bool) []string {
 	if c.Shell != "" {
 		argv = []string{"bash", "-c", c.Shell}
 	}
-	if checked { // a shell by itself would go on past a failure
+	if checked { // a plain shell would go on after a failure
 		argv = []string{"sortie", "run", "--shell", "--", c.Shell}
 	}
 	if c.Container != "" { // only the worker knows the runtime

@@ -13,7 +13,7 @@ import (
 // place is where a placeholder stands in shell text.
 type place struct {
 	quoting       quoting
-	where         string // for people, when the quoting can fail
+	where         string // describes the place in an error, if quoting can fail there
 	stripsTabs    bool   // inside <<-
 	afterVariable bool   // as in $name{index}
 }
@@ -45,9 +45,9 @@ func (p place) detach(before string) string {
 	}
 	switch p.quoting {
 	case bare, bareAmbiguous:
-		return before[:len(before)-1] // it escaped the brace
+		return before[:len(before)-1] // the backslash escaped the brace
 	case inDoubleQuotes, inDollarQuotes, inDocument:
-		return before + `\` // it stood for itself
+		return before + `\` // the backslash was literal
 	default:
 		return before
 	}
@@ -69,7 +69,8 @@ func locate(file *syntax.File, text string, marker *regexp.Regexp, count int) ([
 			for depth, parent := range path[:len(path)-1] {
 				child := path[depth+1]
 				found = found.enter(parent, child, text)
-				if document, ok := parent.(*syntax.Redirect); ok && child == document.Hdoc && !slices.Contains(documents, document) {
+				document, ok := parent.(*syntax.Redirect)
+				if ok && child == document.Hdoc && !slices.Contains(documents, document) {
 					documents = append(documents, document)
 				}
 			}
@@ -135,7 +136,7 @@ func (p place) enter(parent, child syntax.Node, text string) place {
 			return p.restrict(onlyWord, "a name or a number")
 		}
 		if call, ok := parent.(*syntax.CallExpr); ok && len(call.Args) > 0 && child == call.Args[0] {
-			return p.quote(bareAmbiguous) // it could complete a keyword
+			return p.quote(bareAmbiguous) // the value could complete a keyword
 		}
 		return p
 	}

@@ -15,8 +15,8 @@ var shellName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // Quote writes a value as one word of bash, with quotes only where it needs them.
 //
-// It stands in for syntax.Quote, which writes \u escapes that the C locale does not decode, and
-// leaves bare the commas and dots that act inside a brace expansion.
+// syntax.Quote is not used, because it writes \u escapes that the C locale does not decode, and leaves unquoted the
+// commas and dots that have a meaning inside a brace expansion.
 func Quote(value string) string {
 	if madeOf(value, "./:@%+-") && !strings.Contains(value, "..") && !syntax.IsKeyword(value) {
 		return value
@@ -24,7 +24,8 @@ func Quote(value string) string {
 	return quoteAlways(value)
 }
 
-// quoteArgument quotes a whole word that is not the first, where keywords, commas and = mean nothing.
+// quoteArgument quotes a whole word other than a command's first. In such a word, keywords, commas and = have no
+// meaning.
 func quoteArgument(value string) string {
 	if madeOf(value, "./:@%+-=,") {
 		return value
@@ -59,7 +60,7 @@ func isVisible(value string) bool {
 	return utf8.ValidString(value) && !strings.ContainsFunc(value, unicode.IsControl)
 }
 
-// madeOf reports whether a value is one or more letters, digits, underscores and given marks.
+// madeOf reports whether a value is not empty, and has only letters, digits, underscores and the given marks.
 func madeOf(value, marks string) bool {
 	return value != "" && !strings.ContainsFunc(value, func(r rune) bool {
 		return !isNameStart(r) && !unicode.IsDigit(r) && !strings.ContainsRune(marks, r)
@@ -78,7 +79,7 @@ const (
 	inDocument       // <<EOF
 	inQuotedDocument // <<'EOF'
 	inComment
-	// No quoting is safe for the last two, so they take only values that need none.
+	// No quoting is safe in the last two places, so they accept only values that need no quoting.
 	onlyPath
 	onlyWord
 )

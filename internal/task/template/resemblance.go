@@ -31,8 +31,9 @@ func SameName(a, b string) bool {
 	return strings.EqualFold(norm.NFKC.String(a), norm.NFKC.String(b))
 }
 
-// isSlip reports whether braces that name nothing were meant as a placeholder, and are not awk's, jq's or the shell's.
-func (s scope) isSlip(name string) bool {
+// isMisspelt reports whether braces that name no placeholder were meant as one, and are not code for awk, jq or the
+// shell.
+func (s scope) isMisspelt(name string) bool {
 	if sum := arithmetic().FindStringSubmatch(name); sum != nil && s.names(sum[1]) {
 		return true
 	}
@@ -53,7 +54,7 @@ func (s scope) names(name string) bool { return name == counterName || s.matchin
 
 func isPadded(name string) bool { return name != strings.TrimSpace(name) }
 
-// paddedName gives the placeholder that was meant by one with spaces inside its braces, or is empty.
+// paddedName returns the placeholder that was meant by braces with spaces inside, or "".
 func (s scope) paddedName(name string) string {
 	trimmed := strings.Trim(name, " \u00a0")
 	switch {
@@ -68,10 +69,10 @@ func (s scope) paddedName(name string) string {
 	}
 }
 
-// Resembles gives the column from which a name differs by a slip, by its punctuation or by its unit, or is empty.
-// Punctuation that neither the column nor a unit has does not count: those braces hold code.
+// Resembles returns the column that differs from a name only by a typing mistake, by punctuation or by a unit, or "". A
+// name with punctuation that belongs to neither the column nor a unit resembles nothing, as such braces hold code.
 func Resembles(name string, columns []string) string {
-	const shortestName, mostSlips = 5, 2
+	const shortestName, mostEdits = 5, 2
 	if strings.HasPrefix(name, ".") || strings.Contains(name, "++") || strings.Contains(name, "--") {
 		return ""
 	}
@@ -83,11 +84,11 @@ func Resembles(name string, columns []string) string {
 		if column == "" || strings.ContainsFunc(name, foreign) {
 			continue
 		}
-		slips := distance(name, column)
-		alike := len(column) >= shortestName && slips <= mostSlips ||
+		edits := distance(name, column)
+		alike := len(column) >= shortestName && edits <= mostEdits ||
 			sameWords(name, column) || sameQuantity(name, column)
-		if alike && (nearest == "" || slips < least) {
-			nearest, least = column, slips
+		if alike && (nearest == "" || edits < least) {
+			nearest, least = column, edits
 		}
 	}
 	return nearest

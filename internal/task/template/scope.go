@@ -8,23 +8,23 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 
+	"github.com/sortie-hpc/sortie/internal/system/lazy"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 const counterName = "index"
 
-// field is a placeholder that names something.
+// field is a placeholder that has been resolved.
 type field struct {
 	name   string // as typed, without braces
 	column int    // position in Item.Values, or -1 for the index
 	cut    func(string) string
-	width  int // to which the index is padded with zeros
+	width  int // the width to which the index is padded with zeros
 }
 
 func (f field) usesValues() bool { return f.column >= 0 }
@@ -63,14 +63,14 @@ type scope struct {
 func scopeOf(step *task.Step) scope { return scope{step.Source, step.Columns} }
 
 // word matches what can only have been meant as a placeholder, unlike {2}, {a,b} and {a..z}.
-var word = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL_][\pL\pM\pN_]*([-.][\pL\pM\pN_]+)*$`) })
+var word = lazy.Regexp(`^[\pL_][\pL\pM\pN_]*([-.][\pL\pM\pN_]+)*$`)
 
 var (
 	padded    = regexp.MustCompile(`^index:0([1-9][0-9]?)d?$`)
 	formatted = regexp.MustCompile(`^(.+):[-+<>0-9.]+[dfegs]?$`)
 )
 
-// formats reports whether a name is a placeholder with one of Python's formats.
+// formats reports whether a name is a placeholder followed by a Python format, as in {x:.2f}.
 func (s scope) formats(name string) bool {
 	match := formatted.FindStringSubmatch(name)
 	return match != nil && (match[1] == counterName || s.matchingColumns(match[1]) != nil)
@@ -78,7 +78,8 @@ func (s scope) formats(name string) bool {
 
 func isNameStart(r rune) bool { return r == '_' || unicode.IsLetter(r) }
 
-// lookUp resolves what a pair of braces holds. Plain text gives neither a field nor an error.
+// lookUp resolves the name in a pair of braces. For braces that are plain text, it returns neither a field nor an
+// error.
 func (s scope) lookUp(name string) (*field, error) {
 	if s.source == task.Single {
 		return nil, nil
@@ -100,8 +101,9 @@ func (s scope) lookUp(name string) (*field, error) {
 	case s.source == task.Commands || s.source == task.Calls:
 		return nil, nil
 	case s.formats(name):
-		return nil, fmt.Errorf("{%s} has a format, and the only one is a width for the index, as in {index:03d}; for the text itself, write {{%[1]s}}", name)
-	case s.isSlip(name):
+		return nil, fmt.Errorf("{%s} has a format, and the only one is a width for the index, as in {index:03d}; "+
+			"for the text itself, write {{%[1]s}}", name)
+	case s.isMisspelt(name):
 		return nil, s.unknown(name)
 	default:
 		return nil, nil
@@ -136,7 +138,8 @@ func (s scope) unknown(name string) error {
 		message = fmt.Sprintf("{%s} is not a placeholder; an array has only {index}", name)
 	}
 	nearest, _ := Nearest(name, append(names, counterName))
-	if nearest = cmp.Or(Resembles(name, names), nearest); nearest != "" {
+	nearest = cmp.Or(Resembles(name, names), nearest)
+	if nearest != "" {
 		message += fmt.Sprintf("; did you mean {%s}? for", nearest)
 	} else {
 		message += "; for"
@@ -149,12 +152,12 @@ func Nearest(misspelt string, names []string) (string, bool) {
 	length := utf8.RuneCountInString(misspelt)
 	nearest, least := "", length/2+2
 	for _, name := range names {
-		slips := distance(misspelt, name)
+		edits := distance(misspelt, name)
 		if length > 2 && strings.HasPrefix(strings.ToLower(name), strings.ToLower(misspelt)) {
-			slips = min(slips, 2) // an abbreviation
+			edits = min(edits, 2) // an abbreviation
 		}
-		if slips < least && slips <= max(length, utf8.RuneCountInString(name))/2 {
-			nearest, least = name, slips
+		if edits < least && edits <= max(length, utf8.RuneCountInString(name))/2 {
+			nearest, least = name, edits
 		}
 	}
 	return nearest, nearest != ""

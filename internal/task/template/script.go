@@ -76,7 +76,8 @@ func (s script) expand(item task.Item) (string, error) {
 	}
 	text.WriteString(s.literals[len(s.fields)])
 	if s.suffixes > 0 && strings.Count(text.String(), delimiterSuffix) != s.suffixes {
-		return "", fmt.Errorf("a value that holds %q could end the here-document; pass it in a variable", delimiterSuffix)
+		return "", fmt.Errorf("a value that holds %q could end the here-document; pass it in a variable",
+			delimiterSuffix)
 	}
 	return text.String(), nil
 }
@@ -116,7 +117,7 @@ func lengthenDelimiters(text string, documents []*syntax.Redirect) (string, erro
 	return text, nil
 }
 
-// unreadable words a parser's error without its column, which the markers have shifted.
+// unreadable rewords a parser's error. It leaves out the column, which the markers have shifted.
 func unreadable(err error) error {
 	if fault, ok := errors.AsType[syntax.ParseError](err); ok {
 		return fmt.Errorf("the shell text has a syntax error on its line %d: %s", fault.Pos.Line(), fault.Text)

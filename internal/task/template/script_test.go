@@ -30,7 +30,8 @@ func runBash(dir, locale, script string) string {
 // hostileValue joins pieces that mean something to bash. Any that ran would change the output.
 var hostileValue = rapid.Custom(func(t *rapid.T) string {
 	return strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{
-		"a", "2", " ", "\t", "\n", "\r", "'", `"`, `\`, "$", "`", "$X", "$(echo ran)", "`echo ran`", "; echo ran", "(", ")",
+		"a", "2", " ", "\t", "\n", "\r", "'", `"`, `\`, "$", "`", "$X", "$(echo ran)", "`echo ran`", "; echo ran",
+		"(", ")",
 		"{", "}", ",", "..", "{index}", "{}", "*", "?", "[", "]", "~", "#", "!", "&", "|", "<", ">", "=", "-f", "%",
 		"EOF", "\nEOF\n", "EOF)", "\\\n", "esac", "é", "\u00a0", "\xe9", "\x1b", "\x01", "\x7f",
 	}), 0, 6).Draw(t, "pieces"), "")
@@ -82,7 +83,8 @@ func TestPrintedCommandCanBePasted(t *testing.T) {
 	dir := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
 		value := hostileValue.Draw(t, "value")
-		command := Command{Argv: []string{"bash", "-c", `printf '<%s>' "$A" "$0"`, value}, Env: []string{"A=" + value}, Cwd: "."}
+		command := Command{Argv: []string{"bash", "-c", `printf '<%s>' "$A" "$0"`, value},
+			Env: []string{"A=" + value}, Cwd: "."}
 		if got := runBash(dir, "C", command.String()); got != "<"+value+"><"+value+">" {
 			t.Fatalf("%s printed %q", command, got)
 		}
@@ -108,7 +110,8 @@ func TestPlacesWithNoSafeQuoting(t *testing.T) {
 		if got := runBash(t.TempDir(), "C", command.Shell); err != nil || got != test.want+"\n" {
 			t.Errorf("%s printed %q, %v", test.text, got, err)
 		}
-		if _, err := expand(step, "a[$(echo ran)]"); err == nil || !strings.Contains(err.Error(), "{} stands in "+test.where) {
+		_, err := expand(step, "a[$(echo ran)]")
+		if err == nil || !strings.Contains(err.Error(), "{} stands in "+test.where) {
 			t.Errorf("%s gave %v for a value that would run", test.text, err)
 		}
 		if compiled, _ := Compile(&step); !compiled.CanFail() {

@@ -1,11 +1,11 @@
 // Package template fills a step's placeholders with the values of one task. Start with [Compile].
 //
-// Text is read once, so a value is never searched for placeholders. A value stays one argument
-// in an argument vector, and is quoted into shell text so that the shell never runs it.
-// The package does no I/O.
+// A text is scanned only once, so a value is never searched for placeholders. In an argument vector a value stays one
+// argument. In shell text a value is quoted, so that the shell never runs it. The package does no I/O.
 package template
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -26,9 +26,7 @@ func Compile(step *task.Step) (*Template, error) {
 	var failure error
 	compile := func(names scope, text string) Text {
 		compiled, err := names.compile(text)
-		if failure == nil {
-			failure = err
-		}
+		failure = cmp.Or(failure, err)
 		return compiled
 	}
 
@@ -56,7 +54,8 @@ func Compile(step *task.Step) (*Template, error) {
 	if failure != nil {
 		return nil, failure
 	}
-	if t.shell, failure = compileScript(shell); failure != nil {
+	t.shell, failure = compileScript(shell)
+	if failure != nil {
 		return nil, failure
 	}
 	return t, nil
@@ -89,7 +88,7 @@ func (t *Template) Expand(item task.Item) (Command, error) {
 	return command, nil
 }
 
-// CanFail reports whether some value could make [Template.Expand] fail. An index never does.
+// CanFail reports whether some value could make [Template.Expand] fail. An index never can.
 func (t *Template) CanFail() bool {
 	paths := append([]Text{t.cwd, t.stdout, t.stderr, t.container}, t.creates...)
 	return t.shell.canFail() || slices.ContainsFunc(paths, Text.UsesValues)

@@ -34,11 +34,13 @@ func TestPlaceholders(t *testing.T) {
 		{task.Lines, nil, []string{"d.1/f"}, "{.} {/.}", "d.1/f f"},
 		{task.Lines, nil, []string{"d/"}, "[{/}]", "[]"},
 		{task.Lines, nil, []string{"{index} '$(x)' {}"}, "{}{index}", "{index} '$(x)' {}7"},
-		{task.Rows, []string{"T (K)", "p[0]", ""}, []string{"1", "2", "3"}, "{T (K)} {p[0]} {{T (K)}} {}", "1 2 {T (K)} {}"},
+		{task.Rows, []string{"T (K)", "p[0]", ""}, []string{"1", "2", "3"}, "{T (K)} {p[0]} {{T (K)}} {}",
+			"1 2 {T (K)} {}"},
 		{task.Rows, []string{"t", "T", "Name"}, []string{"1", "2", "3"}, "{t} {T} {name} {index}", "1 2 3 7"},
 		{task.Rows, []string{"Index"}, []string{"mine"}, "{index}", "mine"},
 	} {
-		command, err := expand(task.Step{Source: test.source, Columns: test.columns, Argv: []string{test.text}}, test.values...)
+		command, err := expand(task.Step{Source: test.source, Columns: test.columns, Argv: []string{test.text}},
+			test.values...)
 		if err != nil || command.Argv[0] != test.want {
 			t.Errorf("%s gave %q, %v; want %q", test.text, command.Argv, err, test.want)
 		}
@@ -46,10 +48,13 @@ func TestPlaceholders(t *testing.T) {
 }
 
 func TestEveryPartOfAStep(t *testing.T) {
-	parts := task.Step{Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "{index}.out", Stderr: "{index}.{word}", Creates: []string{"c{index}"}}
+	parts := task.Step{Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "{index}.out", Stderr: "{index}.{word}",
+		Creates: []string{"c{index}"}}
 	for source, want := range map[task.Source]Command{
-		task.Commands: {Shell: "echo {index}", Env: []string{"I=7"}, Cwd: "d7", Stdout: "7.out", Stderr: "7.{word}", Creates: []string{"c7"}},
-		task.Calls:    {Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "7.out", Stderr: "7.{word}", Creates: []string{"c7"}},
+		task.Commands: {Shell: "echo {index}", Env: []string{"I=7"}, Cwd: "d7", Stdout: "7.out", Stderr: "7.{word}",
+			Creates: []string{"c7"}},
+		task.Calls: {Env: []string{"I={index}"}, Cwd: "d{index}", Stdout: "7.out", Stderr: "7.{word}",
+			Creates: []string{"c7"}},
 	} {
 		parts.Source = source
 		if got, err := expand(parts, "echo {index}"); err != nil || !reflect.DeepEqual(got, want) {
@@ -67,8 +72,9 @@ func TestRefusals(t *testing.T) {
 		step task.Step
 		want string
 	}{
-		{rows(task.Step{Argv: []string{"{temprature}"}}), "{temprature} is not a column; the columns are temperature, " +
-			"Flow (l/s), ID, Id; did you mean {temperature}? for the text itself, write {{temprature}}"},
+		{rows(task.Step{Argv: []string{"{temprature}"}}),
+			"{temprature} is not a column; the columns are temperature, " +
+				"Flow (l/s), ID, Id; did you mean {temperature}? for the text itself, write {{temprature}}"},
 		{rows(task.Step{Stdout: "{temp}"}), "did you mean {temperature}?"},
 		{rows(task.Step{Shell: "awk '{print}'"}), "Id; for the text itself, write {{print}}"},
 		{rows(task.Step{Cwd: "{Flow(l/s)}"}), "did you mean {Flow (l/s)}?"},
@@ -124,12 +130,13 @@ func TestNearMisses(t *testing.T) {
 
 func TestCommandString(t *testing.T) {
 	for want, command := range map[string]Command{
-		`./a --n=1 'b c' '' 'it'\''s' done`:     {Argv: []string{"./a", "--n=1", "b c", "", "it's", "done"}},
-		`'a=b' $'x\ny'`:                         {Argv: []string{"a=b", "x\ny"}},
-		"a > b":                                 {Shell: "a > b", Creates: []string{"c"}},
-		"sortie run --shell -- 'a | b'":         {Shell: "a | b"},
-		"A='1 2' bash -c 'a < b' > o 2>&1":      {Shell: "a < b", Env: []string{"A=1 2"}, Stdout: "o", Stderr: "o"},
-		"(cd 'my dir' && env a.b=1 run 2> err)": {Argv: []string{"run"}, Env: []string{"a.b=1"}, Cwd: "my dir", Stderr: "err"},
+		`./a --n=1 'b c' '' 'it'\''s' done`: {Argv: []string{"./a", "--n=1", "b c", "", "it's", "done"}},
+		`'a=b' $'x\ny'`:                     {Argv: []string{"a=b", "x\ny"}},
+		"a > b":                             {Shell: "a > b", Creates: []string{"c"}},
+		"sortie run --shell -- 'a | b'":     {Shell: "a | b"},
+		"A='1 2' bash -c 'a < b' > o 2>&1":  {Shell: "a < b", Env: []string{"A=1 2"}, Stdout: "o", Stderr: "o"},
+		"(cd 'my dir' && env a.b=1 run 2> err)": {Argv: []string{"run"}, Env: []string{"a.b=1"}, Cwd: "my dir",
+			Stderr: "err"},
 	} {
 		if got := command.String(); got != want {
 			t.Errorf("got %s, want %s", got, want)
@@ -140,7 +147,8 @@ func TestCommandString(t *testing.T) {
 func TestItemText(t *testing.T) {
 	item := task.Item{Index: 7, Values: []string{"a b", `c,"d"`}}
 	for source, want := range map[task.Source]string{
-		task.Single: "", task.Calls: "", task.Array: "7", task.Lines: "a b", task.Commands: "a b", task.Rows: `a b,"c,""d"""`,
+		task.Single: "", task.Calls: "", task.Array: "7", task.Lines: "a b", task.Commands: "a b",
+		task.Rows: `a b,"c,""d"""`,
 	} {
 		if got := ItemText(&task.Step{Source: source}, item); got != want {
 			t.Errorf("%s: got %q, want %q", source, got, want)

@@ -25,7 +25,7 @@ func CompileText(step *task.Step, text string) (Text, error) {
 // Varies reports whether the text holds a placeholder.
 func (t Text) Varies() bool { return len(t.fields) > 0 }
 
-// Expand puts the item's values in, as they are.
+// Expand fills in the item's values, without any quoting.
 func (t Text) Expand(item task.Item) string {
 	if len(t.literals) == 0 {
 		return ""
@@ -42,7 +42,7 @@ func (t Text) Expand(item task.Item) string {
 // UsesValues reports whether the text holds a placeholder other than the index.
 func (t Text) UsesValues() bool { return slices.ContainsFunc(t.fields, field.usesValues) }
 
-// Names lists what a text holds in braces that could be a column, before the columns are known.
+// Names lists the names in braces that could be columns. It is for use before the columns are known.
 func Names(text string) []string {
 	var names []string
 	for pair := range bracePairs(text) {
@@ -63,8 +63,9 @@ func (s scope) compile(text string) (Text, error) {
 		case field == nil && err == nil:
 			// Doubled braces with spaces inside are Jinja's, and stay as they are.
 			if meant := s.paddedName(pair.name); meant != "" && !pair.doubled {
-				return Text{}, fmt.Errorf("{%s} has spaces inside its braces; did you mean {%s}? for text, write {{%s}}",
-					pair.name, meant, strings.TrimSpace(pair.name))
+				return Text{},
+					fmt.Errorf("{%s} has spaces inside its braces; did you mean {%s}? for text, write {{%s}}",
+						pair.name, meant, strings.TrimSpace(pair.name))
 			}
 		case pair.doubled:
 			literal.WriteString(text[done:pair.start-1] + text[pair.start:pair.end])

@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// build makes a step whose waits have been built. After a fault, the results mean nothing.
+// build makes a step, after the steps that it waits for have been built. After a mistake, the results are meaningless.
 func (l *loader) build(s *step) (task.Step, task.Batch) {
 	if s.incomplete || !l.readInput(s) {
 		return task.Step{}, task.Batch{}
@@ -24,7 +24,8 @@ func (l *loader) build(s *step) (task.Step, task.Batch) {
 		}
 		afterEach = append(afterEach, wait.step.position)
 		if partner := wait.step.input; partner != nil && partner.Len() != s.input.Len() {
-			l.Refuse(wait.line, "step %s has %s and %s has %d, so after_each cannot pair them; use after to wait for all",
+			l.Refuse(wait.line,
+				"step %s has %s and %s has %d, so after_each cannot pair them; use after to wait for all",
 				s.name, task.Plural(s.input.Len(), "task"), wait.name, partner.Len())
 		}
 	}
@@ -47,7 +48,8 @@ func (l *loader) build(s *step) (task.Step, task.Batch) {
 	return built, batch
 }
 
-// noteColumns finds a step of one task that names a column of a step that it waits for. Its braces are only text.
+// noteColumns warns when a step of one task uses a column of a step that it waits for. In such a step, braces are plain
+// text.
 func (l *loader) noteColumns(s *step, built *task.Step) {
 	if built.Source != task.Single {
 		return
@@ -62,7 +64,7 @@ func (l *loader) noteColumns(s *step, built *task.Step) {
 	}
 }
 
-// readInput gives a step its own items, or else those of its first after_each.
+// readInput gives a step its own items, or else the items of the first step under its after_each.
 func (l *loader) readInput(s *step) bool {
 	partner := slices.IndexFunc(s.waits, func(w wait) bool { return w.each })
 	if partner >= 0 && !s.options.HasInput() {
@@ -77,13 +79,14 @@ func (l *loader) readInput(s *step) bool {
 			l.ctx.Stdin = nil // a second reader would silently get no tasks
 		}
 	}
-	if l.blame(s, err); err == nil {
+	l.blame(s, err)
+	if err == nil {
 		s.input = &input
 	}
 	return s.input != nil
 }
 
-// blame reports each of a step's faults on the line of its key, or else of the command.
+// blame reports each of a step's mistakes on the line of the key at fault, or else on the line of the command.
 func (l *loader) blame(s *step, err error) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {

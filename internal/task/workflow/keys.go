@@ -7,15 +7,15 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
-// step is a step as the file gives it, and what is learnt while it is built.
+// step is a step as the file gives it, plus what is learnt while the step is built.
 type step struct {
 	name    string
 	line    int
 	command []string
 	options request.Options
-	lines   map[string]int // of each key, by its flag's name
+	lines   map[string]int // the line of each key, by its flag's name
 	waits   []wait
-	// incomplete marks a step whose reported fault would only cause more if it were built.
+	// incomplete marks a step with a mistake that has been reported. Building the step would only give more errors.
 	incomplete bool
 
 	position int
@@ -67,7 +67,7 @@ func (l *loader) readStep(source yamlfile.Entry) *step {
 	return s
 }
 
-// readKey reports whether the step can still be built.
+// readKey reads one key of a step, and reports whether the step can still be built.
 func (l *loader) readKey(s *step, source yamlfile.Entry) bool {
 	switch source.Key {
 	case "run":
@@ -81,7 +81,8 @@ func (l *loader) readKey(s *step, source yamlfile.Entry) bool {
 	case "after", "after_each":
 		for _, element := range source.Value.OneOrMany() {
 			if name, ok := l.Text(source, element); ok {
-				s.waits = append(s.waits, wait{name: name, line: max(element.Line, source.Line), each: source.Key == "after_each"})
+				line := max(element.Line, source.Line)
+				s.waits = append(s.waits, wait{name: name, line: line, each: source.Key == "after_each"})
 			}
 		}
 		return true

@@ -20,7 +20,8 @@ func (l *loader) order(steps []*step) []*step {
 		for _, wait := range s.waits {
 			waiters[wait.step] = append(waiters[wait.step], i)
 		}
-		if unmet[i] = len(s.waits); unmet[i] == 0 {
+		unmet[i] = len(s.waits)
+		if unmet[i] == 0 {
 			ready = append(ready, i)
 		}
 	}
@@ -29,7 +30,8 @@ func (l *loader) order(steps []*step) []*step {
 		next := steps[ready[0]]
 		ordered, ready = append(ordered, next), ready[1:]
 		for _, i := range waiters[next] {
-			if unmet[i]--; unmet[i] == 0 {
+			unmet[i]--
+			if unmet[i] == 0 {
 				at, _ := slices.BinarySearch(ready, i)
 				ready = slices.Insert(ready, at, i)
 			}
@@ -42,12 +44,14 @@ func (l *loader) link(steps []*step) {
 	byName := map[string]*step{}
 	var names []string
 	for _, s := range steps {
-		byName[s.name], names = s, append(names, s.name)
+		byName[s.name] = s
+		names = append(names, s.name)
 	}
 	for _, s := range steps {
 		for i := range s.waits {
 			wait := &s.waits[i]
-			if wait.step = byName[wait.name]; wait.step == nil {
+			wait.step = byName[wait.name]
+			if wait.step == nil {
 				l.Refuse(wait.line, "step %s waits for %s, which is not a step%s", s.name, wait.name,
 					yamlfile.Suggest(wait.name, names, "name a key under steps, or several as [a, b]"))
 			}
@@ -64,7 +68,8 @@ func (l *loader) breakCycles(steps []*step) {
 		if visited[s] {
 			return
 		}
-		visited[s], onPath[s], path = true, true, append(path, s.name)
+		visited[s], onPath[s] = true, true
+		path = append(path, s.name)
 		s.dropWaits(func(w wait) bool {
 			if onPath[w.step] {
 				loop := slices.Concat([]string{s.name}, path[slices.Index(path, w.name):])
@@ -74,7 +79,8 @@ func (l *loader) breakCycles(steps []*step) {
 			visit(w.step)
 			return false
 		})
-		onPath[s], path = false, path[:len(path)-1]
+		onPath[s] = false
+		path = path[:len(path)-1]
 	}
 	for _, s := range steps {
 		visit(s)

@@ -1,5 +1,5 @@
-// Package workflow reads workflow files: named steps, whose keys are the task flags, and what
-// each step waits for. Start with [Load].
+// Package workflow reads workflow files. Start with [Load]. A workflow is named steps, whose keys are the task flags,
+// and each step may wait for other steps. All the mistakes in a file are reported together, each with its line.
 package workflow
 
 import (
@@ -17,8 +17,8 @@ type Workflow struct {
 	Origin  *task.Origin
 }
 
-// Load reads a workflow file, and runs [request.Preflight] on its steps. Every path, the file's
-// own too, starts from ctx.Cwd. The error has a line for each fault, in the form "FILE:LINE: ...".
+// Load reads a workflow file, and runs [request.Preflight] on its steps. Every path, including the file's own, is
+// relative to ctx.Cwd. The error has a line for each mistake, in the form "FILE:LINE: ...".
 func Load(path string, ctx request.Context) (*Workflow, error) {
 	file, err := items.Open(path, ctx.Cwd, ctx.Stdin)
 	if err != nil {
@@ -56,6 +56,7 @@ func Parse(file items.File, ctx request.Context) (*Workflow, error) {
 	return workflow, nil
 }
 
+// loader reads one workflow file. The embedded File collects the mistakes.
 type loader struct {
 	results request.Results
 	*yamlfile.File

@@ -58,8 +58,10 @@ func TestStepsComeInDependencyOrder(t *testing.T) {
 		Name: "campaign",
 		Steps: []task.Step{
 			{Name: "mesh", Shell: "./make-mesh"},
-			{Name: "solve", Shell: "./solver -t {temperature} -o out/{index}", Source: task.Rows, Columns: columns, After: []int{0}},
-			{Name: "plot", Shell: "./plot out/{index}\necho {temperature}\n", Source: task.Rows, Columns: columns, AfterEach: []int{1}},
+			{Name: "solve", Shell: "./solver -t {temperature} -o out/{index}",
+				Source: task.Rows, Columns: columns, After: []int{0}},
+			{Name: "plot", Shell: "./plot out/{index}\necho {temperature}\n",
+				Source: task.Rows, Columns: columns, AfterEach: []int{1}},
 			{Name: "summary", Shell: "./summarise out", After: []int{2}},
 			{Name: "notes", Shell: "true"},
 		},
@@ -129,7 +131,8 @@ steps:
     <<: *a
   c: {run: *command}
 `)
-	for i, want := range []task.Needs{{CPUs: 8, Mem: 4 << 30, Time: time.Hour}, {CPUs: 8, Mem: 1 << 30, Time: time.Hour}, {CPUs: 1}} {
+	needs := []task.Needs{{CPUs: 8, Mem: 4 << 30, Time: time.Hour}, {CPUs: 8, Mem: 1 << 30, Time: time.Hour}, {CPUs: 1}}
+	for i, want := range needs {
 		if got := workflow.Batches[i].Needs[0]; got != want || workflow.Steps[i].Shell != "echo a" {
 			t.Errorf("step %d runs %q with %#v, want %#v", i, workflow.Steps[i].Shell, got, want)
 		}
@@ -139,7 +142,8 @@ steps:
 func TestFollowerOfCommandsInheritsIndexes(t *testing.T) {
 	workflow := mustLoad(t, "steps:\n  a: {commands: two.sh}\n  b: {run: 'echo {index}', after_each: [a, a]}\n")
 	step, batch := workflow.Steps[1], workflow.Batches[1]
-	if step.Source != task.Array || !slices.Equal(batch.Range, task.Range{{Step: 1, Count: 2}}) || !slices.Equal(step.AfterEach, []int{0}) {
+	indexes := task.Range{{Step: 1, Count: 2}}
+	if step.Source != task.Array || !slices.Equal(batch.Range, indexes) || !slices.Equal(step.AfterEach, []int{0}) {
 		t.Errorf("got %+v and %+v", step, batch)
 	}
 }
@@ -155,7 +159,8 @@ func TestFaults(t *testing.T) {
 	}{
 		{"empty", "# nothing\n", []string{"1: there are no steps"}},
 		{"list of steps", "name: x\nsteps:\n  - run: a\n", []string{"2: there are no steps"}},
-		{"top key", "step:\n  a: {run: a}\n", []string{"1: step is not a key of a workflow; did you mean steps?", "1: there are no steps"}},
+		{"top key", "step:\n  a: {run: a}\n",
+			[]string{"1: step is not a key of a workflow; did you mean steps?", "1: there are no steps"}},
 		{"cycle", "steps:\n  a: {run: a, after: c}\n  b: {run: b, after: a}\n  c: {run: c, after_each: b}\n",
 			[]string{"3: the steps wait in a cycle: b -> a -> c -> b;"}},
 		{"self", "steps:\n  a: {run: a, after: a}\n", []string{"2: the steps wait in a cycle: a -> a;"}},
@@ -182,14 +187,19 @@ func TestFaults(t *testing.T) {
 			"12: step plot has 3 tasks and solve has 2, so after_each cannot pair them",
 			"13: step idle has nothing to run",
 		}},
-		{"one fault is not repeated by followers", "steps:\n  a: {run: a, each_row: no.csv}\n  b: {run: 'b {x}', after_each: a}\n",
+		{"one fault is not repeated by followers",
+			"steps:\n  a: {run: a, each_row: no.csv}\n  b: {run: 'b {x}', after_each: a}\n",
 			[]string{"2: step a: each_row: cannot read no.csv: no such file"}},
-		{"spelling", "steps:\n  a:\n    run: a\n    ranks: 2\n    cpus: 2\n", []string{"5: step a: with ranks this is an MPI task"}},
-		{"one output", "steps:\n  a:\n    run: a\n    array: 1-2\n    stdout: log\n", []string{"5: step a: stdout: tasks 1 and 2 would both write log"}},
-		{"stdin twice", "steps:\n  a: {run: a, each_line: '-'}\n  b: {run: b, each_line: '-'}\n", []string{"3: step b: each_line: there is no standard input"}},
+		{"spelling", "steps:\n  a:\n    run: a\n    ranks: 2\n    cpus: 2\n",
+			[]string{"5: step a: with ranks this is an MPI task"}},
+		{"one output", "steps:\n  a:\n    run: a\n    array: 1-2\n    stdout: log\n",
+			[]string{"5: step a: stdout: tasks 1 and 2 would both write log"}},
+		{"stdin twice", "steps:\n  a: {run: a, each_line: '-'}\n  b: {run: b, each_line: '-'}\n",
+			[]string{"3: step b: each_line: there is no standard input"}},
 		{"no value", "steps:\n  a:\n    run: a\n    cwd:\n", []string{"4: cwd has no value"}},
 		{"list for text", "steps:\n  a: {run: [a, b]}\n", []string{"2: run takes text here"}},
-		{"unquoted braces", "steps:\n  a:\n    run: a\n    stdout: {index}.out\n", []string{"4: this is not valid YAML"}},
+		{"unquoted braces", "steps:\n  a:\n    run: a\n    stdout: {index}.out\n",
+			[]string{"4: this is not valid YAML"}},
 		{"tabs", "steps:\n\ta: {run: a}\n", []string{"2: this is not valid YAML"}},
 		{"unknown alias", "steps:\n  a: {run: *b}\n", []string{"2: *b names no anchor"}},
 		{"tag", "steps:\n  a:\n    run: ! grep x y\n", []string{"3: YAML reads ! as a tag"}},
