@@ -13,7 +13,7 @@ type Dashboard struct {
 	Token string `json:"token"`
 }
 
-// Report is where the node-hours went, from the cluster's first worker until some time.
+// Report says where the node-hours went, from the start of the cluster's first worker until To.
 type Report struct {
 	Dir     string      `json:"dir"`
 	Version string      `json:"version"`
@@ -21,26 +21,29 @@ type Report struct {
 	To      time.Time   `json:"to"`
 	Total   Split       `json:"total"`
 	Pools   []PoolCosts `json:"pools"`
-	Steps   []StepCosts `json:"steps"` // the dearest
+	Steps   []StepCosts `json:"steps"` // only the costliest steps
 	Advice  []Advice    `json:"advice"`
 }
 
 // Split divides node-hours. Paid is the sum of the others.
 type Split struct {
 	Paid     float64 `json:"paid_node_hours"`
-	Used     float64 `json:"used_node_hours"`      // a task uses the part of a node that its cores are
+	Used     float64 `json:"used_node_hours"`      // by tasks, each with its cores' share of a node
 	StartUp  float64 `json:"start_up_node_hours"`  // before a node's worker joined
-	Gaps     float64 `json:"gaps_node_hours"`      // free cores, from then to the end of its last task
-	IdleTail float64 `json:"idle_tail_node_hours"` // after that
+	Gaps     float64 `json:"gaps_node_hours"`      // free cores, until the node's last task ended
+	IdleTail float64 `json:"idle_tail_node_hours"` // after the node's last task ended
 }
 
-// Add takes in the parts of another.
+// Add adds the parts of another split.
 func (s *Split) Add(other Split) {
-	s.Used, s.StartUp, s.Gaps, s.IdleTail = s.Used+other.Used, s.StartUp+other.StartUp, s.Gaps+other.Gaps, s.IdleTail+other.IdleTail
+	s.Used += other.Used
+	s.StartUp += other.StartUp
+	s.Gaps += other.Gaps
+	s.IdleTail += other.IdleTail
 	s.Paid = s.Used + s.StartUp + s.Gaps + s.IdleTail
 }
 
-// PoolCosts is the split of one pool, or with no name that of the workers outside blocks.
+// PoolCosts is the split of one pool. With no name, it is the split of the workers that are in no block.
 type PoolCosts struct {
 	Pool   string `json:"pool"`
 	Blocks int    `json:"blocks"`
@@ -52,25 +55,26 @@ type StepCosts struct {
 	Job       task.JobID `json:"job"`
 	Step      int        `json:"step"`
 	Name      string     `json:"name"`
-	Others    int        `json:"others"` // small steps that reserved the same, and are summed with it
+	Others    int        `json:"others"` // how many small steps with the same needs are summed with this one
 	Attempts  int        `json:"attempts"`
 	NodeHours float64    `json:"node_hours"`
 	Failed    float64    `json:"failed_node_hours"`
 	CutOff    float64    `json:"cut_off_node_hours"`
 
-	// These are means, but for the most memory.
+	// These are means over the attempts, except that Mem is the largest reservation.
 	Seconds float64 `json:"seconds"`
 	Ranks   float64 `json:"ranks"`
 	Cores   float64 `json:"cores"`
 	GPUs    float64 `json:"gpus"`
 	Mem     int64   `json:"mem"`
-	// Measured counts the attempts that were done or canceled, and the rest is what those really used.
+	// Measured counts the attempts that were done or canceled. BusyCores and PeakMem are what those attempts really
+	// used.
 	Measured  int     `json:"measured"`
 	BusyCores float64 `json:"busy_cores"`
 	PeakMem   int64   `json:"peak_mem"`
 }
 
-// Advice follows from a report's figures. NodeHours is about how many it concerns.
+// Advice is a finding in a report's figures. NodeHours is roughly how many node-hours the finding concerns.
 type Advice struct {
 	Finding   string  `json:"finding"`
 	Remedy    string  `json:"remedy"`

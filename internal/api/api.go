@@ -1,5 +1,5 @@
-// Package api holds the bodies of the server's HTTP requests and replies, which are also what
-// `--json` prints. Their JSON fields are stable: add, but never rename or remove.
+// Package api holds the bodies of the server's HTTP requests and replies, which are also what `--json` prints. Start
+// with [Status], [Job] and [Task]. The JSON fields are stable: add new ones, but never rename or remove one.
 package api
 
 import (
@@ -20,11 +20,11 @@ type Submitted struct {
 type Status struct {
 	Server Server `json:"server"`
 	Jobs   []Job  `json:"jobs"`
-	// Notices are faults that no single job explains, such as a node that is set aside.
+	// Notices are faults that no single job explains, such as a node that is excluded after failures.
 	Notices []string `json:"notices"`
 	// SiteChanged says that the site file differs from what the server last read.
 	SiteChanged bool `json:"site_changed,omitempty"`
-	// Storage is set while the directory's disk holds the cluster up.
+	// Storage is set while the disk of the cluster's directory is full or stalled.
 	Storage *Storage `json:"storage,omitempty"`
 }
 
@@ -44,37 +44,37 @@ type Job struct {
 	Name   string      `json:"name"`
 	State  task.State  `json:"state"`
 	Counts task.Counts `json:"counts"`
-	// Reason says why the job is not moving, or why it was canceled, and Advice what to do about that.
+	// Reason says why the job makes no progress, or why it was canceled. Advice says what to do about that.
 	Reason      string     `json:"reason"`
 	Advice      string     `json:"advice"`
 	Priority    int        `json:"priority"`
 	Submitted   time.Time  `json:"submitted"`
 	Ended       *time.Time `json:"ended"`
-	Executor    bool       `json:"executor"` // it belongs to a Python executor
-	Attached    bool       `json:"attached"` // it ends with its client
+	Executor    bool       `json:"executor"` // the job belongs to a Python executor
+	Attached    bool       `json:"attached"` // the job is canceled when its client goes
 	Fingerprint string     `json:"fingerprint,omitempty"`
 	Cursor      int        `json:"cursor"` // how many results there are
-	// Rate is how many tasks have lately ended each second. SecondsLeft is null when there is no telling.
+	// Rate is how many tasks have ended each second, lately. SecondsLeft is null when it cannot be estimated.
 	Rate        float64  `json:"rate"`
 	SecondsLeft *float64 `json:"seconds_left"`
-	// Skipped counts the done tasks that did not run, as all that they create was there.
+	// Skipped counts the done tasks that did not run, because all their --creates paths existed.
 	Skipped int `json:"skipped,omitempty"`
 	// Unplaced counts the failed tasks that no worker could take. Any retry or resume tries them again.
 	Unplaced int `json:"unplaced,omitempty"`
 	// Stranded says that some tasks wait for pools that are paused, down, stalled or out of budget.
 	Stranded bool `json:"stranded,omitempty"`
-	// Notices are what its owner should hear once, such as a task that starts again after its checkpoint.
+	// Notices are things that the job's owner should be told once, such as that a task restarts after its checkpoint.
 	Notices []string `json:"notices,omitempty"`
-	// Services lists those that have no outcome yet.
+	// Services lists the job's services that have not ended.
 	Services []Service `json:"services,omitempty"`
-	// Unrecorded says that it has ended, and counts as running until the disk has recorded that.
+	// Unrecorded says that the job has ended, but is reported as running until its end is on disk.
 	Unrecorded bool `json:"unrecorded,omitempty"`
 }
 
 // Task is the summary of one task. Its exit code, hosts and times are those of its last attempt.
 type Task struct {
 	Index    int64        `json:"index"`
-	Name     string       `json:"name"` // its step's, or else its job's
+	Name     string       `json:"name"` // the name of the task's step, or else of its job
 	State    task.State   `json:"state"`
 	ExitCode *int         `json:"exit_code"`
 	Attempts int          `json:"attempts"`
@@ -87,11 +87,11 @@ type Task struct {
 	Ordinal  task.Ordinal `json:"ordinal"`
 	History  []Attempt    `json:"history"`           // the attempts that have ended, oldest first
 	Address  string       `json:"address,omitempty"` // of a service that is ready
-	// Output is all that a finished task printed, if that was asked for and is short.
+	// Output is everything that a finished task printed. It is set only if it was asked for, and is short.
 	Output *Output `json:"output,omitempty"`
 }
 
-// TaskDetail is a task that was asked about alone.
+// TaskDetail is the answer to a question about a single task.
 type TaskDetail struct {
 	Task
 	Command string `json:"command"` // as shell text; empty for a Python call
@@ -104,7 +104,7 @@ type Attempt struct {
 	Hosts      []string   `json:"hosts"`
 	Started    time.Time  `json:"started"`
 	Ended      time.Time  `json:"ended"`
-	ExitCode   *int       `json:"exit_code"` // null when it was lost with its worker
+	ExitCode   *int       `json:"exit_code"` // null if the worker was lost
 	Signal     int        `json:"signal"`
 	CPUSeconds float64    `json:"cpu_seconds"`
 	PeakMem    int64      `json:"peak_mem"` // bytes
@@ -133,11 +133,11 @@ type Worker struct {
 	SchedulerID string            `json:"scheduler_id"` // of the allocation that it runs in
 	Mem         int64             `json:"mem"`
 	UsedCPUs    int               `json:"used_cpus"`
-	UsedMem     int64             `json:"used_mem"` // like UsedCPUs and UsedGPUs, what its tasks have reserved
+	UsedMem     int64             `json:"used_mem"` // reserved by tasks, as are UsedCPUs and UsedGPUs
 	UsedGPUs    float64           `json:"used_gpus"`
 	Labels      map[string]string `json:"labels"`
 	Reason      string            `json:"reason"`
-	Ends        *time.Time        `json:"ends"` // when its walltime does
+	Ends        *time.Time        `json:"ends"` // when the walltime ends
 	Load        *Load             `json:"load"` // null with no fresh sample
 }
 
@@ -145,7 +145,8 @@ type Worker struct {
 type Load struct {
 	CPUs float64 `json:"cpus"` // cores kept busy
 	Mem  int64   `json:"mem"`
-	// GPUs sums the utilisation of those that the tasks hold. Both are null where the GPUs do not tell.
+	// GPUs is the summed utilisation of the GPUs that tasks hold. GPUs and GPUMem are null if the driver gives no
+	// figures.
 	GPUs   *float64 `json:"gpus"`
 	GPUMem *int64   `json:"gpu_mem"`
 }
@@ -162,21 +163,21 @@ type Block struct {
 	Requested   time.Time  `json:"requested"`
 	Started     *time.Time `json:"started"`
 	Ended       *time.Time `json:"ended"`
-	Ends        *time.Time `json:"ends"`       // when its walltime does; null until it runs
+	Ends        *time.Time `json:"ends"`       // when the walltime ends; null until the block runs
 	NodeHours   float64    `json:"node_hours"` // paid so far
-	// Stalled says that it is queued for a reason that waiting in line does not cure.
+	// Stalled says that the block is queued for a reason that waiting will not fix.
 	Stalled bool `json:"stalled"`
 }
 
 // Usage is where the node-hours went.
 type Usage struct {
 	Pools []PoolUsage `json:"pools"`
-	// BudgetLeft counts each live block's whole walltime as spent. Both are null with no budget.
+	// BudgetLeft counts the whole walltime of each live block as spent. Both fields are null if there is no budget.
 	Budget     *float64 `json:"budget_node_hours"`
 	BudgetLeft *float64 `json:"budget_left_node_hours"`
 }
 
-// PoolUsage is one pool's part of [Usage]. A task uses the part of a node that its cores are.
+// PoolUsage is one pool's part of [Usage]. A task counts as using the share of a node that its cores make up.
 type PoolUsage struct {
 	Pool   string  `json:"pool"`
 	Blocks int     `json:"blocks"` // that have not ended
@@ -189,11 +190,12 @@ type PoolUsage struct {
 // Results are a job's outcomes in the order in which they were recorded, from some cursor on.
 type Results struct {
 	Results []Result `json:"results"`
-	Cursor  int      `json:"cursor"` // ask from here next; it is Job.Cursor once all are read
+	Cursor  int      `json:"cursor"` // the cursor for the next request; it equals Job.Cursor once all are read
 	Job     Job      `json:"job"`
 	// Running lists tasks that are running now. It is filled at most ten times a second.
 	Running []task.Ordinal `json:"running,omitempty"`
-	// Records are for the one reader who asks for them, and who asks from RecordsCursor next.
+	// Records are log records, for the one reader that asks for them. That reader's next request starts at
+	// RecordsCursor.
 	Records       []Records `json:"records,omitempty"`
 	RecordsCursor uint64    `json:"records_cursor,omitempty"`
 }
@@ -206,11 +208,11 @@ type Result struct {
 	Ending task.Ending `json:"ending" cbor:"3,keyasint"`
 	// Values holds what a call returned, one for each rank, or the one exception that it raised.
 	Values []task.Value `json:"values,omitempty" cbor:"4,keyasint,omitempty"`
-	// Stdout and Stderr are whole, unless Long is set. Then they are empty: ask for the output.
+	// Stdout and Stderr hold the whole output, unless Long is set. Then they are empty, and the output must be fetched.
 	Stdout []byte `json:"stdout,omitempty" cbor:"5,keyasint,omitempty"`
 	Stderr []byte `json:"stderr,omitempty" cbor:"6,keyasint,omitempty"`
 	Long   bool   `json:"long,omitempty" cbor:"7,keyasint,omitempty"`
-	Cursor int    `json:"cursor" cbor:"8,keyasint"` // its own place among the results
+	Cursor int    `json:"cursor" cbor:"8,keyasint"` // this result's place among the job's results
 }
 
 // Output is a piece of one attempt's output.
@@ -218,13 +220,13 @@ type Output struct {
 	Stdout []byte `json:"stdout,omitempty"`
 	Stderr []byte `json:"stderr,omitempty"`
 	Cursor string `json:"cursor"` // ask from here next
-	// More says that output is ready beyond Cursor; Final, that the task has its outcome.
+	// More says that more output is ready after Cursor. Final says that the task has its outcome.
 	More  bool `json:"more"`
 	Final bool `json:"final"`
-	// These count the bytes that were not kept of each stream, once the reader has come past them.
+	// These count the bytes of each stream that were not kept. They are set in the piece that follows the gap.
 	StdoutCut int64 `json:"stdout_cut,omitempty"`
 	StderrCut int64 `json:"stderr_cut,omitempty"`
-	// Superseded says that this is the last of an attempt whose work the next one does all over again.
+	// Superseded marks the last piece of an attempt whose work the next attempt does again from the start.
 	Superseded bool `json:"superseded,omitempty"`
 }
 
@@ -236,38 +238,38 @@ type Cancel struct {
 	Reason    string `json:"reason,omitempty"`
 }
 
-// Canceled answers a [Cancel] of named tasks with those that are now canceled without having started.
+// Canceled answers a [Cancel] that named tasks. It lists the tasks that were canceled before they started.
 type Canceled struct {
 	Tasks []task.Ordinal `json:"tasks"`
 }
 
-// Retry asks for tasks to run again, with whatever was canceled because of them.
+// Retry asks for tasks to run again, together with the tasks that were canceled because of them.
 type Retry struct {
-	// Tasks, unless it is empty, leaves all others as they are.
+	// Tasks limits the retry to these tasks, unless it is empty.
 	Tasks    []task.Ordinal `json:"tasks,omitempty"`
 	Failed   bool           `json:"failed,omitempty"`
 	Canceled bool           `json:"canceled,omitempty"`
 	Change   task.Change    `json:"change,omitzero"`
-	// Corrections apply to the tasks that are then still to run.
+	// Corrections apply to the tasks that are still to run after the retry.
 	Corrections []task.Correction `json:"corrections,omitempty"`
 	// Origins are the files that the corrections are from, by the position of their step.
 	Origins map[int]*task.Origin `json:"origins,omitempty"`
 	// KeepInput, or any correction, keeps the server from reading the job's files again.
 	KeepInput bool `json:"keep_input,omitempty"`
-	// Attach makes the job end with this client, as one of `run` does.
+	// Attach makes the job end with this client, as a job of `run` does.
 	Attach bool `json:"attach,omitempty"`
 }
 
 // Retried answers a [Retry].
 type Retried struct {
 	Tasks     int `json:"tasks"`
-	Cursor    int `json:"cursor"` // their results come after this
+	Cursor    int `json:"cursor"` // the retried tasks' results come after this cursor
 	Corrected int `json:"corrected,omitempty"`
 	// Notices name the job's files that could not be read again.
 	Notices []string `json:"notices,omitempty"`
 }
 
-// Update changes a job and its waiting tasks. What is absent stays.
+// Update changes a job and its waiting tasks. A field that is absent changes nothing.
 type Update struct {
 	Priority   *int        `json:"priority,omitempty"`
 	MaxRunning *int        `json:"max_running,omitempty"`

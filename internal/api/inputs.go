@@ -2,7 +2,7 @@ package api
 
 import "github.com/sortie-hpc/sortie/internal/task"
 
-// Inputs is the files that a job was made from.
+// Inputs describes the files that a job was made from.
 type Inputs struct {
 	Workflow *task.Origin `json:"workflow,omitempty"`
 	Steps    []Input      `json:"steps"` // only those of lines, rows or commands

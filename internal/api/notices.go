@@ -2,12 +2,12 @@ package api
 
 import "slices"
 
-// SeenNotices is the notices of a job that have been passed on.
+// SeenNotices remembers which of a job's notices the user has been shown.
 type SeenNotices struct{ last []string }
 
-// News returns those that the job did not have the last time.
+// News returns the notices that the job did not have at the previous call.
 func (t *SeenNotices) News(job *Job) []string {
-	news := slices.DeleteFunc(slices.Clone(job.Notices), func(text string) bool { return slices.Contains(t.last, text) })
+	seen := t.last
 	t.last = job.Notices
-	return news
+	return slices.DeleteFunc(slices.Clone(job.Notices), func(text string) bool { return slices.Contains(seen, text) })
 }

@@ -8,7 +8,7 @@ import (
 
 // The types of this file are for the dashboard's own page alone, and may change with it.
 
-// Overview is what every view of the page needs. Its jobs are the unfinished and the newest.
+// Overview is what every view of the page needs. It lists only the unfinished jobs and the newest ones.
 type Overview struct {
 	Status
 	Dir      string      `json:"dir"`
@@ -20,7 +20,7 @@ type Overview struct {
 	UsedCPUs int         `json:"used_cpus"`
 }
 
-// Timeline is what ran where between two times, in Unix seconds. It has Bars, or if those would be too many, a Grid.
+// Timeline says what ran where between two times, in Unix seconds. It has Bars, or a Grid if there would be too many.
 type Timeline struct {
 	From      float64 `json:"from"`
 	To        float64 `json:"to"`
@@ -29,7 +29,7 @@ type Timeline struct {
 	AllLanes  int     `json:"all_lanes"`
 	Bars      []Bar   `json:"bars"`
 	Grid      *Grid   `json:"grid"`
-	// These are mean counts of cores in equal steps of time. Busy lacks the tasks that still run.
+	// These are mean counts of cores, in equal intervals of time. Busy leaves out the tasks that are still running.
 	Paid []float64 `json:"paid"`
 	Used []float64 `json:"used"`
 	Busy []float64 `json:"busy"`
@@ -39,11 +39,11 @@ type Timeline struct {
 type Lane struct {
 	Host     string       `json:"host"`
 	Cores    int          `json:"cores"`
-	Uptimes  [][2]float64 `json:"stays,omitempty"`     // when it had a worker
-	StartUps [][2]float64 `json:"start_ups,omitempty"` // when it was paid for before that
+	Uptimes  [][2]float64 `json:"stays,omitempty"`     // when the node had a worker
+	StartUps [][2]float64 `json:"start_ups,omitempty"` // when the node was paid for and had no worker yet
 }
 
-// Bar is an attempt on neighbouring cores of a lane, or several very short ones in a row.
+// Bar is one attempt on neighbouring cores of a lane, or several very short attempts that follow each other.
 type Bar struct {
 	Lane     int          `json:"lane"`
 	Core     int          `json:"core"`

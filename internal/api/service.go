@@ -4,7 +4,7 @@ import "github.com/sortie-hpc/sortie/internal/task"
 
 // Service is a task that stays up, and has no outcome yet.
 type Service struct {
-	Name    string       `json:"name"` // its step's, or else its job's
+	Name    string       `json:"name"` // the name of the service's step, or else of its job
 	Index   int64        `json:"index"`
 	Ordinal task.Ordinal `json:"ordinal"`
 	Ready   bool         `json:"ready"`

@@ -47,7 +47,8 @@ const (
 	ProcessExited   = "exited"
 )
 
-// Process is one process. Its state, system call and wait channel are those in which its main thread was most often seen.
+// Process is one process. Its state, system call and wait channel are those in which its main thread was seen most
+// often.
 type Process struct {
 	PID         int      `json:"pid"`
 	Depth       int      `json:"depth"` // 0 for the root of the tree

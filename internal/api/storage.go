@@ -6,10 +6,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// WaitingHeader holds, escaped as in a path, the reason in an interim answer to a request that waits for the disk.
+// WaitingHeader is sent in an interim answer to a request that waits for the disk. It holds the reason, escaped as in a
+// URL's path.
 const WaitingHeader = "Sortie-Waiting"
 
-// The states of a disk that is not sound. One that fails for another reason than room counts as stalled.
+// The states of a disk that is not working. A disk that fails for any reason other than lack of space counts as
+// stalled.
 const (
 	StorageFull    = "full"
 	StorageStalled = "stalled"
@@ -21,11 +23,11 @@ type Storage struct {
 	Since  time.Time `json:"since"`
 	Reason string    `json:"reason"`
 	Advice string    `json:"advice"`
-	// Jobs are those that take the most room, if it is full.
+	// Jobs lists the jobs that take the most space, if the disk is full.
 	Jobs []JobSize `json:"jobs,omitempty"`
 }
 
-// JobSize is the room that forgetting a job would free.
+// JobSize is the space that forgetting a job would free.
 type JobSize struct {
 	ID    task.JobID `json:"id"`
 	Name  string     `json:"name"`

@@ -6,13 +6,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// WaiterHeader holds a [Waiter], in a request about the job that it waits for.
+// WaiterHeader holds a [Waiter]. It is sent with a request about the job that the waiter waits for.
 const WaiterHeader = "Sortie-Waiter"
 
 // Waiter is the task that a client runs in.
 type Waiter struct {
 	Task task.ID
-	// MayGiveUp says that the client can stop waiting although the job does not move.
+	// MayGiveUp says that the client can stop waiting although the job makes no progress, as at a timeout.
 	MayGiveUp bool
 }
 

@@ -7,9 +7,9 @@ type Why struct {
 	State  task.State `json:"state"`
 	Reason string     `json:"reason"`
 	Advice string     `json:"advice"`
-	// Task is there when one was asked about, or is all of its job.
+	// Task is set if the question was about one task, or if the job has only one.
 	Task *Task `json:"task,omitempty"`
-	// Failures is there for a job of several tasks of which some failed.
+	// Failures is set for a job of several tasks, of which some failed.
 	Failures *Failures `json:"failures,omitempty"`
 }
 
@@ -20,7 +20,7 @@ type Failures struct {
 	Groups   []FailureGroup `json:"groups"` // largest first
 }
 
-// FailureGroup is tasks that failed alike. Reason, Message, Item and Location are those of the first in Tasks.
+// FailureGroup is tasks that failed in the same way. Reason, Message, Item and Location belong to the first of Tasks.
 type FailureGroup struct {
 	Count    int        `json:"count"`
 	Cause    task.Cause `json:"cause"`
@@ -32,7 +32,7 @@ type FailureGroup struct {
 	Tasks    []TaskRef  `json:"tasks"`              // a few examples
 }
 
-// TaskRef names a task to a program, and to a command such as `sortie logs`.
+// TaskRef names a task in two ways: by ordinal for a program, and by name for a command such as `sortie logs`.
 type TaskRef struct {
 	Ordinal task.Ordinal `json:"ordinal"`
 	Name    string       `json:"name"`

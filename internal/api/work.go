@@ -8,21 +8,22 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Work is what decides a job's results beside its commands and items. A resumed run must have the same.
+// Work is what decides a job's results, apart from its commands and items. A resumed run must have the same Work.
 type Work struct {
-	// Flags holds, for each step, the values of such flags by their names.
+	// Flags holds, for each step, the flags that [DecidingFlags] lists.
 	Flags []map[string]string `json:"flags"`
-	// Variables is a digest of the submitter's environment, which holds no values.
+	// Variables is a digest of the submitter's environment. It does not reveal the values.
 	Variables []string    `json:"variables"`
 	Stdin     *task.Stdin `json:"stdin,omitempty"`
 }
 
-// DecidingFlags gives one entry of [Work.Flags]. It leaves out what differs between the tasks, as that
-// comes from their rows.
+// DecidingFlags gives the values of the flags that may change a step's results, by name. It leaves out a flag whose
+// value differs between the tasks, because that value comes from the tasks' rows.
 func DecidingFlags(step *task.Step, needs []task.Needs) map[string]string {
 	flags := map[string]string{
-		"--container": step.Container, "--clean-env": strconv.FormatBool(step.CleanEnv), "--mpi": string(step.Launcher),
-		"--service": strconv.FormatBool(step.Service), "--creates": fmt.Sprintf("%q", step.Creates),
+		"--container": step.Container, "--mpi": string(step.Launcher),
+		"--clean-env": strconv.FormatBool(step.CleanEnv),
+		"--service":   strconv.FormatBool(step.Service), "--creates": fmt.Sprintf("%q", step.Creates),
 		"after": fmt.Sprint(step.After), "after_each": fmt.Sprint(step.AfterEach),
 	}
 	for name, value := range map[string]func(task.Needs) any{

@@ -139,13 +139,13 @@ func tunnelTo(ctx context.Context, c connection, pages []tunnel.Page, asJSON boo
 			}
 		}()
 	}
-	for patient := c.target.Patient(os.Stderr); ; {
+	for waiting := c.target.WaitingClient(os.Stderr); ; {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(pagesPause):
 		}
-		if status, err := patient.Status(ctx); err == nil && !asJSON {
+		if status, err := waiting.Status(ctx); err == nil && !asJSON {
 			printTunnelledPages(forwarder.Update(ctx, tunnel.Pages(status.Jobs)))
 		}
 	}

@@ -131,7 +131,7 @@ func (v *daskView) stop(ctx context.Context) error {
 		return fmt.Errorf("no server is running for %s, and other jobs have tasks there; "+
 			"run `sortie up` and then this again, or stop them all with `sortie down`", v.dir)
 	}
-	return cluster.StandIn(ctx, v.dir, func(c *client.Client) error {
+	return cluster.ServeBriefly(ctx, v.dir, func(c *client.Client) error {
 		_, err := c.Cancel(ctx, v.job.ID, api.Cancel{Reason: reason})
 		return err
 	})

@@ -120,7 +120,7 @@ func (d *daskStart) execute(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	return d.launch(ctx, cluster.Patient(d.dir, os.Stderr), from, access.Addresses)
+	return d.launch(ctx, cluster.WaitingClient(d.dir, os.Stderr), from, access.Addresses)
 }
 
 // launch submits Dask's job and waits for the scheduler. If Dask does not come up, launch stops what it has started.

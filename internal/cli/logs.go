@@ -41,7 +41,7 @@ stdout is printed on stdout, and what it wrote to stderr is printed on stderr.
 		RunE: onJob(inspect, func(ctx context.Context, c connection, job *api.Job, index []string) error {
 			query.Follow = query.Follow && !job.State.Final()
 			if query.Follow {
-				c.Client = c.target.Patient(os.Stderr)
+				c.Client = c.target.WaitingClient(os.Stderr)
 				// A task that follows its own job must be doing so in the background, so that is no deadlock.
 				c.Conn.Waiter.SetMayGiveUp(c.Conn.Waiter.RunsIn(job.ID))
 			}

@@ -18,7 +18,7 @@ def test_a_result_that_cannot_be_printed_fails_its_command(cluster):
             ["check", "--convert", "site.yaml"],
             *(["check", "site.yaml"], ["why", 1], ["status"], ["status", 1], ["logs", 1]),
             *(["tasks", 1], ["tasks", 1, "--csv"], ["tasks", 1, "--json"], ["workers"]),
-            *(["blocks"], ["usage"], ["report"], ["up"], ["--help"], ["--version"]),
+            *(["blocks"], ["usage"], ["report"], ["up"], ["help"], ["why", "--help"]),
         ):
             done = cluster(
                 *args, code=None, capture_output=False, stdout=full, stderr=subprocess.PIPE

@@ -113,9 +113,9 @@ type reply struct {
 	Address  string         `json:"address,omitempty"`
 	Workers  []api.Worker   `json:"workers,omitempty"`
 
-	Prospect *cluster.Prospect `json:"prospect,omitempty"`
-	URL      string            `json:"url,omitempty"`
-	SSH      string            `json:"ssh,omitempty"`
+	Prospect *cluster.Preview `json:"prospect,omitempty"`
+	URL      string           `json:"url,omitempty"`
+	SSH      string           `json:"ssh,omitempty"`
 }
 
 // results holds outcomes. Most outcomes are one small value and nothing else, and need only Ordinals and Sizes. The

@@ -18,12 +18,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// exitPatience is how long `down` waits for the processes of this host to exit.
-const exitPatience = 15 * time.Second
+// exitTimeout is how long `down` waits for the processes of this host to exit.
+const exitTimeout = 15 * time.Second
 
-// Down stops a directory's cluster, and reports whether there was anything to stop. For a server
-// that has died it stands in, just long enough to let the workers go. If the directory does not
-// allow that, it ends the blocks and workers itself, and tells notices of each.
+// Down stops a directory's cluster, and reports whether there was anything to stop. If the server has died, Down starts
+// a temporary one, just long enough to release the workers. If no server can run in the directory, Down ends the blocks
+// and workers itself, and tells notices of each.
 func Down(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (stopped bool, err error) {
 	f := newFinder(dir, notices)
 	access, absent, err := f.find(ctx)
@@ -36,8 +36,9 @@ func Down(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (stopped b
 		access, _ = ownAccess(dir)
 		if errors.Is(absent, errNotUp) && (access == nil || access.Stopped || !dir.Describes(access)) {
 			return false, nil
-		} else if errors.Is(absent, fs.ErrPermission) {
-			return false, noServer(dir, absent)
+		}
+		if errors.Is(absent, fs.ErrPermission) {
+			return false, noServer(dir, "", absent)
 		}
 		err = stopWithoutServer(ctx, dir, access, notices)
 	}
@@ -49,7 +50,8 @@ func Down(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (stopped b
 
 func stopServer(ctx context.Context, f *finder, access *wire.Access) error {
 	if f.hung.Load() {
-		fmt.Fprintf(f.notices, "sortie: %s does not answer, so this may take a minute, and processes with files there stay until it does\n", f.dir)
+		fmt.Fprintf(f.notices, "sortie: %s does not answer, so this may take a minute, "+
+			"and processes with files there stay until it does\n", f.dir)
 	}
 	c := f.client(0, f.notices)
 	workers, err := c.Workers(ctx)
@@ -66,14 +68,15 @@ func stopServer(ctx context.Context, f *finder, access *wire.Access) error {
 	return nil
 }
 
-// stopWithoutServer takes the last server's access file, or nil if that is damaged.
+// stopWithoutServer stops a cluster whose server has died. Last is that server's access file, or nil if the file is
+// damaged.
 func stopWithoutServer(ctx context.Context, dir clusterdir.Dir, last *wire.Access, notices io.Writer) error {
-	s, err := startStandIn(ctx, dir)
+	s, err := startTemporaryServer(ctx, dir)
 	if _, owned := errors.AsType[*clusterdir.OwnedError](err); owned || ctx.Err() != nil {
 		return err
 	}
 	if err == nil {
-		err = runStandIn(ctx, s, nil)
+		err = runTemporaryServer(ctx, s, nil)
 		if _, disk := errors.AsType[*fs.PathError](err); !disk {
 			return err
 		}
@@ -91,26 +94,27 @@ func stopWithoutServer(ctx context.Context, dir clusterdir.Dir, last *wire.Acces
 	return cluster.Stop(ctx)
 }
 
-// StandIn serves a directory that has no server, just long enough for an errand, if there is one,
-// and to let the workers go. It starts no task.
-func StandIn(ctx context.Context, dir clusterdir.Dir, errand func(*client.Client) error) error {
-	s, err := startStandIn(ctx, dir)
+// ServeBriefly starts a temporary server in a directory that has none, runs an action, and releases the workers. The
+// server starts no task.
+func ServeBriefly(ctx context.Context, dir clusterdir.Dir, action func(*client.Client) error) error {
+	s, err := startTemporaryServer(ctx, dir)
 	if err != nil {
 		return err
 	}
-	return runStandIn(ctx, s, errand)
+	return runTemporaryServer(ctx, s, action)
 }
 
-func startStandIn(ctx context.Context, dir clusterdir.Dir) (*server.Server, error) {
+func startTemporaryServer(ctx context.Context, dir clusterdir.Dir) (*server.Server, error) {
 	flags, _ := lastFlags(dir)
-	return server.Start(ctx, server.Config{Dir: dir, Draining: true, Reach: wire.Reach{Outside: true, Interface: flags.Interface}})
+	reach := wire.Reach{Outside: true, Interface: flags.Interface}
+	return server.Start(ctx, server.Config{Dir: dir, Draining: true, Reach: reach})
 }
 
-func runStandIn(ctx context.Context, s *server.Server, errand func(*client.Client) error) (err error) {
+func runTemporaryServer(ctx context.Context, s *server.Server, action func(*client.Client) error) (err error) {
 	c := client.New(func() (*wire.Access, error) { return s.Access(), nil })
 	workers, _ := c.Workers(ctx)
-	if errand != nil {
-		err = errand(c)
+	if action != nil {
+		err = action(c)
 	}
 	err = errors.Join(err, s.Close())
 	if err == nil {
@@ -119,10 +123,10 @@ func runStandIn(ctx context.Context, s *server.Server, errand func(*client.Clien
 	return err
 }
 
-// awaitExits returns when those of the processes that are on this host have gone.
+// awaitExits returns when those workers that are on this host have exited.
 func awaitExits(workers []api.Worker) {
 	host, _ := os.Hostname()
-	deadline := time.Now().Add(exitPatience)
+	deadline := time.Now().Add(exitTimeout)
 	for _, w := range workers {
 		for w.Host == host && time.Now().Before(deadline) {
 			if _, alive := process.Birth(w.PID); !alive {

@@ -24,8 +24,8 @@ import (
 const (
 	// quietWait is how long workers may take to join before the wait is explained.
 	quietWait = 5 * time.Second
-	// joinPatience is how long they may take at all. The work then starts on those that have.
-	joinPatience = 2 * time.Minute
+	// joinTimeout is how long workers may take to join at all. The work then starts on those that have joined.
+	joinTimeout = 2 * time.Minute
 )
 
 // embedded is a cluster whose server is in this process.
@@ -39,7 +39,7 @@ type embedded struct {
 	log        *os.File
 	accessCopy *clusterdir.AccessCopy
 	nodes      *nodeWorkers
-	disposable bool // the directory goes when the cluster stops
+	disposable bool // the directory is deleted when the cluster stops
 }
 
 func (e *embedded) start(base clusterdir.Dir, named bool) (_ *Session, err error) {
@@ -55,18 +55,19 @@ func (e *embedded) start(base clusterdir.Dir, named bool) (_ *Session, err error
 			return nil, err
 		}
 		if e.config.Local.Count == 0 && e.config.Site == nil && !named {
-			return nil, &UsageError{"with no local worker nothing could run; name a directory with --dir for `sortie worker` to join, or leave out --local-workers 0"}
+			return nil, usagef("with no local worker nothing could run; " +
+				"name a directory with --dir for `sortie worker` to join, or leave out --local-workers 0")
 		}
 	}
 	if err := e.startServer(base, named); err != nil {
-		return nil, errors.Join(err, e.clearUp())
+		return nil, errors.Join(err, e.cleanUp())
 	}
 	return e.session()
 }
 
-// session hands over a cluster whose server has started, once its workers are there.
+// session waits for the workers of a cluster whose server has started, and returns the cluster.
 func (e *embedded) session() (*Session, error) {
-	if err := e.gatherWorkers(); err != nil {
+	if err := e.awaitWorkers(); err != nil {
 		return nil, errors.Join(err, e.stop())
 	}
 	c := client.New(func() (*wire.Access, error) {
@@ -91,12 +92,14 @@ func explainOwned(err error) error {
 	return err
 }
 
-// startServer keeps state in a named directory, unless that has a server of its own, dead or alive.
-// Otherwise it uses a directory under runs/, or a temporary one if there is nothing to resume.
+// startServer picks the directory for the cluster's state, and starts the server there. A directory that the user named
+// is used unless it belongs to a standing server, dead or alive. Otherwise the state goes under runs/, or into a
+// temporary directory if there will be nothing to resume.
 func (e *embedded) startServer(base clusterdir.Dir, named bool) error {
 	access, _ := base.Access()
 	free := named && (access == nil || access.Stopped || access.Embedded)
-	if earlier := e.options.earlierRun(base); earlier != "" && (e.options.Fingerprint != "" || !free || !base.Exists()) {
+	earlier := e.options.earlierRun(base)
+	if earlier != "" && (e.options.Fingerprint != "" || !free || !base.Exists()) {
 		return explainOwned(e.serve(earlier))
 	}
 	if free {
@@ -110,7 +113,8 @@ func (e *embedded) startServer(base clusterdir.Dir, named bool) error {
 		path, err := os.MkdirTemp("", "sortie-run-")
 		explanation.Stop()
 		if err != nil {
-			return fmt.Errorf("cannot make a temporary directory: %w; set TMPDIR to one that you can write, or pass --dir", err)
+			return fmt.Errorf("cannot make a temporary directory: %w; set TMPDIR to one that you can write, "+
+				"or pass --dir", err)
 		}
 		e.config.Ephemeral, e.disposable = true, true
 		return e.serve(clusterdir.Dir(path))
@@ -122,12 +126,13 @@ func (e *embedded) startServer(base clusterdir.Dir, named bool) error {
 	dir := clusterdir.Dir(filepath.Join(base.Runs(), name))
 	e.disposable = !named && !e.options.Resume
 	if named {
-		fmt.Fprintf(e.options.Notices, "sortie: %s belongs to another server, so this run keeps its state in %s\n", base, dir)
+		fmt.Fprintf(e.options.Notices, "sortie: %s belongs to another server, so this run keeps its state in %s\n",
+			base, dir)
 	}
 	return e.serve(dir)
 }
 
-// earlierRun finds the newest directory under runs/ that this run is to resume.
+// earlierRun returns the newest directory under runs/ that this run should resume, or "".
 func (o *Options) earlierRun(base clusterdir.Dir) clusterdir.Dir {
 	if !o.Resume {
 		return ""
@@ -138,10 +143,10 @@ func (o *Options) earlierRun(base clusterdir.Dir) clusterdir.Dir {
 	return ""
 }
 
-// KeptRuns lists the runs under a --dir value whose fingerprints start with some digits, the newest first.
+// KeptRuns lists the saved runs under a --dir value whose fingerprints start with the given digits, newest first.
 func KeptRuns(given, digits string) []clusterdir.Dir {
 	base, _, err := Locate(given)
-	if err != nil { // as for one behind ssh, where every run is a job of the standing cluster
+	if err != nil { // behind ssh there are none, as every run is a job of the standing cluster
 		return nil
 	}
 	return runsIn(base, digits)
@@ -165,16 +170,17 @@ func (e *embedded) serve(dir clusterdir.Dir) (err error) {
 	if err != nil {
 		return fmt.Errorf("%w; name a directory of your own with --dir", err)
 	}
-	e.config.Dir, e.config.Log, e.config.Notices = dir, log.New(e.log, "", log.LstdFlags), e.options.Notices
+	e.config.Dir = dir
+	e.config.Log, e.config.Notices = log.New(e.log, "", log.LstdFlags), e.options.Notices
 	e.server, err = server.Start(e.ctx, e.config)
 	if err == nil && !e.config.Ephemeral {
 		e.accessCopy = dir.CopyAccess(e.server.Access())
 	}
-	return e.options.blameInterface(err)
+	return e.options.explainInterface(err)
 }
 
-// gatherWorkers returns when every worker has joined, so that all sizes are known.
-func (e *embedded) gatherWorkers() (err error) {
+// awaitWorkers returns when every worker has joined, so that the server knows which tasks can never fit.
+func (e *embedded) awaitWorkers() (err error) {
 	expected := e.config.Local.Count
 	if e.allocation != nil {
 		expected = e.allocation.Nodes
@@ -188,7 +194,7 @@ func (e *embedded) gatherWorkers() (err error) {
 	}
 	for began, explained := time.Now(), false; ; {
 		present, err := e.server.AwaitWorkers(e.ctx, expected, 200*time.Millisecond)
-		late := time.Since(began) > joinPatience
+		late := time.Since(began) > joinTimeout
 		switch {
 		case err != nil:
 			return err
@@ -197,12 +203,14 @@ func (e *embedded) gatherWorkers() (err error) {
 		case e.nodes.ended() || (late && present == 0):
 			return fmt.Errorf("the workers did not start; their log ends:\n%s", task.PlainLines(e.config.Dir.LogTail()))
 		case late:
-			fmt.Fprintf(e.options.Notices, "sortie: going on with %d of %d workers; their log ends:\n%s\n", present, expected, e.config.Dir.LogTail())
+			fmt.Fprintf(e.options.Notices, "sortie: going on with %d of %d workers; their log ends:\n%s\n",
+				present, expected, e.config.Dir.LogTail())
 			return e.server.Complete(e.ctx)
 		case !explained && time.Since(began) > quietWait:
 			explained = true
-			fmt.Fprintf(e.options.Notices, "sortie: %d of %d workers have joined; waiting up to %s for the rest (see %s)\n",
-				present, expected, joinPatience, e.config.Dir.Log())
+			fmt.Fprintf(e.options.Notices,
+				"sortie: %d of %d workers have joined; waiting up to %s for the rest (see %s)\n",
+				present, expected, joinTimeout, e.config.Dir.Log())
 		}
 	}
 }
@@ -214,7 +222,8 @@ func (e *embedded) awaitJobs() {
 			return
 		}
 		if !explained {
-			fmt.Fprintf(e.options.Notices, "sortie: waiting for the other jobs of this cluster: %s\n", strings.Trim(fmt.Sprint(busy), "[]"))
+			fmt.Fprintf(e.options.Notices, "sortie: waiting for the other jobs of this cluster: %s\n",
+				strings.Trim(fmt.Sprint(busy), "[]"))
 		}
 	}
 }
@@ -223,13 +232,11 @@ func (e *embedded) stop() error {
 	err := e.server.Close()
 	e.accessCopy.Remove()
 	e.nodes.wait()
-	if err != nil && !e.config.Ephemeral {
-		e.disposable = false
-	}
-	return errors.Join(err, e.clearUp())
+	e.disposable = e.disposable && (err == nil || e.config.Ephemeral) // after a fault, the state may be needed
+	return errors.Join(err, e.cleanUp())
 }
 
-func (e *embedded) clearUp() error {
+func (e *embedded) cleanUp() error {
 	defer explainDiskWait(string(e.config.Dir), e.options.Notices).Stop()
 	_ = e.log.Close()
 	if !e.disposable || e.config.Dir == "" {

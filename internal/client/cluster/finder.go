@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// probeTimeout is how long a directory has to answer before this host's copy of its access file is tried.
+	// probeTimeout is how long a directory may take to answer before this host's copy of the access file is tried.
 	probeTimeout = time.Second
-	// quietDisk is how long a wait for a file system goes unexplained.
+	// quietDisk is how long a file system may take to answer before the user is told of the wait.
 	quietDisk = 3 * time.Second
 )
 
@@ -31,15 +31,15 @@ type finder struct {
 	notices io.Writer // hears of a wait for the directory
 	last    atomic.Pointer[wire.Access]
 	hung    atomic.Bool  // the last probe got no answer
-	path    atomic.Value // the directory's, with as many symbolic links followed as the last probe could
+	path    atomic.Value // the directory's path, with the symbolic links that the last probe could follow resolved
 }
 
 func newFinder(dir clusterdir.Dir, notices io.Writer) *finder {
 	return &finder{dir: dir, notices: notices}
 }
 
-// find is [reach] for a directory that may hang. Absent says why no server answers, and the
-// directory may then be read. Err says that ctx ended before either had answered.
+// find is like [reach], for a directory that may hang. Absent says why no server answers, and the directory is then
+// safe to read. Err says that ctx ended before the directory or the server answered.
 func (f *finder) find(ctx context.Context) (access *wire.Access, absent, err error) {
 	access, err = f.probe(ctx)
 	f.hung.Store(access != nil)
@@ -50,7 +50,8 @@ func (f *finder) find(ctx context.Context) (access *wire.Access, absent, err err
 	return access, absent, err
 }
 
-// probe returns nil once the directory has answered, or else a copy by which its server has.
+// probe returns nil once the directory has answered. If the server answers first, at the address in this host's copy of
+// the access file, probe returns that copy.
 func (f *finder) probe(ctx context.Context) (*wire.Access, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -78,7 +79,7 @@ func (f *finder) probe(ctx context.Context) (*wire.Access, error) {
 	}
 }
 
-// dial reads the directory only when the server is not where it last was.
+// dial connects to the server. It reads the directory only when the server is no longer at its last address.
 func (f *finder) dial(ctx context.Context) (conn net.Conn, err error) {
 	last := f.last.Load()
 	if last != nil {
@@ -109,21 +110,21 @@ func (f *finder) removeCopy() {
 	clusterdir.ReadAccessCopy(cmp.Or(path, string(f.dir))).Remove()
 }
 
-func (f *finder) client(patience time.Duration, notices io.Writer) *client.Client {
+func (f *finder) client(retryTimeout time.Duration, notices io.Writer) *client.Client {
 	c := client.Over(f.dial)
-	c.Conn.RetryTimeout, c.Conn.Notices = patience, notices
+	c.Conn.RetryTimeout, c.Conn.Notices = retryTimeout, notices
 	c.Conn.Waiter.SetTask(ownTask(f.dir))
 	return c
 }
 
-// explainDiskWait says what is being waited for, unless its timer is soon stopped.
+// explainDiskWait tells the user which path is being waited for, unless the returned timer is stopped in time.
 func explainDiskWait(path string, notices io.Writer) *time.Timer {
 	return time.AfterFunc(quietDisk, func() {
 		fmt.Fprintf(notices, "sortie: waiting for %s, whose file system has not answered for %s\n", path, quietDisk)
 	})
 }
 
-// ownAccess reads the access file, or this host's copy if a purge has taken it.
+// ownAccess reads the access file. If a purge of the file system has deleted the file, it reads this host's copy.
 func ownAccess(dir clusterdir.Dir) (*wire.Access, error) {
 	access, err := dir.Access()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -143,15 +144,18 @@ func reach(ctx context.Context, dir clusterdir.Dir) (*wire.Access, error) {
 	if errors.Is(err, fs.ErrNotExist) || (err == nil && (access.Stopped || !dir.Describes(access))) {
 		dir.AccessCopy().Remove()
 		return nil, errNotUp
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := answers(ctx, access); err != nil && access.Embedded {
+	err = answers(ctx, access)
+	if err != nil && access.Embedded {
 		return nil, errNotUp
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
-	// Nothing would remove a copy from a compute node, or after a run that deletes its directory.
+	// No copy is made where nothing would remove it: on a compute node, or for a run that deletes its directory.
 	if !InTask() && !access.Embedded {
 		dir.CopyAccess(access)
 	}

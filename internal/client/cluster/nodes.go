@@ -12,8 +12,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// stepPatience is how long the launcher has to end by itself once its workers have left.
-const stepPatience = 5 * time.Second
+// launcherExitTimeout is how long the launcher has to end by itself once its workers have left.
+const launcherExitTimeout = 5 * time.Second
 
 // nodeWorkers is the launcher that runs a worker on each node of an allocation.
 type nodeWorkers struct {
@@ -21,15 +21,18 @@ type nodeWorkers struct {
 	exited  chan struct{}
 }
 
-func startOnNodes(ctx context.Context, job *allocation.Allocation, access *wire.Access, log *os.File) (*nodeWorkers, error) {
+func startOnNodes(
+	ctx context.Context, job *allocation.Allocation, access *wire.Access, log *os.File,
+) (*nodeWorkers, error) {
 	command, err := job.Workers(ctx, access)
 	if err == nil {
 		command.Stdout, command.Stderr = log, log
-		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C is for us to handle
+		command.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // so that Ctrl-C reaches only this process
 		err = command.Start()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot start workers in %s: %w; pass --local-workers 1 to stay on this host", job.Name, err)
+		return nil, fmt.Errorf("cannot start workers in %s: %w; pass --local-workers 1 to stay on this host",
+			job.Name, err)
 	}
 	n := &nodeWorkers{command, make(chan struct{})}
 	go func() {
@@ -51,7 +54,7 @@ func (n *nodeWorkers) ended() bool {
 	}
 }
 
-// wait returns when the step has ended. SIGTERM makes srun or pbsdsh end what it started.
+// wait returns when the launcher has ended. SIGTERM makes srun or pbsdsh end the processes that it started.
 func (n *nodeWorkers) wait() {
 	if n == nil {
 		return
@@ -60,7 +63,7 @@ func (n *nodeWorkers) wait() {
 		select {
 		case <-n.exited:
 			return
-		case <-time.After(stepPatience):
+		case <-time.After(launcherExitTimeout):
 			_ = n.command.Process.Signal(signal)
 		}
 	}

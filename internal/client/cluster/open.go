@@ -17,9 +17,9 @@ import (
 type Session struct {
 	Client *client.Client
 	Dir    clusterdir.Dir
-	// Remote stands in for Dir when the cluster is behind ssh.
+	// Remote is set, and Dir is not, when the cluster is behind ssh.
 	Remote *Remote
-	// Embedded says that the server is in this process, and Kept that its state can outlive it.
+	// Embedded says that the server is in this process. Kept says that the cluster's state can outlive this process.
 	Embedded, Kept bool
 
 	embedded *embedded
@@ -42,8 +42,8 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	if options.Notices == nil {
 		options.Notices = io.Discard
 	}
-	if far := FindRemote(options.Dir, options.Notices); far != nil {
-		return far.session(ctx, options)
+	if behindSSH := FindRemote(options.Dir, options.Notices); behindSSH != nil {
+		return behindSSH.session(ctx, options)
 	}
 	dir, named, err := Locate(options.Dir)
 	if _, bad := errors.AsType[*UsageError](err); bad || (err != nil && options.Standing) {
@@ -54,7 +54,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	if InTask() && options.Dir == "" {
-		// The cluster of an outer run ends with that run, and only that run can be resumed.
+		// If an outer run embeds the cluster, the cluster ends with that run, and only the outer run can be resumed.
 		session := join(dir, options.Notices)
 		session.Kept = access == nil || !access.Embedded
 		return session, nil
@@ -64,7 +64,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 		return nil, err
 	}
 	allocated = allocated && !options.wantsLocal() && !options.Standing
-	// A run goes on where its state is, even if a standing cluster has come up since.
+	// A resumed run continues where its state is, even if a standing cluster has come up since.
 	begun := options.Fingerprint != "" && options.earlierRun(dir) != ""
 	if (!allocated || options.Dir != "") && !begun {
 		switch access, err := reach(ctx, dir); {
@@ -75,7 +75,7 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 			fmt.Fprintf(options.Notices, "sortie: using the cluster in %s, whose server is on %s\n", dir, access.Host)
 			return join(dir, options.Notices), nil
 		case options.Standing:
-			return nil, noServer(dir, err)
+			return nil, noServer(dir, "", err)
 		case err != nil && !errors.Is(err, errNotUp):
 			fmt.Fprintf(options.Notices, "sortie: not using the cluster in %s: %v\n", dir, err)
 		}
@@ -87,14 +87,16 @@ func Open(ctx context.Context, options Options) (*Session, error) {
 	return e.start(dir, named)
 }
 
-// awaitAccess returns the directory's access file or nil, and explains a long wait for either. It fails only when ctx ends.
+// awaitAccess returns the directory's access file, or nil if there is none. It explains a long wait, and fails only
+// when ctx ends.
 func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*wire.Access, error) {
 	defer explainDiskWait(string(dir), notices).Stop()
 	read := make(chan *wire.Access, 1)
 	go func() {
-		// A process that is stuck on a file may be unable to exit. A probe spares it that, but is too slow for a run with no server.
+		// A process that is stuck on a file may be unable to exit, so a child process probes the directory first. That
+		// is too slow for every run, and is done only if this host has seen a server there.
 		if clusterdir.ReadAccessCopy(string(dir)) != nil {
-			for range dir.Probe(ctx) { // only its end matters
+			for range dir.Probe(ctx) { // only the probe's end matters
 			}
 		}
 		if ctx.Err() == nil {
@@ -111,7 +113,7 @@ func awaitAccess(ctx context.Context, dir clusterdir.Dir, notices io.Writer) (*w
 }
 
 func join(dir clusterdir.Dir, notices io.Writer) *Session {
-	return &Session{Client: Patient(dir, notices), Dir: dir, Kept: true}
+	return &Session{Client: WaitingClient(dir, notices), Dir: dir, Kept: true}
 }
 
 // Keep leaves an embedded cluster's state in place, so that its job can be resumed.
@@ -121,7 +123,7 @@ func (s *Session) Keep() {
 	}
 }
 
-// Close stops an embedded cluster, after the jobs that its tasks have submitted.
+// Close ends the session. An embedded cluster first finishes the jobs that its tasks have submitted, and then stops.
 func (s *Session) Close() error {
 	defer s.Client.Close()
 	if s.Remote != nil {

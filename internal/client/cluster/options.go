@@ -1,6 +1,12 @@
-// Package cluster finds, starts and stops clusters. [Open] picks where `run` and an executor work;
-// [Up] and [Down] are for the standing cluster of a directory, and [Find] connects to one, which
-// may be on another host.
+// Package cluster finds, starts and stops clusters.
+//
+// [Open] picks the cluster in which `run` or an executor works, and starts one inside this process (an embedded
+// cluster) if there is none. [Up] and [Down] start and stop the standing cluster of a directory, which outlives the
+// command. [Find] connects to a standing cluster, which may be behind ssh. A [Remote] then talks to a [Relay] on the
+// other host.
+//
+// A cluster's directory may be on a file system that hangs. A wait for the directory is explained to the user after a
+// few seconds, and a server that is up can still be reached.
 package cluster
 
 import (
@@ -24,10 +30,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// loginCores is how much of a machine that may be shared is taken without being asked to.
+// loginCores is how many cores a local worker takes by default on a machine that may be a shared login node.
 const loginCores = 4
 
-// Flags are the cluster flags. What is 0, nil or empty was not given.
+// Flags are the flags that say where workers come from. A field with its zero value was not given.
 type Flags struct {
 	LocalWorkers *int   `json:"local_workers,omitempty"`
 	LocalCPUs    int    `json:"local_cpus,omitempty"`
@@ -42,7 +48,7 @@ type Flags struct {
 // Options say where and how to work.
 type Options struct {
 	Flags
-	Dir string // as given; empty leaves it to SORTIE_DIR and the default
+	Dir string // the --dir value; if it is empty, SORTIE_DIR or the default applies
 	// AtLeastCPUs raises the default size of an embedded cluster on this machine.
 	AtLeastCPUs int
 	// Standing refuses to start an embedded cluster.
@@ -51,19 +57,20 @@ type Options struct {
 	UntilIdle bool
 	// Demand is how many cores the work could use, or 0 if that is not known.
 	Demand int
-	// Resume looks for the kept state of an earlier run: one with this Fingerprint, if that is set.
+	// Resume looks for the saved state of an earlier run. If Fingerprint is set, the run must have that fingerprint.
 	Resume      bool
 	Fingerprint string
 	Notices     io.Writer
 }
 
-// Locate returns the directory that a --dir value means, and whether the user chose it.
-// It refuses one on another host, which takes [Find].
+// Locate returns the directory that a --dir value means, and whether the user chose it. Locate refuses a directory on
+// another host; use [Find] for that.
 func Locate(given string) (dir clusterdir.Dir, named bool, err error) {
 	if address, err := remoteAddress(given); err != nil {
 		return "", false, err
 	} else if address != nil {
-		return "", false, &UsageError{fmt.Sprintf("this works only where the cluster's directory is, and %s is on another host; run it after `ssh %s`", address, address.Host)}
+		return "", false, usagef("this works only where the cluster's directory is, and %s is on another host; "+
+			"run it after `ssh %s`", address, address.Host)
 	}
 	path := cmp.Or(given, os.Getenv("SORTIE_DIR"))
 	named = path != ""
@@ -78,8 +85,8 @@ func Locate(given string) (dir clusterdir.Dir, named bool, err error) {
 	return clusterdir.Dir(path), named, err
 }
 
-// absolute is [filepath.Abs], but does not touch the current directory, which may hang, unless the
-// shell knows that by a symbolic link.
+// absolute is like [filepath.Abs], but avoids touching the current directory, which may hang. It must still touch the
+// directory if the shell reached it through a symbolic link.
 func absolute(path string) (string, error) {
 	if cwd, err := syscall.Getwd(); err == nil && cwd == os.Getenv("PWD") && !filepath.IsAbs(path) {
 		return filepath.Join(cwd, path), nil
@@ -91,7 +98,7 @@ func (f Flags) wantsLocal() bool {
 	return f.LocalCPUs > 0 || f.LocalGPUs != nil || f.LocalMem > 0 || (f.LocalWorkers != nil && *f.LocalWorkers > 0)
 }
 
-// Given reports whether any flag was.
+// Given reports whether the user gave any of the flags.
 func (f Flags) Given() bool { return !reflect.ValueOf(f).IsZero() }
 
 func (f Flags) workerCount() int {
@@ -137,7 +144,7 @@ func (f Flags) agreesWith(own Flags) bool {
 		(f.Interface == "" || f.Interface == own.Interface)
 }
 
-// localWorkers sizes the workers of this machine, and says so if it holds back.
+// localWorkers decides the size of the workers on this machine, and tells the user if it leaves cores unused.
 func (o *Options) localWorkers() (local.Workers, error) {
 	workers := local.Workers{Count: o.workerCount(), CPUs: o.LocalCPUs, GPUs: o.LocalGPUs, Mem: o.LocalMem}
 	err := self.CheckProcessRoom(workers.Count * self.WorkerThreads)
@@ -161,10 +168,9 @@ func (o *Options) localWorkers() (local.Workers, error) {
 }
 
 func shareOfMachine(has, atLeast int, shared bool) (cores int, capped bool) {
-	cores = has
+	cores = max(has, atLeast)
 	if shared {
-		cores = min(has, loginCores)
+		cores = max(min(has, loginCores), atLeast)
 	}
-	cores = max(cores, atLeast)
 	return cores, cores < has && atLeast == 0
 }

@@ -15,14 +15,14 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// Ground is where the workers of a private cluster come from. With neither field, it is this machine.
+// Ground is where the workers of a private cluster come from: a site, an allocation, or with neither, this machine.
 type Ground struct {
 	Site       *site.Site
 	Allocation *allocation.Allocation
 }
 
-// FindGround follows the rules of [Open], but heeds no standing cluster, and lets a site file that
-// was asked for win over an allocation. It fills in the flags' Site from SORTIE_SITE.
+// FindGround follows the rules of [Open], with two differences: it ignores a standing cluster, and a site file that the
+// user asked for wins over an allocation. It fills in flags.Site from SORTIE_SITE.
 func FindGround(flags *Flags, wantsSite bool) (Ground, error) {
 	job, allocated, err := allocation.Current(os.Getenv)
 	if err != nil {
@@ -37,11 +37,12 @@ func FindGround(flags *Flags, wantsSite bool) (Ground, error) {
 	return Ground{Site: config.Site}, err
 }
 
-// OpenPrivate starts an embedded cluster that no other command finds, and that leaves nothing to resume.
-// Unless it stays on this machine, its directory is inside the usual one, so that nodes see the same file system.
+// OpenPrivate starts an embedded cluster that no other command finds, and that leaves nothing to resume. A cluster that
+// uses other nodes gets a directory inside the usual cluster directory, because the nodes must see that file system.
 func OpenPrivate(ctx context.Context, options Options, ground Ground) (_ *Session, err error) {
 	e := &embedded{ctx: ctx, options: options, allocation: ground.Allocation, disposable: true}
-	e.config = server.Config{Embedded: true, Reach: wire.Reach{Outside: ground.Allocation != nil, Interface: options.Interface}}
+	reach := wire.Reach{Outside: ground.Allocation != nil, Interface: options.Interface}
+	e.config = server.Config{Embedded: true, Reach: reach}
 	base, _, err := Locate(options.Dir)
 	switch {
 	case ground.Site != nil:
@@ -60,7 +61,7 @@ func OpenPrivate(ctx context.Context, options Options, ground Ground) (_ *Sessio
 		err = e.serve(clusterdir.Dir(dir))
 	}
 	if err != nil {
-		return nil, errors.Join(err, e.clearUp())
+		return nil, errors.Join(err, e.cleanUp())
 	}
 	return e.session()
 }

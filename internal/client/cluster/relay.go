@@ -27,16 +27,16 @@ import (
 type relayAction string
 
 const (
-	look        relayAction = "look"    // whether a server answers
-	inspect     relayAction = "inspect" // the same, and if none does, read the records
-	toServer    relayAction = "server"  // join the stream to the server's HTTP API
-	toRecords   relayAction = "records" // join it to the same API over the records
+	look        relayAction = "look"    // say whether a server answers
+	inspect     relayAction = "inspect" // the same, and if no server answers, read the directory
+	toServer    relayAction = "server"  // connect the stream to the server's HTTP API
+	toRecords   relayAction = "records" // connect the stream to the same API, answered from the directory
 	awaitServer relayAction = "await"
 	survey      relayAction = "survey"
 	up          relayAction = "up"
 	down        relayAction = "down"
-	origin      relayAction = "origin" // where tasks start from
-	toPage      relayAction = "page"   // join the stream to a service's page
+	origin      relayAction = "origin" // give the directory and environment that tasks start with
+	toPage      relayAction = "page"   // connect the stream to a service's web page
 )
 
 type relayRequest struct {
@@ -44,7 +44,8 @@ type relayRequest struct {
 	// Dir is the directory as it was typed, and Name the whole --dir value, for messages.
 	Dir, Name string
 	Flags     Flags
-	// The site file of Flags comes as its text, or else as the paths that it may have here.
+	// The site file of Flags comes as its text. If the client has no such file, SitePaths lists the paths that the file
+	// may have on the relay's host.
 	SiteText  []byte
 	SitePaths []string
 	Variables []string
@@ -55,17 +56,17 @@ type relayReply struct {
 	Error, Notices string
 	Usage          bool   // the error is a UsageError
 	Absent         string // why no server answers
-	Readable       bool   // but there are records
+	Readable       bool   // with no server, the directory can still be read
 	Changed        bool   // up started a server, or down stopped one
 	Host           string
 	PID            int
 	Home           string
 	Env            []string
 	Settings       *task.Settings
-	Prospect       Prospect
+	Prospect       Preview
 }
 
-// relay is the far end of a [Remote]. It runs in the home directory.
+// relay answers a [Remote] on the cluster's host. It runs in the user's home directory.
 type relay struct {
 	ctx   context.Context
 	login func() error
@@ -94,7 +95,7 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 		return nil, err
 	}
 	dir := clusterdir.Dir(path)
-	// Up and down run the scheduler's commands.
+	// These need the login environment, as up and down run the scheduler's commands.
 	if request.Action == up || request.Action == down || request.Action == origin {
 		if err := r.login(); err != nil {
 			return nil, err
@@ -102,12 +103,12 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 	}
 	switch request.Action {
 	case look, inspect:
-		ctx, cancel := context.WithTimeout(r.ctx, commandPatience) // nothing here can tell the user of a wait
+		ctx, cancel := context.WithTimeout(r.ctx, commandTimeout) // the relay cannot tell the user of a longer wait
 		defer cancel()
 		var cause error
 		_, cause, err = r.finderOf(dir).find(ctx)
 		if cause != nil {
-			reply.Absent = noServerFor(dir, request.Name, cause).Error()
+			reply.Absent = noServer(dir, request.Name, cause).Error()
 			if request.Action == inspect && dir.Exists() && !errors.Is(cause, fs.ErrPermission) {
 				reply.Readable = true
 				_, err = r.read(dir, true)
@@ -123,9 +124,10 @@ func (r *relay) answer(request *relayRequest, reply *relayReply) (onward net.Con
 		return dial(r.ctx)
 	case toPage:
 		if here, _ := os.Hostname(); !request.Page.ReachableFrom(here) {
-			return nil, fmt.Errorf("it listens only on the loopback of %s, and ssh has led to %s", request.Page.Host, here)
+			return nil, fmt.Errorf("it listens only on the loopback of %s, and ssh has led to %s",
+				request.Page.Host, here)
 		}
-		return net.DialTimeout("tcp", request.Page.Address, commandPatience)
+		return net.DialTimeout("tcp", request.Page.Address, commandTimeout)
 	case awaitServer:
 		err = AwaitServer(r.ctx, dir)
 	case survey:
@@ -171,7 +173,7 @@ func (r *relay) read(dir clusterdir.Dir, afresh bool) (_ func(context.Context) (
 	return r.records, err
 }
 
-// up counts a server on another host as up: a login alias leads to any of several.
+// up starts the server. A server on another host counts as up, because one ssh alias may lead to several login nodes.
 func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply) (err error) {
 	flags := request.Flags
 	if flags.Site != "" {
@@ -185,7 +187,8 @@ func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply)
 		err = checkFlags(r.ctx, dir, flags)
 	} else {
 		notices := &ssh.Transcript{}
-		access, reply.Changed, err = Up(r.ctx, Options{Flags: flags, Dir: string(dir), Notices: notices}, append([]string{"up", "--report"}, flags.args()...))
+		options := Options{Flags: flags, Dir: string(dir), Notices: notices}
+		access, reply.Changed, err = Up(r.ctx, options, append([]string{"up", "--report"}, flags.args()...))
 		reply.Notices = notices.String()
 	}
 	if err == nil {
@@ -194,8 +197,8 @@ func (r *relay) up(dir clusterdir.Dir, request *relayRequest, reply *relayReply)
 	return err
 }
 
-// placeSite returns the path here of the request's site file. One that came as text is kept in the
-// directory, unless the cluster already has a file that says the same.
+// placeSite returns the path of the request's site file on this host. A file that came as text is saved in the
+// cluster's directory, unless the cluster already uses a file with the same text.
 func placeSite(dir clusterdir.Dir, request *relayRequest) (string, error) {
 	for _, path := range request.SitePaths {
 		if _, err := os.Stat(path); err == nil {
@@ -203,7 +206,7 @@ func placeSite(dir clusterdir.Dir, request *relayRequest) (string, error) {
 		}
 	}
 	if request.SitePaths != nil {
-		return "", &UsageError{fmt.Sprintf("the site file %s is on neither machine; give its path on either", request.Flags.Site)}
+		return "", usagef("the site file %s is on neither machine; give its path on either", request.Flags.Site)
 	}
 	last, _ := lastFlags(dir)
 	if text, err := os.ReadFile(last.Site); err == nil && bytes.Equal(text, request.SiteText) {

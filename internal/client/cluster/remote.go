@@ -18,12 +18,12 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
-// remoteGrace is how long an attached job outlives a client behind ssh. A dropped link looks like
-// a client that has gone, and a laptop may be shut for the length of a meeting.
+// remoteGrace is how long an attached job outlives a client behind ssh. A dropped link looks like a client that has
+// gone, and a laptop may be closed for the length of a meeting.
 const remoteGrace = time.Hour
 
-// Remote is a [Target] behind ssh. The relay over there reads its directory and dials its server,
-// so the cluster's key never leaves that machine.
+// Remote is a [Target] behind ssh. A [Relay] on the other host reads the directory and dials the server, so the
+// cluster's key never leaves that host.
 type Remote struct {
 	address remote.Address
 	link    *remote.Link
@@ -32,7 +32,7 @@ type Remote struct {
 
 // FindRemote returns nil unless a --dir value is of the form HOST:DIR.
 func FindRemote(given string, notices io.Writer) *Remote {
-	address, _ := remoteAddress(given) // a bad one is left to Locate
+	address, _ := remoteAddress(given) // Locate reports a malformed address
 	if address == nil {
 		return nil
 	}
@@ -70,19 +70,19 @@ func (r *Remote) ask(ctx context.Context, request relayRequest) (relayReply, err
 	return reply, err
 }
 
-func (r *Remote) client(action relayAction, patience time.Duration, notices io.Writer) *client.Client {
+func (r *Remote) client(action relayAction, retryTimeout time.Duration, notices io.Writer) *client.Client {
 	c := client.Over(func(ctx context.Context) (net.Conn, error) {
 		_, stream, err := r.open(ctx, relayRequest{Action: action})
 		return stream, err
 	})
-	c.Conn.RetryTimeout, c.Conn.Notices, c.Conn.Up = patience, notices, upCommand(r.String())
+	c.Conn.RetryTimeout, c.Conn.Notices, c.Conn.Up = retryTimeout, notices, upCommand(r.String())
 	return c
 }
 
 func upCommand(dir string) string { return "sortie up --dir " + template.Quote(dir) }
 
-// Patient implements [Target].
-func (r *Remote) Patient(notices io.Writer) *client.Client {
+// WaitingClient implements [Target].
+func (r *Remote) WaitingClient(notices io.Writer) *client.Client {
 	return r.client(toServer, client.Forever, notices)
 }
 
@@ -91,10 +91,11 @@ func (r *Remote) Connect(ctx context.Context, notices io.Writer) (*client.Client
 	reply, err := r.ask(ctx, relayRequest{Action: look})
 	if err != nil {
 		return nil, err
-	} else if reply.Absent != "" {
+	}
+	if reply.Absent != "" {
 		return nil, errors.New(reply.Absent)
 	}
-	return r.client(toServer, commandPatience, notices), nil
+	return r.client(toServer, commandTimeout, notices), nil
 }
 
 // Inspect implements [Target].
@@ -104,11 +105,11 @@ func (r *Remote) Inspect(ctx context.Context, notices io.Writer) (c *client.Clie
 	case err != nil:
 		return nil, nil, err
 	case reply.Absent == "":
-		return r.client(toServer, commandPatience, notices), nil, nil
+		return r.client(toServer, commandTimeout, notices), nil, nil
 	case !reply.Readable:
 		return nil, nil, errors.New(reply.Absent)
 	}
-	return r.client(toRecords, commandPatience, notices), errors.New(reply.Absent), nil
+	return r.client(toRecords, commandTimeout, notices), errors.New(reply.Absent), nil
 }
 
 // AwaitServer implements [Target].
@@ -117,7 +118,7 @@ func (r *Remote) AwaitServer(ctx context.Context) error {
 	return err
 }
 
-// DialPage connects to a service's page from over there.
+// DialPage connects to a service's web page from the other host.
 func (r *Remote) DialPage(ctx context.Context, page *tunnel.Page) (net.Conn, error) {
 	_, stream, err := r.open(ctx, relayRequest{Action: toPage, Page: page})
 	return stream, err
@@ -129,15 +130,20 @@ func (r *Remote) Down(ctx context.Context) (stopped bool, err error) {
 	return reply.Changed, err
 }
 
-// Up starts the server over there unless it is up, and returns its host and pid.
+// Up starts the server on the other host, unless it is up, and returns the server's host and pid.
 func (r *Remote) Up(ctx context.Context, flags Flags) (host string, pid int, started bool, err error) {
 	request, err := requestWithSite(up, flags)
 	if err != nil {
 		return "", 0, false, err
 	}
-	defer time.AfterFunc(2*quietWait, func() { fmt.Fprintf(r.notices, "sortie: waiting for the server of %s to start\n", r) }).Stop()
+	defer r.explainWait("the server of " + r.String() + " to start").Stop()
 	reply, err := r.ask(ctx, request)
 	return reply.Host, reply.PID, reply.Changed, err
+}
+
+// explainWait tells the user what is being waited for, unless the returned timer is stopped in time.
+func (r *Remote) explainWait(what string) *time.Timer {
+	return time.AfterFunc(2*quietWait, func() { fmt.Fprintln(r.notices, "sortie: waiting for", what) })
 }
 
 func requestWithSite(action relayAction, flags Flags) (request relayRequest, err error) {
@@ -154,8 +160,8 @@ func requestWithSite(action relayAction, flags Flags) (request relayRequest, err
 	return request, nil
 }
 
-// spellings returns what the user may have typed for a path that this machine has since made
-// absolute, by its own current directory or home.
+// spellings returns what the user may have typed for a path that has since been made absolute, by this process or by
+// the shell's expansion of ~.
 func spellings(path string) []string {
 	paths := []string{path}
 	cwd, _ := os.Getwd()
@@ -167,15 +173,16 @@ func spellings(path string) []string {
 	return paths
 }
 
-// session joins the cluster. Cluster flags say how to start one, and that one is standing, as an
-// embedded one would end with the link.
+// session joins the cluster. If cluster flags were given, it first starts a standing cluster with them. An embedded
+// cluster would not do, as it would end with the ssh link.
 func (r *Remote) session(ctx context.Context, options Options) (_ *Session, err error) {
 	options.defaultSite()
 	if options.Given() && !options.Standing {
 		var started bool
 		_, _, started, err = r.Up(ctx, options.Flags)
 		if started {
-			fmt.Fprintf(r.notices, "sortie: started the cluster in %s, which stays up until `sortie down --dir %s`\n", r, template.Quote(r.String()))
+			fmt.Fprintf(r.notices, "sortie: started the cluster in %s, which stays up until `sortie down --dir "+
+				"%s`\n", r, template.Quote(r.String()))
 		}
 	} else {
 		_, err = r.Connect(ctx, r.notices)
@@ -184,12 +191,12 @@ func (r *Remote) session(ctx context.Context, options Options) (_ *Session, err 
 		r.Close()
 		return nil, err
 	}
-	return &Session{Client: r.Patient(r.notices), Kept: true, Remote: r}, nil
+	return &Session{Client: r.WaitingClient(r.notices), Kept: true, Remote: r}, nil
 }
 
-// Adopt makes a job start from the home directory, variables and settings of a login over there.
+// Adopt gives a job the home directory, variables and settings of a login on the other host.
 func (r *Remote) Adopt(ctx context.Context, job *task.Job) error {
-	defer time.AfterFunc(2*quietWait, func() { fmt.Fprintf(r.notices, "sortie: waiting for your login shell on %s\n", r.address.Host) }).Stop()
+	defer r.explainWait("your login shell on " + r.address.Host).Stop()
 	reply, err := r.ask(ctx, relayRequest{Action: origin})
 	job.Cwd, job.Settings, job.Grace = reply.Home, reply.Settings, remoteGrace
 	if job.Env != nil {

@@ -13,7 +13,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// defaultSite takes the site file from SORTIE_SITE, unless one was given, or workers on this machine were.
+// defaultSite takes the site file from SORTIE_SITE, unless the user gave a site file or asked for local workers.
 func (f *Flags) defaultSite() {
 	if path := os.Getenv("SORTIE_SITE"); f.Site == "" && path != "" && !f.wantsLocal() {
 		f.Site, _ = filepath.Abs(path)
@@ -51,8 +51,8 @@ func (f Flags) reachSite(config *server.Config) {
 	config.Reach.Outside = config.Reach.Outside || config.Site.HasRemoteNodes()
 }
 
-// blameInterface says where the interface was named, if that is why a server did not start.
-func (f Flags) blameInterface(err error) error {
+// explainInterface adds where the network interface was named, if a missing interface kept the server from starting.
+func (f Flags) explainInterface(err error) error {
 	switch {
 	case !errors.Is(err, wire.ErrNoInterface):
 		return err
@@ -63,8 +63,8 @@ func (f Flags) blameInterface(err error) error {
 	}
 }
 
-// PreparesNodes reports whether the work may go to a pool whose nodes have what this machine
-// lacks, by their setup or image, or because they share nothing with it.
+// PreparesNodes reports whether the work may go to nodes that have programs or directories which this machine lacks.
+// That is so for a pool with a setup or an image, and for nodes that share no files with this machine.
 func PreparesNodes(options Options) bool {
 	if address, _ := remoteAddress(options.Dir); address != nil {
 		return true

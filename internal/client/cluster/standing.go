@@ -21,15 +21,15 @@ import (
 )
 
 const (
-	// localPatience is how long `up` waits for its local workers before it returns without them.
-	localPatience = 5 * time.Second
-	// copyRenewal keeps this host's copy of the access file far younger than what cleaners of /tmp remove.
+	// localWorkersTimeout is how long `up` waits for its local workers before it returns without them.
+	localWorkersTimeout = 5 * time.Second
+	// copyRenewal is how often this host's copy of the access file is written again, so that cleaners of /tmp spare it.
 	copyRenewal = time.Hour
 	// served is what a background server tells the `up` that started it. Anything else is an error.
 	served = "served"
 )
 
-// settings are what a standing cluster's next server takes over from its last.
+// settings are what a standing cluster's next server takes over from the previous one.
 type settings struct {
 	Flags
 	UntilIdle bool `json:"until_idle,omitempty"`
@@ -43,40 +43,42 @@ func lastFlags(dir clusterdir.Dir) (Flags, error) {
 	return last.Flags, nil
 }
 
-// StopsWhenIdle reports whether a directory's cluster was started with [Options.UntilIdle], and has not been down since.
+// StopsWhenIdle reports whether a directory's cluster was started with [Options.UntilIdle], and is not down.
 func StopsWhenIdle(dir clusterdir.Dir) bool {
 	var last settings
 	access, err := dir.Access()
-	return err == nil && !access.Stopped && !access.Embedded && clusterdir.ReadJSON(dir.Settings(), &last) == nil && last.UntilIdle
+	standing := err == nil && !access.Stopped && !access.Embedded
+	return standing && clusterdir.ReadJSON(dir.Settings(), &last) == nil && last.UntilIdle
 }
 
+// checkFlags refuses cluster flags that differ from those of the server that is up.
 func checkFlags(ctx context.Context, dir clusterdir.Dir, given Flags) error {
 	if !given.Given() {
 		return nil
 	}
 	// A server that is still starting can be dialled, but writes its flags only just before its first answer.
-	c := Patient(dir, io.Discard)
+	c := newFinder(dir, io.Discard).client(commandTimeout, io.Discard)
 	defer c.Close()
-	c.Conn.RetryTimeout = commandPatience
-	_, err := c.Server(ctx)
-	if err != nil {
+	if _, err := c.Server(ctx); err != nil {
 		return err
 	}
 	own, err := lastFlags(dir)
 	if err == nil && !given.agreesWith(own) {
-		return &UsageError{fmt.Sprintf("the cluster in %s is up with %s, not %s; leave those out, name another --dir, or run `sortie down` first", dir, own, given)}
+		return usagef("the cluster in %s is up with %s, not %s; "+
+			"leave those out, name another --dir, or run `sortie down` first", dir, own, given)
 	}
 	return err
 }
 
-// Serve runs a standing cluster's server until ctx ends or `down` stops it. It calls ready
-// once it serves. When ctx ends, down says whether the workers stop too, or wait for the next server.
+// Serve runs a standing cluster's server until ctx ends or `down` stops it. It calls ready once the server answers.
+// When ctx ends, down says whether the workers stop too, or wait for the next server.
 func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(), down func() bool) error {
 	dir, _, err := Locate(options.Dir)
 	if err == nil && !options.Given() {
 		options.Flags, err = lastFlags(dir)
 		if options.Given() {
-			fmt.Fprintf(options.Notices, "sortie: as last time, it has %s; any cluster flag replaces all that\n", options.Flags)
+			fmt.Fprintf(options.Notices,
+				"sortie: the cluster has %s, as last time; any cluster flag replaces all of that\n", options.Flags)
 		}
 	}
 	if err != nil {
@@ -97,12 +99,12 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 	}
 	s, err := server.Start(ctx, config)
 	if err != nil {
-		return options.blameInterface(err)
+		return options.explainInterface(err)
 	}
 	saved := dir.CopyAccess(s.Access())
-	err = s.AwaitLocals(ctx, localPatience)
+	err = s.AwaitLocals(ctx, localWorkersTimeout)
 	if err != nil && ctx.Err() == nil {
-		return errors.Join(err, s.Suspend()) // the tasks that outlived the last server must outlive this one too
+		return errors.Join(err, s.Suspend()) // tasks that outlived the last server must outlive this one too
 	}
 	ready()
 	for stopping := false; !stopping; {
@@ -125,8 +127,8 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 	return s.Close()
 }
 
-// Up starts a server in the background by running argv, which must call [Serve] and report on
-// descriptor 3 with [Report]. It returns once a server serves, and says whether it started that one.
+// Up starts a server in the background by running argv, which must call [Serve] and then [Report] on descriptor 3. Up
+// returns once a server answers, and says whether it started that server.
 func Up(ctx context.Context, options Options, argv []string) (access *wire.Access, started bool, err error) {
 	dir, _, err := Locate(options.Dir)
 	if err != nil {
@@ -137,22 +139,23 @@ func Up(ctx context.Context, options Options, argv []string) (access *wire.Acces
 	}
 	access, err = reach(ctx, dir)
 	if err != nil {
-		// A fault of the site file is bad input, which the exit code should say.
+		// The site file is read here too, so that a mistake in it gives the exit code for bad input.
 		if err := options.applySite(&server.Config{}); err != nil && options.Site != "" {
 			return nil, false, err
 		}
-		if err := self.CheckProcessRoom(self.WorkerThreads); err != nil { // about what a server takes
+		if err := self.CheckProcessRoom(self.WorkerThreads); err != nil { // a server needs about as many threads
 			return nil, false, err
 		}
 		failure := startInBackground(dir, argv, options.Notices)
-		// Of two that start at once, the loser finds the winner.
+		// If two commands start a server at once, the one that fails finds the other's server.
 		access, err = reach(ctx, dir)
 		if failure == nil || err != nil {
 			return access, failure == nil, cmp.Or(failure, err)
 		}
 	}
 	if access.Embedded || !access.Here() {
-		return nil, false, fmt.Errorf("%w; use it from here as it is, or stop it first with `sortie down`", &clusterdir.OwnedError{Dir: dir, Access: access})
+		owned := &clusterdir.OwnedError{Dir: dir, Access: access}
+		return nil, false, fmt.Errorf("%w; use it from here as it is, or stop it first with `sortie down`", owned)
 	}
 	return access, false, checkFlags(ctx, dir, options.Flags)
 }
@@ -173,7 +176,8 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 	}
 	defer reader.Close()
 	command := exec.Command(program, withDir(argv, dir)...)
-	command.Stdout, command.Stderr, command.ExtraFiles = logFile, logFile, []*os.File{writer}
+	command.Stdout, command.Stderr = logFile, logFile
+	command.ExtraFiles = []*os.File{writer}
 	command.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	err = command.Start()
 	_ = writer.Close()
@@ -181,7 +185,8 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 		return err
 	}
 	defer time.AfterFunc(quietWait, func() {
-		fmt.Fprintf(notices, "sortie: the server is checking for an earlier one and reading its journal (see %s)\n", dir.Log())
+		fmt.Fprintf(notices, "sortie: the server is checking for an earlier one and reading its journal (see %s)\n",
+			dir.Log())
 	}).Stop()
 	words, _ := io.ReadAll(reader)
 	if said, ok := strings.CutSuffix(string(words), served); ok {
@@ -197,15 +202,11 @@ func startInBackground(dir clusterdir.Dir, argv []string, notices io.Writer) err
 
 // Report tells the [Up] that started this process how the start went.
 func Report(to io.WriteCloser, failure error) {
-	if failure == nil {
-		fmt.Fprint(to, served)
-	} else {
-		fmt.Fprint(to, failure)
-	}
+	fmt.Fprint(to, cmp.Or(failure, errors.New(served)))
 	_ = to.Close()
 }
 
-// withDir names the directory in full, in place of the user's own spelling, as a flag cannot have two values.
+// withDir replaces the user's --dir flag with the directory's full path, as the flag cannot be given twice.
 func withDir(argv []string, dir clusterdir.Dir) (replaced []string) {
 	for i := 0; i < len(argv); i++ {
 		if argv[i] == "--dir" {

@@ -9,38 +9,39 @@ import (
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 )
 
-// Prospect says where [Open] would work.
-type Prospect struct {
+// Preview says where [Open] would work, if it were called now.
+type Preview struct {
 	// Given says that the workers are those of the task or allocation that this process is in.
 	Given bool `json:"given"`
-	// Standing says that a server is up, with Site and Set. Otherwise one would start with Site.
+	// Standing says that a server is up, and was started with Site and Set. Otherwise a server would start with Site.
 	Standing bool              `json:"standing"`
 	Site     string            `json:"site"`
 	Set      map[string]string `json:"set"`
-	// Unused are those of the variables asked about that Site's template lacks.
+	// Unused lists the variables that were asked about and that Site's template does not use.
 	Unused []string `json:"unused"`
 }
 
-// Survey starts nothing. It is for callers who have more values than a template may take.
-func Survey(ctx context.Context, options Options, variables []string) (Prospect, error) {
-	if far := FindRemote(options.Dir, options.Notices); far != nil {
-		defer far.Close()
+// Survey finds out where [Open] would work, and starts nothing. It is for callers that have more variables than a site
+// file's template accepts.
+func Survey(ctx context.Context, options Options, variables []string) (Preview, error) {
+	if behindSSH := FindRemote(options.Dir, options.Notices); behindSSH != nil {
+		defer behindSSH.Close()
 		request, err := requestWithSite(survey, options.Flags)
 		if err != nil {
-			return Prospect{}, err
+			return Preview{}, err
 		}
 		request.Variables = variables
-		reply, err := far.ask(ctx, request)
+		reply, err := behindSSH.ask(ctx, request)
 		return reply.Prospect, err
 	}
-	given := Prospect{Given: true, Unused: variables}
+	given := Preview{Given: true, Unused: variables}
 	if InTask() && options.Dir == "" {
 		return given, nil
 	}
 	// Open reports what is wrong with the directory, the allocation or the site file.
 	dir, _, _ := Locate(options.Dir)
 	if _, err := awaitAccess(ctx, dir, options.Notices); err != nil {
-		return Prospect{}, err
+		return Preview{}, err
 	}
 	_, allocated, _ := allocation.Current(os.Getenv)
 	allocated = allocated && !options.wantsLocal()
@@ -56,7 +57,7 @@ func Survey(ctx context.Context, options Options, variables []string) (Prospect,
 	return surveyFile(options.Site, variables), nil
 }
 
-func surveyStanding(ctx context.Context, dir clusterdir.Dir, variables []string) (found Prospect, up bool) {
+func surveyStanding(ctx context.Context, dir clusterdir.Dir, variables []string) (found Preview, up bool) {
 	if access, err := reach(ctx, dir); err != nil || access.Embedded {
 		return found, false
 	}
@@ -66,26 +67,26 @@ func surveyStanding(ctx context.Context, dir clusterdir.Dir, variables []string)
 	return found, true
 }
 
-// surveyFile takes a file that cannot be read to use every variable.
-func surveyFile(path string, variables []string) Prospect {
+// surveyFile assumes that a file which cannot be read uses every variable.
+func surveyFile(path string, variables []string) Preview {
 	text, err := os.ReadFile(path)
 	if err != nil && path != "" {
-		return Prospect{Site: path}
+		return Preview{Site: path}
 	}
-	return Prospect{Site: path, Unused: jinja.Unused(path, string(text), variables)}
+	return Preview{Site: path, Unused: jinja.Unused(path, string(text), variables)}
 }
 
-func (r *relay) survey(dir clusterdir.Dir, request *relayRequest) Prospect {
+func (r *relay) survey(dir clusterdir.Dir, request *relayRequest) Preview {
 	if found, up := surveyStanding(r.ctx, dir, request.Variables); up {
 		return found
 	}
 	site := request.Flags.Site
 	if request.SitePaths == nil {
-		return Prospect{Site: site, Unused: jinja.Unused(site, string(request.SiteText), request.Variables)}
+		return Preview{Site: site, Unused: jinja.Unused(site, string(request.SiteText), request.Variables)}
 	}
-	path, _ := placeSite(dir, request) // which only looks, given paths
+	path, _ := placeSite(dir, request) // with SitePaths set, this writes nothing
 	if path == "" {
-		return Prospect{Site: site}
+		return Preview{Site: site}
 	}
 	return surveyFile(path, request.Variables)
 }

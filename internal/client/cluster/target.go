@@ -3,11 +3,14 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/remote"
+	"github.com/sortie-hpc/sortie/internal/server"
 )
 
 // Target is the standing cluster that a --dir value names, on this machine or behind ssh.
@@ -16,25 +19,25 @@ type Target interface {
 	String() string
 	// Connect returns a client of the server, which must be up.
 	Connect(ctx context.Context, notices io.Writer) (*client.Client, error)
-	// Inspect is like Connect, but with no server it reads the directory as it stands.
-	// Absent then says why there is none.
+	// Inspect is like Connect, but with no server it returns a client that answers from the directory. Absent then says
+	// why there is no server.
 	Inspect(ctx context.Context, notices io.Writer) (c *client.Client, absent, err error)
-	// Patient, AwaitServer and Down do what the functions of those names do for a directory.
-	Patient(notices io.Writer) *client.Client
+	// WaitingClient, AwaitServer and Down do what the functions of those names do for a directory.
+	WaitingClient(notices io.Writer) *client.Client
 	AwaitServer(ctx context.Context) error
 	Down(ctx context.Context) (stopped bool, err error)
 	// Close ends the link to a remote cluster. So does the end of the process.
 	Close()
 }
 
-// Find returns the cluster of a --dir value. A remote one is not dialed until it is used, and
-// tells notices why it waits for its link. One on this machine tells them of a wait for its directory.
+// Find returns the cluster of a --dir value. A remote cluster is not dialed until it is used. Notices is told of any
+// long wait, for an ssh link or for the directory.
 func Find(given string, notices io.Writer) (Target, error) {
-	if far := FindRemote(given, notices); far != nil {
-		return far, nil
+	if behindSSH := FindRemote(given, notices); behindSSH != nil {
+		return behindSSH, nil
 	}
 	dir, _, err := Locate(given)
-	return nearby{newFinder(dir, notices)}, err
+	return localTarget{newFinder(dir, notices)}, err
 }
 
 func remoteAddress(given string) (*remote.Address, error) {
@@ -45,38 +48,44 @@ func remoteAddress(given string) (*remote.Address, error) {
 	return address, nil
 }
 
-// nearby is a cluster whose directory this machine sees.
-type nearby struct{ *finder }
+// localTarget is a cluster whose directory this machine sees.
+type localTarget struct{ *finder }
 
-func (n nearby) String() string { return string(n.dir) }
+func (l localTarget) String() string { return string(l.dir) }
 
-func (n nearby) Connect(ctx context.Context, notices io.Writer) (*client.Client, error) {
-	_, absent, err := n.find(ctx)
+func (l localTarget) Connect(ctx context.Context, notices io.Writer) (*client.Client, error) {
+	_, absent, err := l.find(ctx)
 	if absent != nil {
-		err = noServer(n.dir, absent)
+		err = noServer(l.dir, "", absent)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return n.client(commandPatience, notices), nil
+	return l.client(commandTimeout, notices), nil
 }
 
-func (n nearby) Inspect(ctx context.Context, notices io.Writer) (c *client.Client, absent, err error) {
-	_, absent, err = n.find(ctx)
-	if err != nil {
-		return nil, nil, err
-	} else if absent == nil {
-		return n.client(commandPatience, notices), nil, nil
-	}
-	absent = noServer(n.dir, absent)
-	c, err = readRecords(n.dir, absent)
+func (l localTarget) Inspect(ctx context.Context, notices io.Writer) (c *client.Client, absent, err error) {
+	_, absent, err = l.find(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	return c, absent, nil
+	if absent == nil {
+		return l.client(commandTimeout, notices), nil, nil
+	}
+	absent = noServer(l.dir, "", absent)
+	dial, err := server.Read(l.dir)
+	if !l.dir.Exists() || errors.Is(err, fs.ErrPermission) {
+		err = absent
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return client.Over(dial), absent, nil
 }
 
-func (n nearby) Patient(notices io.Writer) *client.Client { return n.client(client.Forever, notices) }
-func (n nearby) AwaitServer(ctx context.Context) error    { return AwaitServer(ctx, n.dir) }
-func (n nearby) Down(ctx context.Context) (bool, error)   { return Down(ctx, n.dir, n.notices) }
-func (nearby) Close()                                     {}
+func (l localTarget) WaitingClient(notices io.Writer) *client.Client {
+	return l.client(client.Forever, notices)
+}
+func (l localTarget) AwaitServer(ctx context.Context) error  { return AwaitServer(ctx, l.dir) }
+func (l localTarget) Down(ctx context.Context) (bool, error) { return Down(ctx, l.dir, l.notices) }
+func (localTarget) Close()                                   {}

@@ -110,7 +110,7 @@ func TestPlacesWithNoSafeQuoting(t *testing.T) {
 		if got := runBash(t.TempDir(), "C", command.Shell); err != nil || got != test.want+"\n" {
 			t.Errorf("%s printed %q, %v", test.text, got, err)
 		}
-		_, err := expand(step, "a[$(echo ran)]")
+		_, err = expand(step, "a[$(echo ran)]")
 		if err == nil || !strings.Contains(err.Error(), "{} stands in "+test.where) {
 			t.Errorf("%s gave %v for a value that would run", test.text, err)
 		}
