@@ -5,7 +5,8 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/server/health"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -18,22 +19,33 @@ type job struct {
 	after       []*job
 	duration    time.Duration // of its longest usual task
 	failureRate float64
-	limit       int // the loosest max-running that it has had
+	limit       int // the loosest max-running that the job has had
 
 	acknowledged int // submissions
 	size         int // acknowledged tasks
-	// seen and told are cursors: of the live state, and of what is safe.
+	// seen counts the outcomes that the live state has, and told those that are safe, which the client has been told.
 	seen, told int
 	// retries counts those of this job and of the jobs that it waits for.
 	retries   int
-	forgotten bool // it was asked for, though a crash may have undone it
+	forgotten bool // the client asked for that, though a crash may have undone it
 }
 
-// question is a cancel of unstarted tasks that waits for its answer.
-type question struct {
-	job   *job
-	tasks []task.Ordinal
+// request is a client's request that waits in the server. It is a [reactor.Question].
+type request struct {
+	answered func() bool
+	reply    func()
 }
+
+func (q request) Ask(*reactor.Reactor, time.Time) bool { return q.answered() }
+
+func (q request) Finish(bool) { q.reply() }
+
+func (q request) Finished() bool { return false }
+
+func (q request) MaySkipCommit(*health.Trouble) bool { return false }
+
+// onceSafe tells a client something when the records so far are committed.
+func (s *server) onceSafe(reply func()) { s.reactor.Commits.Hold(request{reply: reply}) }
 
 func (w *world) submitJob() {
 	j := w.newJob()
@@ -59,17 +71,17 @@ func (w *world) submit(j *job, sub *task.Submission) {
 	if s == nil || j.forgotten || (j.id == 0 && len(j.unsent) == 0) {
 		return
 	}
-	s.handle(func(state *core.State) {
-		state.SetFixed(false)
-		id, err := state.Jobs.Submit(sub)
+	s.handle(func() {
+		s.state.SetFixed(false)
+		id, err := s.state.Jobs.Submit(sub)
 		if err != nil {
-			// Its job was canceled, or one that it waits for was forgotten.
+			// The job was canceled, or a job that it waits for was forgotten.
 			s.onceSafe(func() { j.unsent = nil })
 			return
 		}
 		w.require(j.id == 0 || j.id == id, "job %d was made again, as job %d", j.id, id)
 		j.id, w.jobOf[id] = id, j
-		size := state.View.Size(id)
+		size := s.state.View.Size(id)
 		s.onceSafe(func() {
 			if len(j.unsent) > 0 && j.unsent[0] == sub {
 				j.unsent, j.size = j.unsent[1:], size
@@ -89,7 +101,7 @@ func (w *world) steer() {
 		return
 	}
 	action := pick(w, s.cancel, s.withdraw, s.withdraw, s.retry, s.retry, s.update, s.forget)
-	s.handle(func(*core.State) { action(j) })
+	s.handle(func() { action(j) })
 }
 
 func (s *server) someTasks(j *job) []task.Ordinal {
@@ -101,11 +113,11 @@ func (s *server) someTasks(j *job) []task.Ordinal {
 }
 
 func (s *server) cancel(j *job) {
-	request := pick(s.world, api.Cancel{}, api.Cancel{Unstarted: true}, api.Cancel{Tasks: s.someTasks(j)})
+	cancel := pick(s.world, api.Cancel{}, api.Cancel{Unstarted: true}, api.Cancel{Tasks: s.someTasks(j)})
 	for o, t := range j.tasks {
-		t.killed = t.killed || request.Tasks == nil || slices.Contains(request.Tasks, task.Ordinal(o))
+		t.killed = t.killed || cancel.Tasks == nil || slices.Contains(cancel.Tasks, task.Ordinal(o))
 	}
-	err := s.state.Jobs.Cancel(j.id, request)
+	err := s.state.Jobs.Cancel(j.id, cancel)
 	s.require(err == nil, "a cancel is refused: %v", err)
 }
 
@@ -113,56 +125,54 @@ func (s *server) withdraw(j *job) {
 	tasks := s.someTasks(j)
 	err := s.state.Jobs.Cancel(j.id, api.Cancel{Tasks: tasks, Unstarted: true})
 	s.require(err == nil, "a cancel is refused: %v", err)
-	s.questions = append(s.questions, question{j, tasks})
-}
-
-func (s *server) answerQuestions() {
-	s.questions = slices.DeleteFunc(s.questions, func(q question) bool {
-		if q.job.forgotten {
+	answered := func() bool {
+		if j.forgotten {
 			return true
 		}
-		withdrawn, settled := s.state.Jobs.Withdrawn(q.job.id, q.tasks)
+		withdrawn, settled := s.state.Jobs.Withdrawn(j.id, tasks)
 		for _, o := range withdrawn {
-			t := q.job.tasks[o]
-			life := t.life
-			s.onceSafe(func() { s.checkWithdrawn(t, life) })
+			life := j.tasks[o].life
+			s.onceSafe(func() { s.checkWithdrawn(j.tasks[o], life) })
 		}
 		return settled
-	})
+	}
+	s.reactor.Await(request{answered, func() {}})
 }
 
 func (w *world) someChange() task.Change {
-	return pick(w, task.Change{}, task.Change{}, task.Change{CPUs: 1}, task.Change{Mem: 1}, task.Change{Time: time.Minute})
+	return pick(w, []task.Change{{}, {}, {CPUs: 1}, {Mem: 1}, {Time: time.Minute}}...)
 }
 
 func (s *server) retry(j *job) {
 	for o, t := range j.tasks[:s.state.View.Size(j.id)] {
-		if state := s.state.View.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)}); state == task.Failed || state == task.Canceled {
+		state := s.state.View.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
+		if state == task.Failed || state == task.Canceled {
 			t.life++
 		}
 	}
 	affected := []*job{j}
+	isAffected := func(earlier *job) bool { return slices.Contains(affected, earlier) }
 	for _, later := range s.jobs {
-		if later == j || slices.ContainsFunc(later.after, func(earlier *job) bool { return slices.Contains(affected, earlier) }) {
+		if later == j || slices.ContainsFunc(later.after, isAffected) {
 			affected = append(affected, later)
 			later.retries++
 		}
 	}
-	request := api.Retry{Failed: s.chance(0.8), Canceled: s.chance(0.5), Change: s.someChange()}
+	retry := api.Retry{Failed: s.chance(0.8), Canceled: s.chance(0.5), Change: s.someChange()}
 	for size := s.state.View.Size(j.id); size > 0 && s.chance(0.4); {
-		request.Tasks = append(request.Tasks, task.Ordinal(s.rand.IntN(size)))
+		retry.Tasks = append(retry.Tasks, task.Ordinal(s.rand.IntN(size)))
 	}
-	retried, _ := s.state.Jobs.Retry(j.id, request)
+	retried, _ := s.state.Jobs.Retry(j.id, retry)
 	s.tally["retried tasks"] += retried.Tasks
 }
 
 func (s *server) update(j *job) {
-	request := api.Update{Priority: new(s.rand.IntN(3) - 1), Change: s.someChange()}
+	update := api.Update{Priority: new(s.rand.IntN(3) - 1), Change: s.someChange()}
 	if j.limit > 0 {
-		request.MaxRunning = new(1 + s.rand.IntN(3))
-		j.limit = max(j.limit, *request.MaxRunning)
+		update.MaxRunning = new(1 + s.rand.IntN(3))
+		j.limit = max(j.limit, *update.MaxRunning)
 	}
-	err := s.state.Jobs.Update(j.id, request)
+	err := s.state.Jobs.Update(j.id, update)
 	s.require(err == nil, "an update is refused: %v", err)
 }
 

@@ -22,16 +22,17 @@ type event struct {
 }
 
 func (c *clock) at(when task.Instant, happen func()) {
-	position, _ := slices.BinarySearchFunc(c.agenda, when, func(e event, when task.Instant) int { return cmp.Compare(when, e.at) })
+	latestFirst := func(e event, when task.Instant) int { return cmp.Compare(when, e.at) }
+	position, _ := slices.BinarySearchFunc(c.agenda, when, latestFirst)
 	c.agenda = slices.Insert(c.agenda, position, event{when, happen})
 }
 
 func (c *clock) after(delay time.Duration, happen func()) { c.at(c.now.Add(delay), happen) }
 
-// inTurn plans an event no earlier than the last one of its line.
-func (c *clock) inTurn(line *task.Instant, delay time.Duration, happen func()) {
-	*line = max(*line, c.now.Add(delay))
-	c.at(*line, happen)
+// inTurn plans an event that must not overtake the earlier ones of its kind. Last is the time of the latest of those.
+func (c *clock) inTurn(last *task.Instant, delay time.Duration, happen func()) {
+	*last = max(*last, c.now.Add(delay))
+	c.at(*last, happen)
 }
 
 func (c *clock) step() {

@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"bytes"
+
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/explain"
 	"github.com/sortie-hpc/sortie/internal/protocol"
@@ -12,27 +14,31 @@ type disk struct {
 	epoch    uint32
 	snapshot []byte
 	commits  [][]byte
-	pasts    protocol.Ref
+	history  [][]byte // the entry with a [protocol.Ref] of 1 is the first
+
+	// Writes fail until fullUntil, and do not return until stalledUntil.
+	fullUntil, stalledUntil task.Instant
 }
 
-func (d *disk) Add(task.JobID, protocol.AttemptID, *core.Past) protocol.Ref {
-	d.pasts++
-	return d.pasts
+func (d *disk) append(entry []byte) protocol.Ref {
+	d.history = append(d.history, bytes.Clone(entry))
+	return protocol.Ref(len(d.history))
 }
 
-func (d *disk) AddValue(job task.JobID, _ []byte) protocol.Ref { return d.Add(job, 0, nil) }
-
-func (d *disk) load() (*core.State, error) {
-	state := core.New(explain.Describe)
+func (d *disk) load() (state *core.State, err error) {
+	state = core.New(explain.Describe)
 	if d.snapshot != nil {
-		if err := state.Restore(d.snapshot); err != nil {
-			return nil, err
-		}
+		err = state.Restore(d.snapshot)
 	}
-	for _, commit := range d.commits {
-		if err := state.Replay(commit); err != nil {
-			return nil, err
-		}
+	for i := 0; err == nil && i < len(d.commits); i++ {
+		err = state.Replay(d.commits[i])
 	}
-	return state, nil
+	return state, err
 }
+
+// noHistory is a [core.History] that keeps nothing, for a core that is driven with no server.
+type noHistory struct{}
+
+func (noHistory) Add(task.JobID, protocol.AttemptID, *core.Past) protocol.Ref { return 1 }
+
+func (noHistory) AddValue(task.JobID, []byte) protocol.Ref { return 1 }

@@ -7,13 +7,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
-var faults = []func(*world){cutLink, killWorker, freezeWorker, endWorker, crashServer, crashBusyServer, stopServer}
+var faults = []func(*world){
+	cutLink, killWorker, freezeWorker, endWorker, crashServer, crashBusyServer, stopServer, fillDisk, stallDisk,
+}
 
 func cutLink(w *world) {
-	if l := pick(w, w.workers...).link; l != nil {
-		w.tally["cut links"]++
-		l.cut()
-	}
+	w.tally["cut links"]++
+	pick(w, w.workers...).link.cut()
 }
 
 func killWorker(w *world) {
@@ -38,28 +38,20 @@ func crashServer(w *world) {
 	}
 }
 
-// crashBusyServer waits for a dispatch that is not yet committed, which chance alone seldom hits.
+// crashBusyServer waits until a worker has an attempt whose start is not yet committed, which chance alone seldom hits.
+// It may kill that worker too, which alone knows that the attempt has started.
 func crashBusyServer(w *world) {
-	if w.calm {
-		return
-	}
-	if w.server != nil {
-		for _, r := range w.server.uncommitted() {
-			if r.Started != nil {
-				w.after(w.within(3*latency), func() { crashWithWitness(w, r.Started.Attempt) })
-				return
-			}
+	k := pick(w, w.workers...)
+	unrecorded := func(p *part) bool { return !w.server.reactor.Commits.StartIsSafe(p.Attempt) }
+	switch {
+	case w.calm:
+	case w.server == nil || !slices.ContainsFunc(k.parts, unrecorded):
+		w.after(w.within(w.pace/10), func() { crashBusyServer(w) })
+	default:
+		w.server.crash()
+		if w.chance(0.2) {
+			k.exit()
 		}
-	}
-	w.after(w.within(w.pace/10), func() { crashBusyServer(w) })
-}
-
-// crashWithWitness may take down the worker too, which alone knows that an attempt has started.
-func crashWithWitness(w *world, id protocol.AttemptID) {
-	crashServer(w)
-	i := slices.IndexFunc(w.workers, func(k *worker) bool { return k.find(id) != nil })
-	if i >= 0 && w.chance(0.2) {
-		w.workers[i].exit()
 	}
 }
 
@@ -68,4 +60,11 @@ func stopServer(w *world) {
 		w.tally["drains"]++
 		w.server.stop()
 	}
+}
+
+func fillDisk(w *world) { w.disk.fullUntil = w.now.Add(w.within(2 * w.pace)) }
+
+// stallDisk is mostly brief, and sometimes lasts until the server gives up on the disk.
+func stallDisk(w *world) {
+	w.disk.stalledUntil = w.now.Add(w.within(pick(w, w.pace, w.pace, 15*time.Second)))
 }

@@ -12,13 +12,13 @@ import (
 
 // result is the path that one task creates, on a file system that all workers share.
 type result struct {
-	// writers are the attempts that have written to it since it was last missing or emptied.
+	// writers are the attempts that have written to the file since it was last missing or emptied.
 	writers []protocol.AttemptID
-	whole   bool // the last of them got to its end
+	whole   bool // the last writer got to its end
 	changes int
 	note    *creates.Note
 
-	// maker is the latest attempt that has recorded it, and doubtful what that one said.
+	// maker is the latest attempt that has recorded the file as made. Doubtful says that the maker warned of a rival.
 	maker    protocol.AttemptID
 	doubtful bool
 }
@@ -58,7 +58,8 @@ func (f files) Stamp(string) (string, error) {
 }
 
 func (f files) MoveAside(string) (string, error) {
-	f.require(slices.Max(f.writers) <= f.attempt, "attempt %v moves what attempt %v has made", f.attempt, slices.Max(f.writers))
+	latest := slices.Max(f.writers)
+	f.require(latest <= f.attempt, "attempt %v moves what attempt %v has made", f.attempt, latest)
 	f.tally["results moved aside"]++
 	f.writers, f.whole = nil, false
 	return "result.partial", nil
@@ -87,18 +88,19 @@ func (f files) RemoveNote(string) error {
 	return nil
 }
 
-// Gone knows of the death of every other worker, as some share a node and some do not.
+// Gone sees the deaths of only half of the workers, as if only those shared a node with the asker.
 func (f files) Gone(p creates.Process) bool {
 	return p.PID%2 == 0 && !slices.ContainsFunc(f.workers, func(k *worker) bool { return k.identity.PID == p.PID })
 }
 
-// claimThen runs the real rules for a part's result, and then starts its program, unless they end the part.
+// claimThen runs the real rules for a part's result, and then starts the part's program, unless the rules end the part.
 func (k *worker) claimThen(p *part, start func()) {
 	if p.claim == nil {
 		p.claim = &creates.Claim{
 			Files: files{k.world, &k.attempts[p.Attempt].item.result, p.Attempt}, Paths: p.Step.Creates,
 			Owner: creates.Owner{
-				Job: p.Task.Job, Ordinal: p.Task.Ordinal, Attempt: uint64(p.Attempt), Worker: creates.Process{PID: k.identity.PID},
+				Job: p.Task.Job, Ordinal: p.Task.Ordinal, Attempt: uint64(p.Attempt),
+				Worker: creates.Process{PID: k.identity.PID},
 			},
 			MaySkip: !p.Again, AfterLoss: p.AfterLoss,
 		}
@@ -132,7 +134,7 @@ func (k *worker) write(p *part, duration time.Duration, cause task.Cause) {
 	})
 }
 
-// conclude settles the claim of a part that has ended, and returns the cause that this leaves it with.
+// conclude settles the claim of a part that has ended, and returns the cause to report.
 func (k *worker) conclude(p *part, cause task.Cause) task.Cause {
 	if cause == task.Succeeded && (p.claim.Missing() != "" || p.claim.Succeed() != nil) {
 		cause = task.NotCreated
@@ -152,10 +154,11 @@ func (k *worker) conclude(p *part, cause task.Cause) task.Cause {
 // checkSkip judges a result that is taken as done.
 func (w *world) checkSkip(id task.ID, r *result) {
 	w.tally["results that count"]++
-	w.require(r.madeOnlyBy(r.maker) || (r.doubtful && r.whole), "the result of task %v counts, and is half made or mixed", id)
+	sound := r.madeOnlyBy(r.maker) || (r.doubtful && r.whole)
+	w.require(sound, "the result of task %v counts, and is half made or mixed", id)
 }
 
-// checkResults holds each result to what its task's outcome says, and to what a later run would make of it.
+// checkResults compares each result with its task's outcome, and with what a later run would make of the result.
 func (w *world) checkResults() {
 	for _, j := range w.jobs {
 		for o, t := range j.tasks {
@@ -167,13 +170,15 @@ func (w *world) checkResults() {
 				"task %v is done, and its result is not that of its successful attempt", id)
 
 			later := creates.Claim{
-				Files: files{w, r, ^protocol.AttemptID(0)}, Paths: t.step.Creates, Owner: creates.Owner{Cluster: "later"}, MaySkip: true,
+				Files: files{w, r, ^protocol.AttemptID(0)}, Paths: t.step.Creates,
+				Owner: creates.Owner{Cluster: "later"}, MaySkip: true,
 			}
 			next, _ := later.Begin()
 			if next.Skip {
 				w.checkSkip(id, r)
 			}
-			w.require(next.Skip || t.outcome != task.Done || r.doubtful, "task %v is done, and a later run would repeat it", id)
+			w.require(next.Skip || t.outcome != task.Done || r.doubtful,
+				"task %v is done, and a later run would repeat it", id)
 		}
 	}
 }

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// turn is how often the server of a [Machine] takes reports. A commit takes as long, and an order half.
+	// turn is how often the server of a [Machine] takes reports. A commit takes one turn, and an order half.
 	turn = 10 * time.Millisecond
-	// Tasks take between these times, evenly.
+	// The tasks' lengths are spread evenly between these times.
 	shortest, longest = 30 * time.Second, 90 * time.Second
 	// campaignJobs share the tasks equally, and are submitted together.
 	campaignJobs = 10
@@ -28,9 +28,9 @@ type Machine struct{ Nodes, Cores int }
 // Campaign is how the tasks went on a [Machine].
 type Campaign struct {
 	Tasks, AcrossNodes int
-	// Queued is the time until the last task had started, and Whole that until the last had ended.
+	// Queued is the time until the last task had started, and Whole the time until the last task had ended.
 	Queued, Whole time.Duration
-	// Use is the part of all cores' time that tasks ran for, while any was queued.
+	// Use is the part of all cores' time that tasks ran for, while any task was queued.
 	Use float64
 }
 
@@ -80,11 +80,13 @@ type campaign struct {
 // Run submits so many mixed tasks of about a minute, and runs them to their end.
 func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 	c := &campaign{
-		Machine: m, state: core.New(explain.Describe), random: rand.New(rand.NewPCG(seed, 0)), now: start, lastStart: start, //nolint:gosec // it must repeat
-		ending: make([][]running, longest/turn+3), busyUntil: make([]task.Instant, m.Nodes*m.Cores), lengths: map[protocol.AttemptID]time.Duration{},
+		Machine: m, state: core.New(explain.Describe), random: rand.New(rand.NewPCG(seed, 0)),
+		now: start, lastStart: start,
+		ending: make([][]running, longest/turn+3), busyUntil: make([]task.Instant, m.Nodes*m.Cores),
+		lengths: map[protocol.AttemptID]time.Duration{},
 	}
 	c.state.Advance(c.now)
-	c.state.Begin(1, false, &disk{})
+	c.state.Begin(1, false, noHistory{})
 	if err := c.prepare(tasks); err != nil {
 		return c.Campaign, err
 	}
@@ -96,7 +98,8 @@ func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 			c.measureUse()
 		}
 	}
-	if c.Whole = c.now.Since(start); c.Tasks != tasks {
+	c.Whole = c.now.Since(start)
+	if c.Tasks != tasks {
 		return c.Campaign, fmt.Errorf("%d tasks were started, of %d", c.Tasks, tasks)
 	}
 	return c.Campaign, c.state.Validate()
@@ -106,7 +109,8 @@ func (c *campaign) prepare(tasks int) error {
 	for node := range c.Nodes {
 		name := fmt.Sprint("node", node+1)
 		size := placement.Size{CPUs: c.Cores, Mem: int64(c.Cores) << 31}
-		if _, err := c.state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}}); err != nil {
+		hello := &protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}}
+		if _, err := c.state.Workers.Join(hello); err != nil {
 			return err
 		}
 	}
@@ -124,8 +128,11 @@ func (c *campaign) prepare(tasks int) error {
 		for i := range batch.NeedsOf {
 			batch.NeedsOf[i] = lots[c.random.IntN(len(lots))]
 		}
-		step := task.Step{Source: task.Array, Argv: []string{"work"}, LostRetries: 3}
-		if _, err := c.state.Jobs.Submit(&task.Submission{Client: fmt.Sprint(job), Job: &task.Job{}, Steps: []task.Step{step}, Batches: []task.Batch{batch}}); err != nil {
+		submission := &task.Submission{
+			Client: fmt.Sprint(job), Job: &task.Job{}, Batches: []task.Batch{batch},
+			Steps: []task.Step{{Source: task.Array, Argv: []string{"work"}, LostRetries: 3}},
+		}
+		if _, err := c.state.Jobs.Submit(submission); err != nil {
 			return err
 		}
 	}
@@ -143,7 +150,8 @@ func (c *campaign) takeTurn() error {
 	c.state.Committed(c.mark)
 	ending := c.endingAt(c.now)
 	for _, r := range *ending {
-		c.state.Attempts.Report(r.worker, &protocol.Report{Attempt: r.attempt, Ending: task.Ending{Started: r.from, Ended: r.from.Add(r.length)}})
+		times := task.Ending{Started: r.from, Ended: r.from.Add(r.length)}
+		c.state.Attempts.Report(r.worker, &protocol.Report{Attempt: r.attempt, Ending: times})
 	}
 	*ending, c.held = (*ending)[:0], c.held[:0]
 	if c.now.Since(start)%(protocol.SilenceTimeout/4) == 0 {
@@ -198,7 +206,8 @@ func (c *campaign) lengthOf(a *protocol.Assignment) time.Duration {
 		return length
 	}
 	length := shortest + time.Duration(c.random.Int64N(int64(longest-shortest)))
-	if c.Tasks++; a.MPI != nil && len(a.MPI.Hosts) > 1 {
+	c.Tasks++
+	if a.MPI != nil && len(a.MPI.Hosts) > 1 {
 		c.AcrossNodes++
 		c.lengths[a.Attempt] = length
 	}

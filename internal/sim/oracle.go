@@ -8,7 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// violation is a broken promise. It ends the run by a panic, from however deep in a model.
+// violation is a broken promise. It is raised as a panic, which ends the run from however deep in a model.
 type violation string
 
 func (w *world) require(holds bool, format string, args ...any) {
@@ -17,33 +17,33 @@ func (w *world) require(holds bool, format string, args ...any) {
 	}
 }
 
-// item is the truth about one task.
+// item is what really happened to one task.
 type item struct {
 	step   *task.Step
 	inputs []*item
 	runs   []*attempt
 	result result
-	// life counts the times that a user may have reopened it.
+	// life counts the times that a user may have retried the task.
 	life      int
-	killed    bool // by a cancel that does not ask whether it has started
+	killed    bool // by a cancel that stops running tasks too
 	withdrawn bool
-	// withdrawnIn is the life in which a client was told that it had not started.
+	// withdrawnIn is the life in which a client was told that the task had not started.
 	withdrawnIn int
 
 	outcome task.State // as a client was told
 	retries int        // of its job, at that outcome
 }
 
-// attempt is the truth about one dispatch.
+// attempt is what really happened to one dispatch.
 type attempt struct {
 	id        task.ID
 	job       *job
 	item      *item
 	life      int
 	partsLeft int // that have not succeeded
-	// excused says that one of its workers died, left or was given up on.
+	// excused says that one of the attempt's workers died, left or was given up on, so the task may run again.
 	excused bool
-	creates bool // the task's result
+	creates bool // the attempt writes the task's result file
 	// address is that of a service, once it has listened.
 	address string
 }
@@ -118,15 +118,19 @@ func (w *world) checkLimits(a *attempt) {
 	for _, k := range w.workers {
 		for _, p := range k.parts {
 			// A task that was canceled during a restart runs until its worker is back.
-			if other := w.attempts[p.Attempt]; p.running() && other.job == a.job && !other.excused && !other.item.killed {
-				if ofJob[other] = true; other.item.step == a.item.step {
-					ofStep[other] = true
-				}
+			other := w.attempts[p.Attempt]
+			if !p.running() || other.job != a.job || other.excused || other.item.killed {
+				continue
+			}
+			ofJob[other] = true
+			if other.item.step == a.item.step {
+				ofStep[other] = true
 			}
 		}
 	}
 	within := func(running, limit int) bool { return limit == 0 || running <= limit }
-	w.require(within(len(ofJob), a.job.limit) && within(len(ofStep), a.item.step.MaxRunning), "task %v runs beyond max-running", a.id)
+	w.require(within(len(ofJob), a.job.limit), "task %v runs beyond its job's max-running", a.id)
+	w.require(within(len(ofStep), a.item.step.MaxRunning), "task %v runs beyond its step's max-running", a.id)
 }
 
 func (w *world) checkDependencies(a *attempt) {
@@ -141,7 +145,7 @@ func (w *world) checkDependencies(a *attempt) {
 	}
 	for _, input := range inputs {
 		if input.step.Service {
-			w.require(input.listened() || input.outcome == task.Done, "task %v starts before its service was ever ready", a.id)
+			w.require(input.listened() || input.outcome == task.Done, "task %v starts before its service", a.id)
 			continue
 		}
 		w.require(input.outcome == task.Done, "task %v starts while a dependency is %q", a.id, input.outcome)
@@ -165,8 +169,8 @@ func (w *world) checkRerun(a *attempt) {
 	}
 }
 
-// checkWithdrawn judges the answer that a task was canceled before it started. No server can know
-// of an unrecorded start on a worker that is lost.
+// checkWithdrawn judges the answer that a task was canceled before it started. A start on a worker that was lost is
+// excused, as no server can know of such a start if it was not recorded.
 func (w *world) checkWithdrawn(t *item, life int) {
 	if t.killed {
 		return
@@ -191,10 +195,14 @@ func (s *server) observeOutcomes() {
 			// After a crash, outcomes that nobody was told of may since have been reopened.
 			superseded := !state.Final() || slices.Contains(s.state.View.Finished(j.id, cursor), o) && retries > 0
 			s.onceSafe(func() {
-				if j.told = cursor; !superseded {
+				j.told = cursor
+				if !superseded {
 					s.checkOutcome(id, j.tasks[o], state, retries)
 				}
 			})
+			if state == task.Done && !j.tasks[o].step.Service {
+				s.checkOutput(id, s.state.Status.Task(id).Last)
+			}
 		}
 	}
 }
@@ -202,13 +210,14 @@ func (s *server) observeOutcomes() {
 func (w *world) checkOutcome(id task.ID, t *item, state task.State, retries int) {
 	w.tally["tasks "+string(state)]++
 	// A service is done when its job's other tasks have ended, and a retry of those brings it back.
-	w.require(t.outcome == "" || ((t.outcome != task.Done || t.step.Service) && retries > t.retries), "task %v was %s, and is now %s", id, t.outcome, state)
+	reopened := (t.outcome != task.Done || t.step.Service) && retries > t.retries
+	w.require(t.outcome == "" || reopened, "task %v was %s, and is now %s", id, t.outcome, state)
 	succeeded := slices.ContainsFunc(t.runs, func(a *attempt) bool { return a.partsLeft == 0 })
 	w.require(state != task.Done || succeeded || t.step.Service, "task %v is done, and never succeeded", id)
 	t.outcome, t.retries = state, retries
 }
 
-// checkAcknowledged holds the server to all that clients have been told.
+// checkAcknowledged requires that the server still knows all that clients have been told.
 func (w *world) checkAcknowledged() {
 	state := w.server.state
 	for _, j := range w.jobs {

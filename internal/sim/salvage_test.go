@@ -37,7 +37,8 @@ func TestASalvageInventsNothing(t *testing.T) {
 		})
 	}
 	t.Log(total)
-	for _, name := range []string{"lost snapshots", "lost jobs", "results after a gap", "tasks to run again", "tasks held back"} {
+	cases := []string{"lost snapshots", "lost jobs", "results after a gap", "tasks to run again", "tasks held back"}
+	for _, name := range cases {
 		if count >= 100 && total[name] == 0 {
 			t.Errorf("no run had any %s", name)
 		}
@@ -55,7 +56,8 @@ func must(t *testing.T, err error) {
 func runForAWhile(seed uint64) *world {
 	w := newWorld(seed)
 	w.populate()
-	for end := start.Add(time.Duration(1+seed%60) * w.pace); !w.settled() && (w.now < end || w.server == nil || !w.server.quiet()); {
+	end := start.Add(time.Duration(1+seed%60) * w.pace)
+	for !w.settled() && (w.now < end || w.server == nil || !w.server.quiet()) {
 		w.step()
 	}
 	return w
@@ -137,7 +139,8 @@ func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losse
 		if truth.View.Spec(id) == nil {
 			continue
 		}
-		if state.Status.Job(id).State == task.Done && (!truth.View.Over(id) || truth.View.Size(id) != state.View.Size(id)) {
+		done := state.Status.Job(id).State == task.Done
+		if done && (!truth.View.Over(id) || truth.View.Size(id) != state.View.Size(id)) {
 			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.View.Size(id), truth.Status.Job(id).Counts)
 		}
 		for o := range state.View.Size(id) {
@@ -164,9 +167,9 @@ func (w *world) checkSalvagedTask(t *testing.T, state *core.State, id task.ID) {
 
 // finish runs what is left on new workers, whose tasks all succeed.
 func (w *world) finish(t *testing.T, state *core.State) {
-	now, history := w.now, w.disk
+	now := w.now
 	state.Advance(now)
-	state.Begin(w.disk.epoch+1, false, &history)
+	state.Begin(w.disk.epoch+1, false, noHistory{})
 	for _, worker := range state.Status.Workers() {
 		state.Workers.Died(placement.WorkerID(worker.ID))
 	}
@@ -181,7 +184,8 @@ func (w *world) finish(t *testing.T, state *core.State) {
 	}
 	for i := range 4 {
 		name := fmt.Sprint("new", i)
-		_, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: placement.Size{CPUs: 64, Mem: 128, GPUs: 32}}})
+		size := placement.Size{CPUs: 64, Mem: 128, GPUs: 32}
+		_, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: name, Host: name, Size: size}})
 		must(t, err)
 	}
 	for range 10_000 {
@@ -199,7 +203,8 @@ func (w *world) finish(t *testing.T, state *core.State) {
 		state.Committed(effects.Mark)
 		for _, o := range slices.Concat(effects.Orders, effects.Promises) {
 			if a := o.Order.Start; a != nil {
-				state.Attempts.Report(o.Worker, &protocol.Report{Attempt: a.Attempt, Ending: task.Ending{Started: now, Ended: now}})
+				ending := task.Ending{Started: now, Ended: now}
+				state.Attempts.Report(o.Worker, &protocol.Report{Attempt: a.Attempt, Ending: ending})
 			}
 		}
 		state.SetFixed(true)

@@ -3,44 +3,54 @@ package sim
 import (
 	"bytes"
 	"errors"
+	"io"
+	"log"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/server/commit"
+	"github.com/sortie-hpc/sortie/internal/server/health"
+	"github.com/sortie-hpc/sortie/internal/server/links"
+	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
-// server is one epoch's loop around the core.
+var errDiskFull = errors.New("the disk is full")
+
+// server drives the real reactor for one epoch, as the real server's loop does. It is also the reactor's store.
 type server struct {
 	*world
-	state *core.State
-	links map[placement.WorkerID]*link
+	reactor *reactor.Reactor
+	state   *core.State
 
-	flushing   bool
-	replies    []func() // of the batch that is being gathered
-	pending    []*commit
-	lastCommit task.Instant
-	questions  []question
-	draining   bool
-}
-
-type commit struct {
-	records  codec.List
-	snapshot []byte
-	replies  []func()
-	mark     uint64
+	settling bool          // the end of a turn is planned
+	writing  *commit.Batch // until it is safe
+	draining bool
 }
 
 func (w *world) startServer() {
 	state, err := w.disk.load()
 	w.require(err == nil, "the journal does not load: %v", err)
-	s := &server{world: w, state: state, links: map[placement.WorkerID]*link{}}
+	w.disk.epoch++
+	s := &server{world: w, state: state}
+	s.reactor = reactor.New(state, reactor.Config{
+		Epoch: w.disk.epoch, Began: start.Time(), Store: s,
+		Links: links.Config{
+			Log: log.New(io.Discard, "", 0), MaxWorkers: math.MaxInt,
+			Joined: func(*protocol.Hello) {}, Dismissed: func() {},
+		},
+		Health: health.Config{
+			IsFull:   func(err error) bool { return errors.Is(err, errDiskFull) },
+			Announce: func(string) { w.tally["changes of the disk's health"]++ },
+		},
+	})
 	w.server = s
 	w.checkAcknowledged()
-	w.disk.epoch++
-	s.handle(func(*core.State) { state.Begin(w.disk.epoch, false, &w.disk) })
+	s.handle(func() { state.Begin(w.disk.epoch, false, s.reactor.Attempts) })
 	s.tick()
 }
 
@@ -53,180 +63,146 @@ func (s *server) later(delay time.Duration, happen func()) {
 	})
 }
 
-// handle gives the core one event. Events that come close together share a batch.
-func (s *server) handle(event func(*core.State)) {
-	s.state.Advance(s.now)
-	event(s.state)
+// handle runs one event in the server. Events that come close together share a turn.
+func (s *server) handle(event func()) {
+	s.reactor.Advance(s.now.Time())
+	event()
 	s.observeOutcomes()
-	s.answerQuestions()
-	if !s.flushing {
-		s.flushing = true
-		s.later(pick(s.world, 0, 0, latency), s.flush)
+	if !s.settling {
+		s.settling = true
+		s.later(pick(s.world, 0, 0, latency), s.settle)
 	}
 }
-
-// onceSafe tells somebody something when the records so far are committed.
-func (s *server) onceSafe(reply func()) { s.replies = append(s.replies, reply) }
-
-func (s *server) flush() {
-	s.flushing = false
-	for s.state.Place() {
-		s.tally["long passes"]++
-	}
-	s.observeOutcomes() // services end as they outlive their jobs
-	effects := s.state.Effects()
-	for _, o := range effects.Orders {
-		s.bind(o)()
-	}
-	c := &commit{replies: s.replies, mark: effects.Mark}
-	s.replies = nil
-	for _, o := range effects.Promises {
-		c.replies = append(c.replies, s.bind(o))
-	}
-	for i := range effects.Records {
-		c.records.Add(&effects.Records[i])
-	}
-	s.state.Reuse(&effects)
-	if c.records.Bytes() == nil && len(c.replies) == 0 {
-		return
-	}
-	err := s.state.Validate()
-	s.require(err == nil, "the core is not valid: %v", err)
-	s.pending = append(s.pending, c)
-	if s.chance(0.01) {
-		c.snapshot = s.checkReplay()
-	}
-	s.inTurn(&s.lastCommit, s.lag(5*time.Millisecond), s.commit)
-}
-
-// bind ties an order to its worker's present connection, and returns what sends it.
-func (s *server) bind(o core.Addressed) (send func()) {
-	s.observeOrder(o)
-	l := s.links[o.Worker]
-	return func() {
-		switch {
-		case l == nil || l.serverClosed:
-		case o.Order.Dismiss:
-			l.serverClosed = true
-			delete(s.links, o.Worker)
-			l.cut()
-		default:
-			l.toWorker(o.Order)
-		}
-	}
-}
-
-func (s *server) commit() {
-	if s.server != s {
-		return
-	}
-	c := s.pending[0]
-	s.pending = s.pending[1:]
-	if c.snapshot != nil {
-		s.tally["snapshots"]++
-		s.disk.snapshot, s.disk.commits = c.snapshot, nil
-	} else if encoded := c.records.Bytes(); encoded != nil {
-		s.disk.commits = append(s.disk.commits, encoded)
-	}
-	for _, reply := range c.replies {
-		reply()
-	}
-	s.state.Advance(s.now)
-	if s.state.Committed(c.mark) {
-		s.handle(func(*core.State) {})
-	}
-}
-
-func (s *server) uncommitted() []core.Record {
-	var records []core.Record
-	for _, c := range s.pending {
-		var some []core.Record
-		if encoded := c.records.Bytes(); encoded != nil {
-			err := codec.Decode(encoded, &some)
-			s.require(err == nil, "the records do not decode: %v", err)
-		}
-		records = append(records, some...)
-	}
-	return records
-}
-
-// checkReplay compares the live state with what the journal will hold, and returns its snapshot.
-func (s *server) checkReplay() []byte {
-	replayed, err := s.disk.load()
-	s.require(err == nil, "the journal does not load: %v", err)
-	err = replayed.Replay(codec.Encode(s.uncommitted()))
-	s.require(err == nil, "the records do not replay: %v", err)
-	err = replayed.Validate()
-	s.require(err == nil, "the replayed core is not valid: %v", err)
-	snapshot := s.state.Snapshot()
-	// A snapshot holds the order in which tasks finished, so clients' cursors are compared too.
-	s.require(bytes.Equal(snapshot, replayed.Snapshot()), "replay differs from the live state")
-	return snapshot
-}
-
-func (s *server) quiet() bool { return !s.flushing && len(s.pending) == 0 && !s.draining }
 
 func (s *server) tick() {
-	s.handle(func(state *core.State) {
-		responsive := 0
-		for _, k := range s.workers {
-			if l := k.link; l != nil && !k.frozen && s.links[l.id] == l {
-				state.Workers.Heard(l.id)
-				responsive++
-			}
-		}
-		state.SetFixed(s.calm && responsive == len(s.workers))
-		state.Tick()
+	absent := func(k *worker) bool {
+		return k.link == nil || k.frozen || s.reactor.Links.Of(k.link.Worker) != k.link.Link
+	}
+	s.handle(func() {
+		s.state.SetFixed(s.calm && !slices.ContainsFunc(s.workers, absent))
+		s.reactor.Tick()
 	})
-	gap := core.IdleTick
-	if s.state.HasAhead() {
-		gap = core.AheadTick
-	}
-	s.later(gap, s.tick)
+	s.later(s.reactor.TickInterval(), s.tick)
 }
 
-func (s *server) greet(l *link, hello *protocol.Hello) {
-	id, err := s.state.Workers.Join(hello)
-	if errors.Is(err, core.ErrOvertaken) {
-		l.serverClosed = true
-		return
+// settle ends a turn, and starts the work on the disk that is due.
+func (s *server) settle() {
+	s.settling = false
+	morePlacing := s.reactor.Settle()
+	s.observeOutcomes() // placing ends the services that have outlived their jobs
+	s.reactor.Commits.Compaction.Requested = s.chance(0.01)
+	batch, moreReleased := s.reactor.NextWrite(s.now.Time())
+	if batch != nil {
+		s.write(batch)
 	}
-	s.require(err == nil, "a worker is refused: %v", err)
-	if old := s.links[id]; old != nil {
-		old.serverClosed = true
+	if probe := s.reactor.Disk.NextProbe(s.now.Time()); probe != nil {
+		probe.Passed = s.now >= s.disk.fullUntil
+		s.reactor.Disk.EndProbe(probe, s.now.Time())
 	}
-	l.id, s.links[id], s.workerOf[id] = id, l, l.worker
-}
-
-func (s *server) hangUp(l *link) {
-	l.serverClosed = true
-	if s.links[l.id] == l {
-		delete(s.links, l.id)
-		s.state.Workers.Disconnected(l.id)
+	if morePlacing || moreReleased {
+		s.handle(func() {})
 	}
 }
 
-// crash keeps some prefix of the records that were not committed, and plans the next server.
+// write plans the end of one try at a batch.
+func (s *server) write(batch *commit.Batch) {
+	s.writing = batch
+	if batch.Snapshot != nil && !batch.Retried {
+		s.checkReplay(batch.Snapshot(), batch.Records.Bytes())
+	}
+	delay := max(s.lag(5*time.Millisecond), s.disk.stalledUntil.Since(s.now))
+	s.later(delay, func() {
+		s.handle(func() {
+			err := s.commit(batch)
+			s.reactor.Wrote(err, err)
+		})
+	})
+}
+
+func (s *server) commit(batch *commit.Batch) error {
+	if s.now < s.disk.fullUntil {
+		batch.Purged = s.chance(0.1)
+		return errDiskFull
+	}
+	s.writing = nil
+	switch {
+	case batch.Restart != nil:
+		s.tally["purged journals"]++
+		s.disk.snapshot, s.disk.commits = batch.Restart, nil
+	case batch.Snapshot != nil:
+		s.tally["snapshots"]++
+		s.disk.snapshot, s.disk.commits = batch.Snapshot(), nil
+		s.reactor.Commits.Compaction.End(nil, s.now.Time())
+	case batch.Records.Bytes() != nil:
+		s.disk.commits = append(s.disk.commits, bytes.Clone(batch.Records.Bytes()))
+	}
+	return nil
+}
+
+// checkReplay compares a snapshot of the live state with what the journal will hold after some more records.
+// A snapshot holds the order in which tasks finished, so this compares clients' cursors too.
+func (s *server) checkReplay(snapshot, records []byte) {
+	replayed, err := s.disk.load()
+	if err == nil && records != nil {
+		err = replayed.Replay(records)
+	}
+	s.require(err == nil, "the journal does not replay: %v", err)
+	err = replayed.Validate()
+	s.require(err == nil, "the replayed core is not valid: %v", err)
+	s.require(bytes.Equal(snapshot, replayed.Snapshot()), "replay differs from the live state")
+}
+
+func (s *server) quiet() bool { return !s.settling && s.reactor.Commits.AllSafe() && !s.draining }
+
+// crash keeps some of the first records of the batch that is being written, and plans the next server.
 func (s *server) crash() {
-	if records := s.uncommitted(); len(records) > 0 {
+	if s.writing != nil && s.writing.Records.Bytes() != nil {
 		s.tally["crashes with records in flight"]++
+		var records []core.Record
+		err := codec.Decode(s.writing.Records.Bytes(), &records)
+		s.require(err == nil, "the records do not decode: %v", err)
 		s.disk.commits = append(s.disk.commits, codec.Encode(records[:s.rand.IntN(len(records)+1)]))
 	}
 	s.server = nil
 	for _, k := range s.workers {
-		if k.link != nil {
-			k.link.cut()
-		}
+		k.link.cut()
 	}
 	s.after(s.within(s.pace), s.startServer)
 }
 
-// stop drains the cluster, and ends the epoch when the workers have left or had their time.
+// stop drains the cluster, and ends the epoch when the workers have left or have had their time.
 func (s *server) stop() {
 	s.draining = true
-	s.handle((*core.State).Drain)
-	s.later(pick(s.world, s.pace, leavePatience), func() {
-		s.handle((*core.State).Abandon)
+	s.handle(s.state.Drain)
+	s.later(pick(s.world, s.pace, leaveTimeout), func() {
+		s.handle(s.state.Abandon)
 		s.onceSafe(func() { s.later(0, s.crash) })
 	})
+}
+
+func (s *server) AppendOutput(_ task.JobID, entry []byte) protocol.Ref { return s.disk.append(entry) }
+
+func (s *server) AppendArguments(_ task.JobID, entry []byte) protocol.Ref {
+	return s.disk.append(entry)
+}
+
+func (s *server) EndJob(task.JobID) {}
+
+// Backlog is over its limit while the disk is full or stalled, as if tasks had printed much. Output is then dropped.
+func (s *server) Backlog() int {
+	if s.now < max(s.disk.fullUntil, s.disk.stalledUntil) {
+		return health.FullBacklog + 1
+	}
+	return 0
+}
+
+// NoteEffects lets the oracle see each order when the core decides on it, whether or not the order is ever sent.
+func (s *server) NoteEffects(effects core.Effects) {
+	for _, order := range slices.Concat(effects.Orders, effects.Promises) {
+		s.observeOrder(order)
+	}
+	if len(effects.Records) > 0 {
+		err := s.state.Validate()
+		s.require(err == nil, "the core is not valid: %v", err)
+	}
 }

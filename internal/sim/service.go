@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
-	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -19,9 +17,9 @@ func (k *worker) serve(p *part, cause task.Cause) (time.Duration, task.Cause) {
 	if p.MPI == nil || p.MPI.Part == 0 {
 		k.whileRunning(p, k.within(k.pace), func() {
 			k.tally["ready services"]++
-			p.ready = &protocol.Ready{Attempt: p.Attempt, Endpoint: task.Endpoint{Host: k.identity.Host, Port: k.tally["ready services"]}}
-			k.attempts[p.Attempt].address = p.ready.Endpoint.Address()
-			k.sendReady(p)
+			endpoint := task.Endpoint{Host: k.identity.Host, Port: k.tally["ready services"]}
+			k.attempts[p.Attempt].address = endpoint.Address()
+			k.mailbox.Ready(&p.entry, endpoint)
 		})
 	}
 	if lasts := k.within(4 * k.pace); lasts < p.Time && (cause != task.Succeeded || k.chance(0.2)) {
@@ -30,15 +28,12 @@ func (k *worker) serve(p *part, cause task.Cause) (time.Duration, task.Cause) {
 	return p.Time, task.TimedOut
 }
 
-func (k *worker) sendReady(p *part) {
-	k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Ready(id, p.ready) })
-}
-
 func (t *item) listened() bool {
 	return slices.ContainsFunc(t.runs, func(a *attempt) bool { return a.address != "" })
 }
 
-// checkAddresses holds a dispatch to naming, for each service of its job that it waits for, where that really listened.
+// checkAddresses requires that a dispatch names, for each service that the task waits for, an address at which
+// that service has really listened.
 func (s *server) checkAddresses(assignment *protocol.Assignment) {
 	a := s.attempts[assignment.Attempt]
 	var given []string
@@ -50,6 +45,7 @@ func (s *server) checkAddresses(assignment *protocol.Assignment) {
 	}
 	for _, input := range a.item.inputs {
 		named := func(run *attempt) bool { return slices.Contains(given, run.address) }
-		s.require(!input.step.Service || slices.ContainsFunc(input.runs, named), "task %v is not told where its service is", a.id)
+		told := !input.step.Service || slices.ContainsFunc(input.runs, named)
+		s.require(told, "task %v is not told where its service is", a.id)
 	}
 }

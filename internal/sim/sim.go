@@ -1,17 +1,19 @@
-// Package sim drives the real core through a seeded run of workloads and faults, and checks its
-// promises at every step. Start with [Run]. Nothing here reads a clock or starts a goroutine, so a
-// seed always gives the same run.
+// Package sim runs a cluster through seeded workloads and faults, and checks the cluster's promises after every event.
+// Start with [Run]. Nothing here reads a clock or starts a goroutine, so a seed always gives the same run.
 //
-// server.go, worker.go and client.go model what surrounds the core, and files.go the results that tasks create.
-// oracle.go judges by what the
-// model workers really ran and what clients were told, not by what the core believes.
+// These parts are the real code: the core; the server's reactor, with its commits, links and judgement of the disk; the
+// worker's mailbox; and the rules for --creates. The rest is modelled: the server's loop (server.go), the network
+// (link.go), the disk (disk.go), the workers' processes (worker.go) and the clients (client.go).
+//
+// The oracle (oracle.go) judges by what the workers really ran and by what clients were told, and not by what the core
+// believes. [Machine] is a second simulation, with no faults, which measures how full the core keeps a large machine.
 package sim
 
 import (
 	"fmt"
 	"math/rand/v2"
 	"runtime/debug"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
@@ -19,11 +21,11 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// settling is how long the work may take once the faults have stopped. It is several times what
-// the largest workload takes on one core.
-const settling = 2 * time.Hour
+// settleTimeout is how long the work may take once the faults have stopped. It is several times
+// what the largest workload takes on one core.
+const settleTimeout = 2 * time.Hour
 
-// Tally counts what happened in a run, by name, so that a test can tell that it did.
+// Tally counts what happened in a run, by name, so that a test can tell that each case was reached.
 type Tally map[string]int
 
 type world struct {
@@ -42,13 +44,14 @@ type world struct {
 
 	// pace is the scale of the gaps between submissions and faults.
 	pace time.Duration
-	calm bool
+	calm bool // the faults have stopped
 }
 
 func newWorld(seed uint64) *world {
 	return &world{
-		clock: clock{now: start}, rand: rand.New(rand.NewPCG(seed, 0)), tally: Tally{}, //nolint:gosec // it must repeat
-		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{}, attempts: map[protocol.AttemptID]*attempt{},
+		clock: clock{now: start}, rand: rand.New(rand.NewPCG(seed, 0)), tally: Tally{},
+		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{},
+		attempts: map[protocol.AttemptID]*attempt{},
 	}
 }
 
@@ -66,10 +69,13 @@ func Run(seed uint64) (tally Tally, err error) {
 	}()
 	w.populate()
 	for !w.settled() {
-		w.require(w.now.Since(start) < settling, "the work never ends: %v", stuck{w})
+		if w.now.Since(start) > settleTimeout {
+			state := w.server.state
+			return nil, fmt.Errorf("the work never ends:\n\t%+v\n\t%+v", state.Status.Jobs(), state.Status.Workers())
+		}
 		w.step()
 	}
-	w.server.checkReplay()
+	w.server.checkReplay(w.server.state.Snapshot(), nil)
 	w.checkAcknowledged()
 	w.checkResults()
 	return w.tally, nil
@@ -105,36 +111,9 @@ func (w *world) settled() bool {
 	if !w.calm || w.server == nil || !w.server.quiet() {
 		return false
 	}
-	for _, j := range w.jobs {
-		if len(j.unsent) > 0 || !w.server.state.View.Over(j.id) {
-			return false
-		}
-	}
-	for _, k := range w.workers {
-		if len(k.parts) > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-// stuck describes a run that does not end, when it is printed.
-type stuck struct{ *world }
-
-func (s stuck) String() string {
-	if s.server == nil {
-		return "the server is down"
-	}
-	var text strings.Builder
-	for _, j := range s.server.state.Status.Jobs() {
-		if !j.State.Final() {
-			fmt.Fprintf(&text, "\n\tjob %d: %+v %s", j.ID, j.Counts, j.Reason)
-		}
-	}
-	for _, k := range s.server.state.Status.Workers() {
-		fmt.Fprintf(&text, "\n\tworker %d: %s %s", k.ID, k.State, k.Reason)
-	}
-	return text.String()
+	unfinished := func(j *job) bool { return len(j.unsent) > 0 || !w.server.state.View.Over(j.id) }
+	busy := func(k *worker) bool { return !k.mailbox.Empty() }
+	return !slices.ContainsFunc(w.jobs, unfinished) && !slices.ContainsFunc(w.workers, busy)
 }
 
 func (w *world) chance(p float64) bool { return w.rand.Float64() < p }

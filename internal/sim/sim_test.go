@@ -1,12 +1,16 @@
 package sim
 
 import (
+	"errors"
 	"maps"
 	"os"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/worker/creates"
 )
 
 // seeds returns SORTIE_SIM_SEED alone, or else SORTIE_SIM_SEEDS of them.
@@ -26,16 +30,38 @@ func seeds(t *testing.T) (first, count uint64) {
 		return 1, count
 	}
 	info, _ := debug.ReadBuildInfo()
-	if testing.Short() || (info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})) {
+	race := debug.BuildSetting{Key: "-race", Value: "true"}
+	if testing.Short() || (info != nil && slices.Contains(info.Settings, race)) {
 		return 1, 100
 	}
 	return 1, 1000
 }
 
-// In this history a frozen worker begins a task only after two other attempts, of which the last has made its result.
+// The first attempt's worker is frozen, and the second's dies. The third makes the result, and then the first begins.
 func TestAnAttemptThatBeginsLateLeavesAResultAlone(t *testing.T) {
-	if _, err := Run(3149); err != nil {
-		t.Error(err)
+	w, r := newWorld(1), &result{}
+	claimOf := func(id protocol.AttemptID, afterLoss bool) *creates.Claim {
+		owner := creates.Owner{Job: 1, Attempt: uint64(id), Worker: creates.Process{PID: 2}}
+		return &creates.Claim{Files: files{w, r, id}, Owner: owner, Paths: []string{"result"}, AfterLoss: afterLoss}
+	}
+	run := func(id protocol.AttemptID, claim *creates.Claim) error {
+		next, err := claim.Begin()
+		for err == nil && next.Wait > 0 {
+			next, err = claim.Begin()
+		}
+		if err == nil {
+			r.open(id)
+		}
+		return err
+	}
+	must(t, run(2, claimOf(2, false))) // its worker dies, and leaves its note
+	third := claimOf(3, true)
+	must(t, run(3, third))
+	r.complete(3)
+	must(t, third.Succeed())
+
+	if err := run(1, claimOf(1, false)); !errors.Is(err, creates.ErrSuperseded) || !r.madeOnlyBy(3) {
+		t.Errorf("the late attempt got %v, and the result was written by %v", err, r.writers)
 	}
 }
 
@@ -46,7 +72,8 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		tally, err := Run(seed)
 		if err != nil {
 			t.Errorf("SORTIE_SIM_SEED=%d: %v", seed, err)
-			if failures++; failures == 10 {
+			failures++
+			if failures == 10 {
 				t.FailNow()
 			}
 		}
@@ -59,7 +86,8 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		"tasks done", "tasks failed", "tasks canceled", "attempts sent ahead", "returned attempts", "stale attempts",
 		"reruns", "withdrawn tasks", "retried tasks", "forgotten jobs", "snapshots", "drains",
 		"crashes with records in flight", "cut links", "dead workers", "frozen workers", "leaving workers",
-		"ready services", "users of services", "results that count", "results moved aside", "doubtful results", "superseded attempts",
+		"ready services", "users of services", "results that count", "results moved aside", "doubtful results",
+		"superseded attempts", "purged journals", "changes of the disk's health", "connections that had output dropped",
 	} {
 		if count >= 100 && total[name] == 0 {
 			t.Errorf("no run had any %s", name)

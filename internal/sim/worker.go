@@ -6,50 +6,55 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/server/links"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/creates"
+	"github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox"
 )
 
-const leavePatience = 8 * time.Second
+// leaveTimeout is how long a worker that leaves waits for its attempts to be acknowledged.
+const leaveTimeout = 8 * time.Second
 
-// worker is one worker process.
+// worker is a model of one worker process, around the real mailbox.
 type worker struct {
 	*world
 	identity protocol.Identity
-	link     *link
-	dials    uint64
+	mailbox  *mailbox.Mailbox
+	link     *link   // nil while it is not connected
 	parts    []*part // by rising id, until they are acknowledged
-	// owed are the attempts that were meant for it, whose acknowledgement it has not seen.
+	// owed are the attempts that the core has given to this worker, and whose acknowledgement the worker has not seen.
 	owed map[protocol.AttemptID]*attempt
 
 	frozen, leaving, dead bool
-	backlog               []func() // what happened while it was frozen
+	backlog               []func() // what happened while the worker was frozen
 }
 
 // part is a worker's part of an attempt.
 type part struct {
 	*protocol.Assignment
+	entry   mailbox.Entry
+	printed printed
 	started task.Instant
-	report  *protocol.Report
-	ready   *protocol.Ready
-	claim   *creates.Claim // while it holds its result
+	ended   bool
+	claim   *creates.Claim // while the part holds its result
 }
 
-func (p *part) running() bool { return p.started != 0 && p.report == nil }
+func (p *part) running() bool { return p.started != 0 && !p.ended }
 
-func (p *part) waiting() bool { return p.started == 0 && p.report == nil }
+func (p *part) waiting() bool { return p.started == 0 && !p.ended }
 
 func (w *world) spawn(size placement.Size) {
 	w.spawned++
 	name := fmt.Sprint("node", w.spawned)
-	k := &worker{world: w, identity: protocol.Identity{Token: name, Host: name, PID: w.spawned, Size: size}, owed: map[protocol.AttemptID]*attempt{}}
+	identity := protocol.Identity{Token: name, Host: name, PID: w.spawned, Size: size}
+	k := &worker{world: w, identity: identity, mailbox: mailbox.New(identity), owed: map[protocol.AttemptID]*attempt{}}
 	w.workers = append(w.workers, k)
 	k.redial()
 }
 
+// whenAwake runs an event in the worker, and then sends what the mailbox has for the server.
 func (k *worker) whenAwake(happen func()) {
 	switch {
 	case k.dead:
@@ -57,6 +62,9 @@ func (k *worker) whenAwake(happen func()) {
 		k.backlog = append(k.backlog, happen)
 	default:
 		happen()
+		for k.link != nil && k.link.outgoing.Take(nil) {
+			_ = k.link.outgoing.Write(k.link.toServer) // a simulated write does not fail
+		}
 	}
 }
 
@@ -78,46 +86,23 @@ func (k *worker) dial() {
 		k.redial()
 		return
 	}
-	l := &link{world: k.world, worker: k, peer: k.server}
-	k.link = l
-	k.dials++
-	hello, leaving := &protocol.Hello{Identity: k.identity, Dial: k.dials}, k.leaving
-	for _, p := range k.parts {
-		hello.Held = append(hello.Held, p.Held)
-	}
-	l.toServer(func(state *core.State) {
-		l.peer.greet(l, hello)
-		if leaving && l.id != 0 {
-			state.Workers.Leaving(l.id)
-		}
-	})
-	for _, p := range k.parts {
-		if p.report != nil {
-			k.sendReport(p.report)
-		} else if p.ready != nil {
-			k.sendReady(p)
-		}
-	}
+	k.link = &link{world: k.world, outgoing: k.mailbox.Connect(nil), worker: k, peer: k.server}
+	k.link.Link = links.New(k.link)
 }
 
+// lose takes the end of a connection. It drops the attempts that have not started, so the next hello omits them.
 func (k *worker) lose(l *link) {
-	if k.link == l {
-		k.link = nil
-		k.parts = slices.DeleteFunc(k.parts, (*part).waiting)
-		k.redial()
+	if k.link != l {
+		return
 	}
-}
-
-func (k *worker) send(message func(*core.State, placement.WorkerID)) {
-	if l := k.link; l != nil {
-		l.toServer(func(state *core.State) { message(state, l.id) })
+	k.link = nil
+	k.mailbox.Disconnect()
+	for _, p := range slices.Clone(k.parts) {
+		if p.waiting() {
+			k.drop(p)
+		}
 	}
-}
-
-func (k *worker) sendReport(report *protocol.Report) {
-	for again := true; again; again = k.chance(0.03) {
-		k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Report(id, report) })
-	}
+	k.redial()
 }
 
 func (k *worker) find(id protocol.AttemptID) *part {
@@ -127,8 +112,16 @@ func (k *worker) find(id protocol.AttemptID) *part {
 	return nil
 }
 
+func (k *worker) drop(p *part) {
+	k.mailbox.Drop(&p.entry)
+	k.parts = slices.DeleteFunc(k.parts, func(other *part) bool { return other == p })
+}
+
+// forget drops an attempt that the server has settled.
 func (k *worker) forget(id protocol.AttemptID) {
-	k.parts = slices.DeleteFunc(k.parts, func(p *part) bool { return p.Attempt == id })
+	if p := k.find(id); p != nil {
+		k.drop(p)
+	}
 	delete(k.owed, id)
 }
 
@@ -137,7 +130,7 @@ func (k *worker) obey(order protocol.Order) {
 	case order.Start != nil:
 		k.accept(order.Start)
 	case order.Recall != nil:
-		k.recall(order.Recall)
+		k.recall(order.Recall...)
 	case order.Stop != 0:
 		k.stop(k.find(order.Stop), task.Stopped)
 	case order.Ack != 0:
@@ -158,6 +151,8 @@ func (k *worker) accept(assignment *protocol.Assignment) {
 		return
 	}
 	p := &part{Assignment: assignment}
+	p.entry = mailbox.Entry{Held: p.Held, Output: &p.printed}
+	k.mailbox.Hold(&p.entry)
 	k.parts = append(k.parts, p)
 	slices.SortFunc(k.parts, func(a, b *part) int { return cmp.Compare(a.Attempt, b.Attempt) })
 	if k.leaving {
@@ -165,25 +160,23 @@ func (k *worker) accept(assignment *protocol.Assignment) {
 	}
 }
 
-func (k *worker) recall(ids []protocol.AttemptID) {
-	answer := &protocol.Recalled{}
+func (k *worker) recall(ids ...protocol.AttemptID) {
 	for _, id := range ids {
 		if p := k.find(id); p != nil && p.waiting() {
 			k.tally["returned attempts"]++
+			k.mailbox.GiveBack(&p.entry)
 			k.forget(id)
-			answer.Returned = append(answer.Returned, id)
 		} else if p != nil {
-			answer.Kept = append(answer.Kept, id)
+			k.mailbox.Keep(id)
 		}
 	}
-	k.send(func(state *core.State, id placement.WorkerID) { state.Attempts.Recalled(id, answer) })
 }
 
 func (k *worker) stop(p *part, cause task.Cause) {
 	switch {
-	case p == nil || p.report != nil:
+	case p == nil || p.ended:
 	case p.waiting() && p.MPI == nil:
-		k.recall([]protocol.AttemptID{p.Attempt})
+		k.recall(p.Attempt)
 	default:
 		k.finish(p, cause)
 	}
@@ -196,10 +189,11 @@ func (k *worker) proceed() {
 	}
 	var busy []protocol.AttemptID
 	for _, p := range k.parts {
-		if p.report != nil || slices.Contains(busy, p.Slot) {
+		if p.ended || slices.Contains(busy, p.Slot) {
 			continue
 		}
-		if busy = append(busy, p.Slot); p.waiting() {
+		busy = append(busy, p.Slot)
+		if p.waiting() {
 			k.begin(p)
 		}
 	}
@@ -214,12 +208,13 @@ func (k *worker) begin(p *part) {
 	}
 	duration := k.within(j.duration)
 	if k.chance(0.02) {
-		duration += time.Second // stalls whatever was sent ahead
+		duration += time.Second // this holds up the attempts that were sent ahead to the same slot
 	}
 	if p.Step.Service {
 		duration, cause = k.serve(p, cause)
 	}
 	run := func() {
+		k.printDuring(p, duration)
 		if p.claim != nil {
 			k.write(p, duration, cause)
 		}
@@ -252,9 +247,11 @@ func (k *worker) finish(p *part, cause task.Cause) {
 	}
 	if cause == task.Succeeded {
 		k.attempts[p.Attempt].partsLeft--
+		p.printed = printed(len(fullOutput))
 	}
-	p.report = &protocol.Report{Attempt: p.Attempt, Ending: task.Ending{Cause: cause, Started: cmp.Or(p.started, k.now), Ended: k.now}}
-	k.sendReport(p.report)
+	p.ended = true
+	ending := task.Ending{Cause: cause, Started: cmp.Or(p.started, k.now), Ended: k.now}
+	k.mailbox.Report(&p.entry, &protocol.Report{Attempt: p.Attempt, Ending: ending}, nil)
 }
 
 func (k *worker) leave() {
@@ -263,24 +260,22 @@ func (k *worker) leave() {
 	}
 	k.leaving = true
 	k.excuse()
-	k.send(func(state *core.State, id placement.WorkerID) { state.Workers.Leaving(id) })
+	k.mailbox.Leave()
 	for _, p := range slices.Clone(k.parts) {
 		k.stop(p, task.Interrupted)
 	}
-	k.after(leavePatience, k.exit)
+	k.after(leaveTimeout, k.exit)
 	k.proceed()
 }
 
-// exit ends the process with its tasks. Another of the same size takes its place.
+// exit ends the process with its tasks. Another worker of the same size takes its place.
 func (k *worker) exit() {
 	if k.dead {
 		return
 	}
 	k.dead = true
 	k.excuse()
-	if k.link != nil {
-		k.link.cut()
-	}
+	k.link.cut()
 	k.workers = slices.DeleteFunc(k.workers, func(other *worker) bool { return other == k })
 	k.spawn(k.identity.Size)
 }

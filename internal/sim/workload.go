@@ -36,7 +36,8 @@ func (w *world) newJob() *job {
 	for seq, sub := range j.unsent {
 		sub.Client, sub.Seq, sub.Open = j.client, uint64(seq), seq < len(j.unsent)-1
 	}
-	if j.unsent[0].Job = spec; j.unsent[0].Steps[0].Source == task.Calls {
+	j.unsent[0].Job = spec
+	if j.unsent[0].Steps[0].Source == task.Calls {
 		spec.Python = &task.Python{Executable: "python"}
 	}
 	return j
@@ -44,7 +45,8 @@ func (w *world) newJob() *job {
 
 func (w *world) drawStep(source task.Source) task.Step {
 	step := task.Step{Source: source, Priority: pick(w, 0, 0, 0, 1), MaxRunning: pick(w, 0, 0, 0, 2)}
-	if step.LostRetries = pick(w, 0, 1, 3, 3, 3); step.LostRetries > 0 {
+	step.LostRetries = pick(w, 0, 1, 3, 3, 3)
+	if step.LostRetries > 0 {
 		step.Retries = pick(w, 0, 0, 1, 2)
 	}
 	if source != task.Calls {
@@ -57,7 +59,8 @@ func (w *world) drawStep(source task.Source) task.Step {
 }
 
 func (w *world) drawBatch(step, count int) task.Batch {
-	batch := task.Batch{Step: step, Range: task.Range{{Step: 1, Count: count}}, Needs: []task.Needs{pick(w, someNeeds...)}}
+	batch := task.Batch{Step: step, Range: task.Range{{Step: 1, Count: count}}}
+	batch.Needs = []task.Needs{pick(w, someNeeds...)}
 	if w.chance(0.2) {
 		batch.Needs = append(batch.Needs, pick(w, pick(w, someNeeds...), pick(w, someNeeds...), impossible))
 		for range count {

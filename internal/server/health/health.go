@@ -49,10 +49,9 @@ type Trouble struct {
 func (t *Trouble) String() string { return t.Reason + "; " + t.Advice }
 
 // Core is what a [Monitor] needs of the cluster's state.
-type Core interface {
-	Over(task.JobID) bool
-	StateOf(task.ID) task.State
-	SetStorage(conditions.Storage)
+type Core struct {
+	HasEnded   func(task.ID) bool
+	SetStorage func(conditions.Storage)
 }
 
 // Config is what a [Monitor] needs of its surroundings.
@@ -134,7 +133,7 @@ func (m *Monitor) EndUpload(key any) { delete(m.uploads, key) }
 // largestNeed returns the size of the largest result or upload that waits for space.
 func (m *Monitor) largestNeed() (bytes int64) {
 	for id, size := range m.needed {
-		if !m.core.Over(id.Job) && !m.core.StateOf(id).Final() {
+		if !m.core.HasEnded(id) {
 			bytes = max(bytes, size)
 		}
 	}

@@ -26,8 +26,8 @@ import (
 // Store is what the reactor needs of the cluster's files. Its methods touch only memory.
 type Store interface {
 	underway.Store
-	// NoteEffects takes activity for the timeline, and whether some files of the history may no longer be needed.
-	NoteEffects(activity core.Activity, freed bool)
+	// NoteEffects learns of activity for the timeline, and of files that may no longer be needed.
+	NoteEffects(core.Effects)
 	EndJob(task.JobID)
 }
 
@@ -73,11 +73,8 @@ type Reactor struct {
 // New builds the parts around a core. The caller then calls [core.State.Begin], with Attempts as the history.
 func New(state *core.State, config Config) *Reactor {
 	table := links.NewTable(state, config.Links)
-	type stateAndView struct {
-		*core.State
-		*core.View
-	}
-	disk := health.New(stateAndView{state, state.View}, config.Health)
+	ended := func(id task.ID) bool { return state.View.Over(id.Job) || state.View.StateOf(id).Final() }
+	disk := health.New(health.Core{HasEnded: ended, SetStorage: state.SetStorage}, config.Health)
 	attempts := underway.New(underway.Config{
 		Core: state, Links: table, Disk: disk, Store: config.Store, AppendFrame: config.AppendFrame,
 	})
@@ -232,7 +229,7 @@ func (r *Reactor) passOnEffects() {
 			r.config.Store.EndJob(job)
 		}
 	}
-	r.config.Store.NoteEffects(effects.Activity, effects.Freed)
+	r.config.Store.NoteEffects(effects)
 	r.Commits.Add(&effects)
 	r.Core.Reuse(&effects)
 }

@@ -31,9 +31,9 @@ func (f *Files) Backlog() int {
 }
 
 // NoteEffects takes activity for the timeline, and whether some segments have been freed. It runs in the loop.
-func (f *Files) NoteEffects(activity core.Activity, freed bool) {
-	f.Activity.Add(activity)
-	f.Garbage.Segments = f.Garbage.Segments || freed
+func (f *Files) NoteEffects(effects core.Effects) {
+	f.Activity.Add(effects.Activity)
+	f.Garbage.Segments = f.Garbage.Segments || effects.Freed
 }
 
 // EndJob closes the segments of a job that has ended. It runs in the loop.

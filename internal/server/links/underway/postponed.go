@@ -3,6 +3,7 @@ package underway
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
@@ -53,13 +54,13 @@ func (u *Attempts) postpone(l *links.Link, p postponedReport, valueBytes int64) 
 }
 
 // EndCanceled ends the attempts that were canceled while their reports were postponed,
-// and forgets the reports of attempts that have ended in another way.
+// and forgets the reports of attempts that have ended in another way. It goes in order, so a simulated run repeats.
 func (u *Attempts) EndCanceled() {
-	for id, p := range u.postponed {
+	for _, id := range slices.SortedFunc(maps.Keys(u.postponed), partID.compare) {
 		if !slices.Contains(u.config.Core.View.Parts(id.attempt), id.worker) {
 			delete(u.postponed, id)
 		} else if u.config.Core.View.Canceled(id.attempt) {
-			u.complete(id.worker, p.asCanceled())
+			u.complete(id.worker, u.postponed[id].asCanceled())
 		}
 	}
 }
@@ -82,4 +83,8 @@ func (p postponedReport) asCanceled() *protocol.Report {
 type partID struct {
 	attempt protocol.AttemptID
 	worker  placement.WorkerID
+}
+
+func (p partID) compare(other partID) int {
+	return cmp.Or(cmp.Compare(p.attempt, other.attempt), cmp.Compare(p.worker, other.worker))
 }
