@@ -12,9 +12,10 @@ import (
 
 func main() {
 	var machine sim.Machine
-	flag.IntVar(&machine.Nodes, "nodes", 10_000, "how many the machine has")
-	flag.IntVar(&machine.Cores, "cores", 128, "of each node")
-	tasks, seed := flag.Int("tasks", 10_000_000, "how many are submitted"), flag.Uint64("seed", 1, "decides their needs and lengths")
+	flag.IntVar(&machine.Nodes, "nodes", 10_000, "how many nodes the machine has")
+	flag.IntVar(&machine.Cores, "cores", 128, "how many cores each node has")
+	tasks := flag.Int("tasks", 10_000_000, "how many tasks are submitted")
+	seed := flag.Uint64("seed", 1, "the seed for the tasks' needs and lengths")
 	flag.Parse()
 	campaign, err := machine.Run(*tasks, *seed)
 	if err == nil {

@@ -45,10 +45,7 @@ func (h why) getFailures(r *http.Request) (any, error) {
 	sample, err := onJob(h.loop, r, func(s *reactor.Reactor, job task.JobID) (failureSample, error) {
 		return sampleFailures(s.Core, job), nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return sample.group(h.files), nil
+	return sample.group(h.files), err
 }
 
 // sampleFailures runs in the loop.

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -54,8 +55,8 @@ func parse(r *http.Request, body []byte, into any) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field == "" {
 		return errors.New("the body must be a JSON object")
 	} else if ok {
-		const format = "%s takes %s, and the body has a JSON %s there"
-		return fmt.Errorf(format, wrong.Field, kindOf(wrong.Type), wrong.Value)
+		kind := cmp.Or(jsonKinds[wrong.Type.Kind()], "a whole number")
+		return fmt.Errorf("%s takes %s, and the body has a JSON %s there", wrong.Field, kind, wrong.Value)
 	}
 	// The library gives this error no type, so it can be told only by its text.
 	if key, unknown := strings.CutPrefix(fmt.Sprint(err), "json: unknown field "); unknown {
@@ -70,21 +71,11 @@ func parse(r *http.Request, body []byte, into any) error {
 	return nil
 }
 
-func kindOf(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.String:
-		return "a string"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Struct, reflect.Map:
-		return "an object"
-	case reflect.Uint32, reflect.Uint64:
-		return "a whole number from 0"
-	default:
-		return "a whole number"
-	}
+// jsonKinds names what a field of each kind takes. A kind that is not listed takes any whole number.
+var jsonKinds = map[reflect.Kind]string{
+	reflect.String: "a string", reflect.Bool: "true or false", reflect.Slice: "a list",
+	reflect.Struct: "an object", reflect.Map: "an object",
+	reflect.Uint32: "a whole number from 0", reflect.Uint64: "a whole number from 0",
 }
 
 // number reads a count from the query. A parameter that is absent or malformed counts as 0.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
@@ -114,29 +115,30 @@ func adviceForLargest(job task.JobID, group *api.FailureGroup, sample []failedTa
 	}
 }
 
+// These are the next steps for tasks that failed. JOB stands for the job's id, and LOGS for where the output is.
+const (
+	usualAdvice = "read LOGS, fix the cause, and run `sortie retry JOB`"
+	mpiAdvice   = "read LOGS, try the site's MPI with `sortie doctor`, and then run `sortie retry JOB`"
+	lostAdvice  = "run `sortie retry JOB`; if its workers are lost again, " +
+		"the task may be using up their memory, which --mem prevents"
+)
+
+var adviceByCause = map[task.Cause]string{
+	task.OutOfMemory: "give more memory with `sortie retry JOB --mem SIZE`",
+	task.TimedOut:    "give more time with `sortie retry JOB --time TIME`",
+	task.OutlastsBlocks: "lengthen the pool's walltime and run `sortie reload` and `sortie retry JOB`, " +
+		"or submit it anew with --checkpoint",
+	task.Unplaced: "once the cluster can hold it, run `sortie retry JOB`, " +
+		"which can also lower --cpus, --mem, --gpus and --time",
+	task.NotStarted: "if the command is at fault, submit it anew; " +
+		"if the nodes lack a file or directory, make it and run `sortie retry JOB`",
+	task.Lost: lostAdvice, task.Interrupted: lostAdvice, task.Stopped: lostAdvice,
+	task.Hung: mpiAdvice, task.LauncherFailed: mpiAdvice, task.OutOfSteps: mpiAdvice,
+}
+
 // adviceFor is the next step for tasks that failed alike. The files are those of the group's first task.
 func adviceFor(job task.JobID, group *api.FailureGroup, files task.OutputFiles) string {
 	logs := files.Sources(fmt.Sprintf("`sortie logs %d %s`", job, template.Quote(group.Tasks[0].Name)))
-	retry := fmt.Sprintf("`sortie retry %d`", job)
-	switch group.Cause {
-	case task.OutOfMemory:
-		return fmt.Sprintf("give more memory with `sortie retry %d --mem SIZE`", job)
-	case task.TimedOut:
-		return fmt.Sprintf("give more time with `sortie retry %d --time TIME`", job)
-	case task.OutlastsBlocks:
-		return "lengthen the pool's walltime and run `sortie reload` and " + retry +
-			", or submit it anew with --checkpoint"
-	case task.Unplaced:
-		return "once the cluster can hold it, run " + retry + ", which can also lower --cpus, --mem, --gpus and --time"
-	case task.NotStarted:
-		return "if the command is at fault, submit it anew; " +
-			"if the nodes lack a file or directory, make it and run " + retry
-	case task.Lost, task.Interrupted, task.Stopped:
-		return "run " + retry +
-			"; if its workers are lost again, the task may be using up their memory, which --mem prevents"
-	case task.Hung, task.LauncherFailed, task.OutOfSteps:
-		return "read " + logs + ", try the site's MPI with `sortie doctor`, and then run " + retry
-	default:
-		return "read " + logs + ", fix the cause, and run " + retry
-	}
+	advice := cmp.Or(adviceByCause[group.Cause], usualAdvice)
+	return strings.NewReplacer("JOB", fmt.Sprint(job), "LOGS", logs).Replace(advice)
 }

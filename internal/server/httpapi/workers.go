@@ -62,7 +62,8 @@ func (h *cluster) getMetrics(w http.ResponseWriter, r *http.Request) {
 	figures := &metrics.Cluster{Server: h.identity, Workers: workers}
 	if err == nil {
 		err = h.loop.Ask(ctx, func(s *reactor.Reactor) {
-			figures.Jobs, figures.Blocks, figures.Usage = s.Core.Status.Jobs(), s.Core.Status.Blocks(), s.Core.Status.Usage()
+			status := s.Core.Status
+			figures.Jobs, figures.Blocks, figures.Usage = status.Jobs(), status.Blocks(), status.Usage()
 		})
 	}
 	if err != nil {

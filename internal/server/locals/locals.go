@@ -5,11 +5,12 @@
 package locals
 
 import (
+	"context"
 	"log"
-	"os"
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -35,33 +36,33 @@ type Config struct {
 type Supervisor struct {
 	config    Config
 	processes sync.WaitGroup
+	// lifetime ends when the processes are to be terminated.
+	lifetime  context.Context
+	terminate context.CancelFunc
+	mayLack   atomic.Bool // some worker may be missing, so the next check must look
+	stopping  atomic.Bool
 
-	mu         sync.Mutex
-	workers    []worker // by number, less 1
-	mayLack    bool     // some worker may be missing, so the next check must look
-	stopping   bool
-	terminated bool
+	mu      sync.Mutex
+	workers []worker // by number, less 1
 }
 
 type worker struct {
 	joined    bool
-	launched  bool        // this server has begun to start a process, which has not exited
-	process   *os.Process // once that process exists
+	launched  bool // this server has begun to start a process, which has not exited
 	failures  int
 	notBefore time.Time
 }
 
+func (w worker) givenUp() bool { return w.failures >= maxFailedStarts }
+
 // New starts no worker until [Supervisor.MayLack] has been called.
 func New(config Config) *Supervisor {
-	return &Supervisor{config: config, workers: make([]worker, config.Count)}
+	lifetime, terminate := context.WithCancel(context.Background())
+	return &Supervisor{config: config, lifetime: lifetime, terminate: terminate, workers: make([]worker, config.Count)}
 }
 
 // MayLack says that a worker may be missing.
-func (s *Supervisor) MayLack() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.mayLack = true
-}
+func (s *Supervisor) MayLack() { s.mayLack.Store(true) }
 
 // Joined says that a worker has joined the cluster. Its number is 0 if it is not a local worker.
 func (s *Supervisor) Joined(number int) {
@@ -78,18 +79,17 @@ func (s *Supervisor) Joined(number int) {
 func (s *Supervisor) Check(known func() map[int]placement.WorkerID, diskBlocked bool, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.mayLack || s.stopping {
+	if s.stopping.Load() || !s.mayLack.Swap(false) {
 		return
 	}
-	s.mayLack = false
 	present := known()
 	for i := range s.workers {
 		w := &s.workers[i]
 		w.joined = present[i+1] != 0
 		switch {
-		case w.joined || w.failures >= maxFailedStarts:
+		case w.joined || w.givenUp():
 		case w.launched || now.Before(w.notBefore) || diskBlocked: // a frozen process joins again when it thaws
-			s.mayLack = true
+			s.MayLack()
 		default:
 			w.launched = true
 			s.processes.Go(func() { s.run(i+1, w) })
@@ -101,28 +101,16 @@ func (s *Supervisor) Check(known func() map[int]placement.WorkerID, diskBlocked 
 func (s *Supervisor) run(number int, w *worker) {
 	command, err := s.config.Start(number)
 	if err == nil {
-		s.started(w, command.Process)
+		stop := context.AfterFunc(s.lifetime, func() { _ = command.Process.Signal(syscall.SIGTERM) })
 		_ = command.Wait()
+		stop()
 	} else {
 		s.config.Log.Printf("cannot start local worker %d: %v", number, err)
 	}
-	s.exited(w)
-}
-
-func (s *Supervisor) started(w *worker, process *os.Process) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	w.process = process
-	if s.terminated {
-		_ = process.Signal(syscall.SIGTERM)
-	}
-}
-
-func (s *Supervisor) exited(w *worker) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	w.launched, w.process = false, nil
-	s.mayLack = true
+	w.launched = false
+	s.MayLack()
 	if !w.joined {
 		w.failures++
 		w.notBefore = time.Now().Add(time.Duration(w.failures) * restartDelay)
@@ -133,33 +121,22 @@ func (s *Supervisor) exited(w *worker) {
 func (s *Supervisor) Failed() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return 1 + slices.IndexFunc(s.workers, func(w worker) bool { return w.failures >= maxFailedStarts })
+	return 1 + slices.IndexFunc(s.workers, worker.givenUp)
 }
 
 // Settled reports whether every local worker has either joined or been given up on.
 func (s *Supervisor) Settled() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	expected := func(w worker) bool { return !w.joined && w.failures < maxFailedStarts }
-	return !s.mayLack && !s.stopping && !slices.ContainsFunc(s.workers, expected)
+	expected := func(w worker) bool { return !w.joined && !w.givenUp() }
+	return !s.mayLack.Load() && !s.stopping.Load() && !slices.ContainsFunc(s.workers, expected)
 }
 
 // StopStarting starts no further worker.
-func (s *Supervisor) StopStarting() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stopping = true
-}
+func (s *Supervisor) StopStarting() { s.stopping.Store(true) }
 
 // Terminate signals the processes that are left, such as those that never joined, and waits for all to exit.
 func (s *Supervisor) Terminate() {
-	s.mu.Lock()
-	s.terminated = true
-	for _, w := range s.workers {
-		if w.process != nil {
-			_ = w.process.Signal(syscall.SIGTERM)
-		}
-	}
-	s.mu.Unlock()
+	s.terminate()
 	s.processes.Wait()
 }

@@ -84,7 +84,7 @@ func (h *Host) Serve(socket net.Conn, arrive func(links.Arrival)) {
 
 func (h *Host) receive(c *conn, l *links.Link, frames io.Reader, arrive func(links.Arrival)) error {
 	defer arrive(links.Arrival{Link: l})
-	values := valueWriter{files: h.Files, diskBlocked: h.DiskBlocked}
+	values := valueWriter{files: h.Files, diskBlocked: h.DiskBlocked, drafts: drafts{}}
 	defer values.abandon()
 	for first := true; ; first = false {
 		frame := &protocol.FromWorker{}

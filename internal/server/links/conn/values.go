@@ -32,9 +32,6 @@ func (w *valueWriter) store(pieces []protocol.Piece) (unstored []links.Unstored)
 	if len(pieces) == 0 {
 		return nil
 	}
-	if w.drafts == nil {
-		w.drafts = drafts{}
-	}
 	for !w.diskBlocked() {
 		if w.written == nil {
 			open, written := w.drafts, make(chan []links.Unstored, 1)
@@ -59,7 +56,7 @@ func (w *valueWriter) store(pieces []protocol.Piece) (unstored []links.Unstored)
 // abandon discards the unfinished values once any write has returned, and does not wait for that.
 func (w *valueWriter) abandon() {
 	open, written := w.drafts, w.written
-	w.drafts, w.written = nil, nil
+	w.drafts, w.written = drafts{}, nil
 	go func() {
 		if written != nil {
 			<-written
