@@ -13,12 +13,12 @@ import (
 
 // Activity is where the time went. The core reports each piece as it ends, and keeps none.
 type Activity struct {
-	Spans []Span
-	Stays []Stay
+	Intervals []Interval
+	Uptimes   []Uptime
 }
 
-// Span is the time that one attempt spent on neighbouring cores of one worker. Its layout is part of the format.
-type Span struct {
+// Interval is the time that one attempt spent on neighbouring cores of one worker. Its layout is part of the format.
+type Interval struct {
 	_ structs.HostLayout
 	// Noted is when the server learnt of the end, which may be much later than To.
 	From, To, Noted task.Instant
@@ -46,28 +46,28 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	SpanDone Outcome = iota
-	SpanFailed
-	SpanCanceled
-	SpanCutOff // by the end of its worker or block, so that its work was lost
-	SpanRunning
+	IntervalDone Outcome = iota
+	IntervalFailed
+	IntervalCanceled
+	IntervalCutOff // by the end of its worker or block, so that its work was lost
+	IntervalRunning
 )
 
 func outcomeOf(cause task.Cause) Outcome {
 	switch cause {
 	case task.Succeeded, task.Checkpointed:
-		return SpanDone
+		return IntervalDone
 	case task.Stopped:
-		return SpanCanceled
+		return IntervalCanceled
 	case task.Lost, task.Interrupted, task.CheckpointFailed, task.OutlastsBlocks, task.OutOfSteps:
-		return SpanCutOff
+		return IntervalCutOff
 	default:
-		return SpanFailed
+		return IntervalFailed
 	}
 }
 
-// Stay is the time that a worker was up, or with Worker 0 the paid time of a block. Its JSON is part of the format.
-type Stay struct {
+// Uptime is the time that a worker was up, or with Worker 0 the paid time of a block. Its JSON is part of the format.
+type Uptime struct {
 	Worker placement.WorkerID `json:"worker,omitempty"`
 	Block  supply.BlockID     `json:"block,omitempty"`
 	Pool   string             `json:"pool,omitempty"`
@@ -78,11 +78,11 @@ type Stay struct {
 	To     task.Instant       `json:"to"`
 }
 
-// appendSpans adds an interval for each group of neighbouring cores in an attempt's slot. The given interval has the
+// appendIntervals adds an interval for each group of neighbouring cores in an attempt's slot. The given interval has the
 // times, the outcome and what the whole attempt used.
-func appendSpans(list []Span, a *attempt, given Span) []Span {
+func appendIntervals(list []Interval, a *attempt, given Interval) []Interval {
 	sl, first := a.slot, len(list)
-	piece := Span{
+	piece := Interval{
 		From: given.From, To: given.To, Noted: given.Noted, Outcome: given.Outcome,
 		Job: sl.Job, Ordinal: a.Ordinal, Step: uint32(sl.Step), Cores: 1,
 	}
@@ -109,54 +109,54 @@ func appendSpans(list []Span, a *attempt, given Span) []Span {
 	return list
 }
 
-// noteSpans reports the time of an attempt that has ended. It takes the worker's times, which stay true while the server
+// noteIntervals reports the time of an attempt that has ended. It takes the worker's times, which stay true while the server
 // is away. If the worker's clock is plainly off, the attempt is taken to have followed the slot's last attempt at once.
-func (at *Attempts) noteSpans(a *attempt, ending *task.Ending) {
+func (at *Attempts) noteIntervals(a *attempt, ending *task.Ending) {
 	sl, from, now := a.slot, ending.Started, at.server.Now
 	if free := max(sl.Opened, sl.lastEnd); from < free || ending.Ended > now {
 		from = free
 	}
 	sl.lastEnd = min(from.Add(max(ending.Ended.Since(ending.Started), 0)), now)
 	outcome := outcomeOf(ending.Cause)
-	if outcome == SpanCutOff && at.server.Draining {
-		outcome = SpanCanceled // no choice of flags would have saved the attempt
+	if outcome == IntervalCutOff && at.server.Draining {
+		outcome = IntervalCanceled // no choice of flags would have saved the attempt
 	}
 	for _, share := range sl.Shares {
 		if w := at.workers.byID[share.Worker]; w != nil {
 			w.lastBusy = max(w.lastBusy, sl.lastEnd)
 		}
 	}
-	at.out.effects.Spans = appendSpans(at.out.effects.Spans, a, Span{
+	at.out.effects.Intervals = appendIntervals(at.out.effects.Intervals, a, Interval{
 		From: from, To: sl.lastEnd, Noted: now, Outcome: outcome,
 		CPU: float32(ending.CPUTime.Seconds()), PeakMem: float32(ending.PeakMem),
 	})
 }
 
-func workerStay(w *worker, until task.Instant) Stay {
-	return Stay{
+func workerUptime(w *worker, until task.Instant) Uptime {
+	return Uptime{
 		Worker: w.ID, Block: w.Block, Pool: w.Size.Pool, Host: w.Host, Cores: w.Size.CPUs,
 		From: w.Joined, To: max(until, w.lastBusy),
 	}
 }
 
-func blockStay(b *supply.Block, until task.Instant) Stay {
+func blockUptime(b *supply.Block, until task.Instant) Uptime {
 	paid := time.Duration(b.PaidBy(until) / float64(b.Pool.Nodes) * float64(time.Second))
 	from := cmp.Or(b.Started, until.Add(-paid))
-	return Stay{Block: b.ID, Pool: b.Pool.Name, Nodes: b.Pool.Nodes, From: from, To: from.Add(paid)}
+	return Uptime{Block: b.ID, Pool: b.Pool.Name, Nodes: b.Pool.Nodes, From: from, To: from.Add(paid)}
 }
 
 // Ongoing returns the activity that has not ended, and the time up to which it is known.
 func (s *Status) Ongoing() (ongoing Activity, now task.Instant) {
 	now = s.server.KnownUntil()
 	for _, sl := range s.slots.byID {
-		ongoing.Spans = appendSpans(ongoing.Spans, sl.Attempts[0], Span{From: sl.Since, To: now, Outcome: SpanRunning})
+		ongoing.Intervals = appendIntervals(ongoing.Intervals, sl.Attempts[0], Interval{From: sl.Since, To: now, Outcome: IntervalRunning})
 	}
 	for _, w := range s.workers.byID {
-		ongoing.Stays = append(ongoing.Stays, workerStay(w, now))
+		ongoing.Uptimes = append(ongoing.Uptimes, workerUptime(w, now))
 	}
 	for _, b := range s.supply.Blocks() {
 		if !b.State.Over() {
-			ongoing.Stays = append(ongoing.Stays, blockStay(&b, now))
+			ongoing.Uptimes = append(ongoing.Uptimes, blockUptime(&b, now))
 		}
 	}
 	return ongoing, now

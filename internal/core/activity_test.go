@@ -16,8 +16,8 @@ func TestSpansKeepTheirLengthWhateverTheWorkersClock(t *testing.T) {
 		a := &attempt{slot: &slot{Opened: opened, Shares: []placement.Share{{Worker: 1, Cores: []int{0}}}}}
 		for turn := range time.Duration(5) {
 			began := opened.Add(turn * length)
-			s.Attempts.noteSpans(a, &task.Ending{Started: began.Add(skew), Ended: began.Add(skew + length)})
-			if span := s.out.effects.Spans[turn]; span.From != began || span.To != began.Add(length) {
+			s.Attempts.noteIntervals(a, &task.Ending{Started: began.Add(skew), Ended: began.Add(skew + length)})
+			if span := s.out.effects.Intervals[turn]; span.From != began || span.To != began.Add(length) {
 				t.Errorf("skew %s, attempt %d: %+v", skew, turn, span)
 			}
 		}

@@ -81,7 +81,7 @@ const maxReused = 8 * maxPerPass
 func (s *State) Reuse(e *Effects) {
 	next := &s.out.effects
 	next.Records, next.Orders, next.Promises = emptied(e.Records), emptied(e.Orders), emptied(e.Promises)
-	next.Spans, next.starts, next.ends = emptied(e.Spans), emptied(e.starts), emptied(e.ends)
+	next.Intervals, next.starts, next.ends = emptied(e.Intervals), emptied(e.starts), emptied(e.ends)
 }
 
 // appendRef appends a value to a list, and returns a pointer to it there. That spares the value an allocation.

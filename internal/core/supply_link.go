@@ -165,5 +165,5 @@ func (l *supplyLink) Remove(id supply.BlockID, reason string) {
 }
 
 func (l *supplyLink) NotePaid(b *supply.Block) {
-	l.out.effects.Stays = append(l.out.effects.Stays, blockStay(b, l.server.Now))
+	l.out.effects.Uptimes = append(l.out.effects.Uptimes, blockUptime(b, l.server.Now))
 }

@@ -95,7 +95,7 @@ func (at *Attempts) end(a *attempt, reports ...*protocol.Report) {
 	if a.service() == nil && len(sl.Shares) == 1 {
 		at.exclusions.noteEnding(j, at.workers.byID[sl.Shares[0].Worker], ending)
 	}
-	at.noteSpans(a, ending)
+	at.noteIntervals(a, ending)
 	ref := at.segments.history.Add(j.ID, a.ID, past)
 	at.restateOutput(j.ID, past)
 	r := ended{Attempt: a.ID, Cause: ending.Cause, Ref: ref, MinTime: minTime}

@@ -62,8 +62,8 @@ func (v *View) Busy() []task.JobID {
 	return slices.DeleteFunc(v.Jobs(), func(id task.JobID) bool { return v.Over(id) || v.jobs.byID[id].dormant })
 }
 
-// Business reports whether any job is unfinished, and whether any job was submitted to this server.
-func (v *View) Business() (unfinished, submitted bool) {
+// Workload reports whether any job is unfinished, and whether any job was submitted to this server.
+func (v *View) Workload() (unfinished, submitted bool) {
 	for _, j := range v.jobs.byID {
 		unfinished = unfinished || !j.over()
 	}

@@ -65,7 +65,7 @@ func (e *exclusions) noteEnding(j *job, w *worker, ending *task.Ending) {
 		s.done++
 		s.streak, w.failedTrials = 0, 0
 	}
-	if outcomeOf(ending.Cause) != SpanFailed {
+	if outcomeOf(ending.Cause) != IntervalFailed {
 		return
 	}
 	s.failed++

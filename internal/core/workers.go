@@ -310,7 +310,7 @@ func (ws *Workers) remove(w *worker, cause task.Cause, reason string) {
 		ws.attempts.reportFor(sl.Attempts[0], w.ID, task.Ending{Cause: cause, Reason: reason, Ended: max(lastKnown, sl.Since)})
 	}
 	ws.stopAwaiting(w)
-	ws.out.effects.Stays = append(ws.out.effects.Stays, workerStay(w, lastKnown))
+	ws.out.effects.Uptimes = append(ws.out.effects.Uptimes, workerUptime(w, lastKnown))
 	ws.out.record(Record{Left: w.ID})
 	ws.out.order(w.ID, protocol.Order{Dismiss: true})
 }

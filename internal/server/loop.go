@@ -97,7 +97,7 @@ func (s *Server) tick(now time.Time) {
 	}
 	s.chores.startIfDue(r.Core, now)
 	if s.config.UntilIdle {
-		unfinished, submitted := r.Core.View.Business()
+		unfinished, submitted := r.Core.View.Workload()
 		s.idle.check(unfinished, submitted, now)
 	}
 	t := r.Disk.Trouble()

@@ -211,7 +211,7 @@ func (s *Server) beginEpoch(r *reactor.Reactor) error {
 	if s.files.Intents != nil {
 		s.applyIntents(r)
 	}
-	s.idle.hadJob, _ = r.Core.View.Business()
+	s.idle.hadJob, _ = r.Core.View.Workload()
 	s.config.UntilIdle = s.config.UntilIdle || (s.config.WasUntilIdle && s.idle.hadJob)
 	if s.config.Settle != nil {
 		if err := s.files.WithReserve(func() error { return s.config.Settle(s.config.UntilIdle) }); err != nil {

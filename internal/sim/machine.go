@@ -90,7 +90,7 @@ func (m Machine) Run(tasks int, seed uint64) (Campaign, error) {
 	if err := c.prepare(tasks); err != nil {
 		return c.Campaign, err
 	}
-	for unfinished := true; unfinished; unfinished, _ = c.state.View.Business() {
+	for unfinished := true; unfinished; unfinished, _ = c.state.View.Workload() {
 		if err := c.takeTurn(); err != nil {
 			return c.Campaign, fmt.Errorf("at %s: %w", c.now.Since(start), err)
 		}

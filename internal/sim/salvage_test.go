@@ -189,7 +189,7 @@ func (w *world) finish(t *testing.T, state *core.State) {
 		must(t, err)
 	}
 	for range 10_000 {
-		if unfinished, _ := state.View.Business(); !unfinished {
+		if unfinished, _ := state.View.Workload(); !unfinished {
 			must(t, state.Validate())
 			return
 		}

@@ -18,15 +18,15 @@ import (
 
 func at(hours float64) task.Instant { return task.Instant((1000 + hours) * float64(time.Hour)) }
 
-func span(worker, first, cores int, from, to float64) core.Span {
-	return core.Span{
+func span(worker, first, cores int, from, to float64) core.Interval {
+	return core.Interval{
 		Worker: placement.WorkerID(worker), Core: uint16(first), Cores: uint16(cores), Width: uint32(cores),
 		From: at(from), To: at(to), Noted: at(to), Job: 1, Attempts: 1,
 	}
 }
 
-func stay(worker int, host string, from, to float64) core.Stay {
-	return core.Stay{Worker: placement.WorkerID(worker), Host: host, Cores: 8, From: at(from), To: at(to)}
+func stay(worker int, host string, from, to float64) core.Uptime {
+	return core.Uptime{Worker: placement.WorkerID(worker), Host: host, Cores: 8, From: at(from), To: at(to)}
 }
 
 func recorded(t *testing.T, past, ongoing core.Activity, now float64) *Record {
@@ -41,14 +41,14 @@ func recorded(t *testing.T, past, ongoing core.Activity, now float64) *Record {
 func near(a, b float64) bool { return math.Abs(a-b) < 1e-3 }
 
 func TestASpansBytesAreThoseOfTheFormat(t *testing.T) {
-	s := core.Span{
+	s := core.Interval{
 		From: 1, To: 2, Noted: 3, Job: 4, Ordinal: 5, Step: 6, Worker: 7, Width: 8, Ranks: 9,
-		CPU: 1, Mem: 2, PeakMem: 4, Core: 10, Cores: 11, Attempts: 12, Outcome: core.SpanCutOff, GPUs: 0.5,
+		CPU: 1, Mem: 2, PeakMem: 4, Core: 10, Cores: 11, Attempts: 12, Outcome: core.IntervalCutOff, GPUs: 0.5,
 	}
 	const want = "010000000000000002000000000000000300000000000000" +
 		"040000000500000006000000070000000800000009000000" +
 		"0000803f0000004000008040" + "0a000b000c00" + "03" + "00" + "0000003f"
-	if got := hex.EncodeToString(bytesOf([]core.Span{s})); got != want {
+	if got := hex.EncodeToString(bytesOf([]core.Interval{s})); got != want {
 		t.Error(got)
 	}
 }
@@ -56,11 +56,11 @@ func TestASpansBytesAreThoseOfTheFormat(t *testing.T) {
 func TestPaidTimeIsSplit(t *testing.T) {
 	// Of a block's three nodes, one works, one never gets a task, and one never joins.
 	past := core.Activity{
-		Stays: []core.Stay{stay(1, "a", 1, 9), stay(2, "b", 2, 9), {Block: 1, Nodes: 3, From: at(0), To: at(10)}},
-		Spans: []core.Span{span(1, 0, 8, 1, 3), span(1, 0, 4, 4, 6)},
+		Uptimes:   []core.Uptime{stay(1, "a", 1, 9), stay(2, "b", 2, 9), {Block: 1, Nodes: 3, From: at(0), To: at(10)}},
+		Intervals: []core.Interval{span(1, 0, 8, 1, 3), span(1, 0, 4, 4, 6)},
 	}
-	for i := range past.Stays {
-		past.Stays[i].Block, past.Stays[i].Pool = 1, "cpu"
+	for i := range past.Uptimes {
+		past.Uptimes[i].Block, past.Uptimes[i].Pool = 1, "cpu"
 	}
 	pools, _ := recorded(t, past, core.Activity{}, 11).Costs()
 	want := api.PoolCosts{
@@ -74,9 +74,9 @@ func TestPaidTimeIsSplit(t *testing.T) {
 func TestLentCoresCountOnce(t *testing.T) {
 	outer, inner := span(1, 0, 1, 0, 1), span(1, 0, 1, 0, 1)
 	inner.Job, inner.Borrowed = outer.Job+1, true
-	stays := []core.Stay{stay(1, "a", 0, 1)}
-	alone, _ := recorded(t, core.Activity{Spans: []core.Span{outer}, Stays: stays}, core.Activity{}, 1).Costs()
-	record := recorded(t, core.Activity{Spans: []core.Span{outer, inner}, Stays: stays}, core.Activity{}, 1)
+	stays := []core.Uptime{stay(1, "a", 0, 1)}
+	alone, _ := recorded(t, core.Activity{Intervals: []core.Interval{outer}, Uptimes: stays}, core.Activity{}, 1).Costs()
+	record := recorded(t, core.Activity{Intervals: []core.Interval{outer, inner}, Uptimes: stays}, core.Activity{}, 1)
 	if pools, _ := record.Costs(); !near(pools[0].Used, alone[0].Used) {
 		t.Errorf("%f node-hours were used, and %f without the inner task", pools[0].Used, alone[0].Used)
 	}
@@ -86,8 +86,8 @@ func TestLentCoresCountOnce(t *testing.T) {
 }
 
 func TestWhatEndsAfterTheMomentOfARecordCountsOnce(t *testing.T) {
-	past := core.Activity{Spans: []core.Span{span(1, 0, 8, 0, 3)}, Stays: []core.Stay{stay(1, "a", 0, 3)}}
-	ongoing := core.Activity{Spans: []core.Span{span(1, 0, 8, 0, 2)}, Stays: []core.Stay{stay(1, "a", 0, 2)}}
+	past := core.Activity{Intervals: []core.Interval{span(1, 0, 8, 0, 3)}, Uptimes: []core.Uptime{stay(1, "a", 0, 3)}}
+	ongoing := core.Activity{Intervals: []core.Interval{span(1, 0, 8, 0, 2)}, Uptimes: []core.Uptime{stay(1, "a", 0, 2)}}
 	if _, steps := recorded(t, past, ongoing, 2).Costs(); steps[0].NodeHours != 2 {
 		t.Errorf("%+v", steps)
 	}
@@ -130,11 +130,11 @@ func TestEachFindingHasItsAdvice(t *testing.T) {
 
 func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 	past := core.Activity{
-		Stays: []core.Stay{
+		Uptimes: []core.Uptime{
 			stay(1, "node10", 0, 4), stay(2, "node9", 0, 2), stay(3, "node9", 1, 4), stay(4, "node9", 2, 4),
 			stay(5, "gone", -3, -2),
 		},
-		Spans: []core.Span{span(1, 2, 4, 0, 1), span(4, 0, 1, 2, 3)},
+		Intervals: []core.Interval{span(1, 2, 4, 0, 1), span(4, 0, 1, 2, 3)},
 	}
 	timeline := recorded(t, past, core.Activity{}, 4).Timeline(View{From: at(0), To: at(4), MaxBars: 10})
 	var hosts []string
@@ -153,10 +153,10 @@ func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 }
 
 func TestTooManySpansAreSummedIntoCells(t *testing.T) {
-	past := core.Activity{Spans: []core.Span{span(1, 0, 4, 0, 1), span(2, 0, 8, 1, 1.5)}}
-	past.Spans[1].Outcome = core.SpanFailed
+	past := core.Activity{Intervals: []core.Interval{span(1, 0, 4, 0, 1), span(2, 0, 8, 1, 1.5)}}
+	past.Intervals[1].Outcome = core.IntervalFailed
 	for worker := range 4 * maxRows {
-		past.Stays = append(past.Stays, stay(worker+1, "node", 0, 2))
+		past.Uptimes = append(past.Uptimes, stay(worker+1, "node", 0, 2))
 	}
 	grid := recorded(t, past, core.Activity{}, 3).Timeline(View{From: at(0), To: at(3), MaxBars: 10}).Grid
 	if len(grid.Cells) != maxRows*columns || grid.LanesPerRow != 4 {
@@ -172,9 +172,9 @@ func TestTooManySpansAreSummedIntoCells(t *testing.T) {
 
 func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 	const count, millisecond = 20_000, 1.0 / 3_600_000
-	past := core.Activity{Stays: []core.Stay{stay(1, "a", 0, 1)}}
+	past := core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 1)}}
 	for i := range count {
-		past.Spans = append(past.Spans, span(1, 0, 8, float64(i)*millisecond, float64(i+1)*millisecond))
+		past.Intervals = append(past.Intervals, span(1, 0, 8, float64(i)*millisecond, float64(i+1)*millisecond))
 	}
 	r := recorded(t, past, core.Activity{}, 1)
 	_, steps := r.Costs()
@@ -188,7 +188,7 @@ func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 }
 
 func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
-	r := recorded(t, core.Activity{Stays: []core.Stay{stay(1, "a", 0, 2)}, Spans: []core.Span{span(1, 0, 8, 0, 1)}},
+	r := recorded(t, core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 2)}, Intervals: []core.Interval{span(1, 0, 8, 0, 1)}},
 		core.Activity{}, 2)
 	for _, path := range append(r.log.files(spansFile), r.log.files(staysFile)...) {
 		whole, _ := os.ReadFile(path)
@@ -204,12 +204,12 @@ func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
 func TestAWorkerThatComesBackAddsNoNode(t *testing.T) {
 	for _, second := range []string{"a", "renamed"} {
 		past := core.Activity{
-			Stays: []core.Stay{
+			Uptimes: []core.Uptime{
 				stay(1, "a", 0, 1), stay(2, second, 2, 10), stay(3, "b", 3, 10), {Nodes: 2, From: at(0), To: at(10)},
 			},
 		}
-		for i := range past.Stays {
-			past.Stays[i].Block = 1
+		for i := range past.Uptimes {
+			past.Uptimes[i].Block = 1
 		}
 		if pools, _ := recorded(t, past, core.Activity{}, 10).Costs(); pools[0].Paid != 20 {
 			t.Errorf("%s: %+v", second, pools)
@@ -218,10 +218,10 @@ func TestAWorkerThatComesBackAddsNoNode(t *testing.T) {
 }
 
 func TestManySmallJobsAreSummed(t *testing.T) {
-	past := core.Activity{Stays: []core.Stay{stay(1, "a", 0, 500)}}
+	past := core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 500)}}
 	for job := range 500 {
-		past.Spans = append(past.Spans, span(1, 0, 8, float64(job), float64(job+1)))
-		past.Spans[job].Job = task.JobID(job + 1)
+		past.Intervals = append(past.Intervals, span(1, 0, 8, float64(job), float64(job+1)))
+		past.Intervals[job].Job = task.JobID(job + 1)
 	}
 	_, steps := recorded(t, past, core.Activity{}, 500).Costs()
 	if len(steps) != maxSeparateSteps+1 || steps[0].Others != 500-maxSeparateSteps-1 ||

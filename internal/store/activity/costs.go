@@ -23,13 +23,13 @@ type tally struct {
 	measuredHours, cpuHours               float64
 }
 
-func (t *tally) add(span *core.Span, nodeHours float64) {
+func (t *tally) add(span *core.Interval, nodeHours float64) {
 	length := hours(span.From, span.To)
 	t.NodeHours += nodeHours
 	switch span.Outcome {
-	case core.SpanFailed:
+	case core.IntervalFailed:
 		t.Failed += nodeHours
-	case core.SpanCutOff:
+	case core.IntervalCutOff:
 		t.CutOff += nodeHours
 	}
 	if span.Attempts == 0 {
@@ -42,7 +42,7 @@ func (t *tally) add(span *core.Span, nodeHours float64) {
 	t.rankHours += length * float64(span.Ranks)
 	t.gpuHours += length * float64(span.GPUs)
 	// A failed attempt may have ended before its real work began, and a lost attempt reports no use.
-	if span.Outcome == core.SpanDone || span.Outcome == core.SpanCanceled {
+	if span.Outcome == core.IntervalDone || span.Outcome == core.IntervalCanceled {
 		t.Measured, t.PeakMem = t.Measured+int(span.Attempts), max(t.PeakMem, int64(span.PeakMem))
 		t.measuredHours, t.cpuHours = t.measuredHours+length, t.cpuHours+float64(span.CPU)/3600
 	}
@@ -135,7 +135,7 @@ func gather(tallies []*tally) []*tally {
 // spent in tasks, and the end of the last task.
 func (r *Record) split(used []float64, lastEnd []task.Instant) []api.PoolCosts {
 	pools := map[string]*api.PoolCosts{}
-	poolOf := func(stay *core.Stay) *api.PoolCosts {
+	poolOf := func(stay *core.Uptime) *api.PoolCosts {
 		if pools[stay.Pool] == nil {
 			pools[stay.Pool] = &api.PoolCosts{Pool: stay.Pool}
 		}

@@ -25,7 +25,7 @@ import (
 )
 
 const (
-	spanSize = int(unsafe.Sizeof(core.Span{}))
+	spanSize = int(unsafe.Sizeof(core.Interval{}))
 	// brief is the longest span that several attempts may be joined into.
 	brief = 100 * time.Millisecond
 	// unjoined is how many spans of a server stay as they are, so that a small campaign shows each task.
@@ -70,19 +70,19 @@ func Open(dir string, epoch uint32) *Log {
 func (l *Log) Add(a core.Activity) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.pending.Stays = append(l.pending.Stays, a.Stays...)
-	for _, span := range a.Spans {
+	l.pending.Uptimes = append(l.pending.Uptimes, a.Uptimes...)
+	for _, span := range a.Intervals {
 		at := place{uint32(span.Worker), span.Core}
 		l.added++
-		if i, found := l.last[at]; found && l.added > unjoined && join(&l.pending.Spans[i], &span) {
+		if i, found := l.last[at]; found && l.added > unjoined && join(&l.pending.Intervals[i], &span) {
 			continue
 		}
-		l.last[at], l.pending.Spans = len(l.pending.Spans), append(l.pending.Spans, span)
+		l.last[at], l.pending.Intervals = len(l.pending.Intervals), append(l.pending.Intervals, span)
 	}
 }
 
-func join(first, next *core.Span) bool {
-	whole := func(s *core.Span) bool { return s.Width == uint32(s.Cores) && s.Outcome == core.SpanDone }
+func join(first, next *core.Interval) bool {
+	whole := func(s *core.Interval) bool { return s.Width == uint32(s.Cores) && s.Outcome == core.IntervalDone }
 	if !whole(first) || !whole(next) || first.Job != next.Job || first.Step != next.Step || first.Cores != next.Cores ||
 		first.Borrowed != next.Borrowed || next.To.Since(first.From) > brief || first.Attempts == 1<<16-1 {
 		return false
@@ -92,7 +92,7 @@ func join(first, next *core.Span) bool {
 	return true
 }
 
-func bytesOf(spans []core.Span) []byte {
+func bytesOf(spans []core.Interval) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(spans))), len(spans)*spanSize)
 }
 
@@ -107,10 +107,10 @@ func (l *Log) Flush() error {
 	clear(l.last)
 	l.mu.Unlock()
 	var lines bytes.Buffer
-	for _, stay := range pending.Stays {
+	for _, stay := range pending.Uptimes {
 		_ = json.NewEncoder(&lines).Encode(stay) // it holds nothing that JSON cannot
 	}
-	err := errors.Join(l.spans.append(bytesOf(pending.Spans)), l.stays.append(lines.Bytes()))
+	err := errors.Join(l.spans.append(bytesOf(pending.Intervals)), l.stays.append(lines.Bytes()))
 	wasFailing := l.failing
 	l.failing = err != nil
 	if wasFailing {
@@ -138,11 +138,11 @@ func (l *Log) files(kind string) []string {
 	return paths
 }
 
-func (l *Log) readStays() (stays []core.Stay) {
+func (l *Log) readStays() (stays []core.Uptime) {
 	for _, path := range l.files(staysFile) {
 		text, _ := os.ReadFile(path)
 		for line := range bytes.Lines(text) {
-			var stay core.Stay
+			var stay core.Uptime
 			if json.Unmarshal(line, &stay) == nil {
 				stays = append(stays, stay)
 			}
@@ -152,25 +152,25 @@ func (l *Log) readStays() (stays []core.Stay) {
 }
 
 // readSpans yields the spans that were noted between two times. Each is valid until the next.
-func (l *Log) readSpans(ctx context.Context, from, to task.Instant) iter.Seq[*core.Span] {
-	return func(yield func(*core.Span) bool) {
-		buffer := make([]core.Span, chunk)
+func (l *Log) readSpans(ctx context.Context, from, to task.Instant) iter.Seq[*core.Interval] {
+	return func(yield func(*core.Interval) bool) {
+		buffer := make([]core.Interval, chunk)
 		for _, path := range l.files(spansFile) {
-			if !scan(ctx, path, buffer, from, func(span *core.Span) bool { return span.Noted > to || yield(span) }) {
+			if !scan(ctx, path, buffer, from, func(span *core.Interval) bool { return span.Noted > to || yield(span) }) {
 				return
 			}
 		}
 	}
 }
 
-func scan(ctx context.Context, path string, buffer []core.Span, from task.Instant, yield func(*core.Span) bool) bool {
+func scan(ctx context.Context, path string, buffer []core.Interval, from task.Instant, yield func(*core.Interval) bool) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return true
 	}
 	defer file.Close()
 	size, _ := file.Seek(0, io.SeekEnd)
-	read := func(first int, into []core.Span) []core.Span {
+	read := func(first int, into []core.Interval) []core.Interval {
 		n, _ := file.ReadAt(bytesOf(into), int64(first)*int64(spanSize))
 		return into[:n/spanSize]
 	}

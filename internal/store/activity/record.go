@@ -18,32 +18,32 @@ type Record struct {
 	ctx     context.Context
 	log     *Log
 	now     task.Instant
-	running []core.Span
-	workers []*core.Stay // by id
-	blocks  map[supply.BlockID]*core.Stay
+	running []core.Interval
+	workers []*core.Uptime // by id
+	blocks  map[supply.BlockID]*core.Uptime
 }
 
 // Read joins the log to what [core.State.Status.Ongoing] gave. The log must have been flushed since.
 // Once ctx has ended, the record stops reading, and its sums mean nothing.
 func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
-	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Spans, blocks: map[supply.BlockID]*core.Stay{}}
-	workers := map[placement.WorkerID]*core.Stay{}
-	for _, stay := range append(l.readStays(), ongoing.Stays...) { // after a crash the log may have the same one twice
+	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Intervals, blocks: map[supply.BlockID]*core.Uptime{}}
+	workers := map[placement.WorkerID]*core.Uptime{}
+	for _, stay := range append(l.readStays(), ongoing.Uptimes...) { // after a crash the log may have the same one twice
 		if stay.Worker != 0 && stay.Cores > 0 {
 			workers[stay.Worker] = &stay
 		} else if stay.Nodes > 0 {
 			r.blocks[stay.Block] = &stay
 		}
 	}
-	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Stay) int {
+	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Uptime) int {
 		return cmp.Compare(a.Worker, b.Worker)
 	})
 	return r
 }
 
 // spans yields each span that may end after a time, with its worker's position in r.workers.
-func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Span] {
-	return func(yield func(int, *core.Span) bool) {
+func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Interval] {
+	return func(yield func(int, *core.Interval) bool) {
 		if len(r.workers) == 0 {
 			return
 		}
@@ -53,7 +53,7 @@ func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Span] {
 		for i, w := range r.workers {
 			positions[w.Worker-first] = int32(i + 1)
 		}
-		give := func(span *core.Span) bool {
+		give := func(span *core.Interval) bool {
 			i := int(span.Worker - first)
 			if i >= len(positions) || positions[i] == 0 {
 				return true

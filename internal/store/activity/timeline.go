@@ -93,7 +93,7 @@ func (r *Record) Timeline(view View) api.Timeline {
 				Lane: lane, Core: int(span.Core), Cores: int(span.Cores), From: seconds(span.From),
 				To:  seconds(span.To),
 				Job: span.Job, Ordinal: span.Ordinal, Attempts: max(int(span.Attempts), 1),
-				Outcome: outcomes[min(span.Outcome, core.SpanRunning)],
+				Outcome: outcomes[min(span.Outcome, core.IntervalRunning)],
 			})
 		}
 	}
@@ -120,8 +120,8 @@ func (r *Record) Timeline(view View) api.Timeline {
 }
 
 var outcomes = [...]string{
-	core.SpanDone: "done", core.SpanFailed: "failed", core.SpanCanceled: "canceled", core.SpanCutOff: "cut_off",
-	core.SpanRunning: "running",
+	core.IntervalDone: "done", core.IntervalFailed: "failed", core.IntervalCanceled: "canceled", core.IntervalCutOff: "cut_off",
+	core.IntervalRunning: "running",
 }
 
 // lanes gives each host a lane, or several if it had several workers at once. A worker outside the axis gets -1.
@@ -178,13 +178,13 @@ func newGrid(lanes []api.Lane) *grid {
 	return g
 }
 
-func (g *grid) add(lane, cores int, span *core.Span, from, to float64) {
+func (g *grid) add(lane, cores int, span *core.Interval, from, to float64) {
 	scale := float64(g.RowsPerLane) / float64(cores)
 	top, bottom := float64(span.Core)*scale, float64(span.Core+span.Cores)*scale
 	first := lane / g.LanesPerRow * g.RowsPerLane
 	for row := int(top); row < g.RowsPerLane && float64(row) < bottom; row++ {
 		g.held[first+row].add(from, to, min(bottom, float64(row+1))-max(top, float64(row)))
-		if span.Outcome == core.SpanFailed && to < columns {
+		if span.Outcome == core.IntervalFailed && to < columns {
 			g.failed[(first+row)*columns+int(to)] = true
 		}
 	}
