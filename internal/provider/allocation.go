@@ -22,6 +22,8 @@ type Environment struct {
 	JobPrefixes []string
 	// WorkPrefixes start the few of those that tasks do get, because they say which work to do, and where.
 	WorkPrefixes []string
+	// ArrayIndex names the variables that tell the jobs of an array apart. A resumed run must have the same values.
+	ArrayIndex []string
 	// NodeName and SubmitHost name the variables that hold the scheduler's name for this node, and the
 	// host from which the job was submitted.
 	NodeName, SubmitHost string

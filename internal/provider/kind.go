@@ -36,6 +36,8 @@ type Doctor struct {
 	RefusalAdvice string
 	// WhyOneNode says why MPI is not tried across the kind's nodes.
 	WhyOneNode string
+	// Launchers are the programs that start workers. Their lines in a block's log may go into a bug report.
+	Launchers []string
 	// Describe returns the scheduler's version and settings, for a bug report. They must hold no secret.
 	Describe func(context.Context) []string
 }

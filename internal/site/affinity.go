@@ -50,7 +50,7 @@ func AffinityGroups(affinity string) ([][]int, error) {
 }
 
 // TasksPerNode is how many plain tasks share out a node among them, or 0 if the pool does not say.
-func (p *Placing) Seats() int {
+func (p *Placing) TasksPerNode() int {
 	if gpus := len(p.Accelerators); gpus > 0 {
 		return min(gpus, cmp.Or(p.MaxTasksPerNode, gpus))
 	}

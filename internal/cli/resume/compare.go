@@ -15,7 +15,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/hardware"
 	"github.com/sortie-hpc/sortie/internal/task"
-	"github.com/sortie-hpc/sortie/internal/task/request"
 )
 
 // sessionVariables are prefixes of the variables that differ from one login or allocation to the next, and that do not
@@ -77,7 +76,7 @@ func changedVariables(first, env, ignored []string) []string {
 	return slices.DeleteFunc(environ.Changed(first, environ.Digest(env)), func(name string) bool {
 		ofSession := environ.HasAnyPrefix(name+"=", sessionVariables) || slices.Contains(hardware.GPUVariables, name)
 		ofSession = ofSession || allocation.DescribesJob(name+"=")
-		return slices.Contains(ignored, name) || ofSession && !slices.Contains(request.ArrayVariables, name)
+		return slices.Contains(ignored, name) || ofSession && !allocation.IsArrayIndex(name)
 	})
 }
 

@@ -53,6 +53,13 @@ func NamesWork(variable string) bool {
 	})
 }
 
+// IsArrayIndex reports whether a variable's name is one by which some scheduler tells the jobs of an array apart.
+func IsArrayIndex(name string) bool {
+	return slices.ContainsFunc(registry.All(), func(kind *provider.Kind) bool {
+		return kind.Environment != nil && slices.Contains(kind.Environment.ArrayIndex, name)
+	})
+}
+
 // GrantsNetwork reports whether a K=V is one by which srun or PALS lets a process use HPE's Slingshot
 // network. Such a variable is valid for only one launch, on one node.
 func GrantsNetwork(variable string) bool { return strings.HasPrefix(variable, "SLINGSHOT_") }

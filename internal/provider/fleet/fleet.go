@@ -1,5 +1,5 @@
-// Package fleet carries the core's decisions about blocks to their providers, and their news back.
-// Schedulers are slow and may hang, so all of it runs beside the server's loop. Start with [Run].
+// Package fleet carries the core's decisions about blocks to their providers, and brings the providers' news back.
+// Schedulers are slow and may hang, so all of this runs outside the server's loop. Start with [Run].
 package fleet
 
 import (
@@ -16,15 +16,16 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// roundPause is the least time between two rounds. A round that takes long pauses for ten times as long.
+// roundPause is the shortest pause between two rounds. After a slow decision, the pause is ten times as long
+// as the decision took.
 const roundPause = 200 * time.Millisecond
 
 // Config is what the fleet needs of its server.
 type Config struct {
-	// Ask runs an event on the core, and returns once what it did is committed, or the disk has stalled.
+	// Ask runs an event on the core, and returns once the event's records are committed, or the disk has stalled.
 	// It fails when the server has stopped.
 	Ask func(event func(*core.State)) error
-	// DiskFull hears that a block's files found no room.
+	// DiskFull is called when there is no room for a block's files.
 	DiskFull func(error)
 	Stopped  <-chan struct{}
 	Access   *wire.Access
@@ -32,7 +33,7 @@ type Config struct {
 	Log      *log.Logger
 }
 
-// Run scales and tends the blocks until the server stops.
+// Run requests, watches and releases blocks until the server stops.
 func Run(config Config) { run(config, registry.NewProvider) }
 
 func run(config Config, providerFor func(name string) provider.Provider) {
@@ -44,34 +45,34 @@ func run(config Config, providerFor func(name string) provider.Provider) {
 	for {
 		var outlook scaling.Outlook
 		var known bool
-		if config.Ask(func(state *core.State) { outlook, known = state.Supply.Outlook() }) != nil {
+		if err := config.Ask(func(state *core.State) { outlook, known = state.Supply.Outlook() }); err != nil {
 			return
 		}
 		began := time.Now()
 		plan := scaling.Decide(outlook)
 		pause := max(roundPause, 10*time.Since(began))
+		if known {
+			_ = config.Ask(func(state *core.State) { state.Supply.Scale(plan) }) // if it fails, so does the next Ask
+		}
 
-		if known && config.Ask(func(state *core.State) { state.Supply.Scale(plan) }) != nil {
-			return
-		}
-		errands := map[string][]supply.ActiveBlock{}
-		idle := map[string]idleness{}
+		wasBusy := map[string]callsInProgress{}
 		for name, a := range agents {
-			idle[name] = a.idleness()
+			wasBusy[name] = a.inProgress()
 		}
-		if config.Ask(func(state *core.State) {
-			for _, errand := range state.Supply.ActiveBlocks() {
-				errands[errand.Pool.Provider] = append(errands[errand.Pool.Provider], errand)
+		byProvider := map[string][]supply.ActiveBlock{}
+		err := config.Ask(func(state *core.State) {
+			for _, b := range state.Supply.ActiveBlocks() {
+				byProvider[b.Pool.Provider] = append(byProvider[b.Pool.Provider], b)
 			}
-		}) != nil {
+		})
+		if err != nil {
 			return
 		}
-		for name, own := range errands {
+		for name, active := range byProvider {
 			if agents[name] == nil {
 				agents[name] = &agent{Config: config, provider: providerFor(name), notes: map[supply.BlockID]*note{}}
-				idle[name] = agents[name].idleness()
 			}
-			agents[name].tend(ctx, &calls, own, idle[name])
+			agents[name].startCalls(ctx, &calls, active, wasBusy[name])
 		}
 		select {
 		case <-time.After(pause):

@@ -62,7 +62,8 @@ func (r *rig) start(blocks int) {
 	r.state.Begin(r.epoch, false, nil)
 
 	life, kill := context.WithCancel(context.Background())
-	config := Config{Stopped: life.Done(), Access: &wire.Access{Dir: r.t.TempDir(), Epoch: r.epoch}, Prefix: prefix, Log: log.New(io.Discard, "", 0)}
+	access := &wire.Access{Dir: r.t.TempDir(), Epoch: r.epoch}
+	config := Config{Stopped: life.Done(), Access: access, Prefix: prefix, Log: log.New(io.Discard, "", 0)}
 	config.Ask = func(event func(*core.State)) error {
 		if life.Err() != nil {
 			return errors.New("the server has stopped")
@@ -151,6 +152,7 @@ func (r *rig) expectBlocks(submitted, live int) {
 		}
 	}
 	if r.submitted != submitted || len(queued) != live || !slices.Equal(queued, tracked) {
-		r.t.Fatalf("of %d jobs, %q are queued and %q tracked; want %d of %d", r.submitted, queued, tracked, live, submitted)
+		r.t.Fatalf("of %d jobs, %q are queued and %q tracked; want %d of %d",
+			r.submitted, queued, tracked, live, submitted)
 	}
 }

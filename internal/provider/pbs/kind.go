@@ -24,6 +24,7 @@ var Kind = newKind("pbs", Provider{}, "-J", &provider.Environment{
 	NodeVariables: nodeVariables,
 	JobPrefixes:   []string{"PBS_", "SORTIE_PBS_", "NCPUS="},
 	WorkPrefixes:  []string{"PBS_ARRAY_INDEX=", "PBS_ARRAYID=", "PBS_O_WORKDIR="},
+	ArrayIndex:    []string{"PBS_ARRAY_INDEX", "PBS_ARRAYID"},
 	NodeName:      nodeVariable,
 	SubmitHost:    "PBS_O_HOST",
 })
@@ -58,8 +59,9 @@ func newKind(name string, p Provider, arrayOption string, env *provider.Environm
 		Programs:    []string{"qsub", "qstat", "qdel"},
 		Environment: env,
 		Doctor: provider.Doctor{
-			Queried:  "qstat",
-			Describe: func(ctx context.Context) []string { return provider.Lines(ctx, "qstat", "--version") },
+			Queried:   "qstat",
+			Launchers: []string{"pbsdsh"},
+			Describe:  func(ctx context.Context) []string { return provider.Lines(ctx, "qstat", "--version") },
 		},
 	}
 }

@@ -32,10 +32,11 @@ var Kind = &provider.Kind{
 		HostVariables: HostVariables,
 		JobPrefixes:   []string{"SLURM_", "SLURMD_", "SRUN_", ownPrefix + "SLURM_"},
 		WorkPrefixes:  []string{"SLURM_ARRAY_", "SLURM_SUBMIT_DIR="},
+		ArrayIndex:    []string{"SLURM_ARRAY_TASK_ID"},
 		NodeName:      "SLURMD_NODENAME",
 		SubmitHost:    "SLURM_SUBMIT_HOST",
 	},
-	Doctor: provider.Doctor{Queried: "squeue", Describe: describe},
+	Doctor: provider.Doctor{Queried: "squeue", Launchers: []string{"srun", "slurmstepd"}, Describe: describe},
 }
 
 const marker = "#SBATCH"

@@ -87,7 +87,7 @@ func checkAffinity(d *keys.Draft) {
 	v := d.At("affinity")
 	ids := slices.Sorted(slices.Values(slices.Concat(groups...)))
 	uneven := slices.ContainsFunc(groups, func(group []int) bool { return len(group) != len(groups[0]) })
-	if tasks := d.Seats(); len(groups) != tasks {
+	if tasks := d.TasksPerNode(); len(groups) != tasks {
 		v.Refuse("%s has %s, but a node runs %s at once; give one group for each",
 			v.Name(), task.Plural(len(groups), "group"), task.Plural(tasks, "task"))
 	} else if uneven || len(slices.Compact(ids)) < len(ids) {

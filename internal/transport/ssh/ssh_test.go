@@ -10,10 +10,10 @@ import (
 	"testing"
 )
 
-// fakeSSH puts an ssh on PATH that runs shell text on this host, and gives it an empty home, which it returns.
-func fakeSSH(t *testing.T, script string) (home string) {
+// fakeSSH puts an ssh on PATH that runs shell text on this host, and gives it an empty home.
+func fakeSSH(t *testing.T, script string) {
 	t.Helper()
-	home = t.TempDir()
+	home := t.TempDir()
 	text := "#!/bin/sh\ncase $* in -G*) exit ;; esac\n" + script
 	if err := os.WriteFile(filepath.Join(home, "ssh"), []byte(text), 0o700); err != nil {
 		t.Fatal(err)
@@ -21,7 +21,6 @@ func fakeSSH(t *testing.T, script string) (home string) {
 	t.Setenv("PATH", home+":/usr/bin:/bin")
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_RUNTIME_DIR", home)
-	return home
 }
 
 const talkativeHost = "printf 'Welcome, with no end of line'; exec /bin/sh"

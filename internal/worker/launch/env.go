@@ -32,19 +32,15 @@ const (
 )
 
 // foreignPrefixes start the variables that describe how the submitter itself was started. In a task they would make
-// MPI join the wrong job, or take the whole allocation for its own.
+// MPI join the wrong job, or take the whole allocation for its own. Each scheduler adds its own variables.
 var foreignPrefixes = []string{
-	"SLURM_", "SLURMD_", "SRUN_", "SORTIE_SLURM_", "SORTIE_WORKER_", setupVariable,
-	"PMI_", "PMIX_", "PMI2_", "I_MPI_PMI_LIBRARY=", "PBS_", "SORTIE_PBS_", "PALS_", "NCPUS=",
+	"SORTIE_WORKER_", setupVariable, "PMI_", "PMIX_", "PMI2_", "I_MPI_PMI_LIBRARY=", "PALS_",
 	"MPI_LOCALNRANKS=", "MPI_LOCALRANKID=", "OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_",
 	"OMPI_UNIVERSE_SIZE=", "OMPI_APP_CTX_NUM_PROCS=", "OMPI_NUM_APP_CTX=", "OMPI_FIRST_RANKS=", "OMPI_COMMAND=",
 	"OMPI_ARGV=", "OMPI_FILE_LOCATION=", "OMPI_MCA_pmix=^", "OMPI_MCA_initial_wdir=", "OMPI_MCA_mpi_oversubscribe=",
 	"PRTE_LAUNCHED=", "OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm",
 	shim.VariablePrefix, protocol.ServiceVariable,
 }
-
-// workVariables are kept all the same. They say which work a batch script is to do, and where, and no MPI reads them.
-var workVariables = []string{"SLURM_ARRAY_", "SLURM_SUBMIT_DIR=", "PBS_ARRAY_INDEX=", "PBS_ARRAYID=", "PBS_O_WORKDIR="}
 
 // ownVariables are never inherited. Either the worker sets them, or a task lacks them.
 var ownVariables = []string{
@@ -73,12 +69,12 @@ func inheritedEnv(job *task.Job, step *task.Step) []string {
 	}
 	env = slices.DeleteFunc(env, func(variable string) bool {
 		name := environ.Name(variable)
-		foreign := environ.HasAnyPrefix(variable, foreignPrefixes) && !launcher.IsSetting(variable) &&
-			!environ.HasAnyPrefix(variable, workVariables)
+		foreign := (environ.HasAnyPrefix(variable, foreignPrefixes) || allocation.DescribesJob(variable)) &&
+			!launcher.IsSetting(variable) && !allocation.NamesWork(variable)
 		return foreign || slices.Contains(ownVariables, name) || slices.Contains(hardware.GPUVariables, name) ||
 			allocation.GrantsNetwork(variable) || slices.Contains(launcher.GuardVariables, variable)
 	})
-	host := slices.Concat(environ.Own("TMPDIR", "SLURM_TMPDIR"), allocation.HostVariables(os.Environ()))
+	host := slices.Concat(environ.Own("TMPDIR"), allocation.HostVariables(os.Environ()))
 	if name, err := os.Hostname(); err == nil {
 		host = append(host, "HOSTNAME="+name)
 	}

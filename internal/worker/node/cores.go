@@ -136,7 +136,7 @@ func (n *Node) followAffinity(placing *site.Placing) error {
 	allowed := slices.Sorted(slices.Values(n.cpus))
 	if groups == nil {
 		groups = affinityGroups(placing.Affinity, allowed,
-			min(cmp.Or(placing.Seats(), len(n.gpus), len(allowed)), len(allowed)))
+			min(cmp.Or(placing.TasksPerNode(), len(n.gpus), len(allowed)), len(allowed)))
 	} else {
 		allowed = n.hardware.Mask
 	}

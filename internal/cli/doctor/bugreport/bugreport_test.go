@@ -21,7 +21,7 @@ func TestTheUsersValuesStayOut(t *testing.T) {
 		report.Fail("none joined").With(report.Quote("hunter2")...).Under("workers"),
 	}}
 	text := in.Text()
-	for _, secret := range strings.Fields("s3cret moonshot-77 grant-1234 ada@example.org from-a-file ada:pw hunter2") {
+	for secret := range strings.FieldsSeq("s3cret moonshot-77 grant-1234 ada@example.org from-a-file ada:pw hunter2") {
 		if strings.Contains(text, secret) {
 			t.Errorf("%s is in:\n%s", secret, text)
 		}

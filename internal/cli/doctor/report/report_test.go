@@ -25,7 +25,7 @@ func TestOnlyFinishedChecksWithAVerdictAreRecorded(t *testing.T) {
 
 func TestHostsWithTheSameStatementShareALine(t *testing.T) {
 	var sizes ByHost
-	for _, host := range strings.Fields("f e d c b a a") {
+	for host := range strings.FieldsSeq("f e d c b a a") {
 		sizes.Add(host, "%d cores", 8)
 	}
 	sizes.Add("g", "%d cores", 4)

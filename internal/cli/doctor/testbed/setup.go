@@ -3,13 +3,13 @@ package testbed
 import (
 	"io/fs"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/tasks"
 	"github.com/sortie-hpc/sortie/internal/provider"
-	"github.com/sortie-hpc/sortie/internal/system/lazy"
 )
 
 const (
@@ -63,8 +63,6 @@ func (t *Testbed) blockLog() string {
 	return string(text)
 }
 
-var knownSpeaker = lazy.Regexp(`(?m)^(sortie|srun|slurmstepd|mpiexec|pbsdsh): .*$`)
-
 // readWorkersLog returns the end of what the workers and their launcher printed. The pool's own shell text may print
 // secrets into the same log at any time, so if the pool has such text, only the lines of known programs are taken.
 func (t *Testbed) readWorkersLog() []string {
@@ -81,5 +79,7 @@ func (t *Testbed) readWorkersLog() []string {
 	case t.Pool.Setup != "":
 		_, log, _ = strings.Cut(log, setupEnds)
 	}
-	return report.Quote(strings.Join(knownSpeaker().FindAllString(log, -1), "\n"))
+	programs := append([]string{"sortie", "mpiexec"}, t.Kind.Doctor.Launchers...)
+	knownLine := regexp.MustCompile(`(?m)^(` + strings.Join(programs, "|") + `): .*$`)
+	return report.Quote(strings.Join(knownLine.FindAllString(log, -1), "\n"))
 }

@@ -52,7 +52,7 @@ func Confine(size *placement.Size, p *site.Pool) {
 	size.GPUEach = len(p.Accelerators) > 0
 	size.MaxTasks, size.MaxMPITasks, size.MaxGroupMPITasks = p.MaxTasksPerNode, p.MaxMPITasksPerNode, p.MaxMPITasksPerBlock
 	if size.MaxTasks == 0 && !size.GPUEach {
-		size.MaxTasks = p.Seats()
+		size.MaxTasks = p.TasksPerNode()
 	}
 }
 
