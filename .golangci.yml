@@ -18,6 +18,7 @@ linters:
         pure:
           files:
             - "**/internal/{api,codec,core,explain,mpi,shell,sim,site,task,template}/**"
+            - "**/internal/server/{commit,health,links,links/underway,reactor,relay}/*.go"
             - "**/internal/worker/creates/*.go"
             - "**/internal/worker/uplink/mailbox/*.go"
             - "!$test"
@@ -34,6 +35,13 @@ linters:
             - github.com/sortie-hpc/sortie/internal/core/
             - github.com/sortie-hpc/sortie/internal/explain$
             - github.com/sortie-hpc/sortie/internal/task/shell$
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/server/commit$
+            - github.com/sortie-hpc/sortie/internal/server/health$
+            - github.com/sortie-hpc/sortie/internal/server/links$
+            - github.com/sortie-hpc/sortie/internal/server/links/underway$
+            - github.com/sortie-hpc/sortie/internal/server/reactor$
+            - github.com/sortie-hpc/sortie/internal/server/relay$
             - github.com/sortie-hpc/sortie/internal/site$
             - github.com/sortie-hpc/sortie/internal/task$
             - github.com/sortie-hpc/sortie/internal/task/template$

@@ -39,11 +39,11 @@ func (w *world) checkOutput(id task.ID, last protocol.Ref) {
 	err := codec.Decode(w.disk.history[last-1], &past)
 	w.require(err == nil, "the last attempt of task %v does not decode: %v", id, err)
 	for _, product := range past.Products {
-		var output string
+		var output []byte
 		for _, chunk := range product.Stdout.Chunks {
-			output += string(w.disk.history[chunk.Ref-1])
+			output = append(output, w.disk.history[chunk.Ref-1]...)
 		}
-		output += string(product.Stdout.Rest)
-		w.require(output == fullOutput, "task %v is done, and its output is %q", id, output)
+		output = append(output, product.Stdout.Rest...)
+		w.require(string(output) == fullOutput, "task %v is done, and its output is %q", id, output)
 	}
 }

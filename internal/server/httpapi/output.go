@@ -42,11 +42,11 @@ func parseCursor(text string) (c outputCursor) {
 }
 
 func (c outputCursor) String() string {
-	text := strconv.Itoa(c.attempt)
+	text := fmt.Append(nil, c.attempt)
 	for _, offset := range c.offsets {
-		text += "-" + strconv.FormatInt(offset, 10)
+		text = fmt.Appendf(text, "-%d", offset)
 	}
-	return text
+	return string(text)
 }
 
 // behind reports whether some stream has output beyond the cursor.

@@ -155,7 +155,7 @@ func (r *Reactor) join(l *links.Link, frame *protocol.FromWorker) {
 	}
 }
 
-// noteUnstored heeds only the first piece of a value that was not stored, as that piece has the cause.
+// noteUnstored looks only at the first piece of a value that was not stored, as that piece has the cause.
 func (r *Reactor) noteUnstored(l *links.Link, value links.Unstored) {
 	if _, known := l.Unstored[value.Blob]; known {
 		return
@@ -177,7 +177,7 @@ func (r *Reactor) CheckDisk() { r.Disk.Update(r.Commits.Symptoms(r.config.Store.
 
 // TickInterval is short while tasks wait in workers' slots, as those tasks may have to be taken back.
 func (r *Reactor) TickInterval() time.Duration {
-	if r.Core.HasAhead() {
+	if r.config.Mode != commit.ReadOnly && r.Core.HasAhead() {
 		return core.AheadTick
 	}
 	return core.IdleTick

@@ -101,9 +101,10 @@ func (f *Files) Recover(state *core.State, values core.History) error {
 	}
 	f.Intents = &Intents{file: file, claim: f.Claim, left: left}
 	f.journal, err = journal.Open(f.Dir.Journal(), epoch, state.Snapshot(), true)
-	if err == nil {
-		err = f.History.Sync()
+	if err != nil {
+		return err
 	}
+	err = f.History.Sync()
 	if err == nil {
 		err = f.journal.Commit(nil)
 	}
