@@ -16,4 +16,5 @@ type StdinPiece struct {
 }
 
 // ErrStdinGone is the fault of a task that has outlived the `run` which held its input.
-var ErrStdinGone = errors.New("that went with the `sortie run` that started it; run the whole command again")
+var ErrStdinGone = errors.New("the input was lost when the `sortie run` that started the task ended; " +
+	"run the whole command again")

@@ -96,7 +96,7 @@ func asListing[T any](
 			return err
 		}
 		if c.absent != nil {
-			term.Notice("%v\nsortie: this is how things stood at its last record", c.absent)
+			term.Notice("%v\nsortie: this is the last state that the server recorded", c.absent)
 		}
 		if *asJSON {
 			return term.PrintJSON(answer)

@@ -45,7 +45,8 @@ notebook can connect to them.`,
 
 func daskDir(given string) (clusterdir.Dir, error) {
 	if remote := cluster.FindRemote(given, os.Stderr); remote != nil {
-		return "", exit.Usagef("Dask's ports do not pass through ssh; log in, and run `sortie dask` beside %s", remote)
+		return "", exit.Usagef("Dask's ports do not pass through ssh; log in, "+
+			"and run `sortie dask` on the host of %s", remote)
 	}
 	dir, _, err := cluster.Locate(given)
 	return dir, err

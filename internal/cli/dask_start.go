@@ -160,7 +160,7 @@ func (d *daskStart) launch(ctx context.Context, c *client.Client, from request.C
 func awaitPause(ctx context.Context, c *client.Client, id task.JobID) error {
 	for ctx.Err() == nil {
 		if job, err := c.Job(ctx, fmt.Sprint(id)); err == nil && job.Stranded && job.Counts.Running == 0 {
-			return fmt.Errorf("no block can be had for Dask, so it is stopped; fix the site file, "+
+			return fmt.Errorf("Dask could not get a block, so it has been stopped; fix the site file, "+
 				"and start it again: %s", job.Reason)
 		}
 		time.Sleep(250 * time.Millisecond)
@@ -177,7 +177,8 @@ func noteCrowding(ctx context.Context, c *client.Client, id task.JobID) {
 		}
 		if job.Reason != "" {
 			fmt.Fprint(os.Stderr, client.Waits(&job))
-			term.Notice("no worker has started yet. If the scheduler's core is in the way, run `sortie dask stop`, " +
+			term.Notice("no worker has started yet. If the scheduler's core leaves too few for a worker, " +
+				"run `sortie dask stop`, " +
 				"and start with a smaller --cpus or with --scheduler-pool")
 			return
 		}

@@ -92,7 +92,7 @@ mistake in the command line or the site file.`,
 func parseDoctorRanks(text string) (int, error) {
 	ranks, err := request.ParseCount(text)
 	if err == nil && ranks < 2 {
-		err = errors.New("give at least 2, as a lone rank sends nothing")
+		err = errors.New("give at least 2, as a single rank sends nothing")
 	}
 	return ranks, err
 }

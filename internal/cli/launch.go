@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sortie-hpc/sortie/internal/cli/term"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 )
@@ -22,8 +22,8 @@ func launchCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: inAllocation(func(command *cobra.Command, job allocation.Allocation, _ []string) error {
 			hosts, err := job.Hosts(command.Context())
-			if err == nil {
-				_, err = fmt.Println(strings.Join(hosts, "\n"))
+			for _, host := range hosts {
+				term.Line("%s", host)
 			}
 			return err
 		}),

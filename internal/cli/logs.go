@@ -80,7 +80,7 @@ func printTaskOutput(ctx context.Context, c connection, job task.JobID, name str
 	case query.Attempt > t.Attempts:
 		return exit.Usagef("task %s has had only %s; give a lower --attempt", name, task.Plural(t.Attempts, "attempt"))
 	case query.Attempt == 0 && !t.State.Final():
-		term.Notice("task %s has not ended, so more may come; --follow waits for it", name)
+		term.Notice("task %s has not ended, so it may print more; --follow waits for it", name)
 	}
 	if routes := t.Routes(); routes != "" {
 		term.Notice("task %s writes %s", name, task.Plain(routes))
@@ -140,7 +140,7 @@ func printJobOutput(ctx context.Context, c connection, job *api.Job, states []st
 		return failure == nil
 	})
 	if states == nil && !job.State.Final() {
-		term.Notice("job %d has not ended, so more may come: %s; --follow waits for it",
+		term.Notice("job %d has not ended, so it may print more: %s; --follow waits for it",
 			job.ID, show.Counts(job.Counts))
 	}
 	return cmp.Or(err, failure, incomplete)

@@ -35,8 +35,8 @@ The file is sortie-report.html unless you name another. This also works after th
 		Args: cobra.MaximumNArgs(1),
 		PreRunE: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 && filepath.Ext(args[0]) != ".html" {
-				return exit.Usagef("a report covers every job, and its file's name ends in .html; "+
-					"for another name, give -o %s", task.Plain(args[0]))
+				return exit.Usagef("%s does not end in .html; a report covers every job, so name no job, "+
+					"or to write the report under this name, give -o %[1]s", task.Plain(args[0]))
 			}
 			if asJSON && (len(args) > 0 || command.Flags().Changed("output")) {
 				return exit.Usagef("--json prints the figures and writes no page; leave out the file")
@@ -79,7 +79,7 @@ func writeReport(ctx context.Context, c connection, path string) error {
 	fmt.Fprintf(os.Stderr, "Of %.3g node-hours, %.3g were used; start-up took %.3g, gaps %.3g and idle tails %.3g.\n",
 		total.Paid, total.Used, total.StartUp, total.Gaps, total.IdleTail)
 	if running := saved.Overview.Counts.Running; running > 0 && saved.Overview.Server.PID == 0 {
-		fmt.Fprintf(os.Stderr, "There is no server, so that is up to %s, with %s running.\n",
+		fmt.Fprintf(os.Stderr, "There is no server, so the report ends at %s, with %s running.\n",
 			saved.Report.To.Format(time.DateTime), task.Plural(running, "task"))
 	}
 	for _, advice := range saved.Report.Advice {

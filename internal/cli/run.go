@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/cli/exit"
@@ -261,15 +260,16 @@ func (r *run) conclude(ctx context.Context, follower *follow.Follower) error {
 	}
 	err := follow.Verdict(ctx, r.session.Client, job, true)
 	if job.Counts.Failed > follow.FailuresInFull && !r.session.Kept && r.session.Embedded {
-		term.Notice("this run kept no state; start one with --resume, " +
-			"and --resume-failed can later run only its failed tasks")
+		term.Notice("this run kept no state, so it cannot be resumed; if you start a run with --resume, " +
+			"--resume-failed can later retry only its failed tasks")
 	}
 	if err == nil || !r.session.Kept {
 		return err
 	}
 	r.session.Keep()
 	if job.Counts.Failed > 0 || job.Advice == "" {
-		term.Notice("for more: sortie tasks %d --state failed --dir %s", job.ID, template.Quote(r.session.String()))
+		term.Notice("to list the failed tasks, run: sortie tasks %d --state failed --dir %s",
+			job.ID, template.Quote(r.session.String()))
 	} else {
 		term.Notice("next: %s", task.Plain(job.Advice))
 	}
@@ -295,7 +295,7 @@ func (r *run) offerResume(id task.JobID) {
 	if r.where.Given() {
 		command += " " + r.where.String()
 	}
-	term.Notice("to go on with it: %s", command)
+	term.Notice("to resume the job, run: %s", command)
 }
 
 // offerRetry says how to run only the failed tasks again.
@@ -318,8 +318,7 @@ func watchPipe(interrupt context.CancelCauseFunc) {
 	if info, err := os.Stdout.Stat(); err != nil || info.Mode()&os.ModeNamedPipe == 0 {
 		return
 	}
-	for stdout := []unix.PollFd{{Fd: int32(syscall.Stdout)}}; stdout[0].Revents == 0; {
-		_, _ = unix.Poll(stdout, -1)
+	for term.ReaderStays(time.Hour) { // nothing else to do
 	}
 	time.Sleep(closedPipeGrace)
 	interrupt(exit.Interrupted{Signal: syscall.SIGPIPE})

@@ -140,7 +140,7 @@ func retryJob(ctx context.Context, c connection, job *api.Job, retry api.Retry, 
 		input.Explain(revision, retried)
 	case retry.Tasks != nil:
 		term.Notice("none of those tasks has failed or was canceled by a user; "+
-			"`sortie why %d INDEX` says how one stands", job.ID)
+			"`sortie why %d INDEX` explains a task's state", job.ID)
 	case job.Counts.Canceled > 0 && !retry.Canceled:
 		term.Notice("job %d has no failed task; add --canceled for those that were canceled, "+
 			"or retry the job that it waits for", job.ID)

@@ -57,7 +57,8 @@ func (j *jobFlags) add(command *cobra.Command) {
 			flag, _, _ := strings.Cut(word, "=")
 			makesTasks := flag == "--array" || flag == "--each-line" || flag == "--each-row"
 			if makesTasks && command.ArgsLenAtDash() != 0 {
-				return fmt.Errorf("%s stands after the command; put it before, or if it is the program's own, "+
+				return fmt.Errorf("%s comes after the command; put it before the command, "+
+					"or if it is meant for the program, "+
 					"put -- before the program", flag)
 			}
 		}
@@ -130,21 +131,12 @@ func (j *jobFlags) buildCommand(submission *task.Submission, argv []string, from
 	if err != nil {
 		return err
 	}
-	check := request.Preflight
-	if j.after != nil || j.dryRun { // the program need not exist yet
-		check = request.CheckItems
-	}
-	if err := check(&step, &batch, from); err != nil {
-		return err
-	}
-	request.LiftToJob(&step, submission.Job)
-	submission.Steps, submission.Batches = []task.Step{step}, []task.Batch{batch}
-	return nil
+	return request.SetOnlyStep(submission, step, batch, from, j.after != nil || j.dryRun)
 }
 
 func (j *jobFlags) buildWorkflow(submission *task.Submission, argv []string, from request.Context) error {
 	if len(argv) > 0 {
-		return fmt.Errorf("--file has its own commands; leave out %s", argv[0])
+		return fmt.Errorf("the workflow of --file has its own commands; leave out %s", argv[0])
 	}
 	for _, flag := range slices.Sorted(maps.Keys(j.options)) {
 		if flag != "name" && flag != "priority" && flag != "max-running" {

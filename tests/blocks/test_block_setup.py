@@ -116,7 +116,7 @@ def test_a_run_whose_pool_stalls_says_how_to_go_on(cluster):
     file = site(budget=0.5, p={"walltime": "1h"})
     said = cluster("run", "--site", file, "--array", "1-2", "echo", "ran", code=1).stderr
     assert "fix the site file, and go on with `sortie run --resume`" in said
-    assert "to go on with it: sortie run --resume --dir" in said
+    assert "to resume the job, run: sortie run --resume --dir" in said
     site(budget=5, p={"walltime": "1h"})
     done = cluster("run", "--site", file, "--resume")
     assert (done.stdout, "will not run again" in done.stderr) == ("ran\nran\n", False)

@@ -26,7 +26,7 @@ def test_a_command_keeps_its_arguments_and_braces():
     done = run("", "printf", "<%s>", "a b", "", "--cpus", "{index}", "{word}")
     assert done.stdout == "<a b><><--cpus><{index}><{word}>"
     (message,) = done.stderr.splitlines()
-    assert "{index} stays as it is" in message
+    assert "{index} is not filled in" in message
     assert run("", "echo", "{word} {} ${index}").stderr == ""
 
 
@@ -180,7 +180,10 @@ def test_the_index_may_be_padded_and_other_formats_are_refused():
 
 
 def test_an_input_flag_after_the_command_is_refused():
-    assert "stands after" in sortie("run", "echo", "{index}", "--array", "1-2", code=2).stderr
+    assert (
+        "comes after the command"
+        in sortie("run", "echo", "{index}", "--array", "1-2", code=2).stderr
+    )
     assert sortie("run", "--", "echo", "--array").stdout == "--array\n"
 
 
@@ -304,7 +307,7 @@ def test_a_step_of_one_task_that_names_a_column_gets_a_message():
     Path("t.csv").write_text("name\na\n")
     steps = "a: {each_row: t.csv, run: 'make {name}'}, b: {after: a, run: 'plot {name}'}"
     said = sortie("check", "-", input=f"steps: {{{steps}}}").stderr
-    assert "step b: {name} stays as it is" in said
+    assert "step b: {name} is not filled in" in said
     assert "after_each: a" in said
 
 

@@ -49,7 +49,7 @@ def test_many_failures_make_a_short_summary():
         "  300 tasks (1, 2, 3, 4, 5, …): it exited with code 1",
         "sortie: 0 of 300 tasks done, 300 failed",
     ]
-    assert "start one with --resume" in summary[4]
+    assert "start a run with --resume" in summary[4]
 
 
 def test_a_program_that_only_one_task_lacks_fails_that_task():

@@ -34,7 +34,7 @@ def test_a_flag_that_changes_the_result_is_not_ignored(flag):
     Path("app.sif").touch()
     run("--resume --local-cpus 2", "true")
     said = run(f"--resume --local-cpus 2 {flag}", "true", code=2).stderr
-    assert f"has this command, but another {flag.split()[0]};" in said
+    assert f"has this command, but ran with another {flag.split()[0]};" in said
 
 
 def test_a_variable_that_the_program_reads_is_not_ignored():
@@ -53,10 +53,10 @@ def test_a_variable_that_the_program_reads_is_not_ignored():
         simulate("--ignore-env A --ignore-env B,C", SEED="1", A="a", B="b", C="c").stdout == "1\n"
     )
     assert (
-        "but another $SEED;"
+        "but ran with another $SEED;"
         in simulate("--ignore-env SITES_OWN", SEED="2", SITES_OWN="other", code=2).stderr
     )
-    assert "but another $SEED;" in simulate(SEED="2", code=2).stderr
+    assert "but ran with another $SEED;" in simulate(SEED="2", code=2).stderr
     assert simulate("--name second", SEED="2").stdout == "2\n"
 
 
@@ -65,6 +65,6 @@ def test_a_variable_that_only_a_library_reads_is_not_ignored():
     script("sim", ". ./library")
     assert run("--resume", "./sim", env={**os.environ, "SEED": "1"}).stdout == "1\n"
     assert (
-        "but another $SEED;"
+        "but ran with another $SEED;"
         in run("--resume", "./sim", env={**os.environ, "SEED": "2"}, code=2).stderr
     )

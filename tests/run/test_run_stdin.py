@@ -109,7 +109,7 @@ def test_a_later_attempt_gets_the_whole_input_or_fails():
     assert bash(f"$RUN '{text}' < data", "sortie run --retries 1 --shell") == (0, digest)
     done = run("--retries 1 --shell", text, input=Path("data").read_bytes(), text=False, code=1)
     assert done.stdout == b""
-    assert b"an earlier attempt has used that up" in done.stderr
+    assert b"an earlier attempt has used the input up" in done.stderr
 
 
 def test_input_goes_on_through_a_restart_of_the_server(cluster):
@@ -135,9 +135,9 @@ def test_retry_and_resume_never_pass_with_a_lost_input(cluster):
     Path("mended").touch()
 
     cluster("retry", "1")
-    assert "went with the `sortie run` that started it" in cluster("wait", "1", code=1).stderr
+    assert "lost when the `sortie run` that started" in cluster("wait", "1", code=1).stderr
     resumed = cluster("run", "--resume-failed", "--name", "1", code=1)
-    assert "went with the `sortie run` that started it" in resumed.stderr
+    assert "lost when the `sortie run` that started" in resumed.stderr
     assert resumed.stdout == ""
     assert cluster("run", "--resume-failed", *command, input="a\nb\n").stdout == "2\n"
 
@@ -174,7 +174,7 @@ def test_tasks_that_get_no_input_fail_if_they_read_one_that_was_given(cluster):
     slow = "until [ -e gate ]; do sleep 0.02; done | $RUN --shell 'touch gate; wc -l'"
     assert bash(slow, array.removesuffix("--")) == (1, "")
     job = cluster.submit("wc", "-l", input="a\nb\n")
-    assert "only a lone task of `sortie run` gets that" in cluster("wait", job, code=1).stderr
+    assert "only the single task of a `sortie run`" in cluster("wait", job, code=1).stderr
 
     loop = "while read x; do $RUN echo $x; done"
     assert bash(f"{loop} < list; cat list | {loop}", array) == (0, "a\na\nb\nb\n" * 2)

@@ -178,7 +178,7 @@ def test_a_retry_by_a_program_takes_the_corrected_lines(api, tmp_path):
     job = f"/v1/jobs/{api('/v1/jobs', {'each_line': str(names), 'run': '[ {} != bad ]'})['id']}"
     assert api(f"{job}?wait=60")["state"] == "failed"
     names.write_text("good\n")
-    assert "add or delete none" in str(api(f"{job}/retry", {}, status=400))
+    assert "do not add or delete any" in str(api(f"{job}/retry", {}, status=400))
     names.write_text("good\n\nmended\n")
     assert api(f"{job}/retry", {})["corrected"] == 1
     assert api(f"{job}?wait=60")["state"] == "done"

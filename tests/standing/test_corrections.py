@@ -74,7 +74,7 @@ def test_a_kept_run_is_found_again_after_its_input_has_changed(sheet):
 
     sheet.write_text(SHEET.replace("b,bad\n", ""))
     said = sortie("run", "--resume-failed", *WORK, code=2).stderr
-    assert "add or delete none. To run every task anew, leave out --resume-failed" in said
+    assert "do not add or delete any. To run every task anew, leave out --resume-failed" in said
 
     sheet.write_text(SHEET.replace("bad", "2"))
     whole = ["1.50", "2", "2", "3"]
@@ -182,7 +182,7 @@ def test_a_retry_says_when_it_runs_the_old_rows(cluster, sheet):
     assert cluster("retry", 1, "--keep-input").stdout == "2 tasks of job 1 will run again\n"
     cluster("wait", 1, code=1)
     sheet.unlink()
-    assert "in.csv is gone, so the tasks run as they were" in cluster("retry", 1).stderr
+    assert "in.csv is gone, so the tasks keep their earlier values" in cluster("retry", 1).stderr
 
     for job, name in [(2, "-"), (3, "/dev/stdin")]:
         cluster("run", "--each-line", name, "false", "{}", input="a\n", code=1)

@@ -237,7 +237,7 @@ def test_an_interrupted_run_resumes(cluster, tmp_path, how):
 
     whole = "0\n1\n2\n3\n4\n5\n"
     if how == signal.SIGINT:
-        printed = shlex.split(said.rpartition("to go on with it: sortie ")[2])
+        printed = shlex.split(said.rpartition("to resume the job, run: sortie ")[2])
         assert sorted(sortie(*printed).stdout.split()) == list("012345")
     else:
         assert cluster("run", "--resume", *WORK, TEXT + "echo {index}").stdout == whole

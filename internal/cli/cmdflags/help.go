@@ -27,23 +27,19 @@ func SetHeading(flag *pflag.Flag, heading string) {
 
 // Sections returns a command's own flags: first those with no heading, and then the others in their order.
 func Sections(command *cobra.Command) []Section {
-	var sections []Section
+	sections := []Section{{Flags: &pflag.FlagSet{}}}
 	command.LocalFlags().VisitAll(func(flag *pflag.Flag) {
-		if flag.Hidden {
-			return
-		}
 		heading := strings.Join(flag.Annotations[headingKey], "")
 		at := slices.IndexFunc(sections, func(s Section) bool { return s.Heading == heading })
 		if at < 0 {
-			if heading != "" {
-				at = len(sections)
-			}
-			at = max(at, 0)
-			sections = slices.Insert(sections, at, Section{heading, &pflag.FlagSet{}})
+			at = len(sections)
+			sections = append(sections, Section{heading, &pflag.FlagSet{}})
 		}
-		sections[at].Flags.AddFlag(flag)
+		if !flag.Hidden {
+			sections[at].Flags.AddFlag(flag)
+		}
 	})
-	return sections
+	return slices.DeleteFunc(sections, func(s Section) bool { return !s.Flags.HasFlags() })
 }
 
 // GroupInHelp replaces cobra's single list of flags, in which one of the fifty flags of `run` would be hard to find.

@@ -58,8 +58,8 @@ func (p *Plan) Fingerprint() string {
 	return fmt.Sprintf("%s%.8x", fingerprintPrefix, sha256.Sum256(codec.Encode(p)))
 }
 
-// latest returns the newest Dask job, or an empty job.
-func latest(jobs []api.Job) api.Job {
+// newest returns the newest Dask job, or an empty job.
+func newest(jobs []api.Job) api.Job {
 	for _, job := range slices.Backward(jobs) {
 		if strings.HasPrefix(job.Fingerprint, fingerprintPrefix) {
 			return job
@@ -70,12 +70,11 @@ func latest(jobs []api.Job) api.Job {
 
 // Running returns the Dask job that has not ended, or nil.
 func Running(jobs []api.Job) *api.Job {
-	for _, job := range slices.Backward(jobs) {
-		if strings.HasPrefix(job.Fingerprint, fingerprintPrefix) && !job.State.Final() {
-			return &job
-		}
+	job := newest(slices.DeleteFunc(slices.Clone(jobs), func(job api.Job) bool { return job.State.Final() }))
+	if job.ID == 0 {
+		return nil
 	}
-	return nil
+	return &job
 }
 
 // Submission makes Dask's job, given the cluster's existing jobs and the server's addresses.
@@ -118,7 +117,7 @@ func (p *Plan) Submission(from request.Context, key string, hosts []string, jobs
 		exitIdle:     "it had no work for " + task.ExactDuration(p.Idle),
 	}
 	return &task.Submission{
-		Client: fmt.Sprint("dask-after-", latest(jobs).ID),
+		Client: fmt.Sprint("dask-after-", newest(jobs).ID),
 		Job: &task.Job{
 			Name: JobName, Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own(), Fingerprint: p.Fingerprint(),
 		},

@@ -53,8 +53,8 @@ func (r *Run) keepIfSame(ctx context.Context, session *cluster.Session, job *api
 	case job.Counts.Done == 0 && job.State.Final():
 		return nil, nil
 	}
-	return nil, exit.Usagef("job %d has this command, but another %s; give the same to go on with it, "+
-		"or give this work a --name of its own%s", job.ID, strings.Join(differences, " and "), advice)
+	return nil, exit.Usagef("job %d has this command, but ran with another %s; give the same values to resume it, "+
+		"or start a new job with a --name of its own%s", job.ID, strings.Join(differences, " and "), advice)
 }
 
 func changedFlags(first []map[string]string, submission *task.Submission) (names []string) {

@@ -54,7 +54,7 @@ func (in *Input) replace(job correction.Job, inputs api.Inputs) (none correction
 	}
 	input := &inputs.Steps[0]
 	if input.Step.Name != "" { // only a workflow's steps have names
-		return none, exit.Usagef("job %d is a workflow; correct its steps' files in their places, and leave out --%s",
+		return none, exit.Usagef("job %d is a workflow; edit its steps' files in place, and leave out --%s",
 			job.ID, in.Flag)
 	}
 	if own := input.Step.Source.Flag(); own != in.Flag {
@@ -79,7 +79,7 @@ func (in *Input) Explain(revision correction.Revision, retried api.Retried) {
 	slices.Sort(files)
 	switch {
 	case in.Flag != "" && retried.Corrected == 0:
-		term.Notice("%s has the same values for them as before", in.Path)
+		term.Notice("%s has the same values for those tasks as before", in.Path)
 	case in.Flag == "" && retried.Corrected > 0:
 		term.Notice("the corrected values are from %s", strings.Join(slices.Compact(files), " and "))
 	}

@@ -75,7 +75,8 @@ func (r *Run) Reopen(ctx context.Context, session *cluster.Session) (_ task.JobI
 	counts.Waiting += job.Unplaced
 	term.Notice("resuming job %d: %s", job.ID, show.Counts(counts))
 	if counts.Done > 0 && !r.Replay {
-		term.Notice("what the done tasks printed is not repeated; for all of it: sortie logs %d --dir %s",
+		term.Notice("the output of the tasks that are already done is not repeated; "+
+			"to see all of it, run: sortie logs %d --dir %s",
 			job.ID, template.Quote(session.String()))
 	}
 	if retried.Corrected > 0 {

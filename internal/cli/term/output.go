@@ -13,7 +13,9 @@ import (
 	"os"
 	"strings"
 	"sync/atomic"
+	"time"
 
+	"golang.org/x/sys/unix"
 	xterm "golang.org/x/term"
 
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -83,6 +85,18 @@ func IsTerminal(file *os.File) bool { return xterm.IsTerminal(int(file.Fd())) }
 
 // CanRedraw reports whether a file is a terminal that can move its cursor.
 func CanRedraw(file *os.File) bool { return IsTerminal(file) && os.Getenv("TERM") != "dumb" }
+
+// ReaderStays waits for some time, and reports whether stdout still has a reader. It returns as soon as the reader has
+// gone. A command that has nothing to print would not learn of that from a failed write.
+func ReaderStays(wait time.Duration) bool {
+	for until := time.Now().Add(wait); time.Now().Before(until); {
+		stdout := []unix.PollFd{{Fd: int32(unix.Stdout)}}
+		if n, _ := unix.Poll(stdout, int(time.Until(until).Milliseconds())+1); n > 0 {
+			return false
+		}
+	}
+	return true
+}
 
 // PrintJSON prints a value on [Stdout], indented.
 func PrintJSON(value any) error {

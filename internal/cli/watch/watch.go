@@ -14,8 +14,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/cli/show"
 	"github.com/sortie-hpc/sortie/internal/cli/term"
@@ -72,25 +70,13 @@ func (w *Watcher) Run(ctx context.Context) (err error) {
 		} else {
 			err = w.log()
 		}
-		if err != nil || ended || !readerStays(refreshPause) {
+		if err != nil || ended || !term.ReaderStays(refreshPause) {
 			return err
 		}
 		if err := w.refresh(ctx); err != nil {
 			return err
 		}
 	}
-}
-
-// readerStays waits, and reports whether stdout still has a reader. A watch with nothing new to print would not learn
-// that from a failed write.
-func readerStays(pause time.Duration) bool {
-	for until := time.Now().Add(pause); time.Now().Before(until); {
-		out := []unix.PollFd{{Fd: int32(unix.Stdout)}}
-		if n, _ := unix.Poll(out, int(time.Until(until).Milliseconds())+1); n > 0 {
-			return false
-		}
-	}
-	return true
 }
 
 // refresh fetches a new picture, and tolerates an outage. It fails only if a server refuses, as when the job has been

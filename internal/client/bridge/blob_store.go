@@ -148,7 +148,9 @@ func removeDraft(m *message) bool {
 // release handles a drop, release or sweep message. The blobs that it frees are deleted by the next sweep.
 func (s *blobStore) release(m *message) {
 	s.users.release(s.users.ofPart(m.Name))
-	s.users.releaseValues(m.Ordinals)
+	for _, call := range m.Ordinals {
+		s.users.releaseFor(holder{call, true})
+	}
 }
 
 // sweep deletes the blobs that nothing needs. A blob that cannot be deleted now is deleted with its job.
@@ -171,8 +173,8 @@ func (s *blobStore) arguments(
 		parts[i] = s.users.ofPart(part)
 	}
 	args.Parts = parts
-	s.users.lend(call, args.Blob, function)
-	s.users.lend(call, parts...)
+	s.users.holdFor(holder{call: call}, args.Blob, function)
+	s.users.holdFor(holder{call: call}, parts...)
 	s.users.release(args.Blob)
 	if len(s.refused) == 0 {
 		return args, nil

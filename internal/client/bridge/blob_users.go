@@ -17,15 +17,20 @@ type blobUsers struct {
 	mu     sync.Mutex
 	users  map[string]int
 	unused map[string]bool
-	lent   map[task.Ordinal][]string // the blobs of each call that may still run
-	values map[task.Ordinal][]string // the blobs of each future's value
-	parts  map[string]string         // the blob of each part, by Python's name for the part
+	held   map[holder][]string
+	parts  map[string]string // the blob of each part, by Python's name for the part
+}
+
+// holder is a call that needs blobs. A call needs its arguments while it may still run, and its value while Python has
+// its future.
+type holder struct {
+	call    task.Ordinal
+	isValue bool
 }
 
 func newBlobUsers() *blobUsers {
 	return &blobUsers{
-		users: map[string]int{}, unused: map[string]bool{},
-		lent: map[task.Ordinal][]string{}, values: map[task.Ordinal][]string{}, parts: map[string]string{},
+		users: map[string]int{}, unused: map[string]bool{}, held: map[holder][]string{}, parts: map[string]string{},
 	}
 }
 
@@ -56,43 +61,26 @@ func (s *blobUsers) release(name string) {
 	s.drop(name)
 }
 
-// lend holds blobs until a call can no longer run.
-func (s *blobUsers) lend(call task.Ordinal, names ...string) {
+// holdFor holds blobs until releaseFor is called with the same holder.
+func (s *blobUsers) holdFor(by holder, names ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {
 		if name != "" {
 			s.add(name)
-			s.lent[call] = append(s.lent[call], name)
+			s.held[by] = append(s.held[by], name)
 		}
 	}
 }
 
-// finish releases the blobs that a call was lent, and reports whether a sweep has anything to delete.
-func (s *blobUsers) finish(call task.Ordinal) bool {
+// releaseFor releases a holder's blobs, and reports whether that has given a sweep anything to delete.
+func (s *blobUsers) releaseFor(by holder) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	names := s.lent[call]
+	names := s.held[by]
 	s.drop(names...)
-	delete(s.lent, call)
+	delete(s.held, by)
 	return len(names) > 0 && len(s.unused) > 0
-}
-
-// holdValue holds a blob of a call's result until releaseValues.
-func (s *blobUsers) holdValue(call task.Ordinal, name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.add(name)
-	s.values[call] = append(s.values[call], name)
-}
-
-func (s *blobUsers) releaseValues(calls []task.Ordinal) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, call := range calls {
-		s.drop(s.values[call]...)
-		delete(s.values, call)
-	}
 }
 
 func (s *blobUsers) releaseAll() {

@@ -53,12 +53,12 @@ func TestFrameRoundTrip(t *testing.T) {
 
 func TestBlobGoesWithItsLastUser(t *testing.T) {
 	s := newBlobUsers()
-	s.lend(0, "shared", "")
-	s.lend(1, "shared")
-	if s.finish(0) {
+	s.holdFor(holder{call: 0}, "shared", "")
+	s.holdFor(holder{call: 1}, "shared")
+	if s.releaseFor(holder{call: 0}) {
 		t.Error("a blob was unused while a call needed it")
 	}
-	if !s.finish(1) {
+	if !s.releaseFor(holder{call: 1}) {
 		t.Error("a blob outlived its calls")
 	}
 	if !s.hold("shared") || len(s.takeUnused()) > 0 {

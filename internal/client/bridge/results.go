@@ -148,7 +148,7 @@ func (f *forwarder) offer(ctx context.Context, results []api.Result) (map[task.O
 }
 
 func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Result, declined bool) error {
-	if retriable := f.keep && r.State != task.Done; !retriable && f.blobs.users.finish(r.Ordinal) {
+	if retriable := f.keep && r.State != task.Done; !retriable && f.blobs.users.releaseFor(holder{call: r.Ordinal}) {
 		f.inbox.put(&message{Type: "sweep"})
 	}
 	silent := !r.Long && len(r.Stdout)+len(r.Stderr) == 0
@@ -168,7 +168,7 @@ func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Res
 	for _, value := range r.Values {
 		if value.Blob != "" && !f.keep {
 			d.Blobs = true
-			f.blobs.users.holdValue(r.Ordinal, value.Blob)
+			f.blobs.users.holdFor(holder{r.Ordinal, true}, value.Blob)
 		}
 	}
 	if declined {

@@ -15,41 +15,41 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
-// Ground is where the workers of a private cluster come from: a site, an allocation, or with neither, this machine.
-type Ground struct {
+// NodeSource is where the workers of a private cluster come from: a site, an allocation, or with neither, this machine.
+type NodeSource struct {
 	Site       *site.Site
 	Allocation *allocation.Allocation
 }
 
-// FindGround follows the rules of [Open], with two differences: it ignores a standing cluster, and a site file that the
-// user asked for wins over an allocation. It fills in flags.Site from SORTIE_SITE.
-func FindGround(flags *Flags, wantsSite bool) (Ground, error) {
+// FindNodeSource follows the rules of [Open], with two differences: it ignores a standing cluster, and a site file that
+// the user asked for wins over an allocation. It fills in flags.Site from SORTIE_SITE.
+func FindNodeSource(flags *Flags, wantsSite bool) (NodeSource, error) {
 	job, allocated, err := allocation.Current(os.Getenv)
 	if err != nil {
-		return Ground{}, err
+		return NodeSource{}, err
 	}
 	if allocated && flags.Site == "" && !wantsSite && !flags.wantsLocal() {
-		return Ground{Allocation: &job}, nil
+		return NodeSource{Allocation: &job}, nil
 	}
 	flags.defaultSite()
 	var config server.Config
 	err = flags.applySite(&config)
-	return Ground{Site: config.Site}, err
+	return NodeSource{Site: config.Site}, err
 }
 
 // OpenPrivate starts an embedded cluster that no other command finds, and that leaves nothing to resume. A cluster that
 // uses other nodes gets a directory inside the usual cluster directory, because the nodes must see that file system.
-func OpenPrivate(ctx context.Context, options Options, ground Ground) (_ *Session, err error) {
-	e := &embedded{ctx: ctx, options: options, allocation: ground.Allocation, disposable: true}
-	reach := wire.Reach{Outside: ground.Allocation != nil, Interface: options.Interface}
+func OpenPrivate(ctx context.Context, options Options, source NodeSource) (_ *Session, err error) {
+	e := &embedded{ctx: ctx, options: options, allocation: source.Allocation, disposable: true}
+	reach := wire.Reach{Outside: source.Allocation != nil, Interface: options.Interface}
 	e.config = server.Config{Embedded: true, Reach: reach}
 	base, _, err := Locate(options.Dir)
 	switch {
-	case ground.Site != nil:
-		e.config.Site = ground.Site
-		e.config.ReadSite = func() (*site.Site, error) { return ground.Site, nil }
+	case source.Site != nil:
+		e.config.Site = source.Site
+		e.config.ReadSite = func() (*site.Site, error) { return source.Site, nil }
 		options.reachSite(&e.config)
-	case ground.Allocation == nil:
+	case source.Allocation == nil:
 		base, e.config.Ephemeral = clusterdir.Dir(os.TempDir()), true
 		e.config.Local, err = e.options.localWorkers()
 	}

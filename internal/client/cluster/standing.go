@@ -65,7 +65,7 @@ func checkFlags(ctx context.Context, dir clusterdir.Dir, given Flags) error {
 	own, err := lastFlags(dir)
 	if err == nil && !given.agreesWith(own) {
 		return usagef("the cluster in %s is up with %s, not %s; "+
-			"leave those out, name another --dir, or run `sortie down` first", dir, own, given)
+			"leave out those flags, name another --dir, or run `sortie down` first", dir, own, given)
 	}
 	return err
 }

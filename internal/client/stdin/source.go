@@ -111,7 +111,7 @@ func (f file) peek(offset int64) ([]byte, error) {
 	data := make([]byte, pieceSize)
 	n, err := unix.Pread(unix.Stdin, data, f.start+offset)
 	if err != nil {
-		return nil, fmt.Errorf("`sortie run` cannot read that: %w", err)
+		return nil, fmt.Errorf("`sortie run` cannot read the input: %w", err)
 	}
 	return data[:n], nil
 }

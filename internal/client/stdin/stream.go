@@ -31,8 +31,8 @@ func (s *stream) peek(offset int64) ([]byte, error) {
 		return s.kept[offset:min(offset+pieceSize, s.taken)], nil
 	}
 	if offset < s.taken {
-		return nil, fmt.Errorf("an earlier attempt has used that up, as `sortie run` keeps only %s of a pipe; "+
-			"give it from a file, with <", task.FormatBytes(keptSize))
+		return nil, fmt.Errorf("an earlier attempt has used the input up, as `sortie run` keeps only %s of a pipe; "+
+			"redirect the input from a file instead, with <", task.FormatBytes(keptSize))
 	}
 	if offset > s.taken+int64(len(s.peeked)) {
 		return nil, api.ErrStdinGone
@@ -51,7 +51,7 @@ func (s *stream) peek(offset int64) ([]byte, error) {
 		return nil, errIdle
 	}
 	if err != nil {
-		return nil, fmt.Errorf("`sortie run` cannot read that: %w", err)
+		return nil, fmt.Errorf("`sortie run` cannot read the input: %w", err)
 	}
 	s.peeked = data
 	return data, nil

@@ -12,10 +12,12 @@ import (
 	"strings"
 )
 
+var imageExtensions = []string{".sif", ".simg", ".img", ".sqsh"}
+
 // IsImagePath reports whether an image's name can only mean a file or a folder, and not an image in a registry.
 func IsImagePath(image string) bool {
 	return filepath.IsAbs(image) || strings.HasPrefix(image, ".") || strings.HasSuffix(image, "/") ||
-		!strings.Contains(image, ":") && slices.Contains([]string{".sif", ".simg", ".img", ".sqsh"}, filepath.Ext(image))
+		!strings.Contains(image, ":") && slices.Contains(imageExtensions, filepath.Ext(image))
 }
 
 // FindImage looks for an image in each directory. It returns "" for a name that may belong to a registry, and an error

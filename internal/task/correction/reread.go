@@ -63,13 +63,13 @@ func (r *Revision) reopen(origin *task.Origin) (*items.File, error) {
 		return nil, nil
 	}
 	if origin.Path == "" {
-		r.notify("%s cannot be read again, so the tasks run as they were", origin.Name)
+		r.notify("%s cannot be read again, so the tasks keep their earlier values", origin.Name)
 		return nil, nil
 	}
 	file, err := items.Reopen(origin)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		r.notify("%s is gone, so the tasks run as they were", origin.Path)
+		r.notify("%s is gone, so the tasks keep their earlier values", origin.Path)
 		return nil, nil
 	case err != nil || file.Digest() == origin.Digest:
 		return nil, err

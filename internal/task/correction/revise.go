@@ -79,7 +79,7 @@ func (j Job) Revise(submission *task.Submission) (r Revision, err error) {
 }
 
 func otherCount(owner string, has int, input string, makes int) error {
-	return fmt.Errorf("%s has %s, and %s now makes %s; correct rows in their places, and add or delete none",
+	return fmt.Errorf("%s has %s, and %s now makes %s; edit rows in place, and do not add or delete any",
 		owner, task.Plural(has, "task"), input, humanize.Comma(int64(makes)))
 }
 
@@ -110,7 +110,7 @@ func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 	switch text := template.ItemText(p.step, item); {
 	case item.Index != t.Index:
 		r.Conflict = fmt.Errorf("the steps of job %d have other numbers of tasks; "+
-			"correct rows in their places, and add or delete none", j.ID)
+			"edit rows in place, and do not add or delete any", j.ID)
 	case text == t.Item:
 	// A failed row gets even a mere respelling, because writing 1.0 for 1 may be why the task failed.
 	case t.State != task.Failed && p.step.Source == task.Rows && respelt(t.Item, item.Values):
@@ -132,7 +132,7 @@ func (j Job) compareTask(r *Revision, t *api.Task, p *part) {
 		}
 		r.Conflict = fmt.Errorf("%stask %s of job %d is done with (%.80s), "+
 			"and the input now has (%.80s) in its place; "+
-			"keep the order of the rows, and change none that is done", where, name, j.ID, t.Item, text)
+			"keep the order of the rows, and do not change a row whose task is done", where, name, j.ID, t.Item, text)
 	}
 }
 

@@ -80,6 +80,17 @@ func BuildFor(source task.Source, options Options, ctx Context) (task.Step, task
 	return step, batch, f.err()
 }
 
+// SetOnlyStep checks a step that [Build] has made, and makes it the whole of a submission's job. Later says that the
+// job does not run yet, so its program need not exist yet.
+func SetOnlyStep(submission *task.Submission, step task.Step, batch task.Batch, ctx Context, later bool) error {
+	LiftToJob(&step, submission.Job)
+	submission.Steps, submission.Batches = []task.Step{step}, []task.Batch{batch}
+	if later {
+		return CheckItems(&step, &batch, ctx)
+	}
+	return Preflight(&step, &batch, ctx)
+}
+
 // LiftToJob moves the flags that describe a whole job out of the step that was built from them.
 func LiftToJob(step *task.Step, job *task.Job) {
 	job.Name, job.Priority, job.MaxRunning = step.Name, step.Priority, step.MaxRunning

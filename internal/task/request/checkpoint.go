@@ -19,7 +19,7 @@ func ParseCheckpoint(text string) (task.Checkpoint, error) {
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(strings.TrimSpace(name)), "SIG"))
 	if !both || signal == 0 || signal == unix.SIGKILL || signal == unix.SIGSTOP {
 		return task.Checkpoint{},
-			fmt.Errorf("%q is not a signal that a task can catch and a time; write it as USR1@5m", text)
+			fmt.Errorf("%q is not SIGNAL@TIME with a signal that a task can catch; write it as USR1@5m", text)
 	}
 	before, err := ParseDuration(lead)
 	if err != nil {

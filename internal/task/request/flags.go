@@ -5,7 +5,9 @@ package request
 
 import (
 	"io"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // Flag describes one task flag.
@@ -123,6 +125,24 @@ type Context struct {
 
 // Underscored spells a flag as workflow files and Python do: ranks_per_node.
 func Underscored(flag string) string { return strings.ReplaceAll(flag, "-", "_") }
+
+// FlagOfKey finds a task flag by its key, which is its name with underscores.
+func FlagOfKey(key string) (Flag, bool) {
+	if at := slices.Index(keys(), key); at >= 0 {
+		return Flags[at], true
+	}
+	return Flag{}, false
+}
+
+// KeysWith lists some other keys, and then the keys of the task flags.
+func KeysWith(others ...string) []string { return append(others, keys()...) }
+
+var keys = sync.OnceValue(func() (keys []string) {
+	for _, flag := range Flags {
+		keys = append(keys, Underscored(flag.Name))
+	}
+	return keys
+})
 
 func (c Context) spell(flag string) string {
 	if c.Spell == nil {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
@@ -34,12 +35,8 @@ func newForm(options Options, ctx Context) *form {
 }
 
 func (f *form) suggest(misspelt string) string {
-	var names []string
-	for _, flag := range Flags {
-		names = append(names, flag.Name)
-	}
-	if nearest, found := template.Nearest(misspelt, names); found {
-		return "; did you mean " + f.spell(nearest) + "?"
+	if nearest, found := template.Nearest(Underscored(misspelt), keys()); found {
+		return "; did you mean " + f.spell(strings.ReplaceAll(nearest, "_", "-")) + "?"
 	}
 	return ""
 }

@@ -68,7 +68,7 @@ func (f *form) checkLoneBraces(command string) {
 		return
 	}
 	if found := counter().FindStringSubmatch(text); found != nil {
-		f.notify("%s stays as it is, as there is only one task; for many, add %s", found[1], f.spell("array"))
+		f.notify("%s is not filled in, as there is only one task; for many tasks, add %s", found[1], f.spell("array"))
 	}
 }
 

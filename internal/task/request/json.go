@@ -23,10 +23,10 @@ type Posted struct {
 
 // FromJSON reads an object whose keys are run, after and the task flags, with underscores.
 func FromJSON(body []byte, ctx Context) (*Posted, error) {
-	var keys map[string]any
+	var values map[string]any
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber()
-	if err := decoder.Decode(&keys); err != nil {
+	if err := decoder.Decode(&values); err != nil {
 		return nil, err
 	}
 	if key := repeatedKey(json.NewDecoder(bytes.NewReader(body))); key != "" {
@@ -35,15 +35,15 @@ func FromJSON(body []byte, ctx Context) (*Posted, error) {
 	ctx.Spell = Underscored
 	o := object{options: Options{}}
 	var faults []error
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
-		if keys[key] == nil {
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if values[key] == nil {
 			continue
 		}
-		if err := o.read(key, keys[key]); err != nil {
+		if err := o.read(key, values[key]); err != nil {
 			faults = append(faults, fmt.Errorf("%.80s %w", key, err))
 		}
 	}
-	if keys["run"] == nil && keys["commands"] == nil && faults == nil {
+	if values["run"] == nil && values["commands"] == nil && faults == nil {
 		faults = append(faults, errors.New("there is nothing to run; "+
 			`give shell text or a list of arguments, as in {"run": "hostname"}`))
 	}
@@ -84,7 +84,7 @@ type object struct {
 }
 
 func (o *object) read(key string, value any) (err error) {
-	position := slices.IndexFunc(Flags, func(flag Flag) bool { return Underscored(flag.Name) == key })
+	flag, isFlag := FlagOfKey(key)
 	list, isList := value.([]any)
 	pairs, isObject := value.(map[string]any)
 	switch {
@@ -102,10 +102,9 @@ func (o *object) read(key string, value any) (err error) {
 		return err
 	case key == "shell":
 		return errors.New("is not needed: run is shell text when it is a string, and arguments when it is a list")
-	case position < 0:
+	case !isFlag:
 		return unknownKey(key)
 	}
-	flag := Flags[position]
 	var values []string
 	switch {
 	case flag.Placeholder == "FILE" && isList:
@@ -133,11 +132,7 @@ func (o *object) read(key string, value any) (err error) {
 }
 
 func unknownKey(key string) error {
-	keys := []string{"run", "after"}
-	for _, flag := range Flags {
-		keys = append(keys, Underscored(flag.Name))
-	}
-	if nearest, found := template.Nearest(key, keys); found {
+	if nearest, found := template.Nearest(key, KeysWith("run", "after")); found {
 		return fmt.Errorf("is not a key of a job; did you mean %s?", nearest)
 	}
 	return errors.New("is not a key of a job; the keys are run, after and the task flags, with underscores")
@@ -157,20 +152,11 @@ func (o *object) build(ctx Context) (*Posted, error) {
 	if err != nil {
 		return nil, err
 	}
-	check := Preflight
-	if o.after != nil { // the program need not exist yet
-		check = CheckItems
-	}
-	if err := check(&step, &batch, ctx); err != nil {
-		return nil, err
-	}
-	job := &task.Job{Cwd: ctx.Cwd}
+	posted := &Posted{task.Submission{Job: &task.Job{Cwd: ctx.Cwd}}, o.after}
 	if !step.CleanEnv {
-		job.Env = ctx.Env
+		posted.Job.Env = ctx.Env
 	}
-	LiftToJob(&step, job)
-	submission := task.Submission{Job: job, Steps: []task.Step{step}, Batches: []task.Batch{batch}}
-	return &Posted{submission, o.after}, nil
+	return posted, SetOnlyStep(&posted.Submission, step, batch, ctx, o.after != nil)
 }
 
 func (o *object) input(ctx Context) (Input, error) {

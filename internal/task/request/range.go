@@ -64,7 +64,7 @@ func parseStride(text string) (task.Stride, error) {
 	case last < first:
 		return task.Stride{}, fmt.Errorf("%d-%d counts down; write %[2]d-%[1]d", first, last)
 	case step == 0:
-		return task.Stride{}, fmt.Errorf("%s has a step of 0; make it 1 or more", text)
+		return task.Stride{}, fmt.Errorf("%s has an increment of 0; make it 1 or more", text)
 	}
 	return task.Stride{First: first, Step: step, Count: int((last-first)/step + 1)}, nil
 }

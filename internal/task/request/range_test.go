@@ -48,7 +48,7 @@ func TestRangeLengths(t *testing.T) {
 		map[string]int{"7": 1, "1, 5,9": 3, "1-100": 100, "0-99999998:2,1-99999999:2": 100_000_000},
 		map[string]string{
 			"": "not a range", "1..5": "not a range", "-5": "not a range", "1,": "not a range", "10-1": "write 1-10",
-			"1-9:0":  "step of 0",
+			"1-9:0":  "increment of 0",
 			"1-10,5": "5 is in the range twice", "0-100000000": "over the limit", "1-99999999999999999999": "too large",
 			"1-100%5": "give 5 as max-running",
 		})

@@ -57,7 +57,7 @@ func (l *loader) noteColumns(s *step, built *task.Step) {
 	for _, wait := range s.waits {
 		for _, name := range template.Names(built.Shell) {
 			if wait.step.input != nil && wait.step.input.HasColumn(name) {
-				l.Note(s.lines["run"], "step %s: {%s} stays as it is, as the step has only one task; "+
+				l.Note(s.lines["run"], "step %s: {%s} is not filled in, as the step has only one task; "+
 					"for a task for each row, write after_each: %s", s.name, name, wait.name)
 			}
 		}

@@ -92,15 +92,12 @@ func (l *loader) readKey(s *step, source yamlfile.Entry) bool {
 		}
 		return true
 	}
-	keys := []string{"run", "after", "after_each"}
-	for _, flag := range request.Flags {
-		if request.Underscored(flag.Name) == source.Key {
-			values, ok := l.values(flag, source)
-			s.options[flag.Name] = values
-			return ok
-		}
-		keys = append(keys, request.Underscored(flag.Name))
+	if flag, found := request.FlagOfKey(source.Key); found {
+		values, ok := l.values(flag, source)
+		s.options[flag.Name] = values
+		return ok
 	}
+	keys := request.KeysWith("run", "after", "after_each")
 	l.Refuse(source.Line, "%s is not a key of a step%s", source.Key,
 		yamlfile.Suggest(source.Key, keys, "the keys are run, after, after_each and the task flags"))
 	return false

@@ -31,7 +31,7 @@ type Testbed struct {
 	WorkersLog []string
 
 	where    cluster.Options
-	ground   cluster.Ground // its site holds only the pool that is requested
+	ground   cluster.NodeSource // its site holds only the pool that is requested
 	wait     time.Duration
 	recorder *report.Recorder
 	cancel   context.CancelFunc // makes the session's Close wait for no job
@@ -39,7 +39,7 @@ type Testbed struct {
 
 // New decides what to check, and starts nothing yet. Wait limits the time in the queue, and then that of the setup.
 func New(where cluster.Options, poolName string, wait time.Duration, recorder *report.Recorder) (*Testbed, error) {
-	ground, err := cluster.FindGround(&where.Flags, poolName != "")
+	ground, err := cluster.FindNodeSource(&where.Flags, poolName != "")
 	where.AtLeastCPUs = 2 // MPI cannot be tried on fewer
 	t := &Testbed{
 		Target: "this machine", Kind: &provider.Kind{}, where: where, ground: ground, wait: wait, recorder: recorder,

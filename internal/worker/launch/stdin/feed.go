@@ -22,7 +22,8 @@ const (
 	longestPause  = 50 * time.Millisecond
 )
 
-var errWithheld = errors.New("only a lone task of `sortie run` gets that; redirect it within --shell text, " +
+var errWithheld = errors.New("only the single task of a `sortie run` gets that input; " +
+	"redirect the input inside --shell text, " +
 	"or if the task needs none, start a new job with < /dev/null after the sortie command")
 
 // Feed is the standard input of one attempt.
