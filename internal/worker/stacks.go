@@ -26,7 +26,7 @@ func (w *worker) answerStacks(question protocol.StacksQuestion) {
 	ctx, cancel := context.WithTimeout(context.Background(), question.Timeout)
 	defer cancel()
 	host := w.slots.host
-	answer := protocol.StacksAnswer{Fault: "it is busy with another `sortie stacks`"}
+	answer := protocol.StacksAnswer{Fault: "it is busy with another `sortie stacks`; try again in a moment"}
 	select {
 	case debugging <- struct{}{}:
 		var err error

@@ -53,7 +53,7 @@ func (n *notices) explain(a *attempt.Attempt, ending task.Ending, pmi *pmiServer
 	case n.abort != nil: // this part did not fail by itself, so task.Combine judges the abort
 		ending.Abort = describeAbort(a, n.abort)
 	case ending.Cause == task.LauncherFailed && n.outOfSteps:
-		ending.Cause, ending.Reason = task.OutOfSteps, "its Slurm job has reached its limit on steps"
+		ending.Cause, ending.Reason = task.OutOfSteps, "its Slurm job has reached the limit on Slurm job steps"
 	case ending.Cause == task.LauncherFailed || (failed && n.failedInInit):
 		// The launcher fails, and so does MPI_Init, when the launcher gives up on a rank that has already exited.
 		if rank, found := pmi.firstGone(); found {

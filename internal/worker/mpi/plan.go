@@ -95,7 +95,7 @@ func (p *Part) choose(l *launch.Launch, stated task.Launcher, ranks int) (launch
 		find := func() (launcher.Choice, error) { return identify(&own, words, stated, oneRank) }
 		choice, err = p.choices.get(key, find)
 	}
-	if ending := p.attempt.UnlessStopped("a look at its program", look, nil); ending != nil {
+	if ending := p.attempt.UnlessStopped("the files of its MPI program", look, nil); ending != nil {
 		return launcher.Choice{}, ending
 	}
 	if err != nil {
@@ -194,9 +194,9 @@ func runIdentify(l *launch.Launch, image string, args []string) (choice launcher
 	if json.Unmarshal(read(streams[0]), &choice) == nil {
 		return choice, nil
 	}
-	reason := fmt.Sprint("no answer within ", identifyTimeout, "; state it with --mpi")
+	reason := fmt.Sprint("no answer within ", identifyTimeout, "; name its launcher with --mpi")
 	if exit := p.Exit(); exit != nil {
-		reason = cmp.Or(strings.TrimSpace(string(read(streams[1]))), "the look "+exit.String())
+		reason = cmp.Or(strings.TrimSpace(string(read(streams[1]))), "`sortie launch identify` "+exit.String())
 	}
 	return choice, errors.New("cannot find out which MPI it uses: " + reason)
 }

@@ -160,7 +160,7 @@ func (s *script) plan(caller *launcher.Caller) (planned plan, stated task.Launch
 	case flags.NArg() == 0 || len(caller.Files) != 3:
 		err = errors.New("there is no program to run")
 	case stated == task.Script:
-		err = errors.New("this is a script already")
+		err = errors.New("--mpi script cannot be used inside a script")
 	case *ranks < 1 || *ranks > all.Size():
 		err = fmt.Errorf("the task holds %s, so %d cannot start", task.Plural(all.Size(), "rank"), *ranks)
 	}

@@ -40,7 +40,8 @@ func (g *Group) awaitsBackground(now time.Time) bool {
 	}
 	if names := b.left.Overdue(now); names != "" && !b.announced {
 		b.announced = true
-		g.print(1, []byte("sortie: the command has exited, and the task waits for what it left at work: "+names+"\n"))
+		const notice = "sortie: the command has exited, and the task waits for its background processes: "
+		g.print(1, []byte(notice+names+"\n"))
 	}
 	return true
 }

@@ -87,7 +87,7 @@ func WatchSilence(ctx context.Context, a *attempt.Attempt) {
 	if ctx.Err() != nil {
 		return
 	}
-	reason := fmt.Sprintf("it printed nothing for %s, its limit of silence", a.Step.Silence)
+	reason := fmt.Sprintf("it printed nothing for %s, which is its --silence limit", a.Step.Silence)
 	if a.Parts() > 1 {
 		reason += "; if it runs on one node, `sortie doctor` tests the network"
 	}

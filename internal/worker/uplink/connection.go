@@ -160,7 +160,7 @@ func (c *connection) read(handler Handler) (refusal error) {
 			return nil //nolint:nilerr // a broken connection is no refusal
 		}
 		if batch.Refusal != "" {
-			return errors.New("the server refuses it: " + batch.Refusal)
+			return errors.New("the server has refused this worker: " + batch.Refusal)
 		}
 		if !c.lapsed() {
 			handler.Obey(&batch)

@@ -87,12 +87,13 @@ func (d *dialer) check(greeting *protocol.Greeting, access *wire.Access) error {
 		return fatalError{fmt.Errorf("the server is sortie %s, whose protocol differs from that of this %s; "+
 			"start the worker from the server's binary", greeting.Release, version.Release)}
 	case d.isOtherCluster(greeting.Epoch, access):
-		return fatalError{errors.New("its cluster was deleted, and a new one now has the directory")}
+		return fatalError{errors.New("this worker's cluster was deleted, and a new cluster now has the directory; " +
+			"start another worker to join that cluster")}
 	case greeting.Epoch < d.epoch:
 		return fmt.Errorf("the server that answers is of epoch %d, and has been replaced by epoch %d",
 			greeting.Epoch, d.epoch)
 	case d.epoch != 0 && greeting.Epoch != d.epoch && (d.cluster.embedded || greeting.Embedded):
-		return fatalError{errors.New("its server has gone, and another run now has the directory")}
+		return fatalError{errors.New("this worker's server has gone, and another run now has the directory")}
 	}
 	return nil
 }
