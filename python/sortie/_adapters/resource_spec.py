@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from typing import Any, Callable, Mapping
@@ -52,11 +53,9 @@ class ResourceSpec:
 
 def _whole(key: str, value: Any) -> int:
     """Reads a whole number above 0. Parsl itself writes such numbers as text, as in "2.0"."""
-    try:
+    with contextlib.suppress(TypeError, ValueError):
         if float(value) >= 1 and float(value).is_integer():
             return int(float(value))
-    except (TypeError, ValueError):
-        pass
     raise ValueError(f"{key} must be a whole number above 0, not {value!r}")
 
 

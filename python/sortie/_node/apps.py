@@ -29,7 +29,8 @@ def call_with_prefix(
     prefix = os.environ["SORTIE_MPIEXEC"] + (f" --mpi {launcher}" if launcher else "")
     for name in ("MPI", "MPIEXEC", "SRUN", "APRUN"):
         os.environ[f"PARSL_{name}_PREFIX"] = prefix
-    hosts, ranks = os.environ["SORTIE_HOSTS"], int(os.environ["SORTIE_RANKS"])
+    hosts = os.environ["SORTIE_HOSTS"]
+    ranks = int(os.environ["SORTIE_RANKS"])
     nodes = len(hosts.split(","))
     os.environ.update(
         PARSL_MPI_NODELIST=hosts,

@@ -189,7 +189,8 @@ class Modules:
                 if key not in self.wanted or self.wanted[key].kind == MERGE:
                     continue
                 importlib.import_module(module)
-                own, earlier = look_up(*key), loads(data)
+                own = look_up(*key)
+                earlier = loads(data)
                 is_in_place = self.wanted[key].kind == UPDATE and is_changeable(own)
                 content = copy.copy(own) if is_in_place else None
                 if is_in_place and update_in_place(own, earlier):
@@ -211,7 +212,8 @@ class Modules:
         The script's own import did the same, and the script may have changed those things
         afterwards.
         """
-        self._is_importing, before = True, self._read_libraries()
+        before = self._read_libraries()
+        self._is_importing = True
         try:
             with user_code.keeping_environment(), user_code.keeping_generators():
                 yield

@@ -66,7 +66,9 @@ class Rank:
 
 
 def _starts_by_importing_numpy(function: object) -> bool:
-    for instruction in dis.get_instructions(function) if isinstance(function, FunctionType) else ():
+    if not isinstance(function, FunctionType):
+        return False
+    for instruction in dis.get_instructions(function):
         if instruction.opname == "IMPORT_NAME" and instruction.argval.partition(".")[0] == "numpy":
             return True
         if not instruction.opname.startswith(_WITHOUT_EFFECT):

@@ -227,7 +227,8 @@ class Runner:
             value = pieces[0]
         elif sum(map(len, pieces)) > large.INLINE_BYTES:
             path = scratch.write(self.scratch, f"result-{attempt}-{self.pid}", pieces)
-            flags, value = flags | IN_FILE, os.fsencode(path)
+            flags |= IN_FILE
+            value = os.fsencode(path)
         else:
             value = b"".join(pieces)
         before, self.cpu_time = self.cpu_time, process_time_ns()
@@ -235,8 +236,8 @@ class Runner:
             self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
             self.measured_at = self.cpu_time
         text = summary[:1000].encode(errors="replace") if summary else b""
-        cpu, peak = self.cpu_time - before, self.peak
-        head = RESULT.pack(attempt, cpu, peak, flags, time_ns(), len(text), len(value))
+        cpu = self.cpu_time - before
+        head = RESULT.pack(attempt, cpu, self.peak, flags, time_ns(), len(text), len(value))
         unsent = head + text + value
         while unsent:
             unsent = unsent[os.write(self.results, unsent) :]

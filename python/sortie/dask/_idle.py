@@ -57,15 +57,17 @@ class IdleWatch:
             "Dask has had no work for %s, so its workers are given back until the next computation."
             "%s To keep them longer, set cluster.idle.",
             limit if isinstance(limit, str) else f"{seconds_of(limit):g}s",
-            " The results that they held are gone; compute them again." * lost,
+            " The results that they held are gone; compute them again." if lost else "",
         )
-        count, adaptive = len(cluster.worker_spec), cluster._adaptive
+        count = len(cluster.worker_spec)
+        adaptive = cluster._adaptive
         adapts = adaptive and adaptive.periodic_callback
         if adapts:
             count = adaptive.minimum
             adaptive.minimum = 0
         cluster.scale(0)
-        scheduler, requests = cluster.scheduler, cluster.scheduler.taskless_requests
+        scheduler = cluster.scheduler
+        requests = cluster.scheduler.taskless_requests
         while scheduler.taskless_requests == requests and not (
             scheduler.tasks or cluster.worker_spec or self._waiters
         ):

@@ -15,7 +15,8 @@ _LAST_SECONDS = 3
 
 
 async def watch_for_no_workers(cluster: Any) -> None:
-    scheduler, unasked = cluster.scheduler, 0
+    scheduler = cluster.scheduler
+    unasked = 0
     own_timeout = scheduler.no_workers_timeout
     while True:
         await asyncio.sleep(_POLL_SECONDS)

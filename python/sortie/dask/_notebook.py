@@ -40,7 +40,8 @@ def close_earlier_clusters(name: str | None, clusters: Iterable[Any]) -> None:
 
 def dashboard_links(cluster: Any) -> dict[str, str]:
     """Returns links to both dashboards, and the ssh command for a tunnel to them, by MIME type."""
-    pages, ssh = {"Dask's dashboard": cluster.dashboard_link}, ""
+    pages = {"Dask's dashboard": cluster.dashboard_link}
+    ssh = ""
     server = cluster.scheduler.http_server
     ports = [server.port] if server.address == LOOPBACK else []
     try:

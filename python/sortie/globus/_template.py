@@ -23,8 +23,11 @@ def site_values(destination: Destination, config: Mapping[str, Any]) -> dict[str
     unused = set(destination.unused or ())
     ignored = sorted(unused.intersection(config))
     if ignored:
-        names, why = ", ".join(ignored), _why_unused(destination)
-        warnings.warn(f"{names} of user_endpoint_config has no effect, as {why}", stacklevel=4)
+        names = ", ".join(ignored)
+        warnings.warn(
+            f"{names} of user_endpoint_config has no effect, as {_why_unused(destination)}",
+            stacklevel=4,
+        )
     values = {key: _spelling(value) for key, value in config.items() if key not in unused}
     if not destination.standing and RUNTIME not in unused:
         values[RUNTIME] = _spelling(_user_runtime())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
 import pickle
 import sys
 import threading
@@ -87,7 +88,5 @@ def relay(stdout: str, stderr: str) -> None:
     """Prints a worker's output here, since mpi4py's own workers print to the script's terminal."""
     for text, stream in ((stdout, sys.stdout), (stderr, sys.stderr)):
         if text:
-            try:
+            with contextlib.suppress(OSError, ValueError):  # a closed stream must not lose a result
                 print(text, end="", file=stream, flush=True)
-            except (OSError, ValueError):  # a closed stream must not lose the call's result
-                continue

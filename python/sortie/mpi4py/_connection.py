@@ -134,7 +134,8 @@ def dial(contact: Contact) -> Connection:
     host, local_port, addresses, key = contact
     context = _context(ssl.PROTOCOL_TLS_CLIENT, key)
     failures = []
-    for address in [(_LOOPBACK, local_port)] * (host == socket.gethostname()) + addresses:
+    local = [(_LOOPBACK, local_port)] if host == socket.gethostname() else []
+    for address in local + addresses:
         try:
             with socket.create_connection(address, _CONNECT_SECONDS) as plain:
                 plain.settimeout(_HANDSHAKE_SECONDS)

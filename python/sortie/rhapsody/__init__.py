@@ -96,7 +96,8 @@ class SortieExecutionBackend(BaseBackend):
         if uid not in self._open:
             return False
         future = self._open[uid][2]
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
         await loop.run_in_executor(None, future.kill)
         future.add_done_callback(lambda _: loop.call_soon_threadsafe(ended.set))
         await ended.wait()
@@ -145,8 +146,9 @@ def _outcome(uid: str, launch: Launch, future: Future[Any]) -> dict[str, Any]:
         code = error.exit_code if isinstance(error, TaskError) else 1
         # Raising one of these would stop the event loop, or asyncio's future would refuse it.
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
-            cause, error = error, TaskExecutionError(uid, f"its function raised {error!r}")
-            error.__cause__ = cause
+            wrapped = TaskExecutionError(uid, f"its function raised {error!r}")
+            wrapped.__cause__ = error
+            return {"exception": wrapped, "exit_code": code}
         return {"exception": error, "exit_code": code}
     value = future.result()
     if launch.function is not None:

@@ -36,7 +36,8 @@ class Effects:
     """
 
     def __init__(self, value: object, counts_methods: bool) -> None:
-        self._value, self._counts_methods = value, counts_methods
+        self._value = value
+        self._counts_methods = counts_methods
         self._script = source.of_script()
         self._visited: dict[tuple[object, int], bool] = {}
         scope, trees = owners.script_globals(), self._script.trees
@@ -58,7 +59,9 @@ class Effects:
 
     def reached(self) -> int:
         """Returns the line of such a statement that has run, or 0 if none has."""
-        for frame in source.script_frames() if self._changes else ():
+        if not self._changes:
+            return 0
+        for frame in source.script_frames():
             for change in self._changes.get(frame.f_code.co_name, ()):
                 if change.since <= frame.f_lineno <= change.until:
                     return change.line

@@ -46,7 +46,8 @@ _DEFINITIONS = (*syntax.FUNCTIONS, ast.ClassDef, ast.Import, ast.ImportFrom)
 
 def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
     """Returns the names that each skipped statement sets, by the statement's line and column."""
-    code, variables = source.of_module(module), owners.variables_of(sys.modules[module])
+    code = source.of_module(module)
+    variables = owners.variables_of(sys.modules[module])
     skipped = {}
     # The names that harmful statements set. A later statement that uses one is skipped too.
     missing: set[str] = set()

@@ -73,7 +73,8 @@ class ModuleState:
         changed = False
         for module in self._modules.values():
             if module.refresh():
-                changed, self._sizes = True, []
+                changed = True
+                self._sizes = []
         for tracked in self._tracked:
             changed |= tracked.refresh()
         if changed or [probe() for probe in self._probes] != self._probed:
@@ -192,7 +193,9 @@ class _Setting:
     """Follows the setting of one module."""
 
     def __init__(self, name: str, setting: Setting, new_pickler: Callable[[], CallPickler]) -> None:
-        self._name, self._module, self._new_pickler = name, sys.modules[name], new_pickler
+        self._name = name
+        self._module = sys.modules[name]
+        self._new_pickler = new_pickler
         self._read = functools.partial(setting.read, self._module)
         self.probes = setting.probes(self._module) if setting.probes else [self._read]
         self._value: object = self  # no setting equals this, so the first refresh sees a change

@@ -163,7 +163,8 @@ def _timed(watch: Watch, name: str) -> bool:
     global _seconds_spent
     started = time.monotonic()
     unchanged = watch.unchanged()
-    before, _seconds_spent = _seconds_spent, _seconds_spent + time.monotonic() - started
+    before = _seconds_spent
+    _seconds_spent += time.monotonic() - started
     if before < _SILENT_SECONDS <= _seconds_spent:
         print(
             f"sortie: each submit reads all of {name!r} to see whether it has changed, which has "

@@ -78,6 +78,8 @@ class Source:
         #: The syntax tree of its whole text, or of each cell of a notebook.
         self.trees: list[ast.Module] = []
         self.assignments: list[Assignment] = []
+        #: How many of a notebook's cells have been read.
+        self.cells = 0
         if text is not None:
             self.read(text)
 
@@ -203,31 +205,28 @@ def follow_autoreload(name: str) -> None:
         _modules[name] = _modules[name][0], Source(text)
 
 
-class _Script:
-    """The script's source, which in a notebook grows by a cell at a time."""
-
-    def __init__(self) -> None:
-        self.source = Source()
-        self.cells = 0
-        file = owners.script_globals().get("__file__")
-        command = getattr(sys, "orig_argv", [])
-        if isinstance(file, str):
-            # linecache also finds a script whose relative path has gone stale after a chdir.
-            linecache.checkcache(file)
-            self.source.read("".join(linecache.getlines(file)))
-        elif sys.argv[:1] == ["-c"] and len(command) > len(sys.argv):
-            self.source.read(command[-len(sys.argv)])
-
-
-_script = functools.lru_cache(maxsize=None)(_Script)
+@functools.lru_cache(maxsize=None)
+def _script() -> Source:
+    """Reads the script's file, or the command of `python -c`."""
+    script = Source()
+    file = owners.script_globals().get("__file__")
+    command = getattr(sys, "orig_argv", [])
+    if isinstance(file, str):
+        # linecache also finds a script whose relative path has gone stale after a chdir.
+        linecache.checkcache(file)
+        script.read("".join(linecache.getlines(file)))
+    elif sys.argv[:1] == ["-c"] and len(command) > len(sys.argv):
+        script.read(command[-len(sys.argv)])
+    return script
 
 
 def of_script() -> Source:
-    script, cells = _script(), notebook_cells()
-    for cell in cells[script.cells :]:
-        script.source.read(cell)
-    script.cells = len(cells)
-    return script.source
+    """Returns the script's source, which in a notebook grows by a cell at a time."""
+    script = _script()
+    for cell in notebook_cells()[script.cells :]:
+        script.read(cell)
+    script.cells = len(notebook_cells())
+    return script
 
 
 def notebook_cells() -> list[str]:

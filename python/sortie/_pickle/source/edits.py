@@ -91,7 +91,8 @@ def _cached_code(variables: dict[str, Any]) -> Any:
 
 def _live_functions(module: str, text: bytes) -> list[CodeType]:
     """Lists the code that the script has for the functions and methods that a text defines."""
-    variables, tree = owners.variables_of(sys.modules[module]), parsed(text)
+    variables = owners.variables_of(sys.modules[module])
+    tree = parsed(text)
     functions = _defined(tree.body if tree else [], variables)
     return [each.__code__ for each in functions if each.__globals__ is variables]
 
