@@ -78,8 +78,8 @@ type Uptime struct {
 	To     task.Instant       `json:"to"`
 }
 
-// appendIntervals adds an interval for each group of neighbouring cores in an attempt's slot. The given interval has the
-// times, the outcome and what the whole attempt used.
+// appendIntervals adds an interval for each group of neighbouring cores in an attempt's slot. The given interval has
+// the times, the outcome and what the whole attempt used.
 func appendIntervals(list []Interval, a *attempt, given Interval) []Interval {
 	sl, first := a.slot, len(list)
 	piece := Interval{
@@ -105,12 +105,13 @@ func appendIntervals(list []Interval, a *attempt, given Interval) []Interval {
 	whole := &list[first]
 	whole.Attempts = 1
 	whole.CPU, whole.PeakMem = given.CPU, given.PeakMem
-	whole.Width, whole.Mem, whole.GPUs = uint32(held.Cores), float32(held.Mem), float32(held.GPUs)/float32(task.WholeGPU)
+	whole.Width, whole.Mem = uint32(held.Cores), float32(held.Mem)
+	whole.GPUs = float32(held.GPUs) / float32(task.WholeGPU)
 	return list
 }
 
-// noteIntervals reports the time of an attempt that has ended. It takes the worker's times, which stay true while the server
-// is away. If the worker's clock is plainly off, the attempt is taken to have followed the slot's last attempt at once.
+// noteIntervals reports the time of an attempt that has ended. It takes the worker's times, which stay true while the
+// server is away. If the worker's clock is plainly off, the attempt is taken to have directly followed the last one.
 func (at *Attempts) noteIntervals(a *attempt, ending *task.Ending) {
 	sl, from, now := a.slot, ending.Started, at.server.Now
 	if free := max(sl.Opened, sl.lastEnd); from < free || ending.Ended > now {
@@ -149,7 +150,8 @@ func blockUptime(b *supply.Block, until task.Instant) Uptime {
 func (s *Status) Ongoing() (ongoing Activity, now task.Instant) {
 	now = s.server.KnownUntil()
 	for _, sl := range s.slots.byID {
-		ongoing.Intervals = appendIntervals(ongoing.Intervals, sl.Attempts[0], Interval{From: sl.Since, To: now, Outcome: IntervalRunning})
+		running := Interval{From: sl.Since, To: now, Outcome: IntervalRunning}
+		ongoing.Intervals = appendIntervals(ongoing.Intervals, sl.Attempts[0], running)
 	}
 	for _, w := range s.workers.byID {
 		ongoing.Uptimes = append(ongoing.Uptimes, workerUptime(w, now))

@@ -97,7 +97,8 @@ func (c *cluster) worker(host string) *worker {
 }
 
 func (c *cluster) join(host string, cores int) {
-	c.workers = append(c.workers, &worker{Identity: protocol.Identity{Token: host, Host: host, Size: placement.Size{CPUs: cores}}})
+	identity := protocol.Identity{Token: host, Host: host, Size: placement.Size{CPUs: cores}}
+	c.workers = append(c.workers, &worker{Identity: identity})
 	c.rejoin(host)
 }
 
@@ -106,7 +107,8 @@ func (c *cluster) rejoin(host string) {
 	hello := &protocol.Hello{Identity: w.Identity}
 	w.parts = slices.DeleteFunc(w.parts, func(p *part) bool { return p.Started == 0 })
 	for _, p := range w.parts {
-		if hello.Held = append(hello.Held, p.Held); p.ended {
+		hello.Held = append(hello.Held, p.Held)
+		if p.ended {
 			w.reports = append(w.reports, &protocol.Report{Attempt: p.Attempt, Ending: p.Ending})
 		}
 	}
@@ -178,7 +180,8 @@ func (c *cluster) proceed(w *worker) {
 		if p.ended || slices.Contains(busy, p.Slot) {
 			continue
 		}
-		if busy = append(busy, p.Slot); p.Started != 0 {
+		busy = append(busy, p.Slot)
+		if p.Started != 0 {
 			continue
 		}
 		p.Started, c.started[p.Task] = c.now, c.now.Since(zero)
@@ -262,7 +265,8 @@ func array(count int, needs task.Needs) *task.Submission {
 // then adds a step.
 func then(sub *task.Submission, step task.Step, count int, needs task.Needs) *task.Submission {
 	step.Source, step.Argv, step.LostRetries = task.Array, []string{"work"}, task.DefaultLostRetries
-	sub.Batches = append(sub.Batches, task.Batch{Step: len(sub.Steps), Range: task.Range{{Step: 1, Count: count}}, Needs: []task.Needs{needs}})
+	batch := task.Batch{Step: len(sub.Steps), Range: task.Range{{Step: 1, Count: count}}, Needs: []task.Needs{needs}}
+	sub.Batches = append(sub.Batches, batch)
 	sub.Steps = append(sub.Steps, step)
 	return sub
 }

@@ -147,9 +147,9 @@ type setback struct {
 type stepCounts struct {
 	total, done, bad int
 	slots            int
-	limitedSlots     int      // the slots that count against the step's max_running, which other steps may share
-	widths           widths   // the step's slots, by their size
-	batches          []*batch // a step that pairs its tasks with those of another step has only one batch
+	limitedSlots     int         // the slots that count against the step's max_running, which other steps may share
+	slotsByWidth     map[int]int // counts the slots by their cores, if the step's tasks differ in their needs
+	batches          []*batch    // a step that pairs its tasks with those of another step has only one batch
 	// These list the later steps that wait for this whole step, and those that wait for it task by task.
 	dependents, eachDependents []int
 }

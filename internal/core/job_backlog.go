@@ -15,11 +15,9 @@ const (
 // readingOf tells a worker when the output of a job's tasks will be read.
 func readingOf(j *job) protocol.Reading {
 	switch {
-	case j.Spec.Python != nil: // a script may come back for the results of a detached executor
-		return protocol.ReadAtEnd
-	case !j.Attached:
+	case j.Spec.Python == nil && !j.Attached: // a script may come back for the results of a detached executor
 		return protocol.Unread
-	case len(j.Phases) == 1:
+	case j.Spec.Python == nil && len(j.Phases) == 1:
 		return protocol.ReadLive
 	}
 	return protocol.ReadAtEnd

@@ -37,14 +37,16 @@ func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	state.MigrateValues(history)
 
 	snapshot, next := state.Snapshot(), New(nil)
-	if err := next.Restore(snapshot); err != nil || len(snapshot) > 2000 || bytes.Contains(snapshot, []byte("FirstRef")) {
+	err := next.Restore(snapshot)
+	if err != nil || len(snapshot) > 2000 || bytes.Contains(snapshot, []byte("FirstRef")) {
 		t.Fatalf("a snapshot of %d bytes: %v", len(snapshot), err)
 	}
 	if used := next.View.UsedSegments(); !maps.Equal(used, map[protocol.Segment]task.JobID{2: 1, 3: 1, 4: 1, 100: 1}) {
 		t.Errorf("it uses the segments %v", used)
 	}
 	calls := next.jobs.byID[1].Calls
-	if protocol.Ref(calls[0].Args.Stored) != protocol.Segment(100).At(0) || !bytes.Equal((*history)[0], large) || !bytes.Equal(calls[1].Args.Data, small) {
+	moved := protocol.Ref(calls[0].Args.Stored) == protocol.Segment(100).At(0) && bytes.Equal((*history)[0], large)
+	if !moved || !bytes.Equal(calls[1].Args.Data, small) {
 		t.Errorf("its calls are %v and %v", calls[0], calls[1])
 	}
 }

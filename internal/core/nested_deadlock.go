@@ -82,8 +82,7 @@ func (ds *deadlocks) search() (toBreak *deadlock) {
 		d := ds.byJob[j]
 		d.since = cmp.Or(began[d.job], now)
 		due := ds.server.Fixed && now.Since(max(d.since, ds.lastBroken)) >= deadlockGrace
-		// A root goes before any other deadlock, and then the newest job goes first.
-		if due && (toBreak == nil || (d.root && !toBreak.root) || (d.root == toBreak.root && d.job.ID > toBreak.job.ID)) {
+		if due && (toBreak == nil || d.breaksBefore(toBreak)) {
 			toBreak = d
 		}
 	}
@@ -91,6 +90,11 @@ func (ds *deadlocks) search() (toBreak *deadlock) {
 		ds.lastBroken = now
 	}
 	return toBreak
+}
+
+// breaksBefore puts a root before any other deadlock, and then the newest job first.
+func (d *deadlock) breaksBefore(other *deadlock) bool {
+	return (d.root && !other.root) || (d.root == other.root && d.job.ID > other.job.ID)
 }
 
 // suspects is what one search has not yet shown to be able to go on.
@@ -229,9 +233,10 @@ func (x *suspects) trace() map[*job]*deadlock {
 			first = cmp.Or(first, d)
 		}
 		if l, lacks := x.lacking[j]; lacks && first == nil {
-			short := cause.Deadlock{Job: j.ref(), Needs: l.queue.class.Needs, Shortage: l.shortage}
-			short.Holders, short.Others = largestHolders(sorted.Values(holdings), l.shortage)
-			first = &deadlock{Deadlock: short, job: j, queue: l.queue}
+			first = &deadlock{job: j, queue: l.queue, Deadlock: cause.Deadlock{
+				Job: j.ref(), Needs: l.queue.class.Needs, Shortage: l.shortage,
+				Holders: holdersOf(sorted.Values(holdings), l.shortage),
+			}}
 		}
 		found[j] = first
 		delete(onPath, j)

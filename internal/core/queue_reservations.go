@@ -69,28 +69,6 @@ func (qs *queueSet) unreserve(c *class) {
 	}
 }
 
-// widths counts the running tasks of a step by their cores. It is kept only for a step whose tasks differ in needs.
-type widths struct {
-	running map[int]int
-	widest  int
-}
-
-// count notes that a slot of some width opens, with a change of 1, or closes, with -1.
-func (w *widths) count(width, change int) {
-	put(&w.running, width, w.running[width]+change)
-	w.widest = max(w.widest, width)
-	if w.running[width] > 0 {
-		return
-	}
-	delete(w.running, width)
-	if width == w.widest {
-		w.widest = 0
-		for other := range w.running {
-			w.widest = max(w.widest, other)
-		}
-	}
-}
-
 // followsWiderTask reports whether a class can do without a reservation. A step whose tasks differ in size starts its
 // widest tasks first. While such a task runs, a narrower task of the same step is sure of room when the wide one ends,
 // and a reservation would only keep the step's smallest tasks out of the gaps. That holds if the tasks need nothing
@@ -103,5 +81,13 @@ func followsWiderTask(c *class, allSlots int) bool {
 	}
 	q := c.queues[0]
 	step := &q.job.steps[q.head().batch.Step]
-	return len(step.batches) == 1 && step.slots == allSlots && step.widths.widest >= c.width
+	if len(step.batches) != 1 || step.slots != allSlots {
+		return false
+	}
+	for width := range step.slotsByWidth {
+		if width >= c.width {
+			return true
+		}
+	}
+	return false
 }

@@ -31,7 +31,8 @@ func (c *cluster) salvage(lost gap) *core.Losses {
 
 func (c *cluster) salvagePieces(pieces ...core.Piece) *core.Losses {
 	c.t.Helper()
-	state, losses, err := core.Salvage(core.Remains{Epoch: c.epoch, Snapshot: core.New(explain.Describe).Snapshot(), Pieces: pieces, Now: c.now}, explain.Describe)
+	remains := core.Remains{Epoch: c.epoch, Snapshot: core.New(explain.Describe).Snapshot(), Pieces: pieces, Now: c.now}
+	state, losses, err := core.Salvage(remains, explain.Describe)
 	c.must(err)
 	c.State, c.transcript = core.New(explain.Describe), nil
 	c.must(c.Restore(state.Snapshot()))
@@ -78,7 +79,8 @@ func TestSalvageNeverCallsAJobDoneThatLostASubmission(t *testing.T) {
 	first := array(1, cores(1))
 	first.Open = true
 	c.submit(first)
-	lost := c.during(func() { c.submit(&task.Submission{Client: first.Client, Seq: 1, Batches: first.Batches, Open: true}) })
+	second := &task.Submission{Client: first.Client, Seq: 1, Batches: first.Batches, Open: true}
+	lost := c.during(func() { c.submit(second) })
 	c.submit(&task.Submission{Client: first.Client, Seq: 2, Batches: first.Batches})
 	c.finish(1, 0, task.Succeeded)
 	c.finish(1, 1, task.Succeeded)

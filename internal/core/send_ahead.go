@@ -106,8 +106,9 @@ func (sc *scheduler) sendAhead() (more bool) {
 // mayFill reports whether a slot should go on to further tasks, and not give its cores back.
 func (sc *scheduler) mayFill(sl *slot) bool {
 	q, w := sl.queue, sc.workers.byID[sl.Shares[0].Worker]
-	usable := w.open && !w.hasUnkillable(sl) && sc.ledger.Admits(w.ID, &q.class.Needs) && q.job.scoreOn(w.ID).streak == 0
-	if !usable || q.room() < 0 || q.job.held() || sc.server.Since(sl.Since) > shortTask {
+	usable := w.open && !w.hasUnkillable(sl) && sc.ledger.Admits(w.ID, &q.class.Needs)
+	if !usable || q.job.scoreOn(w.ID).streak > 0 || q.room() < 0 || q.job.held() ||
+		sc.server.Since(sl.Since) > shortTask {
 		return false
 	}
 	// Other waiting tasks could not use lent cores, so a slot on lent cores gives way only to its lenders.

@@ -128,7 +128,7 @@ func (at *Attempts) judgeService(a *attempt, ending *task.Ending) {
 		ending.ExitCode, ending.Signal = 0, 0
 		return
 	case fatal != "" && exited && !a.Stopped:
-		at.jobs.cancelAll(a.slot.job, fatal)
+		at.jobs.cancelAll(a.slot.job, fatal) // this sets a.Stopped
 		ending.Cause, ending.Reason = task.Stopped, fatal
 	case ending.Cause == task.Succeeded:
 		ending.Cause, ending.Reason = task.Exited, "it exited with code 0, but a service must stay in the foreground"
@@ -181,12 +181,10 @@ func (j *job) liveServices() []task.Ordinal {
 
 // retireServices stops the services of the jobs whose other tasks have ended.
 func (js *Jobs) retireServices() {
-	if len(js.table.serving) == 0 {
-		return
-	}
 	due := func(j *job) bool {
 		notYet := func(o task.Ordinal) bool { return j.attempts.at(o) == nil || !j.attempts.at(o).Retired }
-		return j.CancelReason == "" && !j.dormant && j.onlyServicesLeft() && slices.ContainsFunc(j.liveServices(), notYet)
+		return j.CancelReason == "" && !j.dormant && j.onlyServicesLeft() &&
+			slices.ContainsFunc(j.liveServices(), notYet)
 	}
 	for _, j := range sorted.Where(js.table.serving, due) {
 		js.out.record(Record{Retired: j.ID})

@@ -50,7 +50,8 @@ func TestUsersStartOnlyWhileTheirServiceIsReady(t *testing.T) {
 	c.expect("1.0 starts on a")
 	c.listen(id(db, 0), 81)
 	c.expect("2.1 starts on a")
-	if _, p := c.running(id(users, 1)); !slices.Equal(p.Services, []string{"SORTIE_SERVICE=a:81", "SORTIE_SERVICE_DB=a:81"}) {
+	variables := []string{"SORTIE_SERVICE=a:81", "SORTIE_SERVICE_DB=a:81"}
+	if _, p := c.running(id(users, 1)); !slices.Equal(p.Services, variables) {
 		t.Fatalf("its user is told %q", p.Services)
 	}
 }
@@ -116,7 +117,8 @@ func TestAWorkflowsServiceEndsWithItsOtherTasksAndReturnsForARetry(t *testing.T)
 func TestAJobSaysWhenItsServiceHoldsTheCores(t *testing.T) {
 	c := newCluster(t, 1)
 	job := c.submit(then(service(cores(1)), task.Step{After: []int{0}}, 1, cores(1)))
-	for _, want := range []string{"service db is not ready: it has not yet opened the port", "wait for room beside its services"} {
+	reasons := []string{"service db is not ready: it has not yet opened the port", "wait for room beside its services"}
+	for _, want := range reasons {
 		c.wait(10 * time.Second)
 		if reason := c.Status.Job(job).Reason; !strings.Contains(reason, want) {
 			t.Fatalf("the reason is %q, want %q", reason, want)

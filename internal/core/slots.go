@@ -139,8 +139,10 @@ func (t *slotTable) applyStarted(r *started) {
 	b := j.batchOf(o)
 	sl := t.byID[r.Slot]
 	if sl == nil {
-		now := t.server.Clock
-		sl = &slot{ID: r.Slot, Job: j.ID, Step: b.Step, Time: j.needsOf(b, o).Time, Shares: r.Shares, Since: now, Opened: now}
+		sl = &slot{
+			ID: r.Slot, Job: j.ID, Step: b.Step, Time: j.needsOf(b, o).Time, Shares: r.Shares,
+			Since: t.server.Clock, Opened: t.server.Clock,
+		}
 		for _, share := range sl.Shares {
 			w := t.workers.byID[share.Worker]
 			sl.Block = cmp.Or(sl.Block, w.Block)
@@ -183,7 +185,10 @@ func (sl *slot) countInJob(sign int) {
 	step.slots += sign
 	j.steps[j.limiterOf(sl.Step)].limitedSlots += sign
 	if step.batches[0].NeedsOf != nil {
-		step.widths.count(width, sign)
+		put(&step.slotsByWidth, width, step.slotsByWidth[width]+sign)
+		if step.slotsByWidth[width] == 0 {
+			delete(step.slotsByWidth, width)
+		}
 	}
 }
 

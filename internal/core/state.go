@@ -210,8 +210,9 @@ func (s *State) Tick() {
 
 // NoteTime records the time alone, if any task or block is running.
 func (s *State) NoteTime() {
-	running := func(b supply.Block) bool { return b.Started != 0 && !b.State.Over() }
-	if s.server.Now > s.server.Clock && (len(s.slots.byID) > 0 || slices.ContainsFunc(s.Supply.View.Blocks(), running)) {
+	paidFor := func(b supply.Block) bool { return b.Started != 0 && !b.State.Over() }
+	running := len(s.slots.byID) > 0 || slices.ContainsFunc(s.Supply.View.Blocks(), paidFor)
+	if running && s.server.Now > s.server.Clock {
 		s.out.record(Record{})
 	}
 }

@@ -48,8 +48,9 @@ func (at *Attempts) resume() {
 		sl.job.scoreOn(sl.Shares[0].Worker) // or a bad node could be compared with no other until some task ends
 		for _, share := range sl.Shares {
 			if host, gone := sl.GoneHosts[share.Worker]; gone {
-				lost := task.Ending{Cause: task.Lost, Reason: "its worker on " + host + " was lost", Ended: at.server.Now}
-				at.reportFor(sl.Attempts[0], share.Worker, lost)
+				at.reportFor(sl.Attempts[0], share.Worker, task.Ending{
+					Cause: task.Lost, Reason: "its worker on " + host + " was lost", Ended: at.server.Now,
+				})
 			}
 		}
 	}

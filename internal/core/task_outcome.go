@@ -92,16 +92,17 @@ func (at *Attempts) judge(a *attempt, ending *task.Ending) (minTime time.Duratio
 	earlier := sl.job.Setbacks[a.Ordinal]
 	if ending.Cause == task.Interrupted && earlier != nil && earlier.Interruptions >= maxInterruptions {
 		ending.Cause = task.Lost
-		ending.Reason += fmt.Sprintf("; %d attempts before it were cut off too, so this one counts against --lost-retries",
-			earlier.Interruptions)
+		ending.Reason += fmt.Sprintf("; %d attempts before it were cut off too, "+
+			"so this one counts against --lost-retries", earlier.Interruptions)
 	}
 	switch {
 	case a.Stopped:
 	case ending.Cause == task.CheckpointFailed || ending.Cause == task.Checkpointed:
 		noteCheckpoint(a, ending)
 	case !sl.poolDecides(step):
-	case ending.Cause == task.Interrupted && sl.pool.FailInterrupted, ending.Cause == task.Lost && sl.lostRetries(step) == 0:
-		ending.Reason += fmt.Sprintf("; pool %s does not run such a task again, unless it has --lost-retries", sl.pool.Name)
+	case ending.Cause == task.Interrupted && sl.pool.FailInterrupted,
+		ending.Cause == task.Lost && sl.lostRetries(step) == 0:
+		ending.Reason += "; pool " + sl.pool.Name + " does not run such a task again, unless it has --lost-retries"
 	}
 	if a.service() != nil {
 		at.judgeService(a, ending)
@@ -156,7 +157,8 @@ func noteCheckpoint(a *attempt, ending *task.Ending) {
 	}
 	if ending.Cause == task.CheckpointFailed && unsaved >= maxUnsaved+a.step().Retries {
 		ending.Reason += fmt.Sprintf("; %d attempts in a row have not saved and exited in time. "+
-			"Have it do so at that signal, or send the signal earlier, or if it saves on its own, give it --retries", unsaved)
+			"Have it do so at that signal, or send the signal earlier, "+
+			"or if it saves on its own, give it --retries", unsaved)
 		return
 	}
 	_, tries := j.pastOf(a.Ordinal)

@@ -158,7 +158,8 @@ func (j *job) limiterOf(step int) int { return cmp.Or(j.Steps[step].SharesLimit,
 
 func queueKeyOf(j *job, b *batch, o task.Ordinal) queueKey {
 	step := j.Steps[b.Step]
-	key := queueKey{classKey: classKey{needs: withLauncher(j.needsOf(b, o), step)}, priority: j.Priority + step.Priority}
+	key := queueKey{priority: j.Priority + step.Priority}
+	key.needs = withLauncher(j.needsOf(b, o), step)
 	if limiter := j.limiterOf(b.Step); j.Steps[limiter].MaxRunning > 0 {
 		key.limitedStep = limiter + 1
 	}
@@ -179,11 +180,13 @@ func queueKeyOf(j *job, b *batch, o task.Ordinal) queueKey {
 func (qs *queueSet) queueFor(j *job, key queueKey) *queue {
 	if j.queues[key] == nil {
 		qs.made++
-		if qs.classes[key.classKey] == nil {
-			qs.classes[key.classKey] = &class{Request: placement.Request{Needs: key.needs, Avoid: key.avoid}, age: qs.made}
+		c := qs.classes[key.classKey]
+		if c == nil {
+			c = &class{Request: placement.Request{Needs: key.needs, Avoid: key.avoid}, age: qs.made}
+			qs.classes[key.classKey] = c
 		}
-		qs.classes[key.classKey].users++
-		put(&j.queues, key, &queue{key: key, job: j, class: qs.classes[key.classKey], age: qs.made, position: -1})
+		c.users++
+		put(&j.queues, key, &queue{key: key, job: j, class: c, age: qs.made, position: -1})
 	}
 	return j.queues[key]
 }

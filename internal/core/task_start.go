@@ -193,13 +193,12 @@ func (sc *scheduler) failUnfit() {
 		if !sc.queues.unfit(c) || sc.server.Draining {
 			continue
 		}
-		why, prospect := sc.why.unfit(c, 0)
+		_, prospect := sc.why.prospect(c)
 		for _, q := range slices.Clone(c.queues) {
-			fixed := sc.server.Fixed
-			hopeless := (fixed && prospect == supply.NoPool) || ((fixed || q.job.Attached) && sc.why.needsPerson(q, prospect))
-			if hopeless && !q.job.held() {
+			needsPerson := (sc.server.Fixed || q.job.Attached) && sc.why.needsPerson(q, prospect)
+			if (needsPerson || (sc.server.Fixed && prospect == supply.NoPool)) && !q.job.held() {
 				sc.failQueue(q, cause.GaveUp{
-					Unfit: why, Stalled: prospect == supply.Stalled,
+					Unfit: sc.why.unfit(q), Stalled: prospect == supply.Stalled,
 					Embedded: sc.server.Embedded, Python: q.job.Spec.Python != nil,
 				})
 			}

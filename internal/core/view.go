@@ -187,18 +187,17 @@ func (v *View) SampleFailed(id task.JobID, limit int) (count int, sample []task.
 // StateOf is the cheap part of [Status.Task].
 func (v *View) StateOf(id task.ID) task.State { return stateOf(v.jobs.byID[id.Job], id.Ordinal) }
 
+// states is how users see each phase.
+var states = [phases]task.State{
+	blocked: task.Waiting, ready: task.Waiting, queued: task.Waiting, sent: task.Running,
+	done: task.Done, failed: task.Failed, unplaced: task.Failed, stopped: task.Canceled, skipped: task.Canceled,
+}
+
 func stateOf(j *job, o task.Ordinal) task.State {
-	switch p := j.Phases[o]; {
-	case p == done:
-		return task.Done
-	case p == failed || p == unplaced:
-		return task.Failed
-	case p == stopped || p == skipped:
-		return task.Canceled
-	case p == sent && j.attempts.at(o).running():
-		return task.Running
+	if j.Phases[o] == sent && !j.attempts.at(o).running() { // the task was sent ahead
+		return task.Waiting
 	}
-	return task.Waiting
+	return states[j.Phases[o]]
 }
 
 // TaskName is the name that [View.Locate] takes. It is empty if there is no such task.

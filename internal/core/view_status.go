@@ -52,7 +52,7 @@ func (s *Status) Job(id task.JobID) api.Job {
 		Fingerprint: j.Spec.Fingerprint, Cursor: len(j.Finished), Submitted: j.Submitted.Time(), Attached: j.Attached,
 		Counts: j.countsByState(), Unplaced: j.counts[unplaced], Skipped: j.Skipped,
 		Rate: j.rate.perSecond(s.server.Now), SecondsLeft: secondsLeft(j, s.server.Now),
-		Stranded: s.why.stranded(j), Notices: s.lines(s.why.jobNotices(j)),
+		Stranded: j.oldestQueue(s.why.stranded) != nil, Notices: s.lines(s.why.jobNotices(j)),
 	}
 	view.Reason, view.Advice = s.wording(s.why.stuck(j))
 	for _, o := range j.liveServices() {
@@ -88,7 +88,7 @@ func (s *Status) service(j *job, o task.Ordinal) api.Service {
 		view.Ready, view.Port = true, endpoint.Port
 		view.Pages = append(view.Pages, endpoint.Pages...)
 	} else {
-		view.Reason = cmp.Or(t.Reason, s.wording.Reason(cause.ServiceQueued{}))
+		view.Reason = cmp.Or(t.Reason, s.wording.Reason(cause.ServiceQueued))
 	}
 	return view
 }
@@ -110,8 +110,9 @@ func (s *Status) Notices() []string {
 func (s *Status) Overview(totals *api.Overview, most int) []api.Job {
 	totals.AllJobs, totals.Workers = len(s.jobs.byID), len(s.workers.byID)
 	for _, w := range s.workers.byID {
+		cores, _, _ := s.ledger.Used(w.ID)
 		totals.CPUs += w.Size.CPUs
-		totals.UsedCPUs += s.ledger.UsedCores(w.ID)
+		totals.UsedCPUs += cores
 	}
 	var running, waiting, over []*job
 	for _, j := range slices.Backward(sorted.Values(s.jobs.byID)) {
@@ -226,11 +227,11 @@ type WorkerView struct {
 func (s *Status) Workers() []WorkerView {
 	views := make([]WorkerView, 0, len(s.workers.byID))
 	for _, w := range sorted.Values(s.workers.byID) {
-		mem, gpus := s.ledger.Used(w.ID)
+		cores, mem, gpus := s.ledger.Used(w.ID)
 		view := api.Worker{
 			ID: uint32(w.ID), Host: w.Host, PID: w.PID, State: "idle", SchedulerID: w.Allocation, Pool: w.Size.Pool,
 			Labels: w.Size.Labels, CPUs: w.Size.CPUs, GPUs: w.Size.GPUs, Mem: w.Size.Mem,
-			UsedCPUs: s.ledger.UsedCores(w.ID), UsedMem: mem, UsedGPUs: float64(gpus) / float64(task.WholeGPU),
+			UsedCPUs: cores, UsedMem: mem, UsedGPUs: float64(gpus) / float64(task.WholeGPU),
 		}
 		if w.Size.End != 0 {
 			view.Ends = new(w.Size.End.Add(protocol.LeaveMargin).Time())
@@ -240,7 +241,7 @@ func (s *Status) Workers() []WorkerView {
 		}
 		switch {
 		case !w.connected:
-			view.State, view.Reason = "absent", s.wording.Reason(cause.Disconnected{})
+			view.State, view.Reason = "absent", s.wording.Reason(cause.Disconnected)
 		case w.leaving:
 			view.State = "leaving"
 		case w.exclusion != nil:

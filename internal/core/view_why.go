@@ -47,13 +47,13 @@ func (cs *causes) job(j *job) cause.Cause {
 	case stuck != nil:
 		return stuck
 	case j.succeeded():
-		return cause.JobDone{Job: j.ID, Tasks: len(j.Phases), Took: j.Ended.Since(j.Submitted), Output: firstFileOutput(j)}
+		return cause.JobDone{Job: j.ID, Tasks: counts.Done, Took: j.Ended.Since(j.Submitted), Output: fileOutput(j)}
 	case j.over() && counts.Failed > 0:
 		return cause.JobFailed{Job: j.ID, Tasks: len(j.Phases), Failed: counts.Failed, Skipped: j.counts[skipped]}
 	case j.over():
 		return cause.JobIncomplete{Job: j.ID, Tasks: len(j.Phases), Missing: len(j.Phases) - counts.Done}
 	case j.unfinished() == 0:
-		return cause.ExecutorIdle{}
+		return cause.ExecutorIdle
 	case j.running() == 0:
 		return cs.nextTask(j)
 	}
@@ -72,12 +72,11 @@ func (cs *causes) stuck(j *job) cause.Cause {
 	case j.unfinished() == 0:
 		return jobDependency(j, skipped)
 	}
-	if why := firstCause(cs.unserved(j), cs.deadlocked(j), jobDependency(j, blocked)); why != nil {
+	if why := cmp.Or(cs.unserved(j), cs.deadlocked(j), jobDependency(j, blocked)); why != nil {
 		return why
 	}
 	if q := j.oldestQueue(func(q *queue) bool { return cs.queues.unfit(q.class) }); q != nil {
-		why, _ := cs.unfit(q.class, j.ID)
-		return why
+		return cs.unfit(q)
 	}
 	moving := j.running() > 0 || cs.server.Since(max(j.Submitted, j.rate.lastEnd)) < briefWait
 	if why := cs.services(j); why != nil || moving || j.oldestQueue(nil) == nil {
@@ -86,24 +85,15 @@ func (cs *causes) stuck(j *job) cause.Cause {
 	return cs.queued(j.oldestQueue(nil), 0)
 }
 
-func firstCause(causes ...cause.Cause) cause.Cause {
-	for _, c := range causes {
-		if c != nil {
-			return c
-		}
-	}
-	return nil
-}
-
 // unserved says why no server starts the tasks of a job that has not ended.
 func (cs *causes) unserved(j *job) cause.Cause {
 	switch storage := cs.server.Storage; {
 	case !cs.server.Live:
 		return cause.NoServer{Running: j.running(), Resumable: cs.server.Embedded && j.Attached && j.Spec.Python == nil}
 	case j.dormant:
-		return cause.OtherRun{}
+		return cause.OtherRun
 	case cs.server.Draining:
-		return cause.ServerStopping{}
+		return cause.ServerStopping
 	case storage.Holding || (storage.Stalled && j.running() == 0):
 		return cause.Verbatim{Reason: storage.Reason, Advice: storage.Advice}
 	case j.unsure:
@@ -122,7 +112,7 @@ func (cs *causes) deadlocked(j *job) cause.Cause {
 // nextTask says why the waiting task of a job that is nearest to its start has not started.
 func (cs *causes) nextTask(j *job) cause.Cause {
 	if q := j.oldestQueue(nil); q != nil {
-		return firstCause(cs.queued(q, 0), cause.AboutToStart{Job: j.ID})
+		return cmp.Or[cause.Cause](cs.queued(q, 0), cause.AboutToStart{Job: j.ID})
 	}
 	if o := bytes.IndexByte(j.Phases, blocked); o >= 0 && j.counts[ready] == 0 {
 		return dependency(j, task.Ordinal(o))
@@ -150,11 +140,12 @@ func (cs *causes) oldestWait() cause.Cause {
 	if storage := cs.server.Storage; storage.Holding {
 		return cause.Verbatim{Reason: storage.Reason}
 	}
-	waiting := sorted.Where(cs.jobs.byID, func(j *job) bool { return !j.dormant && j.counts[queued]+j.counts[blocked] > 0 })
-	if len(waiting) == 0 {
-		return nil
+	for _, j := range sorted.Values(cs.jobs.byID) {
+		if !j.dormant && j.counts[queued]+j.counts[blocked] > 0 {
+			return cause.JobWaits{Job: j.ref(), Why: cs.nextTask(j)}
+		}
 	}
-	return cause.JobWaits{Job: waiting[0].ref(), Why: cs.nextTask(waiting[0])}
+	return nil
 }
 
 // services says how a job's own services hold the job up.
@@ -172,11 +163,8 @@ func (cs *causes) services(j *job) cause.Cause {
 			return cause.ServiceNotReady{Name: name, Why: cs.notListening(a), Output: cause.Output{Task: j.taskRef(o)}}
 		}
 	}
-	if running == 0 || running != j.running() {
-		return nil
-	}
 	q := j.oldestQueue(func(q *queue) bool { return cs.server.Since(q.class.waitingSince) > slowStart })
-	if q == nil {
+	if running == 0 || running != j.running() || q == nil {
 		return nil
 	}
 	var why cause.BesideServices
@@ -198,10 +186,8 @@ func (cs *causes) notListening(a *attempt) cause.NotListening {
 func (cs *causes) task(j *job, o task.Ordinal) cause.Cause {
 	cs.occupancy = occupancy{}
 	switch p := j.Phases[o]; {
-	case p == done && j.Services[o] != nil:
-		return cause.TaskDone{Reason: retiredReason, Output: outputOf(j, o)}
 	case p == done:
-		return cause.TaskDone{Output: outputOf(j, o)}
+		return cause.TaskDone{Detail: cs.taskState(j, o), Output: outputOf(j, o)}
 	case final(p):
 		return cs.taskState(j, o)
 	case p == sent && cs.server.Live:
@@ -212,7 +198,7 @@ func (cs *causes) task(j *job, o task.Ordinal) cause.Cause {
 		return dependency(j, o)
 	}
 	if q := queueOf(j, o); q != nil && q.length > 0 {
-		return firstCause(cs.queued(q, q.countBefore(o)), cause.AboutToStart{Job: j.ID})
+		return cmp.Or[cause.Cause](cs.queued(q, q.countBefore(o)), cause.AboutToStart{Job: j.ID})
 	}
 	return cause.AboutToStart{Job: j.ID}
 }
@@ -234,11 +220,10 @@ func (cs *causes) taskState(j *job, o task.Ordinal) cause.Cause {
 		if i := slices.IndexFunc(j.Unfit, func(u *unfit) bool { return u.Needs == needs }); i >= 0 {
 			return cause.Verbatim{Reason: j.Unfit[i].Reason}
 		}
-		return cause.Unplaced{}
+		return cause.Unplaced
 	}
 	if q := queueOf(j, o); q != nil && cs.queues.unfit(q.class) {
-		why, _ := cs.unfit(q.class, j.ID)
-		return why
+		return cs.unfit(q)
 	}
 	return nil
 }
@@ -294,8 +279,8 @@ func outputOf(j *job, o task.Ordinal) cause.Output {
 	return cause.Output{Task: j.taskRef(o), Files: files}
 }
 
-// firstFileOutput returns the output of a job's first task that writes to a file, or nil.
-func firstFileOutput(j *job) *cause.Output {
+// fileOutput returns the output of a job's first task that writes to a file, or nil.
+func fileOutput(j *job) *cause.Output {
 	for _, b := range j.Batches {
 		if step := j.Steps[b.Step]; step.Stdout+step.Stderr != "" {
 			if output := outputOf(j, task.Ordinal(b.First)); output.Files != (task.OutputFiles{}) {
@@ -310,7 +295,7 @@ func firstFileOutput(j *job) *cause.Output {
 func dependency(j *job, o task.Ordinal) cause.Cause {
 	b, verdict := j.batchOf(o), j.Phases[o]
 	step := j.Steps[b.Step]
-	if why := firstCause(jobDependency(j, verdict), stepDependency(j, step, verdict)); why != nil {
+	if why := cmp.Or(jobDependency(j, verdict), stepDependency(j, step, verdict)); why != nil {
 		return why
 	}
 	var inputs []task.Ordinal
@@ -320,11 +305,14 @@ func dependency(j *job, o task.Ordinal) cause.Cause {
 	if call := j.Calls[o]; call != nil && inputs == nil {
 		inputs = call.Inputs[j.metInputs[o]:]
 	}
-	why := cause.Dependency{Job: j.ref(), Failed: verdict == skipped, Unknown: true}
-	if i := slices.IndexFunc(inputs, func(input task.Ordinal) bool { return verdictOnTask(j, input) == verdict }); i >= 0 {
-		why.Task, why.Service, why.Unknown = j.taskName(inputs[i]), j.Services[inputs[i]] != nil, false
+	for _, input := range inputs {
+		if verdictOnTask(j, input) == verdict {
+			return cause.Dependency{
+				Job: j.ref(), Task: j.taskName(input), Service: j.Services[input] != nil, Failed: verdict == skipped,
+			}
+		}
 	}
-	return why
+	return cause.Dependency{Job: j.ref(), Failed: verdict == skipped, Unknown: true}
 }
 
 // jobDependency names an earlier job that gives some of a job's tasks a verdict.

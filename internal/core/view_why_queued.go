@@ -14,12 +14,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-const (
-	// occupancyLifetime is how long the statuses of all waiting jobs share one occupancy.
-	occupancyLifetime = time.Second
-	// namedHolders is how many of the jobs that hold a resource are named.
-	namedHolders = 2
-)
+// occupancyLifetime is how long the statuses of all waiting jobs share one occupancy.
+const occupancyLifetime = time.Second
 
 // queued says why a task of a queue waits, if so many tasks of that queue go before it.
 func (cs *causes) queued(q *queue, before int) cause.Cause {
@@ -30,8 +26,7 @@ func (cs *causes) queued(q *queue, before int) cause.Cause {
 	case cs.deadlocks.of(j) != nil:
 		return cs.deadlocked(j)
 	case cs.queues.unfit(q.class):
-		why, _ := cs.unfit(q.class, j.ID)
-		return why
+		return cs.unfit(q)
 	case j.waitsForReader():
 		return cause.UnreadOutput{Bytes: j.backlog.bytes}
 	case j.MaxRunning > 0 && j.running() >= j.MaxRunning:
@@ -59,14 +54,14 @@ func (cs *causes) prospect(c *class) (cause.Cause, supply.Prospect) {
 	return cs.supply.Prospect(c.Needs, cs.queues.suppliersOf(c))
 }
 
-// unfit says why a job's tasks wait that no worker could hold, and whether they can expect a block.
-func (cs *causes) unfit(c *class, job task.JobID) (why cause.Unfit, prospect supply.Prospect) {
-	why = cause.Unfit{
-		Job: job, Needs: c.Needs, HasSite: cs.supply.HasSite(), HasWorkers: len(cs.workers.byID) > 0,
-		Obstacle: cs.queues.fitOf(c).obstacle, PoolObstacle: cs.queues.suppliersOf(c).Obstacle,
+// unfit says why the tasks of a queue wait that no worker could hold.
+func (cs *causes) unfit(q *queue) cause.Unfit {
+	c := q.class
+	holdUp, _ := cs.prospect(c)
+	return cause.Unfit{
+		Job: q.job.ID, Needs: c.Needs, HasSite: cs.supply.HasSite(), HasWorkers: len(cs.workers.byID) > 0,
+		Obstacle: cs.queues.fitOf(c).obstacle, PoolObstacle: cs.queues.suppliersOf(c).Obstacle, Supply: holdUp,
 	}
-	why.Supply, prospect = cs.prospect(c)
-	return why, prospect
 }
 
 // needsPerson reports whether some pool suits a queue's tasks, but gives no block until a person steps in.
@@ -76,28 +71,27 @@ func (cs *causes) needsPerson(q *queue, prospect supply.Prospect) bool {
 		(prospect == supply.Stalled && cs.supply.StallsTimedOut(cs.queues.suppliersOf(q.class), since))
 }
 
-// stranded reports whether a job has tasks that no worker can hold, and for which no block comes by itself.
-func (cs *causes) stranded(j *job) bool {
-	return nil != j.oldestQueue(func(q *queue) bool {
-		if !cs.queues.unfit(q.class) {
-			return false
-		}
-		_, prospect := cs.prospect(q.class)
-		return cs.needsPerson(q, prospect)
-	})
+// stranded reports whether no worker can hold a queue's tasks, and no block comes for them by itself.
+func (cs *causes) stranded(q *queue) bool {
+	if !cs.queues.unfit(q.class) {
+		return false
+	}
+	_, prospect := cs.prospect(q.class)
+	return cs.needsPerson(q, prospect)
 }
 
 // occupancy is who holds the cluster's resources, and who waits for them. It costs a pass over the cluster, and serves
 // only to explain: no decision rests on it.
 type occupancy struct {
-	taken   task.Instant
-	holders []cause.Holding // by job id
+	taken task.Instant
+	// holders has, for each shortage, the jobs that hold what is short, the largest first.
+	holders map[placement.Shortage][]cause.Holding
 	line    []placeInLine
 	closed  []*worker // the workers that take no tasks
 	// widest is the widest task that has a reservation.
 	widest cause.Reserved
-	// byClass has what each class lacks, once that has been asked for.
-	byClass map[*class]cause.NoRoom
+	// shortages has what each class lacks, once that has been asked for.
+	shortages map[*class]placement.Shortage
 	// borrowing has what the queues that may borrow cores lack even so.
 	borrowing map[*queue]placement.Shortage
 }
@@ -111,7 +105,9 @@ type placeInLine struct {
 }
 
 func placeOf(q *queue) placeInLine {
-	return placeInLine{job: q.job, priority: q.key.priority, seq: q.head().seq, through: min(q.length, q.job.counts[queued])}
+	return placeInLine{
+		job: q.job, priority: q.key.priority, seq: q.head().seq, through: min(q.length, q.job.counts[queued]),
+	}
 }
 
 func comparePlaces(a, b placeInLine) int {
@@ -127,8 +123,12 @@ func (cs *causes) recentOccupancy() *occupancy {
 	if n := cs.waits.nestingToPlace(); n != nil {
 		o.borrowing = n.shortages(n.lenders, cs.ledger, cs.shortage)
 	}
+	var holdings []cause.Holding
 	for _, j := range sorted.Where(cs.jobs.byID, func(j *job) bool { return j.running() > 0 }) {
-		o.holders = append(o.holders, j.holding)
+		holdings = append(holdings, j.holding)
+	}
+	for shortage := placement.FewCores; shortage <= placement.TaskLimit; shortage++ {
+		put(&o.holders, shortage, holdersOf(holdings, shortage))
 	}
 	for _, c := range cs.queues.line {
 		if len(c.queues) == 0 || cs.queues.unfit(c) {
@@ -152,38 +152,37 @@ func (cs *causes) shortage(c *class) placement.Shortage {
 	return cs.ledger.Shortage(c.Request, cs.server.Now)
 }
 
-// lackOf says what a queue's tasks lack, and who holds it.
-func (cs *causes) lackOf(q *queue) cause.NoRoom {
-	o := cs.recentOccupancy()
-	lack, known := o.byClass[q.class]
-	shortage, borrows := o.borrowing[q]
-	if known && !borrows {
-		return lack
+// holdersOf lists the jobs that hold some of what is short, the largest holder first.
+func holdersOf(all []cause.Holding, short placement.Shortage) []cause.Holding {
+	amount := func(h cause.Holding) int64 {
+		switch short {
+		case placement.LittleMemory:
+			return h.Mem
+		case placement.FewGPUs:
+			return int64(h.GPUs)
+		default:
+			return int64(h.Cores)
+		}
 	}
-	if !borrows {
-		shortage = cs.shortage(q.class)
-	}
-	lack = cause.NoRoom{Needs: q.class.Needs, Shortage: shortage, HasSite: cs.supply.HasSite()}
-	lack.Holders, lack.Others = largestHolders(o.holders, shortage)
-	if !borrows {
-		put(&o.byClass, q.class, lack)
-	}
-	return lack
-}
-
-// largestHolders returns the few jobs that hold the most of what is short, and counts the other jobs that hold some.
-func largestHolders(all []cause.Holding, shortage placement.Shortage) (largest []cause.Holding, others int) {
-	holders := slices.DeleteFunc(slices.Clone(all), func(h cause.Holding) bool { return h.Amount(shortage) == 0 })
-	slices.SortStableFunc(holders, func(a, b cause.Holding) int { return cmp.Compare(b.Amount(shortage), a.Amount(shortage)) })
-	named := min(len(holders), namedHolders)
-	return holders[:named], len(holders) - named
+	holders := slices.DeleteFunc(slices.Clone(all), func(h cause.Holding) bool { return amount(h) == 0 })
+	slices.SortStableFunc(holders, func(a, b cause.Holding) int { return cmp.Compare(amount(b), amount(a)) })
+	return holders
 }
 
 // noRoom says why a task waits that some open worker could hold. It returns nil if there is room for the task.
 func (cs *causes) noRoom(q *queue, before int) cause.Cause {
 	c, j, o := q.class, q.job, cs.recentOccupancy()
-	why := cs.lackOf(q)
-	why.Job, why.Closed = j.ID, cs.closedWorker(c)
+	if _, known := o.shortages[c]; !known {
+		put(&o.shortages, c, cs.shortage(c))
+	}
+	shortage, borrows := o.borrowing[q]
+	if !borrows {
+		shortage = o.shortages[c]
+	}
+	why := cause.NoRoom{
+		Job: j.ID, Needs: c.Needs, Shortage: shortage, Holders: o.holders[shortage],
+		Closed: cs.closedWorker(c), HasSite: cs.supply.HasSite(),
+	}
 	if w := cs.workers.byID[q.key.avoid]; w != nil && len(cs.workers.byID) > 1 {
 		why.Avoids = &cause.Avoidance{Worker: w.ref(), For: avoidTimeout}
 	}
@@ -195,11 +194,12 @@ func (cs *causes) noRoom(q *queue, before int) cause.Cause {
 		reserved.Job, reserved.Avoids, reserved.Wider = j.ID, why.Avoids, o.widest.Cores > c.Needs.Width()
 		return reserved
 	case placement.Ulimit:
-		if limited := sorted.Where(cs.workers.byID, func(w *worker) bool { return w.Size.MaxProcesses > 0 }); len(limited) > 0 {
+		limited := sorted.Where(cs.workers.byID, func(w *worker) bool { return w.Size.MaxProcesses > 0 })
+		if len(limited) > 0 {
 			why.Detail = limited[0].ulimit()
 		}
 	case placement.FewCores, placement.LittleMemory, placement.FewGPUs:
-		why.Detail = firstCause(cs.unkillable()...)
+		why.Detail = cmp.Or(cs.unkillable()...)
 	}
 	position, _ := slices.BinarySearchFunc(o.line, placeOf(q), comparePlaces)
 	if c.Reservation.Active() && len(c.queues) > 0 && c.queues[0] == q && (c.Needs.Width() > 1 || position > 0) {
@@ -207,7 +207,7 @@ func (cs *causes) noRoom(q *queue, before int) cause.Cause {
 	}
 	// The line does not hold back a task that has a reservation, may borrow cores, or only avoids a worker.
 	why.Ahead = before
-	if _, borrows := o.borrowing[q]; position > 0 && why.Reservation == nil && !borrows && why.Shortage != placement.OnlyAvoided {
+	if position > 0 && why.Reservation == nil && !borrows && shortage != placement.OnlyAvoided {
 		why.Ahead += o.line[position-1].through
 		if first := o.line[0]; first.job != j && o.line[position-1].through > 0 {
 			why.First, why.Priority = new(first.job.ref()), j.Priority+first.priority-q.key.priority+1
@@ -224,7 +224,9 @@ func (cs *causes) reservation(r *placement.Reservation) *cause.Reservation {
 	for _, id := range workers {
 		maps.Copy(slots, cs.workers.byID[id].slots)
 	}
-	described := &cause.Reservation{First: cs.workers.byID[workers[0]].ref(), Workers: len(workers), Running: len(slots)}
+	described := &cause.Reservation{
+		First: cs.workers.byID[workers[0]].ref(), Workers: len(workers), Running: len(slots),
+	}
 	if len(slots) > 0 {
 		longest := slices.MinFunc(sorted.Values(slots), func(a, b *slot) int { return cmp.Compare(a.Since, b.Since) })
 		described.Longest = longest.job.taskRef(longest.Attempts[0].Ordinal)
@@ -237,7 +239,9 @@ func (cs *causes) closedWorker(c *class) *cause.ClosedWorker {
 	closed := cs.recentOccupancy().closed
 	for _, w := range closed {
 		if cs.workers.byID[w.ID] != nil && !w.open && cs.ledger.Suits(w.ID, &c.Needs) {
-			described := &cause.ClosedWorker{Worker: w.ref(), Absent: !w.connected, Leaving: w.leaving, Count: len(closed)}
+			described := &cause.ClosedWorker{
+				Worker: w.ref(), Absent: !w.connected, Leaving: w.leaving, Count: len(closed),
+			}
 			if w.exclusion != nil {
 				described.Excluded = new(w.exclusion.Exclusion)
 			}

@@ -307,7 +307,9 @@ func (ws *Workers) remove(w *worker, cause task.Cause, reason string) {
 			ahead = append(ahead, a.ID)
 		}
 		ws.attempts.giveBack(ahead, true)
-		ws.attempts.reportFor(sl.Attempts[0], w.ID, task.Ending{Cause: cause, Reason: reason, Ended: max(lastKnown, sl.Since)})
+		ws.attempts.reportFor(sl.Attempts[0], w.ID, task.Ending{
+			Cause: cause, Reason: reason, Ended: max(lastKnown, sl.Since),
+		})
 	}
 	ws.stopAwaiting(w)
 	ws.out.effects.Uptimes = append(ws.out.effects.Uptimes, workerUptime(w, lastKnown))

@@ -22,7 +22,8 @@ func TestWorkerKillerFailsAndBlamesNoNeighbour(t *testing.T) {
 		if len(c.workers) == 0 {
 			c.join(fmt.Sprint("node", deaths), 4)
 		}
-		if c.wait(time.Second); c.View.StateOf(killer) == task.Running {
+		c.wait(time.Second)
+		if c.View.StateOf(killer) == task.Running {
 			c.kill(c.workers[0].Host)
 			deaths++
 		}

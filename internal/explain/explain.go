@@ -1,8 +1,8 @@
 // Package explain puts the core's causes into English. Start with [Describe], which is handed to core.New.
 //
-// A cause becomes a reason and some advice. Each is one or more clauses with no capital letter and no full stop, so that
-// it can follow "Job 3 waits: " or "Next: ". In a reason, "it" is the job or the task that was asked about. Advice names
-// the command to run. The package decides nothing, and knows only what a cause holds.
+// A cause becomes a reason and some advice. Each is one or more clauses with no capital letter and no full stop, so
+// that it can follow "Job 3 waits: " or "Next: ". In a reason, "it" is the job or the task that was asked about.
+// Advice names the command to run. The package decides nothing, and knows only what a cause holds.
 package explain
 
 import (
@@ -19,6 +19,8 @@ func Describe(c cause.Cause) (reason, advice string) {
 	switch c := c.(type) {
 	case nil:
 		return "", ""
+	case cause.Simple:
+		return Describe(simple[c])
 	case cause.Verbatim:
 		return c.Reason, c.Advice
 	case cause.Several:
@@ -29,11 +31,29 @@ func Describe(c cause.Cause) (reason, advice string) {
 		return clauses(reasons...), clauses(slices.Compact(advices)...)
 	}
 	for _, describe := range []cause.Wording{describeJob, describeTask, describeWait, describeWorker, describePool} {
-		if reason, advice = describe(c); reason != "" {
-			break
+		if reason, advice := describe(c); reason != "" {
+			return reason, advice
 		}
 	}
-	return reason, advice
+	return "", ""
+}
+
+var simple = [...]cause.Verbatim{
+	cause.ExecutorIdle: {
+		Reason: "its Python executor is open, and has no call left to run",
+		Advice: "the job ends when the program shuts the executor down",
+	},
+	cause.OtherRun: {
+		Reason: "no server runs it, because the server in this directory belongs to another job's run",
+		Advice: "when that run has ended, start a server with `sortie up`",
+	},
+	cause.ServerStopping: {
+		Reason: "the cluster is being stopped",
+		Advice: "`sortie up` starts the cluster again, and the job goes on",
+	},
+	cause.ServiceQueued: {Reason: "it waits for cores"},
+	cause.Unplaced:      {Reason: "it fits no worker"},
+	cause.Disconnected:  {Reason: "it is not connected"},
 }
 
 func reasonFor(c cause.Cause) string { return cause.Wording(Describe).Reason(c) }

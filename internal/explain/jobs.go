@@ -22,7 +22,7 @@ func describeJob(c cause.Cause) (reason, advice string) {
 	switch c := c.(type) {
 	case cause.JobCanceled:
 		if !c.Over {
-			return c.Reason, "its tasks are being stopped; " + command("wait %d", c.Job) + " returns when they have ended"
+			return c.Reason, "its tasks are being stopped; " + command("wait %d", c.Job) + " waits for them to end"
 		}
 		return c.Reason, either(c.Executor, CallAgain, command("retry %d --canceled", c.Job)+" runs what is left of it")
 	case cause.SomeCanceled:
@@ -38,9 +38,6 @@ func describeJob(c cause.Cause) (reason, advice string) {
 	case cause.JobIncomplete:
 		return fmt.Sprintf("%d of its %s did not finish, because some were canceled", c.Missing, tasks(c.Tasks)),
 			command("retry %d --canceled", c.Job) + " runs the canceled tasks"
-	case cause.ExecutorIdle:
-		return "its Python executor is open, and has no call left to run",
-			"the job ends when the program shuts the executor down"
 	case cause.JobBusy:
 		reason, advice = Describe(c.Example)
 		example := either(c.Task != "", "; as for task "+c.Task, " and "+tasks(c.Waiting)+" waiting; as for the next")
@@ -50,11 +47,6 @@ func describeJob(c cause.Cause) (reason, advice string) {
 		stopped := fmt.Sprintf("its server stopped with %s under way, and no server runs it now", tasks(c.Running))
 		return either(c.Running > 0, stopped, "no server runs it"),
 			either(c.Resumable, "repeat its `sortie run` with --resume", "start a server with `sortie up`")
-	case cause.OtherRun:
-		return "no server runs it, because the server in this directory belongs to another job's run",
-			"when that run has ended, start a server with `sortie up`"
-	case cause.ServerStopping:
-		return "the cluster is being stopped", "`sortie up` starts the cluster again, and the job goes on"
 	case cause.AwaitingWorkers:
 		return fmt.Sprintf("the server has restarted, and waits up to %s for %s to report",
 				protocol.SilenceTimeout, task.Plural(c.Workers, "worker")),
@@ -62,7 +54,8 @@ func describeJob(c cause.Cause) (reason, advice string) {
 
 	case cause.Doubtful:
 		return fmt.Sprintf("task %s is done, but an earlier attempt of it was not seen to end, "+
-			"and may have written to its results too", c.Task), "to be sure of the results, delete them and run it again"
+				"and may have written to its results too", c.Task),
+			"to be sure of the results, delete them and run it again"
 	case cause.MoreDoubtful:
 		return "the same holds for more tasks, as " + command("tasks %d", c.Job) + " shows", ""
 	case cause.Restarted:

@@ -18,8 +18,6 @@ const lateStart = 2 * time.Minute
 // describeWorker words what is wrong with a worker.
 func describeWorker(c cause.Cause) (reason, advice string) {
 	switch c := c.(type) {
-	case cause.Disconnected:
-		return "it is not connected", ""
 	case cause.Exclusion:
 		return fmt.Sprintf("it failed %d tasks of job %d in a row, and other workers did not%s",
 			c.Failures, c.Job, when(c.LastReason != "", "; the last failure: "+c.LastReason)), ""
@@ -65,7 +63,8 @@ func describePool(c cause.Cause) (reason, advice string) {
 	case cause.PendingBlock:
 		return pendingBlock(c), pendingBlockAdvice(c)
 	case cause.IdleBlock:
-		fate := either(c.Kept, "is kept for its pool's min_blocks", fmt.Sprintf("is released after %s without a task", c.IdleTime))
+		fate := either(c.Kept, "is kept for its pool's min_blocks",
+			fmt.Sprintf("is released after %s without a task", c.IdleTime))
 		return clauses("it is idle, and "+fate, cmp.Or(reasonFor(c.Work), "no task waits")), ""
 	case cause.JobWaits:
 		return fmt.Sprintf("%s waits: %s", c.Job, reasonFor(c.Why)), ""
@@ -76,7 +75,8 @@ func describePool(c cause.Cause) (reason, advice string) {
 		// An embedded run's directory is not the default one, so a bare command would not find it.
 		return fmt.Sprintf("pool %s will try again for a block; its last try failed: %s", c.Pool, c.Reason),
 			"if the site file is at fault, " + either(c.Embedded, "stop this run, fix the file, and run it again",
-				"fix it and run `sortie reload`; `sortie resume` tries at once, and `sortie blocks` lists the earlier tries")
+				"fix it and run `sortie reload`; `sortie resume` tries at once, "+
+					"and `sortie blocks` lists the earlier tries")
 	case cause.PoolPaused:
 		until := when(!c.Embedded, " until `sortie reload` or `sortie resume`")
 		return fmt.Sprintf("pool %s is paused%s, as a block failed: %s", c.Pool, until, c.Reason),
@@ -90,7 +90,7 @@ func describePool(c cause.Cause) (reason, advice string) {
 				c.Pool, c.Price, c.Left),
 			"raise budget_node_hours or shorten the walltime in the site file, and run `sortie reload`"
 	case cause.BudgetHeld:
-		return fmt.Sprintf("live blocks hold what is left of budget_node_hours, so pool %s cannot ask for another", c.Pool),
+		return "live blocks hold what is left of budget_node_hours, so pool " + c.Pool + " cannot ask for another",
 			"wait for a block to end, which gives back its unused hours, or raise the budget and run `sortie reload`"
 	case cause.HostsDown:
 		return fmt.Sprintf("the hosts of pool %s that could run it are down: %s", c.Pool, c.Reason),
@@ -107,7 +107,8 @@ func describePool(c cause.Cause) (reason, advice string) {
 	case cause.PoolStalled:
 		return pendingBlock(c.Block), "the pool asks for no more blocks until that passes, or until `sortie resume`"
 	case cause.HostFailing:
-		return fmt.Sprintf("pool %s cannot use %s, and tries it again while there is work: %s", c.Pool, c.Host, c.Reason), ""
+		return fmt.Sprintf("pool %s cannot use %s, and tries it again while there is work: %s",
+			c.Pool, c.Host, c.Reason), ""
 	}
 	return "", ""
 }
@@ -126,13 +127,15 @@ func pendingBlockAdvice(b cause.PendingBlock) string {
 	case b.Stalled:
 		return "that may pass, so the block stays queued; " + either(b.Embedded,
 			"a run with no other way to get nodes gives up after "+task.FormatDuration(b.StallTimeout),
-			"if the site file is at fault, correct it and run `sortie reload`; `sortie resume` asks for a new block instead")
+			"if the site file is at fault, correct it and run `sortie reload`; "+
+				"`sortie resume` asks for a new block instead")
 	case b.After != 0:
 		return fmt.Sprintf("wait; the block takes over when block %d has ended", b.After)
 	case b.Queued:
 		return "wait for the scheduler; a block with fewer nodes or a shorter walltime often starts sooner"
 	case b.Starting:
-		return "wait for the pool's setup to finish; if no worker joins, read the block's log in the cluster directory's blocks/"
+		return "wait for the pool's setup to finish; " +
+			"if no worker joins, read the block's log in the cluster directory's blocks/"
 	}
 	return "`sortie blocks` shows what the scheduler answers"
 }

@@ -19,8 +19,8 @@ func describeTask(c cause.Cause) (reason, advice string) {
 		return reason, fmt.Sprintf("%s, and %s shows what it is doing", output(c.Output, " --follow"), stacks)
 	case cause.Unresponsive:
 		return fmt.Sprintf("it was sent to %s, which does not answer", c.Worker),
-			fmt.Sprintf("check that node; in %s the attempt counts as lost, and --lost-retries decides whether it runs again",
-				task.FormatDuration(c.Left))
+			fmt.Sprintf("check that node; in %s the attempt counts as lost, "+
+				"and --lost-retries decides whether the task runs again", task.FormatDuration(c.Left))
 	case cause.Stopping:
 		return "it is being stopped on " + location(c.Where), output(c.Output, " --follow")
 	case cause.SentAhead:
@@ -44,15 +44,11 @@ func describeTask(c cause.Cause) (reason, advice string) {
 			when(c.BackOff > 0, backOff),
 			"it has not yet opened the port in $SORTIE_PORT",
 		), ""
-	case cause.ServiceQueued:
-		return "it waits for cores", ""
 
 	case cause.TaskDone:
-		return cmp.Or(c.Reason, "it succeeded"), output(c.Output, "")
+		return cmp.Or(reasonFor(c.Detail), "it succeeded"), output(c.Output, "")
 	case cause.TaskCanceled:
 		return c.Reason, command("retry %d --canceled", c.Job) + " runs it"
-	case cause.Unplaced:
-		return "it fits no worker", ""
 	}
 	return "", ""
 }

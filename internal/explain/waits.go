@@ -39,14 +39,18 @@ func describeWait(c cause.Cause) (reason, advice string) {
 			"`sortie workers` lists the workers; an excluded worker is tried again automatically, " +
 				"and an absent worker is given up within " + protocol.SilenceTimeout.String()
 	case cause.Reserved:
-		wider := fmt.Sprintf("the free cores are reserved for a larger task of %s, which needs %d cores", c.WiderJob, c.Cores)
-		return clauses(either(c.Wider, wider, "the free resources are reserved for a task that goes first"), avoids(c.Avoids)),
+		reason = either(c.Wider,
+			fmt.Sprintf("the free cores are reserved for a larger task of %s, which needs %d cores",
+				c.WiderJob, c.Cores),
+			"the free resources are reserved for a task that goes first")
+		return clauses(reason, avoids(c.Avoids)),
 			"it starts after that task, or sooner with a higher priority: " + command("update %d --priority N", c.Job)
 	case cause.NoRoom:
 		return noRoom(c)
 	case cause.BesideServices:
 		reason, advice = Describe(c.Supply)
-		return clauses("its tasks wait for room beside its services, which hold their cores and count as running", reason),
+		return clauses("its tasks wait for room beside its services, "+
+				"which hold their cores and count as running", reason),
 			cmp.Or(advice, "give the cluster more cores, or give the job a --max-running above its number of services")
 	case cause.Deadlock:
 		return deadlock(c)
@@ -75,7 +79,7 @@ func dependency(c cause.Dependency) (reason, advice string) {
 	switch why := command("why %s", arguments); {
 	case c.Failed:
 		return fmt.Sprintf("it depends on %s, which did not succeed", name),
-			fmt.Sprintf("%s gives the reason; %s runs that again, along with the tasks that were canceled because of it",
+			fmt.Sprintf("%s gives the reason; %s runs that again, and then what was canceled because of it",
 				why, command("retry %d", c.Job.ID))
 	case c.Total > 1 && !c.Service:
 		return fmt.Sprintf("it waits for %s, which has finished %d of its %s", name, c.Done, tasks(c.Total)),
@@ -136,7 +140,7 @@ func noRoom(c cause.NoRoom) (reason, advice string) {
 	case placement.Ulimit:
 		reason = "cores are free, but " + cmp.Or(detail, shortages[c.Shortage])
 	default:
-		held := holders(c.Holders, c.Others, func(h cause.Holding) string {
+		held := holders(c.Holders, func(h cause.Holding) string {
 			return either(h.Job.ID == c.Job, "this job", h.Job.String()) + " holds " + amount(h, c.Shortage)
 		})
 		reason = clauses(fmt.Sprintf("it needs %s, but %s%s", needs(c.Needs), shortages[c.Shortage], held), detail)
@@ -163,14 +167,20 @@ func amount(h cause.Holding, short placement.Shortage) string {
 	}
 }
 
+// namedHolders is how many of the jobs that hold what is short are named.
+const namedHolders = 2
+
 // holders lists the jobs that hold what is short, after a colon. It is empty if no job holds any.
-func holders(named []cause.Holding, others int, describe func(cause.Holding) string) string {
-	parts := make([]string, len(named))
-	for i, h := range named {
-		parts[i] = describe(h)
+func holders(all []cause.Holding, describe func(cause.Holding) string) string {
+	var parts []string
+	for _, h := range all[:min(len(all), namedHolders)] {
+		parts = append(parts, describe(h))
 	}
-	rest := when(others > 0, ", and "+task.Plural(others, "other job")+either(others == 1, " holds", " hold")+" the rest")
-	return when(len(named) > 0, ": "+strings.Join(parts, either(others > 0, ", ", " and "))+rest)
+	if others := len(all) - namedHolders; others > 0 {
+		rest := task.Plural(others, "other job") + either(others == 1, " holds", " hold") + " the rest"
+		return ": " + strings.Join(parts, ", ") + ", and " + rest
+	}
+	return when(parts != nil, ": "+strings.Join(parts, " and "))
 }
 
 func reservation(r *cause.Reservation) string {
@@ -179,8 +189,9 @@ func reservation(r *cause.Reservation) string {
 	}
 	where := either(r.Workers == 1, r.First.String(), task.Plural(r.Workers, "worker"))
 	longest := fmt.Sprintf("task %s of %s", r.Longest.Name, r.Longest.Job)
-	inTheWay := either(r.Running == 1, longest, fmt.Sprintf("%s, of which %s has run the longest", tasks(r.Running), longest))
-	return "cores on " + where + " are reserved for it as they become free" + when(r.Running > 0, ", so it waits for "+inTheWay)
+	inTheWay := either(r.Running == 1, longest, tasks(r.Running)+", of which "+longest+" has run the longest")
+	return "cores on " + where + " are reserved for it as they become free" +
+		when(r.Running > 0, ", so it waits for "+inTheWay)
 }
 
 func avoids(a *cause.Avoidance) string {
@@ -197,16 +208,17 @@ func deadlock(c cause.Deadlock) (reason, advice string) {
 			"let a task wait only for jobs that do not depend on it, " +
 				"and submit what must follow the task's own job with `sortie submit --after`"
 	}
-	held := holders(c.Holders, c.Others, func(h cause.Holding) string {
-		with := when(c.Shortage == placement.LittleMemory || c.Shortage == placement.FewGPUs, " with "+amount(h, c.Shortage))
-		return fmt.Sprintf("%s has %s waiting%s", h.Job, tasks(h.Tasks), with)
+	held := holders(c.Holders, func(h cause.Holding) string {
+		kept := c.Shortage == placement.LittleMemory || c.Shortage == placement.FewGPUs
+		return fmt.Sprintf("%s has %s waiting", h.Job, tasks(h.Tasks)) + when(kept, " with "+amount(h, c.Shortage))
 	})
 	cure := cmp.Or(
 		when(c.Shortage == placement.Ulimit, "start sortie where `ulimit -u` and `ulimit -n` are higher"),
 		when(c.Shortage == placement.TaskLimit, "raise that limit in the site file"),
 		"give --mem and --gpus only to the tasks that use them",
 	)
-	return fmt.Sprintf("deadlock: a task waits for %s, which needs %s, but %s, because waiting tasks lend only their cores%s",
+	return fmt.Sprintf("deadlock: a task waits for %s, which needs %s, but %s, "+
+			"because waiting tasks lend only their cores%s",
 			c.Job, needs(c.Needs), cmp.Or(shortages[c.Shortage], "there is no room"), held),
 		cure + ", or let fewer outer tasks run at once with --max-running"
 }
@@ -214,7 +226,8 @@ func deadlock(c cause.Deadlock) (reason, advice string) {
 func wayOutOfDeadlock(c cause.Deadlocked) string {
 	job, circle := c.Deadlock.Job.ID, c.Deadlock.Waiter != nil
 	if c.WillBreak {
-		return "if it lasts, " + fmt.Sprintf(either(circle, "job %d will be canceled", "the waiting tasks of job %d will fail"), job)
+		return either(circle, fmt.Sprintf("if it lasts, job %d will be canceled", job),
+			fmt.Sprintf("if it lasts, the waiting tasks of job %d will fail", job))
 	}
 	return "for now, " + when(!circle, "add a worker or ") + "run " + command("cancel %d", job)
 }

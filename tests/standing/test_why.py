@@ -206,7 +206,7 @@ def test_logs_and_why_name_the_file_that_has_the_output(up):
     assert first.read_text() == "hi\n"
     assert up("logs", job, 1).stderr == f"sortie: task 1 writes its output to {second}\n"
     assert up("logs", job).stderr.count(f"writes its output to {first}") == 1
-    assert up.json("why", job)["advice"].startswith(f"read {second}, mend")
+    assert up.json("why", job)["advice"].startswith(f"read {second}, fix")
     assert up.json("why", job, 0)["advice"] == f"for its output, read {first}"
     assert f"{Path('good').absolute()} and `sortie logs" in up.json("why", good)["advice"]
 

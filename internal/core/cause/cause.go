@@ -82,14 +82,15 @@ type Holding struct {
 	GPUs         task.MilliGPUs
 }
 
-// Amount is how much a Holding has of what is short: bytes, thousandths of a GPU, or else cores.
-func (h Holding) Amount(short placement.Shortage) int64 {
-	switch short {
-	case placement.LittleMemory:
-		return h.Mem
-	case placement.FewGPUs:
-		return int64(h.GPUs)
-	default:
-		return int64(h.Cores)
-	}
-}
+// Simple is a cause that needs no further facts.
+type Simple int
+
+// The simple causes.
+const (
+	ExecutorIdle   Simple = iota // the job's Python executor is open, and has no call to run
+	OtherRun                     // the server is part of another job's run, and runs only that job
+	ServerStopping               // the cluster is being shut down
+	ServiceQueued                // the service has not been sent to a worker
+	Unplaced                     // no worker could hold the task, and the journal no longer has the details
+	Disconnected                 // the worker has no connection
+)

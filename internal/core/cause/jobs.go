@@ -37,8 +37,6 @@ type (
 		Job            task.JobID
 		Tasks, Missing int
 	}
-	// ExecutorIdle is the job of a Python executor that is open and has no call to run.
-	ExecutorIdle struct{}
 	// JobBusy is a job with running tasks. Example explains the running Task, or else the next waiting task.
 	JobBusy struct {
 		Running, Waiting int
@@ -54,10 +52,6 @@ type (
 		Running   int
 		Resumable bool
 	}
-	// OtherRun says that the server is part of another job's run, and runs only that job.
-	OtherRun struct{}
-	// ServerStopping says that the cluster is being shut down.
-	ServerStopping struct{}
 	// AwaitingWorkers says that the server has restarted, and that workers have yet to report.
 	AwaitingWorkers struct{ Workers int }
 )

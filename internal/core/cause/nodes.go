@@ -10,8 +10,6 @@ import (
 
 // What is wrong with a worker.
 type (
-	// Disconnected is a worker that has no connection.
-	Disconnected struct{}
 	// Exclusion is why a worker gets no tasks: it failed consecutive tasks of a job, and other workers did not.
 	Exclusion struct {
 		Job        task.JobID

@@ -66,9 +66,8 @@ type (
 		Job      task.JobID
 		Needs    task.Needs
 		Shortage placement.Shortage
-		// Holders lists the jobs that hold the most of what is short, and Others counts the remaining jobs.
+		// Holders lists the jobs that hold what is short, the largest holder first.
 		Holders []Holding
-		Others  int
 		// Ahead counts the waiting tasks that go first. First is their first job, if that is another job, and
 		// Priority is what this job would need to overtake them.
 		Ahead    int
@@ -100,7 +99,7 @@ type Avoidance struct {
 }
 
 // Deadlock is tasks that wait for each other for ever. It would end with Job. With a Waiter, the waits form a circle.
-// Without one, tasks of Job find no room beside the waiting tasks in Holders and those of Others more jobs.
+// Without one, tasks of Job find no room beside the waiting tasks of the Holders.
 type Deadlock struct {
 	Job    Job
 	Waiter *Task
@@ -108,7 +107,6 @@ type Deadlock struct {
 	Needs    task.Needs
 	Shortage placement.Shortage
 	Holders  []Holding
-	Others   int
 }
 
 // Deadlocked is a Deadlock that still lasts. WillBreak says that the server will end it.
@@ -164,19 +162,15 @@ type (
 		Why    NotListening
 		Output Output
 	}
-	// ServiceQueued is a service that has not been sent to a worker.
-	ServiceQueued struct{}
 )
 
 // How a task has ended.
 type (
-	// TaskDone is a task that succeeded. Reason is set for a service, which is stopped when its job is done.
+	// TaskDone is a task that succeeded. Detail is set for a service, which is stopped when its job is done.
 	TaskDone struct {
-		Reason string
+		Detail Cause
 		Output Output
 	}
-	// Unplaced is a task that failed because no worker could hold it, when the journal no longer has the details.
-	Unplaced struct{}
 	// TaskCanceled is a task that was canceled.
 	TaskCanceled struct {
 		Job    task.JobID

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -11,12 +12,12 @@ import (
 // miss, so that the next search looks only at the workers that changed.
 type Request struct {
 	Needs task.Needs
-	// Avoid is a worker on which the task has failed. It is used only if no other could do.
+	// Avoid is a worker on which the task has failed. That worker is used only if no other could hold the task.
 	Avoid       WorkerID
 	Reservation *Reservation
 
 	missedAt Version
-	// roomy is the nodes that had room at the ledger's version roomyAt, fullest first.
+	// roomy has the nodes that had room at the ledger's version roomyAt, fullest first.
 	roomy   []*node
 	roomyAt Version
 }
@@ -27,31 +28,28 @@ type part struct {
 	ranks int
 }
 
-// Fit finds shares for one task, or returns nil. It takes nothing.
+// Fit finds shares for one task, or returns nil. The shares are not taken until [Ledger.Take].
 func (l *Ledger) Fit(r *Request, now task.Instant) []Share {
 	needs := &r.Needs
-	if needs.Width() > l.freeCores {
+	if needs.Width() > l.open.freeCores {
 		return nil
 	}
-	avoid := r.Avoid
+	avoid := l.toAvoid(r)
 	room := func(n *node) int {
 		if n.id == avoid || n.groupIsFull(r, now) {
 			return 0
 		}
 		return n.room(needs, n.keptFrom(r, now))
 	}
-	if avoid != 0 && !l.fitsWithout(needs, avoid) {
-		avoid = 0
-	}
 	var parts []part
 	if needs.Processes() > 1 {
 		if gainers, all := l.gainers(r, room); !all || len(gainers) > 0 {
-			parts = arrange(needs, l.fullestFirst(needs.CPUs), l.emptiestFirst(needs.CPUs), room)
+			parts = arrange(needs, l.open.fullestFirst(needs.CPUs), l.open.emptiestFirst(needs.CPUs), room)
 		}
 	} else if n := l.fullestWithRoom(r, room); n != nil {
 		parts = []part{{n, 1}}
 	}
-	// The search for a layout in proportion tries only a few, and the reserved one may not be among them.
+	// The search for a proportional layout tries only a few layouts, and may miss the layout that was reserved.
 	if parts == nil && needs.Nodes > 0 && r.Reservation.Active() && haveRoom(r.Reservation.parts, room) {
 		parts = r.Reservation.parts
 	}
@@ -69,12 +67,20 @@ func (l *Ledger) Fit(r *Request, now task.Instant) []Share {
 	return shares
 }
 
+// toAvoid returns the worker that a request avoids, or 0 if no other worker could hold the task.
+func (l *Ledger) toAvoid(r *Request) WorkerID {
+	if r.Avoid != 0 && l.fitsWithout(&r.Needs, r.Avoid) {
+		return r.Avoid
+	}
+	return 0
+}
+
 func haveRoom(parts []part, room func(*node) int) bool {
 	return !slices.ContainsFunc(parts, func(p part) bool { return room(p.node) < p.ranks })
 }
 
-// longSearch is how many nodes a search passes over before it notes the rest for the searches that follow.
-// That happens where memory or GPUs run out before cores do.
+// longSearch is how many full nodes a search passes over before it lists the nodes with room for later searches.
+// Searches are that long where memory or GPUs run out before cores do.
 const longSearch = 64
 
 // fullestWithRoom finds the node for a task of one process.
@@ -91,25 +97,24 @@ func (l *Ledger) fullestWithRoom(r *Request, room func(*node) int) *node {
 	}
 	r.roomy, r.roomyAt = nil, l.version
 	passed := 0
-	for n := range l.fullestFirst(r.Needs.CPUs) {
+	for n := range l.open.fullestFirst(r.Needs.CPUs) {
 		switch {
 		case room(n) == 0:
 			passed++
 		case passed < longSearch:
 			return n
 		default:
-			if r.roomy = append(r.roomy, n); len(r.roomy) > passed {
-				return r.roomy[0]
-			}
+			r.roomy = append(r.roomy, n)
+		}
+		if len(r.roomy) > passed {
+			break
 		}
 	}
-	if r.roomy == nil {
-		return nil
-	}
-	return r.roomy[0]
+	return cmp.Or(r.roomy...)
 }
 
-// knownFullAt is the version since which only the nodes that gained can have room for a request, or 0.
+// knownFullAt is the last version at which a request is known to have found no room, or 0. Only a node that has
+// gained room since then can have room for the request.
 func (l *Ledger) knownFullAt(r *Request) Version {
 	if r.missedAt < l.reshaped || (r.missedAt < l.eased && r.Needs.Ranks > 0) {
 		return 0
@@ -117,7 +122,7 @@ func (l *Ledger) knownFullAt(r *Request) Version {
 	return r.missedAt
 }
 
-// maxGainers bounds the look at changed nodes. Beyond it, a search from the fullest node is no slower.
+// maxGainers bounds how many changed nodes are looked at. With more, a search from the fullest node is no slower.
 const maxGainers = 16
 
 // gainers lists the nodes that have gained room for a rank since a request last missed,
@@ -127,13 +132,12 @@ func (l *Ledger) gainers(r *Request, room func(*node) int) (found []*node, all b
 	if since == 0 {
 		return nil, false
 	}
-	looked := 0
-	for e := l.gains.Front(); e != nil; e = e.Next() {
+	for e, looked := l.gains.Front(), 0; e != nil; e, looked = e.Next(), looked+1 {
 		n := e.Value.(*node)
 		if n.gainedAt <= since {
 			break
 		}
-		if looked++; looked > maxGainers && len(found) > 0 {
+		if looked >= maxGainers && len(found) > 0 {
 			return nil, false
 		}
 		if n.open && room(n) > 0 {
@@ -146,17 +150,18 @@ func (l *Ledger) gainers(r *Request, room func(*node) int) (found []*node, all b
 // FitsOpen reports whether the open workers could hold the task if they were idle.
 func (l *Ledger) FitsOpen(needs task.Needs) bool { return l.fitsWithout(&needs, 0) }
 
-func (l *Ledger) fitsWithout(needs *task.Needs, left WorkerID) bool {
-	return arrange(needs, l.emptiestFirst(0), l.emptiestFirst(0), func(n *node) int {
-		if n.id == left {
+func (l *Ledger) fitsWithout(needs *task.Needs, except WorkerID) bool {
+	return arrange(needs, l.open.emptiestFirst(0), l.open.emptiestFirst(0), func(n *node) int {
+		if n.id == except {
 			return 0
 		}
 		return n.capacity(needs)
 	}) != nil
 }
 
-// arrange lays a task's ranks out over nodes of one group, or returns nil. It takes the first nodes of
-// preferred that hold their part whole. Ranks that no one node holds go to roomiest in turn.
+// arrange lays a task's ranks out over nodes of one group, or returns nil. It takes the first of the preferred nodes
+// that can hold their whole part. If the task leaves the layout open and no single node holds it, the roomiest nodes
+// are filled in turn.
 func arrange(needs *task.Needs, preferred, roomiest iter.Seq[*node], room func(*node) int) []part {
 	parts := arrangeAnywhere(needs, preferred, roomiest, room)
 	if !slices.ContainsFunc(parts, func(p part) bool { return p.node.size.Group != parts[0].node.size.Group }) {
@@ -195,9 +200,10 @@ func arrangeAnywhere(needs *task.Needs, preferred, roomiest iter.Seq[*node], roo
 	for n := range roomiest {
 		if here := min(room(n), ranks); here > 0 {
 			parts = append(parts, part{n, here})
-			if ranks -= here; ranks == 0 {
-				return parts
-			}
+			ranks -= here
+		}
+		if ranks == 0 {
+			return parts
 		}
 	}
 	return nil

@@ -29,7 +29,11 @@ func ledgerOf(sizes ...Size) *Ledger {
 }
 
 var anySize = rapid.Custom(func(t *rapid.T) Size {
-	size := Size{CPUs: rapid.IntRange(1, 6).Draw(t, "cores"), Mem: rapid.Int64Range(0, 8).Draw(t, "mem"), GPUs: rapid.IntRange(0, 3).Draw(t, "gpus")}
+	size := Size{
+		CPUs: rapid.IntRange(1, 6).Draw(t, "cores"),
+		Mem:  rapid.Int64Range(0, 8).Draw(t, "mem"),
+		GPUs: rapid.IntRange(0, 3).Draw(t, "gpus"),
+	}
 	// Even a topology that makes no sense must not change what fits.
 	size.Threads = rapid.SliceOfN(rapid.Uint8Range(0, 3), 0, 4).Draw(t, "threads")
 	ends := rapid.IntRange(-1, 7)
@@ -42,7 +46,8 @@ var anySize = rapid.Custom(func(t *rapid.T) Size {
 var anyNeeds = rapid.Custom(func(t *rapid.T) task.Needs {
 	of := func(name string, choices ...int) int { return rapid.SampledFrom(choices).Draw(t, name) }
 	return task.Needs{
-		CPUs: of("cores", 1, 1, 2, 3), Mem: int64(of("mem", 0, 0, 1, 3)), GPUs: task.MilliGPUs(of("gpus", 0, 0, 0, 300, 500, 1000, 2000)),
+		CPUs: of("cores", 1, 1, 2, 3), Mem: int64(of("mem", 0, 0, 1, 3)),
+		GPUs:  task.MilliGPUs(of("gpus", 0, 0, 0, 300, 500, 1000, 2000)),
 		Ranks: of("ranks", 0, 0, 2, 3, 4, 5), Nodes: of("nodes", 0, 0, 2, 3), RanksPerNode: of("per node", 0, 0, 1, 2),
 		Exclusive: of("exclusive", 0, 0, 0, 1) == 1,
 	}
@@ -58,7 +63,8 @@ type spare struct {
 func spareOf(t *rapid.T, sizes []Size, out [][]Share) []spare {
 	spares := make([]spare, len(sizes))
 	for i, size := range sizes {
-		spares[i] = spare{slices.Repeat([]bool{true}, size.CPUs), size.Mem, slices.Repeat([]task.MilliGPUs{task.WholeGPU}, size.GPUs)}
+		gpus := slices.Repeat([]task.MilliGPUs{task.WholeGPU}, size.GPUs)
+		spares[i] = spare{slices.Repeat([]bool{true}, size.CPUs), size.Mem, gpus}
 	}
 	for _, share := range slices.Concat(out...) {
 		s := &spares[share.Worker-1]
@@ -71,7 +77,8 @@ func spareOf(t *rapid.T, sizes []Size, out [][]Share) []spare {
 		for _, gpu := range share.GPUs {
 			s.gpus[gpu] -= share.OfEach
 		}
-		if s.mem -= share.Mem; s.mem < 0 || slices.ContainsFunc(s.gpus, func(left task.MilliGPUs) bool { return left < 0 }) {
+		s.mem -= share.Mem
+		if s.mem < 0 || slices.ContainsFunc(s.gpus, func(left task.MilliGPUs) bool { return left < 0 }) {
 			t.Fatalf("worker %d is overcommitted: %+v", share.Worker, *s)
 		}
 	}
@@ -88,7 +95,8 @@ func (s spare) holds(needs task.Needs, ranks int) bool {
 	for _, left := range s.gpus {
 		pieces += int(left / max(piece, 1))
 	}
-	return cores >= ranks*needs.CPUs && s.mem >= int64(ranks)*needs.Mem && (!needs.Exclusive || cores == len(s.cores)) &&
+	undisturbed := !needs.Exclusive || cores == len(s.cores)
+	return cores >= ranks*needs.CPUs && s.mem >= int64(ranks)*needs.Mem && undisturbed &&
 		task.MilliGPUs(pieces)*piece >= task.MilliGPUs(ranks)*needs.GPUs
 }
 
@@ -96,7 +104,8 @@ func (s spare) holds(needs task.Needs, ranks int) bool {
 func allowed(needs task.Needs, layout []int) bool {
 	total, short := 0, 0
 	for _, ranks := range layout {
-		if total += ranks; ranks != needs.RanksPerNode {
+		total += ranks
+		if ranks != needs.RanksPerNode {
 			short++
 		}
 	}
@@ -137,8 +146,10 @@ func TestFitFindsRoomExactlyWhenThereIsSome(t *testing.T) {
 					shares = l.Fit(r, 0)
 				}
 				// On busy nodes, room may be there but not in proportion. TestSpread has those cases.
-				exact := r.Needs.Nodes == 0 || r.Needs.RanksPerNode > 0 || r.Needs.Nodes == r.Needs.Ranks || (len(out) == 0 && r.missedAt == 0)
-				if possible := bruteForce(r.Needs, spareOf(t, sizes, out), nil); (shares != nil) != possible && (exact || !possible) {
+				untouched := len(out) == 0 && r.missedAt == 0
+				exact := r.Needs.Nodes == 0 || r.Needs.RanksPerNode > 0 || r.Needs.Nodes == r.Needs.Ranks || untouched
+				possible := bruteForce(r.Needs, spareOf(t, sizes, out), nil)
+				if (shares != nil) != possible && (exact || !possible) {
 					t.Fatalf("%+v gets %+v", r.Needs, shares)
 				}
 				if shares != nil {
@@ -166,7 +177,8 @@ func TestFitFindsRoomExactlyWhenThereIsSome(t *testing.T) {
 
 func TestGPUsAreFoundBehindManyNodesThatHaveOnlyCores(t *testing.T) {
 	const nodes = 4 * longSearch
-	l, r := ledgerOf(slices.Repeat([]Size{{CPUs: 8, GPUs: 2}}, nodes)...), &Request{Needs: task.Needs{CPUs: 1, GPUs: task.WholeGPU}}
+	l := ledgerOf(slices.Repeat([]Size{{CPUs: 8, GPUs: 2}}, nodes)...)
+	r := &Request{Needs: task.Needs{CPUs: 1, GPUs: task.WholeGPU}}
 	fill := func() (out [][]Share) {
 		for shares := l.Fit(r, 0); shares != nil; shares = l.Fit(r, 0) {
 			l.Take(shares)
@@ -191,7 +203,8 @@ func checkShares(t *rapid.T, needs task.Needs, shares []Share) {
 	for _, share := range shares {
 		layout = append(layout, share.Ranks)
 		cores, gpus := share.OfRank(share.Ranks - 1)
-		if len(cores) < needs.CPUs || task.MilliGPUs(len(gpus))*share.OfEach != needs.GPUs || share.Mem != int64(share.Ranks)*needs.Mem {
+		gpuShare := task.MilliGPUs(len(gpus)) * share.OfEach
+		if len(cores) < needs.CPUs || gpuShare != needs.GPUs || share.Mem != int64(share.Ranks)*needs.Mem {
 			t.Fatalf("%+v gets too little: %+v", needs, share)
 		}
 	}
@@ -205,7 +218,8 @@ func TestFractionsShareADeviceBeforeTakingAnother(t *testing.T) {
 	r := &Request{Needs: task.Needs{CPUs: 1, GPUs: 400}}
 	for _, want := range []int{0, 0, 1} {
 		shares := l.Fit(r, 0)
-		if l.Take(shares); shares[0].GPUs[0] != want {
+		l.Take(shares)
+		if shares[0].GPUs[0] != want {
 			t.Fatalf("got GPU %d, want %d", shares[0].GPUs[0], want)
 		}
 	}
@@ -218,7 +232,8 @@ func TestAvoidedWorkerIsUsedOnlyIfNoOtherCouldDo(t *testing.T) {
 	if shares := l.Fit(r, 0); shares != nil {
 		t.Fatalf("got %+v while worker 2 is only busy", shares)
 	}
-	if l.Remove(2); l.Fit(r, 0) == nil {
+	l.Remove(2)
+	if l.Fit(r, 0) == nil {
 		t.Fatal("got nothing when worker 1 is the last")
 	}
 }
@@ -233,7 +248,8 @@ func TestReservationKeepsOnlyItsAmountAndEndsWithItsWorker(t *testing.T) {
 	if l.Fit(narrow, 0) != nil || l.Fit(wide, 0) == nil {
 		t.Fatal("the three free cores must be the wide task's alone")
 	}
-	if l.SetOpen(1, false); wide.Reservation.Active() {
+	l.SetOpen(1, false)
+	if wide.Reservation.Active() {
 		t.Fatal("a closed worker still keeps room")
 	}
 }

@@ -2,11 +2,11 @@ package placement
 
 import "github.com/sortie-hpc/sortie/internal/task"
 
-// group counts the MPI tasks on the workers of one [Size.Group] that has a cap on them.
+// group counts the MPI tasks on the workers of one [Size.Group] whose MPI tasks are capped.
 type group struct {
 	workers  int
 	mpiTasks int
-	// reservations each keep a place. There are never more than places, or they would wait for each other.
+	// Each reservation keeps one place under the cap. More reservations than places would wait for each other.
 	reservations []*Reservation
 }
 
@@ -26,7 +26,8 @@ func (l *Ledger) leaveGroup(n *node) {
 		return
 	}
 	l.countInGroup(n, -n.led)
-	if n.group.workers--; n.group.workers == 0 {
+	n.group.workers--
+	if n.group.workers == 0 {
 		delete(l.groups, n.size.Group)
 	}
 }
@@ -52,6 +53,10 @@ func (n *node) groupIsFull(r *Request, now task.Instant) bool {
 		}
 	}
 	return taken >= n.size.MaxGroupMPITasks
+}
+
+func (n *node) groupIsAtCap(needs *task.Needs) bool {
+	return n.group != nil && needs.Ranks > 0 && n.group.mpiTasks >= n.size.MaxGroupMPITasks
 }
 
 func (n *node) groupIsReserved(needs *task.Needs) bool {

@@ -6,8 +6,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// headroom is the most of each resource that is free on any one node, among those that gained room between two
-// versions. One request's miss measures it, and it then turns a thousand others away without a search.
+// headroom is the most of each resource that is free on any one node, among the nodes that gained room between two
+// versions. It is measured when one request finds no room, and then turns a thousand others away without a search.
 type headroom struct {
 	since, until Version
 	cores        int
@@ -15,7 +15,7 @@ type headroom struct {
 	gpu          bool
 }
 
-// measureHeadroom looks at every open node if since is 0.
+// measureHeadroom looks at the nodes that have gained room since a version, or with 0 at every open node.
 func (l *Ledger) measureHeadroom(since Version) {
 	s := headroom{since: since, until: l.version}
 	for e := l.gains.Front(); e != nil; e = e.Next() {
@@ -25,7 +25,7 @@ func (l *Ledger) measureHeadroom(since Version) {
 		}
 		if n.open && n.freeCores > 0 {
 			s.cores, s.mem = max(s.cores, n.freeCores), max(s.mem, n.size.Mem-n.usedMem)
-			s.gpu = s.gpu || slices.ContainsFunc(n.gpuUsed, func(used task.MilliGPUs) bool { return used < task.WholeGPU })
+			s.gpu = s.gpu || (len(n.gpuUsed) > 0 && slices.Min(n.gpuUsed) < task.WholeGPU)
 		}
 	}
 	l.headroom = s
@@ -34,10 +34,11 @@ func (l *Ledger) measureHeadroom(since Version) {
 // MayFit is false only where [Ledger.Fit] would find nothing for a request with no reservation, and costs far less.
 func (l *Ledger) MayFit(r *Request) bool {
 	needs, s := &r.Needs, &l.headroom
-	if needs.Width() > l.freeCores {
+	if needs.Width() > l.open.freeCores {
 		return false
 	}
-	if s.until != l.version || l.knownFullAt(r) < s.since || (needs.CPUs <= s.cores && needs.Mem <= s.mem && (needs.GPUs == 0 || s.gpu)) {
+	within := needs.CPUs <= s.cores && needs.Mem <= s.mem && (needs.GPUs == 0 || s.gpu)
+	if within || s.until != l.version || l.knownFullAt(r) < s.since {
 		return true
 	}
 	r.missedAt = l.version

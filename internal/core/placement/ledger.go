@@ -1,12 +1,12 @@
 // Package placement decides which cores, memory and GPUs a task gets, or says why it gets none.
-// Start with [Ledger]. It knows sizes only, not tasks or queues, and does no I/O.
+// Start with [Ledger], which counts what each worker has given out, and [Ledger.Fit], which finds room for one task.
+// The package knows only sizes, and nothing of jobs or queues. It does no I/O.
 package placement
 
 import (
 	"cmp"
 	"container/list"
 	"fmt"
-	"iter"
 	"slices"
 	"time"
 
@@ -24,21 +24,21 @@ type Size struct {
 	Labels map[string]string `json:"labels,omitempty"`
 
 	Pool string `json:"pool,omitempty"`
-	// ForGPUs keeps off the tasks that neither want a GPU nor name the pool.
+	// ForGPUs keeps the worker for the tasks that want a GPU or name its pool.
 	ForGPUs bool `json:"for_gpus,omitempty"`
 	// The ranks of one task stay among the workers of one Group, which is usually a block.
 	Group string       `json:"group,omitempty"`
 	End   task.Instant `json:"end,omitempty"` // when the worker leaves; 0 is never
-	// MaxTasks caps the tasks on the worker, and each plain one then gets an equal part of its cores.
+	// MaxTasks caps the tasks on the worker. Each task that is not an MPI task then gets an equal part of the cores.
 	MaxTasks int `json:"max_tasks,omitempty"`
 	// MaxMPITasks caps the MPI tasks with a rank on the worker, and MaxGroupMPITasks those in its Group.
 	MaxMPITasks      int `json:"max_mpi_tasks,omitempty"`
 	MaxGroupMPITasks int `json:"max_group_mpi_tasks,omitempty"`
-	// MaxProcesses caps the plain tasks and ranks on the worker, and Ulimit names the limit that asks for that.
+	// MaxProcesses caps the plain tasks and ranks on the worker, and Ulimit names the limit behind that cap.
 	// The cap is an estimate, so it never keeps a task off an idle worker.
 	MaxProcesses int    `json:"max_processes,omitempty"`
 	Ulimit       string `json:"ulimit,omitempty"`
-	// GPUEach gives a plain task that asks for no GPU a whole one, with an equal part of the cores.
+	// GPUEach gives a plain task that asks for no GPU a whole GPU, with an equal part of the cores.
 	GPUEach bool `json:"gpu_each,omitempty"`
 
 	Topology
@@ -52,11 +52,11 @@ type Share struct {
 	Cores  []int          `cbor:"3,keyasint"`
 	Mem    int64          `cbor:"4,keyasint,omitempty"`
 	GPUs   []int          `cbor:"5,keyasint,omitempty"`
-	OfEach task.MilliGPUs `cbor:"6,keyasint,omitempty"` // how much of each entry of GPUs
+	OfEach task.MilliGPUs `cbor:"6,keyasint,omitempty"` // how much the task has of each entry of GPUs
 	// MPI marks each share of an MPI task, and Leads the first of them.
 	MPI   bool `cbor:"7,keyasint,omitempty"`
 	Leads bool `cbor:"8,keyasint,omitempty"`
-	// Borrowed lists those of Cores that a waiting task has lent. Their time is counted for that task.
+	// Borrowed lists those of Cores that a waiting task has lent. Their time is counted for the lender.
 	Borrowed []int `cbor:"9,keyasint,omitempty"`
 }
 
@@ -73,20 +73,18 @@ func (s *Share) OfRank(local int) (cores, gpus []int) {
 type Ledger struct {
 	nodes map[WorkerID]*node
 	all   []*node // by id
-	// byFree holds the open nodes by their count of free cores, so a search skips the full ones.
-	byFree    [][]*node
-	freeCores int
+	open  openNodes
 	// gains orders nodes by when they last gained room, newest first.
 	gains   list.List
 	version Version
 	// reshaped is when a worker last came, went, opened or closed.
 	reshaped Version
-	groups   map[string]*group // those with a cap
-	// eased is when such a group last got a place back, which is room on all its workers.
+	groups   map[string]*group // the groups that have a cap on MPI tasks
+	// eased is when an MPI task last left such a group, which makes room on all the workers of the group.
 	eased Version
 
-	opened, reserved int // counts of nodes
-	headroom         headroom
+	reserved int // counts the nodes that have a reservation
+	headroom headroom
 
 	aged task.Instant // when the nodes' time left was last worked out
 }
@@ -99,7 +97,7 @@ func NewLedger() *Ledger {
 	return &Ledger{nodes: map[WorkerID]*node{}, groups: map[string]*group{}, version: 1}
 }
 
-// Add enters a worker, closed. Ids must rise.
+// Add enters a worker, which is closed until [Ledger.SetOpen]. Each id must be higher than the last.
 func (l *Ledger) Add(id WorkerID, size Size) {
 	n := &node{
 		id: id, size: size,
@@ -112,9 +110,7 @@ func (l *Ledger) Add(id WorkerID, size Size) {
 	l.nodes[id] = n
 	l.all = append(l.all, n)
 	l.reshape()
-	for len(l.byFree) <= size.CPUs {
-		l.byFree = append(l.byFree, nil)
-	}
+	l.open.makeRoomFor(size.CPUs)
 }
 
 // Remove forgets a worker, with its shares and any reservation that included it.
@@ -124,15 +120,15 @@ func (l *Ledger) Remove(id WorkerID) {
 	l.gains.Remove(n.gain)
 	l.leaveGroup(n)
 	delete(l.nodes, id)
-	position, _ := slices.BinarySearchFunc(l.all, id, func(other *node, id WorkerID) int { return cmp.Compare(other.id, id) })
+	position, _ := slices.BinarySearchFunc(l.all, n, func(a, b *node) int { return cmp.Compare(a.id, b.id) })
 	l.all = slices.Delete(l.all, position, position+1)
 	l.reshape()
 }
 
-// ageing is how often the workers' time left is worked out. It is understated by as much.
+// ageing is how often the workers' time left is worked out. To be safe, the time left is understated by as much.
 const ageing = time.Second
 
-// Advance lets time pass, which the workers that have an end run out of.
+// Advance lets time pass, so that the workers which have an end have less time left.
 func (l *Ledger) Advance(now task.Instant) {
 	if now.Since(l.aged) < ageing {
 		return
@@ -142,7 +138,8 @@ func (l *Ledger) Advance(now task.Instant) {
 		if n.size.End == 0 {
 			continue
 		}
-		if n.age(now); n.reservation != nil && n.reservation.stay > n.left {
+		n.age(now)
+		if n.reservation != nil && n.reservation.requiredTime > n.left {
 			l.Unreserve(n.reservation)
 		}
 		l.reshape()
@@ -158,23 +155,16 @@ func (l *Ledger) SetOpen(id WorkerID, open bool) {
 	if n.open == open {
 		return
 	}
-	if l.update(n, func() { n.open = open }); open {
-		l.opened++
-	} else {
-		l.opened--
-	}
-	if n.reservation != nil {
-		l.Unreserve(n.reservation)
-	}
+	l.open.update(n, func() { n.open = open })
+	l.Unreserve(n.reservation)
 	l.reshape()
 }
 
-// RunOutOfSteps keeps off a worker, for good, the MPI tasks that may need a step of its Slurm job.
+// RunOutOfSteps says that a worker can never again take an MPI task that may need a Slurm job step.
 func (l *Ledger) RunOutOfSteps(id WorkerID) {
 	n := l.nodes[id]
-	if n.outOfSteps = true; n.reservation != nil {
-		l.Unreserve(n.reservation)
-	}
+	n.outOfSteps = true
+	l.Unreserve(n.reservation)
 	l.reshape()
 }
 
@@ -188,7 +178,7 @@ func (l *Ledger) Release(shares []Share) { l.count(shares, -1) }
 func (l *Ledger) count(shares []Share, sign int) {
 	for i := range shares {
 		if n := l.nodes[shares[i].Worker]; n != nil {
-			l.update(n, func() { n.count(&shares[i], sign) })
+			l.open.update(n, func() { n.count(&shares[i], sign) })
 			if sign < 0 {
 				l.gained(n)
 			}
@@ -208,19 +198,13 @@ func (l *Ledger) Holds(share *Share) bool {
 	return n != nil && share.Ranks > 0 && within(share.Cores, n.size.CPUs) && within(share.GPUs, n.size.GPUs)
 }
 
-// UsedCores counts the cores that a worker has given out.
-func (l *Ledger) UsedCores(id WorkerID) int {
-	n := l.nodes[id]
-	return n.size.CPUs - n.freeCores
-}
-
-// Used is the memory and the GPUs that a worker has given out.
-func (l *Ledger) Used(id WorkerID) (mem int64, gpus task.MilliGPUs) {
+// Used is what a worker has given out.
+func (l *Ledger) Used(id WorkerID) (cores int, mem int64, gpus task.MilliGPUs) {
 	n := l.nodes[id]
 	for _, used := range n.gpuUsed {
 		gpus += used
 	}
-	return n.usedMem, gpus
+	return n.size.CPUs - n.freeCores, n.usedMem, gpus
 }
 
 // Shape changes whenever the answer of [Ledger.Obstacle] may have.
@@ -228,42 +212,22 @@ func (l *Ledger) Shape() Version { return l.reshaped }
 
 // Validate checks the ledger against the shares that should be out.
 func (l *Ledger) Validate(shares []Share) error {
-	expected := NewLedger()
-	for _, n := range l.all {
-		expected.Add(n.id, n.size)
-		expected.SetOpen(n.id, n.open)
-	}
+	expected := l.Idle()
 	expected.Take(shares)
 	for _, n := range l.all {
+		expected.SetOpen(n.id, n.open)
 		e := expected.nodes[n.id]
 		if !slices.Equal(n.coreUsers, e.coreUsers) || !slices.Equal(n.gpuUsed, e.gpuUsed) || n.usedMem != e.usedMem {
-			return fmt.Errorf("worker %d has given out cores %v, but its shares add up to %v", n.id, n.coreUsers, e.coreUsers)
+			return fmt.Errorf("worker %d counts cores %v, but its shares have %v", n.id, n.coreUsers, e.coreUsers)
 		}
 		if n.mpiTasks != e.mpiTasks || (n.group != nil && n.group.mpiTasks != e.group.mpiTasks) {
 			return fmt.Errorf("the MPI tasks of worker %d or of its group are miscounted", n.id)
 		}
 	}
-	if l.freeCores != expected.freeCores {
-		return fmt.Errorf("%d cores are counted as free, but %d are", l.freeCores, expected.freeCores)
+	if l.open.freeCores != expected.open.freeCores {
+		return fmt.Errorf("%d cores are counted as free, but %d are", l.open.freeCores, expected.open.freeCores)
 	}
 	return nil
-}
-
-// update keeps byFree right across a change to a node.
-func (l *Ledger) update(n *node, change func()) {
-	if n.open {
-		bucket := l.byFree[n.freeCores]
-		last := bucket[len(bucket)-1]
-		bucket[n.position], last.position = last, n.position
-		l.byFree[n.freeCores] = bucket[:len(bucket)-1]
-		l.freeCores -= n.freeCores
-	}
-	change()
-	if n.open {
-		n.position = len(l.byFree[n.freeCores])
-		l.byFree[n.freeCores] = append(l.byFree[n.freeCores], n)
-		l.freeCores += n.freeCores
-	}
 }
 
 func (l *Ledger) gained(n *node) {
@@ -275,30 +239,4 @@ func (l *Ledger) gained(n *node) {
 func (l *Ledger) reshape() {
 	l.version++
 	l.reshaped = l.version
-}
-
-// fullestFirst yields the open nodes with at least so many free cores.
-func (l *Ledger) fullestFirst(cores int) iter.Seq[*node] {
-	return func(yield func(*node) bool) {
-		for free := cores; free < len(l.byFree); free++ {
-			for _, n := range l.byFree[free] {
-				if !yield(n) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// emptiestFirst yields the same nodes as fullestFirst, the other way round.
-func (l *Ledger) emptiestFirst(cores int) iter.Seq[*node] {
-	return func(yield func(*node) bool) {
-		for free := len(l.byFree) - 1; free >= cores; free-- {
-			for _, n := range l.byFree[free] {
-				if !yield(n) {
-					return
-				}
-			}
-		}
-	}
 }

@@ -18,7 +18,7 @@ func (l *Ledger) countLent(shares []Share, sign int) {
 		if n == nil {
 			continue
 		}
-		l.update(n, func() { n.countLent(shares[i].Cores, sign) })
+		l.open.update(n, func() { n.countLent(shares[i].Cores, sign) })
 		if n.reservation != nil {
 			n.reservation.lenders += sign
 		}

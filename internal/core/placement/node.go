@@ -10,7 +10,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// node is the ledger's page for one worker.
+// node is what the ledger knows of one worker.
 type node struct {
 	id        WorkerID
 	size      Size
@@ -21,13 +21,13 @@ type node struct {
 	usedMem   int64
 	tasks     int
 	processes int           // plain tasks and ranks
-	left      time.Duration // until its end
+	left      time.Duration // until the worker's end
 
 	coreLenders []int16 // nil until a task here lends its cores
 
 	mpiTasks   int
-	group      *group // nil unless it has a cap
-	led        int    // of the group's MPI tasks, those whose first rank is here
+	group      *group // nil unless the worker's group has a cap
+	led        int    // counts the group's MPI tasks whose first rank is here
 	outOfSteps bool
 
 	reservation *Reservation
@@ -67,13 +67,15 @@ func (n *node) count(share *Share, sign int) {
 	}
 	n.usedMem += int64(sign) * share.Mem
 	n.processes += sign * share.Ranks
-	if n.tasks += sign; share.MPI {
+	n.tasks += sign
+	if share.MPI {
 		n.mpiTasks += sign
 	}
 }
 
 func (n *node) age(now task.Instant) {
-	if n.left = math.MaxInt64; n.size.End != 0 {
+	n.left = math.MaxInt64
+	if n.size.End != 0 {
 		n.left = max(n.size.End.Since(now)-ageing, 0)
 	}
 }
@@ -101,7 +103,7 @@ func (n *node) coresOf(needs *task.Needs) int {
 	return needs.CPUs
 }
 
-// gpusOf is the same for GPUs.
+// gpusOf is how much of the GPUs each rank, or a plain task, gets here.
 func (n *node) gpusOf(needs *task.Needs) task.MilliGPUs {
 	switch {
 	case !n.size.GPUEach || n.size.GPUs == 0 || needs.GPUs > 0 || needs.Ranks > 0:
@@ -125,22 +127,22 @@ func (n *node) capacity(needs *task.Needs) int {
 	return ranks
 }
 
-// room counts the ranks that the node can hold now, and still keep an amount aside.
-func (n *node) room(needs *task.Needs, aside amount) int {
-	return n.withinUlimit(n.resourceRoom(needs, aside), aside)
+// room counts the ranks that the node can hold now, without touching the amount that is reserved.
+func (n *node) room(needs *task.Needs, reserved amount) int {
+	return n.withinUlimit(n.resourceRoom(needs, reserved), reserved)
 }
 
-func (n *node) withinUlimit(ranks int, aside amount) int {
-	taken := n.processes + aside.processes
+func (n *node) withinUlimit(ranks int, reserved amount) int {
+	taken := n.processes + reserved.processes
 	if n.size.MaxProcesses == 0 || taken == 0 {
 		return ranks
 	}
 	return min(ranks, max(n.size.MaxProcesses-taken, 0))
 }
 
-func (n *node) resourceRoom(needs *task.Needs, aside amount) int {
-	free := amount{cores: n.freeCores - aside.cores, mem: n.size.Mem - n.usedMem - aside.mem}
-	if n.atTaskLimit(needs, aside) || (needs.Exclusive && free.cores < n.size.CPUs) || !n.admits(needs) {
+func (n *node) resourceRoom(needs *task.Needs, reserved amount) int {
+	free := amount{cores: n.freeCores - reserved.cores, mem: n.size.Mem - n.usedMem - reserved.mem}
+	if n.atTaskLimit(needs, reserved) || (needs.Exclusive && free.cores < n.size.CPUs) || !n.admits(needs) {
 		return 0
 	}
 	ranks := n.ranksIn(free, needs)
@@ -153,17 +155,17 @@ func (n *node) resourceRoom(needs *task.Needs, aside amount) int {
 				onShared += int((task.WholeGPU - used) / each)
 			}
 		}
-		if idle < aside.gpus {
-			return 0 // a shared device must be left to drain
+		if idle < reserved.gpus {
+			return 0 // a shared GPU must be left to become idle for the reservation
 		}
-		ranks = min(ranks, ranksOnGPUs(idle-aside.gpus, each)+onShared)
+		ranks = min(ranks, ranksOnGPUs(idle-reserved.gpus, each)+onShared)
 	}
 	return max(ranks, 0)
 }
 
-func (n *node) atTaskLimit(needs *task.Needs, aside amount) bool {
-	return (n.size.MaxTasks > 0 && n.tasks+min(aside.cores, 1) >= n.size.MaxTasks) ||
-		(needs.Ranks > 0 && n.size.MaxMPITasks > 0 && n.mpiTasks+aside.mpiTasks >= n.size.MaxMPITasks)
+func (n *node) atTaskLimit(needs *task.Needs, reserved amount) bool {
+	return (n.size.MaxTasks > 0 && n.tasks+min(reserved.cores, 1) >= n.size.MaxTasks) ||
+		(needs.Ranks > 0 && n.size.MaxMPITasks > 0 && n.mpiTasks+reserved.mpiTasks >= n.size.MaxMPITasks)
 }
 
 func (n *node) ranksIn(free amount, needs *task.Needs) int {
@@ -183,8 +185,9 @@ func ranksOnGPUs(devices int, each task.MilliGPUs) int {
 
 // amountFor is what so many ranks take of the node.
 func (n *node) amountFor(needs *task.Needs, ranks int) amount {
-	taken := amount{cores: ranks * n.coresOf(needs), mem: int64(ranks) * needs.Mem, mpiTasks: min(needs.Ranks, 1)}
-	taken.processes = ranks
+	taken := amount{
+		cores: ranks * n.coresOf(needs), mem: int64(ranks) * needs.Mem, mpiTasks: min(needs.Ranks, 1), processes: ranks,
+	}
 	if needs.Exclusive {
 		taken.cores = n.size.CPUs
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// OutOfSteps is the obstacle to a task that only workers with no steps left could hold.
+// OutOfSteps is the obstacle to a task that only workers whose Slurm job has no job steps left could hold.
 const OutOfSteps = "the Slurm job has reached its step limit (MaxStepCount), so srun can start nothing more in it; " +
 	"use --mpi pmi or --mpi openmpi, which take no step, or a new allocation"
 
@@ -17,7 +17,8 @@ const OutOfSteps = "the Slurm job has reached its step limit (MaxStepCount), so 
 // It is empty when they could.
 func (l *Ledger) Obstacle(needs task.Needs) string {
 	all := slices.Values(l.all)
-	if arrange(&needs, all, all, func(n *node) int { return n.capacity(&needs) }) != nil {
+	capacity := func(n *node) int { return n.capacity(&needs) }
+	if arrange(&needs, all, all, capacity) != nil {
 		return ""
 	}
 	if len(l.all) == 0 {
@@ -36,14 +37,17 @@ func (l *Ledger) Obstacle(needs task.Needs) string {
 		}
 		labelled++
 		longest = max(longest, n.left)
-		largest = amount{cores: max(largest.cores, n.size.CPUs), mem: max(largest.mem, n.size.Mem), gpus: max(largest.gpus, n.size.GPUs)}
+		largest = amount{
+			cores: max(largest.cores, n.size.CPUs),
+			mem:   max(largest.mem, n.size.Mem),
+			gpus:  max(largest.gpus, n.size.GPUs),
+		}
 		if here := n.capacity(&needs); here > 0 {
 			able++
 			ranks += here
 			mostRanks = max(mostRanks, here)
 		}
 	}
-	one := task.Needs{CPUs: needs.CPUs, Mem: needs.Mem, GPUs: needs.GPUs}
 	switch {
 	case labelled == 0 && needs.Labels == "" && needs.Pool == "":
 		return "every worker is kept for tasks that want a GPU or name its pool"
@@ -56,18 +60,19 @@ func (l *Ledger) Obstacle(needs task.Needs) string {
 	case needs.CPUs > largest.cores:
 		return fmt.Sprintf("no worker has %s (the most is %d)", task.Plural(needs.CPUs, "core"), largest.cores)
 	case needs.Mem > largest.mem:
-		return fmt.Sprintf("no worker has %s of memory (the most is %s)", task.FormatBytes(needs.Mem), task.FormatBytes(largest.mem))
+		return fmt.Sprintf("no worker has %s of memory (the most is %s)",
+			task.FormatBytes(needs.Mem), task.FormatBytes(largest.mem))
 	case needs.GPUs > 0 && largest.gpus == 0:
 		return "no worker has a GPU"
 	case needs.GPUs > task.MilliGPUs(largest.gpus)*task.WholeGPU:
 		return fmt.Sprintf("no worker has %s GPUs (the most is %d)", needs.GPUs, largest.gpus)
 	case able == 0:
-		return fmt.Sprintf("no worker has %s together", one)
+		return fmt.Sprintf("no worker has %s together", task.Needs{CPUs: needs.CPUs, Mem: needs.Mem, GPUs: needs.GPUs})
 	case needs.Nodes > able:
 		return fmt.Sprintf("it needs %d nodes, and only %d can hold a rank", needs.Nodes, able)
 	case needs.Ranks > ranks:
 		return fmt.Sprintf("it needs %s, and all workers together hold only %d", needs, ranks)
-	case arrangeAnywhere(&needs, all, all, func(n *node) int { return n.capacity(&needs) }) != nil:
+	case arrangeAnywhere(&needs, all, all, capacity) != nil:
 		return fmt.Sprintf("it needs %s in one block, and none is that large", needs)
 	default:
 		return fmt.Sprintf("too few workers hold their part of %s (the largest holds %d)", needs, mostRanks)
@@ -89,18 +94,18 @@ const (
 	OnlyAvoided    // the only free room is on the worker that the request avoids
 )
 
-// Shortage finds why [Ledger.Fit] would miss, by lifting its conditions in turn.
+// Shortage finds why [Ledger.Fit] would miss, by adding its conditions one at a time.
 func (l *Ledger) Shortage(r Request, now task.Instant) Shortage {
-	if r.missedAt = 0; l.Fit(&r, now) != nil {
+	if l.Fit(&Request{Needs: r.Needs, Avoid: r.Avoid, Reservation: r.Reservation}, now) != nil {
 		return NoShortage
 	}
-	if r.Avoid, r.missedAt = 0, 0; l.Fit(&r, now) != nil {
+	if l.Fit(&Request{Needs: r.Needs, Reservation: r.Reservation}, now) != nil {
 		return OnlyAvoided
 	}
-	needs, memoryless := &r.Needs, r.Needs
+	needs, memoryless, open := &r.Needs, r.Needs, l.open.emptiestFirst(0)
 	memoryless.Mem = 0
 	lacks := func(room func(*node) int) bool {
-		return arrange(needs, l.emptiestFirst(0), l.emptiestFirst(0), func(n *node) int { return min(room(n), n.capacity(needs)) }) == nil
+		return arrange(needs, open, open, func(n *node) int { return min(room(n), n.capacity(needs)) }) == nil
 	}
 	free := func(n *node, needs *task.Needs) int {
 		if needs.Exclusive && n.freeCores < n.size.CPUs {
@@ -109,7 +114,7 @@ func (l *Ledger) Shortage(r Request, now task.Instant) Shortage {
 		return n.ranksIn(amount{cores: n.freeCores, mem: n.size.Mem - n.usedMem}, needs)
 	}
 	unlimited := func(n *node, ranks int) int {
-		if n.atTaskLimit(needs, amount{}) || (needs.Ranks > 0 && n.group != nil && n.group.mpiTasks >= n.size.MaxGroupMPITasks) {
+		if n.atTaskLimit(needs, amount{}) || n.groupIsAtCap(needs) {
 			return 0
 		}
 		return ranks

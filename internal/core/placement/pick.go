@@ -47,7 +47,7 @@ func (n *node) pick(needs *task.Needs, ranks int) Share {
 	if couldSplit && (share.MPI || share.GPUs == nil) { // a plain task with GPUs takes the cores near each of them
 		cores = n.pickInDomains(free, &share, each)
 	}
-	// Every rank takes what is near before any takes what is far, and so perhaps near to another.
+	// Every rank takes the cores near its GPUs before any rank takes far cores, which may be near another rank's GPUs.
 	for rank := range cores {
 		_, gpus := share.OfRank(rank)
 		for i, gpu := range gpus {
@@ -60,7 +60,7 @@ func (n *node) pick(needs *task.Needs, ranks int) Share {
 		slices.Sort(own)
 		share.Cores = append(share.Cores, own...)
 	}
-	share.Cores = free.take(share.Cores, taken.cores, anywhere) // what a whole node has left over
+	share.Cores = free.take(share.Cores, taken.cores, anywhere) // an exclusive task also gets the cores left over
 	return share
 }
 
@@ -78,8 +78,8 @@ func (n *node) clip(span Span) Span {
 	return Span{first, min(max(span.End, first), n.size.CPUs)}
 }
 
-// pickInDomains gives each rank its cores from a single NUMA domain, that of one of its GPUs if it can.
-// A rank for which no domain has room gets none.
+// pickInDomains gives each rank its cores from a single NUMA domain, if possible the domain of one of its GPUs.
+// A rank for which no domain has room gets no cores here.
 func (n *node) pickInDomains(free freeList, share *Share, each int) [][]int {
 	cores := make([][]int, share.Ranks)
 	for rank := range cores {
@@ -97,7 +97,7 @@ func (n *node) pickInDomains(free freeList, share *Share, each int) [][]int {
 	return cores
 }
 
-// fullestDomain finds the fullest that still has so many free cores, which keeps the others for wider ranks.
+// fullestDomain finds the fullest domain that has so many free cores. That keeps emptier domains for wider ranks.
 func (n *node) fullestDomain(free freeList, cores int) (fullest Span) {
 	least := math.MaxInt
 	for _, domain := range n.size.Domains {
@@ -108,7 +108,7 @@ func (n *node) fullestDomain(free freeList, cores int) (fullest Span) {
 	return fullest
 }
 
-// pickGPUs chooses a device for each of so many pieces, which divide some cores among them.
+// pickGPUs chooses a device for each of a task's pieces of GPU. It prefers devices with enough free cores near them.
 func (n *node) pickGPUs(pieces int, piece task.MilliGPUs, cores int) []int {
 	picked, used := make([]int, 0, pieces), slices.Clone(n.gpuUsed)
 	spare := map[Span]int{}
@@ -132,7 +132,7 @@ func (n *node) pickGPUs(pieces int, piece task.MilliGPUs, cores int) []int {
 	return picked
 }
 
-// freeList is a node's free cores, while a task's are being chosen.
+// freeList is a node's free cores, while a task's cores are being chosen.
 type freeList struct {
 	users   []int16
 	threads []uint8
@@ -150,15 +150,16 @@ func (f freeList) count(within Span) (free int) {
 	return free
 }
 
-// take adds cores from a span to some, until there are count of them or the span has no more.
+// take adds free cores from a span to a list, until the list has count cores or the span has no more.
 func (f freeList) take(cores []int, count int, within Span) []int {
-	// Whole physical cores come first, and an odd thread breaks into a new one only as a last resort.
+	// Whole physical cores come first, and an odd thread breaks into an idle core only as a last resort.
 	// But a lone thread takes an idle core, as two ranks on one core each run at little over half speed.
 	whole := func(threads, free int) bool { return free == threads && (threads <= count-len(cores) || count == 1) }
 	begun := func(threads, free int) bool { return free < threads }
 	for _, suits := range []func(threads, free int) bool{whole, begun, func(int, int) bool { return true }} {
 		for i, first, end := 0, 0, 0; first < within.End && len(cores) < count; i, first = i+1, end {
-			if end = first + 1; i < len(f.threads) {
+			end = first + 1
+			if i < len(f.threads) {
 				end = min(first+int(f.threads[i]), within.End)
 			}
 			free := f.count(Span{first, end})
@@ -167,7 +168,8 @@ func (f freeList) take(cores []int, count int, within Span) []int {
 			}
 			for core := max(first, within.First); core < end && len(cores) < count; core++ {
 				if f.users[core] == 0 {
-					f.users[core], cores = 1, append(cores, core)
+					f.users[core] = 1
+					cores = append(cores, core)
 				}
 			}
 		}

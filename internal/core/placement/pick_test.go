@@ -27,7 +27,8 @@ func expectPick(t *testing.T, l *Ledger, needs task.Needs, want string) {
 func TestCoresAreNearTheirGPU(t *testing.T) {
 	reversed := Size{CPUs: 8, GPUs: 2, Topology: Topology{Near: []Span{{4, 8}, {0, 4}}}}
 	expectPick(t, ledgerOf(reversed), task.Needs{CPUs: 2, GPUs: 1000, Ranks: 2}, "[4 5] [0]; [0 1] [1]")
-	expectPick(t, ledgerOf(reversed), task.Needs{CPUs: 1, GPUs: 1000, Ranks: 2, Exclusive: true}, "[4 5 6 7] [0]; [0 1 2 3] [1]")
+	wholeNode := task.Needs{CPUs: 1, GPUs: 1000, Ranks: 2, Exclusive: true}
+	expectPick(t, ledgerOf(reversed), wholeNode, "[4 5 6 7] [0]; [0 1 2 3] [1]")
 	expectPick(t, ledgerOf(reversed), task.Needs{CPUs: 4, GPUs: 2000}, "[0 1 4 5] [0 1]")
 
 	l := ledgerOf(reversed)
@@ -55,7 +56,8 @@ func TestGPUEachGivesPlainTasksADeviceAndItsCores(t *testing.T) {
 	expectPick(t, l, task.Needs{CPUs: 1}, "[2 3] [1]")
 	expectPick(t, l, task.Needs{CPUs: 1}, "")
 	expectPick(t, l, task.Needs{CPUs: 1, Ranks: 1}, "[4]")
-	expectPick(t, ledgerOf(Size{CPUs: 3, GPUs: 2, GPUEach: true}), task.Needs{CPUs: 1, Exclusive: true}, "[0 1 2] [0 1]")
+	oneGPUEach := Size{CPUs: 3, GPUs: 2, GPUEach: true}
+	expectPick(t, ledgerOf(oneGPUEach), task.Needs{CPUs: 1, Exclusive: true}, "[0 1 2] [0 1]")
 }
 
 func TestARankStaysInOneNUMADomainWhereItFits(t *testing.T) {

@@ -9,12 +9,13 @@ import (
 
 // Reservation keeps room for one task as it becomes free, so that narrower tasks cannot starve it.
 type Reservation struct {
-	// Until is when the tasks in its way will have ended at the latest, as far as they state their
-	// times. A task that is sure to end by then may still use the room.
+	// Until is the latest time at which the tasks in the way will have ended, as far as they state their times.
+	// A task that is sure to end by then may backfill the room.
 	Until task.Instant
 	parts []part
-	group *group // in which it keeps a place, if any
-	stay  time.Duration
+	group *group // the group in which the reservation keeps a place for an MPI task, or nil
+	// requiredTime is how long the workers must still have for the task.
+	requiredTime time.Duration
 	// lenders counts the shares that are being lent on its workers.
 	lenders int
 }
@@ -23,11 +24,8 @@ type Reservation struct {
 // It reports whether there were enough of them.
 func (l *Ledger) Reserve(r *Request) bool {
 	needs := &r.Needs
-	avoid := r.Avoid
-	if avoid != 0 && !l.fitsWithout(needs, avoid) {
-		avoid = 0
-	}
-	parts := arrange(needs, l.emptiestFirst(0), l.emptiestFirst(0), func(n *node) int {
+	avoid := l.toAvoid(r)
+	parts := arrange(needs, l.open.emptiestFirst(0), l.open.emptiestFirst(0), func(n *node) int {
 		if n.reservation != nil || n.id == avoid || n.groupIsReserved(needs) {
 			return 0
 		}
@@ -36,9 +34,11 @@ func (l *Ledger) Reserve(r *Request) bool {
 	if parts == nil {
 		return false
 	}
-	r.Reservation, l.reserved = &Reservation{parts: parts, stay: needs.RequiredTime()}, l.reserved+len(parts)
+	r.Reservation = &Reservation{parts: parts, requiredTime: needs.RequiredTime()}
+	l.reserved += len(parts)
 	if g := parts[0].node.group; g != nil && needs.Ranks > 0 {
-		r.Reservation.group, g.reservations = g, append(g.reservations, r.Reservation)
+		r.Reservation.group = g
+		g.reservations = append(g.reservations, r.Reservation)
 	}
 	for _, p := range parts {
 		p.node.reservation, p.node.reserved = r.Reservation, p.node.amountFor(needs, p.ranks)
@@ -46,8 +46,11 @@ func (l *Ledger) Reserve(r *Request) bool {
 	return true
 }
 
-// Unreserve gives a reservation's room back.
+// Unreserve gives a reservation's room back. The reservation may be nil.
 func (l *Ledger) Unreserve(r *Reservation) {
+	if r == nil {
+		return
+	}
 	for _, p := range r.parts {
 		p.node.reservation = nil
 		l.gained(p.node)
@@ -61,9 +64,9 @@ func (l *Ledger) Unreserve(r *Reservation) {
 }
 
 // HasUnreserved reports whether any open worker has no reservation.
-func (l *Ledger) HasUnreserved() bool { return l.reserved < l.opened }
+func (l *Ledger) HasUnreserved() bool { return l.reserved < l.open.count }
 
-// Reserved reports whether a worker keeps room for anyone but this request.
+// Reserved reports whether a worker keeps room for any request but the given one.
 func (l *Ledger) Reserved(id WorkerID, except *Request) bool {
 	r := l.nodes[id].reservation
 	return r != nil && r != except.Reservation

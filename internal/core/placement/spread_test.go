@@ -104,11 +104,14 @@ func TestReservedTaskStartsUnderAnyCaps(t *testing.T) {
 
 func TestAPlaceInAGroupIsRoomOnAllItsWorkers(t *testing.T) {
 	l := ledgerOf(Size{CPUs: 1, MaxGroupMPITasks: 1}, Size{CPUs: 2, MaxGroupMPITasks: 1})
-	first, wide := l.Fit(&Request{Needs: task.Needs{CPUs: 1, Ranks: 1}}, 0), &Request{Needs: task.Needs{CPUs: 2, Ranks: 1}}
-	if l.Take(first); first[0].Worker != 1 || l.Fit(wide, 0) != nil {
+	first := l.Fit(&Request{Needs: task.Needs{CPUs: 1, Ranks: 1}}, 0)
+	wide := &Request{Needs: task.Needs{CPUs: 2, Ranks: 1}}
+	l.Take(first)
+	if first[0].Worker != 1 || l.Fit(wide, 0) != nil {
 		t.Fatal("the group's one place must be taken, on its small worker")
 	}
-	if l.Release(first); l.Fit(wide, 0) == nil {
+	l.Release(first)
+	if l.Fit(wide, 0) == nil {
 		t.Fatal("the large worker is still thought full")
 	}
 }

@@ -4,13 +4,12 @@ package sorted
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 )
 
 // Values lists all the values of a map.
 func Values[K cmp.Ordered, V any](m map[K]V) []V {
-	return valuesAt(m, slices.Sorted(maps.Keys(m)))
+	return Where(m, func(V) bool { return true })
 }
 
 // Where lists the values that pass a test, without the cost of sorting the others.
@@ -22,10 +21,6 @@ func Where[K cmp.Ordered, V any](m map[K]V, test func(V) bool) []V {
 		}
 	}
 	slices.Sort(keys)
-	return valuesAt(m, keys)
-}
-
-func valuesAt[K comparable, V any](m map[K]V, keys []K) []V {
 	values := make([]V, len(keys))
 	for i, key := range keys {
 		values[i] = m[key]

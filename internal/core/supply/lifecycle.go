@@ -51,12 +51,7 @@ func (s *Supply) ActiveBlocks() (all []ActiveBlock) {
 
 // HasActiveBlocks reports whether any block has yet to be cleared.
 func (s *Supply) HasActiveBlocks() bool {
-	for _, b := range s.Blocks.byID {
-		if !b.Cleared {
-			return true
-		}
-	}
-	return false
+	return len(sorted.Where(s.Blocks.byID, func(b *block) bool { return !b.Cleared })) > 0
 }
 
 // Admit puts the rules of its block's pool on a new worker, and learns from the worker's size.

@@ -88,7 +88,9 @@ func (t *Pools) setSite(described *site.Site) {
 		if known := t.known[p.Name]; known == nil || known.Recipe != recipeOf(p) {
 			t.update(newPool(p))
 		} else if known.Paused {
-			t.update(pool{Name: p.Name, Recipe: known.Recipe, Learnt: known.Learnt, Sizes: known.Sizes, Lives: known.Lives})
+			t.update(pool{
+				Name: p.Name, Recipe: known.Recipe, Learnt: known.Learnt, Sizes: known.Sizes, Lives: known.Lives,
+			})
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (v *View) Prospect(needs task.Needs, suppliers *Suppliers) (cause.Cause, Pr
 		return nil, NoPool
 	}
 	live, now := v.blocks.live(), v.server.Now
-	withRefunds := v.blocks.budgetLeft()
+	mostLeft := v.blocks.budgetLeft() // with all that live blocks could refund
 	for _, b := range live {
 		if v.pools.longStalled(b) { // such a block may hold its part of the budget for ever
 			continue
@@ -36,7 +36,7 @@ func (v *View) Prospect(needs task.Needs, suppliers *Suppliers) (cause.Cause, Pr
 		if slices.Contains(suppliers.Pools, b.Pool.Name) && v.blocks.pending(b) && !hostDown {
 			return v.pendingBlock(b), Coming
 		}
-		withRefunds += b.charge(now) - b.PaidBy(now)
+		mostLeft += b.charge(now) - b.PaidBy(now)
 	}
 	var stops cause.Several
 	var limit cause.Cause
@@ -50,8 +50,8 @@ func (v *View) Prospect(needs task.Needs, suppliers *Suppliers) (cause.Cause, Pr
 			prospect = Stalled
 		case known.Paused:
 			stops = append(stops, cause.PoolPaused{Pool: name, Reason: known.Reason, Embedded: v.server.Embedded})
-		case price(p) > withRefunds:
-			stops = append(stops, cause.OverBudget{Pool: name, Price: hours(price(p)), Left: hours(max(withRefunds, 0))})
+		case price(p) > mostLeft:
+			stops = append(stops, cause.OverBudget{Pool: name, Price: hours(price(p)), Left: hours(max(mostLeft, 0))})
 		case v.needsHostsThatAreDown(*p, needs):
 			stops = append(stops, cause.HostsDown{Pool: name, Reason: known.Reason})
 		case wait.failures > 0:

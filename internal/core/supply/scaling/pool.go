@@ -50,7 +50,8 @@ func (p *Pool) hasGPUs() bool {
 func Confine(size *placement.Size, p *site.Pool) {
 	size.Pool = p.Name
 	size.GPUEach = len(p.Accelerators) > 0
-	size.MaxTasks, size.MaxMPITasks, size.MaxGroupMPITasks = p.MaxTasksPerNode, p.MaxMPITasksPerNode, p.MaxMPITasksPerBlock
+	size.MaxTasks = p.MaxTasksPerNode
+	size.MaxMPITasks, size.MaxGroupMPITasks = p.MaxMPITasksPerNode, p.MaxMPITasksPerBlock
 	if size.MaxTasks == 0 && !size.GPUEach {
 		size.MaxTasks = p.TasksPerNode()
 	}
@@ -116,6 +117,9 @@ func Obstacle(p *Pool, all []*Pool, needs task.Needs) string {
 	t := newTrial(Capacity{Pool: p}, nil)
 	t.addBlock(needs)
 	aboutBlocks := strings.NewReplacer(
-		"no worker has", "no node has", " left (", " of walltime after its start-up (", "all workers", "a block's nodes")
+		"no worker has", "no node has",
+		" left (", " of walltime after its start-up (",
+		"all workers", "a block's nodes",
+	)
 	return aboutBlocks.Replace(t.ledger.Obstacle(needs))
 }

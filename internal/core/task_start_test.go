@@ -131,7 +131,10 @@ func TestTasksTakeTheTightestRoomAndTheFewestNodes(t *testing.T) {
 }
 
 func TestThirtyTwoMPITasksTakeFourWaves(t *testing.T) {
-	counts := []int{5, 31, 4, 14, 20, 26, 13, 17, 6, 2, 24, 17, 23, 19, 8, 2, 7, 23, 3, 9, 14, 23, 12, 21, 19, 9, 24, 6, 3, 19, 12, 11}
+	counts := []int{
+		5, 31, 4, 14, 20, 26, 13, 17, 6, 2, 24, 17, 23, 19,
+		8, 2, 7, 23, 3, 9, 14, 23, 12, 21, 19, 9, 24, 6, 3, 19, 12, 11,
+	}
 	submitters := map[string]func(*cluster){
 		"in one submission": func(c *cluster) {
 			sub := &task.Submission{Job: &task.Job{}}
@@ -157,7 +160,8 @@ func TestThirtyTwoMPITasksTakeFourWaves(t *testing.T) {
 					return 2*time.Second + time.Duration(jitter)*time.Millisecond, task.Succeeded
 				}
 				submit(c)
-				if c.wait(8500 * time.Millisecond); len(c.View.Busy()) > 0 {
+				c.wait(8500 * time.Millisecond)
+				if len(c.View.Busy()) > 0 {
 					t.Errorf("order %d: jobs %v need a fifth wave", order, c.View.Busy())
 				}
 			}
@@ -210,10 +214,14 @@ func TestRowsOfMixedWidthsEndNearTheBound(t *testing.T) {
 			var bound, end time.Duration
 			for range 240 {
 				n, length := draw.IntN(32), time.Duration(0.5*math.Pow(6, draw.Float64())*float64(unit))
-				batch.NeedsOf, lengths, bound = append(batch.NeedsOf, uint32(n)), append(lengths, length), bound+length*time.Duration(n+1)/128
+				batch.NeedsOf = append(batch.NeedsOf, uint32(n))
+				lengths = append(lengths, length)
+				bound += length * time.Duration(n+1) / 128
 			}
 			c := newCluster(t, 64, 64)
-			c.behave = func(id task.ID, _ string) (time.Duration, task.Cause) { return lengths[id.Ordinal], task.Succeeded }
+			c.behave = func(id task.ID, _ string) (time.Duration, task.Cause) {
+				return lengths[id.Ordinal], task.Succeeded
+			}
 			job := c.submit(rows)
 			c.wait(2 * bound)
 			c.expectCounts(job, task.Counts{Done: 240})

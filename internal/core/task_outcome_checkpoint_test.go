@@ -14,7 +14,7 @@ func checkpointing(step task.Step) *task.Submission {
 	return then(&task.Submission{Job: &task.Job{}}, step, 1, task.Needs{CPUs: 4, MinTime: time.Minute})
 }
 
-func (y *yard) expectNotice(want string) {
+func (y *siteCluster) expectNotice(want string) {
 	y.t.Helper()
 	if notices := y.Status.Job(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], want) {
 		y.t.Fatalf("the notices are %q, want %q in them", notices, want)
@@ -23,11 +23,12 @@ func (y *yard) expectNotice(want string) {
 
 func TestATaskThatIgnoresItsCheckpointSignalFailsTheThirdTime(t *testing.T) {
 	for retries := range 2 {
-		y := newYard(t, pool("p", brief))
+		y := newSiteCluster(t, pool("p", brief))
 		y.ignored = true
 		y.submit(checkpointing(task.Step{Name: "solve", Retries: retries}))
 		y.run(6 * time.Minute)
-		y.expectNotice("task solve:0 starts again, after attempt 1: it was still running at its block's end, 30s after its checkpoint signal")
+		y.expectNotice("task solve:0 starts again, after attempt 1: " +
+			"it was still running at its block's end, 30s after its checkpoint signal")
 		y.run(time.Hour)
 		y.expectStates(1, "failed")
 		if tries := y.Status.Task(id(1, 0)).Tries; tries != 3+retries {
@@ -37,24 +38,25 @@ func TestATaskThatIgnoresItsCheckpointSignalFailsTheThirdTime(t *testing.T) {
 }
 
 func TestATaskThatCheckpointsInManyBlocksIsPointedOut(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.submit(checkpointing(task.Step{}))
 	y.run(time.Hour)
 	y.expectNotice("cannot tell whether it makes progress, so see `sortie logs 1 0`")
 }
 
 func TestARefusalSaysWhenTheCheckpointSignalIsTooEarly(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.SetFixed(true)
 	step := task.Step{Checkpoint: task.Checkpoint{Signal: 10, Before: 5 * time.Minute}}
-	_, err := y.Jobs.Submit(then(&task.Submission{Client: "c", Job: &task.Job{}}, step, 1, task.Needs{CPUs: 1, MinTime: 5*time.Minute + 2*time.Second}))
+	needs := task.Needs{CPUs: 1, MinTime: 5*time.Minute + 2*time.Second}
+	_, err := y.Jobs.Submit(then(&task.Submission{Client: "c", Job: &task.Job{}}, step, 1, needs))
 	if err == nil || !strings.Contains(err.Error(), "its checkpoint signal is due 5m") {
 		t.Fatalf("got %v", err)
 	}
 }
 
 func TestATaskThatIsCutOffInEveryBlockFailsInTheEnd(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{preempt: 20 * time.Second} }
 	y.lasting(time.Minute)
 	work := array(1, cores(1))

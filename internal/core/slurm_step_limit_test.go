@@ -22,7 +22,7 @@ func TestStepLimitInAnAllocationFailsOnlyWhatNeedsAStep(t *testing.T) {
 	if len(c.transcript) != 2 {
 		t.Fatalf("only the first two may try, not %q", c.transcript)
 	}
-	y := yard{cluster: c}
+	y := siteCluster{cluster: c}
 	y.expectReason(id(job, 0), "step limit")
 	y.expectReason(id(job, 39), "--mpi pmi or --mpi openmpi")
 
@@ -38,7 +38,7 @@ func TestStepLimitInAnAllocationFailsOnlyWhatNeedsAStep(t *testing.T) {
 
 func TestStepLimitReplacesTheBlockAtNoCost(t *testing.T) {
 	for _, maxBlocks := range []int{1, 2} {
-		y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks, p.Idle = 2, maxBlocks, time.Hour }))
+		y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks, p.Idle = 2, maxBlocks, time.Hour }))
 		y.behave = func(_ task.ID, host string) (time.Duration, task.Cause) {
 			if host[:2] == "b1" {
 				return time.Second, task.OutOfSteps
@@ -68,7 +68,7 @@ func TestStepLimitReplacesTheBlockAtNoCost(t *testing.T) {
 }
 
 func TestPoolWhoseBlocksAllowNoStepIsPaused(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MaxBlocks = 1 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MaxBlocks = 1 }))
 	y.behave = func(task.ID, string) (time.Duration, task.Cause) { return time.Second, task.OutOfSteps }
 	job := y.submit(array(1, ranks(2)))
 	y.expectCalls(2*time.Minute, "+p -1 +p -2 +p -3")
@@ -81,7 +81,7 @@ func TestMPICapsCountInPlacementAndTheRehearsal(t *testing.T) {
 		"block": func(p *site.Pool) { p.MaxMPITasksPerBlock = 2 },
 	} {
 		t.Run(name, func(t *testing.T) {
-			y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes = 2; limit(p) }))
+			y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes = 2; limit(p) }))
 			y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 10 * time.Second} }
 			job := y.submit(array(6, ranks(1)))
 			y.expectCalls(5*time.Second, "+p +p +p")

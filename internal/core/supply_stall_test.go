@@ -9,7 +9,7 @@ import (
 )
 
 // stallPool has the blocks of pool p stalled for some time.
-func stallPool(y *yard, stalled time.Duration) {
+func stallPool(y *siteCluster, stalled time.Duration) {
 	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.Pool.Name == "p" {
 			return fate{stalled: stalled}
@@ -19,7 +19,7 @@ func stallPool(y *yard, stalled time.Duration) {
 }
 
 func TestAStalledBlockStaysQueuedUntilItStarts(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	stallPool(y, 2*time.Hour)
 	y.submit(array(1, cores(1)))
 	y.expectCalls(time.Hour, "+p")
@@ -29,7 +29,7 @@ func TestAStalledBlockStaysQueuedUntilItStarts(t *testing.T) {
 }
 
 func TestARunOutlastsABriefStall(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	stallPool(y, 4*time.Minute)
 	y.SetFixed(true)
 	y.submit(array(1, cores(1)))
@@ -38,7 +38,7 @@ func TestARunOutlastsABriefStall(t *testing.T) {
 }
 
 func TestEachRunGivesUpAfterItsOwnStallTimeout(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.StallTimeout = 10 * time.Minute }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.StallTimeout = 10 * time.Minute }))
 	stallPool(y, 100*time.Hour)
 	y.SetFixed(true)
 	y.submit(array(1, cores(1)))
@@ -46,14 +46,15 @@ func TestEachRunGivesUpAfterItsOwnStallTimeout(t *testing.T) {
 	y.submit(array(1, cores(1)))
 	y.expectCalls(9*time.Minute, "")
 	y.expectStates(1, "failed")
-	y.expectReason(id(1, 0), "within the pool's stall_timeout: block 1 of pool p is queued as Slurm job 1: PartitionNodeLimit")
+	y.expectReason(id(1, 0), "within the pool's stall_timeout: "+
+		"block 1 of pool p is queued as Slurm job 1: PartitionNodeLimit")
 	y.expectStates(2, "waiting")
 	y.expectCalls(2*time.Minute, "-1")
 	y.expectStates(2, "failed")
 }
 
 func TestAnotherPoolStandsInForAStalledOne(t *testing.T) {
-	y := newYard(t, pool("p", nil), pool("spare", func(p *site.Pool) { p.MaxBlocks = 1 }))
+	y := newSiteCluster(t, pool("p", nil), pool("spare", func(p *site.Pool) { p.MaxBlocks = 1 }))
 	stallPool(y, 100*time.Hour)
 	y.SetFixed(true)
 	y.submit(array(2, cores(4)))
@@ -63,7 +64,7 @@ func TestAnotherPoolStandsInForAStalledOne(t *testing.T) {
 }
 
 func TestARunGivesUpWhenAStalledBlockHoldsTheBudget(t *testing.T) {
-	y := newYard(t, pool("p", nil), pool("spare", nil))
+	y := newSiteCluster(t, pool("p", nil), pool("spare", nil))
 	y.reload(func(s *site.Site) { s.BudgetNodeHours = 1.5 })
 	stallPool(y, 100*time.Hour)
 	y.SetFixed(true)
@@ -73,7 +74,7 @@ func TestARunGivesUpWhenAStalledBlockHoldsTheBudget(t *testing.T) {
 	y.expectReason(id(1, 0), "a block of pool spare takes 1 node-hours, and budget_node_hours has 0.5 left")
 }
 
-func stallFirstBlock(y *yard) {
+func stallFirstBlock(y *siteCluster) {
 	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.ID == 1 {
 			return fate{stalled: 100 * time.Hour}
@@ -83,7 +84,7 @@ func stallFirstBlock(y *yard) {
 }
 
 func TestOneHeldBlockDoesNotStopItsPool(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	stallFirstBlock(y)
 	y.submit(array(2, cores(4)))
 	y.expectCalls(5*time.Minute, "+p +p +p -1")
@@ -91,7 +92,7 @@ func TestOneHeldBlockDoesNotStopItsPool(t *testing.T) {
 }
 
 func TestResumeReplacesAStalledBlock(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	stallFirstBlock(y)
 	y.submit(array(1, cores(4)))
 	y.expectCalls(time.Hour, "+p")

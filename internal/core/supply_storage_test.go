@@ -12,7 +12,7 @@ import (
 
 var full = conditions.Storage{Holding: true, Reason: "the disk is full"}
 
-func (y *yard) expectRunningBlocks(want int) {
+func (y *siteCluster) expectRunningBlocks(want int) {
 	y.t.Helper()
 	y.run(time.Minute)
 	running := 0
@@ -27,7 +27,7 @@ func (y *yard) expectRunningBlocks(want int) {
 }
 
 func TestABlockStaysUntilEveryPartOfItsTaskWaitsForTheDisk(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.Idle = 2, 10*time.Second }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.Idle = 2, 10*time.Second }))
 	job := y.submit(array(1, ranks(8)))
 	y.expectRunningBlocks(1)
 	y.SetStorage(full)
@@ -42,7 +42,7 @@ func TestABlockStaysUntilEveryPartOfItsTaskWaitsForTheDisk(t *testing.T) {
 }
 
 func TestAServiceKeepsNoBlockWhileItsUsersCannotStart(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Idle = 10 * time.Second }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Idle = 10 * time.Second }))
 	db := y.submit(service(cores(1)))
 	y.expectRunningBlocks(1)
 	y.listen(id(db, 0), 80)

@@ -30,7 +30,8 @@ func BenchmarkResult(b *testing.B) {
 			}
 			// Memory runs out before cores, which is the harder case for the search.
 			for i := range size.workers {
-				if _, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}}); err != nil {
+				identity := protocol.Identity{Token: fmt.Sprint(i), Size: placement.Size{CPUs: 8, Mem: 50_000}}
+				if _, err := state.Workers.Join(&protocol.Hello{Identity: identity}); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -48,7 +49,9 @@ func BenchmarkResult(b *testing.B) {
 				}
 				now = now.Add(time.Millisecond)
 				state.Advance(now)
-				state.Attempts.Report(running[0].Worker, &protocol.Report{Attempt: running[0].Order.Start.Attempt, Ending: task.Ending{Started: zero, Ended: now.Add(time.Second)}})
+				ending := task.Ending{Started: zero, Ended: now.Add(time.Second)}
+				report := &protocol.Report{Attempt: running[0].Order.Start.Attempt, Ending: ending}
+				state.Attempts.Report(running[0].Worker, report)
 				running = running[1:]
 				settle()
 			}
@@ -60,7 +63,8 @@ func TestAJobOfShortTasksIsNotSentAheadWhole(t *testing.T) {
 	state := core.New(explain.Describe)
 	state.Advance(zero)
 	state.Begin(1, false, &cluster{})
-	if _, err := state.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Size: placement.Size{CPUs: 100}}}); err != nil {
+	identity := protocol.Identity{Token: "a", Size: placement.Size{CPUs: 100}}
+	if _, err := state.Workers.Join(&protocol.Hello{Identity: identity}); err != nil {
 		t.Fatal(err)
 	}
 	sub := array(100_000, cores(1))

@@ -14,7 +14,7 @@ import (
 )
 
 func TestOnlyTasksThatWantGPUsStartAGPUBlock(t *testing.T) {
-	y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true }), pool("cpu", nil))
+	y := newSiteCluster(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true }), pool("cpu", nil))
 	y.submit(array(100, cores(1)))
 	y.expectCalls(time.Minute, "+cpu +cpu +cpu +cpu")
 	y.submit(array(3, task.Needs{CPUs: 1, GPUs: task.WholeGPU}))
@@ -22,7 +22,7 @@ func TestOnlyTasksThatWantGPUsStartAGPUBlock(t *testing.T) {
 }
 
 func TestLongTasksGoToTheLongPool(t *testing.T) {
-	y := newYard(t, pool("short", nil), pool("long", func(p *site.Pool) { p.Walltime = 5 * time.Hour }))
+	y := newSiteCluster(t, pool("short", nil), pool("long", func(p *site.Pool) { p.Walltime = 5 * time.Hour }))
 	y.submit(array(1, timed(2*time.Hour)))
 	y.submit(array(1, timed(time.Minute)))
 	y.submit(array(1, timed(6*time.Hour)))
@@ -31,14 +31,14 @@ func TestLongTasksGoToTheLongPool(t *testing.T) {
 }
 
 func TestAHugeClassHidesNoOther(t *testing.T) {
-	y := newYard(t, pool("a", func(p *site.Pool) { p.MaxBlocks = 1 }), pool("b", nil))
+	y := newSiteCluster(t, pool("a", func(p *site.Pool) { p.MaxBlocks = 1 }), pool("b", nil))
 	y.submit(array(600_000, task.Needs{CPUs: 1, Pool: "a"}))
 	y.submit(array(1, task.Needs{CPUs: 1, Pool: "b"}))
 	y.expectCalls(2*time.Second, "+a +b")
 }
 
 func TestOneBlockTellsThePoolsSize(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 20 * time.Second, size: placement.Size{CPUs: 8}} }
 	y.submit(array(24, cores(1)))
 	y.expectCalls(15*time.Second, "+p")
@@ -46,7 +46,7 @@ func TestOneBlockTellsThePoolsSize(t *testing.T) {
 }
 
 func TestOneSmallNodeRulesNoTaskOut(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.CPUs = 0 }))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{size: placement.Size{CPUs: []int{8, 2, 8}[e.ID-1]}} }
 	y.lasting(time.Second)
 	y.SetFixed(true)
@@ -58,7 +58,7 @@ func TestOneSmallNodeRulesNoTaskOut(t *testing.T) {
 }
 
 func TestAnMPITaskStaysInOneBlock(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes = 2 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes = 2 }))
 	y.submit(array(3, ranks(5)))
 	y.submit(array(1, ranks(9)))
 	y.expectCalls(time.Minute, "+p +p +p")
@@ -67,7 +67,7 @@ func TestAnMPITaskStaysInOneBlock(t *testing.T) {
 }
 
 func TestMaxTasksPerNodeCountsInTheRehearsal(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MaxTasksPerNode = 2 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MaxTasksPerNode = 2 }))
 	y.submit(array(5, cores(1)))
 	y.expectCalls(5*time.Second, "+p +p +p")
 	if got := len(y.workers[0].parts[0].Share.Cores); got != 2 {
@@ -76,7 +76,7 @@ func TestMaxTasksPerNodeCountsInTheRehearsal(t *testing.T) {
 }
 
 func TestEachIdleBlockGoesOnItsOwn(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.lasting(time.Minute, time.Second)
 	y.submit(array(1, cores(4)))
 	y.submit(array(1, cores(4)))
@@ -86,7 +86,7 @@ func TestEachIdleBlockGoesOnItsOwn(t *testing.T) {
 }
 
 func TestFiftyIdleBlocksGoTogetherButForMinBlocks(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MinBlocks, p.MaxBlocks = 1, 51 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MinBlocks, p.MaxBlocks = 1, 51 }))
 	y.lasting(10 * time.Second)
 	y.submit(array(51, cores(4)))
 	y.expectCalls(20*time.Second, "+p"+strings.Repeat(" +p", 50))
@@ -97,7 +97,7 @@ func TestFiftyIdleBlocksGoTogetherButForMinBlocks(t *testing.T) {
 }
 
 func TestAChainHoldsOneBlock(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Idle = 0 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Idle = 0 }))
 	y.lasting(7 * time.Second)
 	last := y.submit(array(1, cores(4)))
 	for range 9 {
@@ -108,17 +108,18 @@ func TestAChainHoldsOneBlock(t *testing.T) {
 }
 
 func TestAWorkerThatAwaitsItsWelcomeIsNotReplaced(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	y.submit(array(1, cores(4)))
 	y.expectCalls(time.Second, "+p")
-	_, err := y.Workers.Join(&protocol.Hello{Identity: protocol.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}})
+	identity := protocol.Identity{Token: "a", Tag: "tag1", Size: placement.Size{CPUs: 4}}
+	_, err := y.Workers.Join(&protocol.Hello{Identity: identity})
 	y.must(err)
 	y.expectCalls(3*time.Second, "")
 }
 
 func TestQueuedBlocksGoWithTheirWork(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	job := y.submit(array(2, cores(4)))
 	y.expectCalls(time.Minute, "+p +p")
@@ -128,7 +129,7 @@ func TestQueuedBlocksGoWithTheirWork(t *testing.T) {
 }
 
 func TestALoweredLimitTakesEffect(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MaxBlocks, p.Walltime = 3, time.Minute }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MaxBlocks, p.Walltime = 3, time.Minute }))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{queue: time.Duration(e.ID/3) * time.Hour} }
 	y.lasting(20 * time.Second)
 	y.submit(array(100, cores(4)))
@@ -138,7 +139,7 @@ func TestALoweredLimitTakesEffect(t *testing.T) {
 }
 
 func TestBlocksAreAdoptedAfterARestart(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Pod.Limits = map[string]string{} }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Pod.Limits = map[string]string{} }))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{queue: time.Duration(e.ID-1) * time.Minute} }
 	y.submit(array(2, cores(4)))
 	y.expectCalls(5*time.Second, "+p +p")
@@ -148,7 +149,7 @@ func TestBlocksAreAdoptedAfterARestart(t *testing.T) {
 }
 
 func TestAShelfStartsOnlyTheHostsThatSuit(t *testing.T) {
-	y := newYard(t, shelf("a", "b", "c"))
+	y := newSiteCluster(t, sshPool("a", "b", "c"))
 	y.reload(func(s *site.Site) { s.Pools[0].MaxBlocks = 1 })
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{size: placement.Size{GPUs: strings.Count(e.Host, "c")}} }
 	y.lasting(time.Second)
@@ -159,7 +160,7 @@ func TestAShelfStartsOnlyTheHostsThatSuit(t *testing.T) {
 }
 
 func TestSetAsideHostsAreExcludedFromLaterBlocks(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.CPUs = 2, 1 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.CPUs = 2, 1 }))
 	y.behave = func(_ task.ID, host string) (time.Duration, task.Cause) {
 		if host == "b1n1" {
 			return time.Second, task.Exited
@@ -178,14 +179,16 @@ func TestSetAsideHostsAreExcludedFromLaterBlocks(t *testing.T) {
 	if got := y.Status.Notices(); len(got) != 1 || !strings.Contains(got[0], "leave out b1n1") {
 		t.Fatalf("with its worker gone, the notices are %q", got)
 	}
-	if y.must(y.Supply.Resume("")); y.Status.Notices() != nil {
+	y.must(y.Supply.Resume(""))
+	if y.Status.Notices() != nil {
 		t.Fatalf("after a resume, the notices are %q", y.Status.Notices())
 	}
 }
 
 func TestABlockGoesFirstToTheTasksThatItWasFor(t *testing.T) {
 	for _, wanted := range []task.Needs{{CPUs: 1, GPUs: task.WholeGPU}, {CPUs: 1, Pool: "gpu"}} {
-		y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true }), pool("cpu", func(p *site.Pool) { p.MaxBlocks = 1 }))
+		gpu := pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true })
+		y := newSiteCluster(t, gpu, pool("cpu", func(p *site.Pool) { p.MaxBlocks = 1 }))
 		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 10 * time.Second} }
 		urgent := array(100, cores(1))
 		urgent.Job.Priority = 1
@@ -197,7 +200,8 @@ func TestABlockGoesFirstToTheTasksThatItWasFor(t *testing.T) {
 }
 
 func TestOtherTasksDoNotKeepAGPUBlock(t *testing.T) {
-	y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true }), pool("cpu", func(p *site.Pool) { p.MaxBlocks = 1 }))
+	gpu := pool("gpu", func(p *site.Pool) { p.GPUs, p.HasGPUs = 2, true })
+	y := newSiteCluster(t, gpu, pool("cpu", func(p *site.Pool) { p.MaxBlocks = 1 }))
 	y.lasting(10 * time.Second)
 	y.submit(array(1000, cores(1)))
 	y.submit(array(1, task.Needs{CPUs: 1, GPUs: task.WholeGPU}))
@@ -206,7 +210,7 @@ func TestOtherTasksDoNotKeepAGPUBlock(t *testing.T) {
 
 func TestAWideTaskHasTheFirstPickOfANewBlock(t *testing.T) {
 	for missing, want := range []string{"running waiting", "waiting running"} {
-		y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
+		y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
 		y.fateOf = func(*supply.ActiveBlock) fate { return fate{missing: missing} }
 		work := then(&task.Submission{Job: &task.Job{}}, task.Step{Name: "wide"}, 1, task.Needs{CPUs: 1, Ranks: 8})
 		job := y.submit(then(work, task.Step{Name: "narrow"}, 1, task.Needs{CPUs: 1}))

@@ -187,7 +187,8 @@ func TestADeadlockIsNamedUntilAWorkerJoins(t *testing.T) {
 	inner := n.inside(id(middle, 0), array(1, oneGPU))
 	n.pass(60)
 	for _, job := range []task.JobID{outer, middle, inner} {
-		n.expectStuck(job, "deadlock: a task waits for job 3, which needs 1 core and 1 GPU, but too few GPUs are free", "`sortie cancel 3`")
+		reason := "deadlock: a task waits for job 3, which needs 1 core and 1 GPU, but too few GPUs are free"
+		n.expectStuck(job, reason, "`sortie cancel 3`")
 		n.expectWhy(n.Status.WhyTask(id(job, 0)), "job 1 (train) has 1 task waiting with 1 GPU", "--max-running")
 	}
 	if notices := n.Status.Job(outer).Notices; len(notices) != 1 || !strings.HasPrefix(notices[0], "deadlock") {
@@ -211,7 +212,8 @@ func TestAFixedClusterFailsOneJobOfADeadlockAndSparesABystander(t *testing.T) {
 	n.expectStates(first, "waiting")
 	n.expectStates(second, "failed failed")
 	n.expectStates(bystander, "waiting")
-	if reason := n.Status.Task(id(second, 1)).Reason; !strings.Contains(reason, "deadlock") || !strings.Contains(reason, "too little memory") {
+	reason := n.Status.Task(id(second, 1)).Reason
+	if !strings.Contains(reason, "deadlock") || !strings.Contains(reason, "too little memory") {
 		t.Fatal(reason)
 	}
 	n.finish(1, 1, task.Exited)
@@ -255,7 +257,7 @@ func TestAWaitWithATimeoutIsNoDeadlock(t *testing.T) {
 
 func TestThereIsNoDeadlockWhileABlockCanCome(t *testing.T) {
 	for blocks, deadlocked := range map[int]bool{1: true, 2: false} {
-		y := newYard(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.MaxBlocks = 1, blocks }))
+		y := newSiteCluster(t, pool("gpu", func(p *site.Pool) { p.GPUs, p.MaxBlocks = 1, blocks }))
 		y.submit(array(1, oneGPU))
 		y.run(10 * time.Second)
 		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
@@ -271,7 +273,7 @@ func TestThereIsNoDeadlockWhileABlockCanCome(t *testing.T) {
 }
 
 func TestLentCoresAreUsedOnceAndAskForNoBlock(t *testing.T) {
-	y := newYard(t, pool("cpu", nil))
+	y := newSiteCluster(t, pool("cpu", nil))
 	y.submit(array(1, cores(4)))
 	y.run(10 * time.Second)
 	inner := y.submit(array(1, cores(4)))

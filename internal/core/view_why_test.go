@@ -27,7 +27,8 @@ func (c *cluster) expectWhy(why api.Why, reason, advice string) {
 func (c *cluster) expectStuck(job task.JobID, reason, advice string) {
 	c.t.Helper()
 	why, view := c.Status.WhyJob(job), c.Status.Job(job)
-	if c.expectWhy(why, reason, advice); view.Reason != why.Reason || view.Advice != why.Advice {
+	c.expectWhy(why, reason, advice)
+	if view.Reason != why.Reason || view.Advice != why.Advice {
 		c.t.Fatalf("the view says %q, and why says %q", view.Reason, why.Reason)
 	}
 }
@@ -49,10 +50,13 @@ func TestWhyNamesWhatIsAheadInAFullCluster(t *testing.T) {
 	last := c.submit(array(5, cores(1)))
 	c.wait(time.Second)
 	c.expectStuck(last, "it needs 1 core, but too few cores are free: job 1 (sweep) holds 4 cores; "+
-		"it is behind 9 waiting tasks, starting with those of job 1 (sweep)", "`sortie update 3 --priority 1` puts it first")
+		"it is behind 9 waiting tasks, starting with those of job 1 (sweep)",
+		"`sortie update 3 --priority 1` puts it first")
 	c.expectWhy(c.Status.WhyTask(id(last, 4)), "behind 13 waiting tasks", "--priority 1")
-	c.expectWhy(c.Status.WhyJob(first), "it has 4 tasks running and 6 tasks waiting; as for the next, it needs 1 core", "`sortie worker`")
-	c.expectWhy(c.Status.WhyTask(id(first, 7)), "this job holds 4 cores; it is behind 3 waiting tasks", "as running tasks end")
+	c.expectWhy(c.Status.WhyJob(first),
+		"it has 4 tasks running and 6 tasks waiting; as for the next, it needs 1 core", "`sortie worker`")
+	c.expectWhy(c.Status.WhyTask(id(first, 7)),
+		"this job holds 4 cores; it is behind 3 waiting tasks", "as running tasks end")
 
 	c.must(c.Jobs.Update(last, api.Update{Priority: new(1)}))
 	c.finish(first, 0, task.Succeeded)
@@ -83,7 +87,9 @@ func TestWhySaysThatCoresAreHeldForAWiderTask(t *testing.T) {
 	narrow := c.submit(array(1, cores(1)))
 	c.wait(time.Second)
 	c.expectStuck(wide, "cores on worker 1 on a are reserved for it as they become free", "as running tasks end")
-	c.expectStuck(narrow, "the free cores are reserved for a larger task of job 2 (wide), which needs 4 cores", "`sortie update 3 --priority N`")
+	c.expectStuck(narrow,
+		"the free cores are reserved for a larger task of job 2 (wide), which needs 4 cores",
+		"`sortie update 3 --priority N`")
 
 	c.must(c.Jobs.Update(narrow, api.Update{Priority: new(1)}))
 	c.wait(time.Second)
@@ -105,9 +111,11 @@ func TestWhyNamesTheLimitOnRunningTasks(t *testing.T) {
 	c := newCluster(t, 8)
 	limited := array(5, cores(1))
 	limited.Job.MaxRunning = 2
-	c.expectWhy(c.Status.WhyJob(c.submit(limited)), "--max-running allows only 2 tasks at once", "`sortie update 1 --max-running N`")
+	c.expectWhy(c.Status.WhyJob(c.submit(limited)),
+		"--max-running allows only 2 tasks at once", "`sortie update 1 --max-running N`")
 	job := c.submit(then(&task.Submission{Job: &task.Job{}}, task.Step{Name: "fetch", MaxRunning: 1}, 3, cores(1)))
-	c.expectWhy(c.Status.WhyTask(id(job, 2)), "the max_running of step fetch of job 2 allows only 1 task", "when one of them ends")
+	c.expectWhy(c.Status.WhyTask(id(job, 2)),
+		"the max_running of step fetch of job 2 allows only 1 task", "when one of them ends")
 }
 
 func TestWhyNamesTheDependency(t *testing.T) {
@@ -122,12 +130,14 @@ func TestWhyNamesTheDependency(t *testing.T) {
 
 	c.finish(job, 0, task.Succeeded)
 	c.finish(job, 2, task.Succeeded)
-	c.expectWhy(c.Status.WhyTask(id(job, 4)), "it waits for step plot, which has finished 1 of its 2 tasks", "`sortie tasks 1")
+	c.expectWhy(c.Status.WhyTask(id(job, 4)),
+		"it waits for step plot, which has finished 1 of its 2 tasks", "`sortie tasks 1")
 
 	c.finish(job, 1, task.Exited)
 	c.expectWhy(c.Status.WhyTask(id(job, 3)), "it depends on task solve:1, which did not succeed", "`sortie retry 1`")
 	c.expectWhy(c.Status.WhyTask(id(job, 4)), "it depends on step plot, which did not succeed", "`sortie retry 1`")
-	c.expectWhy(c.Status.WhyJob(job), "1 task failed, out of 5 tasks, which canceled 2 dependent tasks", "`sortie retry 1`")
+	c.expectWhy(c.Status.WhyJob(job),
+		"1 task failed, out of 5 tasks, which canceled 2 dependent tasks", "`sortie retry 1`")
 	c.expectStuck(later, "it depends on job 1 (flow), which did not succeed", "`sortie retry 1`")
 }
 
@@ -138,7 +148,8 @@ func TestWhyFollowsAService(t *testing.T) {
 	flow := c.submit(then(service(cores(1)), task.Step{After: []int{0}}, 1, cores(1)))
 	c.expectStuck(user, "it waits for the service of job 1 (store) to be ready", "`sortie why 1`")
 	c.expectWhy(c.Status.WhyTask(id(flow, 1)), "it waits for the service of step db to be ready", "`sortie why 3 db:0`")
-	c.expectWhy(c.Status.WhyTask(id(db, 0)), "the service is not ready: it has not yet opened the port", "`sortie logs 1 db:0 --follow`")
+	c.expectWhy(c.Status.WhyTask(id(db, 0)),
+		"the service is not ready: it has not yet opened the port", "`sortie logs 1 db:0 --follow`")
 	c.wait(6 * time.Second)
 	c.expectStuck(db, "service db is not ready", "$SORTIE_PORT")
 	c.listen(id(db, 0), 80)
@@ -151,7 +162,8 @@ func TestWhySaysWhatNoWorkerHas(t *testing.T) {
 	c.expectStuck(job, "there is no worker", "`sortie worker`")
 	c.joinSized("a", placement.Size{CPUs: 4, GPUs: 2, End: c.now.Add(10 * time.Minute)})
 	c.expectStuck(job, "no worker has 4 GPUs (the most is 2)", "`sortie update 1 --gpus N`")
-	c.expectStuck(c.submit(array(1, task.Needs{CPUs: 1, Time: time.Hour})), "no worker has 1h0m0s left", "`sortie update 2 --time TIME`")
+	c.expectStuck(c.submit(array(1, task.Needs{CPUs: 1, Time: time.Hour})),
+		"no worker has 1h0m0s left", "`sortie update 2 --time TIME`")
 	c.expectStuck(c.submit(array(1, ranks(9))), "all workers together hold only 4", "`sortie cancel 3`")
 }
 
@@ -162,7 +174,8 @@ func TestWhyNamesWorkersThatTakeNoTasks(t *testing.T) {
 	c.wait(time.Second)
 	c.Workers.Disconnected(c.worker("a").id)
 	c.expectStuck(job, "no worker that could run it takes tasks now; worker 1 on a is absent", "`sortie workers`")
-	c.expectWhy(c.Status.WhyJob(running), "it was sent to worker 1 on a, which does not answer", "in 1.0s the attempt counts as lost")
+	c.expectWhy(c.Status.WhyJob(running),
+		"it was sent to worker 1 on a, which does not answer", "in 1.0s the attempt counts as lost")
 	c.rejoin("a")
 	c.Workers.Leaving(c.worker("a").id)
 	c.expectStuck(job, "worker 1 on a is leaving", "`sortie workers`")
@@ -176,7 +189,8 @@ func TestWhyNamesWorkersThatTakeNoTasks(t *testing.T) {
 	}
 	job = c.submit(array(20, cores(1)))
 	c.wait(2 * time.Second)
-	c.expectWhy(c.Status.WhyJob(job), "worker 2 on b is excluded, because it failed 5 tasks of job 1 in a row", "as running tasks end")
+	c.expectWhy(c.Status.WhyJob(job),
+		"worker 2 on b is excluded, because it failed 5 tasks of job 1 in a row", "as running tasks end")
 }
 
 func TestWhySaysThatARetryAvoidsItsLastWorker(t *testing.T) {
@@ -212,8 +226,11 @@ func TestWhyOfAJobThatHoldsRoomNamesTheTasksInItsWay(t *testing.T) {
 	c.finish(sweep, 1, task.Succeeded)
 	c.wait(2 * time.Second)
 	c.expectStuck(sweep, "reserved for a larger task of job 3", "--priority N")
-	c.expectStuck(wide, "on worker 1 on a are reserved for it as they become free, so it waits for task 0 of job 1 (long)", "as running tasks end")
-	if why := c.Status.WhyJob(wide); strings.Contains(why.Reason, "behind") || strings.Contains(why.Advice, "--priority") {
+	c.expectStuck(wide,
+		"on worker 1 on a are reserved for it as they become free, so it waits for task 0 of job 1 (long)",
+		"as running tasks end")
+	why := c.Status.WhyJob(wide)
+	if strings.Contains(why.Reason, "behind") || strings.Contains(why.Advice, "--priority") {
 		t.Fatalf("it is first, yet: %+v", why)
 	}
 }
@@ -227,10 +244,12 @@ func TestTimeLeftIsUnknownWhenTheLastTaskIsLongOverdue(t *testing.T) {
 		return time.Second, task.Succeeded
 	}
 	job := c.submit(array(31, cores(1)))
-	if c.wait(20 * time.Second); c.Status.Job(job).SecondsLeft == nil {
+	c.wait(20 * time.Second)
+	if c.Status.Job(job).SecondsLeft == nil {
 		t.Fatal("with tasks that wait, the time left is unknown")
 	}
-	if c.wait(13 * time.Second); c.Status.Job(job).SecondsLeft != nil {
+	c.wait(13 * time.Second)
+	if c.Status.Job(job).SecondsLeft != nil {
 		t.Fatalf("%g s are left", *c.Status.Job(job).SecondsLeft)
 	}
 }
@@ -238,7 +257,8 @@ func TestTimeLeftIsUnknownWhenTheLastTaskIsLongOverdue(t *testing.T) {
 func TestWhyKnowsOfTheServer(t *testing.T) {
 	c := newCluster(t, 1)
 	job := c.submit(array(2, cores(1)))
-	c.expectWhy(c.replay().Status.WhyJob(job), "its server stopped with 1 task under way, and no server runs it", "`sortie up`")
+	c.expectWhy(c.replay().Status.WhyJob(job),
+		"its server stopped with 1 task under way, and no server runs it", "`sortie up`")
 	c.expectWhy(c.replay().Status.WhyTask(id(job, 0)), "no server runs it", "`sortie up`")
 	embedded := c.replay()
 	embedded.Begin(9, true, c)
@@ -261,7 +281,9 @@ func TestWhyAnswersForWhatRunsOrHasEnded(t *testing.T) {
 	c := newCluster(t, 2, 2)
 	job := c.submit(array(1, task.Needs{CPUs: 1, Ranks: 4, Time: time.Hour}))
 	c.wait(12 * time.Second)
-	c.expectWhy(c.Status.WhyJob(job), "as for task 0, it has run for 12s on a and 1 other node, and its time limit is 1h0m", "`sortie logs 1 0 --follow`")
+	c.expectWhy(c.Status.WhyJob(job),
+		"as for task 0, it has run for 12s on a and 1 other node, and its time limit is 1h0m",
+		"`sortie logs 1 0 --follow`")
 	c.finish(job, 0, task.Succeeded)
 	c.expectWhy(c.Status.WhyJob(job), "it finished its 1 task in 12s", "`sortie logs 1`")
 	c.expectWhy(c.Status.WhyTask(id(job, 0)), "it succeeded", "`sortie logs 1 0`")
@@ -292,7 +314,7 @@ func TestWhyAnswersForATaskThatWasSentAhead(t *testing.T) {
 }
 
 func TestWhyFollowsABlock(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MaxBlocks, p.GPUs, p.HasGPUs = 1, 2, true }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MaxBlocks, p.GPUs, p.HasGPUs = 1, 2, true }))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: 5 * time.Second, startUp: 5 * time.Second} }
 	job := y.submit(array(1, cores(4)))
 	y.expectStuck(job, "pool p is about to ask for a block", "`sortie blocks`")
@@ -307,9 +329,13 @@ func TestWhyFollowsABlock(t *testing.T) {
 	next := y.submit(array(1, cores(4)))
 	greedy := y.submit(array(1, task.Needs{CPUs: 1, GPUs: 4 * task.WholeGPU}))
 	y.run(2 * time.Minute)
-	y.expectStuck(next, "job 1 holds 4 cores; cores on worker 1 on b1n0 are reserved for it as they become free", "raise max_blocks")
+	y.expectStuck(next,
+		"job 1 holds 4 cores; cores on worker 1 on b1n0 are reserved for it as they become free",
+		"raise max_blocks")
 	y.expectStuck(next, "task 0 of job 1; pool p is at its limit of 1 block", "raise max_blocks")
-	y.expectStuck(greedy, "no pool can supply a worker for it: in pool p, no node has 4 GPUs (the most is 2)", "`sortie update 3 --gpus N`")
+	y.expectStuck(greedy,
+		"no pool can supply a worker for it: in pool p, no node has 4 GPUs (the most is 2)",
+		"`sortie update 3 --gpus N`")
 	y.expectStuck(y.submit(array(1, timed(59*time.Minute))), "no worker has 59m0s left", "raise max_blocks")
 }
 
@@ -320,13 +346,25 @@ func TestWhySaysWhatStopsAPool(t *testing.T) {
 		fate           fate
 		reason, advice string
 	}{
-		{pool("p", nil), 0, fate{hopeless: true}, "pool p is paused until `sortie reload` or `sortie resume`, as a block failed: it can never start", "`sortie resume`"},
-		{pool("p", nil), 0, fate{stalled: time.Hour}, "is queued as Slurm job 1: PartitionNodeLimit", "the block stays queued"},
-		{pool("p", nil), 0, fate{refusal: "MaxSubmit", passing: true}, "pool p will try again for a block; its last try failed: MaxSubmit", "`sortie resume`"},
-		{shelf("x"), 0, fate{refusal: "no route"}, "no route", "`sortie resume`"},
+		{
+			pool("p", nil), 0, fate{hopeless: true},
+			"pool p is paused until `sortie reload` or `sortie resume`, as a block failed: it can never start",
+			"`sortie resume`",
+		},
+		{
+			pool("p", nil), 0, fate{stalled: time.Hour},
+			"is queued as Slurm job 1: PartitionNodeLimit",
+			"the block stays queued",
+		},
+		{
+			pool("p", nil), 0, fate{refusal: "MaxSubmit", passing: true},
+			"pool p will try again for a block; its last try failed: MaxSubmit",
+			"`sortie resume`",
+		},
+		{sshPool("x"), 0, fate{refusal: "no route"}, "no route", "`sortie resume`"},
 		{pool("p", nil), 1.5, fate{}, "live blocks hold what is left of budget_node_hours", "raise the budget"},
 	} {
-		y := newYard(t, c.pool)
+		y := newSiteCluster(t, c.pool)
 		y.reload(func(s *site.Site) { s.BudgetNodeHours = c.budget })
 		y.fateOf = func(*supply.ActiveBlock) fate { return c.fate }
 		y.submit(array(1, cores(4)))
@@ -334,10 +372,11 @@ func TestWhySaysWhatStopsAPool(t *testing.T) {
 		y.run(4 * time.Second)
 		y.expectStuck(job, c.reason, c.advice)
 	}
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	job := y.submit(array(1, cores(4)))
 	y.reload(func(s *site.Site) { s.BudgetNodeHours = 0.5 })
-	y.expectStuck(job, "a block of pool p takes 1 node-hours, and budget_node_hours has 0.5 left", "raise budget_node_hours")
+	y.expectStuck(job,
+		"a block of pool p takes 1 node-hours, and budget_node_hours has 0.5 left", "raise budget_node_hours")
 }
 
 func TestRateAndTimeLeftFollowShortAndLongTasks(t *testing.T) {
@@ -374,7 +413,8 @@ func TestASampleOfFailuresIsEven(t *testing.T) {
 	count, sample := c.View.SampleFailed(job, 100)
 	odd := 0
 	for i, o := range sample {
-		if odd += int(o % 2); (int(o)-1000)/20 != i {
+		odd += int(o % 2)
+		if (int(o)-1000)/20 != i {
 			t.Fatalf("task %d is at place %d of the sample", o, i)
 		}
 	}

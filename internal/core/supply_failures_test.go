@@ -10,12 +10,12 @@ import (
 )
 
 func TestThreeBrokenBlocksPauseThePoolUntilItIsResumed(t *testing.T) {
-	for name, resume := range map[string]func(*yard){
-		"resume": func(y *yard) { y.must(y.Supply.Resume("p")) },
-		"reload": func(y *yard) { y.reload(func(*site.Site) {}) },
+	for name, resume := range map[string]func(*siteCluster){
+		"resume": func(y *siteCluster) { y.must(y.Supply.Resume("p")) },
+		"reload": func(y *siteCluster) { y.reload(func(*site.Site) {}) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			y := newYard(t, pool("p", nil))
+			y := newSiteCluster(t, pool("p", nil))
 			y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.ID <= 3} }
 			y.submit(array(1, cores(1)))
 			y.expectCalls(4*time.Second, "+p +p")
@@ -29,8 +29,9 @@ func TestThreeBrokenBlocksPauseThePoolUntilItIsResumed(t *testing.T) {
 }
 
 func TestARunEndsWithItsPoolsReason(t *testing.T) {
-	for reason, f := range map[string]fate{"Invalid account": {refusal: "Invalid account"}, "it can never start": {hopeless: true}} {
-		y := newYard(t, pool("p", nil))
+	fates := map[string]fate{"Invalid account": {refusal: "Invalid account"}, "it can never start": {hopeless: true}}
+	for reason, f := range fates {
+		y := newSiteCluster(t, pool("p", nil))
 		y.fateOf = func(*supply.ActiveBlock) fate { return f }
 		y.SetFixed(true)
 		y.submit(array(1, cores(1)))
@@ -41,7 +42,7 @@ func TestARunEndsWithItsPoolsReason(t *testing.T) {
 }
 
 func TestBlocksThatEndedInAnOutageAreNoFailures(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.ID <= 3, startUp: 5 * time.Second} }
 	y.submit(array(3, cores(4)))
 	y.expectCalls(2*time.Second, "+p +p +p")
@@ -51,7 +52,7 @@ func TestBlocksThatEndedInAnOutageAreNoFailures(t *testing.T) {
 }
 
 func TestALimitOnQueuedJobsIsWaitedOut(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.fateOf = func(e *supply.ActiveBlock) fate {
 		if e.ID <= 6 {
 			return fate{refusal: "QOSMaxSubmitJobPerUserLimit", passing: true}
@@ -66,7 +67,7 @@ func TestALimitOnQueuedJobsIsWaitedOut(t *testing.T) {
 }
 
 func TestBlocksThatCannotTakeTheirTaskAreNotAskedForEver(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.MaxBlocks = 2, 1 }))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{missing: 1} }
 	y.submit(array(1, ranks(8)))
 	y.expectCalls(20*time.Minute, "+p -1 +p -2 +p -3")
@@ -74,13 +75,13 @@ func TestBlocksThatCannotTakeTheirTaskAreNotAskedForEver(t *testing.T) {
 }
 
 func TestWorkersThatDieAtOncePauseThePool(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MinBlocks = 1 }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MinBlocks = 1 }))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{preempt: 2 * time.Second} }
 	y.expectCalls(5*time.Minute, "+p +p +p")
 }
 
 func TestADeadHostDoesNotPauseItsShelf(t *testing.T) {
-	y := newYard(t, shelf("dead", "live"))
+	y := newSiteCluster(t, sshPool("dead", "live"))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{hopeless: e.Host == "dead"} }
 	y.lasting(time.Minute)
 	y.SetFixed(true)
@@ -92,17 +93,17 @@ func TestADeadHostDoesNotPauseItsShelf(t *testing.T) {
 }
 
 func TestATaskThatNeedsADeadHostSaysSo(t *testing.T) {
-	y := newYard(t, shelf("dead", "live"))
+	y := newSiteCluster(t, sshPool("dead", "live"))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{broken: e.Host == "dead"} }
 	y.SetFixed(true)
 	y.submit(array(1, ranks(8)))
 	y.run(time.Minute)
 	y.expectStates(1, "failed")
-	y.expectReason(id(1, 0), "the hosts of pool shelf that could run it are down")
+	y.expectReason(id(1, 0), "the hosts of pool hosts that could run it are down")
 }
 
 func TestASetupThatHangsIsRemarkedOnAndGivenUp(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.StartTimeout = 10 * time.Minute }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.StartTimeout = 10 * time.Minute }))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{startUp: time.Hour} }
 	y.submit(array(1, cores(1)))
 	y.expectCalls(5*time.Minute, "+p")
@@ -110,5 +111,6 @@ func TestASetupThatHangsIsRemarkedOnAndGivenUp(t *testing.T) {
 	y.outage(20 * time.Minute)
 	y.expectCalls(9*time.Minute, "")
 	y.expectCalls(30*time.Minute, "-1 +p -2 +p -3")
-	y.expectReason(id(1, 0), "no worker joined within its pool's start_timeout of 10m0s; its log ends: waiting for a licence")
+	y.expectReason(id(1, 0), "no worker joined within its pool's start_timeout of 10m0s; "+
+		"its log ends: waiting for a licence")
 }

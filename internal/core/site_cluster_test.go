@@ -17,9 +17,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// yard is a cluster with a site, and a scheduler that acts once a second. In its own transcript,
+// siteCluster is a cluster with a site, and a scheduler that acts once a second. In its own transcript,
 // "+cpu" is a submission to the pool cpu, "+cpu>1" one that follows block 1, and "-1" the cancel of that block.
-type yard struct {
+type siteCluster struct {
 	*cluster
 	site *site.Site
 	// fateOf says how a block goes. Without it, each starts at once.
@@ -51,24 +51,29 @@ type grant struct {
 }
 
 func pool(name string, change func(*site.Pool)) site.Pool {
-	p := site.Pool{Name: name, Provider: sitetest.Slurm, Nodes: 1, CPUs: 4, MaxBlocks: 4, Walltime: time.Hour, Idle: 10 * time.Second}
+	p := site.Pool{
+		Name: name, Provider: sitetest.Slurm, Nodes: 1, CPUs: 4, MaxBlocks: 4,
+		Walltime: time.Hour, Idle: 10 * time.Second,
+	}
 	if change != nil {
 		change(&p)
 	}
 	return p
 }
 
-func shelf(hosts ...string) site.Pool {
-	return site.Pool{Name: "shelf", Provider: sitetest.SSH, Nodes: 1, Hosts: hosts, MaxBlocks: len(hosts), Idle: 10 * time.Second}
+func sshPool(hosts ...string) site.Pool {
+	return site.Pool{
+		Name: "hosts", Provider: sitetest.SSH, Nodes: 1, Hosts: hosts, MaxBlocks: len(hosts), Idle: 10 * time.Second,
+	}
 }
 
-func newYard(t *testing.T, pools ...site.Pool) *yard {
-	y := &yard{cluster: newCluster(t), site: &site.Site{Pools: pools}}
+func newSiteCluster(t *testing.T, pools ...site.Pool) *siteCluster {
+	y := &siteCluster{cluster: newCluster(t), site: &site.Site{Pools: pools}}
 	y.reload(func(*site.Site) {})
 	return y
 }
 
-func (y *yard) reload(change func(*site.Site)) {
+func (y *siteCluster) reload(change func(*site.Site)) {
 	changed := *y.site
 	changed.Pools = slices.Clone(changed.Pools)
 	change(&changed)
@@ -78,7 +83,7 @@ func (y *yard) reload(change func(*site.Site)) {
 }
 
 // outage kills the server, and starts another some time later.
-func (y *yard) outage(length time.Duration) {
+func (y *siteCluster) outage(length time.Duration) {
 	y.settle()
 	y.now = y.now.Add(length)
 	y.workers = slices.DeleteFunc(y.workers, func(w *worker) bool { return w.Size.End != 0 && w.Size.End <= y.now })
@@ -94,36 +99,36 @@ func (y *yard) outage(length time.Duration) {
 	}
 }
 
-func (y *yard) run(duration time.Duration) {
+func (y *siteCluster) run(duration time.Duration) {
 	for range duration / time.Second {
 		y.scale()
 		y.serve()
 		y.wait(time.Second)
 		for _, g := range y.grants {
 			if g.ended == 0 {
-				y.tend(g)
+				y.advance(g)
 			}
 		}
 		y.settle()
 	}
 }
 
-func (y *yard) scale() {
+func (y *siteCluster) scale() {
 	if outlook, known := y.Supply.Outlook(); known {
 		y.Supply.Scale(scaling.Decide(outlook))
 	}
 	y.settle()
 }
 
-func (y *yard) grantOf(id supply.BlockID) *grant {
+func (y *siteCluster) grantOf(id supply.BlockID) *grant {
 	if i := slices.IndexFunc(y.grants, func(g *grant) bool { return g.ID == id }); i >= 0 {
 		return y.grants[i]
 	}
 	return nil
 }
 
-// serve does the errands.
-func (y *yard) serve() {
+// serve does a provider's work.
+func (y *siteCluster) serve() {
 	for _, e := range y.Supply.ActiveBlocks() {
 		switch g := y.grantOf(e.ID); {
 		case e.State.Over():
@@ -142,7 +147,7 @@ func (y *yard) serve() {
 	y.settle()
 }
 
-func (y *yard) accept(e *supply.ActiveBlock) {
+func (y *siteCluster) accept(e *supply.ActiveBlock) {
 	g := &grant{ActiveBlock: *e, submitted: y.now}
 	if y.fateOf != nil {
 		g.fate = y.fateOf(e)
@@ -151,7 +156,8 @@ func (y *yard) accept(e *supply.ActiveBlock) {
 	if e.AfterID != "" {
 		call += ">" + e.AfterID
 	}
-	if y.calls = append(y.calls, call); g.refusal != "" {
+	y.calls = append(y.calls, call)
+	if g.refusal != "" {
 		y.Supply.BlockRefused(e.ID, g.refusal, g.passing)
 		return
 	}
@@ -159,7 +165,7 @@ func (y *yard) accept(e *supply.ActiveBlock) {
 	y.Supply.BlockSeen(e.ID, supply.BlockStatus{SchedulerID: fmt.Sprint(e.ID)})
 }
 
-func (y *yard) tend(g *grant) {
+func (y *siteCluster) advance(g *grant) {
 	if g.started == 0 {
 		if y.now.Since(g.submitted) < g.stalled {
 			y.Supply.BlockSeen(g.ID, supply.BlockStatus{Reason: "PartitionNodeLimit", Stalled: true})
@@ -182,14 +188,14 @@ func (y *yard) tend(g *grant) {
 	case ran >= walltime-protocol.LeaveMargin:
 		y.dismiss(g)
 	case ran >= g.startUp && !g.joined:
-		y.man(g)
+		y.joinWorkers(g)
 	default:
 		y.Supply.BlockSeen(g.ID, supply.BlockStatus{Running: true, Ran: ran})
 		y.warn(g)
 	}
 }
 
-func (y *yard) man(g *grant) {
+func (y *siteCluster) joinWorkers(g *grant) {
 	g.joined = true
 	for node := range g.Pool.Nodes - g.missing {
 		size := g.size
@@ -198,15 +204,17 @@ func (y *yard) man(g *grant) {
 			size.End = g.started.Add(g.Pool.Walltime - protocol.LeaveMargin)
 		}
 		host := fmt.Sprintf("b%dn%d", g.ID, node)
-		y.workers = append(y.workers, &worker{Identity: protocol.Identity{Token: host, Host: host, Tag: g.Tag, Size: size}})
+		identity := protocol.Identity{Token: host, Host: host, Tag: g.Tag, Size: size}
+		y.workers = append(y.workers, &worker{Identity: identity})
 		y.rejoin(host)
 	}
 }
 
-func (y *yard) warn(g *grant) {
+func (y *siteCluster) warn(g *grant) {
 	for _, w := range y.workers {
 		for _, p := range w.parts {
-			if c := p.Step.Checkpoint; w.Tag == g.Tag && c.Signal != 0 && !y.ignored && p.Started != 0 && !p.ended && w.Size.End.Since(y.now) <= c.Before {
+			due := p.Step.Checkpoint.Signal != 0 && w.Size.End.Since(y.now) <= p.Step.Checkpoint.Before
+			if due && w.Tag == g.Tag && !y.ignored && p.Started != 0 && !p.ended {
 				y.end(w, p, map[bool]task.Cause{false: task.Checkpointed, true: task.CheckpointFailed}[y.unhandled])
 			}
 		}
@@ -214,7 +222,7 @@ func (y *yard) warn(g *grant) {
 }
 
 // dismiss has a block's workers end their tasks and leave.
-func (y *yard) dismiss(g *grant) {
+func (y *siteCluster) dismiss(g *grant) {
 	for _, w := range y.workers {
 		if w.Tag != g.Tag {
 			continue
@@ -236,10 +244,11 @@ func (y *yard) dismiss(g *grant) {
 	})
 }
 
-func (y *yard) close(g *grant, how string) {
+func (y *siteCluster) close(g *grant, how string) {
 	y.dismiss(g)
 	g.ended = y.now
-	y.Supply.BlockEnded(g.ID, supply.BlockEnd{How: how, Ran: g.ran(y.now), NeverRan: g.started == 0, Log: "setup: not found"})
+	end := supply.BlockEnd{How: how, Ran: g.ran(y.now), NeverRan: g.started == 0, Log: "setup: not found"}
+	y.Supply.BlockEnded(g.ID, end)
 }
 
 func (g *grant) ran(now task.Instant) time.Duration {
@@ -251,7 +260,7 @@ func (g *grant) ran(now task.Instant) time.Duration {
 }
 
 // billed is the node-hours that the scheduler has counted.
-func (y *yard) billed() (hours float64) {
+func (y *siteCluster) billed() (hours float64) {
 	for _, g := range y.grants {
 		hours += g.ran(y.now).Hours() * float64(g.Pool.Nodes)
 	}
@@ -259,7 +268,7 @@ func (y *yard) billed() (hours float64) {
 }
 
 // expectCalls lets time pass, compares the calls since the last time, and checks the state and its replay.
-func (y *yard) expectCalls(within time.Duration, want string) {
+func (y *siteCluster) expectCalls(within time.Duration, want string) {
 	y.t.Helper()
 	y.run(within)
 	if got := strings.Join(y.calls, " "); got != want {
@@ -269,7 +278,7 @@ func (y *yard) expectCalls(within time.Duration, want string) {
 	y.expect()
 }
 
-func (y *yard) expectReason(which task.ID, part string) {
+func (y *siteCluster) expectReason(which task.ID, part string) {
 	y.t.Helper()
 	if got := y.Status.Task(which).Reason; !strings.Contains(got, part) {
 		y.t.Fatalf("the reason is %q, want %q in it", got, part)

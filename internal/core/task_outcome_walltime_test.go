@@ -13,7 +13,7 @@ import (
 func brief(p *site.Pool) { p.MaxBlocks, p.Walltime = 1, 5*time.Minute }
 
 func TestOneSuccessorIsQueuedAndACutTaskRunsAgain(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(3 * time.Minute)
 	y.submit(array(2, cores(4)))
 	y.expectCalls(3*time.Minute, "+p")
@@ -24,7 +24,7 @@ func TestOneSuccessorIsQueuedAndACutTaskRunsAgain(t *testing.T) {
 }
 
 func TestAnIdleBlockMakesWayForItsSuccessor(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { brief(p); p.Idle = time.Hour }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { brief(p); p.Idle = time.Hour }))
 	y.lasting(210 * time.Second)
 	y.submit(array(2, timed(4*time.Minute)))
 	y.expectCalls(220*time.Second, "+p +p>1 -1")
@@ -35,14 +35,14 @@ func TestAnIdleBlockMakesWayForItsSuccessor(t *testing.T) {
 }
 
 func TestATaskThatOutlastsAWholeBlockFails(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.submit(array(1, cores(4)))
 	y.expectCalls(6*time.Minute, "+p +p>1 -1 -2")
 	y.expectStates(1, "failed")
 }
 
 func TestNearlyAWholeBlockIsNotAWholeOne(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(15*time.Second, 290*time.Second)
 	y.submit(array(1, cores(4)))
 	y.submit(array(1, cores(4)))
@@ -51,7 +51,7 @@ func TestNearlyAWholeBlockIsNotAWholeOne(t *testing.T) {
 }
 
 func TestAnOutageIsNoEvidenceAgainstATask(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(time.Minute)
 	y.submit(array(1, cores(4)))
 	y.run(5 * time.Second)
@@ -61,7 +61,7 @@ func TestAnOutageIsNoEvidenceAgainstATask(t *testing.T) {
 }
 
 func TestACutTaskMovesToALongerPool(t *testing.T) {
-	y := newYard(t, pool("short", brief), pool("long", nil))
+	y := newSiteCluster(t, pool("short", brief), pool("long", nil))
 	y.lasting(6 * time.Minute)
 	y.submit(array(1, cores(4)))
 	y.expectCalls(12*time.Minute, "+short +short>1 -1 +long -2 -3")
@@ -69,7 +69,7 @@ func TestACutTaskMovesToALongerPool(t *testing.T) {
 }
 
 func TestATaskThatCheckpointsSpansBlocks(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	step := task.Step{Checkpoint: task.Checkpoint{Signal: 10, Before: 30 * time.Second}}
 	y.submit(then(&task.Submission{Job: &task.Job{}}, step, 1, task.Needs{CPUs: 4, MinTime: time.Minute}))
 	y.expectCalls(10*time.Minute, "+p +p>1 -1 +p>2 -2")
@@ -77,7 +77,7 @@ func TestATaskThatCheckpointsSpansBlocks(t *testing.T) {
 }
 
 func TestPreemptionCostsNothingUnlessATaskMustRunOnce(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.fateOf = func(e *supply.ActiveBlock) fate {
 		return fate{preempt: time.Duration(max(7-int(e.ID), 0)) * time.Second}
 	}
@@ -92,7 +92,7 @@ func TestPreemptionCostsNothingUnlessATaskMustRunOnce(t *testing.T) {
 }
 
 func TestOneSlowStartRulesNoTaskOut(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{startUp: time.Duration(e.ID%2) * 2 * time.Minute} }
 	y.lasting(time.Minute)
 	y.SetFixed(true)
@@ -102,7 +102,7 @@ func TestOneSlowStartRulesNoTaskOut(t *testing.T) {
 }
 
 func TestThreeSlowStartsDo(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{startUp: 2 * time.Minute} }
 	y.submit(array(1, timed(4*time.Minute)))
 	y.expectCalls(20*time.Minute, "+p -1 +p -2 +p -3")
@@ -114,7 +114,8 @@ func TestAPoolSaysWhetherItsCutTasksRunAgain(t *testing.T) {
 		failInterrupted, own bool
 		want                 string
 	}{{true, false, "failed"}, {false, false, "done"}, {true, true, "done"}} {
-		y := newYard(t, pool("p", func(p *site.Pool) { p.LostRetries, p.FailInterrupted = new(0), c.failInterrupted }))
+		once := pool("p", func(p *site.Pool) { p.LostRetries, p.FailInterrupted = new(0), c.failInterrupted })
+		y := newSiteCluster(t, once)
 		y.fateOf = func(e *supply.ActiveBlock) fate { return fate{preempt: time.Duration(e.ID%2) * 10 * time.Second} }
 		y.lasting(time.Minute)
 		work := array(1, cores(1))
@@ -126,12 +127,13 @@ func TestAPoolSaysWhetherItsCutTasksRunAgain(t *testing.T) {
 }
 
 func TestATaskThatItsCheckpointSignalKillsFailsTheThirdTime(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.unhandled = true
 	step := task.Step{Checkpoint: task.Checkpoint{Signal: 10, Before: 30 * time.Second}}
 	y.submit(then(&task.Submission{Job: &task.Job{}}, step, 1, task.Needs{CPUs: 4, MinTime: time.Minute}))
 	y.run(10 * time.Minute)
-	if notices := y.Status.Job(1).Notices; len(notices) != 1 || !strings.Contains(notices[0], "starts again, after attempt 2") {
+	notices := y.Status.Job(1).Notices
+	if len(notices) != 1 || !strings.Contains(notices[0], "starts again, after attempt 2") {
 		t.Fatalf("the notices are %q", notices)
 	}
 	y.run(time.Hour)
@@ -142,7 +144,7 @@ func TestATaskThatItsCheckpointSignalKillsFailsTheThirdTime(t *testing.T) {
 }
 
 func TestWorkSpansManyWalltimesWithNoRetries(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(3 * time.Minute) // so each block ends one task, and cuts the next off
 	y.submit(array(7, cores(4)))
 	y.run(40 * time.Minute)
@@ -153,7 +155,7 @@ func TestWorkSpansManyWalltimesWithNoRetries(t *testing.T) {
 }
 
 func TestThoseWhoWaitForASuccessorAreToldWhatItWaitsFor(t *testing.T) {
-	y := newYard(t, pool("p", brief))
+	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(190 * time.Second)
 	y.submit(array(1, cores(4)))
 	y.submit(then(&task.Submission{Job: &task.Job{}}, task.Step{}, 1, task.Needs{CPUs: 4, MinTime: 4 * time.Minute}))

@@ -9,7 +9,7 @@ import (
 )
 
 func TestTheBudgetIsChargedAheadAndRefundedAcrossARestart(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.reload(func(s *site.Site) { s.BudgetNodeHours = 2.1 })
 	y.lasting(10 * time.Minute)
 	y.submit(array(3, cores(4)))
@@ -23,7 +23,7 @@ func TestTheBudgetIsChargedAheadAndRefundedAcrossARestart(t *testing.T) {
 }
 
 func TestALoweredBudgetCancelsQueuedBlocks(t *testing.T) {
-	y := newYard(t, pool("p", nil))
+	y := newSiteCluster(t, pool("p", nil))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 	y.submit(array(2, cores(4)))
 	y.expectCalls(time.Second, "+p +p")
@@ -32,7 +32,7 @@ func TestALoweredBudgetCancelsQueuedBlocks(t *testing.T) {
 }
 
 func TestTheBudgetEndsBlocksThatHaveNoWalltime(t *testing.T) {
-	y := newYard(t, shelf("a", "b"))
+	y := newSiteCluster(t, sshPool("a", "b"))
 	y.reload(func(s *site.Site) { s.BudgetNodeHours = 0.1 })
 	y.submit(array(2, cores(4)))
 	y.run(10 * time.Minute)
@@ -44,7 +44,7 @@ func TestTheBudgetEndsBlocksThatHaveNoWalltime(t *testing.T) {
 
 func TestABlockThatNeverRanCostsNothing(t *testing.T) {
 	for _, outage := range []time.Duration{0, 20 * time.Minute} {
-		y := newYard(t, pool("p", nil))
+		y := newSiteCluster(t, pool("p", nil))
 		y.fateOf = func(*supply.ActiveBlock) fate { return fate{queue: time.Hour} }
 		y.submit(array(1, cores(1)))
 		y.run(time.Minute)

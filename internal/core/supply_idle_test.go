@@ -11,7 +11,7 @@ import (
 )
 
 func TestAnIdleBlockSaysWhy(t *testing.T) {
-	y := newYard(t, pool("p", func(p *site.Pool) { p.MinBlocks, p.Idle = 2, time.Minute }))
+	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MinBlocks, p.Idle = 2, time.Minute }))
 	expect := func(want string) {
 		t.Helper()
 		y.run(5 * time.Second)

@@ -16,7 +16,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// TestCampaigns runs feasible tasks on a scheduler that queues, refuses, breaks and pre-empts blocks, through outages of the server.
+// TestCampaigns runs feasible tasks on a scheduler that queues, refuses, breaks and pre-empts blocks,
+// through outages of the server.
 func TestCampaigns(t *testing.T) {
 	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -37,7 +38,7 @@ func TestCampaigns(t *testing.T) {
 const campaignJobs = 5
 
 type campaign struct {
-	*yard
+	*siteCluster
 	random *rand.Rand
 	times  []time.Duration // that the tasks of each job take
 	failed map[string]bool // pools that have had their one failure
@@ -57,9 +58,9 @@ func newCampaign(t *testing.T, seed uint64) *campaign {
 	}
 	pools := []site.Pool{pool("gpu", vary), pool("cpu", vary)}
 	if c.oneIn(4) {
-		pools = append(pools, shelf("a", "b", "dead"))
+		pools = append(pools, sshPool("a", "b", "dead"))
 	}
-	c.yard = newYard(t, pools...)
+	c.siteCluster = newSiteCluster(t, pools...)
 	if c.oneIn(3) {
 		c.reload(func(s *site.Site) { s.BudgetNodeHours = 0.2 + c.random.Float64()/2 })
 	}
@@ -83,7 +84,8 @@ func (c *campaign) draw(e *supply.ActiveBlock) fate {
 		f.refusal, f.passing = "too many jobs", true
 	case c.oneIn(5) && !c.failed[e.Pool.Name]:
 		c.failed[e.Pool.Name] = true
-		if f.broken = c.oneIn(2); !f.broken {
+		f.broken = c.oneIn(2)
+		if !f.broken {
 			f.refusal = "no"
 		}
 	case c.oneIn(5):
@@ -100,7 +102,8 @@ func (c *campaign) disturb() {
 		return
 	}
 	took := time.Second + c.upTo(70)
-	needs := []task.Needs{cores(1), cores(4), ranks(3), ranks(4 * c.site.Pools[1].Nodes), {CPUs: 1, GPUs: task.WholeGPU}}[c.random.IntN(5)]
+	wide, gpu := ranks(4*c.site.Pools[1].Nodes), task.Needs{CPUs: 1, GPUs: task.WholeGPU}
+	needs := []task.Needs{cores(1), cores(4), ranks(3), wide, gpu}[c.random.IntN(5)]
 	if c.oneIn(2) {
 		needs.Time = took + c.upTo(20)
 	}
@@ -151,7 +154,8 @@ func (c *campaign) checkLimits() {
 func (c *campaign) checkEnd() {
 	tasks := 0
 	for _, view := range c.Status.Jobs() {
-		if tasks += c.View.Size(view.ID); view.Counts.Ended() != view.Counts.Done {
+		tasks += c.View.Size(view.ID)
+		if view.Counts.Ended() != view.Counts.Done {
 			c.t.Fatalf("job %d has %+v", view.ID, view.Counts)
 		}
 	}
@@ -169,7 +173,8 @@ func (c *campaign) checkEnd() {
 	}
 	paid := 0.0
 	for _, usage := range c.Status.Usage().Pools {
-		if paid += usage.Paid; usage.Used > usage.Paid+0.01 {
+		paid += usage.Paid
+		if usage.Used > usage.Paid+0.01 {
 			c.t.Fatalf("more is used than paid: %+v", usage)
 		}
 	}
