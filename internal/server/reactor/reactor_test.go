@@ -176,7 +176,7 @@ func TestAValueThatFoundNoSpaceIsAskedForAgainOnceThereIsSome(t *testing.T) {
 	r.Receive(links.Arrival{Link: c.link, Frame: reportOf(c.started[0], task.Value{Blob: "big"}), Unstored: unstored})
 	r.Tick()
 	if r.Core.View.Over(1) || r.HasSpace() || c.closed {
-		t.Fatal("the full disk is not heeded")
+		t.Fatal("the full disk is ignored")
 	}
 	probe := r.Disk.NextProbe(r.now.Add(time.Second))
 	probe.Passed = probe.Bytes == 1<<20
