@@ -8,7 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-func TestSpansKeepTheirLengthWhateverTheWorkersClock(t *testing.T) {
+func TestIntervalsKeepTheirLengthWhateverTheWorkersClock(t *testing.T) {
 	const opened, length = task.Instant(time.Hour), 10 * time.Millisecond
 	for _, skew := range []time.Duration{0, -30 * time.Second, 30 * time.Second} {
 		s := New(nil)
@@ -17,8 +17,8 @@ func TestSpansKeepTheirLengthWhateverTheWorkersClock(t *testing.T) {
 		for turn := range time.Duration(5) {
 			began := opened.Add(turn * length)
 			s.Attempts.noteIntervals(a, &task.Ending{Started: began.Add(skew), Ended: began.Add(skew + length)})
-			if span := s.out.effects.Intervals[turn]; span.From != began || span.To != began.Add(length) {
-				t.Errorf("skew %s, attempt %d: %+v", skew, turn, span)
+			if got := s.out.effects.Intervals[turn]; got.From != began || got.To != began.Add(length) {
+				t.Errorf("skew %s, attempt %d: %+v", skew, turn, got)
 			}
 		}
 	}

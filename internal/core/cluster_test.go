@@ -34,7 +34,7 @@ type cluster struct {
 	// behave says how an attempt goes. Without it, attempts run until the test ends them.
 	behave     func(id task.ID, host string) (time.Duration, task.Cause)
 	transcript []string
-	started    map[task.ID]time.Duration // last
+	started    map[task.ID]time.Duration // when each task last started
 }
 
 type worker struct {

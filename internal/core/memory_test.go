@@ -18,7 +18,7 @@ func TestMemoryLevelsOffWhenJobsAreForgotten(t *testing.T) {
 		}
 		c.must(c.Jobs.Forget(job))
 		c.settle()
-		c.journal, c.transcript = nil, nil // the test's own
+		c.journal, c.transcript = nil, nil // these belong to the test, and must not count
 		clear(c.started)
 		runtime.GC()
 		var stats runtime.MemStats

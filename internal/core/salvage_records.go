@@ -204,7 +204,7 @@ func (v *salvage) prepareJoined(identity *protocol.Identity, given placement.Wor
 		v.prepareLeft(w)
 		workers.applyLeft(w)
 	}
-	if given == 0 || (identity.Tag != "" && workers.blocks.Tagged(identity.Tag) == 0) {
+	if given == 0 || (identity.Tag != "" && v.state.Supply.Blocks.Tagged(identity.Tag) == 0) {
 		return false
 	}
 	workers.last = given - 1

@@ -11,7 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
-// gap is a stretch of a cluster's journal.
+// gap is consecutive records of a cluster's journal.
 type gap struct{ from, to int }
 
 func (c *cluster) during(events func()) gap {
@@ -21,7 +21,7 @@ func (c *cluster) during(events func()) gap {
 	return gap{from, len(c.journal)}
 }
 
-// salvage starts a server from the journal without a stretch of it.
+// salvage starts a server from the journal without the records of a gap.
 func (c *cluster) salvage(lost gap) *core.Losses {
 	return c.salvagePieces(
 		core.Piece{Commit: codec.Encode(c.journal[:lost.from])},

@@ -24,7 +24,7 @@ type siteCluster struct {
 	site *site.Site
 	// fateOf says how a block goes. Without it, each starts at once.
 	fateOf func(e *supply.ActiveBlock) fate
-	grants []*grant // that the scheduler has been given, in order
+	grants []*grant // the blocks that the scheduler has been given, in order
 	calls  []string
 	// unhandled says that the checkpoint signal kills the tasks, and ignored that they run on.
 	unhandled, ignored bool

@@ -26,6 +26,10 @@
 //
 // A user can step in through task_cancel.go and task_retry.go. Every change of phase passes through task_phases.go.
 //
+// The other files hold one concern each: queue_ the order of waiting tasks, send_ahead.go short tasks, services.go
+// tasks that stay up, nested_ tasks that wait for other jobs, worker the workers, supply_link.go what the supply sees,
+// view the answers to questions, and salvage the repair of a damaged journal.
+//
 // # What is kept
 //
 // The fields with a cbor tag are what the journal keeps, and only [State.Apply] changes them, live and in replay alike.
@@ -117,13 +121,18 @@ func New(wording cause.Wording) *State {
 	}
 	s.Attempts = &Attempts{
 		server: server, out: s.out, ledger: ledger, pools: pools,
-		jobs: s.Jobs, workers: s.workers, slots: s.slots, segments: s.segments, exclusions: exclusions,
+		jobs: s.Jobs, exclusions: exclusions,
+		jobTable: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments,
 	}
 	s.Workers = &Workers{
 		server: server, out: s.out, ledger: ledger, supply: s.Supply, table: s.workers, exclusions: exclusions,
-		jobs: s.Jobs, attempts: s.Attempts, slots: s.slots, queues: s.queues, scheduler: s.scheduler,
+		jobs: s.Jobs, attempts: s.Attempts, scheduler: s.scheduler,
+		jobTable: s.jobs, slots: s.slots, queues: s.queues,
 	}
-	*link = supplyLink{server: server, out: s.out, workers: s.Workers, slots: s.slots, queues: s.queues, place: s.Place}
+	*link = supplyLink{
+		server: server, out: s.out, place: s.Place,
+		workers: s.Workers, workerTable: s.workers, slots: s.slots, queues: s.queues,
+	}
 	s.View = &View{server: server, jobs: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments}
 	s.Status = &Status{
 		server: server, ledger: ledger, supply: s.Supply.View, why: why, wording: wording,

@@ -40,7 +40,7 @@ const campaignJobs = 5
 type campaign struct {
 	*siteCluster
 	random *rand.Rand
-	times  []time.Duration // that the tasks of each job take
+	times  []time.Duration // how long the tasks of each job take
 	failed map[string]bool // pools that have had their one failure
 }
 

@@ -80,7 +80,7 @@ func TestWorkersThatDieAtOncePauseThePool(t *testing.T) {
 	y.expectCalls(5*time.Minute, "+p +p +p")
 }
 
-func TestADeadHostDoesNotPauseItsShelf(t *testing.T) {
+func TestADeadHostDoesNotPauseItsPool(t *testing.T) {
 	y := newSiteCluster(t, sshPool("dead", "live"))
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{hopeless: e.Host == "dead"} }
 	y.lasting(time.Minute)

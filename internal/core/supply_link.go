@@ -16,19 +16,20 @@ const worthABlock = 5 * time.Second
 
 // supplyLink implements [supply.Cluster], which documents its methods. It is all that the supply sees of this package.
 type supplyLink struct {
-	server  *conditions.Server
-	out     *recorder
-	workers *Workers
-	slots   *slotTable
-	queues  *queueSet
-	place   func() (more bool)
+	server      *conditions.Server
+	out         *recorder
+	workers     *Workers
+	workerTable *workerTable
+	slots       *slotTable
+	queues      *queueSet
+	place       func() (more bool)
 }
 
 func (l *supplyLink) Record(change supply.Change) { l.out.record(Record{Change: change}) }
 
 // Demand first places what fits, because a task that the present workers can take needs no new block.
 func (l *supplyLink) Demand() (all []scaling.Demand, known bool) {
-	opening := !l.server.Storage.Stalled && (len(l.workers.welcomes) > 0 || len(l.workers.table.gathering) > 0)
+	opening := l.workers.opening() && !l.server.Storage.Stalled
 	if l.server.Draining || l.server.Awaited > 0 || opening || l.place() {
 		return nil, false
 	}
@@ -71,10 +72,8 @@ func (q *queue) demand(slowSlots int) int {
 	return count
 }
 
-func (l *supplyLink) workersOf(id supply.BlockID) []*worker { return l.workers.table.byBlock[id] }
-
 func (l *supplyLink) Unfinished(id supply.BlockID) (all []task.Needs) {
-	for _, w := range l.workersOf(id) {
+	for _, w := range l.workerTable.byBlock[id] {
 		for _, sl := range sorted.Values(w.slots) {
 			// A task that states its time was placed where it can finish, but its job's later tasks may not fit.
 			a, j := sl.Attempts[0], sl.job
@@ -96,10 +95,10 @@ func (l *supplyLink) Obstacle(b *supply.Block) string {
 	return ""
 }
 
-func (l *supplyLink) Workers(id supply.BlockID) int { return len(l.workersOf(id)) }
+func (l *supplyLink) Workers(id supply.BlockID) int { return len(l.workerTable.byBlock[id]) }
 
 func (l *supplyLink) Connected(id supply.BlockID) (count int) {
-	for _, w := range l.workersOf(id) {
+	for _, w := range l.workerTable.byBlock[id] {
 		if w.connected {
 			count++
 		}
@@ -108,7 +107,7 @@ func (l *supplyLink) Connected(id supply.BlockID) (count int) {
 }
 
 func (l *supplyLink) Busy(id supply.BlockID) bool {
-	return slices.ContainsFunc(l.workersOf(id), func(w *worker) bool {
+	return slices.ContainsFunc(l.workerTable.byBlock[id], func(w *worker) bool {
 		for _, sl := range w.slots {
 			if slices.ContainsFunc(sl.Attempts, l.makesProgress) {
 				return true
@@ -153,13 +152,13 @@ func (a *attempt) allPartsEnded() bool {
 }
 
 func (l *supplyLink) Dismiss(id supply.BlockID) {
-	for _, w := range l.workersOf(id) {
+	for _, w := range l.workerTable.byBlock[id] {
 		l.workers.tellToLeave(w)
 	}
 }
 
 func (l *supplyLink) Remove(id supply.BlockID, reason string) {
-	for _, w := range slices.Clone(l.workersOf(id)) {
+	for _, w := range slices.Clone(l.workerTable.byBlock[id]) {
 		l.workers.remove(w, task.Interrupted, reason)
 	}
 }

@@ -66,7 +66,7 @@ func TestAnMPITaskStaysInOneBlock(t *testing.T) {
 	y.expectReason(id(2, 0), "a block's nodes together hold only 8")
 }
 
-func TestMaxTasksPerNodeCountsInTheRehearsal(t *testing.T) {
+func TestMaxTasksPerNodeCountsInTheTrialPlacement(t *testing.T) {
 	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.MaxTasksPerNode = 2 }))
 	y.submit(array(5, cores(1)))
 	y.expectCalls(5*time.Second, "+p +p +p")
@@ -148,7 +148,7 @@ func TestBlocksAreAdoptedAfterARestart(t *testing.T) {
 	y.expectStates(1, "running running")
 }
 
-func TestAShelfStartsOnlyTheHostsThatSuit(t *testing.T) {
+func TestAnSSHPoolStartsOnlyTheHostsThatSuit(t *testing.T) {
 	y := newSiteCluster(t, sshPool("a", "b", "c"))
 	y.reload(func(s *site.Site) { s.Pools[0].MaxBlocks = 1 })
 	y.fateOf = func(e *supply.ActiveBlock) fate { return fate{size: placement.Size{GPUs: strings.Count(e.Host, "c")}} }
@@ -159,7 +159,7 @@ func TestAShelfStartsOnlyTheHostsThatSuit(t *testing.T) {
 	y.expectCalls(time.Minute, "+c -4")
 }
 
-func TestSetAsideHostsAreExcludedFromLaterBlocks(t *testing.T) {
+func TestExcludedHostsAreLeftOutOfLaterBlocks(t *testing.T) {
 	y := newSiteCluster(t, pool("p", func(p *site.Pool) { p.Nodes, p.CPUs = 2, 1 }))
 	y.behave = func(_ task.ID, host string) (time.Duration, task.Cause) {
 		if host == "b1n1" {

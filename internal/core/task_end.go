@@ -19,6 +19,7 @@ type Attempts struct {
 	ledger     *placement.Ledger
 	pools      *supply.Pools
 	jobs       *Jobs
+	jobTable   *jobTable
 	workers    *workerTable
 	slots      *slotTable
 	segments   *segments
@@ -117,7 +118,7 @@ func (at *Attempts) end(a *attempt, reports ...*protocol.Report) {
 
 // NoteOutput keeps the segment that holds some output for as long as the output's job is kept.
 func (at *Attempts) NoteOutput(id task.JobID, ref protocol.Ref) {
-	if _, known := slices.BinarySearch(at.slots.jobs.byID[id].Segments, ref.Segment()); !known {
+	if _, known := slices.BinarySearch(at.jobTable.byID[id].Segments, ref.Segment()); !known {
 		at.out.record(Record{Stored: &stored{id, ref.Segment()}})
 	}
 }

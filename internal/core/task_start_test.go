@@ -202,7 +202,7 @@ func TestHugeArrayCostsAboutAByteATask(t *testing.T) {
 	c.expectCounts(1, task.Counts{Waiting: tasks - 2, Running: 2})
 }
 
-func TestRowsOfMixedWidthsEndNearTheBound(t *testing.T) {
+func TestTasksOfMixedWidthsEndNearTheBound(t *testing.T) {
 	for _, unit := range []time.Duration{time.Second, time.Minute} {
 		for seed := range uint64(6) {
 			draw, rows := rand.New(rand.NewPCG(seed, 0)), array(240, ranks(1))

@@ -37,6 +37,7 @@ type Workers struct {
 	table      *workerTable
 	exclusions *exclusions
 	jobs       *Jobs
+	jobTable   *jobTable
 	attempts   *Attempts
 	slots      *slotTable
 	queues     *queueSet
@@ -151,7 +152,7 @@ func (ws *Workers) recognise(w *worker, held *protocol.Held) bool {
 	if a := ws.slots.attempts.at(held.Attempt); a != nil {
 		return a.partOn(w.ID) >= 0
 	}
-	j, o := ws.jobs.table.byID[held.Task.Job], held.Task.Ordinal
+	j, o := ws.jobTable.byID[held.Task.Job], held.Task.Ordinal
 	unrecorded := w.awaited && held.Attempt > w.LastAttempt && held.Share.Worker == w.ID && ws.ledger.Holds(&held.Share)
 	waiting := j != nil && int(o) < len(j.Phases) && (j.Phases[o] == ready || j.Phases[o] == queued)
 	if !unrecorded || !waiting {
@@ -179,6 +180,9 @@ func (ws *Workers) openWelcomed() (opened bool) {
 	}
 	return opened
 }
+
+// opening reports whether some worker has joined, and is about to take tasks.
+func (ws *Workers) opening() bool { return len(ws.welcomes) > 0 || len(ws.table.gathering) > 0 }
 
 // awaitAll gives the workers of the last epoch time to report. No job of that epoch starts a task meanwhile.
 func (ws *Workers) awaitAll() {
@@ -281,7 +285,7 @@ func (ws *Workers) tick(gap time.Duration) {
 			ws.Died(w.ID)
 		default:
 			if w.awaited { // the crash may have lost the records of what was sent to this worker
-				ws.jobs.noteUnheard(ws.jobs.table.lastInherited)
+				ws.jobs.noteUnheard(ws.jobTable.lastInherited)
 			}
 			ws.remove(w, task.Lost, "its worker was silent for "+protocol.SilenceTimeout.String())
 		}

@@ -34,7 +34,7 @@ func TestWorkerKillerFailsAndBlamesNoNeighbour(t *testing.T) {
 	}
 }
 
-func (c *cluster) expectAside(want ...string) {
+func (c *cluster) expectExcluded(want ...string) {
 	c.t.Helper()
 	var got []string
 	for _, w := range c.Status.Workers() {
@@ -43,11 +43,11 @@ func (c *cluster) expectAside(want ...string) {
 		}
 	}
 	if !slices.Equal(got, want) {
-		c.t.Fatalf("workers %v are set aside, want %v", got, want)
+		c.t.Fatalf("workers %v are excluded, want %v", got, want)
 	}
 }
 
-func TestBadNodeIsSetAside(t *testing.T) {
+func TestBadNodeIsExcluded(t *testing.T) {
 	c := newCluster(t, 4, 4, 4)
 	c.behave = func(_ task.ID, host string) (time.Duration, task.Cause) {
 		if host == "b" {
@@ -59,27 +59,27 @@ func TestBadNodeIsSetAside(t *testing.T) {
 	sub.Steps[0].Retries = 1
 	c.submit(sub)
 	c.wait(30 * time.Second)
-	c.expectAside("b")
+	c.expectExcluded("b")
 
-	c.restart(len(c.journal)) // which forgets that
+	c.restart(len(c.journal)) // a restart forgets the exclusion
 	for _, w := range c.workers {
 		c.rejoin(w.Host)
 	}
-	c.wait(100 * time.Millisecond) // in which no other worker ends a task
-	c.expectAside("b")
+	c.wait(100 * time.Millisecond) // no other worker ends a task in this time
+	c.expectExcluded("b")
 	c.wait(40 * time.Second)
 	c.expectCounts(1, task.Counts{Done: 1000})
-	c.expectAside("b")
+	c.expectExcluded("b")
 }
 
-func TestTasksThatFailEverywhereSetNoNodeAside(t *testing.T) {
+func TestTasksThatFailEverywhereExcludeNoNode(t *testing.T) {
 	for _, took := range []time.Duration{time.Millisecond, time.Second} {
 		c := newCluster(t, 8, 8, 8)
 		c.behave = func(task.ID, string) (time.Duration, task.Cause) { return took, task.Exited }
 		c.submit(array(200, cores(1)))
 		c.wait(15 * time.Second)
 		c.expectCounts(1, task.Counts{Failed: 200})
-		c.expectAside()
+		c.expectExcluded()
 	}
 }
 

@@ -2,9 +2,9 @@ package placement
 
 import "slices"
 
-// Lend lets [Ledger.Fit] use the cores of shares that are out, and their places under [Size.MaxTasks].
-// Their memory, GPUs and processes still count. A reservation on their workers keeps nothing aside
-// meanwhile, as its task may be waiting for the lender, which waits for the borrower.
+// Lend lets [Ledger.Fit] use the cores of shares that have been taken, and their places under [Size.MaxTasks].
+// Their memory, GPUs and processes still count. A reservation on their workers holds nothing back meanwhile,
+// because the reserving task may be waiting for the lender, which in turn waits for the borrower.
 //
 // The caller must call [Ledger.Reclaim] before it looks for room for a task that may not borrow.
 func (l *Ledger) Lend(shares []Share) { l.countLent(shares, 1) }

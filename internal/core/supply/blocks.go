@@ -196,9 +196,10 @@ func (t *Blocks) count(pool string) (count int) {
 	return count
 }
 
-// countStaying says how many blocks of a pool count toward min_blocks.
-func (t *Blocks) countStaying(pool string) int {
-	return len(sorted.Where(t.byID, func(b *block) bool { return b.Pool.Name == pool && b.staying() }))
+// aboveMinimum reports whether a pool could release a block and still have its min_blocks.
+func (t *Blocks) aboveMinimum(p *site.Pool) bool {
+	staying := func(b *block) bool { return b.Pool.Name == p.Name && b.staying() }
+	return p.MinBlocks == 0 || len(sorted.Where(t.byID, staying)) > p.MinBlocks
 }
 
 // release gives a block back. Only the server releases blocks, so a release never races with the start of a task.

@@ -104,16 +104,12 @@ func (s *Supply) Scale(plan scaling.Plan) {
 		s.request(plan.Requests)
 	}
 	live := s.Blocks.live()
-	staying := map[string]int{}
 	successorWanted := map[BlockID]bool{}
 	hostsWanted := map[string]bool{} // ssh pools that have work for hosts that are still to join
 	for _, b := range live {
 		b.unneededSince = cmp.Or(b.unneededSince, s.server.Now)
 		if !slices.Contains(plan.Unneeded, uint32(b.ID)) {
 			b.unneededSince = 0
-		}
-		if b.staying() {
-			staying[b.Pool.Name]++
 		}
 		if s.Blocks.pending(b) && b.unneededSince == 0 {
 			successorWanted[b.After] = true
@@ -129,26 +125,26 @@ func (s *Supply) Scale(plan scaling.Plan) {
 		if hostsWanted[name] && !b.Worked {
 			b.lastBusy = s.server.Now
 		}
-		rules := cmp.Or(s.Pools.named(name), &site.Pool{})
 		inTheWay := successorWanted[b.ID] || slices.Contains(plan.AtLimit, name)
-		if reason := s.whyRelease(b, rules.Idle, inTheWay, staying[name] > rules.MinBlocks); reason != "" {
+		if reason := s.whyRelease(b, inTheWay); reason != "" {
 			if !b.Worked && s.cluster.Workers(b.ID) > 0 {
 				b.obstacle = s.cluster.Obstacle(&b.Block)
 			}
-			staying[name]--
 			s.Blocks.release(b, reason)
 		}
 	}
 }
 
 // whyRelease gives the reason that the journal keeps for releasing a block now. It is empty if the block stays.
-// A block is in the way if a block that has work must wait for its end, and spare if min_blocks allows its release.
-func (s *Supply) whyRelease(b *block, idleTime time.Duration, inTheWay, spare bool) string {
+// A block is in the way if a block that has work must wait for its end.
+func (s *Supply) whyRelease(b *block, inTheWay bool) string {
+	rules := cmp.Or(s.Pools.named(b.Pool.Name), &site.Pool{})
 	unneededFor := s.server.Since(cmp.Or(b.unneededSince, s.server.Now))
 	empty := s.cluster.Workers(b.ID) == 0
 	switch {
 	// A block that has started is already paid for, so it is kept for its idle time like any other.
-	case b.Joined == 0 && spare && unneededFor > idleGrace && (b.State != Running || unneededFor > idleTime):
+	case b.Joined == 0 && unneededFor > idleGrace && (b.State != Running || unneededFor > rules.Idle) &&
+		s.Blocks.aboveMinimum(rules):
 		return "it is no longer needed"
 	case b.Joined == 0:
 		return ""
@@ -162,8 +158,8 @@ func (s *Supply) whyRelease(b *block, idleTime time.Duration, inTheWay, spare bo
 		b.lastBusy = s.server.Now
 	}
 	switch idle := s.server.Since(b.lastBusy); {
-	case idle > max(idleTime, idleGrace/2) && spare:
-		return fmt.Sprintf("it was idle for %s", idleTime)
+	case idle > max(rules.Idle, idleGrace/2) && s.Blocks.aboveMinimum(rules):
+		return fmt.Sprintf("it was idle for %s", rules.Idle)
 	case idle <= idleGrace:
 	case b.OutOfSteps:
 		return "its Slurm job reached its step limit"

@@ -59,7 +59,7 @@ func (v *View) Describe(id BlockID) (api.Block, cause.Cause) {
 		return view, nil
 	}
 	rules := cmp.Or(v.pools.named(b.Pool.Name), &site.Pool{})
-	return view, cause.IdleBlock{IdleTime: rules.Idle, Kept: v.blocks.countStaying(b.Pool.Name) <= rules.MinBlocks}
+	return view, cause.IdleBlock{IdleTime: rules.Idle, Kept: !v.blocks.aboveMinimum(rules)}
 }
 
 func (v *View) statusOf(b *block) cause.BlockStatus {
