@@ -170,8 +170,9 @@ func runIdentify(l *launch.Launch, image string, args []string) (choice launcher
 		if err != nil {
 			return choice, err
 		}
-		streams[i] = os.NewFile(uintptr(fd), "identify")
-		defer streams[i].Close()
+		stream := os.NewFile(uintptr(fd), "identify")
+		defer stream.Close()
+		streams[i] = stream
 		files = append(files, uintptr(fd))
 	}
 	look := l.With(append([]string{self, "launch", "identify"}, args...))
