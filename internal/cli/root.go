@@ -32,6 +32,7 @@ func Main() int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	command, err := root.ExecuteContextC(context.Background())
 	if err == nil {
+		parsed = true // the help runs no command, but its output can fail too
 		err = term.Stdout.Close()
 	}
 	if code, silent := errors.AsType[exit.Code](err); silent || err == nil {
