@@ -160,7 +160,7 @@ func (d *daskStart) launch(ctx context.Context, c *client.Client, from request.C
 func awaitPause(ctx context.Context, c *client.Client, id task.JobID) error {
 	for ctx.Err() == nil {
 		if job, err := c.Job(ctx, fmt.Sprint(id)); err == nil && job.Stranded && job.Counts.Running == 0 {
-			return fmt.Errorf("Dask could not get a block, so it has been stopped; fix the site file, "+
+			return fmt.Errorf("no block could be started, so Dask has been stopped; fix the site file, "+
 				"and start it again: %s", job.Reason)
 		}
 		time.Sleep(250 * time.Millisecond)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -300,17 +301,17 @@ func (r *run) offerResume(id task.JobID) {
 
 // offerRetry says how to run only the failed tasks again.
 func (r *run) offerRetry() {
-	fix := "fix the cause"
+	fixes := []string{"fix the cause"}
 	for _, flag := range inputFileFlags {
 		if path := r.options[flag]; path != nil && path[0] != items.Stdin {
-			fix += " or correct " + path[0]
+			fixes = append(fixes, "correct "+path[0])
 		}
 	}
 	repeat := "repeat this command"
 	if !r.resume.FailedToo {
 		repeat += " with --resume-failed"
 	}
-	term.Notice("next: %s, and %s, which runs only what is not done", fix, repeat)
+	term.Notice("next: %s, and %s, which runs only what is not done", strings.Join(fixes, " or "), repeat)
 }
 
 // watchPipe interrupts the run when the reader of stdout has gone, even if no task prints again.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -80,12 +81,12 @@ func Services(services []api.Service) string {
 
 // Counts sums up a job's tasks, as in "3 of 5 tasks done, 2 failed".
 func Counts(counts task.Counts) string {
-	text := fmt.Sprintf("%s of %s done", term.Count(counts.Done), task.Plural(counts.Total(), "task"))
+	parts := []string{fmt.Sprintf("%s of %s done", term.Count(counts.Done), task.Plural(counts.Total(), "task"))}
 	states := []task.State{task.Failed, task.Canceled, task.Running, task.Waiting}
 	for i, count := range []int{counts.Failed, counts.Canceled, counts.Running, counts.Waiting} {
 		if count > 0 {
-			text += fmt.Sprintf(", %s %s", term.Count(count), states[i])
+			parts = append(parts, fmt.Sprintf("%s %s", term.Count(count), states[i]))
 		}
 	}
-	return text
+	return strings.Join(parts, ", ")
 }

@@ -49,7 +49,7 @@ type Watcher struct {
 
 	screen term.Screen
 	// These hold what was last printed into a pipe or a file, and when.
-	loggedStates, loggedProgress string
+	loggedStates, loggedProgress []string
 	logged                       time.Time
 }
 
@@ -144,13 +144,14 @@ func (w *Watcher) fetch(ctx context.Context) error {
 // log prints what has changed. A job's arrival or end is printed at once. Other changes are printed every logPause,
 // because a job that shares cores may switch between running and waiting all the time.
 func (w *Watcher) log() error {
-	states := fmt.Sprint(w.stale != nil, w.status.Notices)
-	progress := fmt.Sprint(w.totals.Workers)
+	states := []string{fmt.Sprint(w.stale != nil, w.status.Notices)}
+	progress := []string{fmt.Sprint(w.totals.Workers)}
 	for _, job := range w.status.Jobs {
-		states += fmt.Sprintln(job.ID, job.State.Final())
-		progress += fmt.Sprintln(job.Counts, job.Reason)
+		states = append(states, fmt.Sprint(job.ID, job.State.Final()))
+		progress = append(progress, fmt.Sprint(job.Counts, job.Reason))
 	}
-	if states == w.loggedStates && (progress == w.loggedProgress || time.Since(w.logged) < logPause) {
+	progressDue := !slices.Equal(progress, w.loggedProgress) && time.Since(w.logged) >= logPause
+	if slices.Equal(states, w.loggedStates) && !progressDue {
 		return nil
 	}
 	w.loggedStates, w.loggedProgress, w.logged = states, progress, time.Now()

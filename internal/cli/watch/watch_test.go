@@ -19,14 +19,14 @@ func TestRunningJobsComeFirstAndTheTableFitsTheScreen(t *testing.T) {
 	}
 	const columns = 72
 	frame := w.frame(columns)
-	var order string
+	var order []byte
 	for _, line := range frame.Table[1:] {
-		order += line[:1]
+		order = append(order, line[0])
 		if !term.Fits(line, columns) {
 			t.Errorf("%q is too wide", line)
 		}
 	}
-	if order != "321" || !slices.Equal(frame.Notes, []string{"Job 2 waits: there is no worker."}) {
+	if string(order) != "321" || !slices.Equal(frame.Notes, []string{"Job 2 waits: there is no worker."}) {
 		t.Errorf("the jobs are in the order %s, with the notes %q", order, frame.Notes)
 	}
 }
