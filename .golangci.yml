@@ -6,6 +6,8 @@ linters:
     - bodyclose
     - depguard
     - errorlint
+    - gocritic
+    - lll
     - misspell
     - modernize
     - nolintlint
@@ -15,26 +17,186 @@ linters:
   settings:
     depguard:
       rules:
+        # Each top folder may import its own packages and those that are listed for it. A name that ends in $
+        # leaves out the packages below it. Only `cli` and `sim` have no list, and no list has them.
+        system:
+          files: ["**/internal/system/**", "!$test"]
+          list-mode: lax
+          deny: &other-folders
+            - pkg: github.com/sortie-hpc/sortie/internal/
+              desc: this import is against the arrows in docs/internals/architecture.md
+          allow:
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/task/template$
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol$
+            - github.com/sortie-hpc/sortie/internal/transport/unixmsg
+        transport:
+          files: ["**/internal/transport/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/system
+        task:
+          files: ["**/internal/task/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/site/yamlfile
+            - github.com/sortie-hpc/sortie/internal/system/lazy
+            - github.com/sortie-hpc/sortie/internal/system/taskfiles
+            - github.com/sortie-hpc/sortie/internal/transport/codec
+        api:
+          files: ["**/internal/api/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/task$
+        protocol:
+          files: ["**/internal/protocol/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/core/placement
+        site:
+          files: ["**/internal/site/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/site
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport/wire
+            - github.com/sortie-hpc/sortie/internal/provider$
+            - github.com/sortie-hpc/sortie/internal/provider/registry
+        core:
+          files: ["**/internal/core/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/core
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/task/template
+            - github.com/sortie-hpc/sortie/internal/site$
+            - github.com/sortie-hpc/sortie/internal/transport/codec
+        explain:
+          files: ["**/internal/explain/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/explain
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/core/cause
+            - github.com/sortie-hpc/sortie/internal/core/placement
+        store:
+          files: ["**/internal/store/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/store
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/core
+            - github.com/sortie-hpc/sortie/internal/explain
+            - github.com/sortie-hpc/sortie/internal/provider$
+        provider:
+          files: ["**/internal/provider/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/provider
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/version
+            - github.com/sortie-hpc/sortie/internal/site
+            - github.com/sortie-hpc/sortie/internal/core
+            - github.com/sortie-hpc/sortie/internal/explain
+            - github.com/sortie-hpc/sortie/internal/store/clusterdir
+            - github.com/sortie-hpc/sortie/internal/store/journal
+        server:
+          files: ["**/internal/server/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/server
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/version
+            - github.com/sortie-hpc/sortie/internal/site$
+            - github.com/sortie-hpc/sortie/internal/core
+            - github.com/sortie-hpc/sortie/internal/explain
+            - github.com/sortie-hpc/sortie/internal/store
+            - github.com/sortie-hpc/sortie/internal/provider$
+            - github.com/sortie-hpc/sortie/internal/provider/fleet
+            - github.com/sortie-hpc/sortie/internal/provider/local
+        worker:
+          files: ["**/internal/worker/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/worker
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/protocol
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/version
+            - github.com/sortie-hpc/sortie/internal/site$
+            - github.com/sortie-hpc/sortie/internal/core/placement
+            - github.com/sortie-hpc/sortie/internal/store/blobs
+            - github.com/sortie-hpc/sortie/internal/store/clusterdir
+            - github.com/sortie-hpc/sortie/internal/provider$
+            - github.com/sortie-hpc/sortie/internal/provider/allocation
+            - github.com/sortie-hpc/sortie/internal/client$
+        client:
+          files: ["**/internal/client/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/client
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/task
+            - github.com/sortie-hpc/sortie/internal/system
+            - github.com/sortie-hpc/sortie/internal/transport
+            - github.com/sortie-hpc/sortie/internal/version
+            - github.com/sortie-hpc/sortie/internal/site
+            - github.com/sortie-hpc/sortie/internal/store
+            - github.com/sortie-hpc/sortie/internal/provider
+            - github.com/sortie-hpc/sortie/internal/server$
+            - github.com/sortie-hpc/sortie/internal/server/dashboard
         pure:
           files:
-            - "**/internal/{api,codec,core,explain,mpi,shell,sim,site,task,template}/**"
+            - "**/internal/{api,core,explain,protocol,sim}/**"
+            - "**/internal/{site,task,task/shell,task/template,transport/codec}/*.go"
             - "**/internal/server/{commit,health,links,links/underway,reactor,relay}/*.go"
-            - "**/internal/worker/creates/*.go"
-            - "**/internal/worker/uplink/mailbox/*.go"
+            - "**/internal/worker/{creates,mpi/pmi1,uplink/mailbox}/*.go"
             - "!$test"
           # The longest match wins, so a new package of ours is denied until it is listed as pure.
           list-mode: lax
           allow:
             - github.com/sortie-hpc/sortie/internal/api$
-            - github.com/sortie-hpc/sortie/internal/transport/codec$
-            - github.com/sortie-hpc/sortie/internal/core$
-            - github.com/sortie-hpc/sortie/internal/worker/creates$
-            - github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox$
-            - github.com/sortie-hpc/sortie/internal/system/lazy$
-            - github.com/sortie-hpc/sortie/internal/worker/mpi/pmi1$
-            - github.com/sortie-hpc/sortie/internal/core/
+            - github.com/sortie-hpc/sortie/internal/core
             - github.com/sortie-hpc/sortie/internal/explain$
-            - github.com/sortie-hpc/sortie/internal/task/shell$
             - github.com/sortie-hpc/sortie/internal/protocol
             - github.com/sortie-hpc/sortie/internal/server/commit$
             - github.com/sortie-hpc/sortie/internal/server/health$
@@ -43,8 +205,13 @@ linters:
             - github.com/sortie-hpc/sortie/internal/server/reactor$
             - github.com/sortie-hpc/sortie/internal/server/relay$
             - github.com/sortie-hpc/sortie/internal/site$
+            - github.com/sortie-hpc/sortie/internal/system/lazy$
             - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/task/shell$
             - github.com/sortie-hpc/sortie/internal/task/template$
+            - github.com/sortie-hpc/sortie/internal/transport/codec$
+            - github.com/sortie-hpc/sortie/internal/worker/creates$
+            - github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox$
           deny:
             - pkg: github.com/sortie-hpc/sortie/
               desc: a pure package imports only other pure packages
@@ -56,21 +223,17 @@ linters:
               desc: *no-io
             - pkg: golang.org/x/sys
               desc: *no-io
-        cli:
-          files: ["**/internal/**", "!**/internal/cli/**"]
+        schedulers:
+          files: ["**/internal/**", "!**/internal/provider/registry/**", "!$test"]
           deny:
-            - pkg: github.com/sortie-hpc/sortie/internal/cli$
-              desc: only main imports the command line
-        server:
-          files: ["**/internal/server/**", "!$test"]
-          deny:
-            - pkg: github.com/sortie-hpc/sortie/internal/worker
-              desc: the server and the worker share only the messages in wire
-        worker:
-          files: ["**/internal/worker/**", "!$test"]
-          deny:
-            - pkg: github.com/sortie-hpc/sortie/internal/server
-              desc: the server and the worker share only the messages in wire
+            - pkg: github.com/sortie-hpc/sortie/internal/provider/kubernetes
+              desc: &ask-the-kind only the registry imports a scheduler; ask its provider.Kind
+            - pkg: github.com/sortie-hpc/sortie/internal/provider/pbs
+              desc: *ask-the-kind
+            - pkg: github.com/sortie-hpc/sortie/internal/provider/slurm
+              desc: *ask-the-kind
+            - pkg: github.com/sortie-hpc/sortie/internal/provider/ssh
+              desc: *ask-the-kind
     errcheck:
       # Not (*os.File).Close, which is where a network file system reports a failed write.
       exclude-functions:
@@ -81,6 +244,13 @@ linters:
         - (io.ReadCloser).Close
         - (net.Conn).Close
         - (net.Listener).Close
+    gocritic:
+      disable-all: true
+      enabled-checks:
+        - initClause # an if header asks, and does no other work
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

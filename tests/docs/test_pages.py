@@ -24,12 +24,11 @@ def test_the_readme_leads_to_every_page():
     assert set(PAGES[1:]) - linked == set()
 
 
-def test_the_architecture_names_every_folder_and_only_files_that_exist():
+def test_the_architecture_names_every_folder_and_only_paths_that_exist():
     named = set(re.findall(r"`([\w./]+)`", (ROOT / "docs/internals/architecture.md").read_text()))
     assert {folder.name for folder in (ROOT / "internal").iterdir()} <= named
-    assert [
-        name for name in named if name.endswith(".go") and not (ROOT / "internal" / name).exists()
-    ] == []
+    paths = [name for name in named if "/" in name and not name.endswith("/")]
+    assert [path for path in paths if not (ROOT / "internal" / path).exists()] == []
 
 
 def anchors(page):
