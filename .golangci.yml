@@ -95,6 +95,7 @@ linters:
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/explain
+            - github.com/sortie-hpc/sortie/internal/task/template
             - github.com/sortie-hpc/sortie/internal/api
             - github.com/sortie-hpc/sortie/internal/protocol
             - github.com/sortie-hpc/sortie/internal/task$
@@ -120,6 +121,7 @@ linters:
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/provider
+            - github.com/sortie-hpc/sortie/internal/protocol
             - github.com/sortie-hpc/sortie/internal/api
             - github.com/sortie-hpc/sortie/internal/task
             - github.com/sortie-hpc/sortie/internal/system

@@ -75,7 +75,8 @@ func TestLentCoresCountOnce(t *testing.T) {
 	outer, inner := span(1, 0, 1, 0, 1), span(1, 0, 1, 0, 1)
 	inner.Job, inner.Borrowed = outer.Job+1, true
 	stays := []core.Uptime{stay(1, "a", 0, 1)}
-	alone, _ := recorded(t, core.Activity{Intervals: []core.Interval{outer}, Uptimes: stays}, core.Activity{}, 1).Costs()
+	alone, _ := recorded(t, core.Activity{Intervals: []core.Interval{outer}, Uptimes: stays}, core.Activity{},
+		1).Costs()
 	record := recorded(t, core.Activity{Intervals: []core.Interval{outer, inner}, Uptimes: stays}, core.Activity{}, 1)
 	if pools, _ := record.Costs(); !near(pools[0].Used, alone[0].Used) {
 		t.Errorf("%f node-hours were used, and %f without the inner task", pools[0].Used, alone[0].Used)
@@ -87,7 +88,9 @@ func TestLentCoresCountOnce(t *testing.T) {
 
 func TestWhatEndsAfterTheMomentOfARecordCountsOnce(t *testing.T) {
 	past := core.Activity{Intervals: []core.Interval{span(1, 0, 8, 0, 3)}, Uptimes: []core.Uptime{stay(1, "a", 0, 3)}}
-	ongoing := core.Activity{Intervals: []core.Interval{span(1, 0, 8, 0, 2)}, Uptimes: []core.Uptime{stay(1, "a", 0, 2)}}
+	ongoing := core.Activity{
+		Intervals: []core.Interval{span(1, 0, 8, 0, 2)}, Uptimes: []core.Uptime{stay(1, "a", 0, 2)},
+	}
 	if _, steps := recorded(t, past, ongoing, 2).Costs(); steps[0].NodeHours != 2 {
 		t.Errorf("%+v", steps)
 	}
@@ -188,7 +191,9 @@ func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 }
 
 func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
-	r := recorded(t, core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 2)}, Intervals: []core.Interval{span(1, 0, 8, 0, 1)}},
+	r := recorded(t, core.Activity{
+		Uptimes: []core.Uptime{stay(1, "a", 0, 2)}, Intervals: []core.Interval{span(1, 0, 8, 0, 1)},
+	},
 		core.Activity{}, 2)
 	for _, path := range append(r.log.files(spansFile), r.log.files(staysFile)...) {
 		whole, _ := os.ReadFile(path)

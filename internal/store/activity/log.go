@@ -156,14 +156,17 @@ func (l *Log) readSpans(ctx context.Context, from, to task.Instant) iter.Seq[*co
 	return func(yield func(*core.Interval) bool) {
 		buffer := make([]core.Interval, chunk)
 		for _, path := range l.files(spansFile) {
-			if !scan(ctx, path, buffer, from, func(span *core.Interval) bool { return span.Noted > to || yield(span) }) {
+			if !scan(ctx, path, buffer, from,
+				func(span *core.Interval) bool { return span.Noted > to || yield(span) }) {
 				return
 			}
 		}
 	}
 }
 
-func scan(ctx context.Context, path string, buffer []core.Interval, from task.Instant, yield func(*core.Interval) bool) bool {
+func scan(
+	ctx context.Context, path string, buffer []core.Interval, from task.Instant, yield func(*core.Interval) bool,
+) bool {
 	file, err := os.Open(path)
 	if err != nil {
 		return true

@@ -28,7 +28,8 @@ type Record struct {
 func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
 	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Intervals, blocks: map[supply.BlockID]*core.Uptime{}}
 	workers := map[placement.WorkerID]*core.Uptime{}
-	for _, stay := range append(l.readStays(), ongoing.Uptimes...) { // after a crash the log may have the same one twice
+	// After a crash the log may have the same one twice.
+	for _, stay := range append(l.readStays(), ongoing.Uptimes...) {
 		if stay.Worker != 0 && stay.Cores > 0 {
 			workers[stay.Worker] = &stay
 		} else if stay.Nodes > 0 {

@@ -120,7 +120,8 @@ func (r *Record) Timeline(view View) api.Timeline {
 }
 
 var outcomes = [...]string{
-	core.IntervalDone: "done", core.IntervalFailed: "failed", core.IntervalCanceled: "canceled", core.IntervalCutOff: "cut_off",
+	core.IntervalDone: "done", core.IntervalFailed: "failed", core.IntervalCanceled: "canceled",
+	core.IntervalCutOff:  "cut_off",
 	core.IntervalRunning: "running",
 }
 
