@@ -24,6 +24,9 @@ var sessionVariables = []string{
 	"TERM=", "TERM_", "LANG=", "OMP_NUM_THREADS=", "ENVIRONMENT=",
 	"PATH=", "TMPDIR=", "TMP=", "TEMP=", "HOSTNAME=", "HOST=", "DISPLAY=", "COLUMNS=", "LINES=", "KRB5CCNAME=",
 	"STY=", "WINDOW=", "WINDOWID=", "GPG_TTY=", "XAUTHORITY=", "GNOME_TERMINAL_", "KONSOLE_", "KITTY_", "VSCODE_",
+	// From 24.11, Slurm sets these in every job, to tell each MPI's launcher how to call srun.
+	"HYDRA_BOOTSTRAP=", "HYDRA_LAUNCHER_EXTRA_ARGS=", "I_MPI_HYDRA_BOOTSTRAP",
+	"OMPI_MCA_plm_slurm_args=", "PRTE_MCA_plm_slurm_args=",
 }
 
 // keepIfSame returns the job, unless the submission would give other results. In that case, a job that has no results

@@ -44,6 +44,19 @@ func TestOnlyVariablesThatMayDecideAResultCount(t *testing.T) {
 	}
 }
 
+func TestARunBegunInASlurmJobResumesOutsideOne(t *testing.T) {
+	outside := []string{"SEED=1", "OMPI_MCA_pml=ucx"}
+	inJob := []string{
+		"SEED=1", "OMPI_MCA_pml=ob1", "SLURM_JOB_ID=7",
+		"HYDRA_BOOTSTRAP=slurm", "HYDRA_LAUNCHER_EXTRA_ARGS=--external-launcher",
+		"I_MPI_HYDRA_BOOTSTRAP=slurm", "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS=--external-launcher",
+		"OMPI_MCA_plm_slurm_args=--external-launcher", "PRTE_MCA_plm_slurm_args=--external-launcher",
+	}
+	if got := changedVariables(environ.Digest(inJob), outside, nil); !slices.Equal(got, []string{"OMPI_MCA_pml"}) {
+		t.Errorf("got %q, want only the user's own setting", got)
+	}
+}
+
 func TestOnlyFlagsThatMayDecideAResultCount(t *testing.T) {
 	first, now := submission("a", 1), submission("a", 8)
 	now.Steps[0].Container = "other.sif"
