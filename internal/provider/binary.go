@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/binaries"
 	"github.com/sortie-hpc/sortie/internal/system/posix"
@@ -24,16 +23,16 @@ fi
 // ChooseBinary returns shell text for nodes that see this host's files. The text sets $sortie to the
 // binary for the node's architecture, or ends the script with advice.
 func (b *Block) ChooseBinary() (string, error) {
-	var cases strings.Builder
+	text := "case $(uname -m) in\n"
 	for _, machine := range slices.Sorted(maps.Keys(binaries.Architectures)) {
 		goarch := binaries.Architectures[machine]
 		path, err := binaries.Path(goarch)
 		if err != nil {
 			return "", err
 		}
-		fmt.Fprintf(&cases, "%s) sortie=%s sortie_arch=%s ;;\n", machine, posix.Quote(path), goarch)
+		text += fmt.Sprintf("%s) sortie=%s sortie_arch=%s ;;\n", machine, posix.Quote(path), goarch)
 	}
-	text := "case $(uname -m) in\n" + cases.String() + "*) sortie= sortie_arch=ARCH ;;\nesac\n"
+	text += "*) sortie= sortie_arch=ARCH ;;\nesac\n"
 	if b.Pool.Binary != "" {
 		text += fmt.Sprintf("if %s --version >/dev/null; then sortie=%[1]s; fi\n", posix.Quote(b.Pool.Binary))
 	}

@@ -40,15 +40,20 @@ func Match(
 	return answer, missing
 }
 
-// CancelJobs implements [Provider.Cancel] for a batch scheduler. It looks up the blocks that have no id, and calls
-// cancel with all the ids that it knows, if there are any. If all goes well, it removes the blocks' files.
-func CancelJobs(ctx context.Context, from Provider, blocks []*Block, cancel func(ids []string) error) (err error) {
-	var ids []string
+// IDs lists the scheduler's ids of the blocks that have one.
+func IDs(blocks []*Block) (ids []string) {
 	for _, block := range blocks {
 		if block.SchedulerID != "" {
 			ids = append(ids, block.SchedulerID)
 		}
 	}
+	return ids
+}
+
+// CancelJobs implements [Provider.Cancel] for a batch scheduler. It looks up the blocks that have no id, and calls
+// cancel with all the ids that it knows, if there are any. If all goes well, it removes the blocks' files.
+func CancelJobs(ctx context.Context, from Provider, blocks []*Block, cancel func(ids []string) error) (err error) {
+	ids := IDs(blocks)
 	if len(ids) < len(blocks) {
 		var found []Status
 		hasID := func(b *Block) bool { return b.SchedulerID != "" }

@@ -32,10 +32,7 @@ func (p *Plan) OncePerNode() { p.Claim = "sortie-" + rand.Text() }
 
 // Write saves the plan at its path.
 func (p *Plan) Write() error {
-	text, err := json.Marshal(p)
-	if err != nil {
-		return err
-	}
+	text, _ := json.Marshal(p) // strings and numbers cannot fail
 	return os.WriteFile(p.Path, text, 0o600)
 }
 

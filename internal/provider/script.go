@@ -30,17 +30,16 @@ func (b *Block) Prepare() string {
 	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
 		return ""
 	}
-	var text strings.Builder
-	text.WriteString("sortie_before=$(\"$sortie\" changed-variables)\n")
+	text := `sortie_before=$("$sortie" changed-variables)` + "\n"
 	if setup := strings.TrimSpace(b.Pool.Setup); setup != "" {
-		text.WriteString(guardedSetup(setup))
+		text += guardedSetup(setup)
 	}
 	for _, variable := range b.Pool.Env {
 		name, value, _ := strings.Cut(variable, "=")
-		fmt.Fprintf(&text, "export %s=%s\n", name, posix.Quote(value))
+		text += "export " + name + "=" + posix.Quote(value) + "\n"
 	}
 	names := strings.Join(append([]string{`"$sortie_before"`}, environ.Names(b.Pool.Env)...), " ")
-	return text.String() + `SORTIE_SETUP_VARIABLES=$("$sortie" changed-variables ` + names + `)
+	return text + `SORTIE_SETUP_VARIABLES=$("$sortie" changed-variables ` + names + `)
 export SORTIE_SETUP_VARIABLES
 `
 }

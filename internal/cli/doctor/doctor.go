@@ -81,14 +81,11 @@ func (d *Doctor) Run(ctx context.Context) report.Report {
 }
 
 func (d *Doctor) check(ctx context.Context) {
-	check := func(name string, run report.Check) { d.recorder.Check(ctx, name, run) }
-	passes := func(name string, run report.Check) bool {
-		return !d.recorder.Check(ctx, name, run).Failed() && ctx.Err() == nil
-	}
+	check := func(name string, run report.Check) bool { return d.recorder.Check(ctx, name, run) }
 	bed := d.testbed
 	started := !bed.HasPool() ||
-		passes("scheduler", bed.CheckScheduler) && passes("script", bed.CheckScript) && passes("block", bed.CheckBlock)
-	if !started || !passes("workers", bed.CheckWorkers) {
+		check("scheduler", bed.CheckScheduler) && check("script", bed.CheckScript) && check("block", bed.CheckBlock)
+	if !started || !check("workers", bed.CheckWorkers) {
 		return
 	}
 	d.runner.Client, d.runner.Workers = bed.Session.Client, bed.Workers
@@ -98,16 +95,16 @@ func (d *Doctor) check(ctx context.Context) {
 		Variables: slices.Concat(mpi.Variables, bugreport.Variables, []string{testbed.SetupVariable}),
 		Programs:  mpi.Compilers,
 	}
-	if !passes("container", n.CheckContainer) || !passes("tasks", n.Survey) {
+	if !check("container", n.CheckContainer) || !check("tasks", n.Survey) {
 		return
 	}
-	check("setup", func(context.Context) report.Finding { return bed.CheckSetup(n.Facts().Nodes) })
+	check("setup", func(context.Context) report.Finding { return bed.CheckSetup(n.Facts.Nodes) })
 	check("addresses", n.CheckAddresses)
 	check("links", n.CheckLinks)
 	check("directories", n.CheckDirectories)
 	check("hardware", n.CheckHardware)
 	check("python", n.CheckPython)
-	d.facts = n.Facts()
+	d.facts = n.Facts
 
 	m := mpi.Checker{
 		Runner: d.runner, Recorder: d.recorder, Pool: &bed.Pool, Kind: bed.Kind, Facts: d.facts,

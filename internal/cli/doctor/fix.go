@@ -1,11 +1,9 @@
 package doctor
 
 import (
-	"fmt"
 	"maps"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
@@ -23,13 +21,12 @@ func (d *Doctor) Fix() string {
 		return ""
 	}
 	variables := &yamlfile.Node{Kind: yamlfile.Mapping}
-	var lines strings.Builder
+	var exports string
 	for _, name := range slices.Sorted(maps.Keys(d.fix)) {
 		value := &yamlfile.Node{Kind: yamlfile.Scalar, Text: d.fix[name]}
 		variables.Entries = append(variables.Entries, yamlfile.Entry{Key: name, Value: value})
-		fmt.Fprintf(&lines, "    export %s=%s\n", name, posix.Quote(value.Text))
+		exports += "    export " + name + "=" + posix.Quote(value.Text) + "\n"
 	}
-	exports := lines.String()
 	entries := report.Indent(variables.Format(), 6)
 	env := "    env:\n" + entries
 	pool, path := d.testbed.Pool, d.testbed.SiteFile()

@@ -21,11 +21,11 @@ func (f *Flags) defaultSite() {
 }
 
 func (f Flags) readSite() (*site.Site, error) {
-	read, _, err := sitefile.Load(f.Site, f.Set)
+	file, err := sitefile.Load(f.Site, f.Set)
 	if err != nil {
 		return nil, &UsageError{err.Error()}
 	}
-	return read, nil
+	return file.Site, nil
 }
 
 // applySite reads the site file, if there is one, into a server's config.

@@ -53,15 +53,19 @@ func Serve[Request, Reply any](answer func(Request) (Reply, net.Conn)) error {
 			}
 			reply, onward := answer(request)
 			_ = wire.WriteFrame(stream, reply)
-			if onward == nil {
-				return
+			if onward != nil {
+				Join(stream, onward)
 			}
-			go func() {
-				defer onward.Close()
-				_, _ = io.Copy(onward, stream)
-			}()
-			_, _ = io.Copy(stream, onward)
 		}()
 	}
 	return nil
+}
+
+// Join copies bytes both ways until far has no more to send. It closes far when near ends; the caller closes near.
+func Join(near, far net.Conn) {
+	go func() {
+		defer far.Close()
+		_, _ = io.Copy(far, near)
+	}()
+	_, _ = io.Copy(near, far)
 }

@@ -5,10 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"sync"
 	"time"
+
+	"github.com/sortie-hpc/sortie/internal/client/remote"
 )
 
 // Forwarder gives each page a port on this machine's loopback.
@@ -80,11 +81,7 @@ func (f *Forwarder) serve(ctx context.Context, listener net.Listener, page Page)
 				once.Do(func() { f.Failed(&page, err) })
 				return
 			}
-			go func() {
-				defer far.Close()
-				_, _ = io.Copy(far, near)
-			}()
-			_, _ = io.Copy(near, far)
+			remote.Join(near, far)
 		}()
 	}
 }

@@ -75,10 +75,7 @@ func (a Allocation) Workers(ctx context.Context, access *wire.Access) (*exec.Cmd
 		return a.Launcher(plan, self, "launch", "node", plan.Path)
 	}
 	// The key travels on standard input, which no other user can read, and needs no shared directory.
-	secret, err := json.Marshal(access)
-	if err != nil {
-		return nil, err
-	}
+	secret, _ := json.Marshal(access) // strings and numbers cannot fail
 	argv := withEnd([]string{self, "worker", "--join", "-"}, a.job.End(ctx))
 	command, err := a.job.Launcher(launcherEnv(), nil, nil, argv)
 	if err == nil {

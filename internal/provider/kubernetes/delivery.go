@@ -110,7 +110,6 @@ func (n *namespace) copyBinary(ctx context.Context, pod string) error {
 
 func explainCopy(err error) error {
 	const instead = "put sortie in the image, and name it with the pool's `binary`"
-	_, scriptFailed := errors.AsType[*scriptError](err)
 	switch {
 	case err == nil:
 		return nil
@@ -118,7 +117,7 @@ func explainCopy(err error) error {
 		return hopelessError{
 			fmt.Errorf("cannot copy sortie into the pod: %w; ask for get and create on pods/exec, or %s", err, instead),
 		}
-	case scriptFailed:
+	case errors.As(err, new(scriptError)):
 		return hopelessError{fmt.Errorf("cannot copy sortie into the pod: %w; %s", err, instead)}
 	}
 	return fmt.Errorf("cannot copy sortie into the pod: %w", err)

@@ -28,9 +28,7 @@ const (
 )
 
 // scriptError is the failure of a script that the pod did run.
-type scriptError struct{ words string }
-
-func (e *scriptError) Error() string { return e.words }
+type scriptError struct{ error }
 
 // exec runs shell text in a pod, and returns its output. The text must know how much input to read.
 func (n *namespace) exec(ctx context.Context, pod, script string, input io.Reader) (string, error) {
@@ -68,7 +66,7 @@ func (n *namespace) exec(ctx context.Context, pod, script string, input io.Reade
 			case err != nil || outcome.Status == "Success":
 				return stdout.String(), err
 			case stderr.Len() > 0:
-				return "", &scriptError{strings.TrimSpace(stderr.String())}
+				return "", scriptError{errors.New(strings.TrimSpace(stderr.String()))}
 			default:
 				return "", errors.New(outcome.Message)
 			}

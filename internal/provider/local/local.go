@@ -31,8 +31,8 @@ func (w Workers) Start(dir clusterdir.Dir, number int) (*exec.Cmd, error) {
 		return nil, err
 	}
 	defer log.Close()
-	numbering := []string{fmt.Sprint("--local=", number), fmt.Sprint("--sharing=", w.Count)}
-	command := exec.Command(self, append([]string{"worker", "--dir", string(dir)}, numbering...)...)
+	command := exec.Command(self,
+		"worker", "--dir", string(dir), fmt.Sprint("--local=", number), fmt.Sprint("--sharing=", w.Count))
 	if w.CPUs > 0 {
 		command.Args = append(command.Args, fmt.Sprint("--cpus=", w.CPUs))
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 	"time"
 
@@ -38,15 +37,14 @@ func (Provider) Script(block *provider.Block) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "#!/bin/bash\nsortie_exit=%s\n", posix.Quote(block.Path(exitFile)))
-	text.WriteString(`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare())
-	text.WriteString("trap wait TERM\n") // the block lasts until its last worker has gone
+	text := "#!/bin/bash\nsortie_exit=" + posix.Quote(block.Path(exitFile)) + "\n" +
+		`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare() +
+		"trap wait TERM\n" // the block lasts until its last worker has gone
+	args := posix.Quote(block.WorkerArgs(block.AccessPath())...)
 	for place := range block.Pool.Nodes {
-		args := posix.Quote(block.WorkerArgs(block.AccessPath())...)
-		fmt.Fprintf(&text, "\"$sortie\" %s --sharing=%d --place=%d &\n", args, block.Pool.Nodes, place)
+		text += fmt.Sprintf("\"$sortie\" %s --sharing=%d --place=%d &\n", args, block.Pool.Nodes, place)
 	}
-	return text.String() + "wait\n", nil
+	return text + "wait\n", nil
 }
 
 // Submit implements [provider.Provider].

@@ -58,21 +58,20 @@ func (p Provider) qstat(ctx context.Context, q question, options ...string) (lis
 	if q.server != "" {
 		options = append(options, "@"+q.server)
 	}
+	var jobs []job
 	for _, format := range formats {
 		argv := slices.Concat([]string{"qstat", "-f"}, format, options, q.ids)
 		reply, err := provider.Command{Argv: argv}.Run(ctx)
 		if err != nil {
 			return nil, err
 		}
-		var jobs []job
 		jobs, failure = readJobs(reply, q.ids, format != nil)
-		for _, j := range jobs {
-			listed = append(listed, j.status())
-		}
 		if failure == nil || strings.Contains(reply.Stderr, "cannot connect") {
 			break
 		}
-		listed = nil
+	}
+	for _, j := range jobs {
+		listed = append(listed, j.status())
 	}
 	return listed, failure
 }
@@ -105,12 +104,7 @@ func readJobs(reply provider.Reply, ids []string, inJSON bool) (jobs []job, err 
 
 // history asks how the blocks that are no longer listed ended. A server may keep no history, so this never fails.
 func (p Provider) history(ctx context.Context, blocks []*provider.Block) []provider.Status {
-	var q question
-	for _, block := range blocks {
-		if block.SchedulerID != "" {
-			q.ids = append(q.ids, block.SchedulerID)
-		}
-	}
+	q := question{ids: provider.IDs(blocks)}
 	if p.torque || len(q.ids) == 0 { // Torque lists ended jobs with the others
 		return nil
 	}

@@ -21,8 +21,7 @@ type nodeGroup struct {
 }
 
 // parseDetail reads one job's record in the output of `scontrol --details show job`.
-func parseDetail(output, jobID string) detail {
-	var d detail
+func parseDetail(output, jobID string) (d detail) {
 	ours := false
 	for line := range strings.Lines(output) {
 		words := strings.Fields(line)
@@ -57,8 +56,7 @@ func (d *detail) addMemory(name, size string) {
 }
 
 // countGPUs adds up a list such as GRES=gpu:a100:2(IDX:0,3),gpu:v100:1(IDX:4),nvme(CNT:9).
-func countGPUs(line string) int {
-	total := 0
+func countGPUs(line string) (total int) {
 	for _, match := range regexp.MustCompile(`[=,]gpu:(?:[^:,]+:)?(\d+)\(IDX`).FindAllStringSubmatch(line, -1) {
 		total += int(number(match[1]))
 	}

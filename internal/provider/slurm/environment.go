@@ -2,7 +2,6 @@ package slurm
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
@@ -47,10 +46,9 @@ const oomKillVariable = "SLURM_OOM_KILL_STEP"
 // HostVariables picks, from a worker's environment, the Slurm variables that its tasks keep. With them,
 // a task's own srun joins the job, and does not wait for cores that another Slurm job step holds.
 // With more of them, such as SLURM_JOBID or SLURM_NODELIST, an MPI would take the whole job for its own.
-func HostVariables(environ []string) []string {
-	var kept []string
-	for _, entry := range environ {
-		switch name, _, _ := strings.Cut(entry, "="); {
+func HostVariables(env []string) (kept []string) {
+	for _, entry := range env {
+		switch name := environ.Name(entry); {
 		case name == "SLURM_JOB_ID":
 			kept = append(kept, entry, "SLURM_OVERLAP=1")
 		case name == "SLURM_TMPDIR" || slices.Contains(controllerVariables, name):
@@ -65,10 +63,10 @@ func HostVariables(environ []string) []string {
 func withoutOptions(env []string, prefixes ...string) []string {
 	prefixes = append(prefixes, "SLURM_", "SLURMD_", ownPrefix+"SLURM_")
 	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
+		name := environ.Name(entry)
 		// After `salloc --clusters`, these two lead to the cluster that holds the job.
-		leads := name == "SLURM_WORKING_CLUSTER" || name == "SLURM_CLUSTERS"
-		needed := leads || name == "SLURM_JWT" || slices.Contains(controllerVariables, name)
+		namesCluster := name == "SLURM_WORKING_CLUSTER" || name == "SLURM_CLUSTERS"
+		needed := namesCluster || name == "SLURM_JWT" || slices.Contains(controllerVariables, name)
 		return !needed && environ.HasAnyPrefix(name, prefixes)
 	})
 }

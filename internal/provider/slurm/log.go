@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -33,18 +34,10 @@ var patternField = lazy.Regexp(`%\d*.`)
 // for a file that matches.
 func logPath(block *provider.Block, chdir, pattern string) string {
 	path := patternField().ReplaceAllStringFunc(pattern, func(field string) string {
-		switch letter := field[len(field)-1]; letter {
-		case '%':
-			return "%"
-		case 'x':
-			return block.Tag
-		case 'j', 'A':
-			return fmt.Sprintf("%0*d", int(number(field[1:len(field)-1])), number(parseID(block.SchedulerID).number))
-		case 'J':
-			return parseID(block.SchedulerID).number + "*"
-		default:
-			return "*"
-		}
+		id, width := parseID(block.SchedulerID).number, number(field[1:len(field)-1])
+		padded := fmt.Sprintf("%0*d", int(width), number(id))
+		known := map[byte]string{'%': "%", 'x': block.Tag, 'j': padded, 'A': padded, 'J': id + "*"}
+		return cmp.Or(known[field[len(field)-1]], "*")
 	})
 	for _, dir := range []string{chdir, block.Dir} {
 		if !filepath.IsAbs(path) {

@@ -32,6 +32,16 @@ func parseID(text string) jobID {
 
 func (id jobID) String() string { return strings.TrimSuffix(id.number+";"+id.cluster, ";") }
 
+// numbersByCluster groups job ids, because one call of a Slurm client reaches only one cluster.
+func numbersByCluster(ids []string) map[string][]string {
+	numbers := map[string][]string{}
+	for _, text := range ids {
+		id := parseID(text)
+		numbers[id.cluster] = append(numbers[id.cluster], id.number)
+	}
+	return numbers
+}
+
 // These match what sbatch prints.
 var (
 	// submitted also accepts the long form of the id, because some sites' wrappers drop --parsable.
@@ -83,13 +93,8 @@ func (p Provider) Submit(ctx context.Context, block *provider.Block, access *wir
 // Cancel implements [provider.Provider].
 func (p Provider) Cancel(ctx context.Context, blocks []*provider.Block) error {
 	return provider.CancelJobs(ctx, p, blocks, func(ids []string) (failure error) {
-		numbers := map[string][]string{}
-		for _, text := range ids {
-			id := parseID(text)
-			numbers[id.cluster] = append(numbers[id.cluster], id.number)
-		}
-		for cluster, each := range numbers {
-			reply, err := call(ctx, cluster, append([]string{"scancel"}, each...)...)
+		for cluster, numbers := range numbersByCluster(ids) {
+			reply, err := call(ctx, cluster, append([]string{"scancel"}, numbers...)...)
 			failure = errors.Join(failure, cmp.Or(err, cancelError(reply)))
 		}
 		return failure

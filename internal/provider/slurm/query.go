@@ -120,16 +120,13 @@ func parseQueue(output, cluster string) (listed []provider.Status) {
 func history(ctx context.Context, blocks []*provider.Block) (ended []provider.Status) {
 	ctx, cancel := provider.Briefly(ctx)
 	defer cancel()
-	tags, numbers := map[jobID]string{}, map[string][]string{}
+	tags := map[jobID]string{}
 	for _, block := range blocks {
-		if id := parseID(block.SchedulerID); id.number != "" {
-			tags[id] = block.Tag
-			numbers[id.cluster] = append(numbers[id.cluster], id.number)
-		}
+		tags[parseID(block.SchedulerID)] = block.Tag
 	}
-	for cluster, each := range numbers {
+	for cluster, numbers := range numbersByCluster(provider.IDs(blocks)) {
 		reply, _ := call(ctx, cluster,
-			"sacct", "-nPX", "--jobs="+strings.Join(each, ","), "--format=JobID,State,ExitCode,Elapsed")
+			"sacct", "-nPX", "--jobs="+strings.Join(numbers, ","), "--format=JobID,State,ExitCode,Elapsed")
 		for line := range strings.Lines(reply.Stdout) {
 			fields := strings.Split(strings.TrimSpace(line), "|")
 			id := jobID{fields[0], cluster}

@@ -11,12 +11,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/provider"
 )
 
-// guess finds what may be running when the journal cannot be read. Its error names what it cannot look for.
-func (c Cluster) guess() (remains, error) {
-	blocks, err := c.guessBlocks()
-	return remains{blocks: blocks, workers: workersHere(c.Dir), guessed: true}, err
-}
-
+// guessBlocks finds the blocks that may be running when the journal cannot be read. Its error names what it
+// cannot look for.
 func (c Cluster) guessBlocks() (blocks []*provider.Block, unsure error) {
 	// No block has the number 0. But a query about that block also lists the cluster's other blocks.
 	example := provider.Block{Tag: c.tagPrefix() + "0", Dir: string(c.Dir)}

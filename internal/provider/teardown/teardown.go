@@ -47,8 +47,9 @@ func (c Cluster) Stop(ctx context.Context) error {
 	if err != nil {
 		fmt.Fprintln(c.Notices, "sortie: the journal cannot be read, "+
 			"so blocks are looked for by their names, and workers on this host alone")
-		left, err = c.guess()
-		failures = append(failures, err)
+		blocks, unsure := c.guessBlocks()
+		left = remains{blocks: blocks, workers: workersHere(c.Dir), guessed: true}
+		failures = append(failures, unsure)
 	}
 	var mu sync.Mutex
 	report := func(ended []string, err error) {

@@ -27,16 +27,12 @@ type File struct {
 
 // Load reads a site file, and fills in every default. Set holds a template's variables.
 // The error has a line for each fault, in the form "FILE:LINE: ...".
-func Load(path string, set map[string]string) (*site.Site, []Note, error) {
+func Load(path string, set map[string]string) (*File, error) {
 	source, err := items.Open(path, "", nil)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	file, err := Parse(source, set)
-	if err != nil {
-		return nil, nil, err
-	}
-	return file.Site, file.Notes, nil
+	return Parse(source, set)
 }
 
 // Parse is [Load] for a file that has been read.

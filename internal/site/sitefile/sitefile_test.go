@@ -209,8 +209,8 @@ func TestFilesSavedOnWindowsReadTheSame(t *testing.T) {
 			if err := os.WriteFile(path, data, 0o600); err != nil {
 				t.Fatal(err)
 			}
-			if loaded, _, err := Load(path, nil); err != nil || loaded.Pools[0].Setup != "a \\\nb" {
-				t.Errorf("got %+v, %v", loaded, err)
+			if file, err := Load(path, nil); err != nil || file.Site.Pools[0].Setup != "a \\\nb" {
+				t.Errorf("got %+v, %v", file, err)
 			}
 		}
 	}

@@ -136,8 +136,7 @@ func (c converter) convertEntries(pairs []*ast.MappingValueNode) []Entry {
 	return entries
 }
 
-func (c converter) mergedEntries(line int, value *Node) []Entry {
-	var entries []Entry
+func (c converter) mergedEntries(line int, value *Node) (entries []Entry) {
 	for _, source := range value.OneOrMany() {
 		if source.Kind != Mapping {
 			c.Refuse(line, "<< takes the alias of a mapping, as in <<: *defaults")

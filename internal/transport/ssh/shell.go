@@ -28,7 +28,6 @@ type Shell struct {
 	*bufio.Reader
 	io.WriteCloser
 	output io.Closer
-	ssh    *exec.Cmd
 }
 
 func startShell(ssh *exec.Cmd) (*Shell, error) {
@@ -40,7 +39,7 @@ func startShell(ssh *exec.Cmd) (*Shell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Shell{bufio.NewReader(out), in, out, ssh}, ssh.Start()
+	return &Shell{bufio.NewReader(out), in, out}, ssh.Start()
 }
 
 // Close closes both pipes, which ends the remote shell and any call that waits for it.

@@ -59,19 +59,20 @@ type Input struct {
 
 // Text returns the bug report.
 func (in Input) Text() string {
-	var text strings.Builder
-	section := func(title string, lines []string) {
-		if len(lines) > 0 {
-			fmt.Fprintf(&text, "\n%s\n%s", title, report.Indent(strings.Join(lines, "\n")+"\n", 2))
-		}
+	text := section("Versions", describeSystem()) +
+		section("Scheduler", in.Scheduler) +
+		section("Pool", describePool(in.Pool)) +
+		section("Nodes", describeNodes(in.Nodes)) +
+		section("Steps, on "+in.Target, in.describeFindings()) +
+		section("The end of the workers' log", in.Log)
+	return heading + findSecrets(slices.Concat(os.Environ(), in.TaskEnv), in.Pool, in.Set).redact(text)
+}
+
+func section(title string, lines []string) string {
+	if len(lines) == 0 {
+		return ""
 	}
-	section("Versions", describeSystem())
-	section("Scheduler", in.Scheduler)
-	section("Pool", describePool(in.Pool))
-	section("Nodes", describeNodes(in.Nodes))
-	section("Steps, on "+in.Target, in.describeFindings())
-	section("The end of the workers' log", in.Log)
-	return heading + findSecrets(slices.Concat(os.Environ(), in.TaskEnv), in.Pool, in.Set).redact(text.String())
+	return "\n" + title + "\n" + report.Indent(strings.Join(lines, "\n")+"\n", 2)
 }
 
 func describeSystem() []string {
@@ -85,34 +86,39 @@ func describeSystem() []string {
 }
 
 func describePool(pool *site.Pool) (lines []string) {
-	add := func(key string, value any) {
-		if text := fmt.Sprint(value); !slices.Contains([]string{"", "0", "0s", "false", "[]"}, text) {
-			lines = append(lines, key+": "+text)
+	facts := []struct {
+		name  string
+		value any
+	}{
+		{"provider", pool.Provider},
+		{"nodes", pool.Nodes},
+		{"cpus", pool.CPUs},
+		{"mem in bytes", pool.Mem},
+		{"gpus", pool.GPUs},
+		{"exclusive", pool.Exclusive},
+		{"walltime", pool.Walltime},
+		{"partition", pool.Partition},
+		{"qos", pool.QOS},
+		{"constraint", pool.Constraint},
+		{"gres", pool.Gres},
+		{"select", pool.Select},
+		{"omit", pool.Omit},
+		{"mpi", pool.MPI},
+		{"affinity", pool.Affinity},
+		{"has a setup", pool.Setup != ""},
+		{"has a container", pool.Container != ""},
+		{"has a launcher", pool.Launcher != ""},
+		{"names in env", environ.Names(pool.Env)},
+		{"options in directives", optionNames(strings.Join(pool.Directives, " "))},
+		{"options in launcher and launcher_args", optionNames(pool.Launcher + " " + pool.LauncherArgs)},
+		{"options in mpi_args", optionNames(pool.MPIArgs)},
+		{"other keys", slices.Sorted(maps.Keys(pool.Options))},
+	}
+	for _, fact := range facts {
+		if text := fmt.Sprint(fact.value); !slices.Contains([]string{"", "0", "0s", "false", "[]"}, text) {
+			lines = append(lines, fact.name+": "+text)
 		}
 	}
-	add("provider", pool.Provider)
-	add("nodes", pool.Nodes)
-	add("cpus", pool.CPUs)
-	add("mem in bytes", pool.Mem)
-	add("gpus", pool.GPUs)
-	add("exclusive", pool.Exclusive)
-	add("walltime", pool.Walltime)
-	add("partition", pool.Partition)
-	add("qos", pool.QOS)
-	add("constraint", pool.Constraint)
-	add("gres", pool.Gres)
-	add("select", pool.Select)
-	add("omit", pool.Omit)
-	add("mpi", pool.MPI)
-	add("affinity", pool.Affinity)
-	add("has a setup", pool.Setup != "")
-	add("has a container", pool.Container != "")
-	add("has a launcher", pool.Launcher != "")
-	add("names in env", environ.Names(pool.Env))
-	add("options in directives", optionNames(strings.Join(pool.Directives, " ")))
-	add("options in launcher and launcher_args", optionNames(pool.Launcher+" "+pool.LauncherArgs))
-	add("options in mpi_args", optionNames(pool.MPIArgs))
-	add("other keys", slices.Sorted(maps.Keys(pool.Options)))
 	return lines
 }
 

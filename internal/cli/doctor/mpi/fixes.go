@@ -138,7 +138,7 @@ func openMPIFixes(l library, n network) []setting {
 	)
 }
 
-// eachAlone returns a setting for each of some ports or interfaces, in which a variable names only that one.
+// eachAlone returns one setting for each port or interface. The setting restricts the MPI to that port or interface.
 func eachAlone(names []string, noun, variable string) (all []setting) {
 	for _, name := range names {
 		all = append(all, costing("every "+noun+" but "+name, variable+"="+name))

@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -93,11 +94,7 @@ func (t *trials) race(ctx context.Context, p *program, needs task.Needs, setting
 		own := ctx
 		later, giveUpLater := context.WithCancel(own)
 		ctx = later
-		if each.env == nil {
-			t.recorder.Note("trying it again as it is")
-		} else {
-			t.recorder.Note("trying %s", each)
-		}
+		t.recorder.Note("trying %s", cmp.Or(each.String(), "it again as it is"))
 		running.Go(func() {
 			defer func() { <-room }()
 			o := t.run(own, p, needs, each)

@@ -62,7 +62,7 @@ func (c *Checker) CheckDirectories(context.Context) report.Finding {
 	var seen []string
 	var unseen report.ByHost
 	for _, m := range c.markers {
-		blind := slices.DeleteFunc(slices.Clone(c.facts.Nodes), func(n survey.Node) bool { return n.Paths[m.path] })
+		blind := slices.DeleteFunc(slices.Clone(c.Facts.Nodes), func(n survey.Node) bool { return n.Paths[m.path] })
 		if len(blind) == 0 {
 			seen = append(seen, m.role)
 		} else if m.role == currentRole || c.image() == "" { // a container is not meant to show the other two
@@ -72,7 +72,7 @@ func (c *Checker) CheckDirectories(context.Context) report.Finding {
 		}
 	}
 	if slices.Contains(seen, clusterRole) {
-		c.facts.SharedDir = string(c.Dir)
+		c.Facts.SharedDir = string(c.Dir)
 	}
 	switch {
 	case !slices.Contains(seen, currentRole):

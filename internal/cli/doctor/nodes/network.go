@@ -39,7 +39,7 @@ func (c *Checker) CheckAddresses(context.Context) report.Finding {
 		}
 		var faults report.ByHost
 		someReach := false
-		for _, node := range c.facts.Nodes {
+		for _, node := range c.Facts.Nodes {
 			if fault := node.Server[address]; fault != "" {
 				faults.Add(node.Host, "%s", fault)
 			} else {
@@ -72,7 +72,7 @@ const maxPeers = 256
 // CheckLinks tries each interface between the nodes, because an MPI tends to trust them all.
 func (c *Checker) CheckLinks(ctx context.Context) report.Finding {
 	peers := map[string][]survey.Interface{}
-	for _, node := range c.facts.Nodes {
+	for _, node := range c.Facts.Nodes {
 		peers[node.Host] = node.Interfaces
 	}
 	if len(peers) < max(len(c.Runner.Workers), 2) {
@@ -98,11 +98,11 @@ func (c *Checker) CheckLinks(ctx context.Context) report.Finding {
 		if faults.Empty() {
 			working = append(working, each.Name)
 		} else {
-			c.facts.DeadLinks = append(c.facts.DeadLinks, each.Name)
+			c.Facts.DeadLinks = append(c.Facts.DeadLinks, each.Name)
 			details = append(details, "on "+each.Name+", "+faults.String())
 		}
 	}
-	slices.Sort(c.facts.DeadLinks)
+	slices.Sort(c.Facts.DeadLinks)
 	switch {
 	case details == nil:
 		return report.Pass("the nodes reach each other on %s", strings.Join(working, ", "))
@@ -110,7 +110,7 @@ func (c *Checker) CheckLinks(ctx context.Context) report.Finding {
 		return report.Warn("the nodes do not reach each other over TCP").With(details...).
 			Advise("MPI's launchers need that; ask the site's staff about a firewall between nodes")
 	}
-	dead := strings.Join(c.facts.DeadLinks, ", ")
+	dead := strings.Join(c.Facts.DeadLinks, ", ")
 	return report.Warn("the nodes reach each other on %s, but not on %s", strings.Join(working, ", "), dead).
 		With(details...).Advise("an MPI that tries that interface will hang; if it should work, tell the site's staff")
 }

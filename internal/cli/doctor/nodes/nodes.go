@@ -38,7 +38,9 @@ type Checker struct {
 	// Variables and Programs are looked up on each node, for checks in other packages.
 	Variables, Programs []string
 
-	facts   Facts
+	// Facts are filled in by the checks.
+	Facts Facts
+
 	markers []marker
 }
 
@@ -54,9 +56,6 @@ type Facts struct {
 	// MPI4Py is a Python in which mpi4py loads on every node, or "".
 	MPI4Py string
 }
-
-// Facts returns what has been learned so far.
-func (c *Checker) Facts() Facts { return c.facts }
 
 // image returns the container that every task runs in, or "".
 func (c *Checker) image() string { return cmp.Or(c.Runner.Container, c.Pool.Container) }
@@ -95,10 +94,10 @@ func (c *Checker) Survey(ctx context.Context) report.Finding {
 		return r.Fault("a task failed").Advise("check that the nodes see this sortie at the same path, " +
 			"and that the pool's setup and env leave /bin/sh working")
 	}
-	c.facts.Nodes = nodes
+	c.Facts.Nodes = nodes
 	r = c.Runner.Run(ctx, tasks.Task{Argv: []string{"cat", "/proc/self/environ"}})
 	if r.Passed() {
-		c.facts.TaskEnv = strings.Split(r.Stdout, "\x00")
+		c.Facts.TaskEnv = strings.Split(r.Stdout, "\x00")
 	}
 	var first time.Time
 	for _, node := range nodes {
@@ -115,8 +114,8 @@ func (c *Checker) Survey(ctx context.Context) report.Finding {
 func (c *Checker) CheckHardware(context.Context) report.Finding {
 	var sizes, doubts, lacks report.ByHost
 	for _, w := range c.Runner.Workers {
-		i := slices.IndexFunc(c.facts.Nodes, func(n survey.Node) bool { return n.Host == w.Host })
-		node := c.facts.Nodes[max(i, 0)] // a container may have a host name of its own
+		i := slices.IndexFunc(c.Facts.Nodes, func(n survey.Node) bool { return n.Host == w.Host })
+		node := c.Facts.Nodes[max(i, 0)] // a container may have a host name of its own
 		sizes.Add(w.Host, "%s, %s, %s", task.Plural(w.CPUs, "core"), task.FormatBytes(w.Mem), describeGPUs(w, node))
 		if node.CPUs < w.CPUs {
 			doubts.Add(w.Host, "%s offered, but a task can use only %d", task.Plural(w.CPUs, "core"), node.CPUs)

@@ -14,13 +14,13 @@ func TestOnlyAMissingCurrentDirectoryIsAFault(t *testing.T) {
 	markers := []marker{{role: currentRole, path: "cwd"}, {role: clusterRole, path: "dir"}}
 	for missing, want := range map[string]report.Verdict{"": report.OK, "dir": report.Warning, "cwd": report.Fault} {
 		c := Checker{Runner: &tasks.Runner{}, Pool: &site.Pool{}, Dir: "/shared", markers: markers}
-		c.facts.Nodes = []survey.Node{
+		c.Facts.Nodes = []survey.Node{
 			{Host: "n1", Paths: map[string]bool{"cwd": true, "dir": true}},
 			{Host: "n2", Paths: map[string]bool{"cwd": missing != "cwd", "dir": missing != "dir"}},
 		}
 		got := c.CheckDirectories(t.Context())
-		if got.Verdict != want || (c.Facts().SharedDir == "") != (missing == "dir") {
-			t.Errorf("without %q: got %+v, and the shared directory %q", missing, got, c.Facts().SharedDir)
+		if got.Verdict != want || (c.Facts.SharedDir == "") != (missing == "dir") {
+			t.Errorf("without %q: got %+v, and the shared directory %q", missing, got, c.Facts.SharedDir)
 		}
 	}
 }
@@ -30,7 +30,7 @@ func TestAWorkerMustOfferWhatItsPoolAsksForAndItsNodeHas(t *testing.T) {
 		report.OK: {CPUs: 4, GPUs: 1}, report.Warning: {CPUs: 8, GPUs: 1}, report.Fault: {CPUs: 4},
 	} {
 		c := Checker{Runner: &tasks.Runner{Workers: []api.Worker{worker}}, Pool: &site.Pool{HasGPUs: true}}
-		c.facts.Nodes = []survey.Node{{CPUs: 4, GPUs: 1}}
+		c.Facts.Nodes = []survey.Node{{CPUs: 4, GPUs: 1}}
 		if got := c.CheckHardware(t.Context()); got.Verdict != want {
 			t.Errorf("%+v: got %+v", worker, got)
 		}

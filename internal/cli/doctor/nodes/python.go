@@ -42,7 +42,7 @@ func ownPython(ctx context.Context) python {
 // own Python if the nodes see this host's files.
 func (c *Checker) CheckPython(ctx context.Context) report.Finding {
 	own := ownPython(ctx)
-	onPath := c.facts.Nodes[0].Programs["python3"]
+	onPath := c.Facts.Nodes[0].Programs["python3"]
 	program := cmp.Or(c.Pool.Python, "python3")
 	if c.Pool.Shared() && c.image() == "" {
 		program = cmp.Or(c.Pool.Python, own.Executable, program)
@@ -73,7 +73,7 @@ func (c *Checker) CheckPython(ctx context.Context) report.Finding {
 		others, r := c.tryPython(ctx, onPath, nil)
 		if r.Passed() {
 			details = append(details, "Python calls use that one, and commands get "+others[0].Version+" at "+onPath)
-			if c.facts.MPI4Py == "" {
+			if c.Facts.MPI4Py == "" {
 				details = append(details, c.checkMPI4Py(onPath, others)...)
 			}
 		}
@@ -106,7 +106,7 @@ func (c *Checker) tryPython(ctx context.Context, program string, modules []strin
 // the result says why.
 func (c *Checker) checkMPI4Py(program string, pythons []python) []string {
 	if !slices.ContainsFunc(pythons, func(p python) bool { return p.Faults[mpi4pyModule] != "" }) {
-		c.facts.MPI4Py = program
+		c.Facts.MPI4Py = program
 	}
 	var faults report.ByHost
 	for _, p := range pythons {

@@ -21,21 +21,21 @@ type Recorder struct {
 	findings []Finding
 }
 
-// Check runs a check and records its finding. A check that ctx interrupts counts for nothing.
-func (r *Recorder) Check(ctx context.Context, name string, check Check) Finding {
+// Check runs a check, records its finding, and reports whether the checks that depend on it may follow.
+// A check that ctx interrupts counts for nothing.
+func (r *Recorder) Check(ctx context.Context, name string, check Check) (passed bool) {
 	if ctx.Err() != nil {
-		return Finding{}
+		return false
 	}
 	began := time.Now()
 	finding := check(ctx)
-	if ctx.Err() != nil || finding.Verdict == "" {
-		return Finding{}
+	if ctx.Err() == nil && finding.Verdict != "" {
+		finding.Check = cmp.Or(finding.Check, name)
+		finding.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
+		r.findings = append(r.findings, finding)
+		r.Found(finding)
 	}
-	finding.Check = cmp.Or(finding.Check, name)
-	finding.Seconds = time.Since(began).Round(time.Millisecond).Seconds()
-	r.findings = append(r.findings, finding)
-	r.Found(finding)
-	return finding
+	return ctx.Err() == nil && !finding.Failed()
 }
 
 // Findings returns the findings so far, in order. The result is never nil.

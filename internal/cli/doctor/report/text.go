@@ -74,10 +74,9 @@ func Duration(d time.Duration) string {
 }
 
 // Indent puts spaces before each line of a text.
-func Indent(text string, spaces int) string {
-	var indented strings.Builder
+func Indent(text string, spaces int) (indented string) {
 	for line := range strings.Lines(text) {
-		indented.WriteString(strings.Repeat(" ", spaces) + line)
+		indented += strings.Repeat(" ", spaces) + line
 	}
-	return indented.String()
+	return indented
 }

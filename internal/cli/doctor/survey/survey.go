@@ -81,10 +81,8 @@ func Answer(ctx context.Context, question string, out io.Writer) error {
 			return err
 		}
 	}
-	text, err := json.Marshal(node)
-	if err == nil {
-		_, err = fmt.Fprintf(out, "%s%s\n", Mark, text)
-	}
+	text, _ := json.Marshal(node) // strings and numbers cannot fail
+	_, err := fmt.Fprintf(out, "%s%s\n", Mark, text)
 	return err
 }
 
@@ -119,10 +117,7 @@ func Parse[T any](output string) (answers []T) {
 	for line := range strings.Lines(output) {
 		var answer T
 		_, text, marked := strings.Cut(line, Mark)
-		if !marked {
-			continue
-		}
-		if err := json.Unmarshal([]byte(text), &answer); err == nil {
+		if err := json.Unmarshal([]byte(text), &answer); marked && err == nil {
 			answers = append(answers, answer)
 		}
 	}

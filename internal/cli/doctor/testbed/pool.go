@@ -17,7 +17,7 @@ const longestPoll = 10 * time.Second
 
 // choosePool replaces the site with one that keeps a single block of one pool, whether or not there is work.
 func (t *Testbed) choosePool(name string) error {
-	trial := *t.ground.Site
+	trial := *t.source.Site
 	var names []string
 	for _, pool := range trial.Pools {
 		names = append(names, pool.Name)
@@ -50,18 +50,18 @@ func (t *Testbed) choosePool(name string) error {
 		t.remark("its blocks have one node; asking for two, so that MPI across them can be tried")
 	}
 	trial.Pools = []site.Pool{pool}
-	t.ground.Site = &trial
+	t.source.Site = &trial
 	return nil
 }
 
 func (t *Testbed) remark(text string) { t.Remarks = append(t.Remarks, text) }
 
 // requested returns the pool that the doctor's block is made from.
-func (t *Testbed) requested() *site.Pool { return &t.ground.Site.Pools[0] }
+func (t *Testbed) requested() *site.Pool { return &t.source.Site.Pools[0] }
 
 // affordable reports whether the budget pays for a block with a given count of nodes.
 func (t *Testbed) affordable(nodes int) bool {
-	budget := t.ground.Site.BudgetNodeHours
+	budget := t.source.Site.BudgetNodeHours
 	return budget == 0 || t.Pool.Walltime.Hours()*float64(nodes) <= budget
 }
 

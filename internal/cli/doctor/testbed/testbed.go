@@ -31,7 +31,7 @@ type Testbed struct {
 	WorkersLog []string
 
 	where    cluster.Options
-	ground   cluster.NodeSource // its site holds only the pool that is requested
+	source   cluster.NodeSource // its site holds only the pool that is requested
 	wait     time.Duration
 	recorder *report.Recorder
 	cancel   context.CancelFunc // makes the session's Close wait for no job
@@ -39,32 +39,32 @@ type Testbed struct {
 
 // New decides what to check, and starts nothing yet. Wait limits the time in the queue, and then that of the setup.
 func New(where cluster.Options, poolName string, wait time.Duration, recorder *report.Recorder) (*Testbed, error) {
-	ground, err := cluster.FindNodeSource(&where.Flags, poolName != "")
+	source, err := cluster.FindNodeSource(&where.Flags, poolName != "")
 	where.AtLeastCPUs = 2 // MPI cannot be tried on fewer
 	t := &Testbed{
-		Target: "this machine", Kind: &provider.Kind{}, where: where, ground: ground, wait: wait, recorder: recorder,
+		Target: "this machine", Kind: &provider.Kind{}, where: where, source: source, wait: wait, recorder: recorder,
 	}
 	switch {
 	case err != nil:
-	case ground.Site != nil:
+	case source.Site != nil:
 		err = t.choosePool(poolName)
 	case poolName != "":
 		err = errors.New("--pool names a pool of a site file; give one with --site")
-	case ground.Allocation != nil:
-		t.Target, t.Kind = ground.Allocation.Name, ground.Allocation.Kind
+	case source.Allocation != nil:
+		t.Target, t.Kind = source.Allocation.Name, source.Allocation.Kind
 	}
 	return t, err
 }
 
 // HasPool reports whether the nodes come from a pool of a site file.
-func (t *Testbed) HasPool() bool { return t.ground.Site != nil }
+func (t *Testbed) HasPool() bool { return t.source.Site != nil }
 
 // SiteFile returns the path of the site file, or "".
 func (t *Testbed) SiteFile() string { return t.where.Site }
 
 func (t *Testbed) open(ctx context.Context) (err error) {
 	ctx, t.cancel = context.WithCancel(ctx)
-	t.Session, err = cluster.OpenPrivate(ctx, t.where, t.ground)
+	t.Session, err = cluster.OpenPrivate(ctx, t.where, t.source)
 	return err
 }
 

@@ -31,8 +31,8 @@ func (t *Testbed) CheckWorkers(ctx context.Context) report.Finding {
 	} else if err := t.open(ctx); err != nil {
 		return report.Fail("the cluster did not start").With(report.Quote(err.Error())...).
 			Advise(judgeLog(err.Error()).Next)
-	} else if t.ground.Allocation != nil {
-		expected = t.ground.Allocation.Nodes
+	} else if t.source.Allocation != nil {
+		expected = t.source.Allocation.Nodes
 	}
 	workers, err := t.Session.Client.Workers(ctx)
 	if err != nil {

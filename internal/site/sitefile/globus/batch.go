@@ -19,13 +19,13 @@ func (t *translator) slurm(s *section, engine string) {
 	directives := t.schedulerOptions(s, "#SBATCH")
 	// Parsl writes these options after scheduler_options, so they win. Sortie writes them first.
 	options := [][]string{
-		{"partition", "-p"}, {"account", "-A"}, {"qos", "-q"}, {"constraint", "-C"}, {"clusters", "-M"}, {"gres"},
+		{"--partition", "-p"}, {"--account", "-A"}, {"--qos", "-q"}, {"--constraint", "-C"}, {"--clusters", "-M"},
+		{"--gres"},
 	}
 	for _, names := range options {
-		key := names[0]
+		key := strings.TrimPrefix(names[0], "--")
 		s.copy(key, key)
-		names[0] = "--" + key
-		directives = overrule(s, directives, key, "--"+key+"=", names...)
+		directives = overrule(s, directives, key, names[0]+"=", names...)
 	}
 	s.copy("nodes_per_block", "nodes")
 	s.convert("walltime", "walltime", "10m", clock)

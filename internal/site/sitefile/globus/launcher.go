@@ -10,6 +10,15 @@ var launchers = []string{
 	"MpiRunLauncher", "AprunLauncher", "JsrunLauncher", "GnuParallelLauncher", "WrappedLauncher",
 }
 
+// launchCommands are the commands to which a launcher only appends its overrides.
+var launchCommands = map[string]string{
+	"SrunLauncher":    `srun --ntasks "$SORTIE_NODES" --ntasks-per-node 1`,
+	"SrunMPILauncher": `srun --ntasks "$SORTIE_NODES" --ntasks-per-node 1`,
+	"MpiRunLauncher":  `mpirun -np "$SORTIE_NODES"`,
+	"AprunLauncher":   `aprun -n "$SORTIE_NODES" -N 1`,
+	"JsrunLauncher":   `jsrun -n "$SORTIE_NODES" -r 1`,
+}
+
 // launcher keeps Parsl's launch command, because the site is known to accept that command.
 // If that command would leave nodes without a worker, sortie's own launcher is used.
 func (t *translator) launcher(provider *section, otherwise string) {
@@ -43,25 +52,16 @@ func (t *translator) launcher(provider *section, otherwise string) {
 		t.Note(entry.Line, "overrides holds a second command, which is kept; "+
 			"it must start one worker on each node, as a worker takes all of its node")
 	}
-	var words []string
-	switch s.kind {
-	case "SrunLauncher", "SrunMPILauncher":
-		if provider.kind == "SlurmProvider" {
-			if overrides != "" {
-				t.set("launcher_args", entry, overrides)
-			}
-			return
+	if provider.kind == "SlurmProvider" && strings.HasPrefix(s.kind, "Srun") { // sortie's own launcher is srun too
+		if overrides != "" {
+			t.set("launcher_args", entry, overrides)
 		}
-		words = []string{`srun --ntasks "$SORTIE_NODES" --ntasks-per-node 1`, overrides}
-	case "MpiExecLauncher":
+		return
+	}
+	words := []string{launchCommands[s.kind], overrides}
+	if s.kind == "MpiExecLauncher" {
 		_, bind := s.text("bind_cmd", "--bind-to")
 		words = []string{"mpiexec", bind, "none", overrides, `-n "$SORTIE_NODES" --hostfile "$SORTIE_HOSTFILE"`}
-	case "MpiRunLauncher":
-		words = []string{`mpirun -np "$SORTIE_NODES"`, overrides}
-	case "AprunLauncher":
-		words = []string{`aprun -n "$SORTIE_NODES" -N 1`, overrides}
-	case "JsrunLauncher":
-		words = []string{`jsrun -n "$SORTIE_NODES" -r 1`, overrides}
 	}
 	t.set("launcher", entry, strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " "))
 }
