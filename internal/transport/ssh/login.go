@@ -117,8 +117,9 @@ func (l *Login) awaitTurn(ctx context.Context) func() {
 	return func() { _ = lock.Close() }
 }
 
-// Open starts a shell on the host, and logs in first if there is no connection to share. It calls prepare as soon
-// as the shell answers. Other commands wait until prepare returns, so that only one of them copies sortie.
+// Open starts a shell on the host, and logs in first if there is no connection to share. The function prepare must
+// run something in the shell, because only an answer proves that the login has worked. Other commands wait until
+// prepare returns, so that only one of them copies sortie.
 //
 // The shell lasts no longer than ctx. Call stop when the shell is no longer needed.
 func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (_ *Shell, stop func(), _ error) {
@@ -154,13 +155,12 @@ func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (_ *Shell,
 		kill()
 	}
 	defer context.AfterFunc(ctx, func() { _ = shell.Close() })()
-	slow := time.AfterFunc(QuietWait, func() { l.explainWait(prompts, stderr) })
-	_, err = shell.Run(":")
-	slow.Stop()
-	if err == nil {
-		err = prepare(shell)
-	}
-	if err != nil {
+	defer time.AfterFunc(QuietWait, func() {
+		if !prompts.asked.Load() && !shell.copying.Load() {
+			l.explainWait(stderr)
+		}
+	}).Stop()
+	if err := prepare(shell); err != nil {
 		stop()
 		return nil, nil, l.explain(err, ssh.ProcessState.ExitCode(), stderr.String(), prompts.unanswered.Load())
 	}
@@ -168,10 +168,7 @@ func (l *Login) Open(ctx context.Context, prepare func(*Shell) error) (_ *Shell,
 }
 
 // explainWait shows what ssh has printed, because some sites print an address to visit and ask no question.
-func (l *Login) explainWait(prompts *prompter, stderr *Transcript) {
-	if prompts.asked.Load() {
-		return
-	}
+func (l *Login) explainWait(stderr *Transcript) {
 	text := strings.TrimRight(l.Host+"\n"+stderr.takeUnseen(), "\r\n")
 	previous := l.announced.Swap(text)
 	if previous != text {

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sortie-hpc/sortie/internal/system/binaries"
 )
@@ -27,7 +28,8 @@ var errEnded = errors.New("ssh has ended")
 type Shell struct {
 	*bufio.Reader
 	io.WriteCloser
-	output io.Closer
+	output  io.Closer
+	copying atomic.Bool // Install has begun a copy, which explains any wait
 }
 
 func startShell(ssh *exec.Cmd) (*Shell, error) {
@@ -39,7 +41,7 @@ func startShell(ssh *exec.Cmd) (*Shell, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Shell{bufio.NewReader(out), in, out}, ssh.Start()
+	return &Shell{Reader: bufio.NewReader(out), WriteCloser: in, output: out}, ssh.Start()
 }
 
 // Close closes both pipes, which ends the remote shell and any call that waits for it.
@@ -120,6 +122,7 @@ func (s *Shell) Install(copying func(bytes int64)) (string, error) {
 	if slices.Contains(strings.Fields(cached), folder+"/sortie") {
 		return path, nil
 	}
+	s.copying.Store(true)
 	copying(binary.Size())
 	if _, err := s.Begin(fmt.Sprintf(receiveScript, folder, rand.Text(), binary.Size())); err != nil {
 		return "", err

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 // fakeSSH puts an ssh on PATH that runs shell text on this host, and gives it an empty home.
@@ -89,13 +90,46 @@ func TestSortieIsCopiedOnce(t *testing.T) {
 	}
 }
 
+func probe(shell *Shell) error {
+	_, err := shell.Run("true")
+	return err
+}
+
+func TestAHostThatHangsAfterTheLoginIsAnnounced(t *testing.T) {
+	t.Setenv("SSH_ASKPASS", "/bin/false") // with a program of the user's own, the test's terminal is left alone
+	t.Setenv("SSH_ASKPASS_REQUIRE", "force")
+	fakeSSH(t, talkativeHost)
+	notices := make(chan string, 1)
+	login := &Login{Host: "node1", Notice: func(format string, values ...any) {
+		notices <- fmt.Sprintf(format, values...)
+	}}
+	_, stop, err := login.Open(t.Context(), func(shell *Shell) error {
+		if err := probe(shell); err != nil {
+			return err
+		}
+		select {
+		case notice := <-notices:
+			if notice != "waiting for ssh node1" {
+				t.Errorf("the notice is %q", notice)
+			}
+		case <-time.After(time.Minute):
+			t.Error("the wait was not announced")
+		}
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	stop()
+}
+
 func TestOnlyARefusedLoginMustNotBeRepeated(t *testing.T) {
 	t.Setenv("SSH_ASKPASS", "/bin/false") // with a program of the user's own, the test's terminal is left alone
 	t.Setenv("SSH_ASKPASS_REQUIRE", "force")
 	for words, refused := range map[string]bool{"Permission denied (publickey).": true, "Connection timed out": false} {
 		fakeSSH(t, "echo '"+words+"' >&2; exit 255")
 		login := &Login{Host: "node1", Notice: t.Logf}
-		_, _, err := login.Open(t.Context(), func(*Shell) error { return nil })
+		_, _, err := login.Open(t.Context(), probe)
 		if !strings.Contains(fmt.Sprint(err), words) || errors.Is(err, ErrRefused) != refused {
 			t.Errorf("%s: got %v", words, err)
 		}
