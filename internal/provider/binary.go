@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/binaries"
 	"github.com/sortie-hpc/sortie/internal/system/posix"
@@ -23,16 +24,16 @@ fi
 // ChooseBinary returns shell text for nodes that see this host's files. The text sets $sortie to the
 // binary for the node's architecture, or ends the script with advice.
 func (b *Block) ChooseBinary() (string, error) {
-	text := "case $(uname -m) in\n"
+	var cases strings.Builder
 	for _, machine := range slices.Sorted(maps.Keys(binaries.Architectures)) {
 		goarch := binaries.Architectures[machine]
 		path, err := binaries.Path(goarch)
 		if err != nil {
 			return "", err
 		}
-		text += fmt.Sprintf("%s) sortie=%s sortie_arch=%s ;;\n", machine, posix.Quote(path), goarch)
+		fmt.Fprintf(&cases, "%s) sortie=%s sortie_arch=%s ;;\n", machine, posix.Quote(path), goarch)
 	}
-	text += "*) sortie= sortie_arch=ARCH ;;\nesac\n"
+	text := "case $(uname -m) in\n" + cases.String() + "*) sortie= sortie_arch=ARCH ;;\nesac\n"
 	if b.Pool.Binary != "" {
 		text += fmt.Sprintf("if %s --version >/dev/null; then sortie=%[1]s; fi\n", posix.Quote(b.Pool.Binary))
 	}

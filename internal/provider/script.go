@@ -30,16 +30,17 @@ func (b *Block) Prepare() string {
 	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
 		return ""
 	}
-	text := `sortie_before=$("$sortie" changed-variables)` + "\n"
+	var text strings.Builder
+	text.WriteString("sortie_before=$(\"$sortie\" changed-variables)\n")
 	if setup := strings.TrimSpace(b.Pool.Setup); setup != "" {
-		text += guardedSetup(setup)
+		text.WriteString(guardedSetup(setup))
 	}
 	for _, variable := range b.Pool.Env {
 		name, value, _ := strings.Cut(variable, "=")
-		text += "export " + name + "=" + posix.Quote(value) + "\n"
+		fmt.Fprintf(&text, "export %s=%s\n", name, posix.Quote(value))
 	}
 	names := strings.Join(append([]string{`"$sortie_before"`}, environ.Names(b.Pool.Env)...), " ")
-	return text + `SORTIE_SETUP_VARIABLES=$("$sortie" changed-variables ` + names + `)
+	return text.String() + `SORTIE_SETUP_VARIABLES=$("$sortie" changed-variables ` + names + `)
 export SORTIE_SETUP_VARIABLES
 `
 }

@@ -1,9 +1,11 @@
 package doctor
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
@@ -21,12 +23,13 @@ func (d *Doctor) Fix() string {
 		return ""
 	}
 	variables := &yamlfile.Node{Kind: yamlfile.Mapping}
-	var exports string
+	var lines strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(d.fix)) {
 		value := &yamlfile.Node{Kind: yamlfile.Scalar, Text: d.fix[name]}
 		variables.Entries = append(variables.Entries, yamlfile.Entry{Key: name, Value: value})
-		exports += "    export " + name + "=" + posix.Quote(value.Text) + "\n"
+		fmt.Fprintf(&lines, "    export %s=%s\n", name, posix.Quote(value.Text))
 	}
+	exports := lines.String()
 	entries := report.Indent(variables.Format(), 6)
 	env := "    env:\n" + entries
 	pool, path := d.testbed.Pool, d.testbed.SiteFile()

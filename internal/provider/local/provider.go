@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 
@@ -37,14 +38,15 @@ func (Provider) Script(block *provider.Block) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	text := "#!/bin/bash\nsortie_exit=" + posix.Quote(block.Path(exitFile)) + "\n" +
-		`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare() +
-		"trap wait TERM\n" // the block lasts until its last worker has gone
+	var workers strings.Builder
 	args := posix.Quote(block.WorkerArgs(block.AccessPath())...)
 	for place := range block.Pool.Nodes {
-		text += fmt.Sprintf("\"$sortie\" %s --sharing=%d --place=%d &\n", args, block.Pool.Nodes, place)
+		fmt.Fprintf(&workers, "\"$sortie\" %s --sharing=%d --place=%d &\n", args, block.Pool.Nodes, place)
 	}
-	return text + "wait\n", nil
+	return "#!/bin/bash\nsortie_exit=" + posix.Quote(block.Path(exitFile)) + "\n" +
+		`trap 'echo $? >"$sortie_exit"' EXIT` + "\n" + choice + block.Prepare() +
+		"trap wait TERM\n" + // the block lasts until its last worker has gone
+		workers.String() + "wait\n", nil
 }
 
 // Submit implements [provider.Provider].

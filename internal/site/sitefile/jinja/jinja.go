@@ -42,8 +42,8 @@ func namedTemplate(name string) bool {
 	return slices.Contains([]string{".j2", ".jinja", ".jinja2"}, filepath.Ext(name))
 }
 
-// withoutCommentedTags drops the placeholders in YAML comments, which published configs have and need not fill.
-func withoutCommentedTags(name, text string) string {
+// dropCommentedTags removes the placeholders in YAML comments, which published configs have and need not fill.
+func dropCommentedTags(name, text string) string {
 	if namedTemplate(name) {
 		return text
 	}
@@ -55,7 +55,7 @@ func Unused(name, text string, variables []string) []string {
 	if otherFile().MatchString(text) {
 		return nil
 	}
-	used := identifier().FindAllString(strings.Join(code().FindAllString(withoutCommentedTags(name, text), -1), " "), -1)
+	used := identifier().FindAllString(strings.Join(code().FindAllString(dropCommentedTags(name, text), -1), " "), -1)
 	return slices.DeleteFunc(slices.Clone(variables), func(variable string) bool {
 		root, _, _ := strings.Cut(variable, ".")
 		return slices.Contains(used, root)
@@ -64,7 +64,7 @@ func Unused(name, text string, variables []string) []string {
 
 // Render fills in a template, and sets file.SourceLines. After a fault, the result means nothing.
 func Render(file *yamlfile.File, text string, set map[string]string) string {
-	text = withoutCommentedTags(file.Name, text)
+	text = dropCommentedTags(file.Name, text)
 	for _, at := range spacedName().FindAllStringIndex(text, -1) {
 		line := strings.Count(text[:at[0]], "\n") + 1
 		file.Refuse(line, "the placeholder %s is not filled in; write the value in its place", text[at[0]:at[1]])
