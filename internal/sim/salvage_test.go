@@ -68,7 +68,7 @@ func (w *world) writeJournal(t *testing.T) (path string) {
 	if snapshot == nil {
 		snapshot = core.New(explain.Describe).Snapshot()
 	}
-	file, err := journal.Create(dir, w.disk.epoch, snapshot, false)
+	file, err := journal.Create(dir, w.disk.epoch, snapshot)
 	must(t, err)
 	for _, commit := range w.disk.commits {
 		must(t, file.Commit(commit))

@@ -100,7 +100,7 @@ func (f *Files) Recover(state *core.State, values core.History) error {
 		return err
 	}
 	f.Intents = &Intents{file: file, claim: f.Claim, left: left}
-	f.journal, err = journal.Open(f.Dir.Journal(), epoch, state.Snapshot(), true)
+	f.journal, err = journal.Open(f.Dir.Journal(), epoch, state.Snapshot())
 	if err != nil {
 		return err
 	}

@@ -13,19 +13,20 @@ import (
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 func at(hours float64) task.Instant { return task.Instant((1000 + hours) * float64(time.Hour)) }
 
-func span(worker, first, cores int, from, to float64) core.Interval {
+func interval(worker, first, cores int, from, to float64) core.Interval {
 	return core.Interval{
 		Worker: placement.WorkerID(worker), Core: uint16(first), Cores: uint16(cores), Width: uint32(cores),
 		From: at(from), To: at(to), Noted: at(to), Job: 1, Attempts: 1,
 	}
 }
 
-func stay(worker int, host string, from, to float64) core.Uptime {
+func uptime(worker int, host string, from, to float64) core.Uptime {
 	return core.Uptime{Worker: placement.WorkerID(worker), Host: host, Cores: 8, From: at(from), To: at(to)}
 }
 
@@ -56,8 +57,10 @@ func TestASpansBytesAreThoseOfTheFormat(t *testing.T) {
 func TestPaidTimeIsSplit(t *testing.T) {
 	// Of a block's three nodes, one works, one never gets a task, and one never joins.
 	past := core.Activity{
-		Uptimes:   []core.Uptime{stay(1, "a", 1, 9), stay(2, "b", 2, 9), {Block: 1, Nodes: 3, From: at(0), To: at(10)}},
-		Intervals: []core.Interval{span(1, 0, 8, 1, 3), span(1, 0, 4, 4, 6)},
+		Uptimes: []core.Uptime{
+			uptime(1, "a", 1, 9), uptime(2, "b", 2, 9), {Block: 1, Nodes: 3, From: at(0), To: at(10)},
+		},
+		Intervals: []core.Interval{interval(1, 0, 8, 1, 3), interval(1, 0, 4, 4, 6)},
 	}
 	for i := range past.Uptimes {
 		past.Uptimes[i].Block, past.Uptimes[i].Pool = 1, "cpu"
@@ -72,12 +75,12 @@ func TestPaidTimeIsSplit(t *testing.T) {
 }
 
 func TestLentCoresCountOnce(t *testing.T) {
-	outer, inner := span(1, 0, 1, 0, 1), span(1, 0, 1, 0, 1)
+	outer, inner := interval(1, 0, 1, 0, 1), interval(1, 0, 1, 0, 1)
 	inner.Job, inner.Borrowed = outer.Job+1, true
-	stays := []core.Uptime{stay(1, "a", 0, 1)}
-	alone, _ := recorded(t, core.Activity{Intervals: []core.Interval{outer}, Uptimes: stays}, core.Activity{},
+	uptimes := []core.Uptime{uptime(1, "a", 0, 1)}
+	alone, _ := recorded(t, core.Activity{Intervals: []core.Interval{outer}, Uptimes: uptimes}, core.Activity{},
 		1).Costs()
-	record := recorded(t, core.Activity{Intervals: []core.Interval{outer, inner}, Uptimes: stays}, core.Activity{}, 1)
+	record := recorded(t, core.Activity{Intervals: []core.Interval{outer, inner}, Uptimes: uptimes}, core.Activity{}, 1)
 	if pools, _ := record.Costs(); !near(pools[0].Used, alone[0].Used) {
 		t.Errorf("%f node-hours were used, and %f without the inner task", pools[0].Used, alone[0].Used)
 	}
@@ -87,9 +90,11 @@ func TestLentCoresCountOnce(t *testing.T) {
 }
 
 func TestWhatEndsAfterTheMomentOfARecordCountsOnce(t *testing.T) {
-	past := core.Activity{Intervals: []core.Interval{span(1, 0, 8, 0, 3)}, Uptimes: []core.Uptime{stay(1, "a", 0, 3)}}
+	past := core.Activity{
+		Intervals: []core.Interval{interval(1, 0, 8, 0, 3)}, Uptimes: []core.Uptime{uptime(1, "a", 0, 3)},
+	}
 	ongoing := core.Activity{
-		Intervals: []core.Interval{span(1, 0, 8, 0, 2)}, Uptimes: []core.Uptime{stay(1, "a", 0, 2)},
+		Intervals: []core.Interval{interval(1, 0, 8, 0, 2)}, Uptimes: []core.Uptime{uptime(1, "a", 0, 2)},
 	}
 	if _, steps := recorded(t, past, ongoing, 2).Costs(); steps[0].NodeHours != 2 {
 		t.Errorf("%+v", steps)
@@ -134,10 +139,10 @@ func TestEachFindingHasItsAdvice(t *testing.T) {
 func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 	past := core.Activity{
 		Uptimes: []core.Uptime{
-			stay(1, "node10", 0, 4), stay(2, "node9", 0, 2), stay(3, "node9", 1, 4), stay(4, "node9", 2, 4),
-			stay(5, "gone", -3, -2),
+			uptime(1, "node10", 0, 4), uptime(2, "node9", 0, 2), uptime(3, "node9", 1, 4), uptime(4, "node9", 2, 4),
+			uptime(5, "gone", -3, -2),
 		},
-		Intervals: []core.Interval{span(1, 2, 4, 0, 1), span(4, 0, 1, 2, 3)},
+		Intervals: []core.Interval{interval(1, 2, 4, 0, 1), interval(4, 0, 1, 2, 3)},
 	}
 	timeline := recorded(t, past, core.Activity{}, 4).Timeline(View{From: at(0), To: at(4), MaxBars: 10})
 	var hosts []string
@@ -156,10 +161,10 @@ func TestAHostKeepsItsLaneUnlessItsWorkersOverlap(t *testing.T) {
 }
 
 func TestTooManySpansAreSummedIntoCells(t *testing.T) {
-	past := core.Activity{Intervals: []core.Interval{span(1, 0, 4, 0, 1), span(2, 0, 8, 1, 1.5)}}
+	past := core.Activity{Intervals: []core.Interval{interval(1, 0, 4, 0, 1), interval(2, 0, 8, 1, 1.5)}}
 	past.Intervals[1].Outcome = core.IntervalFailed
 	for worker := range 4 * maxRows {
-		past.Uptimes = append(past.Uptimes, stay(worker+1, "node", 0, 2))
+		past.Uptimes = append(past.Uptimes, uptime(worker+1, "node", 0, 2))
 	}
 	grid := recorded(t, past, core.Activity{}, 3).Timeline(View{From: at(0), To: at(3), MaxBars: 10}).Grid
 	if len(grid.Cells) != maxRows*columns || grid.LanesPerRow != 4 {
@@ -175,9 +180,9 @@ func TestTooManySpansAreSummedIntoCells(t *testing.T) {
 
 func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 	const count, millisecond = 20_000, 1.0 / 3_600_000
-	past := core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 1)}}
+	past := core.Activity{Uptimes: []core.Uptime{uptime(1, "a", 0, 1)}}
 	for i := range count {
-		past.Intervals = append(past.Intervals, span(1, 0, 8, float64(i)*millisecond, float64(i+1)*millisecond))
+		past.Intervals = append(past.Intervals, interval(1, 0, 8, float64(i)*millisecond, float64(i+1)*millisecond))
 	}
 	r := recorded(t, past, core.Activity{}, 1)
 	_, steps := r.Costs()
@@ -192,10 +197,10 @@ func TestBriefAttemptsAreJoinedAndStillCounted(t *testing.T) {
 
 func TestWhatACrashLeavesIsPassedOver(t *testing.T) {
 	r := recorded(t, core.Activity{
-		Uptimes: []core.Uptime{stay(1, "a", 0, 2)}, Intervals: []core.Interval{span(1, 0, 8, 0, 1)},
+		Uptimes: []core.Uptime{uptime(1, "a", 0, 2)}, Intervals: []core.Interval{interval(1, 0, 8, 0, 1)},
 	},
 		core.Activity{}, 2)
-	for _, path := range append(r.log.files(spansFile), r.log.files(staysFile)...) {
+	for _, path := range append(disk.List(r.log.dir, intervalsFile), disk.List(r.log.dir, uptimesFile)...) {
 		whole, _ := os.ReadFile(path)
 		if err := os.WriteFile(path, slices.Concat(whole, make([]byte, 4096), whole[:20]), 0o600); err != nil {
 			t.Fatal(err)
@@ -210,7 +215,8 @@ func TestAWorkerThatComesBackAddsNoNode(t *testing.T) {
 	for _, second := range []string{"a", "renamed"} {
 		past := core.Activity{
 			Uptimes: []core.Uptime{
-				stay(1, "a", 0, 1), stay(2, second, 2, 10), stay(3, "b", 3, 10), {Nodes: 2, From: at(0), To: at(10)},
+				uptime(1, "a", 0, 1), uptime(2, second, 2, 10), uptime(3, "b", 3, 10),
+				{Nodes: 2, From: at(0), To: at(10)},
 			},
 		}
 		for i := range past.Uptimes {
@@ -223,9 +229,9 @@ func TestAWorkerThatComesBackAddsNoNode(t *testing.T) {
 }
 
 func TestManySmallJobsAreSummed(t *testing.T) {
-	past := core.Activity{Uptimes: []core.Uptime{stay(1, "a", 0, 500)}}
+	past := core.Activity{Uptimes: []core.Uptime{uptime(1, "a", 0, 500)}}
 	for job := range 500 {
-		past.Intervals = append(past.Intervals, span(1, 0, 8, float64(job), float64(job+1)))
+		past.Intervals = append(past.Intervals, interval(1, 0, 8, float64(job), float64(job+1)))
 		past.Intervals[job].Job = task.JobID(job + 1)
 	}
 	_, steps := recorded(t, past, core.Activity{}, 500).Costs()

@@ -23,28 +23,28 @@ type tally struct {
 	measuredHours, cpuHours               float64
 }
 
-func (t *tally) add(span *core.Interval, nodeHours float64) {
-	length := hours(span.From, span.To)
+func (t *tally) add(interval *core.Interval, nodeHours float64) {
+	length := hours(interval.From, interval.To)
 	t.NodeHours += nodeHours
-	switch span.Outcome {
+	switch interval.Outcome {
 	case core.IntervalFailed:
 		t.Failed += nodeHours
 	case core.IntervalCutOff:
 		t.CutOff += nodeHours
 	}
-	if span.Attempts == 0 {
+	if interval.Attempts == 0 {
 		return
 	}
-	t.Attempts += int(span.Attempts)
-	t.Mem = max(t.Mem, int64(span.Mem))
+	t.Attempts += int(interval.Attempts)
+	t.Mem = max(t.Mem, int64(interval.Mem))
 	t.hours += length
-	t.coreHours += length * float64(span.Width)
-	t.rankHours += length * float64(span.Ranks)
-	t.gpuHours += length * float64(span.GPUs)
+	t.coreHours += length * float64(interval.Width)
+	t.rankHours += length * float64(interval.Ranks)
+	t.gpuHours += length * float64(interval.GPUs)
 	// A failed attempt may have ended before its real work began, and a lost attempt reports no use.
-	if span.Outcome == core.IntervalDone || span.Outcome == core.IntervalCanceled {
-		t.Measured, t.PeakMem = t.Measured+int(span.Attempts), max(t.PeakMem, int64(span.PeakMem))
-		t.measuredHours, t.cpuHours = t.measuredHours+length, t.cpuHours+float64(span.CPU)/3600
+	if interval.Outcome == core.IntervalDone || interval.Outcome == core.IntervalCanceled {
+		t.Measured, t.PeakMem = t.Measured+int(interval.Attempts), max(t.PeakMem, int64(interval.PeakMem))
+		t.measuredHours, t.cpuHours = t.measuredHours+length, t.cpuHours+float64(interval.CPU)/3600
 	}
 }
 
@@ -85,21 +85,21 @@ func (r *Record) Costs() (pools []api.PoolCosts, steps []api.StepCosts) {
 	tallies := map[key]*tally{}
 	used, lastEnd := make([]float64, len(r.workers)), make([]task.Instant, len(r.workers))
 	t := &tally{}
-	for worker, span := range r.spans(0) {
-		nodeHours := hours(span.From, span.To) * float64(span.Cores) / float64(r.workers[worker].Cores)
-		if span.Borrowed {
+	r.eachInterval(0, func(worker int, interval *core.Interval) {
+		nodeHours := hours(interval.From, interval.To) * float64(interval.Cores) / float64(r.workers[worker].Cores)
+		if interval.Borrowed {
 			nodeHours = 0
 		}
-		used[worker], lastEnd[worker] = used[worker]+nodeHours, max(lastEnd[worker], span.To)
-		if t.Job != span.Job || t.Step != int(span.Step) {
-			t = tallies[key{span.Job, span.Step}]
+		used[worker], lastEnd[worker] = used[worker]+nodeHours, max(lastEnd[worker], interval.To)
+		if t.Job != interval.Job || t.Step != int(interval.Step) {
+			t = tallies[key{interval.Job, interval.Step}]
 			if t == nil {
-				t = &tally{StepCosts: api.StepCosts{Job: span.Job, Step: int(span.Step)}}
-				tallies[key{span.Job, span.Step}] = t
+				t = &tally{StepCosts: api.StepCosts{Job: interval.Job, Step: int(interval.Step)}}
+				tallies[key{interval.Job, interval.Step}] = t
 			}
 		}
-		t.add(span, nodeHours)
-	}
+		t.add(interval, nodeHours)
+	})
 	steps = []api.StepCosts{}
 	for _, t := range gather(slices.SortedFunc(maps.Values(tallies), costliestFirst)) {
 		steps = append(steps, t.means())
@@ -135,11 +135,11 @@ func gather(tallies []*tally) []*tally {
 // spent in tasks, and the end of the last task.
 func (r *Record) split(used []float64, lastEnd []task.Instant) []api.PoolCosts {
 	pools := map[string]*api.PoolCosts{}
-	poolOf := func(stay *core.Uptime) *api.PoolCosts {
-		if pools[stay.Pool] == nil {
-			pools[stay.Pool] = &api.PoolCosts{Pool: stay.Pool}
+	poolOf := func(uptime *core.Uptime) *api.PoolCosts {
+		if pools[uptime.Pool] == nil {
+			pools[uptime.Pool] = &api.PoolCosts{Pool: uptime.Pool}
 		}
-		return pools[stay.Pool]
+		return pools[uptime.Pool]
 	}
 	joined := map[supply.BlockID]int{}
 	for _, n := range r.nodes() {

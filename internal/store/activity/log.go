@@ -11,45 +11,44 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"os"
 	"path/filepath"
 	"sort"
-	"strings"
 	"sync"
 	"time"
 	"unsafe"
 
 	"github.com/sortie-hpc/sortie/internal/core"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 const (
-	spanSize = int(unsafe.Sizeof(core.Interval{}))
-	// brief is the longest span that several attempts may be joined into.
-	brief = 100 * time.Millisecond
-	// unjoined is how many spans of a server stay as they are, so that a small campaign shows each task.
+	intervalSize = int(unsafe.Sizeof(core.Interval{}))
+	// longestJoined is the longest interval that several attempts may be joined into.
+	longestJoined = 100 * time.Millisecond
+	// unjoined is how many of a server's first intervals are never joined, so that a small campaign shows each task.
 	unjoined = 2000
-	chunk    = 1024 // spans, read at once
+	chunk    = 1024 // intervals, read at once
 )
 
 // The files of earlier servers are kept, so each file's name says which layout it has.
 const (
-	spansFile = ".v1.spans" // spans as they lie in memory, in the order in which they were noted
-	staysFile = ".v1.stays" // a line of JSON for each
+	intervalsFile = ".v1.spans" // intervals as they lie in memory, in the order in which they were noted
+	uptimesFile   = ".v1.stays" // a line of JSON for each uptime of a worker or a block
 )
 
 // Log is a folder with two files for each epoch.
 type Log struct {
 	dir string
 
-	mu           sync.Mutex
-	pending      core.Activity
-	added        int
-	last         map[place]int // in pending.Spans
-	writing      sync.Mutex
-	spans, stays appender
-	failing      bool
+	mu                 sync.Mutex
+	pending            core.Activity
+	added              int
+	last               map[place]int // in pending.Intervals
+	writing            sync.Mutex
+	intervals, uptimes appender
+	failing            bool
 }
 
 type place struct {
@@ -61,8 +60,8 @@ type place struct {
 func Open(dir string, epoch uint32) *Log {
 	stem := filepath.Join(dir, fmt.Sprintf("%06d", epoch))
 	return &Log{
-		dir: dir, last: map[place]int{}, spans: appender{path: stem + spansFile},
-		stays: appender{path: stem + staysFile},
+		dir: dir, last: map[place]int{}, intervals: appender{path: stem + intervalsFile},
+		uptimes: appender{path: stem + uptimesFile},
 	}
 }
 
@@ -71,20 +70,20 @@ func (l *Log) Add(a core.Activity) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.pending.Uptimes = append(l.pending.Uptimes, a.Uptimes...)
-	for _, span := range a.Intervals {
-		at := place{uint32(span.Worker), span.Core}
+	for _, interval := range a.Intervals {
+		at := place{uint32(interval.Worker), interval.Core}
 		l.added++
-		if i, found := l.last[at]; found && l.added > unjoined && join(&l.pending.Intervals[i], &span) {
+		if i, found := l.last[at]; found && l.added > unjoined && join(&l.pending.Intervals[i], &interval) {
 			continue
 		}
-		l.last[at], l.pending.Intervals = len(l.pending.Intervals), append(l.pending.Intervals, span)
+		l.last[at], l.pending.Intervals = len(l.pending.Intervals), append(l.pending.Intervals, interval)
 	}
 }
 
 func join(first, next *core.Interval) bool {
 	whole := func(s *core.Interval) bool { return s.Width == uint32(s.Cores) && s.Outcome == core.IntervalDone }
 	if !whole(first) || !whole(next) || first.Job != next.Job || first.Step != next.Step || first.Cores != next.Cores ||
-		first.Borrowed != next.Borrowed || next.To.Since(first.From) > brief || first.Attempts == 1<<16-1 {
+		first.Borrowed != next.Borrowed || next.To.Since(first.From) > longestJoined || first.Attempts == 1<<16-1 {
 		return false
 	}
 	first.To, first.CPU, first.PeakMem = max(first.To, next.To), first.CPU+next.CPU, max(first.PeakMem, next.PeakMem)
@@ -92,8 +91,8 @@ func join(first, next *core.Interval) bool {
 	return true
 }
 
-func bytesOf(spans []core.Interval) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(spans))), len(spans)*spanSize)
+func bytesOf(intervals []core.Interval) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(intervals))), len(intervals)*intervalSize)
 }
 
 // Flush writes what was added, and keeps what it cannot write for the next call. Of several failures in a row it
@@ -107,10 +106,10 @@ func (l *Log) Flush() error {
 	clear(l.last)
 	l.mu.Unlock()
 	var lines bytes.Buffer
-	for _, stay := range pending.Uptimes {
-		_ = json.NewEncoder(&lines).Encode(stay) // it holds nothing that JSON cannot
+	for _, uptime := range pending.Uptimes {
+		_ = json.NewEncoder(&lines).Encode(uptime) // it holds nothing that JSON cannot
 	}
-	err := errors.Join(l.spans.append(bytesOf(pending.Intervals)), l.stays.append(lines.Bytes()))
+	err := errors.Join(l.intervals.append(bytesOf(pending.Intervals)), l.uptimes.append(lines.Bytes()))
 	wasFailing := l.failing
 	l.failing = err != nil
 	if wasFailing {
@@ -124,71 +123,47 @@ func (l *Log) Close() error {
 	err := l.Flush()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	return errors.Join(err, l.spans.close(), l.stays.close())
+	return errors.Join(err, l.intervals.close(), l.uptimes.close())
 }
 
-func (l *Log) files(kind string) []string {
-	var paths []string
-	entries, _ := os.ReadDir(l.dir)
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), kind) {
-			paths = append(paths, filepath.Join(l.dir, entry.Name()))
-		}
-	}
-	return paths
-}
-
-func (l *Log) readStays() (stays []core.Uptime) {
-	for _, path := range l.files(staysFile) {
+func (l *Log) readUptimes() (uptimes []core.Uptime) {
+	for _, path := range disk.List(l.dir, uptimesFile) {
 		text, _ := os.ReadFile(path)
 		for line := range bytes.Lines(text) {
-			var stay core.Uptime
-			if json.Unmarshal(line, &stay) == nil {
-				stays = append(stays, stay)
+			var uptime core.Uptime
+			if json.Unmarshal(line, &uptime) == nil {
+				uptimes = append(uptimes, uptime)
 			}
 		}
 	}
-	return stays
+	return uptimes
 }
 
-// readSpans yields the spans that were noted between two times. Each is valid until the next.
-func (l *Log) readSpans(ctx context.Context, from, to task.Instant) iter.Seq[*core.Interval] {
-	return func(yield func(*core.Interval) bool) {
-		buffer := make([]core.Interval, chunk)
-		for _, path := range l.files(spansFile) {
-			if !scan(ctx, path, buffer, from,
-				func(span *core.Interval) bool { return span.Noted > to || yield(span) }) {
-				return
-			}
-		}
-	}
-}
-
-func scan(
-	ctx context.Context, path string, buffer []core.Interval, from task.Instant, yield func(*core.Interval) bool,
-) bool {
+// scanFile calls take for each interval of one file that was noted between two times.
+// An interval is valid only during its call.
+func scanFile(ctx context.Context, path string, from, to task.Instant, take func(*core.Interval)) {
 	file, err := os.Open(path)
 	if err != nil {
-		return true
+		return
 	}
 	defer file.Close()
 	size, _ := file.Seek(0, io.SeekEnd)
 	read := func(first int, into []core.Interval) []core.Interval {
-		n, _ := file.ReadAt(bytesOf(into), int64(first)*int64(spanSize))
-		return into[:n/spanSize]
+		n, _ := file.ReadAt(bytesOf(into), int64(first)*int64(intervalSize))
+		return into[:n/intervalSize]
 	}
-	count := int(size) / spanSize
+	buffer := make([]core.Interval, chunk)
+	count := int(size) / intervalSize
 	next := sort.Search(count, func(i int) bool {
 		one := read(i, buffer[:1])
-		return len(one) == 0 || one[0].Noted.Add(brief) >= from || one[0].Noted == 0 // a crash may leave zeros
+		return len(one) == 0 || one[0].Noted.Add(longestJoined) >= from || one[0].Noted == 0 // a crash may leave zeros
 	})
 	for ; next < count && ctx.Err() == nil; next += chunk {
-		spans := read(next, buffer)
-		for i := range spans {
-			if !yield(&spans[i]) {
-				return false
+		intervals := read(next, buffer)
+		for i := range intervals {
+			if intervals[i].Noted <= to {
+				take(&intervals[i])
 			}
 		}
 	}
-	return true
 }

@@ -3,13 +3,13 @@ package activity
 import (
 	"cmp"
 	"context"
-	"iter"
 	"maps"
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -23,17 +23,17 @@ type Record struct {
 	blocks  map[supply.BlockID]*core.Uptime
 }
 
-// Read joins the log to what [core.State.Status.Ongoing] gave. The log must have been flushed since.
+// Read joins the log to what [core.Status.Ongoing] gave. The log must have been flushed since.
 // Once ctx has ended, the record stops reading, and its sums mean nothing.
 func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant) *Record {
 	r := &Record{ctx: ctx, log: l, now: now, running: ongoing.Intervals, blocks: map[supply.BlockID]*core.Uptime{}}
 	workers := map[placement.WorkerID]*core.Uptime{}
 	// After a crash the log may have the same one twice.
-	for _, stay := range append(l.readStays(), ongoing.Uptimes...) {
-		if stay.Worker != 0 && stay.Cores > 0 {
-			workers[stay.Worker] = &stay
-		} else if stay.Nodes > 0 {
-			r.blocks[stay.Block] = &stay
+	for _, uptime := range append(l.readUptimes(), ongoing.Uptimes...) {
+		if uptime.Worker != 0 && uptime.Cores > 0 {
+			workers[uptime.Worker] = &uptime
+		} else if uptime.Nodes > 0 {
+			r.blocks[uptime.Block] = &uptime
 		}
 	}
 	r.workers = slices.SortedFunc(maps.Values(workers), func(a, b *core.Uptime) int {
@@ -42,39 +42,32 @@ func (l *Log) Read(ctx context.Context, ongoing core.Activity, now task.Instant)
 	return r
 }
 
-// spans yields each span that may end after a time, with its worker's position in r.workers.
-func (r *Record) spans(after task.Instant) iter.Seq2[int, *core.Interval] {
-	return func(yield func(int, *core.Interval) bool) {
-		if len(r.workers) == 0 {
+// eachInterval calls take for each interval that may end after a time, with its worker's position in r.workers.
+func (r *Record) eachInterval(after task.Instant, take func(worker int, interval *core.Interval)) {
+	if len(r.workers) == 0 {
+		return
+	}
+	// A slice is used because a map look-up would cost more than the rest of the loop.
+	first := r.workers[0].Worker
+	positions := make([]int32, r.workers[len(r.workers)-1].Worker-first+1)
+	for i, w := range r.workers {
+		positions[w.Worker-first] = int32(i + 1)
+	}
+	takeIfSound := func(interval *core.Interval) {
+		i := int(interval.Worker - first)
+		if i >= len(positions) || positions[i] == 0 {
 			return
 		}
-		// A slice is used because a map look-up would cost more than the rest of the loop.
-		first := r.workers[0].Worker
-		positions := make([]int32, r.workers[len(r.workers)-1].Worker-first+1)
-		for i, w := range r.workers {
-			positions[w.Worker-first] = int32(i + 1)
+		position := int(positions[i] - 1)
+		if int(interval.Core)+int(interval.Cores) <= r.workers[position].Cores && interval.From <= interval.To {
+			take(position, interval)
 		}
-		give := func(span *core.Interval) bool {
-			i := int(span.Worker - first)
-			if i >= len(positions) || positions[i] == 0 {
-				return true
-			}
-			position := int(positions[i] - 1)
-			if int(span.Core)+int(span.Cores) > r.workers[position].Cores || span.To < span.From {
-				return true
-			}
-			return yield(position, span)
-		}
-		for span := range r.log.readSpans(r.ctx, after, r.now) {
-			if !give(span) {
-				return
-			}
-		}
-		for i := range r.running {
-			if !give(&r.running[i]) {
-				return
-			}
-		}
+	}
+	for _, path := range disk.List(r.log.dir, intervalsFile) {
+		scanFile(r.ctx, path, after, r.now, takeIfSound)
+	}
+	for i := range r.running {
+		takeIfSound(&r.running[i])
 	}
 }
 
@@ -116,8 +109,8 @@ func (r *Record) nodes() (nodes []*node) {
 // Extent returns the first and the last paid moment. If nothing was paid, both are the time of the record.
 func (r *Record) Extent() (from, to task.Instant) {
 	from = r.now
-	for _, stay := range slices.AppendSeq(slices.Clone(r.workers), maps.Values(r.blocks)) {
-		from, to = min(from, stay.From), max(to, stay.To)
+	for _, uptime := range slices.AppendSeq(slices.Clone(r.workers), maps.Values(r.blocks)) {
+		from, to = min(from, uptime.From), max(to, uptime.To)
 	}
 	return from, cmp.Or(to, r.now)
 }

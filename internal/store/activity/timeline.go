@@ -24,7 +24,7 @@ type View struct {
 	From, To task.Instant
 	// FirstLane and Lanes pick some of the lanes. With Lanes 0 it shows all.
 	FirstLane, Lanes int
-	// MaxBars is the most spans that are listed. More are summed up into cells.
+	// MaxBars limits the intervals that are listed. If there are more, all are summed up into cells instead.
 	MaxBars int
 }
 
@@ -71,32 +71,32 @@ func (r *Record) Timeline(view View) api.Timeline {
 	grid := newGrid(shown)
 	listed := len(shown) <= maxBarLanes
 	var paid, used, busy deltas
-	for worker, span := range r.spans(x.from) {
-		if span.To < x.from || span.From > x.to {
-			continue
+	r.eachInterval(x.from, func(worker int, interval *core.Interval) {
+		if interval.To < x.from || interval.From > x.to {
+			return
 		}
-		from, to := x.column(span.From), x.column(span.To)
-		if !span.Borrowed {
-			used.add(from, to, float64(span.Cores))
+		from, to := x.column(interval.From), x.column(interval.To)
+		if !interval.Borrowed {
+			used.add(from, to, float64(interval.Cores))
 		}
-		if length := span.To.Since(span.From).Seconds(); span.CPU > 0 && length > 0 {
-			busy.add(from, to, min(float64(span.CPU)/length, float64(span.Width)))
+		if length := interval.To.Since(interval.From).Seconds(); interval.CPU > 0 && length > 0 {
+			busy.add(from, to, min(float64(interval.CPU)/length, float64(interval.Width)))
 		}
 		lane := laneOf[worker] - first
 		if lane < 0 || lane >= len(shown) {
-			continue
+			return
 		}
-		grid.add(lane, r.workers[worker].Cores, span, from, to)
+		grid.add(lane, r.workers[worker].Cores, interval, from, to)
 		listed = listed && len(t.Bars) < view.MaxBars
 		if listed {
 			t.Bars = append(t.Bars, api.Bar{
-				Lane: lane, Core: int(span.Core), Cores: int(span.Cores), From: seconds(span.From),
-				To:  seconds(span.To),
-				Job: span.Job, Ordinal: span.Ordinal, Attempts: max(int(span.Attempts), 1),
-				Outcome: outcomes[min(span.Outcome, core.IntervalRunning)],
+				Lane: lane, Core: int(interval.Core), Cores: int(interval.Cores),
+				From: seconds(interval.From), To: seconds(interval.To),
+				Job: interval.Job, Ordinal: interval.Ordinal, Attempts: max(int(interval.Attempts), 1),
+				Outcome: outcomes[min(interval.Outcome, core.IntervalRunning)],
 			})
 		}
-	}
+	})
 	for _, n := range r.nodes() {
 		w := r.workers[n.workers[0]]
 		paid.add(x.column(n.from), x.column(n.to), float64(w.Cores))
@@ -133,7 +133,7 @@ func (r *Record) lanes(x axis) (lanes []api.Lane, laneOf []int) {
 	}
 	slices.SortStableFunc(order, func(a, b int) int {
 		one, other := r.workers[a], r.workers[b]
-		// Node9, node10.
+		// Shorter names come first, so that node9 is before node10.
 		return cmp.Or(cmp.Compare(len(one.Host), len(other.Host)), strings.Compare(one.Host, other.Host))
 	})
 	lanes, laneOf = []api.Lane{}, slices.Repeat([]int{-1}, len(order))
@@ -179,13 +179,13 @@ func newGrid(lanes []api.Lane) *grid {
 	return g
 }
 
-func (g *grid) add(lane, cores int, span *core.Interval, from, to float64) {
+func (g *grid) add(lane, cores int, interval *core.Interval, from, to float64) {
 	scale := float64(g.RowsPerLane) / float64(cores)
-	top, bottom := float64(span.Core)*scale, float64(span.Core+span.Cores)*scale
+	top, bottom := float64(interval.Core)*scale, float64(interval.Core+interval.Cores)*scale
 	first := lane / g.LanesPerRow * g.RowsPerLane
 	for row := int(top); row < g.RowsPerLane && float64(row) < bottom; row++ {
 		g.held[first+row].add(from, to, min(bottom, float64(row+1))-max(top, float64(row)))
-		if span.Outcome == core.IntervalFailed && to < columns {
+		if interval.Outcome == core.IntervalFailed && to < columns {
 			g.failed[(first+row)*columns+int(to)] = true
 		}
 	}

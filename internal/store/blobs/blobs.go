@@ -35,6 +35,15 @@ func (b Blobs) Path(job task.JobID, name string) (string, error) {
 	return filepath.Join(b.folder(job), name), nil
 }
 
+// prepare is [Blobs.Path] for a blob that is about to be written. It makes the job's folder too.
+func (b Blobs) prepare(job task.JobID, name string) (string, error) {
+	path, err := b.Path(job, name)
+	if err == nil {
+		_, err = b.Folder(job)
+	}
+	return path, err
+}
+
 // Draft is a blob that is being written. Readers do not see it until it is kept.
 type Draft struct {
 	*os.File
@@ -44,15 +53,11 @@ type Draft struct {
 
 // Begin starts a blob.
 func (b Blobs) Begin(job task.JobID, name string) (*Draft, error) {
-	path, err := b.Path(job, name)
+	path, err := b.prepare(job, name)
 	if err != nil {
 		return nil, err
 	}
-	folder, err := b.Folder(job)
-	if err != nil {
-		return nil, err
-	}
-	file, err := os.CreateTemp(folder, draftPrefix)
+	file, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -120,10 +125,7 @@ func (b Blobs) Folder(job task.JobID) (string, error) {
 // Adopt makes a blob of a finished file, without a copy. It fails unless both are on one file system.
 // If the blobs are durable, the file must have been synced.
 func (b Blobs) Adopt(job task.JobID, name, from string) error {
-	path, err := b.Path(job, name)
-	if err == nil {
-		_, err = b.Folder(job)
-	}
+	path, err := b.prepare(job, name)
 	if err == nil {
 		err = os.Link(from, path)
 	}
@@ -209,7 +211,7 @@ func (b Blobs) RemoveDrafts(before time.Time) {
 // RemoveJob drops all of a job's blobs.
 func (b Blobs) RemoveJob(job task.JobID) error { return os.RemoveAll(b.folder(job)) }
 
-// Verify fails with [ErrDamaged] if a blob does not have the checksum that its name gives.
+// Verify fails with [disk.ErrDamaged] if a blob does not have the checksum that its name gives.
 func (b Blobs) Verify(job task.JobID, name string) error {
 	path, err := b.Path(job, name)
 	_, want, hasSum := strings.Cut(name, checksumMark)

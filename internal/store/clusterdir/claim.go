@@ -51,8 +51,8 @@ type Claim struct {
 	Listener *wire.Listener
 	dir      Dir
 	token    []byte
-	// unannounced says that the last renewal found no access file.
-	unannounced bool
+	// accessMissing says that the last renewal found no access file.
+	accessMissing bool
 }
 
 // Claim makes this process the owner, unless the last owner is still alive. It listens on the last owner's port if that
@@ -233,10 +233,10 @@ func (c *Claim) Renew() error {
 	_, err := os.Stat(c.dir.AccessFile())
 	missing := errors.Is(err, fs.ErrNotExist)
 	err = os.Chtimes(c.dir.epochFile(c.Access.Epoch), time.Now(), time.Now())
-	if err == nil && missing && c.unannounced {
+	if err == nil && missing && c.accessMissing {
 		err = WriteJSON(c.dir.AccessFile(), &c.Access)
 	}
-	c.unannounced = missing
+	c.accessMissing = missing
 	return err
 }
 

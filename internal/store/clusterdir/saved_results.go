@@ -35,13 +35,4 @@ func (d Dir) SaveResults(name string, write func(io.Writer) error) error {
 }
 
 // SavedResults lists the files that [Dir.SaveResults] has stored.
-func (d Dir) SavedResults() []string {
-	var paths []string
-	entries, _ := os.ReadDir(d.savedResultsFolder())
-	for _, entry := range entries {
-		if filepath.Ext(entry.Name()) == savedResultsSuffix {
-			paths = append(paths, filepath.Join(d.savedResultsFolder(), entry.Name()))
-		}
-	}
-	return paths
-}
+func (d Dir) SavedResults() []string { return disk.List(d.savedResultsFolder(), savedResultsSuffix) }

@@ -45,8 +45,8 @@ func newest(dir string) (last fileName, found bool, err error) {
 	return last, found, err
 }
 
-func makeDir(dir string, durable bool) error {
-	if err := os.MkdirAll(dir, 0o700); err != nil || !durable {
+func makeDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
 	return disk.SyncDir(filepath.Dir(filepath.Clean(dir)))

@@ -55,23 +55,15 @@ func (d *draft) sync() {
 	}
 }
 
-// discard gives the space back, which matters on a full disk.
-func (d *draft) discard() {
-	_ = d.file.Close()
-	_ = os.Remove(d.file.Name())
-}
-
 // publish gives the file its name, or discards it.
-func (d *draft) publish(durable bool) error {
-	if durable {
-		d.sync()
-	}
+func (d *draft) publish() error {
+	d.sync()
 	d.err = cmp.Or(d.err, d.file.Close())
 	if d.err == nil {
 		d.err = os.Rename(d.file.Name(), filepath.Join(d.dir, d.name.String()))
 	}
 	if d.err != nil {
-		d.discard()
+		_ = os.Remove(d.file.Name()) // this gives the space back, which matters on a full disk
 	}
 	return d.err
 }

@@ -38,7 +38,11 @@ func (e *VersionError) Error() string {
 		e.Path, e.Version, Version)
 }
 
+// writeError says where a write has failed. It returns nil for a nil error.
 func writeError(dir string, err error) error {
+	if err == nil {
+		return nil
+	}
 	advice := ""
 	if disk.IsFull(err) {
 		advice = "; free some space there and start again"

@@ -3,7 +3,6 @@ package journal
 import (
 	"bytes"
 	"encoding/binary"
-	"fmt"
 	"hash/crc32"
 	"math"
 )
@@ -41,13 +40,6 @@ func seal(salt uint32, offset int64, lengthAndSum []byte) uint32 {
 	sealed := le.AppendUint32(make([]byte, 0, 20), salt)
 	sealed = le.AppendUint64(sealed, uint64(offset))
 	return sum(append(sealed, lengthAndSum...))
-}
-
-func checkSize(payload []byte) error {
-	if len(payload) > maxPayload {
-		return fmt.Errorf("%d bytes at once is over the limit of 4 GiB", len(payload))
-	}
-	return nil
 }
 
 func fileHeader(version, salt uint32) []byte {

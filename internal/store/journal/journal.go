@@ -32,15 +32,13 @@ const (
 // A commit that has failed may be tried again, with the same payload. It is then written anew, as a
 // second sync alone may report success for data that the kernel has dropped.
 type Journal struct {
-	dir  string
-	sync bool
+	dir string
 
 	mu sync.Mutex
 	// carried holds the commits since the snapshot of a compaction, and is nil while there is none.
 	carried [][]byte
-	// first is the snapshot, until the first file has been written. Replaces says that there are older files.
-	first    []byte
-	replaces bool
+	// first is the snapshot, until the first file has been written.
+	first []byte
 
 	name          fileName
 	file          *os.File
@@ -60,8 +58,7 @@ type Journal struct {
 
 // Open prepares a journal that starts from a snapshot, and writes nothing until the first [Journal.Commit].
 // That makes a new file, and removes the files that it replaces.
-// Without sync, commits survive the death of the process but not that of the machine.
-func Open(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error) {
+func Open(dir string, epoch uint32, snapshot []byte) (*Journal, error) {
 	last, found, err := newest(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, writeError(dir, err)
@@ -75,12 +72,12 @@ func Open(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error
 	if found && last.epoch == epoch {
 		name.number = last.number + 1
 	}
-	return &Journal{dir: dir, sync: sync, name: name, first: snapshot, replaces: found}, nil
+	return &Journal{dir: dir, name: name, first: snapshot}, nil
 }
 
 // Create is [Open], and writes the file at once.
-func Create(dir string, epoch uint32, snapshot []byte, sync bool) (*Journal, error) {
-	j, err := Open(dir, epoch, snapshot, sync)
+func Create(dir string, epoch uint32, snapshot []byte) (*Journal, error) {
+	j, err := Open(dir, epoch, snapshot)
 	if err == nil {
 		err = j.Commit(nil)
 	}
@@ -111,13 +108,12 @@ func (j *Journal) Commit(payload []byte) error {
 // prepareFile does what an earlier call has left undone, so that the file is open and would be found after a crash.
 func (j *Journal) prepareFile() error {
 	if j.size == 0 {
-		if err := makeDir(j.dir, j.sync); err != nil {
+		if err := makeDir(j.dir); err != nil {
 			return err
 		}
 		next, err := startDraft(j.dir, j.name, j.first)
 		if err == nil {
-			// Even a journal that does not sync must not trade a durable file for one that is not.
-			err = j.moveTo(next, j.sync || j.replaces)
+			err = j.moveTo(next)
 		}
 		if err != nil {
 			return err
@@ -168,7 +164,7 @@ func (j *Journal) Restart(snapshot []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.name.number += 2 // the next number may belong to a stray file
-	j.first, j.size, j.replaces = snapshot, 0, true
+	j.first, j.size = snapshot, 0
 }
 
 // Compact begins to replace the snapshot and every commit so far with a new snapshot. The function that it returns does
@@ -184,11 +180,7 @@ func (j *Journal) Compact(snapshot []byte) (finish func() error) {
 		if err == nil {
 			next.sync() // so that commits wait only for the sync of those that were carried
 		}
-		err = j.endCompaction(next, err)
-		if err != nil {
-			return writeError(j.dir, err)
-		}
-		return nil
+		return writeError(j.dir, j.endCompaction(next, err))
 	}
 }
 
@@ -203,7 +195,7 @@ func (j *Journal) endCompaction(next *draft, err error) error {
 	for _, payload := range carried {
 		next.add(payload)
 	}
-	if err := j.moveTo(next, true); err != nil {
+	if err := j.moveTo(next); err != nil {
 		j.stray = filepath.Join(j.dir, next.name.String())
 		return errors.Join(err, j.prepareFile())
 	}
@@ -240,23 +232,19 @@ func (j *Journal) Close() (err error) {
 	if !j.failed && j.size > 0 {
 		err = j.appendFrame(nil)
 	}
-	err = cmp.Or(err, j.file.Close())
-	if err != nil {
-		return writeError(j.dir, err)
-	}
-	return nil
+	return writeError(j.dir, cmp.Or(err, j.file.Close()))
 }
 
 func (j *Journal) appendFrame(payload []byte) error {
-	if err := checkSize(payload); err != nil {
-		return err
+	if len(payload) > maxPayload {
+		return fmt.Errorf("%d bytes at once is over the limit of 4 GiB", len(payload))
 	}
 	frame := append(appendFrameHeader(j.spare[:0], j.name.salt(), j.size, payload), payload...)
 	if cap(frame) <= maxSpare {
 		j.spare = frame
 	}
 	_, err := j.file.WriteAt(frame, j.size)
-	if err == nil && j.sync {
+	if err == nil {
 		err = disk.SyncData(j.file)
 	}
 	if err == nil {
@@ -266,12 +254,12 @@ func (j *Journal) appendFrame(payload []byte) error {
 }
 
 // moveTo makes a draft the journal's file. Once the draft has its name, readers will use it, whatever fails afterwards.
-func (j *Journal) moveTo(next *draft, durable bool) error {
-	if err := next.publish(durable); err != nil {
+func (j *Journal) moveTo(next *draft) error {
+	if err := next.publish(); err != nil {
 		return err
 	}
 	_ = j.file.Close() // its content no longer matters
-	j.name, j.file, j.dirUnsynced, j.first = next.name, nil, durable, nil
+	j.name, j.file, j.dirUnsynced, j.first = next.name, nil, true, nil
 	j.firstCommit, j.size, j.hasOlderFiles, j.stray = next.firstCommit, next.size, true, ""
 	return nil
 }

@@ -21,7 +21,7 @@ func must(t testing.TB, err error) {
 
 func create(t testing.TB, dir string, epoch uint32, snapshot string, commits ...string) *Journal {
 	t.Helper()
-	j, err := Create(dir, epoch, []byte(snapshot), true)
+	j, err := Create(dir, epoch, []byte(snapshot))
 	must(t, err)
 	t.Cleanup(func() { _ = j.Close() })
 	for _, commit := range commits {
@@ -99,7 +99,7 @@ func TestDeposedWriterIsIgnored(t *testing.T) {
 	expect(t, dir, "new", "a")
 	must(t, current.Compact([]byte("newer"))())
 	expectFiles(t, dir, "10-2.log")
-	if _, err := Create(dir, 9, nil, true); err == nil || !strings.Contains(err.Error(), "already at epoch 10") {
+	if _, err := Create(dir, 9, nil); err == nil || !strings.Contains(err.Error(), "already at epoch 10") {
 		t.Errorf("create with an old epoch: %v", err)
 	}
 }
@@ -134,7 +134,7 @@ func TestCommitsDuringACompactionAreKept(t *testing.T) {
 
 func TestOvergrown(t *testing.T) {
 	for snapshot, limit := range map[int]int{10: 4 << 20, 5 << 20: 5 << 20} {
-		j, err := Create(t.TempDir(), 1, make([]byte, snapshot), false)
+		j, err := Create(t.TempDir(), 1, make([]byte, snapshot))
 		must(t, err)
 		must(t, j.Commit(make([]byte, limit-frameHeaderSize)))
 		atLimit := j.Growth() > 0

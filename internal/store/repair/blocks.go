@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/provider"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 // blockLogs is a folder that is made before the first block is submitted.
@@ -22,10 +23,9 @@ func blockLogs(dir clusterdir.Dir) string {
 // loggedBlocks finds the tags of the blocks that have started, from the names of their logs.
 func loggedBlocks(dir clusterdir.Dir) map[supply.BlockID]string {
 	tags := map[supply.BlockID]string{}
-	entries, _ := os.ReadDir(blockLogs(dir))
-	for _, entry := range entries {
-		tag, isLog := strings.CutSuffix(entry.Name(), ".log")
-		if id, err := strconv.ParseUint(tag[strings.LastIndexByte(tag, '-')+1:], 10, 32); isLog && err == nil {
+	for _, path := range disk.List(blockLogs(dir), ".log") {
+		tag := strings.TrimSuffix(filepath.Base(path), ".log")
+		if id, err := strconv.ParseUint(tag[strings.LastIndexByte(tag, '-')+1:], 10, 32); err == nil {
 			tags[supply.BlockID(id)] = tag
 		}
 	}

@@ -99,7 +99,7 @@ func rewrite(dir clusterdir.Dir, claim *clusterdir.Claim) (*Report, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot keep a copy of the damaged journal, so it is left as it is: %w", err)
 	}
-	file, err := journal.Create(dir.Journal(), claim.Access.Epoch, state.Snapshot(), true)
+	file, err := journal.Create(dir.Journal(), claim.Access.Epoch, state.Snapshot())
 	if err == nil {
 		err = errors.Join(file.Close(), file.NoteLength(), claim.Check())
 	}

@@ -3,6 +3,7 @@ package repair
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,9 +75,7 @@ func (r *Report) Lines() []string {
 	if r.Gaps == nil {
 		lines = append(lines, "No record is lost.")
 	} else {
-		lines = append(lines, "")
-		lines = append(lines, r.losses()...)
-		lines = append(lines, "")
+		lines = slices.Concat(lines, []string{""}, r.losses(), []string{""})
 	}
 	if !r.Repaired {
 		return append(lines, "Nothing was changed. Leave out --dry-run to repair it.")

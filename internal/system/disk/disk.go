@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
+	"strings"
 	"syscall"
 )
 
@@ -37,4 +39,15 @@ func MakeDir(path string) error {
 		return err
 	}
 	return nil
+}
+
+// List returns the paths of a folder's entries whose names have a suffix. A folder that cannot be read has none.
+func List(dir, suffix string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), suffix) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
 }

@@ -17,6 +17,14 @@ func Within[T any](timeout time.Duration, work func() T) (value T) {
 	return value
 }
 
+// Finishes is [Within] for work that has no result. It reports whether the work has finished in time.
+func Finishes(timeout time.Duration, work func()) bool {
+	return Within(timeout, func() bool {
+		work()
+		return true
+	})
+}
+
 // Guard runs work that may hang. Work that has hung occupies a thread, so the guard starts no more until it has
 // returned. The zero value is ready, and it is safe for concurrent use.
 type Guard struct{ overdue atomic.Int32 }
