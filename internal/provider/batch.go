@@ -41,13 +41,12 @@ func RefuseUnwritten(err error) error {
 
 // RemoveFiles removes what was written to start blocks. Their logs stay.
 func RemoveFiles(blocks []*Block, moreEndings ...string) {
-	disk.Within(fileTimeout, func() bool {
+	disk.Finishes(fileTimeout, func() {
 		for _, b := range blocks {
 			for _, ending := range append(moreEndings, ScriptFile, planFile, hostsFile) {
 				_ = os.Remove(b.Path(ending))
 			}
 		}
-		return true
 	})
 }
 

@@ -73,10 +73,7 @@ func (s *Server) shutDown() error {
 	_ = s.inbox.Await(ctx, drainTimeout, allLeft)
 	// If the loop has failed, the local workers are left to wait for the next server.
 	if err := s.inbox.Ask(ctx, func(r *reactor.Reactor) { r.Core.Abandon() }); err == nil {
-		disk.Within(drainTimeout, func() bool { // a worker may be stuck on the directory
-			s.locals.Terminate()
-			return true
-		})
+		disk.Finishes(drainTimeout, s.locals.Terminate) // a worker may be stuck on the directory
 	}
 	blocksLeft := s.awaitBlocks(ctx)
 	s.inbox.Post(func(r *reactor.Reactor) { r.Quitting = true })
@@ -105,10 +102,7 @@ func (s *Server) awaitBlocks(ctx context.Context) error {
 
 // release gives up all that the server holds, after the loop has ended.
 func (s *Server) release() {
-	disk.Within(closeTimeout, func() bool { // the submission of a block may be stuck on the directory
-		s.fleet.Wait()
-		return true
-	})
+	disk.Finishes(closeTimeout, s.fleet.Wait) // the submission of a block may be stuck on the directory
 	s.failure = cmp.Or(s.failure, s.givenUp)
 	s.api.CloseDashboard()
 	s.leaveDirectory()
@@ -142,11 +136,8 @@ func (s *Server) leaveDirectory() {
 		s.log.Print("stopped")
 	}
 	down := !s.suspended && !s.reactor.Core.Supply.HasActiveBlocks()
-	closed := disk.Within(timeout, func() bool {
-		s.files.Close(s.failure, down, trouble != nil && trouble.Full)
-		return true
-	})
-	if !closed {
+	diskFull := trouble != nil && trouble.Full
+	if !disk.Finishes(timeout, func() { s.files.Close(s.failure, down, diskFull) }) {
 		_ = s.files.Claim.Listener.Close()
 	}
 }

@@ -117,14 +117,12 @@ func (s *server) cancel(j *job) {
 	for o, t := range j.tasks {
 		t.killed = t.killed || cancel.Tasks == nil || slices.Contains(cancel.Tasks, task.Ordinal(o))
 	}
-	err := s.state.Jobs.Cancel(j.id, cancel)
-	s.require(err == nil, "a cancel is refused: %v", err)
+	s.requireNoError(s.state.Jobs.Cancel(j.id, cancel), "a cancel is refused")
 }
 
 func (s *server) withdraw(j *job) {
 	tasks := s.someTasks(j)
-	err := s.state.Jobs.Cancel(j.id, api.Cancel{Tasks: tasks, Unstarted: true})
-	s.require(err == nil, "a cancel is refused: %v", err)
+	s.requireNoError(s.state.Jobs.Cancel(j.id, api.Cancel{Tasks: tasks, Unstarted: true}), "a cancel is refused")
 	answered := func() bool {
 		if j.forgotten {
 			return true
@@ -172,8 +170,7 @@ func (s *server) update(j *job) {
 		update.MaxRunning = new(1 + s.rand.IntN(3))
 		j.limit = max(j.limit, *update.MaxRunning)
 	}
-	err := s.state.Jobs.Update(j.id, update)
-	s.require(err == nil, "an update is refused: %v", err)
+	s.requireNoError(s.state.Jobs.Update(j.id, update), "an update is refused")
 }
 
 func (s *server) forget(j *job) {

@@ -17,6 +17,11 @@ func (w *world) require(holds bool, format string, args ...any) {
 	}
 }
 
+// requireNoError requires that a call has succeeded. Failure says what an error would mean.
+func (w *world) requireNoError(err error, failure string) {
+	w.require(err == nil, "%s: %v", failure, err)
+}
+
 // item is what really happened to one task.
 type item struct {
 	step   *task.Step

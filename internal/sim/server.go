@@ -34,7 +34,7 @@ type server struct {
 
 func (w *world) startServer() {
 	state, err := w.disk.load()
-	w.require(err == nil, "the journal does not load: %v", err)
+	w.requireNoError(err, "the journal does not load")
 	w.disk.epoch++
 	s := &server{world: w, state: state}
 	s.reactor = reactor.New(state, reactor.Config{
@@ -143,12 +143,11 @@ func (s *server) commit(batch *commit.Batch) error {
 // A snapshot holds the order in which tasks finished, so this compares clients' cursors too.
 func (s *server) checkReplay(snapshot, records []byte) {
 	replayed, err := s.disk.load()
-	if err == nil && records != nil {
-		err = replayed.Replay(records)
+	s.requireNoError(err, "the journal does not load")
+	if records != nil {
+		s.requireNoError(replayed.Replay(records), "the records do not replay")
 	}
-	s.require(err == nil, "the journal does not replay: %v", err)
-	err = replayed.Validate()
-	s.require(err == nil, "the replayed core is not valid: %v", err)
+	s.requireNoError(replayed.Validate(), "the replayed core is not valid")
 	s.require(bytes.Equal(snapshot, replayed.Snapshot()), "replay differs from the live state")
 }
 
@@ -159,8 +158,7 @@ func (s *server) crash() {
 	if s.writing != nil && s.writing.Records.Bytes() != nil {
 		s.tally["crashes with records in flight"]++
 		var records []core.Record
-		err := codec.Decode(s.writing.Records.Bytes(), &records)
-		s.require(err == nil, "the records do not decode: %v", err)
+		s.requireNoError(codec.Decode(s.writing.Records.Bytes(), &records), "the records do not decode")
 		s.disk.commits = append(s.disk.commits, codec.Encode(records[:s.rand.IntN(len(records)+1)]))
 	}
 	s.server = nil
@@ -202,7 +200,6 @@ func (s *server) NoteEffects(effects core.Effects) {
 		s.observeOrder(order)
 	}
 	if len(effects.Records) > 0 {
-		err := s.state.Validate()
-		s.require(err == nil, "the core is not valid: %v", err)
+		s.requireNoError(s.state.Validate(), "the core is not valid")
 	}
 }

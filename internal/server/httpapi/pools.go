@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"reflect"
@@ -22,12 +21,6 @@ type pools struct {
 	readSite    func() (*site.Site, error)
 	blockPrefix string
 	reloaded    atomic.Pointer[site.Site] // what has replaced site
-}
-
-// ask is [Loop.Ask] for an event that has a result.
-func ask[T any](ctx context.Context, loop Loop, event func(*reactor.Reactor) T) (result T, err error) {
-	err = loop.Ask(ctx, func(s *reactor.Reactor) { result = event(s) })
-	return result, err
 }
 
 func (h *pools) getBlocks(r *http.Request) (any, error) {

@@ -178,6 +178,12 @@ func noteWaitingTask(loop Loop, r *http.Request) {
 	})
 }
 
+// ask is [Loop.Ask] for an event that has a result.
+func ask[T any](ctx context.Context, loop Loop, event func(*reactor.Reactor) T) (result T, err error) {
+	err = loop.Ask(ctx, func(s *reactor.Reactor) { result = event(s) })
+	return result, err
+}
+
 // jobQuestion is asked in the loop about one job, until it is answered or fails.
 type jobQuestion func(*reactor.Reactor, task.JobID) (answered bool, err error)
 

@@ -28,9 +28,9 @@ func (c *Cached[T]) Get(read func() T) T {
 	c.waiting.Lock()
 	defer c.waiting.Unlock()
 	if !c.waitEnded.After(asked) && !c.reading.Swap(true) {
-		disk.Within(viewTimeout, func() bool {
+		disk.Finishes(viewTimeout, func() {
 			c.last.Store(new(read()))
-			return c.reading.Swap(false)
+			c.reading.Store(false)
 		})
 		c.waitEnded = time.Now()
 	}

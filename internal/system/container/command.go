@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 )
 
@@ -23,40 +24,29 @@ const (
 // Subcommand is the hidden command of this binary that runs inside a container.
 const Subcommand = "inside-container"
 
-// Vendor is the kind of a task's GPUs. It is empty for a task with none.
-type Vendor string
-
-// The vendors. A Jetson's GPU is NVIDIA's, but Docker reaches it another way.
-const (
-	NVIDIA Vendor = "nvidia"
-	Jetson Vendor = "jetson"
-	AMD    Vendor = "amd"
-	Intel  Vendor = "intel"
-)
-
 // GPUs are a task's devices, by the names that their vendor's variable takes.
 type GPUs struct {
-	Vendor Vendor
+	Vendor hardware.Vendor // empty for a task with no GPU
 	IDs    []string
 }
 
 // GPUsIn reads a task's devices from the variables that choose them.
 func GPUsIn(variables []string) GPUs {
-	vendors := map[string]Vendor{
-		"CUDA_VISIBLE_DEVICES": NVIDIA, "ROCR_VISIBLE_DEVICES": AMD, "HIP_VISIBLE_DEVICES": AMD,
-		"ZE_AFFINITY_MASK": Intel,
+	vendors := map[string]hardware.Vendor{
+		"CUDA_VISIBLE_DEVICES": hardware.NVIDIA, "ZE_AFFINITY_MASK": hardware.Intel,
+		"ROCR_VISIBLE_DEVICES": hardware.AMD, "HIP_VISIBLE_DEVICES": hardware.AMD,
 	}
 	var gpus GPUs
 	for _, variable := range variables {
 		name, ids, _ := strings.Cut(variable, "=")
 		// HIP reads CUDA's variable too, so any other vendor's variable wins over it.
 		vendor := vendors[name]
-		if vendor != "" && ids != "" && ids != "-1" && (gpus.Vendor == "" || gpus.Vendor == NVIDIA) {
+		if vendor != "" && ids != "" && ids != "-1" && (gpus.Vendor == "" || gpus.Vendor == hardware.NVIDIA) {
 			gpus = GPUs{vendor, strings.Split(ids, ",")}
 		}
 	}
-	if _, err := os.Stat("/etc/nv_tegra_release"); err == nil && gpus.Vendor == NVIDIA {
-		gpus.Vendor = Jetson
+	if _, err := os.Stat("/etc/nv_tegra_release"); err == nil && gpus.Vendor == hardware.NVIDIA {
+		gpus.Vendor = hardware.Jetson // its GPU is NVIDIA's, but Docker reaches it another way
 	}
 	return gpus
 }
@@ -92,6 +82,10 @@ func currentUser() user {
 	return user{os.Getuid(), os.Getgid(), groups}
 }
 
+var apptainerGPUs = map[hardware.Vendor][]string{
+	hardware.NVIDIA: {"--nv"}, hardware.Jetson: {"--nv"}, hardware.AMD: {"--rocm"},
+}
+
 func (r *Runtime) argv(l line) []string {
 	switch {
 	case r.kind == Custom:
@@ -106,7 +100,7 @@ func (r *Runtime) argv(l line) []string {
 		return slices.Concat([]string{r.kind, "run", "--rm"}, r.engineOptions(l), r.mountOptions("--volume", l.mounts),
 			r.args, []string{"--name", l.name, "--entrypoint", l.entry[0], r.image}, l.entry[1:])
 	default:
-		options := map[Vendor][]string{NVIDIA: {"--nv"}, Jetson: {"--nv"}, AMD: {"--rocm"}}[l.gpus.Vendor]
+		options := apptainerGPUs[l.gpus.Vendor]
 		// Without --silent, Apptainer's warnings, such as for an image with no /etc/passwd, would be in every task's
 		// stderr.
 		return slices.Concat([]string{r.kind, "--silent", "exec"}, options, r.mountOptions("--bind", l.mounts), r.args,
@@ -136,8 +130,8 @@ func (r *Runtime) engineOptions(l line) (options []string) {
 	}
 	// The image is read-only, as under Apptainer, because a result written into it would be deleted with the container.
 	unlessGiven("true", "--read-only")
-	options = append(options, "--env=HOME")
-	options = append(options, "--security-opt=label=disable") // or SELinux would deny the mounts and the socket
+	// With its labels, SELinux would deny the mounts and the socket.
+	options = append(options, "--env=HOME", "--security-opt=label=disable")
 	return append(options, r.engineGPUs(l.gpus)...)
 }
 
@@ -145,9 +139,9 @@ func (r *Runtime) engineGPUs(gpus GPUs) (options []string) {
 	switch {
 	case gpus.Vendor == "":
 		return []string{"--env=NVIDIA_VISIBLE_DEVICES=void"} // CUDA's images ask for all
-	case gpus.Vendor == AMD:
+	case gpus.Vendor == hardware.AMD:
 		return []string{"--device=/dev/kfd", "--device=/dev/dri"}
-	case gpus.Vendor == Intel:
+	case gpus.Vendor == hardware.Intel:
 		return []string{"--device=/dev/dri"}
 	case r.kind == PodmanHPC:
 		return []string{"--gpu"}
@@ -156,7 +150,7 @@ func (r *Runtime) engineGPUs(gpus GPUs) (options []string) {
 			options = append(options, "--device=nvidia.com/gpu="+device)
 		}
 		return options
-	case gpus.Vendor == Jetson:
+	case gpus.Vendor == hardware.Jetson:
 		return []string{"--runtime=nvidia", "--env=NVIDIA_VISIBLE_DEVICES=all"}
 	case gpus.named()[0] == "all":
 		return []string{"--gpus=all"}

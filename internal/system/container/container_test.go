@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 )
 
 // wish is for a host that has some programs. Its directory holds app.sif, a sandbox and a folder of sources.
@@ -114,7 +116,7 @@ func TestEachVendorsGPUsArePassed(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	if got := commandLine(Docker, GPUs{Jetson, []string{"0"}}); !strings.Contains(got, " --runtime=nvidia ") {
+	if got := commandLine(Docker, GPUs{hardware.Jetson, []string{"0"}}); !strings.Contains(got, " --runtime=nvidia ") {
 		t.Error("on a Jetson:", got)
 	}
 }

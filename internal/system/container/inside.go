@@ -73,12 +73,8 @@ func Inside(socket string) (code int, err error) {
 
 // become replaces this process, whose descriptors are already the program's.
 func become(spec *process.Spec) (*process.Process, error) {
-	var cpus unix.CPUSet
-	for _, cpu := range spec.CPUs {
-		cpus.Set(cpu)
-	}
 	runtime.LockOSThread()
-	_ = unix.SchedSetaffinity(0, &cpus) // they are inherited too, unless the runtime made a cgroup
+	_ = process.BindThread(spec.CPUs) // they are inherited too, unless the runtime made a cgroup
 	if spec.Change != nil {
 		return nil, spec.Change.Become(spec.Path, spec.Argv, spec.Env)
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/system/disk"
+	"github.com/sortie-hpc/sortie/internal/system/hardware"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/transport/unixmsg"
 )
@@ -48,10 +49,7 @@ var (
 // removal.
 func RemoveAll() {
 	beginExit()
-	disk.Within(removeAllTimeout, func() bool {
-		unremoved.Wait()
-		return true
-	})
+	disk.Finishes(removeAllTimeout, unremoved.Wait)
 }
 
 // Start returns the runtime's process, without waiting for the container. That process is a proxy for the program: it
@@ -231,13 +229,7 @@ func peer(conn *net.UnixConn) (pid int) {
 }
 
 // ownCPUs lists the worker's CPUs. A container that a daemon starts is not confined to them unless it is told.
-var ownCPUs = sync.OnceValue(func() (cpus []int) {
-	var mask unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &mask)
-	for cpu := 0; len(cpus) < mask.Count(); cpu++ {
-		if mask.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
-	}
+var ownCPUs = sync.OnceValue(func() []int {
+	cpus, _ := hardware.Affinity() // without the list, the container stays unbound
 	return cpus
 })

@@ -40,7 +40,7 @@ func Detect() (Node, error) { return onThisHost(host.detect) }
 func Measure() (Node, error) { return onThisHost(host.measure) }
 
 func onThisHost(find func(h host, mask []int) (Node, error)) (Node, error) {
-	mask, err := affinity()
+	mask, err := Affinity()
 	if err != nil {
 		return Node{}, fmt.Errorf("cannot tell which cores this process may use: %w; "+
 			"allow sched_getaffinity in its sandbox", err)
@@ -73,8 +73,9 @@ func (h host) measure(mask []int) (Node, error) {
 // The kernel refuses a set with fewer bits than its own, and no build has as many as this.
 const mostCPUs = 1 << 16
 
-// affinity asks about the main thread, as another may be bound to a task's cores while it starts one.
-func affinity() ([]int, error) {
+// Affinity lists the CPUs that this process may use. It asks about the main thread, because another thread may be
+// bound to a task's cores while it starts that task.
+func Affinity() ([]int, error) {
 	set := unix.NewCPUSet(mostCPUs)
 	if err := unix.SchedGetaffinityDynamic(os.Getpid(), set); err != nil {
 		return nil, err

@@ -127,7 +127,7 @@ func listNVIDIA() (string, error) {
 	var list []byte
 	var err error
 	run := func() { list, err = exec.CommandContext(ctx, "nvidia-smi", "-L").Output() }
-	if !new(disk.Guard).Try(listTimeout, run) || ctx.Err() != nil {
+	if !disk.Finishes(listTimeout, run) || ctx.Err() != nil {
 		return "", fmt.Errorf("no answer in %s", listTimeout)
 	}
 	return string(list), err

@@ -164,13 +164,9 @@ func (b *Background) Overdue(now time.Time) string {
 }
 
 func (b *Background) find() (left []procfs.ProcStat) {
-	r, children := b.leaders[0].reaper, readChildren()
-	running := r.copyRunning()
-	roots := children[os.Getpid()]
-	for _, root := range roots {
-		if owner, _ := new(sweeper).ownerOf(root, running, roots); slices.Contains(b.leaders, owner) {
-			left = children.appendTree(left, root)
-		}
+	members := b.leaders[0].reaper.membersByLeader()
+	for _, leader := range b.leaders {
+		left = append(left, members[leader]...)
 	}
 	return left
 }

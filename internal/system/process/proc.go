@@ -3,8 +3,11 @@ package process
 import (
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -125,23 +128,36 @@ func statOf(pid int) *procfs.ProcStat {
 	return &stat
 }
 
-// statFromStatus reads a file that takes no lock.
+// Status is the fields of /proc/PID/status, by name. Unlike the stat file, that file can be read without a lock.
+type Status map[string]string
+
+// ReadStatus returns no fields for a process that has gone.
+func ReadStatus(pid int) Status {
+	status := Status{}
+	text, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		status[name] = strings.TrimSpace(value)
+	}
+	return status
+}
+
+// HasSignal reports whether any of some masks, such as SigCgt, holds a signal.
+func (s Status) HasSignal(signal syscall.Signal, masks ...string) bool {
+	return slices.ContainsFunc(masks, func(name string) bool {
+		mask, _ := strconv.ParseUint(s[name], 16, 64)
+		return mask&(1<<(signal-1)) != 0
+	})
+}
+
 func statFromStatus(pid int) *procfs.ProcStat {
-	status, err := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
+	status := ReadStatus(pid)
+	parent, err := strconv.Atoi(status["PPid"])
 	if err != nil {
 		return nil
 	}
-	stat := &procfs.ProcStat{PID: pid, State: "D"}
-	stat.PGRP, _ = unix.Getpgid(pid)
-	for line := range strings.Lines(string(status)) {
-		switch name, value, _ := strings.Cut(line, ":"); name {
-		case "Name":
-			stat.Comm = strings.TrimSpace(value)
-		case "PPid":
-			_, _ = fmt.Sscan(value, &stat.PPID)
-		}
-	}
-	return stat
+	group, _ := unix.Getpgid(pid)
+	return &procfs.ProcStat{PID: pid, PPID: parent, PGRP: group, Comm: status["Name"], State: "D"}
 }
 
 var procFS = sync.OnceValues(procfs.NewDefaultFS)

@@ -30,7 +30,7 @@ func (p *Process) WaitAsProxy(root int) {
 
 var recent struct {
 	sync.Mutex
-	family  processTable
+	table   processTable
 	staleAt time.Time
 }
 
@@ -39,8 +39,8 @@ func recentProcessTable() processTable {
 	recent.Lock()
 	defer recent.Unlock()
 	if began := time.Now(); began.After(recent.staleAt) {
-		recent.family = readChildren()
+		recent.table = readChildren()
 		recent.staleAt = began.Add(min(max(sweepPause, sweepPauseFactor*time.Since(began)), 10*sweepPause))
 	}
-	return recent.family
+	return recent.table
 }

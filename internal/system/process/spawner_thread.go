@@ -40,7 +40,7 @@ func (r *Reaper) NewSpawnerThread(cpus []int) *SpawnerThread {
 	s := &SpawnerThread{reaper: r}
 	wake(r.childStarted)
 	runtime.LockOSThread()
-	if cpus != nil && bindThread(cpus) != nil {
+	if cpus != nil && BindThread(cpus) != nil {
 		s.Close()
 		return nil
 	}

@@ -71,7 +71,7 @@ func (r *Reaper) fork(spec *Spec, mark string) (pid int, child *spawn.Child, err
 	if spec.CPUs != nil && spec.Thread == nil {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
-		if err := bindThread(spec.CPUs); err != nil {
+		if err := BindThread(spec.CPUs); err != nil {
 			return 0, nil, fmt.Errorf("bind to cores %v: %w", spec.CPUs, err)
 		}
 		defer unix.SchedSetaffinity(0, &r.mask) //nolint:errcheck // this mask was the thread's a moment ago
@@ -117,7 +117,8 @@ func (p *Process) awaitExec(child *spawn.Child, spec *Spec) error {
 	return child.Err()
 }
 
-func bindThread(cpus []int) error {
+// BindThread confines the calling thread to some CPUs. The caller has locked its goroutine to that thread.
+func BindThread(cpus []int) error {
 	var set unix.CPUSet
 	for _, cpu := range cpus {
 		set.Set(cpu)

@@ -1,12 +1,8 @@
 package process
 
 import (
-	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/prometheus/procfs"
@@ -20,26 +16,14 @@ func Survivors(signal syscall.Signal, leaders ...*Process) map[int][]Survivor {
 	groups := map[int][]Survivor{}
 	for _, stat := range readStats(allPIDs()) {
 		leads := func(p *Process) bool { return p.PID == stat.PGRP }
-		if slices.ContainsFunc(leaders, leads) && survives(stat.PID, signal) {
+		if slices.ContainsFunc(leaders, leads) && ReadStatus(stat.PID).HasSignal(signal, "SigCgt", "SigIgn", "SigBlk") {
 			groups[stat.PGRP] = append(groups[stat.PGRP], Survivor{stat})
 		}
 	}
 	return groups
 }
 
-func survives(pid int, signal syscall.Signal) bool {
-	status, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/status"))
-	for line := range strings.Lines(string(status)) {
-		name, value, _ := strings.Cut(line, ":")
-		mask, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64)
-		if slices.Contains([]string{"SigCgt", "SigIgn", "SigBlk"}, name) && mask&(1<<(signal-1)) != 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// Runs reports whether it is still there.
+// Runs reports whether the process is still there.
 func (s Survivor) Runs() bool { return stillRuns(s.stat) }
 
 // ShellArguments is nil unless the process is a shell.

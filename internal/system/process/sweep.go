@@ -80,7 +80,7 @@ func (r *Reaper) sweepWhenAsked() {
 func (r *Reaper) sweep() (killed bool) {
 	began := time.Now()
 	children := readChildren()
-	r.starting.Lock() // every child that was just seen is now entered
+	r.starting.Lock() // once this lock is held, every child that was just seen is in running
 	running := r.copyRunning()
 	r.starting.Unlock()
 
@@ -98,14 +98,11 @@ func (r *Reaper) sweep() (killed bool) {
 	}
 	r.seen = map[identity]*Process{}
 	for _, p := range running {
+		terminate := p.terminate.Swap(false)
 		for _, member := range trees[p] {
 			r.seen[identity{member.PID, member.Starttime}] = p
-		}
-		if p.terminate.Swap(false) {
-			for _, member := range trees[p] {
-				if member.PGRP != p.PID {
-					_ = syscall.Kill(member.PID, syscall.SIGTERM)
-				}
+			if terminate && member.PGRP != p.PID {
+				_ = syscall.Kill(member.PID, syscall.SIGTERM)
 			}
 		}
 		if limit := p.memLimit.Load(); limit > 0 {
@@ -207,10 +204,11 @@ func readChildren() processTable {
 // isLive counts a zombie with threads, which is a live process whose main thread has ended.
 func isLive(stat procfs.ProcStat) bool { return stat.State != "Z" || stat.NumThreads > 1 }
 
-func (f processTable) appendTree(tree []procfs.ProcStat, root procfs.ProcStat) []procfs.ProcStat {
+// appendTree appends a process and all its descendants.
+func (t processTable) appendTree(tree []procfs.ProcStat, root procfs.ProcStat) []procfs.ProcStat {
 	next := len(tree)
 	for tree = append(tree, root); next < len(tree); next++ {
-		tree = append(tree, f[tree[next].PID]...)
+		tree = append(tree, t[tree[next].PID]...)
 	}
 	return tree
 }

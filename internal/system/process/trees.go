@@ -1,7 +1,6 @@
 package process
 
 import (
-	"maps"
 	"os"
 	"slices"
 	"syscall"
@@ -18,28 +17,30 @@ type Tree struct {
 }
 
 // Trees measures all that the reaper has started.
-func (r *Reaper) Trees() []*Tree {
-	children := readChildren()
-	running := r.copyRunning()
-	trees := map[*Process]*Tree{}
-	roots := children[os.Getpid()]
-	for _, root := range roots {
-		owner, _ := new(sweeper).ownerOf(root, running, roots)
-		if owner == nil {
-			continue
-		}
-		if trees[owner] == nil {
-			trees[owner] = &Tree{leader: owner}
-		}
-		trees[owner].members = children.appendTree(trees[owner].members, root)
-	}
-	for _, tree := range trees {
-		for _, member := range tree.members {
+func (r *Reaper) Trees() (trees []*Tree) {
+	for leader, members := range r.membersByLeader() {
+		tree := &Tree{leader: leader, members: members}
+		for _, member := range members {
 			private, _ := resident(member.PID)
 			tree.Mem += private
 		}
+		trees = append(trees, tree)
 	}
-	return slices.Collect(maps.Values(trees))
+	return trees
+}
+
+// membersByLeader lists the live processes that belong to each [Process].
+func (r *Reaper) membersByLeader() map[*Process][]procfs.ProcStat {
+	children := readChildren()
+	running := r.copyRunning()
+	members := map[*Process][]procfs.ProcStat{}
+	roots := children[os.Getpid()]
+	for _, root := range roots {
+		if owner, _ := new(sweeper).ownerOf(root, running, roots); owner != nil {
+			members[owner] = children.appendTree(members[owner], root)
+		}
+	}
+	return members
 }
 
 // Kill returns once the processes have ended, and so have freed their memory, or after a timeout.

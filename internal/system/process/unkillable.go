@@ -17,7 +17,7 @@ type Unkillable struct {
 	stat    procfs.ProcStat
 }
 
-// Runs reports whether it is still there.
+// Runs reports whether the process is still there.
 func (u Unkillable) Runs() bool { return stillRuns(u.stat) }
 
 // AwaitKilled is called after [Release]. It waits until nothing is left of the process trees, or until the deadline,

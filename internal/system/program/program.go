@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 )
 
 // Exit codes that the shell and timeout(1) give in the same cases.
@@ -112,16 +112,7 @@ func explain(err error, name, file, cwd string) StartError {
 	}
 }
 
-func isBinary(path string) bool {
-	file, err := os.Open(path)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	start := make([]byte, 80)
-	n, _ := file.Read(start)
-	return slices.Contains(start[:n], 0)
-}
+func isBinary(path string) bool { return strings.Contains(taskfiles.ReadStart(path, 80), "\x00") }
 
 // Within returns a path as it is seen from dir.
 func Within(dir, path string) string {

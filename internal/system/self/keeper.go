@@ -103,8 +103,8 @@ func awaitExit(child int) (status syscall.WaitStatus, err error) {
 	const exitCodeField = 49 // of its stat, counted from the state
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, syscall.SIGCHLD)
-	looks := time.NewTicker(stuckExitPoll)
-	defer looks.Stop()
+	polls := time.NewTicker(stuckExitPoll)
+	defer polls.Stop()
 	for zombie := false; ; {
 		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
 		if pid == child || (err != nil && !errors.Is(err, syscall.EINTR)) {
@@ -115,7 +115,7 @@ func awaitExit(child int) (status syscall.WaitStatus, err error) {
 		select {
 		case <-exits:
 			continue
-		case <-looks.C:
+		case <-polls.C:
 		}
 		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(child) + "/stat")
 		fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))

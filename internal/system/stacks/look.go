@@ -53,15 +53,15 @@ func Look(ctx context.Context, request Request) protocol.StacksAnswer {
 	defer cancel()
 	n := &notes{said: map[string]bool{}}
 	trees := findTrees(ctx, request.Roots, n)
-	var subjects []*target
+	var targets []*target
 	for _, t := range trees {
-		subjects = append(subjects, t.targets...)
+		targets = append(targets, t.targets...)
 	}
 	// This comes first, as signals and debuggers disturb what it measures.
-	sample(subjects)
+	sample(targets)
 	tools := findTools(n)
 	var working sync.WaitGroup
-	for _, s := range subjects {
+	for _, s := range targets {
 		if s.State != api.ProcessExited {
 			working.Go(func() { s.addFrames(ctx, tools, n) })
 		}

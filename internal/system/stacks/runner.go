@@ -14,6 +14,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 )
 
 // python/sortie/_node/stacks.py is the other end of these.
@@ -83,7 +84,7 @@ func askRunner(ctx context.Context, s *target, path string) []api.Stack {
 	// The kernel resumes a wait for a lock after the polite signal, so Python gets no turn to answer it.
 	isStuck := text == "" && !pending && strings.Contains(s.currentWait(), "futex")
 	// The wake signal would end a process that no longer catches it.
-	if isStuck && s.hasSignal("SigCgt", wakeSignal) {
+	if isStuck && process.ReadStatus(s.PID).HasSignal(wakeSignal, "SigCgt") {
 		text, pending = s.signalAndRead(ctx, wakeSignal, dump)
 	}
 	if text == "" && !pending {
@@ -100,7 +101,7 @@ func (s *target) signalAndRead(ctx context.Context, signal unix.Signal, dump *os
 	sent, lastSleep := time.Now(), ""
 	for quietSince := sent; ctx.Err() == nil; {
 		time.Sleep(dumpPause)
-		pending = s.hasSignal("SigPnd", signal)
+		pending = process.ReadStatus(s.PID).HasSignal(signal, "SigPnd")
 		sleep := s.currentSleep()
 		// A thread that took the signal and went back to sleep will say no more.
 		sleepsOn := sleep != "" && sleep == lastSleep
@@ -121,25 +122,9 @@ func (s *target) signalAndRead(ctx context.Context, signal unix.Signal, dump *os
 	return text, pending
 }
 
-// status returns the fields of /proc/PID/status.
-func (s *target) status() map[string]string {
-	fields := map[string]string{}
-	for line := range strings.Lines(s.read("status")) {
-		name, value, _ := strings.Cut(line, ":")
-		fields[name] = strings.TrimSpace(value)
-	}
-	return fields
-}
-
-// hasSignal reports whether one of the masks in the process's status holds the signal.
-func (s *target) hasSignal(field string, signal unix.Signal) bool {
-	mask, _ := strconv.ParseUint(s.status()[field], 16, 64)
-	return mask&(1<<(signal-1)) != 0
-}
-
 // currentSleep tells one sleep of the main thread from the next. It is empty while the thread is awake.
 func (s *target) currentSleep() string {
-	status := s.status()
+	status := process.ReadStatus(s.PID)
 	if !strings.HasPrefix(status["State"], "S") {
 		return ""
 	}

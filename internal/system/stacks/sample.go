@@ -38,13 +38,13 @@ type tally struct {
 }
 
 // sample fills in each process's state and use of CPU.
-func sample(subjects []*target) {
-	tallies := make([]tally, len(subjects))
+func sample(targets []*target) {
+	tallies := make([]tally, len(targets))
 	for round := range samples {
 		if round > 0 {
 			time.Sleep(sampleInterval)
 		}
-		for i, s := range subjects {
+		for i, s := range targets {
 			stat, alive := s.stat()
 			if !alive {
 				s.State = api.ProcessExited
