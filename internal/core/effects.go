@@ -19,7 +19,7 @@ type Effects struct {
 	// Freed says that some segments of the history may no longer be in use.
 	Freed bool
 	Activity
-	// Mark is to be handed to [State.Committed].
+	// Mark counts the records so far. Hand it to [State.Committed] once the Records are safe.
 	Mark uint64
 
 	// These hold the bodies of the two records that every task makes. See [State.Reuse].
@@ -90,6 +90,7 @@ func appendRef[T any](list *[]T, value T) *T {
 	return &(*list)[len(*list)-1]
 }
 
+// emptied returns an empty list that reuses the memory of a list, unless that list is huge.
 func emptied[T any](list []T) []T {
 	if cap(list) > maxReused {
 		return nil

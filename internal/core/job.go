@@ -83,7 +83,7 @@ type job struct {
 	toWithdraw []api.Cancel
 	clients    int
 	lastSeen   task.Instant
-	// These are notices for whoever follows the job.
+	// These notices for whoever follows the job tell of a restart after a checkpoint, and of a ulimit.
 	restarted, ulimit cause.Cause
 }
 
@@ -140,7 +140,7 @@ type setback struct {
 	Interruptions int `cbor:"Interruptions,omitempty"`
 
 	avoidedSince task.Instant
-	avoidExpired bool // a restart of the server makes the task avoid that worker again
+	avoidExpired bool // not kept, so after a restart the task avoids the worker again
 }
 
 // stepCounts is what is derived about one step.
@@ -180,9 +180,11 @@ func (j *job) eachTask(named []task.Ordinal, visit func(*batch, task.Ordinal)) {
 	for _, o := range named {
 		visit(j.batchOf(o), o)
 	}
-	for i := 0; len(named) == 0 && i < len(j.Batches); i++ {
-		for o := range j.Batches[i].all(j).ordinals {
-			visit(j.Batches[i], o)
+	if len(named) == 0 {
+		for _, b := range j.Batches {
+			for o := range b.all(j).ordinals {
+				visit(b, o)
+			}
 		}
 	}
 }
@@ -232,12 +234,7 @@ func (j *job) pastOf(o task.Ordinal) (last protocol.Ref, tries int) {
 	return j.Pasts[o], int(j.Tries[o])
 }
 
-func (j *job) setbackOf(o task.Ordinal) *setback {
-	if j.Setbacks[o] == nil {
-		put(&j.Setbacks, o, &setback{})
-	}
-	return j.Setbacks[o]
-}
+func (j *job) setbackOf(o task.Ordinal) *setback { return getOrAdd(&j.Setbacks, o) }
 
 // attemptsOf lists by id the attempts that are under way for some tasks, or for all tasks if none is named.
 func (j *job) attemptsOf(named []task.Ordinal) (attempts []*attempt) {

@@ -33,11 +33,8 @@ type rate struct {
 func (r *rate) window() time.Duration { return max(shortestWindow, tasksInWindow*r.typical) }
 
 func (r *rate) decayedTo(now task.Instant) (count, seconds float64) {
-	if now <= r.lastEnd {
-		return r.count, r.seconds
-	}
 	window := r.window().Seconds()
-	kept := math.Exp(-now.Since(r.lastEnd).Seconds() / window)
+	kept := math.Exp(-max(now.Since(r.lastEnd), 0).Seconds() / window)
 	return r.count * kept, r.seconds*kept + window*(1-kept)
 }
 

@@ -17,13 +17,13 @@ type class struct {
 	queues queueHeap // the queues that have tasks and are not parked
 	users  int       // counts all the queues of the class
 	inLine bool
-	stale  bool
+	stale  bool // the class is in queueSet.stale
 
 	waitingSince task.Instant
 	// favoured is the last submission whose tasks jump the line, because the class once waited too long.
 	favoured uint64
 
-	// These are kept until the workers or the pools change.
+	// These answers are cached until the workers or the pools change.
 	fit       fit
 	suppliers supply.Suppliers
 }
@@ -106,8 +106,7 @@ func (qs *queueSet) sortLine() {
 		}
 		c.stale = false
 	}
-	clear(qs.stale)
-	qs.stale = qs.stale[:0]
+	qs.stale = emptied(qs.stale)
 	qs.avoiding = slices.DeleteFunc(qs.avoiding, func(c *class) bool { return !c.inLine })
 }
 

@@ -144,12 +144,7 @@ func (v *salvage) run(skip map[recordPlace]bool, end int) (err error) {
 	return v.state.Validate()
 }
 
-func (v *salvage) doubtOf(id task.JobID) *doubt {
-	if v.doubts[id] == nil {
-		put(&v.doubts, id, &doubt{})
-	}
-	return v.doubts[id]
-}
+func (v *salvage) doubtOf(id task.JobID) *doubt { return getOrAdd(&v.doubts, id) }
 
 func (v *salvage) noteGap(size int) {
 	s := v.state

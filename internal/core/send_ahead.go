@@ -36,8 +36,8 @@ type sendAhead struct {
 	out    *recorder
 	ledger *placement.Ledger
 
-	low    []*queue // the queues that have slots to fill
-	loaded map[protocol.AttemptID]*slot
+	low    []*queue                     // the queues that have slots to fill
+	loaded map[protocol.AttemptID]*slot // the slots to which tasks have been sent ahead
 }
 
 // mayShareSlot reports whether a task may be sent ahead, or have other tasks sent after it. When a worker is lost,
@@ -106,7 +106,7 @@ func (sc *scheduler) sendAhead() (more bool) {
 // mayFill reports whether a slot should go on to further tasks, and not give its cores back.
 func (sc *scheduler) mayFill(sl *slot) bool {
 	q, w := sl.queue, sc.workers.byID[sl.Shares[0].Worker]
-	usable := w.open && !w.hasUnkillable(sl) && sc.ledger.Admits(w.ID, &q.class.Needs)
+	usable := w.open && !w.hasUnkillable(sl) && sc.ledger.Suits(w.ID, &q.class.Needs)
 	if !usable || q.job.scoreOn(w.ID).streak > 0 || q.room() < 0 || q.job.held() ||
 		sc.server.Since(sl.Since) > shortTask {
 		return false
@@ -128,10 +128,7 @@ func (sc *scheduler) fill(sl *slot, count int) {
 		}
 		sc.dispatch(q, b, o, sl.ID, nil)
 		q.class.waitingSince = sc.server.Now
-		if !sl.loaded {
-			sl.loaded = true
-			sc.ahead.loaded[sl.ID] = sl
-		}
+		sc.ahead.loaded[sl.ID] = sl
 	}
 	sc.queues.update(q)
 }
@@ -154,21 +151,14 @@ func (h *sendAhead) takeBack() {
 		lastsLong := running+time.Duration(ahead)*q.typical > AheadTick
 		switch {
 		case ahead == 0:
-			h.unload(sl)
+			delete(h.loaded, sl.ID)
 		case running > slowTask:
 			q.learn(running)
 			h.recall(sl, ahead)
-			h.unload(sl)
+			delete(h.loaded, sl.ID)
 		case q.length == 0 && lastsLong && q.room() > 0 && h.ledger.Fit(&q.class.Request, h.server.Now) != nil:
 			h.recall(sl, (ahead+1)/2)
 		}
-	}
-}
-
-func (h *sendAhead) unload(sl *slot) {
-	if sl.loaded {
-		sl.loaded = false
-		delete(h.loaded, sl.ID)
 	}
 }
 

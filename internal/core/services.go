@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -240,7 +241,7 @@ func serviceVariables(j *job, b *batch, o task.Ordinal) (env []string) {
 			}
 			addresses[protocol.ServiceVariable] = append(addresses[protocol.ServiceVariable], endpoint.Address())
 			if name := cmp.Or(owner.Steps[owner.batchOf(o).Step].Name, owner.Spec.Name); name != "" {
-				variable := protocol.ServiceVariable + "_" + strings.Map(inVariable, strings.ToUpper(name))
+				variable := protocol.ServiceVariable + "_" + notInVariable.ReplaceAllString(strings.ToUpper(name), "_")
 				addresses[variable] = append(addresses[variable], endpoint.Address())
 			}
 		}
@@ -264,10 +265,5 @@ func serviceVariables(j *job, b *batch, o task.Ordinal) (env []string) {
 	return env
 }
 
-// inVariable replaces a character that the name of a variable cannot have.
-func inVariable(r rune) rune {
-	if (r >= 'A' && r <= 'Z') || (r >= '0' && r <= '9') {
-		return r
-	}
-	return '_'
-}
+// notInVariable matches a character that the name of a variable cannot have.
+var notInVariable = regexp.MustCompile("[^A-Z0-9]")

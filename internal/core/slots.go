@@ -40,7 +40,6 @@ type slot struct {
 	lenders []*attempt   // the tasks whose cores the slot has borrowed; set only if it has a queue
 	lastEnd task.Instant // when the slot's last attempt ended
 	low     bool         // the slot is in queue.lowSlots
-	loaded  bool         // the slot is in sendAhead.loaded
 }
 
 // attempt is one try at a task, from its dispatch until all its workers have reported.
@@ -223,7 +222,7 @@ func (t *slotTable) close(sl *slot) {
 		t.blocks.NoteUse(sl.Block, t.workers.nodeSeconds(sl, t.server.Clock))
 	}
 	delete(t.byID, sl.ID)
-	t.ahead.unload(sl)
+	delete(t.ahead.loaded, sl.ID)
 	sl.countInJob(-1)
 	t.ledger.Release(sl.Shares)
 	for _, share := range sl.Shares {

@@ -269,3 +269,11 @@ func put[K comparable, V any](m *map[K]V, key K, value V) {
 	}
 	(*m)[key] = value
 }
+
+// getOrAdd returns the value for a key, and first adds a zero value if the map has none.
+func getOrAdd[K comparable, V any](m *map[K]*V, key K) *V {
+	if (*m)[key] == nil {
+		put(m, key, new(V))
+	}
+	return (*m)[key]
+}

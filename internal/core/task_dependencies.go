@@ -100,8 +100,7 @@ func (t *jobTable) reviewAll() {
 			}
 		}
 	}
-	clear(list.tasks)
-	list.tasks = list.tasks[:0]
+	list.tasks = emptied(list.tasks)
 }
 
 // worse combines two verdicts.

@@ -138,7 +138,7 @@ func (at *Attempts) judgeWalltime(a *attempt, ending *task.Ending) (minTime time
 	}
 	needs := a.needs()
 	for _, needs.MinTime = range candidates {
-		if !at.pools.HasSite() || at.pools.Suppliers(needs).Pools != nil || at.ledger.Obstacle(needs) == "" {
+		if at.pools.Suppliers(needs).Obstacle == "" || at.ledger.Obstacle(needs) == "" {
 			return needs.MinTime
 		}
 	}

@@ -15,7 +15,7 @@ const (
 	ready                 // the task may run, but the record that says so is not yet committed
 	queued                // the task may be placed; a snapshot holds this phase as ready
 	sent                  // the task is on a worker, running or sent ahead
-	done                  // this phase and those below it are final
+	done                  // the task succeeded; this phase and all later phases are final
 	failed                // the task has no attempt left
 	unplaced              // no worker could ever hold the task
 	stopped               // a user canceled the task

@@ -185,6 +185,19 @@ func TestTaskThatFitsNoFixedWorkerFailsOrIsRefused(t *testing.T) {
 	}
 }
 
+// A server with no site file still calls SetSite if an earlier server has left blocks to cancel.
+func TestAnUnfitTaskIsNotBlamedOnAPoolWhenThereIsNoSite(t *testing.T) {
+	c := newCluster(t, 2)
+	c.Supply.SetSite(nil, "tag")
+	job := c.submit(array(1, cores(3)))
+	c.SetFixed(true)
+	c.wait(time.Second)
+	const want = "it can never run: no worker has 3 cores (the most is 2)"
+	if got := c.Status.Task(id(job, 0)).Reason; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 func TestHugeArrayCostsAboutAByteATask(t *testing.T) {
 	const tasks = 10_000_000
 	heap := func() int64 {

@@ -124,7 +124,7 @@ func (cs *causes) nextTask(j *job) cause.Cause {
 // task, or else the task that has run the longest.
 func (cs *causes) busy(j *job) cause.Cause {
 	running := j.runningAttempts()
-	a := slices.MinFunc(running, bySince)
+	a := slices.MinFunc(running, func(a, b *attempt) int { return cmp.Compare(a.slot.Since, b.slot.Since) })
 	if i := slices.IndexFunc(running, func(a *attempt) bool { return cs.unresponsive(a.slot) != nil }); i >= 0 {
 		a = running[i]
 	} else if j.counts[queued]+j.counts[blocked] > 0 {
@@ -132,8 +132,6 @@ func (cs *causes) busy(j *job) cause.Cause {
 	}
 	return cause.JobBusy{Running: j.running(), Task: j.taskName(a.Ordinal), Example: cs.attempt(a)}
 }
-
-func bySince(a, b *attempt) int { return cmp.Compare(a.slot.Since, b.slot.Since) }
 
 // oldestWait says why the oldest job that has waiting tasks does not run them.
 func (cs *causes) oldestWait() cause.Cause {

@@ -48,12 +48,7 @@ type score struct {
 	done, failed, streak int
 }
 
-func (j *job) scoreOn(id placement.WorkerID) *score {
-	if j.scores[id] == nil {
-		put(&j.scores, id, &score{})
-	}
-	return j.scores[id]
-}
+func (j *job) scoreOn(id placement.WorkerID) *score { return getOrAdd(&j.scores, id) }
 
 // noteEnding counts the end of an attempt for or against its worker.
 func (e *exclusions) noteEnding(j *job, w *worker, ending *task.Ending) {

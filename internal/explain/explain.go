@@ -17,8 +17,6 @@ import (
 // Describe gives the reason that a cause stands for, and the advice on what to do next. It is a [cause.Wording].
 func Describe(c cause.Cause) (reason, advice string) {
 	switch c := c.(type) {
-	case nil:
-		return "", ""
 	case cause.Simple:
 		return Describe(simple[c])
 	case cause.Verbatim:

@@ -212,6 +212,7 @@ func arrangeAnywhere(needs *task.Needs, preferred, roomiest iter.Seq[*node], roo
 // quota asks for some nodes with so many ranks each.
 type quota struct{ nodes, ranks int }
 
+// fill takes the first nodes that have room for two quotas. It returns nil unless both quotas are met.
 func fill(nodes iter.Seq[*node], room func(*node) int, large, small quota) []part {
 	var first, last []part
 	for n := range nodes {

@@ -146,9 +146,6 @@ func (l *Ledger) Advance(now task.Instant) {
 	}
 }
 
-// Admits reports whether a worker is of the right kind for a task, and has the time.
-func (l *Ledger) Admits(id WorkerID, needs *task.Needs) bool { return l.nodes[id].admits(needs) }
-
 // SetOpen says whether a worker may be given new shares.
 func (l *Ledger) SetOpen(id WorkerID, open bool) {
 	n := l.nodes[id]

@@ -33,8 +33,8 @@ type node struct {
 	reservation *Reservation
 	reserved    amount
 
-	position int // in its bucket of byFree
-	gain     *list.Element
+	position int           // in its bucket of openNodes.byFree
+	gain     *list.Element // the node's entry in Ledger.gains
 	gainedAt Version
 }
 
@@ -80,6 +80,7 @@ func (n *node) age(now task.Instant) {
 	}
 }
 
+// admits reports whether the node is of the right kind for a task, and has enough time left.
 func (n *node) admits(needs *task.Needs) bool {
 	return needs.RequiredTime() <= n.left && n.matches(needs) && (!n.outOfSteps || !needs.UsesSlurmStep())
 }

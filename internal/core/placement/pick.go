@@ -43,7 +43,7 @@ func (n *node) pick(needs *task.Needs, ranks int) Share {
 		}
 		return share
 	}
-	free, cores := n.freeList(), make([][]int, ranks)
+	free, cores := freeList{slices.Clone(n.coreUsers), n.size.Threads}, make([][]int, ranks)
 	if couldSplit && (share.MPI || share.GPUs == nil) { // a plain task with GPUs takes the cores near each of them
 		cores = n.pickInDomains(free, &share, each)
 	}
@@ -137,8 +137,6 @@ type freeList struct {
 	users   []int16
 	threads []uint8
 }
-
-func (n *node) freeList() freeList { return freeList{slices.Clone(n.coreUsers), n.size.Threads} }
 
 // count says how many cores of a span are free.
 func (f freeList) count(within Span) (free int) {

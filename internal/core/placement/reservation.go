@@ -76,10 +76,9 @@ func (l *Ledger) Reserved(id WorkerID, except *Request) bool {
 func (r *Reservation) Active() bool { return r != nil && len(r.parts) > 0 }
 
 // Workers lists the workers that keep room.
-func (r *Reservation) Workers() []WorkerID {
-	ids := make([]WorkerID, len(r.parts))
-	for i, p := range r.parts {
-		ids[i] = p.node.id
+func (r *Reservation) Workers() (ids []WorkerID) {
+	for _, p := range r.parts {
+		ids = append(ids, p.node.id)
 	}
 	return ids
 }

@@ -111,13 +111,12 @@ func (t *Pools) longStalled(b *block) bool {
 // An older block may be a single job that someone has held, which says nothing about the next block.
 func (t *Pools) stalledBlock(pool string, live []*block) *block {
 	for _, b := range slices.Backward(live) {
-		if b.Pool.Name != pool || b.State == Releasing {
-			continue
+		if b.Pool.Name == pool && b.State != Releasing {
+			if t.longStalled(b) {
+				return b
+			}
+			break
 		}
-		if t.longStalled(b) {
-			return b
-		}
-		break
 	}
 	return nil
 }

@@ -94,10 +94,10 @@ func (s *Supply) Admit(identity *protocol.Identity) (first *Block, err error) {
 type BlockStatus struct {
 	SchedulerID string
 	Running     bool
-	Ran         time.Duration
+	Ran         time.Duration // how long the block has been running
 	Reason      string
-	Stalled     bool
-	Hopeless    bool
+	Stalled     bool // waiting in line will not cure the Reason, although the Reason may pass
+	Hopeless    bool // the block can never start
 }
 
 // BlockSeen takes the status of a block that its scheduler has.

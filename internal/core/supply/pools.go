@@ -40,10 +40,11 @@ type pool struct {
 	// SetupFailure is found only in format 1, where a worker could start after the pool's setup had failed.
 	SetupFailure string `cbor:"SetupFailure,omitempty"`
 
-	Name   string                    `cbor:"Name"`
-	Recipe recipeSum                 `cbor:"Recipe"`
+	Name   string    `cbor:"Name"`
+	Recipe recipeSum `cbor:"Recipe"`
+	// Learnt is the size to expect of each host of an ssh pool, or under "" of the nodes of any other pool.
 	Learnt map[string]placement.Size `cbor:"Learnt"`
-	// Sizes and Lives describe the first worker of each of the pool's last blocks.
+	// Sizes and Lives hold the size and the lifetime of the first worker of each of the pool's last blocks.
 	Sizes []placement.Size `cbor:"Sizes"`
 	Lives []time.Duration  `cbor:"Lives"`
 
@@ -78,12 +79,13 @@ func newPool(p *site.Pool) pool {
 // HasSite reports whether the cluster has a site file.
 func (t *Pools) HasSite() bool { return t.hasSite }
 
-func (t *Pools) setSite(described *site.Site) {
-	t.hasSite, t.all = described != nil, nil
+// replace takes the pools of a site file that has just been read.
+func (t *Pools) replace(pools []site.Pool) {
+	t.all = nil
 	t.version++
 	clear(t.backOffs)
-	for i := 0; t.hasSite && i < len(described.Pools); i++ {
-		p := &described.Pools[i]
+	for i := range pools {
+		p := &pools[i]
 		t.all = append(t.all, p)
 		if known := t.known[p.Name]; known == nil || known.Recipe != recipeOf(p) {
 			t.update(newPool(p))
@@ -181,6 +183,7 @@ func (t *Pools) forScaling(p *site.Pool) *scaling.Pool {
 }
 
 // Suppliers lists the pools whose blocks would hold some task, or else says why no pool's blocks would.
+// Both fields are empty in a cluster with no site file.
 type Suppliers struct {
 	Pools    []string
 	Obstacle string
@@ -203,7 +206,7 @@ func (t *Pools) Suppliers(needs task.Needs) Suppliers {
 			obstacles = append(obstacles, fmt.Sprintf("in pool %s, %s", p.Name, obstacle))
 		}
 	}
-	if found.Pools == nil {
+	if found.Pools == nil && t.hasSite {
 		found.Obstacle = cmp.Or(strings.Join(obstacles, "; "), "there is no pool "+needs.Pool)
 	}
 	return found

@@ -9,6 +9,7 @@
 package supply
 
 import (
+	"cmp"
 	"maps"
 
 	"github.com/sortie-hpc/sortie/internal/core/conditions"
@@ -125,16 +126,15 @@ func (s *Supply) Migrate() {
 
 // SetSite says where blocks come from, and how their tags begin. A paused pool is tried again, and a pool whose recipe
 // has changed starts afresh. Blocks that no worker has joined are released if the new site would not request them.
+// The site is nil if the cluster has none.
 func (s *Supply) SetSite(described *site.Site, tagPrefix string) {
 	s.tagPrefix = tagPrefix
-	var budget float64
-	if described != nil {
-		budget = described.BudgetNodeHours
+	s.Pools.hasSite = described != nil
+	described = cmp.Or(described, &site.Site{})
+	if described.BudgetNodeHours != s.Blocks.budget {
+		s.cluster.Record(Change{Budget: new(described.BudgetNodeHours)})
 	}
-	if budget != s.Blocks.budget {
-		s.cluster.Record(Change{Budget: &budget})
-	}
-	s.Pools.setSite(described)
+	s.Pools.replace(described.Pools)
 
 	live := s.Blocks.live()
 	count := map[string]int{}
