@@ -34,14 +34,14 @@ func (c *cluster) expectWithdrawn(o task.Ordinal, want string) {
 	}
 }
 
-func TestWorkAheadIsTakenBackForAnIdleWorker(t *testing.T) {
+func TestTasksSentAheadAreRecalledForAnIdleWorker(t *testing.T) {
 	c := loaded(t)
 	c.join("b", 2)
 	c.wait(300 * time.Millisecond)
 	c.expectStates(1, "done running running running")
 }
 
-func TestWorkAheadIsWithdrawnOnlyIfItHasNotStarted(t *testing.T) {
+func TestATaskSentAheadIsWithdrawnOnlyIfItHasNotStarted(t *testing.T) {
 	c := loaded(t)
 	c.must(c.Jobs.Cancel(1, api.Cancel{Tasks: []task.Ordinal{1, 2}, Unstarted: true}))
 	c.expectWithdrawn(1, "kept")
@@ -49,14 +49,14 @@ func TestWorkAheadIsWithdrawnOnlyIfItHasNotStarted(t *testing.T) {
 	c.expectStates(1, "done running canceled waiting")
 }
 
-func TestCancelStartsNoneOfTheWorkAhead(t *testing.T) {
+func TestCancelStartsNoneOfTheTasksSentAhead(t *testing.T) {
 	c := loaded(t)
 	c.must(c.Jobs.Cancel(1, api.Cancel{}))
 	c.expect("1.1 is stopped on a")
 	c.expectStates(1, "done canceled canceled canceled")
 }
 
-func TestWorkAheadOnALostWorkerIsNotWithdrawn(t *testing.T) {
+func TestATaskSentAheadToALostWorkerIsNotWithdrawn(t *testing.T) {
 	c := loaded(t)
 	c.kill("a")
 	c.must(c.Jobs.Cancel(1, api.Cancel{Tasks: []task.Ordinal{2}, Unstarted: true}))

@@ -127,7 +127,7 @@ func TestAJobSaysWhenItsServiceHoldsTheCores(t *testing.T) {
 	}
 }
 
-func TestAServicesLastExitCancelsItsJob(t *testing.T) {
+func TestAServicesFatalExitCancelsItsJob(t *testing.T) {
 	c := newCluster(t, 2)
 	submission := then(service(cores(1)), task.Step{Service: true, After: []int{0}}, 1, cores(1))
 	submission.Steps[0].FatalExits = map[int]string{0: "it was idle"}

@@ -75,7 +75,7 @@ func TestPoolWhoseBlocksAllowNoStepIsPaused(t *testing.T) {
 	y.expectReason(id(job, 0), "step limit")
 }
 
-func TestMPICapsCountInPlacementAndTheRehearsal(t *testing.T) {
+func TestMPICapsCountInRealAndTrialPlacement(t *testing.T) {
 	for name, limit := range map[string]func(*site.Pool){
 		"node":  func(p *site.Pool) { p.MaxMPITasksPerNode = 1 },
 		"block": func(p *site.Pool) { p.MaxMPITasksPerBlock = 2 },

@@ -12,7 +12,7 @@ import (
 
 func brief(p *site.Pool) { p.MaxBlocks, p.Walltime = 1, 5*time.Minute }
 
-func TestOneSuccessorIsQueuedAndACutTaskRunsAgain(t *testing.T) {
+func TestOneSuccessorIsQueuedAndAnInterruptedTaskRunsAgain(t *testing.T) {
 	y := newSiteCluster(t, pool("p", brief))
 	y.lasting(3 * time.Minute)
 	y.submit(array(2, cores(4)))
@@ -60,7 +60,7 @@ func TestAnOutageIsNoEvidenceAgainstATask(t *testing.T) {
 	y.expectStates(1, "done")
 }
 
-func TestACutTaskMovesToALongerPool(t *testing.T) {
+func TestAnInterruptedTaskMovesToALongerPool(t *testing.T) {
 	y := newSiteCluster(t, pool("short", brief), pool("long", nil))
 	y.lasting(6 * time.Minute)
 	y.submit(array(1, cores(4)))
@@ -101,7 +101,7 @@ func TestOneSlowStartRulesNoTaskOut(t *testing.T) {
 	y.expectStates(1, "done")
 }
 
-func TestThreeSlowStartsDo(t *testing.T) {
+func TestThreeSlowStartsRuleATaskOut(t *testing.T) {
 	y := newSiteCluster(t, pool("p", brief))
 	y.fateOf = func(*supply.ActiveBlock) fate { return fate{startUp: 2 * time.Minute} }
 	y.submit(array(1, timed(4*time.Minute)))
@@ -109,7 +109,7 @@ func TestThreeSlowStartsDo(t *testing.T) {
 	y.expectReason(id(1, 0), "no node has 4m0s of walltime after its start-up")
 }
 
-func TestAPoolSaysWhetherItsCutTasksRunAgain(t *testing.T) {
+func TestAPoolSaysWhetherItsInterruptedTasksRunAgain(t *testing.T) {
 	for _, c := range []struct {
 		failInterrupted, own bool
 		want                 string

@@ -218,8 +218,8 @@ func TestHugeArrayCostsAboutAByteATask(t *testing.T) {
 func TestTasksOfMixedWidthsEndNearTheBound(t *testing.T) {
 	for _, unit := range []time.Duration{time.Second, time.Minute} {
 		for seed := range uint64(6) {
-			draw, rows := rand.New(rand.NewPCG(seed, 0)), array(240, ranks(1))
-			batch := &rows.Batches[0]
+			draw, mixed := rand.New(rand.NewPCG(seed, 0)), array(240, ranks(1))
+			batch := &mixed.Batches[0]
 			for n := 2; n <= 32; n++ {
 				batch.Needs = append(batch.Needs, ranks(n))
 			}
@@ -235,7 +235,7 @@ func TestTasksOfMixedWidthsEndNearTheBound(t *testing.T) {
 			c.behave = func(id task.ID, _ string) (time.Duration, task.Cause) {
 				return lengths[id.Ordinal], task.Succeeded
 			}
-			job := c.submit(rows)
+			job := c.submit(mixed)
 			c.wait(2 * bound)
 			c.expectCounts(job, task.Counts{Done: 240})
 			for id, began := range c.started {
@@ -248,20 +248,20 @@ func TestTasksOfMixedWidthsEndNearTheBound(t *testing.T) {
 	}
 }
 
-func TestAWideRowIsNotStarvedByTheNarrowRowsOfItsStep(t *testing.T) {
+func TestAWideTaskIsNotStarvedByTheNarrowTasksOfItsStep(t *testing.T) {
 	c := newCluster(t, 4)
 	c.behave = staggered(time.Second)
 	c.submit(array(2, cores(1)))
-	rows := array(1000, cores(1))
-	batch := &rows.Batches[0]
+	mixed := array(1000, cores(1))
+	batch := &mixed.Batches[0]
 	batch.Needs, batch.NeedsOf = append(batch.Needs, cores(4)), make([]uint32, 1000)
 	batch.NeedsOf[999] = 1
-	job := c.submit(rows)
+	job := c.submit(mixed)
 	c.wait(6 * time.Second)
 	c.expectStartBy(id(job, 999), 5*time.Second)
 }
 
-func TestRowsAreNotStarvedByOtherJobsWhileOneOfThemRuns(t *testing.T) {
+func TestTasksOfMixedWidthsAreNotStarvedByOtherJobs(t *testing.T) {
 	c := newCluster(t, 4, 4, 4)
 	narrow := staggered(time.Second)
 	c.behave = func(id task.ID, host string) (time.Duration, task.Cause) {
@@ -271,10 +271,10 @@ func TestRowsAreNotStarvedByOtherJobsWhileOneOfThemRuns(t *testing.T) {
 		return narrow(id, host)
 	}
 	c.submit(array(100_000, cores(1)))
-	rows := array(3, cores(4))
-	batch := &rows.Batches[0]
+	mixed := array(3, cores(4))
+	batch := &mixed.Batches[0]
 	batch.Needs, batch.NeedsOf = append(batch.Needs, cores(3)), []uint32{0, 0, 1}
-	job := c.submit(rows)
+	job := c.submit(mixed)
 	c.wait(12 * time.Second)
 	c.expectCounts(job, task.Counts{Running: 3})
 }

@@ -79,7 +79,7 @@ func TestWhySaysWhichResourceIsShort(t *testing.T) {
 	}
 }
 
-func TestWhySaysThatCoresAreHeldForAWiderTask(t *testing.T) {
+func TestWhySaysThatCoresAreReservedForAWiderTask(t *testing.T) {
 	c := newCluster(t, 4)
 	c.submit(array(1, cores(1)))
 	wide := c.submit(named("wide", array(1, cores(4))))
@@ -96,7 +96,7 @@ func TestWhySaysThatCoresAreHeldForAWiderTask(t *testing.T) {
 	c.expectStates(narrow, "running")
 }
 
-func TestWhySaysThatRoomIsHeldForATaskThatIsNoWider(t *testing.T) {
+func TestWhySaysThatRoomIsReservedForATaskThatIsNoWider(t *testing.T) {
 	c := newCluster(t)
 	c.joinSized("a", placement.Size{CPUs: 8, GPUs: 2})
 	c.submit(array(1, task.Needs{CPUs: 1, GPUs: task.WholeGPU}))
@@ -214,7 +214,7 @@ func TestARetryTakesItsLastWorkerInTheEnd(t *testing.T) {
 	c.expectStates(job, "running running")
 }
 
-func TestWhyOfAJobThatHoldsRoomNamesTheTasksInItsWay(t *testing.T) {
+func TestWhyNamesTheTasksInTheWayOfAReservation(t *testing.T) {
 	c := newCluster(t, 4)
 	c.submit(named("long", array(1, cores(1))))
 	c.wait(time.Second)

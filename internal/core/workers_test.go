@@ -163,7 +163,7 @@ func TestWithdrawalWaitsForWorkersAfterARestart(t *testing.T) {
 	c.expectWithdrawn(1, "withdrawn")
 }
 
-func TestForsakenPartIsNotStartedAfterARestart(t *testing.T) {
+func TestAbandonedPartIsNotStartedAfterARestart(t *testing.T) {
 	c := newCluster(t, 1, 1, 1)
 	b := c.worker("b")
 	b.id = 0 // its order is lost

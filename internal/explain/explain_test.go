@@ -93,7 +93,7 @@ func TestReasonsAreWholeSentences(t *testing.T) {
 	}
 }
 
-func TestSeveralPoolsWithOneCureGiveItOnce(t *testing.T) {
+func TestSeveralPoolsWithTheSameAdviceGiveItOnce(t *testing.T) {
 	reason, advice := Describe(cause.Several{cause.OverBudget{Pool: "a"}, cause.OverBudget{Pool: "b"}})
 	if strings.Count(reason, "a block of pool") != 2 || strings.Count(advice, "raise budget_node_hours") != 1 {
 		t.Errorf("the reason is %q, and the advice is %q", reason, advice)
