@@ -50,7 +50,7 @@ func (s *Stall) News(job *api.Job, now time.Time) string {
 
 // Waits returns the lines that say why a job waits, and what to do next.
 func Waits(job *api.Job) string {
-	lines := fmt.Sprintf("sortie: job %d waits: %s\n", job.ID, task.Plain(job.Reason))
+	lines := fmt.Sprintf("sortie: job %d %s\n", job.ID, task.WithReason("waits", task.Plain(job.Reason)))
 	if job.Advice != "" {
 		lines += "sortie: next: " + task.Plain(job.Advice) + "\n"
 	}

@@ -27,7 +27,7 @@ func TestAnIdleBlockSaysWhy(t *testing.T) {
 	expect("it is idle, and is released after 1m0s without a task; no task waits")
 
 	follower := y.submit(after(array(1, cores(4)), busy))
-	expect("job 2 waits: it waits for job 1")
+	expect("job 2 waits for job 1")
 	y.must(y.Jobs.Cancel(follower, api.Cancel{}))
 
 	y.submit(array(1, task.Needs{CPUs: 1, GPUs: task.WholeGPU}))

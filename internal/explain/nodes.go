@@ -67,7 +67,7 @@ func describePool(c cause.Cause) (reason, advice string) {
 			fmt.Sprintf("is released after %s without a task", c.IdleTime))
 		return clauses("it is idle, and "+fate, cmp.Or(reasonFor(c.Work), "no task waits")), ""
 	case cause.JobWaits:
-		return fmt.Sprintf("%s waits: %s", c.Job, reasonFor(c.Why)), ""
+		return fmt.Sprintf("%s %s", c.Job, task.WithReason("waits", reasonFor(c.Why))), ""
 
 	case cause.AboutToRequest:
 		return "pool " + c.Pool + " is about to ask for a block", "wait; `sortie blocks` lists the blocks"

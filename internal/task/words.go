@@ -70,3 +70,12 @@ func PlainLines(text string) string {
 func ExactDuration(d time.Duration) string {
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }
+
+// WithReason joins a verb and its reason, as in "waits: no core is free". A reason that begins with the same verb takes
+// the verb's place, so that the result is "waits for job 1" and not "waits: it waits for job 1".
+func WithReason(verb, reason string) string {
+	if strings.HasPrefix(reason, "it "+verb+" ") {
+		return strings.TrimPrefix(reason, "it ")
+	}
+	return verb + ": " + reason
+}

@@ -64,7 +64,7 @@ def test_a_terminal_follows_the_cluster_through_a_resize_and_a_restart(up):
         r"(?s)1 +sweep +running +\[#{4}-{8}\] +2/6 +2 +0 +[\d.]+/[sh].*Job 7"
     )
     assert "1 worker, 2 of 2 cores busy" in frame
-    assert "Job 2 waits: it waits for job 1 (sweep).\n" in frame
+    assert "Job 2 waits for job 1 (sweep).\n" in frame
 
     screen.resize(8, 40)
     rows = screen.await_frame(r"… and \d more").splitlines()

@@ -55,3 +55,11 @@ func TestCSVHoldsNoFormula(t *testing.T) {
 		t.Errorf("got:\n%s", &out)
 	}
 }
+
+func TestAReasonDoesNotRepeatItsVerb(t *testing.T) {
+	var out strings.Builder
+	Reason(&out, &api.Job{ID: 3}, "", &api.Why{State: task.Waiting, Reason: "it waits for job 1"}, true)
+	if out.String() != "Job 3 waits for job 1.\n" {
+		t.Errorf("got %q", &out)
+	}
+}

@@ -41,7 +41,7 @@ func Reason(to io.Writer, job *api.Job, name string, why *api.Why, live bool) {
 	if why.State == task.Running && !live {
 		verb = "was running"
 	}
-	term.Sentence(to, subject+" "+verb+": "+why.Reason)
+	term.Sentence(to, subject+" "+task.WithReason(verb, why.Reason))
 }
 
 // Advice prints what to do next, if there is anything.

@@ -187,7 +187,7 @@ func (m *Monitor) judge(symptoms Symptoms, now time.Time) *Trouble {
 	switch dir := m.config.Dir; {
 	case t.Full:
 		t.Reason = fmt.Sprintf("the disk or quota of %s is full, %s", dir, consequence)
-		t.Advice = "free some space there, or `sortie forget` a job that has ended, and the cluster goes on by itself"
+		t.Advice = "free some space there, or `sortie forget` a job that has ended; the cluster then goes on by itself"
 		if needed := m.largestNeed(); needed > 0 {
 			t.Reason += " until there is room for a value of " + task.FormatBytes(needed)
 		}

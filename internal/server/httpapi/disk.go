@@ -46,7 +46,7 @@ func (d *diskView) describe() (*api.Storage, error) {
 	view.State = api.StorageFull
 	usage := d.usage.Get(func() diskUsage { return diskUsage{d.files.History.Sizes(), d.files.Blobs.Sizes()} })
 	_, err := d.loop.Glance(func(s *reactor.Reactor) { view.Jobs = usage.largest(s.Core) })
-	view.Reason += "; " + describeSizes(view.Jobs)
+	view.Reason += ". " + describeSizes(view.Jobs)
 	return view, err
 }
 
@@ -78,7 +78,7 @@ func describeSizes(jobs []api.JobSize) string {
 		parts = append(parts, name+" with "+task.FormatBytes(job.Bytes))
 	}
 	if parts == nil {
-		return "no job takes much of the room"
+		return "No job takes much of the space"
 	}
-	return "of the jobs, the most room goes to " + strings.Join(parts, ", ")
+	return "Among the jobs, the most space goes to " + strings.Join(parts, ", then ")
 }

@@ -185,5 +185,6 @@ func TestAFullDiskTurnsNewWorkAwayAndNamesTheLargestJobs(t *testing.T) {
 	r.expect("GET /v1/jobs/1/blobs/value", "", http.StatusOK, "some bytes")
 	r.reactor.NoteWriteFailure(errors.New("no space"))
 	r.expect("POST /v1/jobs", `{"run": ["true"]}`, http.StatusInsufficientStorage, "the job was not taken")
-	r.expect("GET /v1/status", "", http.StatusOK, "the most room goes to job 1")
+	r.expect("GET /v1/status", "", http.StatusOK, ". Among the jobs, the most space goes to job 1")
+	r.expect("GET /v1/status", "", http.StatusOK, ". Free some space there")
 }

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
@@ -65,7 +66,8 @@ func (h *cluster) status(listJobs func(*reactor.Reactor) []api.Job) (api.Status,
 	}
 	status.Storage, err = h.disk.describe()
 	if status.Storage != nil {
-		status.Notices = slices.Insert(status.Notices, 0, status.Storage.Reason+"; "+status.Storage.Advice)
+		reason, advice := status.Storage.Reason, status.Storage.Advice
+		status.Notices = slices.Insert(status.Notices, 0, reason+". "+strings.ToUpper(advice[:1])+advice[1:])
 	}
 	if h.readOnly {
 		if failure := h.dir.LastFailure(); failure != "" {
