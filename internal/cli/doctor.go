@@ -124,9 +124,7 @@ func examine(ctx context.Context, options doctor.Options, asJSON bool, reportPat
 	if reportPath != "" || (!result.OK && !wasInterrupted) {
 		err = writeBugReport(reportPath, checker.BugReport(ctx))
 	}
-	if lines := checker.Fix(); lines != "" {
-		fmt.Fprint(out, lines)
-	}
+	fmt.Fprint(out, checker.Fix())
 	if asJSON {
 		err = errors.Join(err, term.PrintJSON(result))
 	}

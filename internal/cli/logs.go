@@ -112,7 +112,7 @@ func followJobOutput(ctx context.Context, c connection, job *api.Job) error {
 		return err
 	}
 	follower := follow.New(c.Client, job.ID, follow.Options{})
-	return cmp.Or(follower.Follow(ctx, nil), follower.Outcome())
+	return cmp.Or(follower.Follow(ctx, context.Background()), follower.Outcome())
 }
 
 func printJobOutput(ctx context.Context, c connection, job *api.Job, states []string, query client.OutputQuery) error {

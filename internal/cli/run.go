@@ -170,7 +170,7 @@ func (r *run) attend(ctx context.Context, interrupt context.CancelCauseFunc) err
 	})
 	followed := make(chan error, 1)
 	go func() {
-		followed <- follower.Follow(following, ctx.Done())
+		followed <- follower.Follow(following, ctx)
 		close(followed)
 	}()
 	select {

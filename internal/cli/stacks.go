@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"context"
 	"io"
 	"os"
@@ -48,9 +47,7 @@ The exit code is 1 if some part of a task could not be seen.
 			if asJSON {
 				err = term.PrintJSON(seen)
 			} else {
-				out := bufio.NewWriter(os.Stdout)
-				stacks.Print(out, &seen, all)
-				err = out.Flush()
+				stacks.Print(term.Stdout, &seen, all)
 			}
 			if err == nil && len(seen.Missing) > 0 {
 				return exit.Failed

@@ -180,8 +180,7 @@ func (j *jobFlags) send(
 
 // size counts a submission's tasks, and about how many cores they could use at once.
 func size(submission *task.Submission) (tasks, cores int) {
-	for i := range submission.Batches {
-		batch := &submission.Batches[i]
+	for _, batch := range submission.Batches {
 		count := batch.Len(&submission.Steps[batch.Step])
 		tasks += count
 		cores += min(count, cmp.Or(submission.Job.MaxRunning, count)) * batch.Needs[0].Width()
@@ -191,8 +190,7 @@ func size(submission *task.Submission) (tasks, cores int) {
 
 func printCommands(submission *task.Submission) error {
 	out := bufio.NewWriter(os.Stdout)
-	for i := range submission.Batches {
-		batch := &submission.Batches[i]
+	for _, batch := range submission.Batches {
 		step := &submission.Steps[batch.Step]
 		compiled, err := template.Compile(step)
 		if err != nil {

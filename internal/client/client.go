@@ -30,7 +30,6 @@ type Client struct {
 // Direct is a server in the client's own process.
 type Direct interface {
 	Submit(context.Context, *task.Submission) (task.JobID, error)
-	// Results brings the log records after their own cursor too, unless that cursor is nil.
 	Results(ctx context.Context, job task.JobID, cursor int, records *uint64) (api.Results, error)
 }
 
@@ -113,8 +112,7 @@ func (c *Client) Reload(ctx context.Context) error {
 
 // Down stops the server, and returns when its workers have left.
 func (c *Client) Down(ctx context.Context) error {
-	var stopped api.Stopped
-	err := c.Conn.call(ctx, http.MethodPost, "/v1/down", nil, &stopped)
+	stopped, err := post[api.Stopped](ctx, c, "/v1/down", nil)
 	if stopped.Notice != "" {
 		fmt.Fprintln(c.Conn.Notices, "sortie:", stopped.Notice)
 	}
@@ -162,13 +160,20 @@ func (c *Client) Attach(ctx context.Context, job task.JobID) error {
 }
 
 // Results returns the outcomes after a cursor. If there is none yet, it waits for up to a second.
-func (c *Client) Results(ctx context.Context, job task.JobID, cursor int) (api.Results, error) {
+//
+// Unless records is nil, the page also has the log records after that second cursor. The server drops the records
+// before that cursor, so a job can have only one reader of records.
+func (c *Client) Results(ctx context.Context, job task.JobID, cursor int, records *uint64) (api.Results, error) {
 	if c.Direct != nil {
-		if page, err := c.Direct.Results(ctx, job, cursor, nil); err == nil {
+		if page, err := c.Direct.Results(ctx, job, cursor, records); err == nil {
 			return page, nil
 		}
 	}
-	return get[api.Results](waiting(ctx), c, jobPath(job, fmt.Sprint("/results?cursor=", cursor)))
+	path := jobPath(job, fmt.Sprint("/results?cursor=", cursor))
+	if records != nil {
+		path += fmt.Sprint("&records=", *records)
+	}
+	return get[api.Results](waiting(ctx), c, path)
 }
 
 // TaskFilter picks tasks. The zero value picks all of them, without their output.
@@ -238,19 +243,6 @@ func (c *Client) Update(ctx context.Context, job task.JobID, request api.Update)
 // Forget drops a job that has ended, with its output.
 func (c *Client) Forget(ctx context.Context, job task.JobID) error {
 	return c.Conn.call(ctx, http.MethodDelete, jobPath(job, ""), nil, nil)
-}
-
-// ResultsAndRecords is [Client.Results] plus the log records after a second cursor. The server drops the records before
-// that cursor, so a job can have only one such reader.
-func (c *Client) ResultsAndRecords(
-	ctx context.Context, job task.JobID, cursor int, records uint64,
-) (api.Results, error) {
-	if c.Direct != nil {
-		if page, err := c.Direct.Results(ctx, job, cursor, &records); err == nil {
-			return page, nil
-		}
-	}
-	return get[api.Results](waiting(ctx), c, jobPath(job, fmt.Sprint("/results?cursor=", cursor, "&records=", records)))
 }
 
 // Why explains the state of a job, or with a name, of one of its tasks.

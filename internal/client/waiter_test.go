@@ -27,7 +27,7 @@ func TestAClientThatOutlivesItsCallNamesTheNextOneAtOnce(t *testing.T) {
 	c.Conn.Waiter.SetTask(task.ID{Job: 1, Ordinal: 7})
 	_, _ = c.Submit(t.Context(), task.Submission{})
 	_, _ = c.Job(t.Context(), "2")
-	_, _ = c.Results(t.Context(), 2, 0)
+	_, _ = c.Results(t.Context(), 2, 0, nil)
 	c.Conn.Waiter.SetOrdinal(8)
 	_, _ = c.Submit(t.Context(), task.Submission{})
 	_, _ = c.Submit(t.Context(), task.Submission{})

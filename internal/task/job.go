@@ -6,7 +6,10 @@
 // never changes.
 package task
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // JobID numbers a cluster's jobs from 1.
 type JobID uint32
@@ -129,12 +132,7 @@ const (
 func (s *Step) Resumes() bool { return s.Checkpoint.Signal != 0 }
 
 // OutputLimit is how many bytes of each stream a log keeps.
-func (s *Step) OutputLimit() int64 {
-	if s.MaxOutput == 0 {
-		return DefaultMaxOutput
-	}
-	return s.MaxOutput
-}
+func (s *Step) OutputLimit() int64 { return cmp.Or(s.MaxOutput, DefaultMaxOutput) }
 
 // Python is how an executor's runners start.
 type Python struct {

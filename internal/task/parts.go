@@ -5,25 +5,11 @@ import (
 	"strings"
 )
 
-// blame says how likely a cause is to be the root of an MPI task's failure. When a node is lost or a rank aborts, the
-// other ranks crash or are stopped and their launcher fails, but those are only consequences.
-func blame(cause Cause) int {
-	switch cause {
-	case Succeeded:
-		return 0
-	case Stopped:
-		return 1
-	case Checkpointed:
-		return 2
-	case LauncherFailed:
-		return 3
-	case Exited:
-		return 4
-	case Lost, Interrupted:
-		return 6
-	default:
-		return 5
-	}
+// blame says how likely a cause is to be the root of an MPI task's failure, compared with the causes that are not
+// listed. When a node is lost or a rank aborts, the other ranks crash or are stopped and their launcher fails, but
+// those are only consequences.
+var blame = map[Cause]int{
+	Succeeded: -5, Stopped: -4, Checkpointed: -3, LauncherFailed: -2, Exited: -1, Lost: 1, Interrupted: 1,
 }
 
 // mostMissing bounds the hosts that a reason names.
@@ -36,7 +22,7 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 		leader := parts[decider]
 		// For a success the first part decides, as that part checks the task's --creates paths.
 		earlier := candidate.Cause != Succeeded && candidate.Ended < leader.Ended
-		if more := blame(candidate.Cause) - blame(leader.Cause); more > 0 || (more == 0 && earlier) {
+		if more := blame[candidate.Cause] - blame[leader.Cause]; more > 0 || (more == 0 && earlier) {
 			decider = part
 		}
 	}

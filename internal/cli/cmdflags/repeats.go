@@ -58,8 +58,6 @@ func (s *single) Set(text string) error {
 		return nil
 	case repeated:
 		return RepeatError{s.flag, first, text}
-	case s.given == nil:
-		s.given = map[string]string{}
 	}
 	s.given[key] = text
 	return s.Value.Set(text)
@@ -70,7 +68,7 @@ func (s *single) Set(text string) error {
 func RefuseRepeats(command *cobra.Command) {
 	guard := func(flag *pflag.Flag) {
 		if _, guarded := flag.Value.(*single); !guarded && !gathers(flag) {
-			flag.Value = &single{Value: flag.Value, flag: flag}
+			flag.Value = &single{Value: flag.Value, flag: flag, given: map[string]string{}}
 		}
 	}
 	for _, flags := range []*pflag.FlagSet{command.PersistentFlags(), command.Flags()} {

@@ -68,9 +68,9 @@ func New(c *client.Client, id task.JobID, options Options) *Follower {
 	return f
 }
 
-// Follow returns when the job has ended and all its output is printed. Once hurry is closed, Follow skips the long list
+// Follow returns when the job has ended and all its output is printed. Once hurry has ended, Follow skips the long list
 // of tasks that were canceled before they started.
-func (f *Follower) Follow(ctx context.Context, hurry <-chan struct{}) (err error) {
+func (f *Follower) Follow(ctx, hurry context.Context) (err error) {
 	defer f.progress.Stop()
 	f.Job, err = f.client.Job(ctx, fmt.Sprint(f.Job.ID))
 	if err != nil {
@@ -84,7 +84,7 @@ func (f *Follower) Follow(ctx context.Context, hurry <-chan struct{}) (err error
 		cursor = 0
 	}
 	for ended := false; !ended; {
-		page, err := f.client.Results(ctx, f.Job.ID, cursor)
+		page, err := f.client.Results(ctx, f.Job.ID, cursor, nil)
 		if err != nil {
 			return err
 		}
@@ -94,7 +94,7 @@ func (f *Follower) Follow(ctx context.Context, hurry <-chan struct{}) (err error
 		started := slices.ContainsFunc(page.Results, func(r api.Result) bool { return r.Ending.Started != 0 })
 		f.Job, cursor = page.Job, page.Cursor
 		f.progress.Show(&f.Job)
-		ended = f.Job.State.Final() && (cursor == f.Job.Cursor || (closed(hurry) && !started))
+		ended = f.Job.State.Final() && (cursor == f.Job.Cursor || (hurry.Err() != nil && !started))
 	}
 	return f.printAll(ctx, f.order.rest())
 }
@@ -127,15 +127,6 @@ func (e *taskStderr) Write(data []byte) (int, error) {
 		e.midLine.Store(data[len(data)-1] != '\n')
 	}
 	return os.Stderr.Write(data)
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 func (f *Follower) printPage(ctx context.Context, page *api.Results) error {

@@ -91,8 +91,9 @@ func (r *Run) Reopen(ctx context.Context, session *cluster.Session) (_ task.JobI
 }
 
 // find returns the job to resume, if there is one, and the corrections to its input.
-func (r *Run) find(ctx context.Context, session *cluster.Session) (job *api.Job, _ correction.Revision, err error) {
-	var revision correction.Revision
+func (r *Run) find(
+	ctx context.Context, session *cluster.Session,
+) (job *api.Job, revision correction.Revision, err error) {
 	if r.Submission == nil {
 		job, err = r.findInterrupted(ctx, session.Client)
 		if err == nil && r.FailedToo {

@@ -52,3 +52,6 @@ func Bar(counts task.Counts, width int) string {
 	filled := width * counts.Ended() / max(counts.Total(), 1)
 	return "[" + strings.Repeat("#", filled) + strings.Repeat("-", width-filled) + "]"
 }
+
+// Done writes how many of the tasks are done, as in 250/1,000.
+func Done(counts task.Counts) string { return Count(counts.Done) + "/" + Count(counts.Total()) }

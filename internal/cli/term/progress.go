@@ -87,8 +87,7 @@ func freshLine(onBar bool) string {
 
 func progressLine(job *api.Job) string {
 	counts := job.Counts
-	done := Count(counts.Done) + "/" + Count(counts.Total())
-	line := fmt.Sprintf("%s %s done, %d running", Bar(counts, barWidth), done, counts.Running)
+	line := fmt.Sprintf("%s %s done, %d running", Bar(counts, barWidth), Done(counts), counts.Running)
 	if counts.Failed > 0 {
 		line += fmt.Sprintf(", %s failed", Count(counts.Failed))
 	}

@@ -191,10 +191,9 @@ func (w *Watcher) frame(columns int) (f term.Frame) {
 		return order[a.State] - order[b.State]
 	})
 	var notes bytes.Buffer
-	for i := range jobs {
-		job := &jobs[i]
-		if why := show.WhyOf(job); w.Job == "" && why.Reason != "" && !job.State.Final() {
-			show.Reason(&notes, job, "", why, w.stale == nil)
+	for _, job := range jobs {
+		if why := show.WhyOf(&job); w.Job == "" && why.Reason != "" && !job.State.Final() {
+			show.Reason(&notes, &job, "", why, w.stale == nil)
 		}
 	}
 	if w.Job != "" {
@@ -214,8 +213,7 @@ func progressTable(jobs []api.Job, columns int) []string {
 		t := term.NewTable(&rows, "JOB", "NAME", "STATE", "PROGRESS", "DONE", "RUNNING", "FAILED", "RATE", "LEFT")
 		for _, job := range jobs {
 			c := job.Counts
-			done := term.Count(c.Done) + "/" + term.Count(c.Total())
-			t.Row(job.ID, term.Shorten(job.Name, nameWidth), job.State, term.Bar(c, barWidth), done,
+			t.Row(job.ID, term.Shorten(job.Name, nameWidth), job.State, term.Bar(c, barWidth), term.Done(c),
 				c.Running, c.Failed, term.Rate(job.Rate), show.TimeLeft(&job))
 		}
 		t.Flush()

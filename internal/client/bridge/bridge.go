@@ -95,11 +95,8 @@ func (b *bridge) run(ctx context.Context, first *message) error {
 	}
 	wanted := first.Cluster
 	options := cluster.Options{
-		Flags: cluster.Flags{
-			LocalWorkers: wanted.LocalWorkers, LocalCPUs: wanted.LocalCPUs, LocalGPUs: wanted.LocalGPUs,
-			Interface: wanted.Interface, Site: wanted.Site, Set: wanted.Set,
-		},
-		Dir: wanted.Dir, AtLeastCPUs: wanted.AtLeastCPUs, Standing: wanted.Standing, Notices: b.notices,
+		Flags: wanted.Flags, Dir: wanted.Dir, AtLeastCPUs: wanted.AtLeastCPUs, Standing: wanted.Standing,
+		Notices: b.notices,
 	}
 	if first.Type == "survey" {
 		found, err := cluster.Survey(ctx, options, first.Variables)

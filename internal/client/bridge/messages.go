@@ -85,15 +85,10 @@ type message struct {
 }
 
 type clusterOptions struct {
-	Dir          string            `json:"dir"`
-	LocalWorkers *int              `json:"local_workers"`
-	LocalCPUs    int               `json:"local_cpus"`
-	LocalGPUs    *int              `json:"local_gpus"`
-	AtLeastCPUs  int               `json:"at_least_cpus"`
-	Interface    string            `json:"interface"`
-	Standing     bool              `json:"standing"`
-	Site         string            `json:"site"`
-	Set          map[string]string `json:"set"`
+	cluster.Flags
+	Dir         string `json:"dir"`
+	AtLeastCPUs int    `json:"at_least_cpus"`
+	Standing    bool   `json:"standing"`
 }
 
 // reply answers one message.

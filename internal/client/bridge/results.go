@@ -44,9 +44,9 @@ func (f *forwarder) run(ctx context.Context, own bool) error {
 		var page api.Results
 		var err error
 		if own {
-			page, err = f.client.ResultsAndRecords(ctx, f.job, cursor, records.cursor)
+			page, err = f.client.Results(ctx, f.job, cursor, &records.cursor)
 		} else { // the log records belong to the program that made the job
-			page, err = f.client.Results(ctx, f.job, cursor)
+			page, err = f.client.Results(ctx, f.job, cursor, nil)
 			page.Results = failures.sift(page)
 		}
 		if err != nil {

@@ -18,7 +18,7 @@ const launcherExitTimeout = 5 * time.Second
 // nodeWorkers is the launcher that runs a worker on each node of an allocation.
 type nodeWorkers struct {
 	command *exec.Cmd
-	exited  chan struct{}
+	running context.Context // ends when the launcher has exited
 }
 
 func startOnNodes(
@@ -34,25 +34,15 @@ func startOnNodes(
 		return nil, fmt.Errorf("cannot start workers in %s: %w; pass --local-workers 1 to stay on this host",
 			job.Name, err)
 	}
-	n := &nodeWorkers{command, make(chan struct{})}
+	running, exited := context.WithCancel(context.Background())
 	go func() {
-		_ = n.command.Wait()
-		close(n.exited)
+		_ = command.Wait()
+		exited()
 	}()
-	return n, nil
+	return &nodeWorkers{command, running}, nil
 }
 
-func (n *nodeWorkers) ended() bool {
-	if n == nil {
-		return false
-	}
-	select {
-	case <-n.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (n *nodeWorkers) ended() bool { return n != nil && n.running.Err() != nil }
 
 // wait returns when the launcher has ended. SIGTERM makes srun or pbsdsh end the processes that it started.
 func (n *nodeWorkers) wait() {
@@ -61,7 +51,7 @@ func (n *nodeWorkers) wait() {
 	}
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		select {
-		case <-n.exited:
+		case <-n.running.Done():
 			return
 		case <-time.After(launcherExitTimeout):
 			_ = n.command.Process.Signal(signal)

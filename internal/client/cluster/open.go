@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,9 +40,7 @@ func InTask() bool { return os.Getenv("SORTIE_JOB") != "" && os.Getenv("SORTIE_D
 // Open picks where to work by the rules in docs/reference/servers-and-workers.md.
 // Ctx ends the wait for the cluster, and later tells [Session.Close] to hurry.
 func Open(ctx context.Context, options Options) (*Session, error) {
-	if options.Notices == nil {
-		options.Notices = io.Discard
-	}
+	options.Notices = cmp.Or(options.Notices, io.Discard)
 	if behindSSH := FindRemote(options.Dir, options.Notices); behindSSH != nil {
 		return behindSSH.session(ctx, options)
 	}

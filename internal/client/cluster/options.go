@@ -66,9 +66,11 @@ type Options struct {
 // Locate returns the directory that a --dir value means, and whether the user chose it. Locate refuses a directory on
 // another host; use [Find] for that.
 func Locate(given string) (dir clusterdir.Dir, named bool, err error) {
-	if address, err := remoteAddress(given); err != nil {
+	address, err := remoteAddress(given)
+	if err != nil {
 		return "", false, err
-	} else if address != nil {
+	}
+	if address != nil {
 		return "", false, usagef("this works only where the cluster's directory is, and %s is on another host; "+
 			"run it after `ssh %s`", address, address.Host)
 	}

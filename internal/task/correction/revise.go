@@ -61,9 +61,8 @@ func (j Job) Revise(submission *task.Submission) (r Revision, err error) {
 	}
 	var parts []part
 	count := 0
-	for i := range submission.Batches {
-		batch := &submission.Batches[i]
-		parts = append(parts, newPart(&submission.Steps[batch.Step], batch, count))
+	for i, batch := range submission.Batches {
+		parts = append(parts, newPart(&submission.Steps[batch.Step], &batch, count))
 		count += parts[i].count
 	}
 	if count != j.Counts.Total() {

@@ -78,14 +78,12 @@ func parseDirectives(where, line string) (directives []directive) {
 
 // directives reads the lines before the first command, as a scheduler does.
 func (s script) directives() (directives []directive) {
-	number := 0
-	for line := range strings.Lines(s.text) {
-		number++
+	for i, line := range strings.Split(s.text, "\n") {
 		line = strings.TrimSpace(line)
 		if line != "" && line[0] != '#' {
 			break
 		}
-		directives = append(directives, parseDirectives(fmt.Sprintf("%s:%d", s.name, number), line)...)
+		directives = append(directives, parseDirectives(fmt.Sprintf("%s:%d", s.name, i+1), line)...)
 	}
 	return directives
 }
@@ -130,7 +128,7 @@ var (
 )
 
 func (f *form) disBatchAdvice(line string) string {
-	switch kind := strings.Fields(strings.ToUpper(line))[1]; kind {
+	switch strings.Fields(strings.ToUpper(line))[1] {
 	case "REPEAT":
 		return fmt.Sprintf("give its command with %s, and {index} for its number", f.spell("array"))
 	case "BARRIER":

@@ -73,7 +73,7 @@ var (
 // formats reports whether a name is a placeholder followed by a Python format, as in {x:.2f}.
 func (s scope) formats(name string) bool {
 	match := formatted.FindStringSubmatch(name)
-	return match != nil && (match[1] == counterName || s.matchingColumns(match[1]) != nil)
+	return match != nil && s.names(match[1])
 }
 
 func isNameStart(r rune) bool { return r == '_' || unicode.IsLetter(r) }
@@ -140,11 +140,11 @@ func (s scope) unknown(name string) error {
 	nearest, _ := Nearest(name, append(names, counterName))
 	nearest = cmp.Or(Resembles(name, names), nearest)
 	if nearest != "" {
-		message += fmt.Sprintf("; did you mean {%s}? for", nearest)
+		message += fmt.Sprintf("; did you mean {%s}?", nearest)
 	} else {
-		message += "; for"
+		message += ";"
 	}
-	return fmt.Errorf("%s the text itself, write {{%s}}", message, name)
+	return fmt.Errorf("%s for the text itself, write {{%s}}", message, name)
 }
 
 // Nearest picks the name that a misspelt one most likely meant, if any is close.
