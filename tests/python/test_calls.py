@@ -289,6 +289,17 @@ def test_a_call_that_fakes_the_clock_takes_no_time_from_the_next(cluster):
     assert sum((at(task["ended"]) - at(task["started"])).total_seconds() for task in tasks) > 0.25
 
 
+def test_a_call_over_its_memory_gets_sigterm_first(pool):
+    def hog():
+        held = b"x" * (256 << 20)
+        time.sleep(600)
+        return len(held)
+
+    with pytest.raises(sortie.TaskError, match="over its limit of 100M") as failure:
+        pool.options(mem="100M").submit(hog).result()
+    assert (failure.value.cause, failure.value.exit_code) == ("memory", 128 + signal.SIGTERM)
+
+
 def test_max_running_holds_for_the_views_that_are_made_from_a_view(pool, tmp_path):
     def alone():
         (tmp_path / "taken").mkdir()

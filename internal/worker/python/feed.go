@@ -298,10 +298,9 @@ func (f *feed) enforce(oldest *attempt.Attempt) time.Time {
 	if f.slot.Oldest() != oldest {
 		return now
 	}
-	grace := supervise.Grace(oldest, *due)
 	f.target, f.verdict = oldest, *due
-	f.killAt = time.Now().Add(grace)
-	if grace > 0 {
+	f.killAt = time.Now().Add(supervise.Grace(oldest, *due))
+	if !oldest.Abandoned() {
 		process.Terminate(p)
 	}
 	return f.killAt

@@ -44,7 +44,7 @@ func CheckLimits(l *launch.Launch, began, now time.Time, members ...*Member) (du
 	return nil, next
 }
 
-// Grace is how long an attempt that must end has between SIGTERM and SIGKILL. With 0 it gets no SIGTERM.
+// Grace is how long an attempt that must end has until SIGKILL. Unless it is abandoned, it gets SIGTERM first.
 func Grace(a *attempt.Attempt, ending task.Ending) time.Duration {
 	switch {
 	case a.Abandoned() || ending.Cause == task.OutOfMemory:

@@ -57,9 +57,9 @@ func (g *Group) Terminate(ending task.Ending) {
 		return
 	}
 	g.Verdict.Ending = nil
-	grace := Grace(g.Launch.Attempt, ending)
-	g.Decide(ending, grace)
-	if grace > 0 {
+	a := g.Launch.Attempt
+	g.Decide(ending, Grace(a, ending))
+	if !a.Abandoned() {
 		process.Terminate(processesOf(g.members, false)...)
 	}
 }
