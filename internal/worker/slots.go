@@ -37,6 +37,8 @@ type slots struct {
 	attempts map[protocol.AttemptID]*held
 	leaving  *task.Ending // what every attempt ends with, once the worker is leaving
 	lastBusy time.Time
+	// forgotten are the entries that the mailbox must drop. They go once a batch, which spares each call a lock.
+	forgotten []*mailbox.Entry
 }
 
 // held is an attempt that the worker holds.
@@ -90,6 +92,8 @@ func (s *slots) obey(batch *protocol.ToWorker) {
 			s.leave("the cluster was stopped")
 		}
 	}
+	s.host.Link.Update(func(m *mailbox.Mailbox) { m.Drop(s.forgotten...) })
+	s.forgotten = slices.Delete(s.forgotten, 0, len(s.forgotten))
 	for _, signal := range batch.Signals {
 		if h := s.attempts[signal.Attempt]; h != nil && h.mpi != nil {
 			h.mpi.Deliver(signal)
@@ -182,7 +186,7 @@ func (s *slots) giveBackWaiting() {
 	}
 }
 
-// giveBack needs the lock.
+// giveBack returns an attempt that has not started to the server. It needs the lock.
 func (s *slots) giveBack(h *held) {
 	h.slot.waiting = slices.DeleteFunc(h.slot.waiting, func(other *held) bool { return other == h })
 	s.host.Link.Send(func(m *mailbox.Mailbox) { m.GiveBack(&h.attempt.Mail) })
@@ -236,7 +240,7 @@ func (s *slots) Leave(reason string) task.Ending {
 	return *s.leaving
 }
 
-// leave needs the lock. The first reason counts.
+// leave stops every attempt, and tells the server. The first reason counts. It needs the lock.
 func (s *slots) leave(reason string) {
 	if s.leaving != nil {
 		return
@@ -248,15 +252,15 @@ func (s *slots) leave(reason string) {
 	}
 }
 
-// forget drops a finished attempt that the server has safe. It needs the lock.
+// forget drops a finished attempt that the server has safe. It needs the lock, and leaves the mailbox to obey.
 func (s *slots) forget(id protocol.AttemptID) {
 	if h := s.attempts[id]; h != nil && h.finished {
-		s.host.Link.Update(func(m *mailbox.Mailbox) { m.Drop(&h.attempt.Mail) })
+		s.forgotten = append(s.forgotten, &h.attempt.Mail)
 		s.drop(h)
 	}
 }
 
-// drop needs the lock.
+// drop frees all that the worker keeps for an attempt, except for its entry in the mailbox. It needs the lock.
 func (s *slots) drop(h *held) {
 	delete(s.attempts, h.attempt.Attempt)
 	if h.unwatch != nil {

@@ -95,6 +95,12 @@ func TestASlotRunsItsAttemptsOnceEachAndKeepsThemUntilTheyAreAcknowledged(t *tes
 	if s.holds() != 1 {
 		t.Errorf("it holds %d attempts", s.holds())
 	}
+	s.order(protocol.Order{Ack: 2})
+	s.slots.host.Link.Update(func(m *mailbox.Mailbox) {
+		if !m.Empty() {
+			t.Error("the next hello would list an acknowledged attempt")
+		}
+	})
 }
 
 func TestARecallReturnsOnlyWhatHasNotStarted(t *testing.T) {

@@ -115,8 +115,12 @@ func (m *Mailbox) due() *queue {
 // Hold adds an attempt that the worker has accepted. Every hello lists it until it is dropped or given back.
 func (m *Mailbox) Hold(e *Entry) { m.entries[e.Held.Attempt] = e }
 
-// Drop forgets an attempt that the server has acknowledged, or has called stale.
-func (m *Mailbox) Drop(e *Entry) { delete(m.entries, e.Held.Attempt) }
+// Drop forgets attempts that the server has acknowledged, or has called stale.
+func (m *Mailbox) Drop(entries ...*Entry) {
+	for _, e := range entries {
+		delete(m.entries, e.Held.Attempt)
+	}
+}
 
 // GiveBack forgets an attempt that never started, and tells the server so.
 func (m *Mailbox) GiveBack(e *Entry) {
