@@ -28,8 +28,8 @@ type slot struct {
 
 	// The lock of the slots guards these.
 	waiting []*held
-	offered []*held        // to the Python runner, oldest first; the first may be running
-	runner  *runner.Runner // while calls are offered to it
+	offered []*held        // the calls at the Python runner, oldest first; the first may be running
+	runner  *runner.Runner // nil unless calls are offered
 	watch   *process.Watch // on which the goroutine waits; only the goroutine changes it
 
 	// Only the goroutine uses these.

@@ -21,8 +21,7 @@ func (o *Output) Full() bool { return o[0].Full() || o[1].Full() }
 
 // Read returns up to limit bytes of a stream, from an offset.
 func (o *Output) Read(stream int, offset int64, limit int) (protocol.Chunk, error) {
-	part, err := o[stream].Read(offset, limit)
-	return protocol.Chunk{Data: part.Data, BeyondLog: part.BeyondLog, Gap: part.Gap}, err
+	return o[stream].Read(offset, limit)
 }
 
 // ResetSilence notes that the attempt has just printed something, if it has a limit on silence.

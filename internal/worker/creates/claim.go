@@ -3,7 +3,6 @@ package creates
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 )
 
@@ -233,14 +232,12 @@ func (c *Claim) Renew() (err error) {
 
 // Missing returns the first path that does not exist, or "".
 func (c *Claim) Missing() string {
-	first := slices.IndexFunc(c.Paths, func(path string) bool {
-		exists, _ := c.Files.Exists(path)
-		return !exists
-	})
-	if first < 0 {
-		return ""
+	for _, path := range c.Paths {
+		if exists, _ := c.Files.Exists(path); !exists {
+			return path
+		}
 	}
-	return c.Paths[first]
+	return ""
 }
 
 // Succeed records the paths as complete. After an error, call [Claim.Fail].

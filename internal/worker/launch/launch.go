@@ -82,7 +82,7 @@ func (l *Launch) expand() error {
 	return l.checkPodFiles()
 }
 
-// open takes the steps that may have to wait, and that Close undoes.
+// open does the part of the preparing that may have to wait, and that Close undoes.
 func (l *Launch) open() (ending *task.Ending) {
 	ending = l.reachDirectory()
 	if ending != nil {

@@ -3,6 +3,7 @@ package mpi
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -39,7 +40,7 @@ type external struct {
 
 	command  launcher.Launch
 	env      []string // that the launcher and its daemons start from
-	listener *launcher.Listener
+	listener io.Closer
 	shims    []*launcher.Caller // by local rank
 	helpers  []*supervise.Member
 	relays   sync.WaitGroup
@@ -347,7 +348,7 @@ func (e *external) EndHelpers(now time.Time) time.Time {
 
 func (e *external) Conclude(ending task.Ending) task.Ending {
 	if e.listener != nil {
-		e.listener.Close()
+		_ = e.listener.Close()
 	}
 	e.end()
 	e.relays.Wait()

@@ -152,12 +152,13 @@ func (p *Part) ServerAway(lastContact time.Time, timeout time.Duration) {
 	p.mu.Lock()
 	server := p.pmi
 	p.mu.Unlock()
+	atBarrier := server != nil && server.awaitsRelay()
 	switch {
-	case a.Parts() == 1 || (!cannotGoOn && !server.awaitsRelay()):
+	case a.Parts() == 1 || (!cannotGoOn && !atBarrier):
 		p.stranded = time.Time{}
 	case p.stranded.Before(lastContact):
 		p.stranded = time.Now()
-	case time.Since(p.stranded) > timeout && !server.finishAlone():
+	case time.Since(p.stranded) > timeout && (!atBarrier || !server.finishAlone()):
 		reason := fmt.Sprint("its nodes could not meet, as there was no server for ", timeout)
 		a.Stop(task.Ending{Cause: task.Interrupted, Reason: reason})
 	}

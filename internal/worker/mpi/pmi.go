@@ -95,9 +95,6 @@ func (s *pmiServer) drain(local int) {
 	}
 }
 
-// forgetSockets follows the group's closing of the sockets, whose numbers other files may then get.
-func (s *pmiServer) forgetSockets() { clear(s.sockets) }
-
 func (s *pmiServer) exited(rank int) {
 	s.apply(func() pmi1.Effects { return s.engine.Exited(rank) })
 	s.carryOut()
@@ -186,11 +183,8 @@ func (s *pmiServer) observe(local int, words []byte) {
 	s.engine.Observe(s.first+local, s.observed[local])
 }
 
-// awaitsRelay reports whether the ranks wait at a barrier for the other nodes. It is false before the first world.
+// awaitsRelay reports whether the ranks wait at a barrier for the other nodes.
 func (s *pmiServer) awaitsRelay() bool {
-	if s == nil {
-		return false
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.engine.AwaitsRelay()
@@ -198,9 +192,6 @@ func (s *pmiServer) awaitsRelay() bool {
 
 // finishAlone lets the ranks through their barrier without the other nodes, and reports whether that was possible.
 func (s *pmiServer) finishAlone() (finished bool) {
-	if s == nil {
-		return false
-	}
 	s.apply(func() (effects pmi1.Effects) {
 		effects, finished = s.engine.FinishAlone()
 		return effects

@@ -85,7 +85,7 @@ func runScript(p *Part, l *launch.Launch, watch *process.Watch) task.Ending {
 		}
 		return g.Start(supervise.Sole(a, s.env))
 	})
-	listener.Close()
+	_ = listener.Close()
 	ended()
 	return s.conclude(l, ending, size)
 }

@@ -134,7 +134,7 @@ func (w *world) Decided() {
 func (w *world) EndHelpers(now time.Time) time.Time { return w.bootstrap.EndHelpers(now) }
 
 func (w *world) Conclude(ending task.Ending) task.Ending {
-	w.ranks.pmi.forgetSockets()
+	clear(w.ranks.pmi.sockets) // the group has closed them, and other files may get their numbers
 	ending.Missing = w.startup.missing
 	for _, segment := range w.segments {
 		_ = os.Remove(segment)

@@ -37,7 +37,7 @@ type gpuReading struct {
 	at time.Time
 }
 
-// Read returns the load of the GPUs with some ids, as far as it is known within gpuPatience.
+// Read returns the load of the GPUs with some ids, as far as it is known within sampleTimeout.
 func (m *GPUMeter) Read(held []string) hardware.GPULoad {
 	if len(held) == 0 {
 		return hardware.GPULoad{Busy: new(0.0), Mem: new(int64(0))}

@@ -5,6 +5,8 @@ package output
 import (
 	"os"
 	"sync"
+
+	"github.com/sortie-hpc/sortie/internal/protocol"
 )
 
 // spoolMemory is how much of a stream stays in memory. Most tasks print less, and touch no file.
@@ -103,33 +105,33 @@ func (s *Spool) Release(offset int64) {
 	}
 }
 
-// Read returns the part that starts at an offset, with up to limit bytes. It has its full size after an error too.
-func (s *Spool) Read(offset int64, limit int) (Part, error) {
+// Read returns up to limit bytes from an offset. After an error the chunk still has its full length.
+func (s *Spool) Read(offset int64, limit int) (protocol.Chunk, error) {
 	s.mu.Lock()
-	part, unread := s.readMemory(offset, limit)
+	chunk, unread := s.readMemory(offset, limit)
 	file, inMemory := s.rest, int64(len(s.start))
 	s.mu.Unlock()
 	if len(unread) == 0 {
-		return part, nil
+		return chunk, nil
 	}
 	_, err := file.ReadAt(unread, max(offset-inMemory, 0))
-	return part, err
+	return chunk, err
 }
 
-// readMemory also returns the end of the part that is yet to be read from the file.
-func (s *Spool) readMemory(offset int64, limit int) (part Part, unread []byte) {
+// readMemory also returns the end of the chunk that is yet to be read from the file.
+func (s *Spool) readMemory(offset int64, limit int) (chunk protocol.Chunk, unread []byte) {
 	end := s.size
 	switch {
 	case offset >= s.size:
-		return Part{}, nil
+		return protocol.Chunk{}, nil
 	case s.window != nil && offset >= s.window.from:
-		return s.window.part(offset, limit), nil
+		return s.window.chunk(offset, limit), nil
 	case s.window != nil:
 		end = min(end, s.window.from)
 	}
 	data := make([]byte, min(int64(limit), end-offset))
 	copied := copy(data, s.start[min(offset, int64(len(s.start))):])
-	return Part{Data: data}, data[copied:]
+	return protocol.Chunk{Data: data}, data[copied:]
 }
 
 // Close frees the stream.

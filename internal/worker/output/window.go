@@ -1,5 +1,7 @@
 package output
 
+import "github.com/sortie-hpc/sortie/internal/protocol"
+
 // windowSize is how far a task may print ahead of its reader, once its log is full.
 const windowSize = 16 << 20
 
@@ -10,25 +12,13 @@ type window struct {
 	unread []byte
 }
 
-// Part is a stretch of a stream, all of one kind.
-type Part struct {
-	Data []byte
-	// BeyondLog says that the log is full, so Data is only for the live reader.
-	BeyondLog bool
-	// Gap counts bytes that the reader has had, and that are kept no longer. Such a part has no Data.
-	Gap int64
-}
-
-// Size is how far the part advances in its stream.
-func (p Part) Size() int64 { return p.Gap + int64(len(p.Data)) }
-
-func (w *window) part(offset int64, limit int) Part {
+func (w *window) chunk(offset int64, limit int) protocol.Chunk {
 	if offset < w.start {
-		return Part{Gap: w.start - offset}
+		return protocol.Chunk{Gap: w.start - offset}
 	}
-	// No byte of it is ever overwritten, so it needs no copy.
+	// No unread byte is ever overwritten, so the chunk needs no copy.
 	data := w.unread[offset-w.start:]
-	return Part{Data: data[:min(len(data), limit)], BeyondLog: true}
+	return protocol.Chunk{Data: data[:min(len(data), limit)], BeyondLog: true}
 }
 
 func (w *window) release(offset int64) {

@@ -171,7 +171,7 @@ func (f *feed) offer(a *attempt.Attempt, offered int) bool {
 	return inline && room && f.runner.Offer(callOf(a, f.details))
 }
 
-// launchOf returns the launch of the oldest offered call, which is nil if that call is.
+// launchOf returns the launch of the oldest offered call, or nil if no call is offered.
 func (f *feed) launchOf(oldest *attempt.Attempt) *launch.Launch {
 	if oldest == nil {
 		return nil

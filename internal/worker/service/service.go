@@ -3,13 +3,10 @@
 package service
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/url"
-	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -17,6 +14,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/node/ports"
@@ -28,6 +26,8 @@ const (
 	PagesVariable = "SORTIE_PAGES"
 	// maxPagesFile keeps a service from filling the journal.
 	maxPagesFile = 8 << 10
+	// openPoll is the time between looks at a port that is open.
+	openPoll = time.Second
 )
 
 // promised holds the ports that this process has given to services, which may not have opened them yet.
@@ -101,11 +101,21 @@ func (s *Service) watch(ctx context.Context) {
 			return
 		}
 		s.announce(ctx, task.Endpoint{Host: s.hostOf(own), Port: s.port, Pages: readPages(s.pages)})
-		if !own.AwaitClose(ctx) {
+		if !awaitClose(ctx, own) {
 			return
 		}
 		s.announce(ctx, task.Endpoint{})
 	}
+}
+
+// awaitClose returns false if ctx ends first.
+func awaitClose(ctx context.Context, own ports.Listener) bool {
+	for attempt.Sleep(ctx, openPoll) {
+		if !own.IsOpen(openPoll) && !own.IsOpen(0) { // a reading may miss a line while the kernel's table changes
+			return true
+		}
+	}
+	return false
 }
 
 // hostOf returns the name or address at which other tasks reach a listener.
@@ -165,16 +175,8 @@ func (s *Service) owns(listener ports.Listener) bool {
 
 // readPages takes the lines of the form "URL NAME". It takes only http and https, as other schemes are unsafe in links.
 func readPages(path string) (pages []task.Page) {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
-		return nil
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	for lines := bufio.NewScanner(io.LimitReader(file, maxPagesFile)); lines.Scan(); {
-		link, name, _ := strings.Cut(strings.TrimSpace(strings.ToValidUTF8(lines.Text(), "?")), " ")
+	for line := range strings.Lines(taskfiles.ReadStart(path, maxPagesFile)) {
+		link, name, _ := strings.Cut(strings.TrimSpace(strings.ToValidUTF8(line, "?")), " ")
 		parsed, err := url.Parse(link)
 		if err == nil && parsed.Host != "" && (parsed.Scheme == "http" || parsed.Scheme == "https") {
 			pages = append(pages, task.Page{Name: cmp.Or(strings.TrimSpace(name), "page"), URL: parsed.String()})

@@ -13,7 +13,9 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 )
 
 // Linux sends no event when a pipe becomes empty, so the pipe is polled, with a pause that grows between these two.
@@ -54,7 +56,7 @@ func OpenFile(wanted *task.StdinFile) *Feed {
 	err = errors.Join(err, unix.Fstat(fd, &stat), unix.SetNonblock(fd, false))
 	same := stat.Ino == wanted.Inode && stat.Size == wanted.Size && task.Instant(stat.Mtim.Nano()) == wanted.Modified
 	if err != nil || !same {
-		_ = unix.Close(fd)
+		process.Close(fd)
 		return nil
 	}
 	return &Feed{taskEnd: fd, start: wanted.Offset}
@@ -127,12 +129,8 @@ func (f *Feed) refuse(fault error) {
 
 // awaitEmpty reports whether the task has read all that was written, and false once the feed is closed.
 func (f *Feed) awaitEmpty(pause time.Duration) bool {
-	for ; unread(f.taskEnd) > 0; pause = min(2*pause, longestPause) {
-		select {
-		case <-time.After(pause):
-		case <-f.ctx.Done():
-			return false
-		}
+	for unread(f.taskEnd) > 0 && attempt.Sleep(f.ctx, pause) {
+		pause = min(2*pause, longestPause)
 	}
 	return f.ctx.Err() == nil
 }
@@ -140,7 +138,7 @@ func (f *Feed) awaitEmpty(pause time.Duration) bool {
 // Close is called after the task has ended. It returns how much the task read, and why the task lacked input, if it
 // did.
 func (f *Feed) Close() (read int64, fault error) {
-	defer unix.Close(f.taskEnd) //nolint:errcheck // it was only read
+	defer process.Close(f.taskEnd)
 	if f.feedEnd == nil {
 		offset, _ := unix.Seek(f.taskEnd, 0, io.SeekCurrent)
 		return offset - f.start, nil

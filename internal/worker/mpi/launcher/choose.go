@@ -20,10 +20,10 @@ import (
 type Choice struct {
 	Library  Library       `json:"library"`
 	Launcher task.Launcher `json:"launcher"`
-	Program  string        `json:"program,omitempty"` // of an outside launcher
+	Program  string        `json:"program,omitempty"` // of an external launcher
 	Major    int           `json:"major,omitempty"`   // version of Open MPI
 	Plugin   string        `json:"plugin,omitempty"`  // for srun's --mpi; empty leaves the site's default
-	// Fault says why the ranks cannot start so.
+	// Fault says why the ranks cannot start in this way.
 	Fault string `json:"fault,omitempty"`
 }
 

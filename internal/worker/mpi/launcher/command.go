@@ -16,7 +16,7 @@ import (
 
 const selfVariable = shim.VariablePrefix + "SELF"
 
-// Launch is one run of an outside launcher.
+// Launch is one run of an external launcher.
 type Launch struct {
 	Choice
 	// Hosts, their names in the scheduler, and Layout have an entry for each part. A host may stand twice.
@@ -168,5 +168,5 @@ func (l *Launch) PartOn(host string) int {
 	return slices.IndexFunc(l.Hosts, func(full string) bool { return strings.HasPrefix(full, host+".") })
 }
 
-// OutOfSteps reports whether a launcher's output says that its Slurm job may start no more steps.
+// OutOfSteps reports whether a launcher's output says that its Slurm job may start no more Slurm job steps.
 func OutOfSteps(output []byte) bool { return strings.Contains(string(output), "Step limit reached") }

@@ -2,7 +2,7 @@
 // the mpirun, srun or mpiexec that does it. Start with [Choose].
 //
 // Such a launcher never runs the program. Its ranks are shims, which hand their environment to the node's worker
-// through a [Listener], and exit as the real rank does. So under every launcher the ranks are the worker's own
+// through [Listen], and exit as the real rank does. So under every launcher the ranks are the worker's own
 // children, and their cores, limits, output and clean-up are handled in the same way.
 package launcher
 

@@ -3,6 +3,7 @@ package launcher
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"os"
 	"time"
@@ -11,12 +12,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/shim"
 )
 
-// Listener is the worker's socket for the requests of shims and agents. It is an abstract socket, so containers on the
-// host's network can reach it too. Any user can connect to such a socket, so each end checks the other's user.
-type Listener struct{ listener *net.UnixListener }
-
-// Listen opens the socket of one part, and calls handle for each caller, on a goroutine of its own.
-func Listen(prefix string, part int, handle func(*Caller)) (*Listener, error) {
+// Listen opens one part's socket for the requests of shims and agents, and calls handle for each caller, on a goroutine
+// of its own. The socket is abstract, so containers on the host's network can reach it too. Any user can connect to
+// such a socket, so each end checks the other's user.
+func Listen(prefix string, part int, handle func(*Caller)) (io.Closer, error) {
 	listener, err := net.ListenUnix("unix", shim.Address(prefix, part))
 	if err != nil {
 		return nil, err
@@ -39,11 +38,8 @@ func Listen(prefix string, part int, handle func(*Caller)) (*Listener, error) {
 			}()
 		}
 	}()
-	return &Listener{listener}, nil
+	return listener, nil
 }
-
-// Close stops accepting callers.
-func (l *Listener) Close() { _ = l.listener.Close() }
 
 // Caller is a process that has sent a request, and waits for [Caller.Reply].
 type Caller struct {

@@ -115,6 +115,9 @@ func stateOffset(library string) uint64 {
 	return 0
 }
 
+// stagesByState translates ompi_mpi_state. All higher values belong to MPI_Finalize too.
+var stagesByState = [...]pmi1.Stage{pmi1.NotBegun, pmi1.Meeting, pmi1.Started, pmi1.Finishing}
+
 func readStage(pid int, address int64) pmi1.Stage {
 	memory, err := os.Open(fmt.Sprint("/proc/", pid, "/mem"))
 	if err != nil {
@@ -123,14 +126,5 @@ func readStage(pid int, address int64) pmi1.Stage {
 	defer memory.Close()
 	var state [4]byte
 	_, _ = memory.ReadAt(state[:], address)
-	switch binary.NativeEndian.Uint32(state[:]) {
-	case 0:
-		return pmi1.NotBegun
-	case 1:
-		return pmi1.Meeting
-	case 2:
-		return pmi1.Started
-	default:
-		return pmi1.Finishing
-	}
+	return stagesByState[min(binary.NativeEndian.Uint32(state[:]), uint32(len(stagesByState)-1))]
 }

@@ -1,8 +1,6 @@
 package launcher
 
 import (
-	"bytes"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +8,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
+	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 )
 
 const (
@@ -88,17 +87,12 @@ func behindScripts(programs, env []string, cwd string, depth int) []string {
 
 // readScript returns a shell script without its comments, or the first line of any other script.
 func readScript(path string) (text string, isScript bool) {
-	file, err := os.Open(path)
-	if err != nil {
+	text = taskfiles.ReadStart(path, maxScript)
+	if text == "" || strings.Contains(text, "\x00") { // a binary may be executable and not readable
 		return "", false
 	}
-	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, maxScript))
-	if bytes.IndexByte(data, 0) >= 0 {
-		return "", false
-	}
-	text = strings.TrimPrefix(string(data), "#!")
-	if first, _, _ := strings.Cut(text, "\n"); len(text) < len(data) && !strings.Contains(first, "sh") {
+	text, namesInterpreter := strings.CutPrefix(text, "#!")
+	if first, _, _ := strings.Cut(text, "\n"); namesInterpreter && !strings.Contains(first, "sh") {
 		return first, true
 	}
 	return comments().ReplaceAllString(text, ""), true

@@ -74,7 +74,8 @@ type Engine struct {
 // without spaces. MPI libraries name shared memory after it, so no two attempts may share it.
 func NewEngine(kvsname string, layout Layout, part int) *Engine {
 	e := &Engine{
-		kvsname: kvsname, layout: layout, size: layout.Size(), ranks: make([]rank, layout[part]), store: newStore(),
+		kvsname: kvsname, layout: layout, size: layout.Size(), ranks: make([]rank, layout[part]),
+		store: store{values: map[string]string{}},
 	}
 	first := layout.First(part)
 	for i := range e.ranks {
@@ -203,15 +204,15 @@ func (e *Engine) leaveBarrier(release barrier.Signal) Effects {
 		return e.overflow()
 	}
 	e.release, e.entry, e.waiting = release, barrier.Signal{}, 0
-	var step Effects
+	var effects Effects
 	for i := range e.ranks {
 		r := &e.ranks[i]
 		r.waiting = false
 		if !r.exited {
-			step.Replies = append(step.Replies, Reply{Rank: r.number, Line: "cmd=barrier_out rc=0\n"})
+			effects.Replies = append(effects.Replies, Reply{Rank: r.number, Line: "cmd=barrier_out rc=0\n"})
 		}
 	}
-	return step
+	return effects
 }
 
 func (e *Engine) overflow() Effects {

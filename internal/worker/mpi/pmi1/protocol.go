@@ -45,11 +45,7 @@ func (e *Engine) answer(r *rank, line string) Effects {
 	case req["cmd"] == "init":
 		return e.initialize(r, req)
 	case req["cmd"] == "abort":
-		code, err := strconv.Atoi(req["exitcode"])
-		if err != nil {
-			code = 1
-		}
-		return e.abort(Abort{Rank: r.number, Code: code})
+		return e.abort(Abort{Rank: r.number, Code: abortCode(req["exitcode"])})
 	case r.phase != initialized:
 		return e.violation(r, line)
 	}
@@ -76,6 +72,15 @@ func (e *Engine) answer(r *rank, line string) Effects {
 	default:
 		return e.violation(r, line)
 	}
+}
+
+// abortCode is 1 for a request to abort that gives no code.
+func abortCode(text string) int {
+	code, err := strconv.Atoi(text)
+	if err != nil {
+		return 1
+	}
+	return code
 }
 
 // initialize may follow finalize, as a rank can be a script that runs one program after another.

@@ -3,7 +3,6 @@ package pmi1
 import (
 	"bytes"
 	"regexp"
-	"strconv"
 )
 
 // Stage is how far a rank has come in MPI's start-up.
@@ -22,7 +21,7 @@ const (
 // without keys belongs to MPI_Finalize, where a rank may rightly wait for hours.
 func (e *Engine) Stage(rank int) Stage {
 	r := e.local(rank)
-	exchanging := e.release.Round == 0 || len(e.entry.Puts) > 0 || e.store.hasFresh()
+	exchanging := e.release.Round == 0 || len(e.entry.Puts) > 0 || len(e.store.fresh) > 0
 	switch {
 	case r.phase == silent:
 		return NotBegun
@@ -61,9 +60,5 @@ func FindAbort(rank int, traffic []byte) *Abort {
 	if match == nil {
 		return nil
 	}
-	code, err := strconv.Atoi(string(match[1]))
-	if err != nil {
-		code = 1
-	}
-	return &Abort{Rank: rank, Code: code}
+	return &Abort{Rank: rank, Code: abortCode(string(match[1]))}
 }

@@ -16,8 +16,6 @@ type store struct {
 	fresh  []byte // local puts that the other parts have not been sent, as in Signal.Puts
 }
 
-func newStore() store { return store{values: map[string]string{}} }
-
 // set reports whether the store is still within its bound.
 func (s *store) set(key, value string) bool {
 	if old, ok := s.values[key]; ok {
@@ -51,5 +49,3 @@ func (s *store) merge(puts []byte) bool {
 	}
 	return true
 }
-
-func (s *store) hasFresh() bool { return len(s.fresh) > 0 }

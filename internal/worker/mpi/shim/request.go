@@ -1,6 +1,6 @@
 // Package shim holds the small roles in which the sortie binary runs inside an MPI task: [Rank], which a launcher
 // starts in place of a real rank, [Agent], which stands in for rsh, and [Mpiexec]. Each sends one [Request] to the
-// worker on its node, and exits as the [Reply] says. The worker's end is launcher.Listener.
+// worker on its node, and exits as the [Reply] says. The worker's end is launcher.Listen.
 package shim
 
 import (

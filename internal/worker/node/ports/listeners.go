@@ -1,7 +1,6 @@
 package ports
 
 import (
-	"context"
 	"net"
 	"slices"
 	"sync"
@@ -10,12 +9,8 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-const (
-	// listening is TCP_LISTEN in /proc/net/tcp.
-	listening = 10
-	// listenerPause is the time between looks at a port that is open.
-	listenerPause = time.Second
-)
+// listening is TCP_LISTEN in /proc/net/tcp.
+const listening = 10
 
 // Listener is an open TCP port. The kernel's table says more of it than a connection would, and
 // puts no stray request in a service's log.
@@ -59,21 +54,7 @@ func readListeners() map[int][]Listener {
 	return byPort
 }
 
-// AwaitClose returns false if ctx ends first.
-func (l Listener) AwaitClose(ctx context.Context) bool {
-	open := func(maxAge time.Duration) bool {
-		return slices.ContainsFunc(Listeners(l.Port, maxAge), func(other Listener) bool {
-			return other.Inode == l.Inode
-		})
-	}
-	for {
-		select {
-		case <-time.After(listenerPause):
-		case <-ctx.Done():
-			return false
-		}
-		if !open(listenerPause) && !open(0) { // a reading may miss a line while the table changes
-			return true
-		}
-	}
+// IsOpen answers from a reading that is no older than maxAge.
+func (l Listener) IsOpen(maxAge time.Duration) bool {
+	return slices.ContainsFunc(Listeners(l.Port, maxAge), func(other Listener) bool { return other.Inode == l.Inode })
 }

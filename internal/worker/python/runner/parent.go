@@ -84,7 +84,7 @@ func StartParent(
 		Path: python.Executable, Argv: []string{python.Executable, "-c", boot, source},
 		Files: []uintptr{process.Null(), log.Fd(), log.Fd(), uintptr(theirs)},
 	})
-	_ = unix.Close(theirs)
+	process.Close(theirs)
 	if err != nil {
 		_ = control.Close()
 		return nil, fmt.Errorf("cannot run %s: %w", python.Executable, err)

@@ -3,7 +3,6 @@ package runner
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -78,7 +77,7 @@ type TransientError struct{ Err error }
 
 func (e TransientError) Error() string { return e.Err.Error() }
 
-// start returns only a [PassingError].
+// start starts a parent for all who wait for it. It returns only a [TransientError], which is for its own caller.
 func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func() (Forker, error)) error {
 	defer close(shared.started)
 	shared.err = ps.failures.Recent(shared.key)
@@ -86,7 +85,7 @@ func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func()
 		return nil
 	}
 	parent, err := start()
-	if _, passing := errors.AsType[TransientError](err); passing {
+	if _, transient := errors.AsType[TransientError](err); transient {
 		return err
 	}
 	if err == nil {
@@ -98,7 +97,7 @@ func (ps *Parents) start(ctx context.Context, shared *sharedParent, start func()
 	return nil
 }
 
-// useless reports whether its start has failed, or its parent has died since.
+// useless reports whether the parent has failed to start, or has died since.
 func (s *sharedParent) useless() bool {
 	select {
 	case <-s.started:
@@ -173,30 +172,18 @@ func (ps *Parents) Close() {
 const failureMemory = 5 * time.Second
 
 // Failures remembers for a short while why interpreters could not start. It is safe for concurrent use.
-type Failures struct {
-	mu    sync.Mutex
-	byKey map[string]failure
-}
-
-type failure struct {
-	err error
-	at  time.Time
-}
+type Failures struct{ byKey sync.Map }
 
 // Note records a failure.
 func (f *Failures) Note(key string, err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.byKey == nil {
-		f.byKey = map[string]failure{}
-	}
-	f.byKey[key] = failure{err, time.Now()}
+	f.byKey.Store(key, &err)
+	time.AfterFunc(failureMemory, func() { f.byKey.CompareAndDelete(key, &err) })
 }
 
 // Recent returns a key's failure, or nil if it has had none lately.
 func (f *Failures) Recent(key string) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.byKey, func(_ string, old failure) bool { return time.Since(old.at) > failureMemory })
-	return f.byKey[key].err
+	if failure, found := f.byKey.Load(key); found {
+		return *failure.(*error)
+	}
+	return nil
 }
