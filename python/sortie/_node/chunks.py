@@ -6,12 +6,14 @@ import functools
 import os
 import sys
 import time
+import timeit
 from types import CoroutineType
 from typing import Any, Callable, Iterable, NamedTuple
 
 from .errors import Outcome, report
 from .large import BUFFER_BYTES
-from .pickling import SCALARS, Reduced, flat_copy, loads, unchanging_types
+from .pickling import SCALARS, flat_copy, loads, unchanging_types
+from .reducers import Reduced
 from .results import ResultPickler, dump_result, pickle_value
 
 # After this long a timed chunk hands back its remaining items, so that other cores can run them.
@@ -46,12 +48,7 @@ def is_at(directory: str) -> bool:
 @functools.lru_cache(maxsize=None)
 def _system_call_seconds() -> float:
     """Measures a system call that is quicker than `chdir`."""
-    times = []
-    for _ in range(100):
-        started = time.perf_counter()
-        os.getppid()
-        times.append(time.perf_counter() - started)
-    return min(times)
+    return min(timeit.repeat(os.getppid, repeat=100, number=1))
 
 
 def run_timed(callee: Callable[..., Any], items: Iterable[Any], star: bool, home: str) -> Outcome:

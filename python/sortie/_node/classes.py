@@ -9,6 +9,8 @@ import sys
 from types import FunctionType
 from typing import Any, Callable
 
+from .reducers import Reduced
+
 _FUNCTION_ATTRIBUTES = (
     *("__qualname__", "__module__", "__doc__"),
     *("__defaults__", "__kwdefaults__", "__dict__"),
@@ -65,7 +67,9 @@ def _with_members(cls: Any, reduction: Any) -> Any:
         contents = {name: plain.__getnewargs__(each)[0] for name, each in cls.__members__.items()}
     attributes = {name: value for name, value in attributes.items() if name not in values}
     args = (make, values, bases, name, qualname, contents, *ids)
-    return (make_enum, args, (attributes, _MemberStates(cls)), *rest)
+    # The members' attributes are loaded after the enum, as they may refer to members.
+    states = Reduced(fill_members, [(each, vars(each)) for each in cls.__members__.values()])
+    return (make_enum, args, (attributes, states), *rest)
 
 
 def make_enum(make: Callable[..., Any], values: dict[str, object], *args: Any) -> Any:
@@ -76,16 +80,6 @@ def make_enum(make: Callable[..., Any], values: dict[str, object], *args: Any) -
             with contextlib.suppress(TypeError):  # an unhashable value is found by a search
                 cls._value2member_map_[values[name]] = member
     return cls
-
-
-class _MemberStates:
-    """The members' attributes. They are loaded after the enum, as they may refer to members."""
-
-    def __init__(self, cls: Any) -> None:
-        self._cls = cls
-
-    def __reduce__(self) -> Any:
-        return fill_members, ([(each, vars(each)) for each in self._cls.__members__.values()],)
 
 
 def fill_members(states: list[tuple[object, dict[str, Any]]]) -> None:

@@ -9,7 +9,8 @@ import sys
 from typing import Any, List, NamedTuple, Tuple, Union
 
 from . import large
-from .pickling import PROTOCOL, Reduced, fingerprint, loads
+from .pickling import PROTOCOL, fingerprint, loads
+from .reducers import Reduced
 from .results import dump_result
 
 #: The pieces of a value's pickle and None, or those of an exception's pickle and a summary of it.

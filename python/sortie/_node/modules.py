@@ -78,15 +78,16 @@ class Modules:
         self.wanted = wanted
         is_outdated |= self._take_code(state.code)
         for name in state.imported_first:
-            with contextlib.suppress(ImportError):  # if it is missing, no call can use it either
-                importlib.import_module(name)
-        # the call was submitted before the change
+            import_if_there(name)  # if it is missing, no call can use it either
+        # A change is undone for a call that was submitted before the change.
         for key in self.replaced.keys() - self.wanted.keys():
             _put(*key, self.replaced.pop(key))
             self._applied.pop(key, None)
         if is_outdated:
             self._forget_calls()
-        self._apply_all()
+        # A change waits for the whole package, which may be ready long after a submodule is loaded.
+        for package in dict.fromkeys(_package_of(module) for module, _ in self.wanted):
+            imports.after_import(package, self._apply_to)
         self.number = state.number
         return is_outdated
 
@@ -115,8 +116,8 @@ class Modules:
 
     def _forget_calls(self) -> None:
         """Empties the caches in the user's modules, which calls have filled using older values."""
-        for key in list(self._applied):
-            if self._is_users_value(key) and key not in self._pinned:
+        for key in self._applied.keys() - self._pinned:
+            if self._is_users_value(key):
                 del self._applied[key]
         for name in self._code.keys() & sys.modules.keys():
             values = list(vars(sys.modules[name]).values())
@@ -130,11 +131,6 @@ class Modules:
 
     def _is_users_value(self, key: Key) -> bool:
         return key[0] in self._code and key in self.wanted and self.wanted[key].kind != CALL
-
-    def _apply_all(self) -> None:
-        # A change waits for the whole package, which may be ready long after a submodule is loaded.
-        for package in dict.fromkeys(_package_of(module) for module, _ in self.wanted):
-            imports.after_import(package, self._apply_to)
 
     def _apply_to(self, package: str) -> None:
         for key, change in self.wanted.items():

@@ -44,16 +44,6 @@ _FORMAT_1_NAMES = {"cached_function": "reducers", "bare_exception": "errors", "S
 script_classes: weakref.WeakValueDictionary[str, type] = weakref.WeakValueDictionary()
 
 
-class Reduced:
-    """Unpickles as function(*args)."""
-
-    def __init__(self, function: Callable[..., object], *args: object) -> None:
-        self._reduction = function, args
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._reduction
-
-
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Adds sortie's reducers to cloudpickle's, and writes without copying what is large."""
 

@@ -29,6 +29,16 @@ GENERATORS = frozenset(
 LRU_CACHE: Any = type(functools.lru_cache(len))
 
 
+class Reduced:
+    """Unpickles as function(*args)."""
+
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._reduction = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduction
+
+
 def by_type(function: F) -> F:
     """Caches what a function returns for a type, because picklers ask about every object."""
     return cast(F, functools.lru_cache(maxsize=1024)(function))

@@ -6,7 +6,7 @@ import pickle
 import sys
 import weakref
 from types import FunctionType
-from typing import Any, Callable
+from typing import Any
 
 from . import large
 from .pickling import (
@@ -14,7 +14,6 @@ from .pickling import (
     RANK_MARK,
     SCALARS,
     Pickler,
-    Reduced,
     class_id,
     fingerprint,
     is_copy,
@@ -22,6 +21,7 @@ from .pickling import (
     script_classes,
     script_function,
 )
+from .reducers import Reduced
 
 # The id and the pickle of each class of the script that has been part of a result.
 _pickled_classes: weakref.WeakKeyDictionary[type, tuple[str, bytes]] = weakref.WeakKeyDictionary()
@@ -30,10 +30,8 @@ _pickled_classes: weakref.WeakKeyDictionary[type, tuple[str, bytes]] = weakref.W
 class ResultPickler(Pickler):
     """Pickles each class of the script only once in a runner's life."""
 
-    def __init__(self, buffer_callback: Callable[[Any], bool] | None = None) -> None:
-        super().__init__(buffer_callback)
-        #: If set, the classes are collected here and not written, and must be unpickled first.
-        self.classes: dict[str, Reduced] | None = None
+    #: If set, the classes are collected here and not written, and must be unpickled first.
+    classes: dict[str, Reduced] | None = None
 
     def reduce_function(self, function: FunctionType) -> Any:
         if vars(sys.modules["__main__"]).get(function.__name__) is not function:

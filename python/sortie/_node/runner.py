@@ -276,6 +276,7 @@ class Counter:
 
 
 def flush() -> None:
+    """Flushes stdout and stderr after a call."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()

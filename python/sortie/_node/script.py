@@ -81,9 +81,7 @@ def make_main(basics: dict[str, Any]) -> None:
 
 
 def namespace(number: int, basics: dict[str, Any]) -> dict[str, Any]:
-    if number not in _namespaces:
-        _namespaces[number] = dict(basics)
-    return _namespaces[number]
+    return _namespaces.setdefault(number, dict(basics))
 
 
 def make_class(number: int, make: Callable[..., type], *args: Any) -> type:

@@ -70,9 +70,6 @@ def _write_filters(warnings: Any, filters: Any) -> None:
         warnings.filters.append((action, message, category, module, line))
 
 
-_DECIMAL_FIELDS = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
-
-
 def _read_decimal(decimal: Any) -> object:
     context = decimal.getcontext()
     fields = context.prec, context.rounding, context.Emin, context.Emax
@@ -81,7 +78,7 @@ def _read_decimal(decimal: Any) -> object:
 
 def _write_decimal(decimal: Any, value: Any) -> None:
     fields, traps = value
-    decimal.setcontext(decimal.Context(**dict(zip(_DECIMAL_FIELDS, fields)), traps=traps))
+    decimal.setcontext(decimal.Context(*fields, traps=traps))
 
 
 def _write_locale(locale: Any, name: str) -> None:

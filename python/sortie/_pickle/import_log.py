@@ -160,10 +160,12 @@ def _note(name: str, spec: ModuleSpec) -> None:
     modules = [each for each in list(_own_modules) if each.rpartition(".")[2] in names]
     if re.search(READS_MAIN, text):
         modules.append("__main__")
-    variables: dict[tuple[str, str], bytes] = {}
-    for module in modules:
-        if module != name:
-            variables.update(_small_variables(module, names))
+    variables = {
+        key: data
+        for module in modules
+        if module != name
+        for key, data in _small_variables(module, names)
+    }
     for outer in list(_imports.values()):
         if getattr(outer.spec, "_initializing", False):
             outer.inner.append(text)

@@ -121,10 +121,9 @@ def _search_new_modules() -> None:
 
 def owner_by_name(obj: object, name: str) -> str | None:
     """Returns the first module that has this very object under this name."""
-    for module, variables in importable_modules():
-        if variables.get(name) is obj and module != "builtins" and not travels_by_value(module):
-            return module
-    return None
+    holders = (module for module, variables in importable_modules() if variables.get(name) is obj)
+    imported = (each for each in holders if each != "builtins" and not travels_by_value(each))
+    return next(imported, None)
 
 
 def script_globals() -> dict[str, Any]:

@@ -13,7 +13,8 @@ import sys
 from typing import Any
 
 from .._node.imports import after_import
-from .._node.pickling import PROTOCOL, Reduced
+from .._node.pickling import PROTOCOL
+from .._node.reducers import Reduced
 from .._pickle.owners import owner_of_state
 
 

@@ -84,11 +84,9 @@ async def serve(
 async def _handover() -> None:
     """Returns shortly before the block ends, or the service reaches its own time limit."""
 
-    def left() -> float:
-        return float(os.environ["SORTIE_DEADLINE"]) - time.time()
-
-    margin = min(left() / 4, _HANDOVER_SECONDS)
-    while left() > margin:  # the deadline is a time of the wall clock
+    deadline = float(os.environ["SORTIE_DEADLINE"])
+    margin = min((deadline - time.time()) / 4, _HANDOVER_SECONDS)
+    while time.time() < deadline - margin:  # the deadline is a time of the wall clock
         await asyncio.sleep(0.5)
 
 

@@ -55,12 +55,10 @@ class Call(StandardFuture[Any]):
         """Takes a worker's reply. Raises InitializerError if the worker could not start."""
         value, error = unpack(reply)
         self.data = START
-        if not self.begin():
-            return
-        if error is None:
+        if error is not None:
+            self.fail(error)
+        elif self.begin():
             self.set_result(value)
-        else:
-            self.set_exception(error)
 
     def fail(self, error: BaseException) -> None:
         if self.begin():

@@ -15,6 +15,7 @@ from concurrent.futures import Future
 from typing import Any, Callable, Iterable, Iterator, TypeVar
 
 from .._adapters.arguments import check_cluster_arguments
+from .._client.cluster import checked_count
 from .._client.maps.fixed import time_left
 from ._pool import Pool
 from ._program import Program, uses_communicator
@@ -83,10 +84,7 @@ class MPIPoolExecutor(concurrent.futures.Executor):
         pool.wait_until_ready()
         return pool.width
 
-    @property
-    def _max_workers(self) -> int:
-        """Dask and other libraries read this attribute of any executor."""
-        return self.num_workers
+    _max_workers = num_workers  # Dask and other libraries read this attribute of any executor
 
     def bootup(self, wait: bool = True) -> MPIPoolExecutor:
         """Starts the workers now. With `wait`, it raises an exception if they cannot start."""
@@ -132,11 +130,9 @@ class MPIPoolExecutor(concurrent.futures.Executor):
         """
         if chunksize < 1:
             raise ValueError("chunksize must be 1 or more")
-        if buffersize is not None:
-            if not isinstance(buffersize, int):
-                raise TypeError("buffersize must be an integer or None")
-            if buffersize < 1 or unordered:
-                raise ValueError("buffersize must be greater than 0, and None if unordered")
+        buffersize = checked_count("buffersize", buffersize, least=1)
+        if buffersize and unordered:
+            raise ValueError("buffersize must be None if unordered")
         deadline = None if timeout is None else time.monotonic() + timeout
         self._started("submit", fn)
         items = map(tuple, iterable)
@@ -190,9 +186,7 @@ class MPIPoolExecutor(concurrent.futures.Executor):
 
 def _size(max_workers: int | None) -> int | None:
     if max_workers is not None:
-        if int(max_workers) < 1:
-            raise ValueError("max_workers must be greater than 0")
-        return int(max_workers)
+        return checked_count("max_workers", int(max_workers), least=1)
     text = os.environ.get("MPI4PY_FUTURES_MAX_WORKERS")
     if text and not (text.strip().isdecimal() and int(text) > 0):
         raise ValueError(f"MPI4PY_FUTURES_MAX_WORKERS must be a number above 0, not {text!r}")

@@ -11,7 +11,6 @@ import collections
 import concurrent.futures
 import contextlib
 import os
-import sys
 import tempfile
 import time
 from concurrent.futures import BrokenExecutor
@@ -19,6 +18,7 @@ from typing import IO, Any
 
 from .. import Executor
 from .._adapters.keys import new_key
+from .._node.runner import flush
 from . import _connection, _worker
 from ._backlog import Backlog
 from ._call import Call, relay, unpack
@@ -171,9 +171,7 @@ class _Output(contextlib.ExitStack):
         return self
 
     def take(self) -> dict[str, Any]:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # a call may have closed or replaced it
-                stream.flush()
+        flush()
         printed = {}
         for name, file in self._files.items():
             file.seek(0)

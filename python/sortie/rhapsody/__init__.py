@@ -148,7 +148,7 @@ def _outcome(uid: str, launch: Launch, future: Future[Any]) -> dict[str, Any]:
         if isinstance(error, StopIteration) or not isinstance(error, Exception):
             wrapped = TaskExecutionError(uid, f"its function raised {error!r}")
             wrapped.__cause__ = error
-            return {"exception": wrapped, "exit_code": code}
+            error = wrapped
         return {"exception": error, "exit_code": code}
     value = future.result()
     if launch.function is not None:

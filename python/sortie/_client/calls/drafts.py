@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import os
 from typing import Sequence
 
@@ -46,11 +47,8 @@ def remove_draft(path: str) -> None:
 
 def find_blob(folder: str, name: str) -> str:
     """Returns the path of a part's blob, or "". The bridge may add a checksum to its name."""
-    with contextlib.suppress(OSError):
-        for entry in os.listdir(folder):
-            if entry.startswith(name):
-                return os.path.join(folder, entry)
-    return ""
+    pattern = glob.escape(os.path.join(folder, name)) + "*"
+    return next(glob.iglob(pattern), "")
 
 
 def holds(path: str, pieces: Sequence[Piece]) -> bool:

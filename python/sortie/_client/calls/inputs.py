@@ -7,6 +7,7 @@ import subprocess
 from typing import Any
 
 from ..._node import pickling
+from ..._node.reducers import Reduced
 from ..errors import dependency_error
 from ..future import Future, failure_of
 from ..job.job import Job
@@ -32,7 +33,7 @@ def reduce_future(
         inputs.append(future)
         if future._command:  # the call runs only if the command succeeds, and gets no output
             return subprocess.CompletedProcess, (future._command, 0)
-        value = pickling.Reduced(pickling.input_value, len(inputs) - 1)
+        value = Reduced(pickling.input_value, len(inputs) - 1)
         # The value may be an object of one of the script's classes. Those classes are loaded
         # first, so that their methods see the globals as they are at this submit.
         return (pickling.after, (future._classes, value)) if future._classes else value.__reduce__()

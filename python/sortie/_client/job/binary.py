@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 from ..errors import ClusterError
@@ -25,13 +26,11 @@ def _installed() -> list[str]:
     # The installer's record is read directly, because importlib.metadata is slow to import.
     site = os.path.abspath(__file__).rsplit(os.sep, __name__.count(".") + 1)[0]  # holds sortie/
     paths = []
-    try:
+    with contextlib.suppress(OSError):
         for name in os.listdir(site):
             if name.startswith("sortie_hpc-") and name.endswith(".dist-info"):
                 paths.append(os.path.join(site, "bin", "sortie"))  # pip install --target
                 with open(os.path.join(site, name, "RECORD"), encoding="utf-8") as record:
                     files = [line.rsplit(",", 2)[0] for line in record]
                 paths += [os.path.join(site, file) for file in files if file.endswith("/sortie")]
-    except OSError:
-        pass
     return paths

@@ -17,7 +17,7 @@ from .outbox import Outbox
 
 
 class JobThread(threading.Thread):
-    """One of the threads on which a job's progress depends."""
+    """One of a job's own threads, which must never wait for the job to make progress."""
 
 
 def start_thread(role: str, target: Callable[[], object]) -> JobThread:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import signal
 import subprocess
-import threading
+import traceback
 from typing import Callable
+
+from .connection import start_thread
 
 
 class InterruptWatch:
@@ -26,8 +28,7 @@ class InterruptWatch:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        self._thread = threading.Thread(target=self._wait, name="sortie-interrupts", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("interrupts", self._wait)
 
     def _wait(self) -> None:
         if self._process.wait() == -signal.SIGINT:
@@ -49,8 +50,7 @@ def follows_interrupt(error: BaseException | None) -> bool:
     """Whether an exception is a KeyboardInterrupt, or an exit that Ctrl-C has caused."""
     if isinstance(error, SystemExit):
         handler = getattr(signal.getsignal(signal.SIGINT), "__code__", None)
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_code is not handler:
-            frames = frames.tb_next
-        return frames is not None or follows_interrupt(error.__context__)
+        frames = traceback.walk_tb(error.__traceback__)
+        in_handler = any(frame.f_code is handler for frame, _ in frames)
+        return in_handler or follows_interrupt(error.__context__)
     return isinstance(error, KeyboardInterrupt)

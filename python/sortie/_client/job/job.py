@@ -132,10 +132,10 @@ class Job:
         was_interrupted = follows_interrupt(error) or self._interrupts.close()
         if was_interrupted and not self._aborted:
             if self.connection.pending and not isinstance(error, KeyboardInterrupt):
-                notice = (
-                    f"sortie: Ctrl-C ends the unfinished tasks ({len(self.connection.pending):,})"
+                print(
+                    f"sortie: Ctrl-C ends the unfinished tasks ({len(self.connection.pending):,})",
+                    file=sys.stderr,
                 )
-                print(notice, file=sys.stderr)
             self.abort()
 
     def detach(self, name: str) -> None:

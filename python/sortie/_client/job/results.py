@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Callable
 
 from ..errors import ClusterError
@@ -43,6 +42,8 @@ class ResultReader:
         """Returns False at the end. The frame is not kept while the next frame is awaited."""
         if frame is None or frame[0]["type"] != "results":
             return False
+        from .outcomes import settle_frame  # not at the top, because it imports cloudpickle
+
         header, body = frame
         pending = self._connection.pending
         self.running = header["running_count"]
@@ -54,13 +55,5 @@ class ResultReader:
             forget_sent_values = detail.get("refused") and self.on_refused_value()
             if forget_sent_values:
                 forget_sent_values()
-        _settle_frame()(pending, header, body, self._intake.refuse, self._files)
+        settle_frame(pending, header, body, self._intake.refuse, self._files)
         return True
-
-
-@functools.lru_cache(maxsize=None)
-def _settle_frame() -> Callable[..., None]:
-    """Imports `outcomes` on first use, because it imports cloudpickle."""
-    from .outcomes import settle_frame
-
-    return settle_frame

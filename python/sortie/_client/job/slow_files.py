@@ -8,6 +8,8 @@ import threading
 import time
 from typing import Iterator
 
+from .connection import start_thread
+
 _SILENT_SECONDS = 10
 
 
@@ -24,10 +26,8 @@ class SlowFiles:
     def watch(self, doing: str) -> Iterator[None]:
         """Surrounds a file operation. `doing` names the operation in the warning."""
         if self._unstarted.acquire(blocking=False):
-            thread = threading.Thread(target=self._explain, name="sortie-files", daemon=True)
             with contextlib.suppress(RuntimeError):  # no thread can start once Python is exiting
-                thread.start()
-                self._thread = thread
+                self._thread = start_thread("files", self._explain)
         key = object()
         try:
             self._under_way[key] = time.monotonic(), doing

@@ -134,8 +134,7 @@ class AdaptiveMap:
                     if isinstance(refusal, concurrent.futures.BrokenExecutor):
                         stop_reason = refusal
             if self._in_flight:
-                unstarted = not self._interrupted
-                self._job.cancel(list(self._in_flight), unstarted, wait=False)
+                self._job.cancel(list(self._in_flight), unstarted=not self._interrupted, wait=False)
         except BaseException as error:
             stop_reason = error
         finally:

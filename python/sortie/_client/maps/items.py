@@ -137,10 +137,7 @@ class Items:
                 first_held, held_bytes = len(values), 0
 
     def _submit_early(self, values: list[Any], start: int) -> None:
-        """Submits each item as a chunk.
-
-        Such a chunk cannot stop early, so the item can be freed.
-        """
+        """Submits each item as a chunk, which cannot stop early, so that the item can be freed."""
         self._calls.add_state(self.function)
         keywords = self.keywords()
         for position in range(start, len(values)):
@@ -154,6 +151,7 @@ class Items:
         """Returns the item's pickle, or None if the item must be a task of its own."""
         pickler = self._pickler
         pickler.met_future = False
+        pickler.generators.clear()
         try:
             with self._calls.lock:
                 pickler.start_afresh()
@@ -161,11 +159,9 @@ class Items:
         except Exception:  # the item's own task meets the same error, and reports it
             return None
         if pickler.met_future or sum(map(len, pieces)) > INLINE_BYTES:
-            pickler.generators.clear()
             return None
         if pickler.generators:
             self._calls.repeated_draws.note(pickler.generators)
-            pickler.generators.clear()
         return b"".join(pieces)
 
     def keywords(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Callable, Iterator
 from ..._node import modules
 from ..._node.in_place import has_own_generators
 from ..._node.modules import ABSENT, MERGE, PUT, UPDATE, Change, Path
-from ..._node.pickling import Reduced
+from ..._node.reducers import Reduced
 from ..._node.user_code import Unavailable
 from .. import owners, source
 from ..import_log import READS_MAIN
@@ -110,7 +110,7 @@ class Tracked:
                 self.change = Change(PUT, self._module, self._path, next(versions), data)
             elif is_users:
                 self._partial = PartialValue(self._value, self._module, name)
-                # if this fails, the runner keeps its own value
+                # If this fails, the runner keeps its own value.
                 with contextlib.suppress(Exception):
                     self._send(self._partial, MERGE)
 

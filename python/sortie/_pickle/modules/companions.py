@@ -36,9 +36,9 @@ def _stored(code: ast.AST) -> Iterator[object]:
 
 
 def _chosen(function: ast.FunctionDef) -> Iterator[object]:
-    """Yields what a function always sets from its parameters.
+    """Yields the members that a function always sets from its parameters.
 
-    A cache sets it only under an `if`.
+    The key of a cache is not among them, because a cache sets its key only under an `if`.
     """
     parameters = {each.arg for each in ast.walk(function.args) if isinstance(each, ast.arg)}
     for statement in function.body:

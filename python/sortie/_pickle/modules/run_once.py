@@ -55,7 +55,11 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
     # statements that lead to those values are skipped.
     unfinished: set[str] = set()
     statements = list(_statements(code.trees[0].body if code.trees else []))
-    last_changes = {name: each for each in statements for name in _changed_by(each, variables)}
+    last_changes = {
+        name: (each.lineno, each.col_offset)
+        for each in statements
+        for name in _changed_by(each, variables)
+    }
     for statement in statements:
         nodes = list(ast.walk(statement))
         names = [
@@ -71,16 +75,11 @@ def skipped_statements(module: str) -> dict[tuple[int, int], list[str]]:
             missing.difference_update(names)
         else:
             continue
-        skipped[statement.lineno, statement.col_offset] = names
-        unfinished.update(name for name in names if name in last_changes)
-        unfinished -= {name for name in names if _is_past(last_changes.get(name), statement)}
+        place = statement.lineno, statement.col_offset
+        skipped[place] = names
+        unfinished.difference_update(names)
+        unfinished.update(name for name in names if last_changes.get(name, place) > place)
     return skipped
-
-
-def _is_past(other: ast.stmt | None, statement: ast.stmt) -> bool:
-    """Whether the other statement, if there is one, is this statement or comes before it."""
-    place = statement.lineno, statement.col_offset
-    return other is None or (other.lineno, other.col_offset) <= place
 
 
 def _changed_by(statement: ast.stmt, variables: dict[str, Any]) -> list[str]:

@@ -210,15 +210,13 @@ class UserModule:
 
     def uses(self) -> Iterator[str]:
         """Yields the names of the modules that this module has imported, or may import later."""
-        for value in list(self._variables.values()):
-            yield owners.home_of(value)
+        yield from map(owners.home_of, list(self._variables.values()))
         own = source.of_module(self.name)
         is_dynamic = "import_module" in own.used | own.attributes
         if is_dynamic or any(owners.is_yet_to_import(name) for name, _ in own.import_lines):
             yield from (name for name, _ in source.of_script().import_lines)
         package = self._variables.get("__package__") or ""
-        for name, _ in own.import_lines:
-            yield _absolute(name, package)
+        yield from (_absolute(name, package) for name, _ in own.import_lines)
 
 
 def _is_from_before_a_reload(value: object) -> bool:

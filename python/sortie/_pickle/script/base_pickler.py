@@ -8,8 +8,8 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Callable
 
 from ..._node import modules, script
-from ..._node.pickling import Pickler, Reduced
-from ..._node.reducers import LRU_CACHE, is_generator
+from ..._node.pickling import Pickler
+from ..._node.reducers import LRU_CACHE, Reduced, is_generator
 from .. import owners
 from ..watch import is_by_name
 

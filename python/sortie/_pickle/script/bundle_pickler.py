@@ -12,8 +12,8 @@ from typing import Any, Container, Mapping
 
 from ..._node import arrays, modules, script
 from ..._node.large import Piece
-from ..._node.pickling import Pickler, Reduced, class_id, is_copy, is_helper, script_classes
-from ..._node.reducers import LRU_CACHE, reduce_plainly, travels_by_value
+from ..._node.pickling import Pickler, class_id, is_copy, is_helper, script_classes
+from ..._node.reducers import LRU_CACHE, Reduced, reduce_plainly, travels_by_value
 from .. import owners
 from ..watch import is_by_name, is_pickled_by_name, refers_to
 from .base_pickler import ScriptPickler, UsedModules, scope_number, with_namespace
@@ -118,10 +118,9 @@ class BundlePickler(ScriptPickler):
 
     def _source_of(self, file: str) -> list[Reduced | None]:
         """Sends the source of a notebook's cell, which is in no file, for use in tracebacks."""
-        is_new = file not in self._sources
-        self._sources.add(file)
-        if not is_new or "_ih" not in owners.script_globals() or os.path.exists(file):
+        if file in self._sources or "_ih" not in owners.script_globals() or os.path.exists(file):
             return []
+        self._sources.add(file)
         return [Reduced(script.add_source, file, linecache.getlines(file))]
 
     def reduce_class(self, cls: type) -> Any:
@@ -135,7 +134,7 @@ class BundlePickler(ScriptPickler):
         virtual_subclasses = attributes.pop("_abc_impl", ())
         fixed = {name: value for name, value in attributes.items() if _is_fixed(name, value)}
         self.open_scopes.append(vars(cls))
-        variables = [*self._bind_name(cls)]
+        variables = self._bind_name(cls)
         # An attribute that the script has deleted must go in the runner too.
         for name in {**attributes, **self._known.of_scope(number)}:
             if name not in fixed:

@@ -87,12 +87,12 @@ def _groups(variables: Iterable[Variable], root: Watch | None) -> list[tuple[Any
                     groups[each] = joined
         holders.update(dict.fromkeys(objects, position))
     distinct = {id(group): group for group in groups}.values()
-    found = []
-    for group in distinct:
-        grouped = [members[position][0] for position in group]
-        if grouped != [None]:
-            found.append(({each.key: each.version for each in grouped if each}, None in grouped))
-    return found
+    grouped = [[members[position][0] for position in group] for group in distinct]
+    return [
+        ({each.key: each.version for each in group if each}, None in group)
+        for group in grouped
+        if group != [None]
+    ]
 
 
 class Bundles:

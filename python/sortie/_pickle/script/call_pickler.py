@@ -7,8 +7,8 @@ from types import FunctionType
 from typing import Any, Callable, List, Optional
 
 from ..._node import script
-from ..._node.pickling import Reduced, is_copy, is_helper
-from ..._node.reducers import LRU_CACHE
+from ..._node.pickling import is_copy, is_helper
+from ..._node.reducers import LRU_CACHE, Reduced
 from ..watch import is_pickled_by_name
 from .base_pickler import ScriptPickler, is_global, with_namespace
 from .bundles import Bundle, Bundles, code_key

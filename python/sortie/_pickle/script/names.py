@@ -7,7 +7,7 @@ import functools
 import re
 import sys
 from types import CodeType
-from typing import Iterable, NamedTuple
+from typing import NamedTuple
 
 # With one of these, code can reach any global of the script by a computed name.
 _LOOKING_FUNCTIONS = frozenset({"globals", "eval", "exec"})
@@ -61,13 +61,10 @@ def names_in(code: CodeType) -> Names:
     return Names(tuple(used), *map(frozenset, (stored, every, words, imports)))
 
 
-def submodules(packages: Iterable[str], names: set[str]) -> list[str]:
+def submodules(packages: list[str], names: set[str]) -> list[str]:
     """Lists the loaded submodules that code with these names could reach as attributes."""
-    found = []
-    parents = list(packages)
-    for parent in parents:
+    reached = list(packages)
+    for parent in reached:
         children = [f"{parent}.{name}" for name in sorted(names)]
-        children = [child for child in children if sys.modules.get(child) is not None]
-        found += children
-        parents += children
-    return found
+        reached += [child for child in children if sys.modules.get(child) is not None]
+    return reached[len(packages) :]

@@ -14,7 +14,7 @@ from typing import Any, Mapping
 from ..._node import modules, script
 from ..._node.in_place import has_own_generators, is_changeable
 from ..._node.large import BUFFER_BYTES
-from ..._node.pickling import Reduced
+from ..._node.reducers import Reduced
 from ..._node.settings import SETTINGS
 from .. import owners, source
 from ..watch import Watch, is_constant, without_frames
@@ -136,13 +136,8 @@ class Variables:
 
 
 def class_number(cls: type) -> int:
-    """Returns a number that no other class ever gets.
-
-    It is negative, unlike that of a namespace.
-    """
-    if cls not in _class_numbers:
-        _class_numbers[cls] = -next(_versions)
-    return _class_numbers[cls]
+    """Returns a number that no other class ever gets. It is negative, unlike a namespace's."""
+    return _class_numbers.setdefault(cls, -next(_versions))
 
 
 def unpicklable(what: str, value: object, error: Exception) -> Exception:
