@@ -28,7 +28,8 @@ def test_the_architecture_names_every_folder_and_only_paths_that_exist():
     named = set(re.findall(r"`([\w./]+)`", (ROOT / "docs/internals/architecture.md").read_text()))
     assert {folder.name for folder in (ROOT / "internal").iterdir()} <= named
     paths = [name for name in named if "/" in name and not name.endswith("/")]
-    assert [path for path in paths if not (ROOT / "internal" / path).exists()] == []
+    roots = [ROOT / "internal", ROOT / "python/sortie"]
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
 
 
 def anchors(page):
