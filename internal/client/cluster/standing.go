@@ -78,7 +78,8 @@ func Serve(ctx context.Context, options Options, logger *log.Logger, ready func(
 		options.Flags, err = lastFlags(dir)
 		if options.Given() {
 			fmt.Fprintf(options.Notices,
-				"sortie: the cluster has %s, as last time; any cluster flag replaces all of that\n", options.Flags)
+				"sortie: using the cluster flags from last time (%s); to change one, give them all again\n",
+				options.Flags)
 		}
 	}
 	if err != nil {

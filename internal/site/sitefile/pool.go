@@ -66,7 +66,7 @@ func readKey(d *keys.Draft, kind *provider.Kind, v keys.Value) {
 	case providers == nil:
 		v.Refuse("%s is not a key of a pool%s", v.Key, suggestKey(v.Key, kind))
 	case kind != nil && !slices.Contains(providers, kind.Name):
-		v.Refuse("%s is for %s pools, and this one's provider is %s; remove it",
+		v.Refuse("%s is for %s pools, and this pool's provider is %s; remove it",
 			v.Name(), strings.Join(providers, ", "), kind.Name)
 	case d.Has(name):
 		v.Refuse("%s and %s mean the same; keep one", d.At(name).Name(), v.Name())

@@ -166,7 +166,7 @@ func TestNativeFaults(t *testing.T) {
 		{pool("slurm", hour, `directives: ["--array=1-3"]`), "5: directives asks for a job array"},
 		{pool("slurm", hour, hour), "5: walltime is given on line 4 already"},
 		{pool("slurm", hour, "partition: a", "queue: b"), "6: partition and queue mean the same"},
-		{pool("pbs", hour, "qos: a"), "5: qos is for slurm pools, and this one's provider is pbs"},
+		{pool("pbs", hour, "qos: a"), "5: qos is for slurm pools, and this pool's provider is pbs"},
 		{pool("slurm", hour, `account: "a\nrm x"`), "5: account holds a line break"},
 		{pool("slurm", hour, `directives: ["-C a\0"]`), "5: directives holds a NUL"},
 		{pool("slurm", hour, "directives:", "  - #SBATCH -C gpu"),

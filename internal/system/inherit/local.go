@@ -36,11 +36,10 @@ func Resolve(wanted *task.Settings, bySetup []string) *Local {
 			here.Soft = min(limit.Soft, limitOf(resource.number).Max)
 		}
 	}
-	sameLimits := slices.Equal(l.settings.Limits, own.Limits)
-	if l.settings.Umask == own.Umask && sameLimits {
+	if l.settings.Umask == own.Umask && slices.Equal(l.settings.Limits, own.Limits) {
 		return l
 	}
-	l.Change = &self.Change{Umask: l.settings.Umask, OnlyUmask: sameLimits}
+	l.Change = &self.Change{Umask: l.settings.Umask}
 	for i, resource := range resources {
 		limit := self.Limit{Resource: resource.number, Soft: l.settings.Limits[i].Soft}
 		l.Change.Limits = append(l.Change.Limits, limit)

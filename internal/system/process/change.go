@@ -2,29 +2,11 @@ package process
 
 import (
 	"errors"
-	"runtime"
 	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 )
-
-// forkChanged is [syscall.ForkExec] for a program whose umask or limits differ from this process's.
-func forkChanged(spec *Spec, attributes syscall.ProcAttr) (int, error) {
-	if !spec.Change.OnlyUmask {
-		return forkThroughSelf(spec, attributes)
-	}
-	// A thread can have a umask of its own. Go makes no thread from a locked one, so none comes to share it meanwhile.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	err := unix.Unshare(unix.CLONE_FS)
-	if err != nil { // Docker's filter of system calls forbids it
-		return forkThroughSelf(spec, attributes)
-	}
-	usual := unix.Umask(spec.Change.Umask)
-	defer unix.Umask(usual)
-	return syscall.ForkExec(spec.Path, spec.Argv, &attributes)
-}
 
 // forkThroughSelf starts this binary, which makes the change and becomes the program.
 // It returns once the program has started, or with the reason why it cannot.

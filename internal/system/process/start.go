@@ -92,7 +92,7 @@ func (r *Reaper) fork(spec *Spec, mark string) (pid int, child *spawn.Child, err
 		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	}
 	if spec.Change != nil {
-		pid, err = forkChanged(spec, attributes)
+		pid, err = forkThroughSelf(spec, attributes)
 	} else {
 		pid, err = syscall.ForkExec(spec.Path, spec.Argv, &attributes)
 	}

@@ -16,8 +16,6 @@ const ChangeArgument = "--change-and-become"
 type Change struct {
 	Umask  int
 	Limits []Limit
-	// OnlyUmask says that a child would inherit those limits anyway.
-	OnlyUmask bool
 }
 
 // Limit is the soft limit on one resource.

@@ -76,10 +76,10 @@ var Flags = []Flag{
 	{Name: "silence", Placeholder: "TIME",
 		Usage: "Stop an attempt that has printed nothing for this long, as it has probably hung."},
 	{Name: "min-time", Placeholder: "TIME",
-		Usage: "Start a task only in an allocation (block) that has at least this much walltime left."},
+		Usage: "Start a task only in a block or allocation that has at least this much walltime left."},
 	{Name: "checkpoint", Placeholder: "SIGNAL@TIME",
-		Usage: "Send this signal so long before the walltime ends, as in USR1@5m, so that the task can save a " +
-			"checkpoint. The task then starts again in a later allocation (block)."},
+		Usage: "Send SIGNAL to a task TIME before its walltime ends, as in USR1@5m, so that the task can save a " +
+			"checkpoint. The task then starts again in a later block."},
 
 	{Heading: "Retries and order", Name: "retries", Placeholder: "N",
 		Usage: "Retry a failed task up to this many times (default 0, or for a service, 5 failures in a row)."},

@@ -116,9 +116,7 @@ func (c *script) change(change *self.Change) {
 	wanted := []self.Limit{{Resource: unix.RLIMIT_NOFILE, Soft: openfiles.Soft}}
 	if change != nil {
 		c.must(unix.SYS_UMASK, uintptr(change.Umask))
-		if !change.OnlyUmask {
-			wanted = append(wanted, change.Limits...)
-		}
+		wanted = append(wanted, change.Limits...)
 	}
 	c.limits = make([]unix.Rlimit, len(wanted))
 	for i, limit := range wanted {
