@@ -4,12 +4,14 @@ import ast
 import concurrent.futures
 import functools
 import pickle
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 import sortie
+from harness import wait_until
 from sortie import _node
 from sortie._client.calls.arguments import ArgumentPacker
 from sortie._client.calls.inputs import reduce_future
@@ -17,6 +19,7 @@ from sortie._client.calls.part_store import PartStore
 from sortie._client.calls.program import RUNNER_MODULES
 from sortie._client.calls.steps import Steps
 from sortie._client.job.intake import Intake
+from sortie._client.job.interrupts import InterruptWatch
 from sortie._client.job.outbox import Outbox, Step
 from sortie._client.options import Options
 from sortie._pickle.functions import Functions
@@ -174,3 +177,14 @@ def test_source_that_was_edited_into_nonsense_says_nothing():
 def test_every_module_of_the_runner_is_sent_to_the_nodes():
     modules = {path.stem for path in Path(_node.__file__).parent.glob("*.py")}
     assert modules == {*RUNNER_MODULES, "__init__", "bootstrap", "apps"}
+
+
+def test_a_ctrl_c_counts_even_if_the_watch_is_closed_right_after_it():
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # it may have been ignored
+    watch = InterruptWatch(lambda: 0)
+    signal.signal(signal.SIGINT, earlier)
+    stat = Path(f"/proc/{watch._process.pid}/stat")
+    wait_until(lambda: "(sh) S" in stat.read_text())
+    # The shell may not get to run between the signal and the kill, so it must not handle SIGINT.
+    watch._process.send_signal(signal.SIGINT)
+    assert watch.close()

@@ -22,7 +22,8 @@ class InterruptWatch:
         self._count_tasks = count_tasks
         self._tasks_at_interrupt = -1
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", "read line"],
+            # With -c, dash would catch SIGINT, and `close` could kill dash before it has reacted.
+            ["/bin/sh", "-s"],
             stdin=subprocess.PIPE,
             bufsize=0,
             stdout=subprocess.DEVNULL,
