@@ -290,7 +290,7 @@ def test_a_newcomers_slips_get_their_next_step(cluster):
     assert "name a job" in cluster("why", code=2).stderr
     cluster("up", "--local-workers", 0)
     cluster("down")
-    assert "has --local-workers 0, as last time" in cluster("up").stderr
+    assert "from last time (--local-workers 0)" in cluster("up").stderr
 
 
 def test_completion_offers_jobs(up):
