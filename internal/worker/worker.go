@@ -66,6 +66,7 @@ type worker struct {
 
 // Run works until the server says to leave, ctx ends, or the server stays away too long.
 func Run(ctx context.Context, config Config) error {
+	process.CollectLessOften()
 	host, err := newHost(ctx, config)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
+	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
@@ -40,6 +41,7 @@ func InTask() bool { return os.Getenv("SORTIE_JOB") != "" && os.Getenv("SORTIE_D
 // Open picks where to work by the rules in docs/reference/servers-and-workers.md.
 // Ctx ends the wait for the cluster, and later tells [Session.Close] to hurry.
 func Open(ctx context.Context, options Options) (*Session, error) {
+	process.CollectLessOften()
 	options.Notices = cmp.Or(options.Notices, io.Discard)
 	if behindSSH := FindRemote(options.Dir, options.Notices); behindSSH != nil {
 		return behindSSH.session(ctx, options)
