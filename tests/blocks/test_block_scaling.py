@@ -64,7 +64,9 @@ def test_min_blocks_come_with_no_work_and_outstay_the_idle_time(cluster):
     wait_until(lambda: sorted(states(cluster)) == ["ended", "running"])
     cluster("run", "true")
     assert sorted(states(cluster)) == ["ended", "running"]
-    wait_until(lambda: "is kept for its pool's min_blocks; no task waits" in cluster("blocks").stdout)
+    wait_until(
+        lambda: "is kept for its pool's min_blocks; no task waits" in cluster("blocks").stdout
+    )
 
     cluster("down")
     assert states(cluster) == ["ended", "ended"]

@@ -1,4 +1,4 @@
-"""Shell text stops at its first failing command. internal/task/shell tests the rule's many cases."""
+"""Shell text stops at its first failing command. internal/task/shell tests the many cases."""
 
 import subprocess
 from pathlib import Path
