@@ -1,4 +1,4 @@
-# A shelf of NVIDIA Jetson boards, with no scheduler. This file has not been run on such boards.
+# Some NVIDIA Jetson boards, with no scheduler. This file has not been run on such boards.
 # Each host must let you in by `ssh HOST` with no password. The boards are arm64.
 pools:
   orin:

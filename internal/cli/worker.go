@@ -29,7 +29,7 @@ import (
 )
 
 func workerCommand() *cobra.Command {
-	config := worker.Config{Patience: 10 * time.Minute, Size: node.Request{Labels: map[string]string{}}}
+	config := worker.Config{ServerTimeout: 10 * time.Minute, Size: node.Request{Labels: map[string]string{}}}
 	var join string
 	var until int64
 	var walltime time.Duration
@@ -100,7 +100,7 @@ name the copy with --join. Keep the copy secret, as it gives full access to the 
 	}), "label", "Give the worker a label, which tasks can ask for with --needs. Repeat the flag for each label.")
 	flags.StringVar(&join, "join", "",
 		"Join the cluster that this copy of its access `FILE` describes. A dash reads the file from stdin.")
-	cmdflags.Add(flags, &config.Patience, request.ParseDuration, "server-timeout", "TIME",
+	cmdflags.Add(flags, &config.ServerTimeout, request.ParseDuration, "server-timeout", "TIME",
 		"Exit after being idle with no server for this long (default 10m).")
 	flags.IntVar(&config.Local, "local", 0, "its number among the server's local workers")
 	flags.IntVar(&config.Size.Sharing, "sharing", 1, "how many local workers divide this machine")

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Environment describes the variables that a scheduler sets inside its jobs.
+// Environment describes the variables that a scheduler sets inside its jobs. Its first three functions are required.
 type Environment struct {
 	// Current finds the job that this process runs in. It returns nil outside a job.
 	Current func(getenv func(string) string) (Allocation, error)

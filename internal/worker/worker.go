@@ -51,10 +51,10 @@ type Config struct {
 	Tag    string    // of its block
 	// OwnEnv makes tasks start from the worker's own environment, directory and Python.
 	OwnEnv bool
-	// Patience is how long the worker stays when it is idle and has no server.
-	Patience time.Duration
-	Placing  site.Placing   // of its pool
-	Scratch  scratch.Folder // which the caller removes
+	// ServerTimeout is how long the worker stays when it is idle and has no server.
+	ServerTimeout time.Duration
+	Placing       site.Placing   // of its pool
+	Scratch       scratch.Folder // which the caller removes
 }
 
 // worker is the [uplink.Handler]. It passes each of the server's messages to the part that the message is for.
@@ -72,7 +72,7 @@ func Run(ctx context.Context, config Config) error {
 		return err
 	}
 	s := newSlots(host, oom.Watch(ctx, host.Reaper, host.Node.Size.CPUs))
-	w := &worker{slots: s, sampler: newSampler(host, s.unfinished), timeout: config.Patience}
+	w := &worker{slots: s, sampler: newSampler(host, s.unfinished), timeout: config.ServerTimeout}
 	if !host.End.IsZero() {
 		defer time.AfterFunc(time.Until(host.End), func() { s.Leave("its block reached its walltime") }).Stop()
 	}
@@ -114,7 +114,7 @@ func newHost(ctx context.Context, config Config) (*attempt.Host, error) {
 		host.End = config.End.Add(-protocol.LeaveMargin)
 		identity.Size.End = task.At(host.End)
 	}
-	host.Link = uplink.New(identity, config.Locate, config.Patience)
+	host.Link = uplink.New(identity, config.Locate, config.ServerTimeout)
 	host.Reaper, err = process.NewReaper()
 	return host, err
 }

@@ -48,7 +48,7 @@ def test_a_board_loses_power_and_rejoins(lab, user):
     def started(board):
         return lines(user.home / board / "starts")
 
-    doctor, start, finish = user.copy_example("shelf")
+    doctor, start, finish = user.copy_example("boards")
     for board in CORES:
         switch_on(user, board)
     assert "node1: 2 cores" in user(doctor).stdout

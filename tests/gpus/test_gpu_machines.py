@@ -123,7 +123,7 @@ def test_an_affinity_that_cannot_be_is_refused():
         assert words in sortie("run", site(**keys), "true", code=2).stderr
 
 
-def test_a_shelf_of_jetsons(cluster, tmp_path, mpi_program):
+def test_a_pool_of_jetsons(cluster, tmp_path, mpi_program):
     cluster("up", "--local-workers", 0)
     for board, (cores, memory) in {"big": (6, "16G"), "mid": (6, "8G"), "small": (4, "4G")}.items():
         on = machine(tmp_path / board, {"dev/nvgpu/igpu0/ctrl": ""})

@@ -39,7 +39,7 @@ PidFile none
 """
 
 
-class Shelf:
+class SshHosts:
     """The hosts. Prefix runs a command on the one that the user is on."""
 
     def __init__(self, lab, directory):
@@ -54,7 +54,7 @@ class Shelf:
 
     def site(self, hosts, **keys):
         pool = {"provider": "ssh", "hosts": hosts, "cpus": 1, "poll": "1s", **keys}
-        Path("site.yaml").write_text(json.dumps({"pools": {"shelf": pool}}))
+        Path("site.yaml").write_text(json.dumps({"pools": {"hosts": pool}}))
         return ["--site", "site.yaml"]
 
     def shell(self, host, text):
@@ -80,15 +80,15 @@ class Shelf:
 
 
 @pytest.fixture(scope="module")
-def shelf(lab, tmp_path_factory):
-    keys = tmp_path_factory.mktemp("shelf")
-    made = Shelf(lab, keys)
+def ssh_hosts(lab, tmp_path_factory):
+    keys = tmp_path_factory.mktemp("hosts")
+    made = SshHosts(lab, keys)
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", keys / name], check=True)
     (keys / "sshd_config").write_text(SERVER_CONFIG.format(keys=keys))
     for host in SHELLS:
         made.give_account(host)
-    (made.home("node2") / ".tcshrc").write_text("echo Welcome to the shelf\n")
+    (made.home("node2") / ".tcshrc").write_text("echo Welcome\n")
     for node in ("node1", "node2", "node3"):
         made.start_sshd(node)
 
@@ -105,8 +105,8 @@ def shelf(lab, tmp_path_factory):
 
 
 @pytest.fixture
-def standing(shelf, tmp_path, monkeypatch):
+def standing(ssh_hosts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cluster = Cluster(tmp_path / "cluster", shelf.prefix)
+    cluster = Cluster(tmp_path / "cluster", ssh_hosts.prefix)
     yield cluster
     cluster.close()

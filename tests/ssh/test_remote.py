@@ -46,15 +46,15 @@ Host inner
 class Laptop(Cluster):
     """Names a new directory under node1's home, and starts with no connection."""
 
-    def __init__(self, shelf, name):
-        super().__init__(f"hpc:{name}", shelf.prefix)
-        self.shelf, self.name, self.home = shelf, name, shelf.home("node1")
-        self.there = Cluster(self.home / name, shelf.lab.on("node1"))
+    def __init__(self, ssh_hosts, name):
+        super().__init__(f"hpc:{name}", ssh_hosts.prefix)
+        self.ssh_hosts, self.name, self.home = ssh_hosts, name, ssh_hosts.home("node1")
+        self.there = Cluster(self.home / name, ssh_hosts.lab.on("node1"))
         self.earlier = 0
         self.earlier = self.logins()
 
     def logins(self, word="Accepted"):
-        return (self.shelf.dir / "node1.log").read_text().count(word) - self.earlier
+        return (self.ssh_hosts.dir / "node1.log").read_text().count(word) - self.earlier
 
     def ssh_processes(self):
         """A shared connection has written its socket's path over its arguments."""
@@ -70,7 +70,7 @@ class Laptop(Cluster):
 
     def drop_link(self):
         """Resets the TCP connection from the far end, by killing the sshd that serves it."""
-        listing = [*self.shelf.lab.on("node1"), "ss", "-Htnp", f"sport = :{PORT}"]
+        listing = [*self.ssh_hosts.lab.on("node1"), "ss", "-Htnp", f"sport = :{PORT}"]
         sockets = subprocess.check_output(listing, text=True)
         os.kill(int(sockets.partition("pid=")[2].partition(",")[0]), signal.SIGKILL)
 
@@ -122,27 +122,27 @@ def read_until(stream, text):
 
 
 @pytest.fixture(scope="module")
-def site(shelf):
+def site(ssh_hosts):
     """Two login nodes that forbid forwarding, print banners, and have no sortie."""
-    home = shelf.home("node1")
+    home = ssh_hosts.home("node1")
     (home / ".bashrc").write_text("printf 'Welcome, with no newline'\n")
-    modules = shelf.dir / "modules"
+    modules = ssh_hosts.dir / "modules"
     modules.mkdir()
     (modules / f"python3.{sys.version_info[1]}").symlink_to(sys.executable)
     (home / ".bash_profile").write_text(
         f"echo Quota\nexport SITE=hpc PATH={modules}:$PATH\numask 027\nulimit -Ss 9000\n"
     )
-    (shelf.home("node2") / ".login").write_text("setenv SITE csh\numask 007\n")
-    (shelf.dir / "banner").write_text("Authorised use only\n")
+    (ssh_hosts.home("node2") / ".login").write_text("setenv SITE csh\numask 007\n")
+    (ssh_hosts.dir / "banner").write_text("Authorised use only\n")
     hashed = subprocess.check_output(["openssl", "passwd", "-6", PASSWORD], text=True).strip()
-    (shelf.dir / "shadow").write_text(f"root:{hashed}:::::::\n")
-    shelf.shell("node1", f"mount -n --bind {shelf.dir}/shadow /etc/shadow")
-    settings = ["DisableForwarding=yes", "PermitRootLogin=yes", f"Banner={shelf.dir}/banner"]
+    (ssh_hosts.dir / "shadow").write_text(f"root:{hashed}:::::::\n")
+    ssh_hosts.shell("node1", f"mount -n --bind {ssh_hosts.dir}/shadow /etc/shadow")
+    settings = ["DisableForwarding=yes", "PermitRootLogin=yes", f"Banner={ssh_hosts.dir}/banner"]
     for node in ("node1", "node2"):
-        shelf.start_sshd(node, "-p", str(PORT), *(f"-o{each}" for each in settings))
-    config = shelf.home("login") / ".ssh" / "config"
+        ssh_hosts.start_sshd(node, "-p", str(PORT), *(f"-o{each}" for each in settings))
+    config = ssh_hosts.home("login") / ".ssh" / "config"
     config.write_text(HOSTS.format(port=PORT) + config.read_text())
-    return shelf
+    return ssh_hosts
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ def test_a_day_of_commands_takes_one_login(laptop, monkeypatch):
     assert not processes_with(key)
     private = Path(os.environ["XDG_RUNTIME_DIR"], "sortie-0")
     assert stat.S_IMODE(private.stat().st_mode) == 0o700
-    for place in (private, Path.home(), laptop.shelf.home("login"), Path.cwd()):
+    for place in (private, Path.home(), laptop.ssh_hosts.home("login"), Path.cwd()):
         assert not [p for p in place.rglob("*") if p.is_file() and key in p.read_text()]
 
     assert "is down" in laptop("down").stdout
@@ -229,12 +229,12 @@ def test_a_silent_link_is_explained_and_costs_no_login(laptop):
     laptop("up")
     run = laptop.start("run", *gated("echo before", "echo after"))
     read_until(run.stdout, "before")
-    laptop.shelf.lab.do("cut", "login", "eth0")
+    laptop.ssh_hosts.lab.do("cut", "login", "eth0")
     try:
         (laptop.home / "gate").touch()
         read_until(run.stderr, "the link to hpc is slow or silent")
     finally:
-        laptop.shelf.lab.do("mend", "login", "eth0")
+        laptop.ssh_hosts.lab.do("mend", "login", "eth0")
     assert (run.communicate()[0], run.returncode) == ("after\n", 0)
     assert laptop.logins() == 1
 
@@ -293,7 +293,7 @@ def test_with_no_terminal_a_dropped_link_waits_for_the_next_login(laptop):
 
 
 def test_a_connection_that_the_user_has_opened_is_shared(laptop):
-    laptop.shelf.shell("login", "ssh -nT shared true")
+    laptop.ssh_hosts.shell("login", "ssh -nT shared true")
     assert "no server is running" in Cluster("shared:", laptop.prefix)("status", code=1).stderr
     assert laptop.logins() == 1
 
@@ -324,7 +324,7 @@ print("collected", sortie.collect("long", dir=DIR)[0].result()[2])
     terminal.expect("password: ")
     (laptop.home / "gate").touch()
     terminal.type(PASSWORD + "\n")
-    terminal.expect(f"got True {laptop.home} hpc {laptop.shelf.dir}/modules/python3.")
+    terminal.expect(f"got True {laptop.home} hpc {laptop.ssh_hosts.dir}/modules/python3.")
     terminal.expect("collected hpc")
     assert terminal.process.wait() == 0
     assert len(lines(laptop.home / "starts")) == 1
@@ -386,7 +386,7 @@ def test_another_login_node_a_jump_host_and_csh(laptop):
 def test_a_host_of_another_architecture_uses_its_own_sortie(laptop, binary):
     foreign = Cluster(f"foreign:{laptop.there.dir}", laptop.prefix)
     assert "is aarch64" in foreign("status", code=1).stderr
-    (laptop.shelf.home("node3") / ".profile").write_text(f"PATH={binary.parent}:$PATH\n")
+    (laptop.ssh_hosts.home("node3") / ".profile").write_text(f"PATH={binary.parent}:$PATH\n")
     assert "no server is running" in foreign("status", code=1).stderr
 
 
@@ -429,10 +429,10 @@ def server_behind(laptop, url):
 def test_the_printed_ssh_line_leads_to_the_dashboard_and_to_pages(
     laptop, tmp_path, server, launcher, way
 ):
-    laptop.there = there = Cluster(tmp_path / "cluster", laptop.shelf.lab.on(server))
+    laptop.there = there = Cluster(tmp_path / "cluster", laptop.ssh_hosts.lab.on(server))
     there("up")
     there("address", there.submit(*SERVE_FILES))
-    variables = f"PATH=$PATH SLURM_CONF={laptop.shelf.lab.dir}/etc/slurm.conf"
+    variables = f"PATH=$PATH SLURM_CONF={laptop.ssh_hosts.lab.dir}/etc/slurm.conf"
     ask = f"{variables} {launcher} sortie dashboard --json --dir {there.dir}"
     login = [*laptop.prefix, "sh", "-c", f'ssh -T node1 "{ask}"']
     printed = subprocess.check_output(login, stdin=subprocess.DEVNULL, text=True)
@@ -450,7 +450,7 @@ def test_the_printed_ssh_line_leads_to_the_dashboard_and_to_pages(
 
 def test_dashboard_opens_the_tunnel_and_the_browser_itself(laptop, monkeypatch):
     """The server is on another login node than the one that ssh leads to."""
-    laptop.there = there = Cluster(laptop.there.dir, laptop.shelf.lab.on("node2"))
+    laptop.there = there = Cluster(laptop.there.dir, laptop.ssh_hosts.lab.on("node2"))
     there("up")
     Path("browser").write_text(
         '#!/bin/sh\necho "$@" > arguments; curl -sL "$2" > part; mv part page\n'

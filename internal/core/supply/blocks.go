@@ -28,7 +28,8 @@ const (
 // Over reports whether the scheduler is done with the block.
 func (b BlockState) Over() bool { return b == Ended || b == Failed }
 
-// These reasons for a release are given in several places, or read back from the journal.
+// These reasons for a release are given in several places. The text of workersGone must never change, because it is
+// read back from the journal to tell a block that its workers have left from one that sortie released.
 const (
 	workersGone = "its workers have gone"
 	poolChanged = "its pool was changed"

@@ -2,7 +2,7 @@
 import { useEffect, useRef, useState } from "preact-hooks";
 
 const token = new URLSearchParams(location.search).get("token");
-const PATIENCE = 15_000;
+const TIMEOUT = 15_000;
 // A question is asked so rarely that answering it takes at most this part of the server's time.
 const DUTY = 1 / 60;
 // The quickest answer so far took about what the link does, which costs the server nothing.
@@ -13,7 +13,7 @@ export async function ask(path, body) {
     method: body ? "POST" : "GET",
     body: JSON.stringify(body),
     headers: { Authorization: `Bearer ${token}` },
-    signal: AbortSignal.timeout(PATIENCE),
+    signal: AbortSignal.timeout(TIMEOUT),
   });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({ error: response.statusText }));

@@ -22,41 +22,43 @@ def reasons(cluster):
     return " ".join(block["reason"] for block in cluster.json("blocks"))
 
 
-def test_a_run_uses_the_shelf_and_leaves_only_the_binary(shelf, tmp_path, monkeypatch):
+def test_a_run_uses_the_hosts_and_leaves_only_the_binary(ssh_hosts, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SUBMITTERS", "own")
     text = "it's $HOME! \\n"
-    site = shelf.site(NODES, setup="export SUM=$((1 + 2))", env={"TEXT": text})
+    site = ssh_hosts.site(NODES, setup="export SUM=$((1 + 2))", env={"TEXT": text})
     task = (
         'printf "%s\\n" "$(hostname) $PWD $TEXT $SUM $SUBMITTERS."; '
         f"cd {tmp_path}; echo >> starts; until [ $(wc -l < starts) -ge 3 ]; do sleep 0.02; done"
     )
-    done = sortie("run", *site, "--array", "1-3", "--shell", task, prefix=shelf.prefix)
-    assert sorted(done.stdout.splitlines()) == [f"{n} {shelf.home(n)} {text} 3 ." for n in NODES]
+    done = sortie("run", *site, "--array", "1-3", "--shell", task, prefix=ssh_hosts.prefix)
+    assert sorted(done.stdout.splitlines()) == [
+        f"{n} {ssh_hosts.home(n)} {text} 3 ." for n in NODES
+    ]
     for node in NODES:
-        assert [path.name for path in shelf.files(node)] == ["sortie"]
-        assert processes_with(f"{shelf.home(node)}/.cache") == []
+        assert [path.name for path in ssh_hosts.files(node)] == ["sortie"]
+        assert processes_with(f"{ssh_hosts.home(node)}/.cache") == []
 
-    (cached,) = shelf.files("node1")
+    (cached,) = ssh_hosts.files("node1")
     copied = cached.stat().st_ino
-    sortie("run", *shelf.site(["node1"]), "--", "true", prefix=shelf.prefix)
-    assert [path.stat().st_ino for path in shelf.files("node1")] == [copied]
+    sortie("run", *ssh_hosts.site(["node1"]), "--", "true", prefix=ssh_hosts.prefix)
+    assert [path.stat().st_ino for path in ssh_hosts.files("node1")] == [copied]
 
 
-def test_an_mpi_task_spans_two_hosts(shelf, standing, mpi_program):
-    standing("up", *shelf.site(NODES[:2]))
+def test_an_mpi_task_spans_two_hosts(ssh_hosts, standing, mpi_program):
+    standing("up", *ssh_hosts.site(NODES[:2]))
     job = standing.submit("--nodes", 2, "--", mpi_program())
     standing("wait", job)
     assert standing("logs", job).stdout == "2 ranks sum to 1\n"
     assert sorted(standing.json("tasks", job)[0]["history"][0]["hosts"]) == NODES[:2]
 
 
-def test_a_later_server_adopts_the_hosts(shelf, standing, tmp_path):
-    standing("up", *shelf.site(NODES[:2]))
+def test_a_later_server_adopts_the_hosts(ssh_hosts, standing, tmp_path):
+    standing("up", *ssh_hosts.site(NODES[:2]))
     job = standing.submit("--array", "1-2", *gated_in(tmp_path))
     wait_until(lambda: len(lines(tmp_path / "starts")) == 2)
     key = json.loads((standing.dir / "access.json").read_text())["key"].splitlines()[-2]
-    (copy,) = (path for path in shelf.files("node1") if key.encode() in path.read_bytes())
+    (copy,) = (path for path in ssh_hosts.files("node1") if key.encode() in path.read_bytes())
     assert (copy.stat().st_mode & 0o777, copy.parent.stat().st_mode & 0o777) == (0o600, 0o700)
     assert processes_with(key) == []
 
@@ -70,11 +72,11 @@ def test_a_later_server_adopts_the_hosts(shelf, standing, tmp_path):
     standing.kill_server()
     standing("down")
     for node in NODES[:2]:
-        assert [path.name for path in shelf.files(node)] == ["sortie"]
-        assert processes_with(f"{shelf.home(node)}/.cache") == []
+        assert [path.name for path in ssh_hosts.files(node)] == ["sortie"]
+        assert processes_with(f"{ssh_hosts.home(node)}/.cache") == []
 
 
-def test_two_pools_share_a_host(shelf, standing, tmp_path):
+def test_two_pools_share_a_host(ssh_hosts, standing, tmp_path):
     pool = {"provider": "ssh", "hosts": ["node1"], "cpus": 1, "poll": "1s"}
     (tmp_path / "site.yaml").write_text(json.dumps({"pools": {"a": pool, "b": pool}}))
     standing("up", "--site", "site.yaml")
@@ -82,11 +84,11 @@ def test_two_pools_share_a_host(shelf, standing, tmp_path):
     wait_until(lambda: lines(tmp_path / "starts"))
     standing.submit("--pool", "b", *gated_in(tmp_path))
     wait_until(lambda: len(lines(tmp_path / "starts")) == 2)
-    assert [path.name for path in shelf.files("node1")].count("access.json") == 2
+    assert [path.name for path in ssh_hosts.files("node1")].count("access.json") == 2
 
 
-def test_hosts_that_refuse_leave_the_work_to_the_others(shelf, standing, tmp_path):
-    standing("up", *shelf.site(["unplugged", "stranger", "node1"]))
+def test_hosts_that_refuse_leave_the_work_to_the_others(ssh_hosts, standing, tmp_path):
+    standing("up", *ssh_hosts.site(["unplugged", "stranger", "node1"]))
     job = standing.submit("--array", "1-3", *gated_in(tmp_path))
     wait_until(lambda: "port 1: Connection refused" in reasons(standing))
     wait_until(lambda: "nobody@node3: Permission denied" in reasons(standing))
@@ -96,26 +98,26 @@ def test_hosts_that_refuse_leave_the_work_to_the_others(shelf, standing, tmp_pat
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the foreign host says it is aarch64")
-def test_a_host_of_another_architecture_needs_its_binary(shelf, standing):
-    standing("up", *shelf.site(["foreign"]))
+def test_a_host_of_another_architecture_needs_its_binary(ssh_hosts, standing):
+    standing("up", *ssh_hosts.site(["foreign"]))
     standing.submit("--", "true")
     wait_until(lambda: "foreign: there is no sortie for arm64 nodes" in reasons(standing))
     assert "GOARCH=arm64 go build" in reasons(standing)
 
 
-def test_a_failed_setup_shows_its_log(shelf, standing):
-    standing("up", *shelf.site(["node2"], setup="echo no such module; exit 3"))
+def test_a_failed_setup_shows_its_log(ssh_hosts, standing):
+    standing("up", *ssh_hosts.site(["node2"], setup="echo no such module; exit 3"))
     standing.submit("--", "true")
     wait_until(lambda: "exited with code 3; its log ends: no such module" in reasons(standing))
 
 
-def test_a_silent_host_does_not_hide_what_happens_on_another(lab, shelf, standing, tmp_path):
-    standing("up", *shelf.site(NODES[:2], command_timeout="3s"))
+def test_a_silent_host_does_not_hide_what_happens_on_another(lab, ssh_hosts, standing, tmp_path):
+    standing("up", *ssh_hosts.site(NODES[:2], command_timeout="3s"))
     job = standing.submit("--array", "1-2", *gated_in(tmp_path))
     wait_until(lambda: len(lines(tmp_path / "starts")) == 2)
     lab.do("cut", "node2", "eth0")
     try:
-        for pid in processes_with(f"{shelf.home('node1')}/.cache"):
+        for pid in processes_with(f"{ssh_hosts.home('node1')}/.cache"):
             os.kill(pid, signal.SIGKILL)
         wait_until(lambda: "the worker was killed, or its host restarted" in reasons(standing))
         (silent,) = (b for b in standing.json("blocks") if b["scheduler_id"] == "node2")
@@ -127,12 +129,12 @@ def test_a_silent_host_does_not_hide_what_happens_on_another(lab, shelf, standin
     standing("wait", job)
 
 
-def test_a_run_ends_although_a_host_has_died(lab, shelf, standing, tmp_path):
+def test_a_run_ends_although_a_host_has_died(lab, ssh_hosts, standing, tmp_path):
     """It is the module's last test, as a crashed host stays down."""
-    site = shelf.site(["node1", "node3"], command_timeout="3s")
+    site = ssh_hosts.site(["node1", "node3"], command_timeout="3s")
     run = standing.start("run", *site, "--array", "1-2", *gated_in(tmp_path))
     wait_until(lambda: len(lines(tmp_path / "starts")) == 2)
-    for pid in processes_with(f"{shelf.home('node3')}/.cache"):
+    for pid in processes_with(f"{ssh_hosts.home('node3')}/.cache"):
         os.kill(pid, signal.SIGKILL)  # or the server would take 20 s to miss the worker
     lab.do("crash", "node3")
     (tmp_path / "gate").touch()
