@@ -84,9 +84,12 @@ async def serve(
 async def _handover() -> None:
     """Returns shortly before the block ends, or the service reaches its own time limit."""
 
-    deadline = float(os.environ["SORTIE_DEADLINE"])
-    margin = min((deadline - time.time()) / 4, _HANDOVER_SECONDS)
-    while time.time() < deadline - margin:  # the deadline is a time of the wall clock
+    # The variable is read each time, so that code on the worker can bring the deadline forward.
+    def left() -> float:
+        return float(os.environ["SORTIE_DEADLINE"]) - time.time()
+
+    margin = min(left() / 4, _HANDOVER_SECONDS)
+    while left() > margin:  # by the wall clock, as the deadline is
         await asyncio.sleep(0.5)
 
 
