@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 )
 
@@ -19,8 +20,16 @@ type Identity struct {
 	Size       placement.Size `cbor:"Size"`
 	// FirstPort is the first of a range of free ports, one for each core.
 	FirstPort int `cbor:"FirstPort"`
+	// PeerAddresses and PeerPort are where other workers reach this one. See [api.Peer].
+	PeerAddresses []string `cbor:"PeerAddresses,omitempty"`
+	PeerPort      int      `cbor:"PeerPort,omitempty"`
 	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
 	SetupFailure string `cbor:"SetupFailure,omitempty"`
+}
+
+// Peer says how to reach the worker.
+func (i *Identity) Peer() api.Peer {
+	return api.Peer{Token: i.Token, Host: i.Host, Addresses: i.PeerAddresses, Port: i.PeerPort}
 }
 
 // Hello is a worker's first message on each connection.

@@ -22,7 +22,8 @@ type Order struct {
 	Leave bool `cbor:"6,keyasint,omitempty"`
 	// Dismiss says that the server has given the worker up as lost. The connection is closed, and the worker may join
 	// again as a new one.
-	Dismiss bool `cbor:"7,keyasint,omitempty"`
+	Dismiss bool        `cbor:"7,keyasint,omitempty"`
+	Value   *ValueOrder `cbor:"13,keyasint,omitempty"`
 }
 
 // Assignment tells a worker to run its part of an attempt. The attempts of one slot share its
@@ -41,6 +42,7 @@ type Assignment struct {
 	// InputRefs say where the values of a call's inputs are. The server turns them into Inputs.
 	InputRefs []Ref          `cbor:"-"`
 	Inputs    [][]task.Value `cbor:"12,keyasint,omitempty"`
+	Holding   Holding        `cbor:"29,keyasint,omitempty"`
 	// The server sends each Job and Step once on a connection.
 	Job  *task.Job  `cbor:"13,keyasint,omitempty"`
 	Step *task.Step `cbor:"14,keyasint,omitempty"`

@@ -48,6 +48,7 @@ type FromWorker struct {
 	// each change.
 	Unkillable *[]Unkillable `cbor:"50,keyasint,omitempty"`
 
+	Values   *ValueNews     `cbor:"11,keyasint,omitempty"`
 	Recalled *Recalled      `cbor:"4,keyasint,omitempty"`
 	Signals  []Signal       `cbor:"5,keyasint,omitempty"`
 	Chunks   []Chunk        `cbor:"6,keyasint,omitempty"`

@@ -195,6 +195,9 @@ type Python struct {
 type Value struct {
 	Data []byte `json:"data,omitempty"`
 	Blob string `json:"blob,omitempty"`
+	// Held says that the blob stayed on the worker that made it. Size is set for the blob of a result.
+	Held bool  `json:"held,omitempty"`
+	Size int64 `json:"size,omitempty"`
 	// Parts are more blobs, which a call's Args refer to and other calls may share.
 	Parts []string `json:"parts,omitempty"`
 	// Stored is where the server keeps Data, which is then empty. Neither a client nor a worker sees it.

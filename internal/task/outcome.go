@@ -83,6 +83,7 @@ const (
 	CheckpointFailed Cause = "unsaved"      // its --checkpoint signal killed it, or it did not end before its block
 	OutlastsBlocks   Cause = "outlasted"    // no block is long enough for it
 	Lost             Cause = "lost"         // its worker died or fell silent
+	InputLost        Cause = "input_lost"   // it did not start, because a value that it takes must be made again
 	Unplaced         Cause = "unplaced"     // no worker could hold the task, so no attempt has this cause
 )
 
