@@ -161,12 +161,22 @@ linters:
             - github.com/sortie-hpc/sortie/internal/task
             - github.com/sortie-hpc/sortie/internal/system
             - github.com/sortie-hpc/sortie/internal/provider/allocation
+        peer:
+          files: ["**/internal/peer/**", "!$test"]
+          list-mode: lax
+          deny: *other-folders
+          allow:
+            - github.com/sortie-hpc/sortie/internal/peer
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/task$
+            - github.com/sortie-hpc/sortie/internal/transport
         worker:
           files: ["**/internal/worker/**", "!$test"]
           list-mode: lax
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/worker
+            - github.com/sortie-hpc/sortie/internal/peer
             - github.com/sortie-hpc/sortie/internal/creates
             - github.com/sortie-hpc/sortie/internal/api
             - github.com/sortie-hpc/sortie/internal/protocol
@@ -187,6 +197,7 @@ linters:
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/client
+            - github.com/sortie-hpc/sortie/internal/peer
             - github.com/sortie-hpc/sortie/internal/api
             - github.com/sortie-hpc/sortie/internal/task
             - github.com/sortie-hpc/sortie/internal/system

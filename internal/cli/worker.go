@@ -60,7 +60,7 @@ name the copy with --join. Keep the copy secret, as it gives full access to the 
 			if err != nil {
 				return err
 			}
-			access, err := config.Locate()
+			config.Access, err = config.Locate()
 			if err != nil {
 				return fmt.Errorf("there is no cluster to join: %w; start it with `sortie up`, "+
 					"or name its access file with --join", err)
@@ -78,8 +78,9 @@ name the copy with --join. Keep the copy secret, as it gives full access to the 
 			log.SetOutput(queue)
 			ctx, _ := exit.UntilSignal(command.Context())
 			err = worker.Run(ctx, config)
-			if errors.Is(err, worker.ErrRunGone) && access.Ephemeral && config.Local > 0 {
-				_ = os.RemoveAll(access.Dir) // the run that owned the directory was killed before it could remove it
+			if errors.Is(err, worker.ErrRunGone) && config.Access.Ephemeral && config.Local > 0 {
+				// The run that owned the directory was killed before it could remove it.
+				_ = os.RemoveAll(config.Access.Dir)
 			}
 			return err
 		},

@@ -51,6 +51,7 @@ type Conn struct {
 	// Waiter is the task that this process runs in, if any.
 	Waiter Waiter
 
+	dial      func(context.Context) (net.Conn, error)
 	http      *http.Client
 	announced atomic.Bool  // an outage has been mentioned, and its end has not
 	reason    atomic.Value // the last reason that the server gave for holding a request
@@ -62,7 +63,7 @@ func newConn(dial func(context.Context) (net.Conn, error)) *Conn {
 		MaxIdleConnsPerHost: 8,
 		DisableCompression:  true,
 	}
-	return &Conn{Notices: io.Discard, Up: "sortie up", http: &http.Client{Transport: transport}}
+	return &Conn{Notices: io.Discard, Up: "sortie up", dial: dial, http: &http.Client{Transport: transport}}
 }
 
 // call sends request and decodes the answer into reply. Either may be nil.

@@ -292,6 +292,14 @@ func (v *View) Parts(id protocol.AttemptID) (parts []placement.WorkerID) {
 // Knows reports whether the worker with a token has joined and has not left.
 func (v *View) Knows(token string) bool { return v.workers.byToken[token] != nil }
 
+// WorkerWith returns the id of the worker with a token, or 0 if there is none.
+func (v *View) WorkerWith(token string) placement.WorkerID {
+	if w := v.workers.byToken[token]; w != nil {
+		return w.ID
+	}
+	return 0
+}
+
 // Awaited counts the workers of earlier epochs that have not yet reported.
 func (v *View) Awaited() int { return v.server.Awaited }
 

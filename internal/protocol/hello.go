@@ -23,6 +23,8 @@ type Identity struct {
 	// PeerAddresses and PeerPort are where other workers reach this one. See [api.Peer].
 	PeerAddresses []string `cbor:"PeerAddresses,omitempty"`
 	PeerPort      int      `cbor:"PeerPort,omitempty"`
+	// Socket is the path of the Unix socket through which processes on the worker's host reach its tasks.
+	Socket string `cbor:"Socket,omitempty"`
 	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
 	SetupFailure string `cbor:"SetupFailure,omitempty"`
 }

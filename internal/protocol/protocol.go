@@ -36,6 +36,9 @@ type ToWorker struct {
 	Stacks []StacksQuestion `cbor:"20,keyasint,omitempty"`
 	// SampleFor asks the worker to send its load every [SampleInterval] for this length of time.
 	SampleFor time.Duration `cbor:"40,keyasint,omitempty"`
+	// DialBack asks the worker for one new connection to the server for each id. The server joins each to the
+	// connection of a process that cannot reach the worker's own port.
+	DialBack []uint64 `cbor:"60,keyasint,omitempty"`
 }
 
 // FromWorker is one batch from a worker. The server takes its fields in this order.

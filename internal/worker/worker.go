@@ -23,6 +23,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/peer"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/site"
@@ -45,6 +46,7 @@ var ErrRunGone = uplink.ErrRunGone
 type Config struct {
 	// Locate says where the server is. It is asked again before each connection.
 	Locate func() (*wire.Access, error)
+	Access *wire.Access // what Locate said at the start
 	Size   node.Request
 	Local  int       // see [protocol.Identity]
 	End    time.Time // when the worker must have left, if ever
@@ -71,6 +73,7 @@ func Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return err
 	}
+	defer host.Port.Close()
 	s := newSlots(host, oom.Watch(ctx, host.Reaper, host.Node.Size.CPUs))
 	w := &worker{slots: s, sampler: newSampler(host, s.unfinished), timeout: config.ServerTimeout}
 	if !host.End.IsZero() {
@@ -114,7 +117,10 @@ func newHost(ctx context.Context, config Config) (*attempt.Host, error) {
 		host.End = config.End.Add(-protocol.LeaveMargin)
 		identity.Size.End = task.At(host.End)
 	}
+	host.Port = peer.Listen(config.Access, identity.Token)
+	identity.PeerAddresses, identity.PeerPort = host.Port.Peer().Addresses, host.Port.Peer().Port
 	host.Link = uplink.New(identity, config.Locate, config.ServerTimeout)
+	host.Peers = peer.NewClient(config.Access.Key, host.Link.Client.Relay)
 	host.Reaper, err = process.NewReaper()
 	return host, err
 }
@@ -135,6 +141,9 @@ func (w *worker) Obey(batch *protocol.ToWorker) {
 	w.slots.obey(batch)
 	for _, question := range batch.Stacks {
 		go w.answerStacks(question)
+	}
+	for _, relay := range batch.DialBack {
+		go w.slots.host.Port.DialBack(w.slots.host.Link.Client.AnswerRelay, relay)
 	}
 	if batch.SampleFor > 0 {
 		w.sampler.sampleFor(batch.SampleFor)

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/peer"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/system/process"
@@ -25,6 +27,24 @@ type Session struct {
 	Embedded, Kept bool
 
 	embedded *embedded
+	peers    struct {
+		sync.Once
+		client *peer.Client
+	}
+}
+
+// Peers returns the client that calls the cluster's workers. Behind ssh it has no key, and so uses only the relay.
+func (s *Session) Peers() *peer.Client {
+	s.peers.Do(func() {
+		var key wire.Key
+		if s.Remote == nil {
+			if access, err := ownAccess(s.Dir); err == nil {
+				key = access.Key
+			}
+		}
+		s.peers.client = peer.NewClient(key, s.Client.Relay)
+	})
+	return s.peers.client
 }
 
 // String is a --dir value for the cluster.

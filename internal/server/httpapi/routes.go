@@ -134,6 +134,9 @@ func New(config Config) *API {
 	mux.HandleFunc("GET /v1/jobs/{job}/blobs/{name}", values.get)
 	mux.HandleFunc("GET /v1/jobs/{job}/stdout", output.getStream)
 	mux.HandleFunc("GET /v1/jobs/{job}/stderr", output.getStream)
+	relays := newRelays(loop)
+	mux.HandleFunc("POST /v1/relays", relays.open)
+	mux.HandleFunc("POST /v1/relays/{relay}", relays.answer)
 	mux.HandleFunc("GET /metrics", cluster.getMetrics)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		reply(w, r, nil, fmt.Errorf("%w %s %.200s; docs/reference/api.md lists them", errNoRoute, r.Method, r.URL.Path))

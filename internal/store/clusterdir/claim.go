@@ -178,6 +178,11 @@ func (d Dir) claimEpoch(
 	if err != nil {
 		return nil, err
 	}
+	access.Interface = reach.Interface
+	access.WorkerPorts, err = wire.WorkerPorts()
+	if err != nil && reach.Outside {
+		return nil, err
+	}
 	listener, err := wire.Listen(access.Key, reach, access.Port)
 	if err != nil {
 		return nil, err

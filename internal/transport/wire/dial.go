@@ -19,6 +19,10 @@ const (
 	Frames = "sortie-worker"
 )
 
+// PeerProtocol is the protocol of one worker's own port. It holds the worker's token, so that the handshake fails with
+// any other process that has the address, even one of the same cluster.
+func PeerProtocol(token string) string { return "sortie-peer/" + token }
+
 const (
 	loopback = "127.0.0.1"
 	// dialTimeout covers a handshake with a server that thousands of workers dial at once.
@@ -37,6 +41,10 @@ type Access struct {
 	// Addresses are for other hosts. There are none when the server listens on loopback alone.
 	Addresses []string `json:"addresses"`
 	Key       Key      `json:"key"`
+	// Interface is set if the server listens on that one alone. Workers then keep to the same network.
+	Interface string `json:"interface,omitempty"`
+	// WorkerPorts is the server's [WorkerPortsVariable], for the workers that have none of their own.
+	WorkerPorts string `json:"worker_ports,omitempty"`
 	// Embedded servers end with their run. An Ephemeral one's directory goes with it.
 	Embedded  bool `json:"embedded,omitempty"`
 	Ephemeral bool `json:"ephemeral,omitempty"`

@@ -1,5 +1,5 @@
-// Package wire is how sortie's processes reach each other: one mutually authenticated TLS port,
-// which speaks HTTP to clients and length-prefixed CBOR frames to workers.
+// Package wire is how sortie's processes reach each other, through ports under mutually authenticated TLS. A server's
+// port speaks HTTP to clients, and length-prefixed CBOR frames to workers. Package peer speaks on a worker's port.
 package wire
 
 import (

@@ -30,7 +30,7 @@ const (
 	stall = 500 * time.Millisecond
 )
 
-// Reach says from where a server can be dialled.
+// Reach says from where a port can be dialled.
 type Reach struct {
 	Outside   bool   // from other hosts too
 	Interface string // only through this one
@@ -62,10 +62,20 @@ type handshake struct {
 	began time.Time
 }
 
-// Listen listens on the port if that is free, and otherwise on any port. If other hosts may connect, it uses only the
-// ports in [PortsVariable].
+// Listen opens a server's port: the given one if that is free, and otherwise any. If other hosts may connect, it uses
+// only the ports in [PortsVariable].
 func Listen(key Key, reach Reach, port int) (*Listener, error) {
-	config, err := key.config(HTTP, Frames)
+	return open(key, reach, port, pinning{PortsVariable, os.Getenv(PortsVariable)}, HTTP, Frames)
+}
+
+// ListenAsWorker opens a worker's own port, which speaks only the protocol of the worker's token. If other hosts may
+// connect and ports is not empty, it uses only that range, which is a value of [WorkerPortsVariable].
+func ListenAsWorker(key Key, reach Reach, ports, token string) (*Listener, error) {
+	return open(key, reach, 0, pinning{WorkerPortsVariable, ports}, PeerProtocol(token))
+}
+
+func open(key Key, reach Reach, port int, pinned pinning, protocols ...string) (*Listener, error) {
+	config, err := key.config(protocols...)
 	if err != nil {
 		return nil, err
 	}
@@ -76,9 +86,8 @@ func Listen(key Key, reach Reach, port int) (*Listener, error) {
 	l.close = sync.OnceFunc(func() { close(l.closed) })
 	// A port that is free on loopback may be taken on the interface, so "any" gets a few tries.
 	hosts, tries := []string{loopback}, []int{port, 0, 0, 0}
-	pinned := os.Getenv(PortsVariable)
-	if reach.Outside && pinned != "" {
-		tries, err = pinnedPorts(pinned, port)
+	if reach.Outside && pinned.text != "" {
+		tries, err = pinned.ports(port)
 		if err != nil {
 			return nil, err
 		}
@@ -105,9 +114,9 @@ func Listen(key Key, reach Reach, port int) (*Listener, error) {
 			return l, nil
 		}
 	}
-	if reach.Outside && pinned != "" {
+	if reach.Outside && pinned.text != "" {
 		return nil, fmt.Errorf("no port of %s=%s is free (%w); "+
-			"stop a cluster that you no longer need, or widen the range", PortsVariable, pinned, err)
+			"stop a cluster that you no longer need, or widen the range", pinned.variable, pinned.text, err)
 	}
 	return nil, err
 }
@@ -168,6 +177,20 @@ func OutsideAddresses(only string) ([]string, error) {
 			ErrNoInterface, only, strings.Join(append(slices.Compact(usable), "lo"), ", "))
 	}
 	return found, nil
+}
+
+// InterfaceOf names the interface of this host that has an address, or returns "".
+func InterfaceOf(address string) string {
+	interfaces, _ := net.Interfaces()
+	for _, i := range interfaces {
+		addresses, _ := i.Addrs()
+		for _, own := range addresses {
+			if ip, ok := own.(*net.IPNet); ok && ip.IP.IsGlobalUnicast() && ip.IP.String() == address {
+				return i.Name
+			}
+		}
+	}
+	return ""
 }
 
 func (l *Listener) accept(socket net.Listener) {

@@ -30,7 +30,7 @@ func TestAServerKeepsToThePinnedPorts(t *testing.T) {
 	if l.Port <= taken.Port || l.Port > taken.Port+99 {
 		t.Errorf("it took port %d, beside %d", l.Port, taken.Port)
 	}
-	if got, _ := pinnedPorts("5-7", 7); !slices.Equal(got, []int{7, 6, 5}) {
+	if got, _ := (pinning{PortsVariable, "5-7"}).ports(7); !slices.Equal(got, []int{7, 6, 5}) {
 		t.Errorf("after a server on port 7, it tries %v", got)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/peer"
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
@@ -30,6 +31,10 @@ type Host struct {
 	Scheduled bool
 	// Unsignaled ends once the worker has had SIGTERM or a similar signal.
 	Unsignaled context.Context
+
+	// Port answers other workers and the scripts' bridges, and Peers calls other workers.
+	Port  *peer.Port
+	Peers *peer.Client
 
 	Link         *uplink.Link
 	Reaper       *process.Reaper

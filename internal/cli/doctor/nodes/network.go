@@ -10,6 +10,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/report"
 	"github.com/sortie-hpc/sortie/internal/cli/doctor/survey"
+	"github.com/sortie-hpc/sortie/internal/transport/wire"
 )
 
 // serverAddresses returns each HOST:PORT that workers on other hosts are told to try.
@@ -34,7 +35,7 @@ func (c *Checker) CheckAddresses(context.Context) report.Finding {
 	uneven := false // some nodes reach an address that others do not
 	for _, address := range addresses {
 		name, _, _ := net.SplitHostPort(address)
-		if own := survey.InterfaceOf(name); own != "" {
+		if own := wire.InterfaceOf(name); own != "" {
 			name = own + " (" + name + ")"
 		}
 		var faults report.ByHost

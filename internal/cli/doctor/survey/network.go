@@ -47,16 +47,6 @@ func interfaces() (found []Interface) {
 	return found
 }
 
-// InterfaceOf names the interface of this host that has an address, or returns "".
-func InterfaceOf(address string) string {
-	for _, each := range interfaces() {
-		if each.Address == address {
-			return each.Name
-		}
-	}
-	return ""
-}
-
 func rdmaPorts() (active []string) {
 	ports, _ := filepath.Glob("/sys/class/infiniband/*/ports/*")
 	for _, port := range ports {

@@ -144,6 +144,7 @@ func merge(frame, other *protocol.ToWorker) (size int) {
 	frame.Signals = append(frame.Signals, other.Signals...)
 	frame.Release = append(frame.Release, other.Release...)
 	frame.Stacks = append(frame.Stacks, other.Stacks...)
+	frame.DialBack = append(frame.DialBack, other.DialBack...)
 	frame.OutputRead = append(frame.OutputRead, other.OutputRead...)
 	frame.RecordsRead = append(frame.RecordsRead, other.RecordsRead...)
 	frame.SampleFor = cmp.Or(other.SampleFor, frame.SampleFor)
