@@ -112,7 +112,8 @@ name the copy with --join. Keep the copy secret, as it gives full access to the 
 	flags.DurationVar(&walltime, "walltime", 0, "how long its block lasts, where --until is not known")
 	flags.StringVar(&config.Tag, "block", "", "the tag of its block")
 	flags.BoolVar(&config.OwnEnv, "own-env", false,
-		"Start tasks with this worker's own environment, directory and Python, and not with the submitter's.")
+		"Say that this machine shares no files with the submitter. Tasks then start with this worker's own "+
+			"environment, directory and Python, and their files travel.")
 	readPlacing := func(text string) error { return json.Unmarshal([]byte(text), &config.Placing) }
 	flags.Var(cmdflags.Func("JSON", readPlacing), "placing", "how its pool starts tasks")
 	for _, internal := range []string{"placing", "local", "sharing", "place", "until", "walltime", "block"} {

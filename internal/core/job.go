@@ -63,6 +63,8 @@ type job struct {
 	Notification *api.Notification `cbor:"Notification,omitempty"`
 	// Doubted lists the tasks whose results an earlier attempt may also have written to.
 	Doubted []task.Ordinal `cbor:"Doubted,omitempty"`
+	// Stayed tells of the first tasks whose files have stayed on their nodes.
+	Stayed []string `cbor:"Stayed,omitempty"`
 
 	// Lists has the lists of late steps that have yet to be read, by the position of their step.
 	Lists map[int]*list `cbor:"Lists,omitempty"`

@@ -30,8 +30,9 @@ type Record struct {
 	Abandoned protocol.AttemptID `cbor:"14,keyasint,omitempty"`
 	Ready     *protocol.Ready    `cbor:"20,keyasint,omitempty"`
 	Retired   task.JobID         `cbor:"21,keyasint,omitempty"` // only the job's services are left
-	// These follow the end of an attempt that --creates made needless, or whose results are in doubt.
+	// These follow the end of an attempt that --creates made needless, or that has something to tell of its files.
 	Skipped  task.JobID     `cbor:"22,keyasint,omitempty"`
+	Stayed   *stayed        `cbor:"85,keyasint,omitempty"`
 	Doubted  *task.ID       `cbor:"23,keyasint,omitempty"`
 	Made     *made          `cbor:"27,keyasint,omitempty"`
 	UpToDate *foundUpToDate `cbor:"28,keyasint,omitempty"`
@@ -156,6 +157,8 @@ func (s *State) Apply(r *Record) {
 		jobs[r.Made.Task.Job].setVersion(r.Made.Task.Ordinal, r.Made.Version)
 	case r.UpToDate != nil:
 		s.jobs.applyUpToDate(r.UpToDate)
+	case r.Stayed != nil:
+		jobs[r.Stayed.Job].Stayed = append(jobs[r.Stayed.Job].Stayed, r.Stayed.Text)
 	case r.Doubted != nil:
 		jobs[r.Doubted.Job].Doubted = append(jobs[r.Doubted.Job].Doubted, r.Doubted.Ordinal)
 	case r.Ready != nil:

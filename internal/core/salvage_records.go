@@ -33,6 +33,8 @@ func (v *salvage) prepare(r *Record) bool {
 		return j != nil && int(r.Made.Task.Ordinal) < len(j.Phases)
 	case r.UpToDate != nil:
 		return v.job(r.UpToDate.Job) != nil
+	case r.Stayed != nil:
+		return v.lastEnded == r.Stayed.Job
 	case r.Doubted != nil:
 		return v.lastEnded == r.Doubted.Job
 	case r.Returned != nil:

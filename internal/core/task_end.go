@@ -119,6 +119,7 @@ func (at *Attempts) end(a *attempt, reports ...*protocol.Report) {
 	if ending.Skipped && !unchanged {
 		at.out.record(Record{Skipped: j.ID})
 	}
+	noteStayed(at.out, j, a.Ordinal, ending.Stayed)
 	if ending.Doubtful {
 		at.out.record(Record{Doubted: &task.ID{Job: j.ID, Ordinal: a.Ordinal}})
 	}

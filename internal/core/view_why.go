@@ -382,6 +382,7 @@ func (cs *causes) jobNotices(j *job) (notices []cause.Cause) {
 	if len(j.Doubted) > maxNotices {
 		notices = append(notices, cause.MoreDoubtful{Job: j.ID})
 	}
+	notices = append(notices, stayedNotices(j)...)
 	// A job with no running task has the deadlock as its reason, which its client prints anyway.
 	if why := cs.deadlocked(j); why != nil && j.running() > 0 {
 		notices = append(notices, why)

@@ -63,6 +63,8 @@ type Pool struct {
 
 	Setup string   `json:"setup,omitempty"` // shell text
 	Env   []string `json:"env,omitempty"`   // K=V
+	// SharedFiles is read through [Pool.Shared].
+	SharedFiles *bool `json:"shared_files,omitempty"`
 	// Binary is the path of sortie on the nodes, if the server's own binary cannot be used there.
 	Binary string `json:"binary,omitempty"`
 

@@ -10,7 +10,7 @@ type Traits struct {
 	Queued bool
 	// ExcludesHosts says that a new block can be kept off given hosts.
 	ExcludesHosts bool
-	// Isolated says that the nodes do not see the submitter's files. Each block is then a single node.
+	// Isolated says that the nodes by default do not see the submitter's files. Each block is a single node.
 	Isolated bool
 	// OnServerHost says that blocks are processes on the server's own host.
 	OnServerHost bool
@@ -27,8 +27,13 @@ func DefineTraits(provider string, of Traits) { traits[provider] = of }
 func (p *Pool) Traits() Traits { return traits[p.Provider] }
 
 // Shared reports whether the pool's nodes see the submitter's files. If they do not, tasks
-// start with the worker's own environment, directory and Python.
-func (p *Pool) Shared() bool { return !p.Traits().Isolated }
+// start with the worker's own environment, directory and Python, and their files travel.
+func (p *Pool) Shared() bool {
+	if p.SharedFiles != nil {
+		return *p.SharedFiles
+	}
+	return !p.Traits().Isolated
+}
 
 // Queued reports whether the pool's blocks wait in a batch queue.
 func (p *Pool) Queued() bool { return p.Traits().Queued }

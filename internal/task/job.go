@@ -102,6 +102,9 @@ type Step struct {
 	Reads []string `json:"reads,omitempty"`
 	Force bool     `json:"force,omitempty"`
 
+	// Scratch runs each task in a fresh folder on its node, which gets the Reads and gives back the Creates.
+	Scratch bool `json:"scratch,omitempty"`
+
 	// HideUnfinished hides what a failed attempt has made at once, because a later step runs even after the failure.
 	HideUnfinished bool `json:"hide_unfinished,omitempty"`
 

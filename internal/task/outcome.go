@@ -113,6 +113,8 @@ type Ending struct {
 	Doubtful bool `json:"doubtful,omitempty" cbor:"12,keyasint,omitempty"`
 	// LastLine is the last line of stdout. It is set only if the log may lack that line, as with --stdout.
 	LastLine string `json:"-" cbor:"17,keyasint,omitempty"`
+	// Stayed tells the job's owner of files that the attempt has left on a node which shares no files.
+	Stayed string `json:"-" cbor:"85,keyasint,omitempty"`
 	// StdinRead is how many bytes of its standard input the attempt read.
 	StdinRead int64 `json:"-" cbor:"20,keyasint,omitempty"`
 }

@@ -32,6 +32,7 @@ func Combine(parts []Ending) (whole Ending, decider int) {
 	var missing []string
 	for part, ending := range parts {
 		whole.LastLine = cmp.Or(whole.LastLine, ending.LastLine) // the first part has rank 0
+		whole.Stayed = cmp.Or(whole.Stayed, ending.Stayed)
 		if ending.Abort != nil && ending.Abort.explains(whole) {
 			whole = whole.AbortedBy(ending.Abort)
 		}

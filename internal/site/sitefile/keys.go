@@ -38,6 +38,7 @@ var commonKeys = keys.Set{
 	"resources":         func(p *site.Pool, v keys.Value) { p.Resources = readResources(v) },
 	"setup":             func(p *site.Pool, v keys.Value) { p.Setup = v.Script() },
 	"env":               func(p *site.Pool, v keys.Value) { p.Env = v.Variables() },
+	"shared_files":      func(p *site.Pool, v keys.Value) { p.SharedFiles = new(v.Bool()) },
 	"binary":            func(p *site.Pool, v keys.Value) { p.Binary = v.Text() },
 
 	// These fill [site.Placing].

@@ -96,7 +96,7 @@ func checkAffinity(d *keys.Draft) {
 }
 
 func checkBlocks(d *keys.Draft) {
-	if nodes := d.At("nodes"); d.Nodes > 1 && !d.Shared() {
+	if nodes := d.At("nodes"); d.Nodes > 1 && d.Traits().Isolated {
 		nodes.Refuse("with %s a block is one node; remove %s, and use more blocks", d.Provider, nodes.Name())
 	}
 	hosts := len(d.Hosts)

@@ -136,7 +136,7 @@ func (f *form) finish(step *task.Step, input Input) task.Batch {
 func (f *form) readSettings(step *task.Step) {
 	step.Name, step.Cwd = f.text("name"), f.text("cwd")
 	step.Creates, step.Reads = slices.Clone(f.options["creates"]), slices.Clone(f.options["reads"])
-	step.Force = f.isTrue("force")
+	step.Force, step.Scratch = f.isTrue("force"), f.isTrue("scratch")
 	step.Stdout, step.Stderr = f.text("stdout"), f.text("stderr")
 	for _, flag := range f.given("cwd", "stdout", "stderr", "creates", "reads") {
 		if slices.ContainsFunc(f.options[flag], func(path string) bool { return strings.HasPrefix(path, "~/") }) {

@@ -111,6 +111,9 @@ var Flags = []Flag{
 		Usage: "Name a file, a folder or a quoted glob pattern that each task needs. When it changes, " +
 			"the task's results are out of date. Repeat the flag for each path."},
 	{Name: "force", Bool: true, Usage: "Run the tasks even if their results are up to date."},
+	{Name: "scratch", Bool: true,
+		Usage: "Run each task in a fresh folder under its node's $TMPDIR, which gets the --reads, " +
+			"gives back the --creates, and is then deleted."},
 
 	{Heading: "Environment and output", Name: "env", Placeholder: "NAME=VALUE", Repeat: true, Pairs: true,
 		Usage: "Set an environment variable for the tasks. Repeat the flag for each variable."},

@@ -40,7 +40,7 @@ func (t *Testbed) choosePool(name string) error {
 	pool.Setup = watched(pool.Setup)
 	pool.StartTimeout = 0 // --wait takes its place
 	switch {
-	case pool.Nodes > 1 || !pool.Shared():
+	case pool.Nodes > 1 || pool.Traits().Isolated:
 	case pool.Queued() && slices.Equal(t.directives(1), t.directives(2)):
 		t.remark("a directive keeps its blocks to one node, so MPI across two cannot be tried")
 	case !t.affordable(2):
