@@ -18,6 +18,7 @@ from . import (
     start,
     storage,
     table,
+    transfers,
     up_to_date,
 )
 from .testbed import FULL, QUICK, Testbed, Unavailable
@@ -43,9 +44,11 @@ BENCHMARKS: dict[str, Callable[[Testbed], list[table.Row]]] = {
     "block": blocks.one_block,
     "bursts": blocks.bursty,
     "launchers": launchers.launchers,
+    "transfers": transfers.on_four_nodes,
+    "transfers-16": transfers.on_sixteen_nodes,
 }
 #: These wait for a real Slurm or install a peer, which --quick cannot shorten, so it omits them.
-NEVER_QUICK = ["block", "bursts", "launchers", "snakemake"]
+NEVER_QUICK = ["block", "bursts", "launchers", "snakemake", "transfers", "transfers-16"]
 
 
 def parse_arguments() -> argparse.Namespace:

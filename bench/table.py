@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass, replace
-from typing import Sequence
+from typing import Sequence, Union
 
 HEADER = (
     "| Name | Work | sortie | Baseline | Ratio | Target | Met | Journal synced |\n"
@@ -70,12 +70,15 @@ class UnderBaseline:
         return f"ratio under {self.most:g}"
 
 
+Target = Union[Under, AtLeast, TimesBaseline, UnderBaseline]
+
+
 @dataclass(frozen=True)
 class Row:
     work: str
     value: float
     unit: str
-    target: Under | AtLeast | TimesBaseline | UnderBaseline | None
+    target: Target | None
     synced: bool
     baseline: Baseline | None = None
 

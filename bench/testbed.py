@@ -33,6 +33,7 @@ class Sizes:
     queued: int
     busy_seconds: int
     up_to_date: int
+    value_mb: int
 
 
 FULL = Sizes(
@@ -47,6 +48,7 @@ FULL = Sizes(
     queued=200_000,
     busy_seconds=30,
     up_to_date=100_000,
+    value_mb=32,
 )
 QUICK = Sizes(
     commands=50,
@@ -60,6 +62,7 @@ QUICK = Sizes(
     queued=100,
     busy_seconds=1,
     up_to_date=20,
+    value_mb=2,
 )
 
 
