@@ -16,6 +16,8 @@ type Release struct {
 	Futures []task.Ordinal `json:"futures,omitempty"`
 	// Blobs were uploaded by the client, which will not upload these names again.
 	Blobs []string `json:"blobs,omitempty"`
+	// All releases every future and blob of the job. A client says so when it leaves a job that it has not detached.
+	All bool `json:"all,omitempty"`
 }
 
 // Located says where a finished call's values are now. If they are being made again, it has only Waiting. If they are

@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"fmt"
+
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -9,6 +11,23 @@ import (
 type ValueID struct {
 	Job  task.JobID `cbor:"1,keyasint"`
 	Name string     `cbor:"2,keyasint"`
+}
+
+// resultFormat differs from the names that format 1 gave to results, because the server has no record of those.
+const resultFormat = "value-%d-%d"
+
+// ResultName names what one rank of an attempt has returned. A checksum may be added to the name.
+func ResultName(attempt AttemptID, rank int) string {
+	return fmt.Sprintf(resultFormat, uint64(attempt), rank)
+}
+
+// MakerOf returns the attempt in a [ResultName], or 0 for any other name.
+func MakerOf(name string) AttemptID {
+	var attempt uint64
+	if _, err := fmt.Sscanf(name, resultFormat, &attempt, new(int)); err != nil {
+		return 0
+	}
+	return AttemptID(attempt)
 }
 
 // Copy is a whole value on a worker.
@@ -54,6 +73,8 @@ type ValueOrder struct {
 // Source is a place to fetch from. Without a Peer it is the server.
 type Source struct {
 	Peer *api.Peer `cbor:"1,keyasint,omitempty"`
+	// Relay says that there is no other source, so a peer that does not answer is tried through the server's relay.
+	Relay bool `cbor:"2,keyasint,omitempty"`
 }
 
 // Holding says what may become of a call's large value.

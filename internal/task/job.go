@@ -215,4 +215,6 @@ type Call struct {
 	// Digest is equal for calls that have the same code and arguments, in any run of a script. Only the calls of a step
 	// with Creates have one.
 	Digest string `json:"digest,omitempty"`
+	// Once says that the call must not run again once it has succeeded, so its value is stored at once.
+	Once bool `json:"once,omitempty"`
 }
