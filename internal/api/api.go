@@ -71,6 +71,8 @@ type Job struct {
 	Stranded bool `json:"stranded,omitempty"`
 	// Notices are things that the job's owner should be told once, such as that a task restarts after its checkpoint.
 	Notices []string `json:"notices,omitempty"`
+	// Lending counts the running tasks that wait for a stream, an actor or a reader, and lend their cores meanwhile.
+	Lending int `json:"lending,omitempty"`
 	// Services lists the job's services that have not ended.
 	Services []Service `json:"services,omitempty"`
 	// Notification is set once a job with --notify has ended.

@@ -30,7 +30,7 @@ type Stall struct {
 // News returns lines to print, if the job has stood still for a while for a reason not yet given.
 func (s *Stall) News(job *api.Job, now time.Time) string {
 	// A service counts as running even while something keeps it, or the tasks that use it, from starting.
-	running := job.Counts.Running > 0 && (job.Services == nil || job.Reason == "")
+	running := job.Counts.Running > job.Lending && (job.Services == nil || job.Reason == "")
 	if s.moved.IsZero() || job.Counts.Ended() != s.ended || running {
 		s.moved, s.ended = now, job.Counts.Ended()
 	}

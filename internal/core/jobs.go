@@ -19,15 +19,16 @@ const ClientGrace = 30 * time.Second
 // Jobs takes what clients ask of jobs. It checks each request, and records the requests that it accepts.
 // A method that takes a job's id expects that job to exist, unless it says otherwise. [View.Find] looks for a job.
 type Jobs struct {
-	server   *conditions.Server
-	out      *recorder
-	ledger   *placement.Ledger
-	pools    *supply.Pools
-	table    *jobTable
-	queues   *queueSet
-	ahead    *sendAhead
-	segments *segments
-	waits    *waits
+	server    *conditions.Server
+	out       *recorder
+	ledger    *placement.Ledger
+	pools     *supply.Pools
+	table     *jobTable
+	queues    *queueSet
+	ahead     *sendAhead
+	segments  *segments
+	waits     *waits
+	taskWaits *taskWaits
 
 	resources *Resources
 }

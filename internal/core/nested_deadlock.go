@@ -161,24 +161,8 @@ func (x *suspects) movingByThemselves() map[*job]bool {
 // findingRoom finds the jobs with a task that could start beside the stuck tasks, or on a future block.
 // It notes in the suspects what the other jobs lack.
 func (ds *deadlocks) findingRoom(x *suspects) map[*job]bool {
-	ledger, fullBlocks := ds.ledger.Idle(), map[supply.BlockID]bool{}
-	for _, a := range x.stuck {
-		ledger.Take(a.slot.Shares)
-		fullBlocks[a.slot.Block] = true
-	}
-	shortages := x.nesting.shortages(x.stuck, ledger, func(c *class) placement.Shortage {
-		suppliers := ds.queues.suppliersOf(c)
-		_, prospect := ds.supply.Prospect(c.Needs, suppliers)
-		// A task that no worker could hold waits for a reason of its own, and is in no deadlock.
-		newBlockHelps := prospect < supply.Stopped && ledger.Exhausted(c.Needs.Uses) == ""
-		if ds.queues.unfit(c) && (newBlockHelps || prospect >= supply.Stopped) {
-			return placement.NoShortage
-		}
-		if newBlockHelps && ds.supply.HasRoomBeside(suppliers, fullBlocks) {
-			return placement.NoShortage
-		}
-		return ledger.Shortage(placement.Request{Needs: c.Needs}, ds.server.Now)
-	})
+	cluster := newEmptyCluster(ds.ledger, ds.supply, ds.queues, x.stuck, ds.server.Now)
+	shortages := x.nesting.shortages(x.stuck, cluster.ledger, cluster.shortage)
 	moving := map[*job]bool{}
 	x.lacking = map[*job]lack{}
 	for _, j := range x.nesting.awaited {
@@ -188,11 +172,46 @@ func (ds *deadlocks) findingRoom(x *suspects) map[*job]bool {
 			case shortages[q] == placement.NoShortage:
 				moving[j] = true
 			default:
-				x.lacking[j] = lack{q, shortages[q], ledger.Scarce(&q.class.Needs)}
+				x.lacking[j] = lack{q, shortages[q], cluster.ledger.Scarce(&q.class.Needs)}
 			}
 		}
 	}
 	return moving
+}
+
+// emptyCluster is the cluster as it would be if all but some tasks had ended, and every absent worker had come back.
+type emptyCluster struct {
+	ledger     *placement.Ledger
+	supply     *supply.View
+	queues     *queueSet
+	fullBlocks map[supply.BlockID]bool
+	now        task.Instant
+}
+
+func newEmptyCluster(
+	ledger *placement.Ledger, view *supply.View, queues *queueSet, staying []*attempt, now task.Instant,
+) *emptyCluster {
+	ec := &emptyCluster{ledger.Idle(), view, queues, map[supply.BlockID]bool{}, now}
+	for _, a := range staying {
+		ec.ledger.Take(a.slot.Shares)
+		ec.fullBlocks[a.slot.Block] = true
+	}
+	return ec
+}
+
+// shortage says what a class would still lack. It lacks nothing if it could start on a future block.
+func (ec *emptyCluster) shortage(c *class) placement.Shortage {
+	suppliers := ec.queues.suppliersOf(c)
+	_, prospect := ec.supply.Prospect(c.Needs, suppliers)
+	// A task that no worker could hold waits for a reason of its own, and is in no deadlock.
+	newBlockHelps := prospect < supply.Stopped && ec.ledger.Exhausted(c.Needs.Uses) == ""
+	if ec.queues.unfit(c) && (newBlockHelps || prospect >= supply.Stopped) {
+		return placement.NoShortage
+	}
+	if newBlockHelps && ec.supply.HasRoomBeside(suppliers, ec.fullBlocks) {
+		return placement.NoShortage
+	}
+	return ec.ledger.Shortage(placement.Request{Needs: c.Needs}, ec.now)
 }
 
 // trace follows the waits of each stuck task inward, until they close a circle or reach a job that finds no room.

@@ -218,16 +218,23 @@ func (sc *scheduler) placeAwaited(n *nesting, wanted func(*queue) bool) {
 	jobs := slices.DeleteFunc(slices.Clone(n.awaited), func(j *job) bool { return j.oldestQueue(mayStart) == nil })
 	n.lendTo(jobs, n.lenders, sc.ledger, func(j *job) {
 		for q := sc.queues.nextOfJob(j, mayStart); q != nil; q = sc.queues.nextOfJob(j, mayStart) {
-			// The class's own request cannot be used, because it remembers misses for which no core was lent.
-			c := q.class
-			sl := sc.start(q, &placement.Request{Needs: c.Needs, Avoid: c.Avoid, Reservation: c.Reservation})
-			if sl == nil {
-				full[c] = true
-			} else if sl.queue != nil && sl.Shares[0].Borrowed != nil {
-				sl.lenders = lendersOf(sl, sc.workers.byID[sl.Shares[0].Worker])
-			}
+			full[q.class] = !sc.startBorrower(q)
 		}
 	})
+}
+
+// borrowersRequest stands in for a class's own request, which remembers misses for which no core was lent.
+func (c *class) borrowersRequest() *placement.Request {
+	return &placement.Request{Needs: c.Needs, Avoid: c.Avoid, Reservation: c.Reservation}
+}
+
+// startBorrower starts a queue's next task while cores are lent, and reports whether there was room for it.
+func (sc *scheduler) startBorrower(q *queue) bool {
+	sl := sc.start(q, q.class.borrowersRequest())
+	if sl != nil && sl.queue != nil && sl.Shares[0].Borrowed != nil {
+		sl.lenders = lendersOf(sl, sc.workers.byID[sl.Shares[0].Worker])
+	}
+	return sl != nil
 }
 
 // lendersOf lists the attempts whose cores a new slot has borrowed on its one worker.

@@ -42,10 +42,10 @@ type sendAhead struct {
 
 // mayShareSlot reports whether a task may be sent ahead, or have other tasks sent after it. When a worker is lost,
 // only the first attempt of each slot is known to have run. So a task that has gone wrong before has a slot to itself,
-// as has any task whose start the server must be sure of.
+// as has any task whose start the server must be sure of. So has a stream, whose time depends on its reader.
 func mayShareSlot(sl *slot, b *batch, o task.Ordinal) bool {
-	j := sl.job
-	return j.needsOf(b, o).Ranks == 0 && j.Setbacks[o] == nil && !mustBeRecordedFirst(sl, j.Steps[b.Step])
+	j, step := sl.job, sl.job.Steps[b.Step]
+	return j.needsOf(b, o).Ranks == 0 && j.Setbacks[o] == nil && !mustBeRecordedFirst(sl, step) && !step.Stream
 }
 
 // retriedAlike reports whether a batch's tasks have the same rules for running again as the task that opened a slot.

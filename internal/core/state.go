@@ -28,8 +28,9 @@
 // A job gains tasks after its submission through task_growth.go, task_lists.go and task_add.go.
 //
 // The other files hold one concern each: queue_ the order of waiting tasks, send_ahead.go short tasks, services.go
-// tasks that stay up, limits_ the memory and time that grow, nested_ tasks that wait for other jobs, worker the
-// workers, notifications.go the ends of jobs, supply_link.go what the supply sees, view the answers to questions,
+// tasks that stay up, limits_ the memory and time that grow, nested_ tasks that wait for others, worker the
+// workers, streams.go the streams that nobody reads,
+// notifications.go the ends of jobs, supply_link.go what the supply sees, view the answers to questions,
 // resources.go counted resources, and salvage the repair of a damaged journal.
 //
 // # What is kept
@@ -88,6 +89,7 @@ type State struct {
 	ahead     *sendAhead
 	scheduler *scheduler
 	deadlocks *deadlocks
+	streams   *unreadStreams
 	limits    *rangedLimits
 	lastTick  task.Instant
 }
@@ -115,23 +117,28 @@ func New(wording cause.Wording) *State {
 		server: server, ledger: ledger, blocks: blocks, byID: map[protocol.AttemptID]*slot{},
 		jobs: s.jobs, workers: s.workers, queues: s.queues, ahead: s.ahead, segments: s.segments,
 	}
-	waits := &waits{server: server}
+	waits, taskWaits := &waits{server: server}, &taskWaits{server: server, jobs: s.jobs}
+	borrowing := &borrowing{
+		server: server, ledger: ledger, supply: s.Supply.View, jobs: s.jobs, queues: s.queues, waits: taskWaits,
+	}
 	s.Resources = &Resources{server: server, out: s.out, ledger: ledger, pools: pools, workers: s.workers}
 	resources := &resourceLine{server: server, ledger: ledger, supply: s.Supply.View, jobs: s.jobs, queues: s.queues}
 	s.deadlocks = &deadlocks{server: server, ledger: ledger, supply: s.Supply.View, queues: s.queues, waits: waits}
 	why := &causes{
 		server: server, ledger: ledger, supply: s.Supply.View,
 		jobs: s.jobs, workers: s.workers, queues: s.queues, waits: waits, deadlocks: s.deadlocks,
-		slots: s.slots, resources: resources, declared: s.Resources,
+		slots: s.slots, resources: resources, declared: s.Resources, borrowing: borrowing,
 	}
 	s.scheduler = &scheduler{
 		server: server, out: s.out, ledger: ledger, why: why, wording: wording, resources: resources,
-		jobs: s.jobs, workers: s.workers, slots: s.slots, queues: s.queues, ahead: s.ahead, waits: waits,
+		borrowing: borrowing,
+		jobs:      s.jobs, workers: s.workers, slots: s.slots, queues: s.queues, ahead: s.ahead, waits: waits,
 	}
 	s.Jobs = &Jobs{
 		server: server, out: s.out, ledger: ledger, pools: pools, resources: s.Resources,
-		table: s.jobs, queues: s.queues, ahead: s.ahead, segments: s.segments, waits: waits,
+		table: s.jobs, queues: s.queues, ahead: s.ahead, segments: s.segments, waits: waits, taskWaits: taskWaits,
 	}
+	s.streams = &unreadStreams{server: server, jobs: s.Jobs}
 	s.Growth = &Growth{out: s.out, jobs: s.Jobs, table: s.jobs}
 	s.limits = &rangedLimits{
 		server: server, out: s.out, ledger: ledger, pools: pools, queues: s.queues, wording: wording,
@@ -231,6 +238,7 @@ func (s *State) Tick() {
 		s.Jobs.cancelAll(d.job, s.scheduler.wording.Line(d.Deadlock))
 	}
 	s.Jobs.dropUnneededArguments()
+	s.streams.cancelOverdue()
 	if s.server.Since(s.server.Clock) >= clockInterval {
 		s.NoteTime()
 	}

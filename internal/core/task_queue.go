@@ -58,6 +58,8 @@ type classKey struct {
 type queueKey struct {
 	classKey
 	priority int
+	// Streams and actors have queues of their own, because they may borrow less than other tasks.
+	stream, actor bool
 	// limitedStep is 1 + the position of the step whose max_running counts these tasks, or 0 if there is no limit.
 	limitedStep int
 	// ranges keeps the tasks apart whose limits could be lowered to different low ends. It is zero without a range.
@@ -196,7 +198,7 @@ func (j *job) limiterOf(step int) int { return cmp.Or(j.Steps[step].SharesLimit,
 
 func queueKeyOf(j *job, b *batch, o task.Ordinal) queueKey {
 	step := j.Steps[b.Step]
-	key := queueKey{priority: j.Priority + step.Priority}
+	key := queueKey{priority: j.Priority + step.Priority, stream: step.Stream, actor: step.Actor}
 	needs := j.statedNeeds(b, o)
 	if needs.MaxMem != 0 || needs.MaxTime != 0 {
 		key.ranges = unique.Make(rangesOf(j, b, needs))
@@ -343,14 +345,17 @@ func (j *job) oldestQueue(test func(*queue) bool) (oldest *queue) {
 }
 
 // room is how many more slots the limits on running tasks allow. It is negative after a limit has been lowered.
-func (q *queue) room() int {
+func (q *queue) room() int { return q.roomWithout(0) }
+
+// roomWithout is like room, if so many of the job's slots do not count against the limit of the whole job.
+func (q *queue) roomWithout(uncounted int) int {
 	j := q.job
 	if j.waitsForReader() {
 		return 0
 	}
 	room := task.MaxTasks
 	if j.MaxRunning > 0 {
-		room = j.MaxRunning - j.running()
+		room = j.MaxRunning - j.running() + uncounted
 	}
 	if step := q.key.limitedStep - 1; step >= 0 {
 		room = min(room, j.Steps[step].MaxRunning-j.steps[step].limitedSlots)

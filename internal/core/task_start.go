@@ -32,6 +32,7 @@ type scheduler struct {
 	wording cause.Wording
 
 	resources *resourceLine
+	borrowing *borrowing
 
 	issued protocol.AttemptID // the last id that was given to an attempt
 	budget int                // how many more tasks this pass may start
@@ -46,6 +47,7 @@ func (sc *scheduler) place() (more bool) {
 	sc.placeAwaited(nested, needsWhatIsNotLent)
 	sc.placeLine()
 	sc.placeAwaited(nested, func(*queue) bool { return true })
+	sc.placeOnLentCores(nested)
 	return sc.budget == 0 || sc.sendAhead()
 }
 

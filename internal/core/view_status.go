@@ -59,6 +59,7 @@ func (s *Status) Job(id task.JobID) api.Job {
 	}
 	view.Reason, view.Advice = s.wording(s.why.stuck(j))
 	view.Notification = j.Notification
+	view.Lending = s.why.borrowing.waitingIn(j)
 	for _, o := range j.liveServices() {
 		view.Services = append(view.Services, s.service(j, o))
 	}

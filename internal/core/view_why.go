@@ -39,6 +39,7 @@ type causes struct {
 	slots     *slotTable
 	resources *resourceLine
 	declared  *Resources
+	borrowing *borrowing
 
 	occupancy occupancy
 }
@@ -85,6 +86,9 @@ func (cs *causes) stuck(j *job) cause.Cause {
 	}
 	if q := j.oldestQueue(func(q *queue) bool { return cs.queues.unfit(q.class) }); q != nil {
 		return cs.unfit(q)
+	}
+	if why := cs.borrowing.standstill(j); why != nil {
+		return why
 	}
 	moving := j.running() > 0 || cs.server.Since(max(j.Submitted, j.rate.lastEnd)) < briefWait
 	if why := firstListCause(j, ready); why != nil && !moving {

@@ -19,7 +19,7 @@ const occupancyLifetime = time.Second
 
 // queued says why a task of a queue waits, if so many tasks of that queue go before it.
 func (cs *causes) queued(q *queue, before int) cause.Cause {
-	j, step := q.job, q.key.limitedStep-1
+	j, step, standstill := q.job, q.key.limitedStep-1, cs.borrowing.standstill(q.job)
 	switch storage := cs.server.Storage; {
 	case storage.Holding:
 		return cause.Verbatim{Reason: storage.Reason, Advice: storage.Advice}
@@ -27,6 +27,8 @@ func (cs *causes) queued(q *queue, before int) cause.Cause {
 		return cs.deadlocked(j)
 	case cs.queues.unfit(q.class):
 		return cs.unfit(q)
+	case standstill != nil:
+		return standstill
 	case j.waitsForReader():
 		return cause.UnreadOutput{Bytes: j.backlog.bytes}
 	case j.MaxRunning > 0 && j.running() >= j.MaxRunning:

@@ -30,6 +30,7 @@ var examples = []cause.Cause{
 	cause.MoreStayed{},
 	cause.AboutToStart{}, cause.UnreadOutput{}, cause.JobLimit{}, cause.StepLimit{}, cause.Unfit{Obstacle: "r"},
 	cause.GaveUp{}, cause.NoOpenWorker{}, cause.Reserved{}, cause.NoRoom{}, cause.BesideServices{}, cause.Deadlock{},
+	cause.Standstill{Actors: 1},
 	cause.Deadlocked{}, cause.Running{}, cause.Unresponsive{}, cause.Stopping{}, cause.SentAhead{},
 	cause.ServiceReady{}, cause.NotListening{}, cause.ServiceNotReady{}, cause.TaskDone{},
 	cause.TaskCanceled{Reason: "r"}, cause.Exclusion{}, cause.WorkerExcluded{}, cause.Ulimit{},

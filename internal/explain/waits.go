@@ -63,6 +63,8 @@ func describeWait(c cause.Cause) (reason, advice string) {
 		return clauses("its tasks wait for room beside its services, "+
 				"which hold their cores and count as running", reason),
 			cmp.Or(advice, "give the cluster more cores, or give the job a --max-running above its number of services")
+	case cause.Standstill:
+		return standstill(c)
 	case cause.Deadlock:
 		return deadlock(c)
 	case cause.Deadlocked:
@@ -257,6 +259,24 @@ func deadlock(c cause.Deadlock) (reason, advice string) {
 			"because waiting tasks lend only their cores%s",
 			c.Job, needs(c.Needs), cmp.Or(shortages[c.Shortage], "there is no room"), held),
 		cure + ", or let fewer outer tasks run at once with --max-running"
+}
+
+func standstill(c cause.Standstill) (reason, advice string) {
+	var holders, cures []string
+	if c.Actors > 0 {
+		holders, cures = append(holders, fmt.Sprintf("actors (%d)", c.Actors)), append(cures, "stop an actor")
+	}
+	if c.Waiting > 0 {
+		holders = append(holders, fmt.Sprintf("calls that wait for an actor, a stream or a reader (%d)", c.Waiting))
+		cures = append(cures, "read the running streams to their ends or close them")
+	}
+	lack, more := cmp.Or(shortages[c.Shortage], "there is no room"), "give the cluster more room"
+	if c.Shortage == placement.NoShortage {
+		lack, more = "its limit on running tasks has been reached", "raise max_running or max_workers"
+	}
+	return fmt.Sprintf("a call needs %s, but %s, and the job runs nothing but %s",
+			needs(c.Needs), lack, strings.Join(holders, " and ")),
+		strings.Join(cures, ", ") + ", or " + more
 }
 
 func wayOutOfDeadlock(c cause.Deadlocked) string {

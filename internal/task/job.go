@@ -118,6 +118,11 @@ type Step struct {
 	// FatalExits are the exit codes with which a service cancels its whole job. Each maps to the reason for the user.
 	FatalExits map[int]string `json:"last_exits,omitempty"`
 
+	// Actor says that the step's services are actors.
+	Actor bool `json:"actor,omitempty"`
+	// Stream says that the step's calls run generators, and hand each value to a reader as it is yielded.
+	Stream bool `json:"stream,omitempty"`
+
 	Launcher Launcher `json:"launcher,omitempty"`
 	// Startup bounds the start-up of MPI or of a service, and is 0 for the default. Silence bounds how long a task may
 	// print nothing, and is 0 for no limit.

@@ -30,10 +30,11 @@ type composer struct {
 
 // optionSet is what an options message gives to the steps that name it.
 type optionSet struct {
-	flags request.Options
-	limit int
-	cwd   string
-	env   []string
+	flags  request.Options
+	limit  int
+	cwd    string
+	env    []string
+	stream bool
 	// afterAny has the jobs that the option after_any names, which is not among the flags.
 	afterAny []task.JobID
 }
@@ -55,7 +56,7 @@ func newComposer(job *task.Job) *composer {
 
 // newOptionSet leaves out the script's directory and variables for a cluster behind ssh, whose job uses neither.
 func newOptionSet(m *message, remote bool) optionSet {
-	set := optionSet{flags: m.Flags, limit: m.Limit}
+	set := optionSet{flags: m.Flags, limit: m.Limit, stream: m.Stream}
 	if remote {
 		return set
 	}
@@ -82,6 +83,7 @@ func (c *composer) addStep(source task.Source, options int, function task.Value)
 		return err
 	}
 	step.JobCwd, step.JobEnv = set.cwd, set.env
+	step.Stream = set.stream
 	step.AfterAnyJobs = set.afterAny
 	if first, shared := c.limits[set.limit]; shared {
 		step.SharesLimit = 1 + first

@@ -78,6 +78,8 @@ type message struct {
 	Step    int             `json:"step"`
 	// The steps of all option sets with the same Limit, unless it is 0, share one count of running tasks.
 	Limit int `json:"limit"`
+	// Stream says that the calls with these options are streams.
+	Stream bool `json:"stream"`
 	// Cwd and Env are what the script has changed since create, as in [task.Step]. They need not be UTF-8.
 	Cwd []byte   `json:"cwd"`
 	Env [][]byte `json:"env"`

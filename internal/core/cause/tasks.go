@@ -137,6 +137,16 @@ type Deadlocked struct {
 	WillBreak bool
 }
 
+// Standstill says that a job runs only actors and tasks that wait, and that those keep another task from starting.
+type Standstill struct {
+	Job             task.JobID
+	Actors, Waiting int
+	// Needs are those of the task. It has a Shortage, or else a limit on running tasks has been reached.
+	Needs    task.Needs
+	Shortage placement.Shortage
+	AtLimit  bool
+}
+
 // Location is where an attempt runs: on a Host, and perhaps on further Nodes.
 type Location struct {
 	Host  string
