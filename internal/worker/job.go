@@ -29,6 +29,9 @@ type step struct {
 
 // newJob takes the job from its first assignment, as later assignments do not carry it.
 func newJob(host *attempt.Host, first *protocol.Assignment) *job {
+	if first.Job.Python != nil {
+		host.OpenGateway()
+	}
 	local := launch.NewJob(host, first.Job, data.NewCache(host, first.Held))
 	return &job{launch: local, python: python.NewPool(host, first.Task.Job, local), steps: map[int]*step{}, users: 1}
 }

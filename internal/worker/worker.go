@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/peer"
+	"github.com/sortie-hpc/sortie/internal/peer/sockets"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/site"
@@ -119,8 +120,13 @@ func newHost(ctx context.Context, config Config) (*attempt.Host, error) {
 	}
 	host.Port = peer.Listen(config.Access, identity.Token)
 	identity.PeerAddresses, identity.PeerPort = host.Port.Peer().Addresses, host.Port.Peer().Port
+	identity.Socket = sockets.PathIn(string(host.Scratch))
 	host.Link = uplink.New(identity, config.Locate, config.ServerTimeout)
 	host.Peers = peer.NewClient(config.Access.Key, host.Link.Client.Relay)
+	gateway := sockets.ForWorker(host.Link.Client, host.Peers, host.Port)
+	host.OpenGateway = sync.OnceFunc(func() {
+		go gateway.ServeAt(identity.Socket, func() error { return host.Scratch.Make("") })
+	})
 	host.Reaper, err = process.NewReaper()
 	return host, err
 }

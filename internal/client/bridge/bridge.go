@@ -46,6 +46,7 @@ type bridge struct {
 	session *cluster.Session
 	client  *client.Client
 	network network
+	gateway string // the name of the script's gateway, once it is open
 	dir     string // as Python gave it
 	earlier earlierJobs
 
@@ -207,6 +208,9 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "hosts":
 		hosts, err := b.network.hosts()
 		b.answer(m, reply{Hosts: hosts}, err)
+	case "gateway":
+		gateway, err := b.openGateway(ctx)
+		b.answer(m, gateway, err)
 	case "address":
 		b.answerLater(m, func() (reply, error) { return b.address(ctx, m.Ordinals) })
 	case "seal":

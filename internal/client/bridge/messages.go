@@ -34,6 +34,7 @@ const version = 8
 //	dashboard* Ports                          its address, and one tunnel to it and to those ports of this host
 //	hosts*                                    the addresses at which workers may reach this host
 //	address*  Ordinals                        answered once that service is ready
+//	gateway*                                  opens the socket through which the script connects to tasks
 //	seal                                      the job has all its tasks, so its services end with the others
 //	task      Ordinal                         the script is a call, and is now that task of its job
 //	sync*                                     answered once the server has all that came before
@@ -124,6 +125,9 @@ type reply struct {
 	Hosts     []string       `json:"hosts,omitempty"`
 	Address   string         `json:"address,omitempty"`
 	Workers   []api.Worker   `json:"workers,omitempty"`
+
+	Gateway string `json:"gateway,omitempty"`
+	Client  string `json:"client,omitempty"` // tells the job from those of other clusters
 
 	Prospect *cluster.Preview `json:"prospect,omitempty"`
 	URL      string           `json:"url,omitempty"`

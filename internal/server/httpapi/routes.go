@@ -118,6 +118,7 @@ func New(config Config) *API {
 		"GET /v1/jobs/{job}/tasks":           withNumbers(tasks.list, "from", "limit"),
 		"GET /v1/jobs/{job}/rows":            withNumbers(rows{output}.get, "from"),
 		"GET /v1/jobs/{job}/task":            tasks.get,
+		"POST /v1/jobs/{job}/place":          withBody(tasks.place),
 		"GET /v1/jobs/{job}/why":             why.get,
 		"GET /v1/jobs/{job}/failures":        why.getFailures,
 		"GET /v1/jobs/{job}/output":          output.getPage,

@@ -97,7 +97,7 @@ func (e Environment) Apply(image []string) []string {
 // fetch asks the worker for the order. Reading from link blocks until the worker has done with the container.
 func fetch(socket string) (order *Order, files []uintptr, link io.Reader, err error) {
 	var conn *net.UnixConn
-	err = byShortName(socket, func(address *net.UnixAddr) (err error) {
+	err = unixmsg.ByShortName("unix", socket, func(address *net.UnixAddr) (err error) {
 		conn, err = net.DialUnix("unix", nil, address)
 		return err
 	})
@@ -113,14 +113,4 @@ func fetch(socket string) (order *Order, files []uintptr, link io.Reader, err er
 		files = append(files, uintptr(fd))
 	}
 	return order, files, conn, nil
-}
-
-// byShortName reaches a socket through its folder's descriptor, as an address holds only 107 bytes.
-func byShortName(socket string, use func(*net.UnixAddr) error) error {
-	dir, err := os.Open(filepath.Dir(socket))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return use(&net.UnixAddr{Net: "unix", Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket))})
 }

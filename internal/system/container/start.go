@@ -141,7 +141,7 @@ type started struct {
 }
 
 func (c *started) listen() error {
-	return byShortName(c.socket, func(address *net.UnixAddr) (err error) {
+	return unixmsg.ByShortName("unix", c.socket, func(address *net.UnixAddr) (err error) {
 		c.listener, err = net.ListenUnix("unix", address)
 		if err == nil {
 			c.listener.SetUnlinkOnClose(false) // the short name will mean something else by then

@@ -4,7 +4,10 @@ package unixmsg
 
 import (
 	"cmp"
+	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -50,4 +53,14 @@ func Peer(conn *net.UnixConn) (peer *unix.Ucred, err error) {
 		peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
 	})
 	return peer, cmp.Or(closed, err)
+}
+
+// ByShortName reaches a socket through its folder's descriptor, as an address holds only 107 bytes.
+func ByShortName(network, socket string, use func(*net.UnixAddr) error) error {
+	dir, err := os.Open(filepath.Dir(socket))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(&net.UnixAddr{Net: network, Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket))})
 }

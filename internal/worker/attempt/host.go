@@ -35,6 +35,8 @@ type Host struct {
 	// Port answers other workers and the scripts' bridges, and Peers calls other workers.
 	Port  *peer.Port
 	Peers *peer.Client
+	// OpenGateway lets this node's calls listen, and connect to other tasks. It does not block, and may be repeated.
+	OpenGateway func()
 
 	Link         *uplink.Link
 	Reaper       *process.Reaper

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sortie-hpc/sortie/internal/peer/sockets"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/provider/allocation"
 	"github.com/sortie-hpc/sortie/internal/system/environ"
@@ -107,6 +108,8 @@ func (l *Launch) Env(local int) []string {
 	)
 	if l.Step.Job.Python == nil {
 		over = append(over, fmt.Sprint(task.OrdinalVariable, "=", a.Task.Ordinal))
+	} else {
+		over = append(over, sockets.Variable+"="+sockets.PathIn(string(a.Host.Scratch)))
 	}
 	if deadline := a.Deadline(); !deadline.IsZero() {
 		over = append(over, fmt.Sprint("SORTIE_DEADLINE=", deadline.Unix()))

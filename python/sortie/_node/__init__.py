@@ -16,6 +16,10 @@ The process, in the order in which to read it:
     stacks       answers `sortie stacks`
     scratch      the runner's folder on the node
 
+Reaching other tasks, for both ends:
+    sockets      listens in a call, and connects to a task
+    channel      the messages on such a connection
+
 Making the runner look like a fork of the script:
     script       the script's globals, functions and classes
     modules      what the script has changed in its modules
