@@ -2,14 +2,10 @@ package client
 
 import (
 	"context"
-	"errors"
 	"io"
-	"io/fs"
 	"net/http"
 	"net/url"
-	"os"
 
-	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -35,18 +31,16 @@ func (b Blobs) Get(ctx context.Context, name string) (data []byte, err error) {
 	return data, err
 }
 
-// Save fetches a value into a file.
-func (b Blobs) Save(ctx context.Context, name, path string) error {
+// PutFile stores a value that is in a file.
+func (b Blobs) PutFile(ctx context.Context, name string, file io.ReaderAt, size int64) error {
+	body := func() (io.Reader, int64) { return io.NewSectionReader(file, 0, size), size }
+	return b.conn.repeat(ctx, http.MethodPut, b.path(name), body, func(*http.Response) error { return nil })
+}
+
+// Read passes a value to a function as a stream. After any error but an [*api.Error], it starts again.
+func (b Blobs) Read(ctx context.Context, name string, read func(size int64, content io.Reader) error) error {
 	return b.conn.exchange(ctx, http.MethodGet, b.path(name), nil, func(answer *http.Response) error {
-		file, err := os.Create(path)
-		if err == nil {
-			_, err = io.Copy(file, answer.Body)
-			err = errors.Join(err, file.Close())
-		}
-		if _, local := errors.AsType[*fs.PathError](err); local {
-			return &api.Error{Message: err.Error()} // a retry would not fix this node's disk
-		}
-		return err
+		return read(answer.ContentLength, answer.Body)
 	})
 }
 

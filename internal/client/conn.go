@@ -94,8 +94,16 @@ func readBody(answer *http.Response) ([]byte, error) {
 // answerReader consumes a successful answer.
 type answerReader func(*http.Response) error
 
-// exchange repeats a request until it succeeds or is refused. A refusal is an *api.Error; any other error is an outage.
+// requestBody returns a request's body from its start, and its size.
+type requestBody func() (io.Reader, int64)
+
+// exchange is repeat for a body that is in memory.
 func (c *Conn) exchange(ctx context.Context, method, path string, body []byte, read answerReader) error {
+	return c.repeat(ctx, method, path, func() (io.Reader, int64) { return bytes.NewReader(body), int64(len(body)) }, read)
+}
+
+// repeat repeats a request until it succeeds or is refused. A refusal is an *api.Error; any other error is an outage.
+func (c *Conn) repeat(ctx context.Context, method, path string, body requestBody, read answerReader) error {
 	var failingSince time.Time
 	for {
 		err := c.once(ctx, method, path, body, read)
@@ -131,13 +139,15 @@ func (c *Conn) exchange(ctx context.Context, method, path string, body []byte, r
 	}
 }
 
-func (c *Conn) once(ctx context.Context, method, path string, body []byte, read answerReader) error {
+func (c *Conn) once(ctx context.Context, method, path string, body requestBody, read answerReader) error {
 	ctx, answered, release := c.awaitAnswer(ctx)
 	defer release()
-	request, err := http.NewRequestWithContext(ctx, method, "http://sortie"+path, bytes.NewReader(body))
+	content, size := body()
+	request, err := http.NewRequestWithContext(ctx, method, "http://sortie"+path, content)
 	if err != nil {
 		return &api.Error{Message: err.Error()}
 	}
+	request.ContentLength = size
 	request.Header.Set("Content-Type", api.CBOR)
 	c.Waiter.announce(request)
 	answer, err := c.http.Do(request)

@@ -3,10 +3,10 @@ package client
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"path/filepath"
 	"sync/atomic"
 	"testing"
 
@@ -46,7 +46,7 @@ func TestARefusalAndAFaultOfTheLocalDiskAreNotRepeated(t *testing.T) {
 	for _, status := range []int{http.StatusNotFound, http.StatusOK} {
 		c, requests := scripted(t, status)
 		c.Conn.RetryTimeout = Forever
-		err := c.Blobs(1).Save(t.Context(), "a", filepath.Join(t.TempDir(), "missing", "a"))
+		err := c.Blobs(1).Read(t.Context(), "a", func(int64, io.Reader) error { return &api.Error{Message: "full"} })
 		if _, refused := errors.AsType[*api.Error](err); !refused || requests.Load() != 1 {
 			t.Errorf("status %d: got %v after %d requests", status, err, requests.Load())
 		}

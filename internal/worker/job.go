@@ -1,18 +1,23 @@
 package worker
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
 	"github.com/sortie-hpc/sortie/internal/worker/mpi"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/python"
 )
 
 // job is what the worker's parts keep for one job. The lock of the slots guards its steps and its users.
 type job struct {
+	id      task.JobID
+	values  *valuestore.Store
 	launch  *launch.Job
 	python  *python.Pool
 	choices mpi.Choices
@@ -32,8 +37,14 @@ func newJob(host *attempt.Host, first *protocol.Assignment) *job {
 	if first.Job.Python != nil {
 		host.OpenGateway()
 	}
-	local := launch.NewJob(host, first.Job, data.NewCache(host, first.Held))
-	return &job{launch: local, python: python.NewPool(host, first.Task.Job, local), steps: map[int]*step{}, users: 1}
+	// The folder is named after the job's first attempt on this worker, because a job that was released can come back
+	// while its old folder is still being removed.
+	folder := &scratch.Subfolder{In: host.Scratch, Name: fmt.Sprint(first.Task.Job, "-", first.Attempt)}
+	local := launch.NewJob(host, first.Job, folder)
+	return &job{
+		id: first.Task.Job, values: host.Values,
+		launch: local, python: python.NewPool(host, first.Task.Job, local), steps: map[int]*step{}, users: 1,
+	}
 }
 
 // stepOf returns an assignment's step, which only the step's first assignment carries.
@@ -57,6 +68,7 @@ func (j *job) release() {
 	}
 	go func() {
 		j.python.Close()
-		_ = os.RemoveAll(j.launch.Values.Dir())
+		j.values.ReleaseJob(j.id)
+		_ = os.RemoveAll(j.launch.Folder.Dir())
 	}()
 }

@@ -25,6 +25,7 @@ const (
 type slot struct {
 	slots *slots
 	id    protocol.AttemptID
+	mem   int64 // that its attempts have asked for
 
 	// The lock of the slots guards these.
 	waiting []*held
@@ -39,6 +40,10 @@ type slot struct {
 }
 
 func (sl *slot) run() {
+	if values := sl.slots.host.Values; sl.mem > 0 {
+		values.Promise(sl.mem)
+		defer values.Promise(-sl.mem)
+	}
 	for more := sl.next(); sl.current != nil; more = sl.next() {
 		h, a := sl.current, &sl.current.attempt
 		isCall := a.Step.Source == task.Calls

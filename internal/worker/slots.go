@@ -88,6 +88,8 @@ func (s *slots) obey(batch *protocol.ToWorker) {
 			s.stop(s.attempts[order.Stop], task.Ending{Cause: task.Stopped, Reason: "it was stopped"})
 		case order.Welcome != nil:
 			s.discard(order.Welcome.Stale)
+		case order.Value != nil:
+			s.host.Values.Obey(order.Value)
 		case order.Leave:
 			s.leave("the cluster was stopped")
 		}
@@ -140,7 +142,7 @@ func (s *slots) accept(assignment *protocol.Assignment) *slot {
 		h.mpi = mpi.NewPart(&h.attempt, h.step.calls, &h.job.choices)
 	}
 	if h.slot == nil {
-		h.slot = &slot{slots: s, id: assignment.Slot}
+		h.slot = &slot{slots: s, id: assignment.Slot, mem: assignment.Share.Mem}
 		s.byID[assignment.Slot] = h.slot
 		s.running.Go(h.slot.run)
 	}
@@ -246,6 +248,7 @@ func (s *slots) leave(reason string) {
 		return
 	}
 	s.leaving = &task.Ending{Cause: task.Interrupted, Reason: fmt.Sprintf("%s (on %s)", reason, s.host.Name)}
+	s.host.Values.Leave()
 	s.host.Link.Leave()
 	for _, h := range s.attempts {
 		s.stop(h, *s.leaving)
@@ -273,6 +276,9 @@ func (s *slots) drop(h *held) {
 				_ = os.Remove(path)
 			}
 		})
+	}
+	for _, cleanup := range h.attempt.Cleanups {
+		s.removals.Go(cleanup)
 	}
 	h.job.release()
 	s.changed.Broadcast()

@@ -33,6 +33,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
+	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/node/oom"
 	"github.com/sortie-hpc/sortie/internal/worker/node/ports"
@@ -127,6 +128,7 @@ func newHost(ctx context.Context, config Config) (*attempt.Host, error) {
 	host.OpenGateway = sync.OnceFunc(func() {
 		go gateway.ServeAt(identity.Socket, func() error { return host.Scratch.Make("") })
 	})
+	host.Values = data.NewStore(host, config.ServerTimeout)
 	host.Reaper, err = process.NewReaper()
 	return host, err
 }

@@ -138,8 +138,8 @@ func (b Blobs) Adopt(job task.JobID, name, from string) error {
 // Copy makes a blob of a finished file that may not have been synced. A failed sync can damage a file, so a durable
 // blob is a copy, and the original stays intact.
 func (b Blobs) Copy(job task.JobID, name, from string) error {
-	if !b.Durable {
-		return b.Adopt(job, name, from)
+	if !b.Durable && b.Adopt(job, name, from) == nil {
+		return nil
 	}
 	file, err := os.Open(from)
 	if err != nil {
@@ -152,10 +152,18 @@ func (b Blobs) Copy(job task.JobID, name, from string) error {
 
 // Lend checks a blob and makes a hard link to it, which must be on the same file system. Nothing may write to the link.
 func (b Blobs) Lend(job task.JobID, name, to string) error {
-	if err := b.Verify(job, name); err != nil {
+	path, err := b.Path(job, name)
+	if err == nil {
+		err = os.Link(path, to)
+	}
+	if err != nil {
 		return err
 	}
-	return os.Link(filepath.Join(b.folder(job), name), to)
+	err = b.Verify(job, name)
+	if err != nil {
+		_ = os.Remove(to)
+	}
+	return err
 }
 
 // Jobs lists the jobs that have blobs.

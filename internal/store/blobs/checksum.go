@@ -1,11 +1,18 @@
 package blobs
 
 import (
+	"errors"
 	"fmt"
+	"hash"
 	"hash/crc32"
 	"io"
 	"os"
+	"runtime/debug"
 	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 )
 
 // A blob may lie for months before it is read, and may be damaged meanwhile. Its checksum is the end of its name,
@@ -42,4 +49,54 @@ func WithDataChecksum(name string, data []byte) string {
 func WithoutChecksum(name string) string {
 	plain, _, _ := strings.Cut(name, checksumMark)
 	return plain
+}
+
+// Checked returns a reader of a blob's content that fails with [disk.ErrDamaged] at the end, unless the content has
+// had a size, and the checksum that the blob's name gives, if any.
+func Checked(name string, size int64, content io.Reader) io.Reader {
+	c := &checked{content: content, name: name, left: size}
+	if _, want, hasSum := strings.Cut(name, checksumMark); hasSum {
+		c.want, c.sum = want, crc32.New(crc32.MakeTable(crc32.Castagnoli))
+	}
+	return c
+}
+
+type checked struct {
+	content    io.Reader
+	name, want string
+	sum        hash.Hash32 // nil if the name has no checksum
+	left       int64
+}
+
+// Read holds back the last bytes of a damaged blob, because a caller that knows the size need not read on to the end.
+func (c *checked) Read(into []byte) (int, error) {
+	n, err := c.content.Read(into)
+	c.left -= int64(n)
+	if c.sum != nil {
+		c.sum.Write(into[:n])
+	}
+	if c.left > 0 && !errors.Is(err, io.EOF) {
+		return n, err
+	}
+	if c.left != 0 || (c.sum != nil && fmt.Sprintf("%08x", c.sum.Sum32()) != c.want) {
+		return 0, fmt.Errorf("the value %s has changed since it was written, so %w", c.name, disk.ErrDamaged)
+	}
+	return n, err
+}
+
+// WithMappedChecksum is [WithChecksum] for a file on the node that has just been written, which it need not copy.
+func WithMappedChecksum(name string, file *os.File, size int64) (result string) {
+	data, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ, unix.MAP_SHARED|unix.MAP_POPULATE)
+	if err != nil {
+		return WithChecksum(name, file.Name())
+	}
+	// A disk that fails must not kill the process.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		_ = unix.Munmap(data)
+		if recover() != nil {
+			result = name
+		}
+	}()
+	return WithDataChecksum(name, data)
 }

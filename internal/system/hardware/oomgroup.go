@@ -34,16 +34,4 @@ func (h host) findOOMGroup() *OOMGroup {
 }
 
 // Free returns how many more bytes can be used. Caches count as free, since the kernel drops them first.
-func (g *OOMGroup) Free() int64 {
-	free := int64(math.MaxInt64)
-	for _, dir := range g.dirs {
-		limit := number(g.host.read(dir + "/memory.max"))
-		used := number(g.host.read(dir + "/memory.current"))
-		stat := g.host.read(dir + "/memory.stat")
-		caches := field(stat, "active_file") + field(stat, "inactive_file") + field(stat, "slab_reclaimable")
-		if limit > 0 {
-			free = min(free, limit-used+caches)
-		}
-	}
-	return free
-}
+func (g *OOMGroup) Free() int64 { return g.host.freeInCgroups(g.dirs) }

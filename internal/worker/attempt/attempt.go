@@ -33,6 +33,7 @@ type Attempt struct {
 	Product     protocol.Product
 	LargeValues []mailbox.Value // the files behind those of the product's values that the server lacks
 	Leftovers   []string        // files to remove once the attempt is acknowledged
+	Cleanups    []func()        // to call then
 
 	stop       atomic.Pointer[task.Ending]
 	abandoned  atomic.Bool

@@ -10,6 +10,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 )
 
 // NotStarted is the ending of an attempt that could not start. It has the exit code that a shell would give.
@@ -23,6 +24,9 @@ func (a *Attempt) NotStarted(err error) task.Ending {
 	}
 	if errors.Is(err, client.ErrNoServer) || a.Host.Scratch.Lost(err.Error()) {
 		ending.Cause = task.Interrupted // the task is not at fault, so this costs it no retry
+	}
+	if errors.Is(err, valuestore.ErrMissing) {
+		ending.Cause = task.InputLost
 	}
 	ending.Reason = fmt.Sprintf("%v (on %s)", err, a.Host.Name)
 	return ending

@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/site"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/launch/shellreport"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
@@ -39,6 +40,7 @@ type Host struct {
 	OpenGateway func()
 
 	Link         *uplink.Link
+	Values       *valuestore.Store
 	Reaper       *process.Reaper
 	Slots        Slots
 	ShellReports shellreport.Source

@@ -1,14 +1,10 @@
 package data
 
 import (
-	"context"
-	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
-	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/creates/uptodate"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
@@ -100,8 +96,7 @@ func TestALargeValueIsReadInPiecesAndRemovedLater(t *testing.T) {
 
 func TestAFetchWithNoServerIsAnInterruption(t *testing.T) {
 	a := attempttest.New(t, task.Step{})
-	a.Host.Link.Client = client.Over(func(context.Context) (net.Conn, error) { return nil, syscall.ECONNREFUSED })
-	_, err := NewCache(a.Host, a.Held).Pin(t.Context(), task.Value{Blob: "large"})
+	_, err := new(Pins).Pin(a, task.Value{Blob: "large"})
 	if ending := a.NotStarted(err); ending.Cause != task.Interrupted {
 		t.Errorf("got %+v", ending)
 	}

@@ -3,69 +3,101 @@
 package data
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
+	"slices"
+	"time"
 
+	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 )
 
-// NewCache returns the cache of a job's values. Its folder is named after the job's first attempt on this worker,
-// because a job that was released can come back while its old folder is still being removed.
-func NewCache(host *attempt.Host, first protocol.Held) *valuecache.Cache {
-	fetch := func(ctx context.Context, job task.JobID, name, path string) error {
-		_ = os.Remove(path) // the path may be a hard link to a blob, and a download must not write through that
-		if host.Link.Blobs.Fetch(job, name, path) {
-			return nil
-		}
-		return host.Link.Client.Blobs(job).Save(ctx, name, path)
+// NewStore returns the store of a worker's values, which serves them on the worker's port and reports on its link.
+func NewStore(host *attempt.Host, serverTimeout time.Duration) *valuestore.Store {
+	store := valuestore.New(valuestore.Config{
+		Scratch: host.Scratch, Mem: host.Node.Size.Mem, Peers: host.Peers,
+		Server: host.Link.Client, Links: &host.Link.Blobs, Healthy: host.Link.Healthy, Timeout: serverTimeout,
+	})
+	host.Port.Handle(client.HeldPattern, store)
+	host.Link.Values = store
+	return store
+}
+
+// Pins are the values that one attempt keeps in the worker's store.
+type Pins struct{ files []*valuestore.File }
+
+// Pin returns the paths of files that hold some values, with "" for no value. The files stay until [Pins.Release].
+func (p *Pins) Pin(a *attempt.Attempt, values ...task.Value) ([]string, error) {
+	files, err := a.Host.Values.PinAll(a.Context(), a.Task.Job, values)
+	paths := make([]string, len(values))
+	for i, file := range files {
+		paths[i] = file.Path()
 	}
-	folder := fmt.Sprint(first.Task.Job, "-", first.Attempt)
-	return valuecache.New(fetch, first.Task.Job, host.Scratch, folder, host.Node.Size.Mem)
+	p.files = append(p.files, files...)
+	return paths, err
 }
 
-// Pins are the values that one attempt keeps in its job's cache.
-type Pins struct {
-	Cache *valuecache.Cache
-	paths []string
+// Share pins one of the files once more, for a user that may outlast the attempt. It returns nil for "".
+func (p *Pins) Share(path string) *valuestore.File {
+	if i := slices.IndexFunc(p.files, func(file *valuestore.File) bool { return file.Path() == path }); i >= 0 {
+		return p.files[i].Share()
+	}
+	return nil
 }
 
-// Pin returns the path of a file that holds a value, or "" for no value. The file stays until [Pins.Release].
-func (p *Pins) Pin(ctx context.Context, value task.Value) (string, error) {
-	path, err := p.Cache.Pin(ctx, value)
-	p.paths = append(p.paths, path) // the cache counts a pin after an error too
-	return path, err
-}
-
-// Release lets the cache remove the files.
+// Release lets the store remove the files.
 func (p *Pins) Release() {
-	if p.paths != nil {
-		p.Cache.Unpin(p.paths...)
+	for _, file := range p.files {
+		file.Release()
 	}
+	p.files = nil
 }
 
-// Keep adds what a call or a rank has returned to the attempt's values. The value is in data or, if it is large,
-// in a file.
+// Keep adds what a call or a rank has returned to the attempt's values. The value is in data or, if it is too large for
+// a report, in a file of the runner's own, which then goes to the server.
 func Keep(a *attempt.Attempt, rank int, data []byte, file string) {
 	value := task.Value{Data: data}
 	if file != "" {
-		links := &a.Host.Link.Blobs
-		value.Blob = fmt.Sprintf("result-%d-%d", a.Attempt, rank)
-		if !links.Temporary() {
+		value.Blob = protocol.ResultName(a.Attempt, rank)
+		if !a.Host.Link.Blobs.Temporary() || a.Holding != protocol.StoreFirst {
 			value.Blob = blobs.WithChecksum(value.Blob, file)
 		}
-		if !links.Store(a.Task.Job, value.Blob, file) {
-			a.LargeValues = append(a.LargeValues, valueFile{a.Task.Job, value.Blob, file})
+		if info, err := os.Stat(file); err == nil {
+			value.Size = info.Size()
 		}
+		storeFirst(a, value.Blob, file)
 		a.Leftovers = append(a.Leftovers, file)
 	}
 	a.Product.Values = append(a.Product.Values, value)
+}
+
+// KeepDraft is [Keep] for a value that the runner has written into a draft of the store. It stays on the node if it
+// may, and if there is room. An exception never does.
+func KeepDraft(a *attempt.Attempt, rank int, draft *valuestore.Draft, raised bool) {
+	value := task.Value{Blob: protocol.ResultName(a.Attempt, rank), Size: draft.Size()}
+	value.Held = !raised && a.Holding != protocol.StoreFirst && draft.MayStay()
+	// The checksum finds damage, and tells whether a value that is made again is the same.
+	if !a.Host.Link.Blobs.Temporary() || a.Holding != protocol.StoreFirst {
+		value.Blob = blobs.WithMappedChecksum(value.Blob, draft.File, value.Size)
+	}
+	if !value.Held {
+		storeFirst(a, value.Blob, draft.Name())
+	}
+	acknowledged := draft.AddResult(protocol.ValueID{Job: a.Task.Job, Name: value.Blob}, value.Held)
+	a.Cleanups = append(a.Cleanups, acknowledged)
+	a.Product.Values = append(a.Product.Values, value)
+}
+
+// storeFirst sees to it that a file is a blob in the cluster's directory before the attempt's report arrives.
+func storeFirst(a *attempt.Attempt, name, path string) {
+	if !a.Host.Link.Blobs.Store(a.Task.Job, name, path) {
+		a.LargeValues = append(a.LargeValues, valueFile{a.Task.Job, name, path})
+	}
 }
 
 // valueFile is a large value that must cross the connection to become a blob.

@@ -10,14 +10,14 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
 // Job is a job as this worker runs it. Any goroutine may use it.
 type Job struct {
 	task.Job
-	Values *valuecache.Cache
+	Folder *scratch.Subfolder // for the files of its Python runners
 	// Local is the submitter's umask and limits, except for those that the pool's setup has changed.
 	Local *inherit.Local
 
@@ -29,8 +29,8 @@ type Job struct {
 
 // NewJob adapts a job to the worker. Where the worker shares no files with the submitter, the submitter's environment,
 // directory and Python would mean nothing, so the worker's own take their place. A pool may also name its Python.
-func NewJob(host *attempt.Host, given *task.Job, values *valuecache.Cache) *Job {
-	j := &Job{Job: *given, Values: values, Local: inherit.Resolve(given.Settings, setupNames()), host: host}
+func NewJob(host *attempt.Host, given *task.Job, folder *scratch.Subfolder) *Job {
+	j := &Job{Job: *given, Folder: folder, Local: inherit.Resolve(given.Settings, setupNames()), host: host}
 	if host.OwnEnv {
 		j.Env, j.Cwd = os.Environ(), host.Cwd
 	} else {

@@ -44,7 +44,7 @@ type Launch struct {
 func Plain(a *attempt.Attempt, step *Step) *Launch {
 	return &Launch{
 		Attempt: a, Step: step,
-		Output: Output{attempt: a}, Checkpoint: Checkpoint{step: step.Step}, Pins: data.Pins{Cache: step.Job.Values},
+		Output: Output{attempt: a}, Checkpoint: Checkpoint{step: step.Step},
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 	"github.com/sortie-hpc/sortie/internal/worker/supervise"
@@ -51,6 +50,10 @@ type feed struct {
 	first   *launch.Launch
 	details []byte // of a call that needs no preparing
 
+	// These last until the first call has ended.
+	taken   *keptValue // the input that it takes from the runner, if any
+	mayKeep bool       // its value may stay in the runner
+
 	current *launch.Launch // of the oldest offered call
 	since   time.Time      // when that call began, which is when the call before it ended
 
@@ -75,25 +78,28 @@ func (c *Calls) Run(a *attempt.Attempt, slot Slot) {
 		slot.Finish(a, *ending)
 		return
 	}
-	var r *warmRunner
-	details, err := detailsOf(l)
-	if err == nil {
-		r, err = c.runnerFor(l)
-	}
+	r, details, err := c.prepare(l)
 	if err != nil {
 		failure := a.NotStarted(err)
 		failure.ExitCode = program.CodeOtherFault // a shell's codes mean nothing for a call
 		slot.Finish(a, l.Close(failure))
 		return
 	}
-	r.pinFunction(details.Function)
+	r.pinFunction(l.Pins.Share(details.Function))
 	r.Process.LimitMemory(a.Share.Mem)
 	f := &feed{calls: c, slot: slot, runner: r, first: l, current: l, since: time.Now()}
 	f.member = supervise.Member{Name: "it", Process: r.Process}
 	f.details = runner.Details{Function: details.Function, Time: details.Time, End: details.End}.Encode()
+	f.taken, r.kept = r.kept, nil
+	details.Keep = r.mayKeep(a)
+	f.mayKeep = details.Keep
 	slot.Attach(r.Runner, r.watch, callOf(a, details.Encode()))
 
 	alive := f.run()
+	if f.taken != nil { // the call was taken back before it began
+		r.kept = f.taken
+		r.kept.GiveBack()
+	}
 	if alive && r.mayTake(0) {
 		r.Process.LimitMemory(0)
 		c.pool.putIdle(r)
@@ -164,6 +170,9 @@ func (f *feed) offer(a *attempt.Attempt, offered int) bool {
 	if offered == 0 {
 		f.since = time.Now() // the runner has been idle since its last call
 	}
+	if f.taken != nil || f.mayKeep || f.runner.kept != nil {
+		return false // a runner that keeps a value must get only the call that takes it
+	}
 	first := f.first.Attempt
 	alike := f.calls.queueable && a.Step == first.Step && a.Time == first.Time && a.Fault == ""
 	inline := alike && a.Args.Blob == "" && a.Args.Parts == nil && a.Inputs == nil
@@ -195,6 +204,11 @@ func (f *feed) dropCurrent() {
 func (f *feed) finish(ending task.Ending, ended time.Time) {
 	l, now := f.current, time.Now()
 	f.current = nil
+	if f.taken != nil {
+		f.taken.UsedUp()
+		f.taken.unlist()
+	}
+	f.taken, f.mayKeep = nil, false
 	l.Attempt.Began = f.since
 	f.since = now
 	if ended.After(l.Attempt.Began) && ended.Before(now) {
@@ -223,9 +237,13 @@ func (f *feed) collect() {
 			r.Process.Kill() // a call has written to a descriptor that was not its own
 			return
 		}
+		size += len(result.Value) + int(result.Size)
+		if result.WantsFile {
+			r.file.provide(l.Attempt, r.Runner, result.Size)
+			continue
+		}
 		r.answered++
 		f.finish(f.judge(l.Attempt, result), result.Ended)
-		size += len(result.Value)
 	}
 	f.typical = 0
 	if len(results) > 0 && size < sleepBytes {
@@ -248,10 +266,15 @@ func (f *feed) judge(a *attempt.Attempt, result *runner.Result) task.Ending {
 	}
 	a.Began = f.since
 	ending = a.UnlessCutShort(ending)
-	if ending.Cause == task.Succeeded || ending.Cause == task.Raised {
-		data.Keep(a, 0, result.Value, result.File)
-	} else if result.File != "" {
-		a.Leftovers = append(a.Leftovers, result.File)
+	switch counts := ending.Cause == task.Succeeded || ending.Cause == task.Raised; {
+	case counts && result.Kept:
+		f.calls.pool.keep(a, f.runner, result.Size)
+	case counts:
+		f.runner.file.keep(a, 0, result)
+	case result.Kept:
+		f.runner.DiscardKept()
+	default:
+		f.runner.file.drop(a, result)
 	}
 	return ending
 }

@@ -19,12 +19,13 @@ import (
 
 // startRunner forks a runner from the warm parent that has the launch's environment and directory.
 // In a container it starts a new interpreter instead.
-func (c *Calls) startRunner(l *launch.Launch, spec *runner.Spec) (_ *runner.Runner, err error) {
+func (c *Calls) startRunner(l *launch.Launch, spec *runner.Spec) (*runner.Runner, error) {
 	ctx := l.Attempt.Context()
-	spec.Setup, err = l.Pins.Pin(ctx, l.Step.Setup)
+	setup, err := l.Pins.Pin(l.Attempt, l.Step.Setup)
 	if err != nil {
 		return nil, err
 	}
+	spec.Setup = setup[0]
 	env := l.SharedEnv()
 	if l.Image != "" {
 		return c.pool.containers.start(l, spec, parentKey(env, l))
@@ -76,7 +77,7 @@ func (p *Pool) startParent(ctx context.Context, l *launch.Launch, env []string) 
 		started, err = a.Host.Reaper.Start(spec)
 		return started, err
 	}
-	parent, err := runner.StartParent(ctx, a.Host.Reaper, start, python, l.Step.Job.Values)
+	parent, err := runner.StartParent(ctx, a.Host.Reaper, start, python, l.Step.Job.Folder)
 	if err == nil {
 		return parent, nil
 	}
@@ -120,9 +121,9 @@ func (c *containers) start(l *launch.Launch, spec *runner.Spec, key string) (*ru
 		return nil, err
 	}
 	solo := c.solo.Load()
-	err := job.Values.MakeDir()
+	err := job.Folder.MakeDir()
 	if err == nil && (solo == nil || !solo.Intact()) {
-		solo, err = runner.NewSolo(job.Python, job.Values.Dir())
+		solo, err = runner.NewSolo(job.Python, job.Folder.Dir())
 	}
 	if err != nil {
 		return nil, err

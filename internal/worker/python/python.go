@@ -12,7 +12,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
@@ -31,11 +31,13 @@ type Pool struct {
 	mu      sync.Mutex
 	idle    []*warmRunner // least recently used first
 	maxIdle int
+	// kept has the values that runners keep for their next call, by name.
+	kept map[string]*keptValue
 }
 
 // NewPool returns a pool with no processes, which must be closed.
 func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
-	p := &Pool{Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs}
+	p := &Pool{Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*keptValue{}}
 	if limit := host.Node.Size.MaxProcesses; limit > 0 {
 		p.maxIdle = (limit + 1) / 2
 	}
@@ -61,11 +63,15 @@ func (p *Pool) Close() {
 	p.Records.Close()
 }
 
-// takeIdle returns an idle runner that has the key and is alive, or nil.
-func (p *Pool) takeIdle(key runnerKey) *warmRunner {
+// takeIdle returns an idle runner that has the key and is alive, or nil. It prefers the one that keeps an input.
+func (p *Pool) takeIdle(key runnerKey, input *keptValue) *warmRunner {
 	var r *warmRunner
 	p.mu.Lock()
-	if i := slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key }); i >= 0 {
+	i := slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key && r.kept == input })
+	if i < 0 {
+		i = slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key })
+	}
+	if i >= 0 {
 		r = p.idle[i]
 		p.idle = slices.Delete(p.idle, i, i+1)
 	}
@@ -83,6 +89,9 @@ func (p *Pool) putIdle(runners ...*warmRunner) {
 	p.idle = append(p.idle, runners...)
 	surplus := slices.Clone(p.idle[:max(len(p.idle)-p.maxIdle, 0)])
 	p.idle = p.idle[len(surplus):]
+	for _, r := range runners {
+		r.kept.markIdle()
+	}
 	p.mu.Unlock()
 	for _, r := range surplus {
 		r.close()
@@ -105,7 +114,7 @@ type Calls struct {
 // ForStep returns what runs the calls of one of the job's steps.
 func (p *Pool) ForStep(s *launch.Step) *Calls {
 	key := fmt.Sprintf("%q %q %q %q %t %q %q",
-		valuecache.Name(s.Setup), s.Dir, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env)
+		valuestore.Name(s.Setup), s.Dir, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env)
 	hasFiles := s.Stdout != "" || s.Stderr != "" || len(s.Creates)+len(s.Reads) > 0
 	return &Calls{pool: p, step: s, key: key, queueable: !hasFiles && s.Checkpoint.Signal == 0 && s.Silence == 0}
 }

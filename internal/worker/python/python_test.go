@@ -10,8 +10,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt/attempttest"
-	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
+	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
@@ -33,7 +33,7 @@ func TestAPythonThatCannotStartFailsCallsWithItsWordsAndIsTriedOnce(t *testing.T
 	a.Args = &task.Value{}
 	a.Share.Ranks = 1
 	given := &task.Job{Cwd: dir, Env: []string{"PATH=" + dir}, Python: &task.Python{Executable: "python3.99"}}
-	job := launch.NewJob(a.Host, given, data.NewCache(a.Host, a.Held))
+	job := launch.NewJob(a.Host, given, &scratch.Subfolder{In: a.Host.Scratch, Name: "job"})
 	pool := NewPool(a.Host, 1, job)
 	defer pool.Close()
 	for range 2 {

@@ -6,7 +6,6 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 	"github.com/sortie-hpc/sortie/internal/worker/supervise"
 )
@@ -18,6 +17,7 @@ type ranks struct {
 	details []byte
 	runners map[*supervise.Member]*runner.Runner
 	results map[*supervise.Member]*runner.Result
+	files   map[*supervise.Member]*resultFile
 }
 
 // InGroup makes a group's members run its launch's call. It does nothing if the launch runs a program.
@@ -25,10 +25,11 @@ func (c *Calls) InGroup(g *supervise.Group) error {
 	if !g.Launch.IsCall() {
 		return nil
 	}
-	details, err := detailsOf(g.Launch)
+	details, err := detailsOf(g.Launch, "")
 	g.Call = &ranks{
 		calls: c, group: g, details: details.Encode(),
 		runners: map[*supervise.Member]*runner.Runner{}, results: map[*supervise.Member]*runner.Result{},
+		files: map[*supervise.Member]*resultFile{},
 	}
 	return err
 }
@@ -56,12 +57,14 @@ func (r *ranks) Start(m *supervise.Member, streams []uintptr) (*process.Process,
 		started.Close()
 		return nil, err
 	}
-	r.runners[m] = started
+	r.runners[m], r.files[m] = started, &resultFile{}
 	started.Offer(callOf(l.Attempt, r.details))
 	// If the descriptor cannot be watched, the result is still read when the rank exits.
 	_ = r.group.ReadBorrowed(started.Results, func() bool {
 		results, closed := started.Collect()
-		if len(results) > 0 {
+		if len(results) > 0 && results[0].WantsFile {
+			r.files[m].provide(l.Attempt, started, results[0].Size)
+		} else if len(results) > 0 {
 			r.results[m] = &results[0]
 		}
 		return !closed
@@ -83,7 +86,7 @@ func (r *ranks) Exited(m *supervise.Member, exit *process.Exit) (failed bool) {
 		reason := m.Name + " raised " + result.Summary
 		first := g.Blame(task.Ending{Cause: task.Raised, ExitCode: exit.Code, Reason: reason})
 		if first {
-			data.Keep(a, max(m.Rank, 0), result.Value, result.File)
+			r.files[m].keep(a, max(m.Rank, 0), result)
 		}
 	}
 	return result.Raised
@@ -95,12 +98,10 @@ func (r *ranks) Conclude(m *supervise.Member, succeeded bool) {
 	r.runners[m].Close()
 	result := r.results[m]
 	if !succeeded {
-		if result != nil && result.File != "" {
-			a.Leftovers = append(a.Leftovers, result.File)
-		}
+		r.files[m].drop(a, result)
 		return
 	}
-	data.Keep(a, max(m.Rank, 0), result.Value, result.File)
+	r.files[m].keep(a, max(m.Rank, 0), result)
 	// If each call brings its own function, one call says nothing about the next.
 	if shared := c.step.Function; result.SuitsPreload && (len(shared.Data) > 0 || shared.Blob != "") {
 		c.preloads.Store(true)

@@ -13,43 +13,54 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
-// detailsOf puts the values that a call needs into files, which stay until its launch is closed.
-func detailsOf(l *launch.Launch) (details runner.Details, err error) {
-	a, ctx := l.Attempt, l.Attempt.Context()
-	pin := func(value task.Value) (path string) {
-		if err == nil {
-			path, err = l.Pins.Pin(ctx, value)
-		}
-		return path
-	}
+// input is one value of one of a call's inputs, as the runner reads it in [runner.Details.Inputs].
+type input struct {
+	Data []byte `json:"data,omitempty"`
+	Path string `json:"blob,omitempty"`
+	Kept bool   `json:"kept,omitempty"` // the runner has it
+}
+
+// detailsOf puts the values that a call needs into files, which stay until its launch is closed. It leaves out the input
+// with the name kept, which the runner has.
+func detailsOf(l *launch.Launch, kept string) (details runner.Details, err error) {
+	a := l.Attempt
 	details.Time = a.Time.Seconds()
 	if !a.Host.End.IsZero() {
 		details.End = a.Host.End.Unix()
 	}
-	details.Function = pin(l.Step.Function)
-	if a.Args.Blob != "" {
-		details.Args = pin(*a.Args)
-	}
-	for _, part := range a.Args.Parts {
-		details.Parts = append(details.Parts, pin(task.Value{Blob: part}))
-	}
-	if a.Inputs == nil {
-		return details, err
-	}
-	inputs := make([][]task.Value, len(a.Inputs))
-	for i, values := range a.Inputs {
-		for _, value := range values {
-			if value.Blob != "" {
-				value.Blob = pin(value)
-			}
-			inputs[i] = append(inputs[i], value)
+	values, places := []task.Value{l.Step.Function}, []*string{&details.Function}
+	need := func(blob string, place *string) {
+		if blob != "" {
+			values, places = append(values, task.Value{Blob: blob}), append(places, place)
 		}
 	}
+	need(a.Args.Blob, &details.Args)
+	details.Parts = make([]string, len(a.Args.Parts))
+	for i, part := range a.Args.Parts {
+		need(part, &details.Parts[i])
+	}
+	inputs := make([][]input, len(a.Inputs))
+	for i, ofRanks := range a.Inputs {
+		inputs[i] = make([]input, len(ofRanks))
+		for rank, value := range ofRanks {
+			inputs[i][rank] = input{Data: value.Data, Kept: kept != "" && value.Blob == kept}
+			if value.Blob != kept {
+				need(value.Blob, &inputs[i][rank].Path)
+			}
+		}
+	}
+	paths, err := l.Pins.Pin(a, values...)
+	for i, place := range places {
+		*place = paths[i]
+	}
+	if a.Inputs == nil || err != nil {
+		return details, err
+	}
 	listing, _ := json.Marshal(inputs) // bytes and strings cannot fail
-	cache := l.Step.Job.Values
-	details.Inputs = filepath.Join(cache.Dir(), fmt.Sprint("inputs-", a.Attempt))
+	folder := l.Step.Job.Folder
+	details.Inputs = filepath.Join(folder.Dir(), fmt.Sprint("inputs-", a.Attempt))
 	a.Leftovers = append(a.Leftovers, details.Inputs)
-	return details, errors.Join(err, cache.MakeDir(), os.WriteFile(details.Inputs, listing, 0o600))
+	return details, errors.Join(folder.MakeDir(), os.WriteFile(details.Inputs, listing, 0o600))
 }
 
 func callOf(a *attempt.Attempt, details []byte) *runner.Call {

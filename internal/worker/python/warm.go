@@ -1,13 +1,14 @@
 package python
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/process"
-	"github.com/sortie-hpc/sortie/internal/worker/data/valuecache"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
@@ -25,8 +26,10 @@ type warmRunner struct {
 	spent    bool // it has lost files, and takes no more calls
 
 	// The runner's setup and its latest function stay pinned, because the runner may read them at any time.
-	values          *valuecache.Cache
-	setup, function string
+	setup, function *valuestore.File
+
+	file resultFile
+	kept *keptValue // nil unless it has kept the value of its last call
 }
 
 // runnerKey is all that a call must have in common with the calls before it on a runner.
@@ -35,19 +38,22 @@ type runnerKey struct {
 	exclusive, timed        bool
 }
 
-// runnerFor takes an idle runner that suits a launch, or starts a new runner.
-func (c *Calls) runnerFor(l *launch.Launch) (r *warmRunner, err error) {
+func (c *Calls) keyOf(l *launch.Launch) runnerKey {
 	a := l.Attempt
 	var devices []byte
 	for _, number := range slices.Concat([]int{len(a.Share.Cores)}, a.Share.Cores, a.Share.GPUs) {
 		devices = binary.AppendVarint(devices, int64(number))
 	}
-	key := runnerKey{c.key, strings.Join(l.Command.Env, "\x00"), l.Cwd, string(devices), a.Exclusive, a.Time > 0}
-	if idle := c.pool.takeIdle(key); idle != nil {
+	return runnerKey{c.key, strings.Join(l.Command.Env, "\x00"), l.Cwd, string(devices), a.Exclusive, a.Time > 0}
+}
+
+// runnerFor takes an idle runner that has a key, or starts a new runner. Input may be nil.
+func (c *Calls) runnerFor(l *launch.Launch, key runnerKey, input *keptValue) (r *warmRunner, err error) {
+	if idle := c.pool.takeIdle(key, input); idle != nil {
 		return idle, nil
 	}
 	job := l.Step.Job
-	r = &warmRunner{key: key, records: c.pool.Records, maxCalls: job.Python.MaxCalls, values: job.Values}
+	r = &warmRunner{key: key, records: c.pool.Records, maxCalls: job.Python.MaxCalls}
 	r.watch, err = process.NewWatch()
 	if err != nil {
 		return nil, err
@@ -64,7 +70,7 @@ func (c *Calls) runnerFor(l *launch.Launch) (r *warmRunner, err error) {
 			Env: l.Env(0), CPUs: l.CPUs(launch.WholeShare), Stdout: theirs[0], Stderr: theirs[1], Others: r.pipes[:],
 		}
 		r.Runner, err = c.startRunner(l, spec)
-		r.setup = r.values.Share(spec.Setup)
+		r.setup = l.Pins.Share(spec.Setup)
 	}
 	if err == nil {
 		r.Process.Notify(r.watch.Wake)
@@ -82,12 +88,15 @@ func (r *warmRunner) mayTake(unanswered int) bool {
 	return !r.spent && (r.maxCalls == 0 || r.answered+unanswered < r.maxCalls)
 }
 
-func (r *warmRunner) pinFunction(path string) {
-	r.values.Unpin(r.function)
-	r.function = r.values.Share(path)
+func (r *warmRunner) pinFunction(file *valuestore.File) {
+	r.function.Release()
+	r.function = file
 }
 
 func (r *warmRunner) close() {
+	r.kept.markIdle()
+	_ = r.settle(context.Background()) // this context cannot end
+	r.file.discard()
 	if r.Runner != nil {
 		process.Release(false, r.Process)
 		r.records.Forget(r.Runner)
@@ -95,5 +104,6 @@ func (r *warmRunner) close() {
 	}
 	r.watch.Close()
 	process.Close(r.pipes[:]...)
-	r.values.Unpin(r.setup, r.function)
+	r.setup.Release()
+	r.function.Release()
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/version"
@@ -21,10 +22,11 @@ const (
 )
 
 // SaveResults writes what the server has not acknowledged into the cluster's directory, as the frames that the link
-// would have sent. The next server reads that file as it would read a connection. Call it after [Link.Run].
+// would have sent. The next server reads that file as it would read a connection. The values that only this worker has
+// go into the directory first. Call it after [Link.Run].
 func (l *Link) SaveResults(handler Handler) error {
 	l.mu.Lock()
-	settled := l.settled && l.mailbox.Empty()
+	settled := l.settled && l.mailbox.Empty() && len(l.Values.Unsaved()) == 0
 	l.mu.Unlock()
 	if settled || l.Cluster().embedded || l.dialer.epoch == 0 {
 		return nil
@@ -49,6 +51,9 @@ func (l *Link) writeResults(handler Handler, timeout *time.Timer) error {
 	if access, err := dir.Access(); err == nil && l.dialer.isOtherCluster(access.Epoch, access) {
 		return nil // another cluster has the directory now
 	}
+	l.Values.SaveTo(blobs.Blobs{Dir: dir.Blobs(), Durable: true}, func(size int64) {
+		timeout.Reset(saveTimeout + time.Duration(size/slowestSync)*time.Second)
+	})
 	return dir.SaveResults(l.token, func(file io.Writer) error {
 		watched := &watchedWriter{Writer: file, resetTimeout: timeout.Reset}
 		greeting := protocol.Greeting{Protocol: protocol.Version, Release: version.Release, Epoch: l.dialer.epoch}

@@ -19,6 +19,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
 	"github.com/sortie-hpc/sortie/internal/worker/data/localblobs"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/python/logrecords"
 	"github.com/sortie-hpc/sortie/internal/worker/uplink/locator"
 	"github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox"
@@ -48,6 +49,8 @@ type Link struct {
 	Blobs localblobs.Links
 	// Records holds the log records of calls, which are sent ahead of the calls' reports.
 	Records logrecords.Sender
+	// Values must be set before [Link.Run].
+	Values *valuestore.Store
 
 	dialer dialer
 	token  string
@@ -179,7 +182,7 @@ func (l *Link) checkLeft() {
 	if !l.leaving {
 		return
 	}
-	l.settled = l.settled || l.mailbox.Settled()
+	l.settled = l.settled || (l.mailbox.Settled() && !l.Values.Saving())
 	if _, connected := l.mailbox.Connections(); l.settled || !connected {
 		l.left()
 	}
@@ -196,6 +199,7 @@ func (l *Link) wake() {
 func (l *Link) connect(handler Handler) *mailbox.Connection {
 	jobs := handler.Jobs()
 	l.Records.Connect(l.wake)
+	l.Values.Connect(l.wake)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.mailbox.Connect(jobs)
@@ -220,6 +224,9 @@ func (l *Link) take(messages *mailbox.Connection, woken bool) bool {
 		return false // the timer will wake the writer, and so will any urgent message
 	}
 	l.batching = false
+	if news := l.Values.News(); news != nil {
+		l.mailbox.Values(news)
+	}
 	// The records are fetched under the lock, so that they include all that the calls logged whose reports are taken.
 	more := messages.Take(l.Records.Unsent())
 	l.checkLeft()

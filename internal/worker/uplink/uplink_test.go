@@ -10,6 +10,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/wire"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/uplink/mailbox"
 )
 
@@ -44,6 +45,7 @@ func hasReport(frame *protocol.FromWorker) bool { return len(frame.Reports) == 1
 
 func TestADelayedReportArrivesAndComesAgainOnTheNextConnection(t *testing.T) {
 	l := New(protocol.Identity{}, nil, 0)
+	l.Values = valuestore.New(valuestore.Config{})
 	await, hangUp := connect(t, l)
 	await(func(frame *protocol.FromWorker) bool { return frame.Hello != nil })
 	entry := &mailbox.Entry{}
@@ -61,6 +63,7 @@ func TestADelayedReportArrivesAndComesAgainOnTheNextConnection(t *testing.T) {
 
 func TestALeavingWorkerStaysUntilItsAttemptsAreAcknowledged(t *testing.T) {
 	l := New(protocol.Identity{}, nil, 0)
+	l.Values = valuestore.New(valuestore.Config{})
 	entry := &mailbox.Entry{}
 	l.Update(func(m *mailbox.Mailbox) { m.Hold(entry) })
 	await, hangUp := connect(t, l)

@@ -10,6 +10,8 @@ The process, in the order in which to read it:
     payload      unpickles and runs one call
     chunks       runs several items of a `map`
     results      pickles a call's value
+    result_files writes a large value where the worker has made room
+    hand_over    keeps a value in the runner for the next call
     errors       pickles a call's exception
     logs         sends log records and warnings to the script
     preload      lets MPI ranks be forked from a parent that has imported NumPy
@@ -31,6 +33,7 @@ Making the runner look like a fork of the script:
 Pickling, for both ends:
     pickling     the pickler and the unpickler
     large        the layout of large pickles
+    memory       maps large buffers, or reads them into huge pages
     reducers     objects that cloudpickle refuses, or would change
     classes, arrays, c_libraries  reducers for classes, for arrays and tensors, and for ctypes
 

@@ -33,7 +33,8 @@ def reduce_array(array: Any) -> Any:
         return map_array, (type(array), place, *layout_in(base, array))
     memory = base.base.obj if isinstance(base.base, memoryview) else base.base
     # The shared arrays of multiprocessing are known by their `_wrapper`.
-    is_shared = isinstance(memory, mmap.mmap) or hasattr(memory, "_wrapper")
+    is_mapped = isinstance(memory, mmap.mmap) and not hasattr(memory, "is_private")
+    is_shared = is_mapped or hasattr(memory, "_wrapper")
     if is_shared and mode != "c" and array.flags.writeable:
         view = array.view()
         view.flags.writeable = False

@@ -21,7 +21,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import arrays, chunks, imports, large, modules, script
+from . import arrays, chunks, hand_over, imports, large, modules, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -213,6 +213,8 @@ class Session:
         file = io.BytesIO(data)
         state = self._state if has_state and pickle.load(file) else b""
         uses_inputs = pickle.load(file)
+        if uses_inputs:  # each copy of the function loads them again
+            hand_over.share(inputs)
         function = _Function(file, state, inputs if uses_inputs else (), self._scratch)
         callee = function.get() if function.stateless else None
         self.latest_function = callee, "numpy" in sys.modules

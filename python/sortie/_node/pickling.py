@@ -15,10 +15,11 @@ from typing import IO, Any, Callable, Iterable, List, Sequence, Union
 import cloudpickle
 
 from . import c_libraries, classes, large, reducers
+from .hand_over import Kept
 
-#: The values of each input of a call, one for each rank. Each is a pickle, or the path of a large
-#: pickle.
-Inputs = Sequence[List[Union[bytes, str]]]
+#: The values of each input of a call, one for each rank. Each is a pickle, the path of a large
+#: pickle, or a value that the runner has kept.
+Inputs = Sequence[List[Union[bytes, str, Kept]]]
 
 PROTOCOL = 5
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes})
@@ -267,14 +268,23 @@ def _load_input(inputs: Inputs, position: int) -> object:
     values = inputs[position]
     if not values:  # the input's call was skipped
         return Skipped()
-    return load_values([(each, ()) if isinstance(each, bytes) else each for each in values])
+    return load_values(list(map(_as_value, values)), mapped=True)
 
 
-def load_values(values: Sequence[large.Value | str]) -> object:
-    """Unpickles what a call returned, or the list of what its ranks did. A string is a path."""
+def _as_value(value: bytes | str | Kept) -> large.Value | str:
+    if isinstance(value, Kept):
+        return value.take()
+    return (value, ()) if isinstance(value, bytes) else value
+
+
+def load_values(values: Sequence[large.Value | str], mapped: bool = False) -> object:
+    """Unpickles what a call returned, or the list of what its ranks did. A string is a path.
+
+    Only a file on this node may be mapped, as a file server can take its pages away.
+    """
     loaded = []
     for value in values:
-        file, buffers = large.open_value(value)
+        file, buffers = large.open_value(value, mapped)
         with file:
             loaded.append(Unpickler(file, buffers=buffers).load())
             file.seek(-len(RANK_MARK), os.SEEK_END)

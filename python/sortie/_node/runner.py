@@ -27,7 +27,7 @@ import traceback
 from time import process_time_ns, time_ns
 from typing import Any, NoReturn
 
-from . import errors, large, logs, payload, preload, scratch, stacks
+from . import errors, hand_over, large, logs, payload, preload, result_files, scratch, stacks
 
 CONTROL = 3
 MAX_MESSAGE = 64 << 10
@@ -43,6 +43,9 @@ CALL = struct.Struct("<QqII")
 # the lengths of the summary and of the value, which follow.
 RESULT = struct.Struct("<QqqBqII")
 RAISED, IN_FILE, SUITS_PRELOAD = 1, 2, 4
+# With one of these flags, the value's size stands in the place of the value.
+WANTS_FILE, IN_GIVEN_FILE, KEPT = 8, 16, 32
+SIZE = struct.Struct("<Q")
 
 
 def main() -> None:
@@ -110,12 +113,12 @@ def fork_orphan(control: socket.socket, request: dict[str, Any], descriptors: li
 def become_runner(request: dict[str, Any], descriptors: list[int]) -> NoReturn:
     code = 1
     try:
-        stdout, stderr, calls, results, *others = descriptors
+        stdout, stderr, calls, results, *others, files = descriptors
         os.dup2(stdout, 1)
         os.dup2(stderr, 2)
         os.close(stdout)
         os.close(stderr)
-        for descriptor in (calls, results):
+        for descriptor in (calls, results, files):
             os.set_inheritable(descriptor, False)
         if "env" in request:
             os.environ.clear()
@@ -130,9 +133,9 @@ def become_runner(request: dict[str, Any], descriptors: list[int]) -> NoReturn:
             named = list(zip(request["variables"] or (), others))
             for variable, _ in named:
                 os.environ[variable] = ",".join(str(fd) for name, fd in named if name == variable)
-            code = Runner(request, calls, results, []).serve_rank()
+            code = Runner(request, calls, results, files, []).serve_rank()
         else:
-            code = Runner(request, calls, results, others).serve()
+            code = Runner(request, calls, results, files, others).serve()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -141,12 +144,16 @@ def become_runner(request: dict[str, Any], descriptors: list[int]) -> NoReturn:
 
 
 class Runner:
-    def __init__(self, request: dict[str, Any], calls: int, results: int, pipes: list[int]) -> None:
+    def __init__(
+        self, request: dict[str, Any], calls: int, results: int, files: int, pipes: list[int]
+    ) -> None:
         self.setup: str = request["setup"]
         self.scratch: str = request["scratch"]
         self.in_container = "descriptors" in request
         self.calls = calls
         self.results = results
+        self.files = files
+        self.kept: hand_over.Kept | None = None  # the last call's value, if it has stayed here
         self.pid = os.getpid()
         self.session: payload.Session | None = None
         self.preload = preload.Rank() if request["rank"] else None
@@ -175,6 +182,8 @@ class Runner:
 
     def run_next(self) -> bool | None:
         """Returns whether the call succeeded, or None when the worker has no more."""
+        if self.kept:
+            self.await_reader(self.kept)
         message = os.read(self.calls, MAX_MESSAGE)
         if not message:
             return None
@@ -185,11 +194,32 @@ class Runner:
             self.report(CALL.unpack_from(message)[0], [b""], f"{error} in {self.scratch}")
             return False
 
+    def await_reader(self, kept: hand_over.Kept) -> None:
+        """Waits for the call that takes the kept value, or until the worker wants it written."""
+        either = select.poll()
+        either.register(self.calls, select.POLLIN)
+        either.register(self.files, select.POLLIN)
+        either.poll()
+        # A call that does not take the value comes only after a message about the value.
+        if self.files not in dict(either.poll(0)):
+            return
+        self.kept = None
+        path = result_files.receive(self.files)
+        if path is None:
+            return
+        try:
+            result_files.write(path, kept.pieces())
+        except OSError as error:
+            self.send(0, 0, RAISED, str(error), b"")
+        else:
+            self.send(0, 0, IN_GIVEN_FILE, None, SIZE.pack(0))
+
     def run(self, message: bytes) -> bool:
         attempt, index, number, length = CALL.unpack_from(message)
         details = parse_details(message[CALL.size : CALL.size + length])
         args = read(details["args"]) if "args" in details else message[CALL.size + length :]
-        inputs = read_inputs(details["inputs"]) if "inputs" in details else []
+        kept, self.kept = self.kept, None
+        inputs = read_inputs(details["inputs"], kept) if "inputs" in details else []
         self.set_variables(index, number, details)
         if self.session is None:
             self.session = payload.Session(read(self.setup), self.scratch, self.in_container)
@@ -200,8 +230,10 @@ class Runner:
             os._exit(0)  # this is a child that the call forked, which must not report
         if summary is not None:
             print_traceback(bytes(pieces[0]))
-        self.report(attempt, pieces, summary)
-        return summary is None
+        if "keep" in details and summary is None:
+            del inputs, kept  # the value may be in their memory
+            self.kept = hand_over.keep(pieces)
+        return self.report(attempt, pieces, summary)
 
     def set_variables(self, index: int, number: int, details: dict[str, Any]) -> None:
         """Puts the call's index, attempt and deadline into the environment."""
@@ -213,7 +245,8 @@ class Runner:
             deadline = min(time.time() + details["time"], details.get("end", float("inf")))
             os.environ["SORTIE_DEADLINE"] = str(int(deadline))
 
-    def report(self, attempt: int, pieces: list[Any], summary: str | None) -> None:
+    def report(self, attempt: int, pieces: list[Any], summary: str | None) -> bool:
+        """Sends a call's result, and returns whether that is a success."""
         # The worker credits output to the oldest call that has no result. So it must have read all
         # of this call's output before it gets the result.
         unread = self.unread_output.poll(0)
@@ -225,18 +258,36 @@ class Runner:
             flags |= SUITS_PRELOAD
         if len(pieces) == 1 and len(pieces[0]) <= large.INLINE_BYTES:
             value = pieces[0]
-        elif sum(map(len, pieces)) > large.INLINE_BYTES:
-            path = scratch.write(self.scratch, f"result-{attempt}-{self.pid}", pieces)
-            flags |= IN_FILE
-            value = os.fsencode(path)
-        else:
+        elif sum(map(len, pieces)) <= large.INLINE_BYTES:
             value = b"".join(pieces)
+        else:
+            try:
+                place, value = self.place(attempt, pieces)
+            except OSError as error:
+                return self.report(attempt, *errors.report(error))
+            flags |= place
         before, self.cpu_time = self.cpu_time, process_time_ns()
         if self.cpu_time - self.measured_at > MEMORY_PERIOD_NS or not self.peak:
             self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
             self.measured_at = self.cpu_time
+        self.send(attempt, self.cpu_time - before, flags, summary, value)
+        return summary is None
+
+    def place(self, attempt: int, pieces: list[Any]) -> tuple[int, bytes]:
+        """Finds a place for a value that is too large for a result. Returns its flag and name."""
+        size = sum(map(len, pieces))
+        if self.kept:
+            return KEPT, SIZE.pack(size)
+        if size < large.BUFFER_BYTES:  # it is not worth waiting for the worker
+            with contextlib.suppress(OSError):
+                path = scratch.write(self.scratch, f"result-{attempt}-{self.pid}", pieces)
+                return IN_FILE, os.fsencode(path)
+        ask = functools.partial(self.send, attempt, 0, WANTS_FILE, None, SIZE.pack(size))
+        result_files.ask_and_write(ask, self.files, pieces)
+        return IN_GIVEN_FILE, SIZE.pack(size)
+
+    def send(self, attempt: int, cpu: int, flags: int, summary: str | None, value: bytes) -> None:
         text = summary[:1000].encode(errors="replace") if summary else b""
-        cpu = self.cpu_time - before
         head = RESULT.pack(attempt, cpu, self.peak, flags, time_ns(), len(text), len(value))
         unsent = head + text + value
         while unsent:
@@ -304,11 +355,11 @@ def read_function(path: str | None) -> bytes:
     return read(path) if path else b""
 
 
-def read_inputs(path: str) -> list[list[bytes | str]]:
+def read_inputs(path: str, kept: hand_over.Kept | None) -> list[list[Any]]:
     return [
         [
-            value["blob"] if "blob" in value else binascii.a2b_base64(value["data"])
-            for value in values or ()
+            kept if "kept" in value else value.get("blob") or binascii.a2b_base64(value["data"])
+            for value in values
         ]
         for values in json.loads(read(path))
     ]

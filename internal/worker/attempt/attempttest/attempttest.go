@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
+	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 	"github.com/sortie-hpc/sortie/internal/worker/node"
 	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/uplink"
@@ -37,6 +38,10 @@ func New(t *testing.T, step task.Step) *attempt.Attempt {
 		Link: uplink.New(protocol.Identity{}, nil, 0), Unsignaled: context.Background(),
 	}, &protocol.Assignment{Held: protocol.Held{Attempt: 1}, Step: &step})
 	a.Host.ShellReports.Folder = a.Host.Scratch
+	link := a.Host.Link
+	a.Host.Values = valuestore.New(valuestore.Config{
+		Scratch: a.Host.Scratch, Mem: 1 << 30, Server: link.Client, Links: &link.Blobs, Healthy: link.Healthy,
+	})
 	return a
 }
 

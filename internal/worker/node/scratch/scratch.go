@@ -48,3 +48,15 @@ func (f Folder) Lost(text string) bool {
 	return strings.Contains(text, filepath.Base(string(f))+"/") &&
 		strings.Contains(strings.ToLower(text), syscall.ENOENT.Error())
 }
+
+// Subfolder is a folder within the worker's, which is made on first use.
+type Subfolder struct {
+	In   Folder
+	Name string
+}
+
+// Dir is the folder's path.
+func (s *Subfolder) Dir() string { return filepath.Join(string(s.In), s.Name) }
+
+// MakeDir makes the folder, unless it is there.
+func (s *Subfolder) MakeDir() error { return s.In.Make(s.Name) }

@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -53,8 +54,8 @@ type Folder interface {
 	MakeDir() error
 }
 
-// StartParent starts the interpreter and waits until it can fork. Its runners write their large
-// results into scratch, where it keeps nothing of its own once it has started.
+// StartParent starts the interpreter and waits until it can fork. Its runners write their own
+// files into scratch, where it keeps nothing of its own once it has started.
 func StartParent(
 	ctx context.Context, reaper *process.Reaper, start Starter, python *task.Python, scratch Folder,
 ) (*Parent, error) {
@@ -172,7 +173,7 @@ type Spec struct {
 }
 
 func (s *Spec) descriptors(r *Runner, results int) []int {
-	return append([]int{s.Stdout, s.Stderr, r.theirCalls, results}, s.Others...)
+	return slices.Concat([]int{s.Stdout, s.Stderr, r.theirCalls, results}, s.Others, []int{int(r.theirFiles.Fd())})
 }
 
 func (s *Spec) request(scratch string) map[string]any {
@@ -189,6 +190,7 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 		return nil, err
 	}
 	defer process.Close(results)
+	defer r.theirFiles.Close()
 	descriptors := spec.descriptors(r, results)
 
 	p.mu.Lock()

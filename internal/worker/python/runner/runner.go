@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"os"
 	"slices"
 	"time"
 
@@ -21,6 +22,8 @@ type Runner struct {
 	Results int
 	// Calls wait as messages in a socket. The worker keeps the runner's end too, to take them back.
 	calls, theirCalls int
+	// The worker answers the runner's requests for files through a pipe of its own, as calls may wait in the socket.
+	files, theirFiles *os.File
 	folder            string // in which it writes its files
 	unread            []byte
 	scratch           []byte
@@ -35,9 +38,13 @@ func newRunner(folder string) (r *Runner, theirResults int, err error) {
 	if err != nil {
 		return nil, 0, errors.Join(err, unix.Close(calls[0]), unix.Close(calls[1]))
 	}
-	return &Runner{
-		calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10),
-	}, theirs, nil
+	r = &Runner{calls: calls[0], theirCalls: calls[1], Results: ours, folder: folder, scratch: make([]byte, 64<<10)}
+	r.theirFiles, r.files, err = os.Pipe()
+	if err != nil {
+		process.Close(calls[0], calls[1], ours, theirs)
+		return nil, 0, err
+	}
+	return r, theirs, nil
 }
 
 // Details is the part of a call that is usually the same from one to the next.
@@ -46,9 +53,10 @@ type Details struct {
 	Function string   `json:"function,omitempty"`
 	Args     string   `json:"args,omitempty"`   // in place of Call.Args
 	Parts    []string `json:"parts,omitempty"`  // to which the arguments refer
-	Inputs   string   `json:"inputs,omitempty"` // JSON: for each input its values, as {"data"} or {"blob": path}
+	Inputs   string   `json:"inputs,omitempty"` // JSON: each input's values, as {"data"}, {"blob": path} or {"kept"}
 	Time     float64  `json:"time,omitempty"`   // the limit in seconds
 	End      int64    `json:"end,omitempty"`    // of the worker's block, in Unix time
+	Keep     bool     `json:"keep,omitempty"`   // the runner may keep the value for its next call
 }
 
 // Encode prepares the details for a [Call].
@@ -104,6 +112,10 @@ type Result struct {
 	// The pickle is in Value or, if large, in a File that the caller must remove.
 	Value []byte
 	File  string
+	// A still larger pickle has a Size. With WantsFile the call has not ended: its runner waits for [Runner.GiveFile],
+	// and then reports InGivenFile. With Kept the pickle has stayed in the runner.
+	Size                         int64
+	WantsFile, InGivenFile, Kept bool
 }
 
 const (
@@ -111,6 +123,9 @@ const (
 	raised       = 1
 	inFile       = 2
 	suitsPreload = 4
+	wantsFile    = 8
+	inGivenFile  = 16
+	kept         = 32
 )
 
 // Preload makes a [Parent] import NumPy, for ranks of one thread. See _node/preload.py.
@@ -139,8 +154,11 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			Ended:  time.Unix(0, int64(order.Uint64(rest[25:]))),
 			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]),
 			SuitsPreload: flags&suitsPreload != 0,
+			WantsFile:    flags&wantsFile != 0, InGivenFile: flags&inGivenFile != 0, Kept: flags&kept != 0,
 		}
-		if flags&inFile != 0 {
+		if flags&(wantsFile|inGivenFile|kept) != 0 && end-summaryEnd == 8 {
+			result.Size = int64(order.Uint64(rest[summaryEnd:]))
+		} else if flags&inFile != 0 {
 			result.File = string(rest[summaryEnd:end])
 		} else {
 			result.Value = slices.Clone(rest[summaryEnd:end])
@@ -154,4 +172,5 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 // Close frees the runner's descriptors. Release its Process too.
 func (r *Runner) Close() {
 	process.Close(r.calls, r.theirCalls, r.Results)
+	_, _ = r.files.Close(), r.theirFiles.Close()
 }

@@ -59,6 +59,7 @@ func (s *Solo) Start(ctx context.Context, start Starter, python string, spec *Sp
 		return nil, err
 	}
 	defer process.Close(results)
+	defer r.theirFiles.Close()
 	defer func() {
 		if err != nil {
 			r.Close()

@@ -72,7 +72,7 @@ func (c *Connection) Take(records []protocol.Records) bool {
 
 func isUrgent(f *protocol.FromWorker) bool {
 	return f.Hello != nil || f.Leaving || f.Recalled != nil || f.Unkillable != nil ||
-		f.Signals != nil || f.Stacks != nil || f.Ready != nil
+		f.Signals != nil || f.Stacks != nil || f.Ready != nil || f.Values != nil
 }
 
 // Unfinished reports whether some of what was taken did not fit into the frames that were written.

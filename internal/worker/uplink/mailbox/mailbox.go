@@ -195,6 +195,9 @@ func (m *Mailbox) Signal(signals ...protocol.Signal) {
 // restarted knows nothing of the barriers between the attempt's ranks.
 func (m *Mailbox) SetBarrier(e *Entry, signals []protocol.Signal) { e.barrier = signals }
 
+// Values sends what has changed about the worker's values. It must be taken before the next news is added.
+func (m *Mailbox) Values(news *protocol.ValueNews) { m.due().urgent.Values = news }
+
 // Stacks answers a question of `sortie stacks`.
 func (m *Mailbox) Stacks(answer protocol.StacksAnswer) {
 	urgent := &m.due().urgent
