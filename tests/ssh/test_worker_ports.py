@@ -49,7 +49,7 @@ pool = sortie.Executor(dir=sys.argv[1], python=sys.executable)
 address = address_of(pool._job, pool.options(needs="host=node1").submit(serve))
 exchange(in_script.connect(address))
 pool.options(needs="host=node2").submit(call, tuple(address), sys.argv[2]).result()
-pool.kill_workers()
+pool.kill()
 """
 
 # Each caller asks for the worker's own protocol, and prints what the port then does.
