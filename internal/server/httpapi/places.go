@@ -34,6 +34,9 @@ func (h tasks) place(r *http.Request, question *api.PlaceQuestion) (any, error) 
 			place = api.Place{State: task.Waiting, Reason: "its script has yet to submit it"}
 			return !time.Now().Before(deadline), nil
 		}
+		if question.Wait {
+			s.Core.Jobs.NoteTaskWait(question.Waiter, id)
+		}
 		place = s.Core.View.Place(id)
 		answered = place.Worker != nil || place.State.Final() || !time.Now().Before(deadline)
 		if answered && place.Worker == nil { // a reason costs too much to be worked out in each turn of the loop

@@ -75,6 +75,8 @@ class Listener:
         reply = _receive(self._gateway.socket)[0]
         if reply is None:
             raise RuntimeError("the call's worker has gone")
+        #: Names the call for itself. Other processes need the address that its script has.
+        self.address = Address(own["job"], own["ordinal"], "", "")
         self.attempt: int = own["attempt"]
         self.instance: str = reply["instance"]
         self._is_closed = False
