@@ -89,6 +89,8 @@ type job struct {
 	afterAny []*job
 	// waiters lists, for a task, the calls whose first missing input is that task.
 	waiters map[task.Ordinal][]task.Ordinal
+	// actorUsers lists, for an actor, the calls that take it.
+	actorUsers map[task.Ordinal][]task.Ordinal
 	// metInputs counts, for a waiting call, its leading inputs that are known to be done.
 	metInputs map[task.Ordinal]int
 	// arguments counts, for each segment, the values in it that the job still needs.

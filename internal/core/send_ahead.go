@@ -45,7 +45,8 @@ type sendAhead struct {
 // as has any task whose start the server must be sure of. So has a stream, whose time depends on its reader.
 func mayShareSlot(sl *slot, b *batch, o task.Ordinal) bool {
 	j, step := sl.job, sl.job.Steps[b.Step]
-	return j.needsOf(b, o).Ranks == 0 && j.Setbacks[o] == nil && !mustBeRecordedFirst(sl, step) && !step.Stream
+	return j.needsOf(b, o).Ranks == 0 && j.Setbacks[o] == nil && !mustBeRecordedFirst(sl, step) && !step.Stream &&
+		!j.hasHandles(o)
 }
 
 // retriedAlike reports whether a batch's tasks have the same rules for running again as the task that opened a slot.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -24,6 +25,8 @@ const (
 
 	retiredReason = "it was stopped, as the job's other tasks had ended"
 	sigkill       = 9
+
+	noTimeLimit = time.Duration(math.MaxInt64)
 )
 
 // service is what the journal keeps of a service, beyond what it keeps of any task.
@@ -33,6 +36,11 @@ type service struct {
 	Since    task.Instant   `cbor:"Since"`            // when the current attempt became ready, or 0
 	Closed   bool           `cbor:"Closed,omitempty"` // the current attempt was ready, and no longer listens
 	Proven   bool           `cbor:"Proven"`           // some attempt has been ready
+
+	// These are for an actor. Saved is the attempt whose value is its latest state, or 0. Continues says that its
+	// attempts so far have lost nothing.
+	Saved     protocol.Ref `cbor:"Saved,omitempty"`
+	Continues bool         `cbor:"Continues,omitempty"`
 }
 
 // service returns nil for the attempt of any other task.
@@ -55,20 +63,23 @@ func (t *jobTable) applyReady(a *attempt, r *protocol.Ready) {
 	} else if t.server.Clock.Since(v.Since) < steadyAfter {
 		v.Since = 0
 	}
-	t.review.addServiceUsers(a.slot.job)
+	t.review.addServiceUsers(a.slot.job, a.Ordinal)
 }
 
 // withdrawEndpoint holds back the users of a task that is about to end, if the task is a service.
 func (t *jobTable) withdrawEndpoint(j *job, o task.Ordinal) {
 	if v := j.Services[o]; v != nil && v.Endpoint != nil {
 		v.Endpoint = nil
-		t.review.addServiceUsers(j)
+		t.review.addServiceUsers(j, o)
 	}
 }
 
 func (a *attempt) serviceTimeLimit() time.Duration {
-	j := a.slot.job
-	return cmp.Or(j.statedNeeds(j.batchOf(a.Ordinal), a.Ordinal).Time, task.DefaultServiceTime)
+	j, usual := a.slot.job, task.DefaultServiceTime
+	if a.step().Actor { // it ends with its script
+		usual = noTimeLimit
+	}
+	return cmp.Or(j.statedNeeds(j.batchOf(a.Ordinal), a.Ordinal).Time, usual)
 }
 
 // serviceTimeLeft is what a service's earlier attempts have left of its time limit.

@@ -124,6 +124,9 @@ func (t *jobTable) restore(j *job) {
 		indexTasks(j, b, b.Count)
 		for o := range b.all(j).ordinals {
 			j.count(b, j.Phases[o], 1)
+			if j.hasHandles(o) {
+				j.indexActorUser(o, j.Calls[o])
+			}
 			if j.Phases[o] == blocked && j.Calls[o] != nil {
 				verdictOnTasks(j, b, o) // this enters the call among the waiters of its input
 			}

@@ -82,7 +82,7 @@ func verdictOnWaits(j *job, step *task.Step, positions []int) phase {
 // mayWaitAgain reports whether a step's tasks can go back from ready to blocked. That also holds for a task that
 // uses a service, as it starts only while the service is ready.
 func mayWaitAgain(j *job, step *task.Step) bool {
-	return len(j.afterAny) > 0 || len(step.AfterAny) > 0 || usesServices(j, step)
+	return len(j.afterAny) > 0 || len(step.AfterAny) > 0 || usesServices(j, step) || j.mayHaveActors()
 }
 
 // endDependency names a job whose end a step's tasks still wait for.

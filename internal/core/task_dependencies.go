@@ -66,8 +66,9 @@ func (l *reviewList) addStepsAfter(j *job, step int) {
 	}
 }
 
-// addServiceUsers lists the tasks that may wait for a job's services.
-func (l *reviewList) addServiceUsers(j *job) {
+// addServiceUsers lists the tasks that may wait for one of a job's services.
+func (l *reviewList) addServiceUsers(j *job, service task.Ordinal) {
+	l.addActorUsers(j, service)
 	for _, b := range j.Batches {
 		if waitsForOwnService(j, j.Steps[b.Step]) {
 			l.add(b.all(j))
@@ -206,6 +207,9 @@ func verdictOnTasks(j *job, b *batch, o task.Ordinal) phase {
 	call := j.Calls[o]
 	if call == nil {
 		return verdict
+	}
+	if call.Handles != nil {
+		verdict = worse(verdict, verdictOnActors(j, o, call))
 	}
 	// A call waits for one input at a time, so each input of a call with many is looked at only once.
 	for i := j.metInputs[o]; i < len(call.Inputs); i++ {

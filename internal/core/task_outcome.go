@@ -26,6 +26,8 @@ const (
 func phaseAfter(a *attempt, r *ended, now task.Instant) phase {
 	sl, step := a.slot, a.slot.firstStep()
 	switch {
+	case step.Actor:
+		return phaseAfterActor(a, r, now)
 	case step.Service:
 		return phaseAfterService(a, r.Cause, now)
 	case r.Cause == task.Succeeded:
@@ -99,7 +101,7 @@ func (at *Attempts) judge(a *attempt, ending *task.Ending) (minTime time.Duratio
 			"so this one counts against --lost-retries", earlier.Interruptions)
 	}
 	switch {
-	case a.Stopped:
+	case a.Stopped || step.Actor:
 	case ending.Cause == task.CheckpointFailed || ending.Cause == task.Checkpointed:
 		noteCheckpoint(a, ending)
 	case !sl.poolDecides(step):
@@ -107,7 +109,9 @@ func (at *Attempts) judge(a *attempt, ending *task.Ending) (minTime time.Duratio
 		ending.Cause == task.Lost && sl.lostRetries(step) == 0:
 		ending.Reason += "; pool " + sl.pool.Name + " does not run such a task again, unless it has --lost-retries"
 	}
-	if a.service() != nil {
+	if step.Actor {
+		judgeActor(a, ending)
+	} else if a.service() != nil {
 		at.judgeService(a, ending)
 	}
 	return minTime

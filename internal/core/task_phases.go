@@ -121,7 +121,7 @@ func (t *jobTable) move(j *job, b *batch, o task.Ordinal, to phase) {
 		}
 		if j.Steps[b.Step].Service {
 			*j.Services[o] = service{}
-			t.review.addServiceUsers(j)
+			t.review.addServiceUsers(j, o)
 		}
 		t.review.addDependents(j, b, o)
 		t.noteEnd(j)

@@ -121,7 +121,7 @@ func (sc *scheduler) dispatch(q *queue, b *batch, o task.Ordinal, to protocol.At
 	// which the next server could otherwise give out again before the worker is back.
 	orders := &sc.out.effects.Orders
 	step := q.job.Steps[b.Step]
-	if len(a.slot.Shares) > 1 || mustBeRecordedFirst(a.slot, step) || a.slot.uses() != "" {
+	if len(a.slot.Shares) > 1 || mustBeRecordedFirst(a.slot, step) || a.slot.uses() != "" || q.job.hasHandles(o) {
 		orders = &sc.out.effects.Promises
 	}
 	for part, share := range a.slot.Shares {
@@ -169,6 +169,9 @@ func (sc *scheduler) assignment(a *attempt, part int) *protocol.Assignment {
 		for _, input := range call.Inputs {
 			assignment.InputRefs = append(assignment.InputRefs, j.Pasts[input])
 		}
+	}
+	if assignment.Step.Actor {
+		assignActor(a, assignment)
 	}
 	if j.ArgumentsDropped && assignment.Step.Source == task.Calls { // a retry of an earlier job can revive such a call
 		assignment.Args = &task.Value{}

@@ -186,6 +186,7 @@ func (t *jobTable) addBatch(j *job, given task.Batch) {
 	}
 	for i, call := range given.Calls {
 		put(&j.Calls, task.Ordinal(first+i), &call)
+		j.indexActorUser(task.Ordinal(first+i), &call)
 		t.segments.countValue(j, &call.Args, 1)
 	}
 	if j.Steps[given.Step].Service {

@@ -166,15 +166,16 @@ func (cs *causes) oldestWait() cause.Cause {
 
 // services says how a job's own services hold the job up.
 func (cs *causes) services(j *job) cause.Cause {
-	running := 0
+	running, actors := 0, false
 	for _, o := range j.liveServices() {
 		a := j.attempts.at(o)
 		if a == nil {
 			continue
 		}
 		running++
+		actors = actors || a.step().Actor
 		late := a.serviceBackOff() > 0 || cs.server.Since(a.slot.Since) > slowStart
-		if late && a.service().Endpoint == nil && !a.mustStop() {
+		if late && a.service().Endpoint == nil && !a.mustStop() && !a.step().Actor {
 			name := cmp.Or(a.step().Name, j.Spec.Name, fmt.Sprint(j.ID))
 			return cause.ServiceNotReady{Name: name, Why: cs.notListening(a), Output: cause.Output{Task: j.taskRef(o)}}
 		}
@@ -183,7 +184,7 @@ func (cs *causes) services(j *job) cause.Cause {
 	if running == 0 || running != j.running() || q == nil {
 		return nil
 	}
-	var why cause.BesideServices
+	why := cause.BesideServices{Actors: actors}
 	if j.MaxRunning == 0 || j.running() < j.MaxRunning {
 		why.Supply, _ = cs.prospect(q.class)
 	}
@@ -191,7 +192,7 @@ func (cs *causes) services(j *job) cause.Cause {
 }
 
 func (cs *causes) notListening(a *attempt) cause.NotListening {
-	why := cause.NotListening{Stopping: a.Stopped || a.Retired, Closed: a.service().Closed}
+	why := cause.NotListening{Stopping: a.Stopped || a.Retired, Closed: a.service().Closed, Actor: a.step().Actor}
 	if backOff := a.serviceBackOff(); backOff > 0 && cs.server.Since(a.slot.Since) < backOff {
 		why.Failures, why.BackOff = a.slot.job.Setbacks[a.Ordinal].Failures, backOff
 	}
@@ -227,6 +228,8 @@ func (cs *causes) taskState(j *job, o task.Ordinal) cause.Cause {
 		return dependency(j, o)
 	case p == stopped:
 		return cause.TaskCanceled{Job: j.ID, Reason: cmp.Or(j.CancelReason, canceledByUser)}
+	case p == done && v != nil && j.Steps[j.batchOf(o).Step].Actor:
+		return cause.Verbatim{Reason: stoppedActorReason}
 	case p == done && v != nil:
 		return cause.Verbatim{Reason: retiredReason}
 	case p == sent && v != nil && v.Endpoint == nil:
@@ -268,6 +271,8 @@ func (cs *causes) attempt(a *attempt) cause.Cause {
 		return cs.deadlocked(a.lastWait.job)
 	case !a.running():
 		return cause.SentAhead{Where: where, Behind: j.taskName(sl.Attempts[0].Ordinal)}
+	case a.step().Actor:
+		return cause.ActorRunning{Where: where, Ready: v.Endpoint != nil, Output: output}
 	case v != nil && v.Endpoint == nil:
 		return cause.ServiceNotReady{Why: cs.notListening(a), Output: output}
 	case v != nil:
@@ -321,6 +326,9 @@ func dependency(j *job, o task.Ordinal) cause.Cause {
 	}
 	if listed := worse(verdictOnLists(j, b.Step), verdictOnLists(j, step.AfterEach...)); listed != ready {
 		return listDependency(j, listed, append([]int{b.Step}, step.AfterEach...)...)
+	}
+	if why := actorDependency(j, o, verdict); why != nil {
+		return why
 	}
 	var inputs []task.Ordinal
 	for _, position := range step.AfterEach {

@@ -33,6 +33,7 @@ var examples = []cause.Cause{
 	cause.Standstill{Actors: 1},
 	cause.Deadlocked{}, cause.Running{}, cause.Unresponsive{}, cause.Stopping{}, cause.SentAhead{},
 	cause.ServiceReady{}, cause.NotListening{}, cause.ServiceNotReady{}, cause.TaskDone{},
+	cause.ActorRunning{}, cause.NeedsActor{},
 	cause.TaskCanceled{Reason: "r"}, cause.Exclusion{}, cause.WorkerExcluded{}, cause.Ulimit{},
 	cause.Unkillable{Processes: make([]protocol.Unkillable, 1)}, cause.MoreUnkillable{},
 	cause.BlockStatus{SchedulerSays: "r"}, pending, cause.IdleBlock{}, cause.JobWaits{}, cause.AboutToRequest{},

@@ -27,6 +27,13 @@ func describeTask(c cause.Cause) (reason, advice string) {
 		return fmt.Sprintf("it has been sent to %s, and starts there after task %s", location(c.Where), c.Behind),
 			"wait; if that task is slow, this task is taken back and started elsewhere"
 
+	case cause.ActorRunning:
+		return either(c.Ready, "the actor takes calls on ", "the actor is making its object on ") + location(c.Where),
+			output(c.Output, " --follow")
+	case cause.NeedsActor:
+		return either(c.Ended, "it takes the actor "+c.Actor.Name+", which has ended",
+				"it waits for the actor "+c.Actor.Name+" to be ready"),
+			command("why %s", argumentsFor(c.Actor)) + " says more about the actor"
 	case cause.ServiceReady:
 		return "the service is ready at " + c.Address, command("cancel %s", argumentsFor(c.Task)) + " stops it"
 	case cause.ServiceNotReady:
@@ -40,6 +47,7 @@ func describeTask(c cause.Cause) (reason, advice string) {
 			task.Plural(c.Failures, "time"), c.BackOff)
 		return cmp.Or(
 			when(c.Stopping, "it is being stopped"),
+			when(c.Actor, "the actor is making its object"),
 			when(c.Closed, "it has closed the port in $SORTIE_PORT"),
 			when(c.BackOff > 0, backOff),
 			"it has not yet opened the port in $SORTIE_PORT",

@@ -60,6 +60,11 @@ func describeWait(c cause.Cause) (reason, advice string) {
 		return resourceBusy(c)
 	case cause.BesideServices:
 		reason, advice = Describe(c.Supply)
+		if c.Actors {
+			return clauses("its tasks wait for room beside its actors, "+
+					"which hold their cores and GPUs until they are stopped, and count as running", reason),
+				cmp.Or(advice, "stop an actor with sortie.stop, or give the executor more cores or more max_workers")
+		}
 		return clauses("its tasks wait for room beside its services, "+
 				"which hold their cores and count as running", reason),
 			cmp.Or(advice, "give the cluster more cores, or give the job a --max-running above its number of services")

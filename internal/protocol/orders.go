@@ -59,6 +59,8 @@ type Assignment struct {
 	Upstream task.Upstream `cbor:"22,keyasint,omitzero"`
 	// Force runs a summary again after `sortie add`, even if its --reads do not show the new items.
 	Force bool `cbor:"28,keyasint,omitempty"`
+	// Restores says that the last of the Inputs is the state that an actor has saved.
+	Restores bool `cbor:"95,keyasint,omitempty"`
 	// BackOff delays the start of a service that has just failed.
 	BackOff time.Duration `cbor:"20,keyasint,omitempty"`
 	// Services are environment variables with the addresses of the services that the task waited for.

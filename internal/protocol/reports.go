@@ -63,7 +63,7 @@ type Ready struct {
 }
 
 // Closed reports whether the service has stopped listening.
-func (r *Ready) Closed() bool { return r.Endpoint.Port == 0 }
+func (r *Ready) Closed() bool { return r.Endpoint.Port == 0 && r.Endpoint.Host == "" }
 
 // Changes reports whether the news differs from the known endpoint, which is nil for a service that is not ready.
 func (r *Ready) Changes(known *task.Endpoint) bool {

@@ -115,11 +115,11 @@ type Step struct {
 
 	// Service makes tasks that stay up. The time limit of such a task covers all its attempts together.
 	Service bool `json:"service,omitempty"`
+	// Actor makes each service hold a Python object, whose methods other processes call.
+	Actor bool `json:"actor,omitempty"`
 	// FatalExits are the exit codes with which a service cancels its whole job. Each maps to the reason for the user.
 	FatalExits map[int]string `json:"last_exits,omitempty"`
 
-	// Actor says that the step's services are actors.
-	Actor bool `json:"actor,omitempty"`
 	// Stream says that the step's calls run generators, and hand each value to a reader as it is yielded.
 	Stream bool `json:"stream,omitempty"`
 
@@ -222,4 +222,6 @@ type Call struct {
 	Digest string `json:"digest,omitempty"`
 	// Once says that the call must not run again once it has succeeded, so its value is stored at once.
 	Once bool `json:"once,omitempty"`
+	// Handles are the actors and streams that the call uses.
+	Handles []ID `json:"handles,omitempty"`
 }

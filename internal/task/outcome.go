@@ -117,6 +117,8 @@ type Ending struct {
 	Stayed string `json:"-" cbor:"85,keyasint,omitempty"`
 	// StdinRead is how many bytes of its standard input the attempt read.
 	StdinRead int64 `json:"-" cbor:"20,keyasint,omitempty"`
+	// Unchanged says that the attempt of an actor has certainly run no method.
+	Unchanged bool `json:"-" cbor:"95,keyasint,omitempty"`
 }
 
 // With returns the ending with some remarks after its reason.

@@ -27,8 +27,11 @@ type Page struct {
 	URL  string `json:"url"`
 }
 
-// Address is HOST:PORT.
+// Address is HOST:PORT, or only the host for an actor, which has no port.
 func (e *Endpoint) Address() string {
+	if e.Port == 0 {
+		return e.Host
+	}
 	if strings.Contains(e.Host, ":") {
 		return fmt.Sprintf("[%s]:%d", e.Host, e.Port)
 	}

@@ -35,6 +35,7 @@ type optionSet struct {
 	cwd    string
 	env    []string
 	stream bool
+	actor  bool
 	// afterAny has the jobs that the option after_any names, which is not among the flags.
 	afterAny []task.JobID
 }
@@ -56,7 +57,7 @@ func newComposer(job *task.Job) *composer {
 
 // newOptionSet leaves out the script's directory and variables for a cluster behind ssh, whose job uses neither.
 func newOptionSet(m *message, remote bool) optionSet {
-	set := optionSet{flags: m.Flags, limit: m.Limit, stream: m.Stream}
+	set := optionSet{flags: m.Flags, limit: m.Limit, stream: m.Stream, actor: m.Actor}
 	if remote {
 		return set
 	}
@@ -85,6 +86,7 @@ func (c *composer) addStep(source task.Source, options int, function task.Value)
 	step.JobCwd, step.JobEnv = set.cwd, set.env
 	step.Stream = set.stream
 	step.AfterAnyJobs = set.afterAny
+	step.Actor = set.actor
 	if first, shared := c.limits[set.limit]; shared {
 		step.SharesLimit = 1 + first
 	} else if set.limit > 0 {

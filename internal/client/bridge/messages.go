@@ -21,11 +21,12 @@ const version = 8
 //	find*     Name                            instead of create: read another program's job
 //	follow*                                   start to send that job's results
 //	options*  Options, Flags, Limit, Cwd, Env gives a number to a set of task flags
+//	          Actor
 //	step      Options, Shell                  body: its function, if any; steps count from 0
 //	part      Name, File                      a blob that calls may name among their Parts: that file, or the body
 //	drop      Name                            no more calls will name that part
 //	tasks     Runs, Sizes, Inputs, Parts,     body: each task's arguments or command
-//	          Digests
+//	          Digests, Handles
 //	retire    Step                            no more tasks will use that step's function
 //	release   Ordinals                        nothing needs those tasks' values any more
 //	decline   Ordinals                        answers an [offer], ahead of other messages
@@ -77,6 +78,7 @@ type message struct {
 	Flags   request.Options `json:"flags"`
 	Shell   bool            `json:"shell"`
 	Step    int             `json:"step"`
+	Actor   bool            `json:"actor"` // the services that have these options are actors
 	// The steps of all option sets with the same Limit, unless it is 0, share one count of running tasks.
 	Limit int `json:"limit"`
 	// Stream says that the calls with these options are streams.
@@ -90,6 +92,7 @@ type message struct {
 	Inputs  map[int][]task.Ordinal `json:"inputs"`  // by position in this frame
 	Parts   map[int][]string       `json:"parts"`   // likewise
 	Digests map[int]string         `json:"digests"` // likewise
+	Handles map[int][]task.ID      `json:"handles"` // likewise
 
 	Ordinal   task.Ordinal   `json:"ordinal"`
 	Ordinals  []task.Ordinal `json:"ordinals"`

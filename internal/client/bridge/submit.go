@@ -153,7 +153,8 @@ func (b *bridge) addTasks(ctx context.Context, m *message) error {
 			return errors.New("a tasks frame names a step or a task that does not exist")
 		}
 		for range count {
-			call := task.Call{Inputs: m.Inputs[position], Digest: m.Digests[position]}
+			call := task.Call{Inputs: m.Inputs[position], Digest: m.Digests[position], Handles: m.Handles[position]}
+			call.Once = call.Handles != nil
 			if err := b.addTask(ctx, step, parts[position], call, m.Parts[position]); err != nil {
 				return err
 			}

@@ -29,6 +29,12 @@ type List struct {
 	Dependency        Cause
 }
 
+// NeedsActor says that a call takes an Actor that is not ready, or that has Ended.
+type NeedsActor struct {
+	Actor Task
+	Ended bool
+}
+
 // BegunAfterEnd is a Job that started after the end of another, which has since been retried.
 type BegunAfterEnd struct{ Job Job }
 
@@ -102,8 +108,11 @@ type (
 		Detail, Supply Cause
 		HasSite        bool
 	}
-	// BesideServices says that the job's own services take the room that its tasks need.
-	BesideServices struct{ Supply Cause }
+	// BesideServices says that the job's own services, which may be Actors, take the room that its tasks need.
+	BesideServices struct {
+		Supply Cause
+		Actors bool
+	}
 )
 
 // Reservation describes the workers that keep room for a task, and the tasks that still run on them.
@@ -182,9 +191,16 @@ type (
 		Task    Task
 		Address string
 	}
+	// ActorRunning is an actor on a worker. It is Ready once its object has been made.
+	ActorRunning struct {
+		Where  Location
+		Ready  bool
+		Output Output
+	}
 	// NotListening is why a service that is on a worker is not ready. BackOff is set while its restart is delayed.
 	NotListening struct {
 		Stopping, Closed bool
+		Actor            bool
 		Failures         int
 		BackOff          time.Duration
 	}

@@ -41,6 +41,10 @@ func (l *Launch) CheckpointDue() time.Time {
 func (l *Launch) SendCheckpoint(leaders []*process.Process) {
 	signal := syscall.Signal(l.Step.Checkpoint.Signal)
 	l.Checkpoint.Signaled = true
+	if l.Step.Actor && l.Image == "" { // a program that a method has started must be left to finish
+		_ = syscall.Kill(leaders[0].PID, signal)
+		return
+	}
 	l.Checkpoint.savers = map[int][]process.Survivor{}
 	for leader, survivors := range process.Survivors(signal, leaders...) {
 		others := slices.DeleteFunc(slices.Clone(survivors), func(s process.Survivor) bool {

@@ -40,7 +40,7 @@ var foreignPrefixes = []string{
 	"OMPI_UNIVERSE_SIZE=", "OMPI_APP_CTX_NUM_PROCS=", "OMPI_NUM_APP_CTX=", "OMPI_FIRST_RANKS=", "OMPI_COMMAND=",
 	"OMPI_ARGV=", "OMPI_FILE_LOCATION=", "OMPI_MCA_pmix=^", "OMPI_MCA_initial_wdir=", "OMPI_MCA_mpi_oversubscribe=",
 	"PRTE_LAUNCHED=", "OMPI_MCA_schizo=ompi", "OMPI_MCA_plm", "PRTE_MCA_plm",
-	shim.VariablePrefix, protocol.ServiceVariable,
+	shim.VariablePrefix, protocol.ServiceVariable, service.ActorVariable,
 }
 
 // ownVariables are never inherited. Either the worker sets them, or a task lacks them.

@@ -34,7 +34,8 @@ type Launch struct {
 	Output     Output
 	Checkpoint Checkpoint
 	Pins       data.Pins
-	Results    *data.Results // nil unless it holds --creates paths
+	Results    *data.Results  // nil unless it holds --creates paths
+	Actor      *service.Actor // nil unless it is an actor
 
 	service *service.Service
 	stdin   *stdin.Feed
@@ -91,7 +92,12 @@ func (l *Launch) open() (ending *task.Ending) {
 	if ending != nil {
 		return ending
 	}
-	if l.Step.Service {
+	if l.Step.Actor {
+		ending = l.openActor()
+		if ending != nil {
+			return ending
+		}
+	} else if l.Step.Service {
 		l.service, ending = service.Open(l.Attempt)
 		if ending != nil {
 			return ending
@@ -108,6 +114,16 @@ func (l *Launch) open() (ending *task.Ending) {
 		return ending
 	}
 	return l.openOutput()
+}
+
+// openActor gives an actor variables of its own, and thereby a runner that no other call has used.
+func (l *Launch) openActor() *task.Ending {
+	actor, err := service.OpenActor(l.Attempt)
+	if err != nil {
+		return new(l.Attempt.NotStarted(err))
+	}
+	l.Actor, l.Command.Env = actor, slices.Concat(l.Command.Env, actor.Env())
+	return nil
 }
 
 // makeDirectory makes the task's directory if its name has a placeholder. Each node of an MPI task does so, because
@@ -190,7 +206,9 @@ func (l *Launch) Close(ending task.Ending) task.Ending {
 	if l.service != nil {
 		l.service.Close()
 	}
-	if l.Checkpoint.Signaled {
+	if l.Actor != nil {
+		ending = l.Actor.Close(ending, l.Checkpoint.Signaled)
+	} else if l.Checkpoint.Signaled {
 		ending = l.Checkpoint.judge(ending, l.Results)
 	}
 	ending = l.Output.close(ending, l.Command.Stderr)

@@ -261,12 +261,15 @@ func (f *feed) judge(a *attempt.Attempt, result *runner.Result) task.Ending {
 		ending.Cause, ending.Reason = task.Raised, "it raised "+result.Summary
 		ending.ExitCode = program.CodeOtherFault
 	}
-	if f.target == a { // the call may have caught SIGTERM, and returned early
+	if a.Step.Actor {
+		ending = f.judgeActor(ending)
+	} else if f.target == a { // the call may have caught SIGTERM, and returned early
 		ending = attempt.WithUse(f.verdict, ending)
 	}
 	a.Began = f.since
 	ending = a.UnlessCutShort(ending)
-	switch counts := ending.Cause == task.Succeeded || ending.Cause == task.Raised; {
+	counts := ending.Cause == task.Succeeded || ending.Cause == task.Raised || ending.Cause == task.Checkpointed
+	switch {
 	case counts && result.Kept:
 		f.calls.pool.keep(a, f.runner, result.Size)
 	case counts:
@@ -277,6 +280,16 @@ func (f *feed) judge(a *attempt.Attempt, result *runner.Result) task.Ending {
 		f.runner.file.drop(a, result)
 	}
 	return ending
+}
+
+// judgeActor lets an actor's own result stand when its worker is leaving, because the result may be its saved state.
+// The runner goes with the actor, so that all which the actor held is free again.
+func (f *feed) judgeActor(ending task.Ending) task.Ending {
+	f.runner.spent, f.killAt = true, time.Now()
+	if f.target != nil && f.verdict.Cause != task.Interrupted {
+		return attempt.WithUse(f.verdict, ending)
+	}
+	return f.current.Actor.Returned(ending)
 }
 
 // drainRecords takes what the runner has logged so far, which must be sent before the reports of its calls.

@@ -1,5 +1,5 @@
 // Package service gives a task that stays up its port, and tells the server when the task listens there.
-// Start with [Open].
+// Start with [Open]. An actor has no port, and starts with [OpenActor].
 package service
 
 import (
@@ -100,11 +100,11 @@ func (s *Service) watch(ctx context.Context) {
 			a.Stop(task.Ending{Cause: task.NotReady, ExitCode: program.CodeTimedOut, Reason: fault})
 			return
 		}
-		s.announce(ctx, task.Endpoint{Host: s.hostOf(own), Port: s.port, Pages: readPages(s.pages)})
+		announce(ctx, a, task.Endpoint{Host: s.hostOf(own), Port: s.port, Pages: readPages(s.pages)})
 		if !awaitClose(ctx, own) {
 			return
 		}
-		s.announce(ctx, task.Endpoint{})
+		announce(ctx, a, task.Endpoint{})
 	}
 }
 
@@ -130,10 +130,10 @@ func (s *Service) hostOf(listener ports.Listener) string {
 	}
 }
 
-func (s *Service) announce(ctx context.Context, endpoint task.Endpoint) {
-	s.attempt.Host.Link.Send(func(m *mailbox.Mailbox) {
+func announce(ctx context.Context, a *attempt.Attempt, endpoint task.Endpoint) {
+	a.Host.Link.Send(func(m *mailbox.Mailbox) {
 		if ctx.Err() == nil {
-			m.Ready(&s.attempt.Mail, endpoint)
+			m.Ready(&a.Mail, endpoint)
 		}
 	})
 }

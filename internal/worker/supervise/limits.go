@@ -16,6 +16,10 @@ import (
 // TermGrace is how long a task usually has between SIGTERM and SIGKILL.
 const TermGrace = 2 * time.Second
 
+// actorGrace is how long an actor has to save its state when its worker must leave. It leaves the worker a part of
+// [uplink.LeaveTimeout] in which to report.
+const actorGrace = 6 * time.Second
+
 // Retired is the ending of a service whose job needs it no longer. The service may be about to save the job's results.
 var Retired = task.Ending{Cause: task.Stopped, Reason: "its job's other tasks have ended"}
 
@@ -51,6 +55,8 @@ func Grace(a *attempt.Attempt, ending task.Ending) time.Duration {
 		return 0
 	case ending.Reason == Retired.Reason:
 		return protocol.RetireGrace
+	case a.Step.Actor && a.Step.Resumes() && ending.Cause == task.Interrupted:
+		return actorGrace
 	case a.MPI != nil && ending.Cause == task.Stopped:
 		return TermGrace / 2 // a rank on another node may have died, and the task must fail soon
 	default:

@@ -72,6 +72,8 @@ class Future(StandardFuture[T]):
     _claim: weakref.ref[Claim] | None = None
     #: The script's classes that the call uses, of which its value may be an instance.
     _classes: Sequence[type] = ()
+    #: The handles of the actors and streams that the call has.
+    _handles: Sequence[Any] = ()
     _parts: CallParts | None = None
     _command: str | Sequence[str] | None = None
     #: A hash of the call, by which a worker tells whether what the call `creates` is up to date.

@@ -17,6 +17,7 @@ The process, in the order in which to read it:
     preload      lets MPI ranks be forked from a parent that has imported NumPy
     stacks       answers `sortie stacks`
     scratch      the runner's folder on the node
+    handles      what actors and streams have in common
 
 Reaching other tasks, for both ends:
     sockets      listens in a call, and connects to a task

@@ -69,7 +69,7 @@ def report(
 
     # The user's traceback starts below sortie's own frames.
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__package__") == __package__:
+    while frames and frames.tb_next and _is_own(frames.tb_frame.f_globals):
         frames = frames.tb_next
     rank = os.environ.get("SORTIE_RANK")
     place = f"in rank {rank} on" if rank else "on"
@@ -78,3 +78,7 @@ def report(
 
     raised = Raised(pickle_exception(error), summary, text, in_initializer, results)
     return [pickle.dumps(tuple(raised), PROTOCOL)], summary
+
+
+def _is_own(namespace: dict[str, Any]) -> bool:
+    return str(namespace.get("__name__")).startswith(f"{__package__}.")

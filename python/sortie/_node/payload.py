@@ -21,7 +21,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import arrays, chunks, hand_over, imports, large, modules, script
+from . import arrays, chunks, hand_over, handles, imports, large, modules, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -162,9 +162,11 @@ class Session:
             outcome = self._run(function, args, parts, inputs)
             if arrays.shared_tensors:
                 arrays.check_shared_tensors()
-            return outcome
         except BaseException as error:
+            handles.run_at_end(error)
             return report(error)
+        late_error = handles.run_at_end(None) if handles.at_end else None
+        return report(late_error) if late_error and outcome[1] is None else outcome
 
     def _run(self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs) -> Outcome:
         function, call = self._unpickle(data, arguments, parts, inputs)

@@ -235,7 +235,7 @@ class Unpickler(pickle.Unpickler):
         if module in _FORMAT_1_MODULES and name in _FORMAT_1_NAMES:
             return _find_here(_FORMAT_1_NAMES[name], name)
         if module.startswith(_PACKAGES):
-            return self.supplied.get(name) or _find_here(module.rpartition(".")[2], name)
+            return self.supplied.get(name) or _find_here(_within_package(module), name)
         found = super().find_class(module, name)
         if module.startswith("cloudpickle."):
             if name.startswith("_make_skeleton_"):
@@ -243,6 +243,10 @@ class Unpickler(pickle.Unpickler):
             if name == "_class_setstate":
                 return functools.partial(fill_copy, found)
         return found
+
+
+def _within_package(module: str) -> str:
+    return module.partition("_node." if module.startswith("sortie.") else ".")[2]
 
 
 @functools.lru_cache(maxsize=None)

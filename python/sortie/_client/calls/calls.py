@@ -10,6 +10,7 @@ import weakref
 from typing import Any, Sequence
 
 from ..._node import payload
+from ..._node.handles import Handle
 from ..._node.pickling import PROTOCOL, Pickler
 from ..._pickle.functions import Functions
 from ..._pickle.pickled_function import PickledFunction
@@ -156,12 +157,16 @@ class Calls:
     def _note_extras(
         self, future: Future[Any], options: Options, sources: list[PickledFunction | CallPickler]
     ) -> None:
-        """Acts on the random generators, proxies and classes that were met while pickling."""
+        """Acts on the random generators, proxies, handles and classes that pickling has met."""
         if self.functions.state.generators:
             self.repeated_draws.note(self.functions.state.generators, shared=options.ranks)
         for source in sources:
-            if source.held:
-                self.job.hold(source.held)
+            for each in source.held:
+                if not isinstance(each, Handle):
+                    self.job.hold([each])
+                elif not any(each is known for known in future._handles):
+                    future._handles = [*future._handles, each]
+                    each._passed_to(future)
             if source.generators:
                 self.repeated_draws.note(source.generators, shared=options.ranks)
             if source.classes:

@@ -75,6 +75,11 @@ class Outbox:
             self._parts[len(self._data)] = [part.name for part in future._parts.parts]
         if future._digest:
             self._digests[len(self._data)] = future._digest
+        if future._handles:
+            self._handles[len(self._data)] = [
+                {"job": each._address.job, "ordinal": each._address.ordinal}
+                for each in future._handles
+            ]
         future._ordinal = self._tasks
         self._pending[self._tasks] = future
         self._tasks += 1
@@ -105,6 +110,8 @@ class Outbox:
                 fields.update(inputs=self._inputs, parts=self._parts)
             if self._digests:
                 fields["digests"] = self._digests
+            if self._handles:
+                fields["handles"] = self._handles
             self._bridge.send("tasks", self._data, **fields)
             self._start_frame()
 
@@ -114,5 +121,6 @@ class Outbox:
         self._inputs: dict[int, list[int]] = {}
         self._parts: dict[int, list[str]] = {}
         self._digests: dict[int, str] = {}
+        self._handles: dict[int, list[Header]] = {}
         self._data: list[bytes] = []
         self._bytes = 0

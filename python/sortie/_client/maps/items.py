@@ -17,6 +17,7 @@ import sys
 from typing import Any, Callable, Iterable, Sequence
 
 from ..._node import payload
+from ..._node.handles import Handle
 from ..._node.large import INLINE_BYTES
 from ..._node.pickling import flat_copy, unchanging_types
 from ..._pickle.pickled_function import PickledFunction
@@ -49,8 +50,8 @@ class Items:
         #: For each item: its only argument, the tuple of its arguments, or the pickle of that
         #: tuple.
         self.values: Sequence[Any] = ()
-        #: The futures of the items that are large or hold futures, by position. Each such item is
-        #: an ordinary call.
+        #: The futures of the items that are large or hold futures or handles, by position. Each
+        #: such item is an ordinary call.
         self.alone: dict[int, Future[Any]] = {}
         #: The futures of the items that were submitted early to save memory, by position. Each such
         #: item is a chunk.
@@ -152,11 +153,17 @@ class Items:
         pickler = self._pickler
         pickler.met_future = False
         pickler.generators.clear()
+        held_before, bundles_before = len(pickler.held), len(pickler.bundles)
         try:
             with self._calls.lock:
                 pickler.start_afresh()
                 pieces = pickler.pieces(item)
         except Exception:  # the item's own task meets the same error, and reports it
+            return None
+        if pickler.held and any(isinstance(each, Handle) for each in pickler.held[held_before:]):
+            # The next item with the same function or class must meet the handle again.
+            del pickler.held[held_before:]
+            pickler.bundles = dict(itertools.islice(pickler.bundles.items(), bundles_before))
             return None
         if pickler.met_future or sum(map(len, pieces)) > INLINE_BYTES:
             return None

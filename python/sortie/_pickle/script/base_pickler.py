@@ -8,6 +8,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Callable
 
 from ..._node import modules, script
+from ..._node.handles import Handle
 from ..._node.pickling import Pickler
 from ..._node.reducers import LRU_CACHE, Reduced, is_generator
 from .. import owners
@@ -35,7 +36,7 @@ class ScriptPickler(Pickler):
         self._used = used
         #: The random generators that were copied.
         self.generators: list[object] = []
-        #: What must live until the call has ended, such as a manager's proxy.
+        #: What must live until the call has ended, such as a manager's proxy, and the handles.
         self.held: list[object] = []
         #: The script's classes that it has met.
         self.classes: list[type] = []
@@ -50,6 +51,8 @@ class ScriptPickler(Pickler):
             return modules.original, (obj.__module__, obj.__name__)
         elif issubclass(kind, concurrent.futures.Future):
             return self.reduce_future(obj)
+        elif issubclass(kind, Handle):
+            self.held.append(obj)
         elif issubclass(kind, ModuleType):
             self._used.names.add(obj.__name__)
         elif owners.is_process_state(kind):
