@@ -12,11 +12,11 @@ from ._client.errors import (
     DependencyError,
     DetachedError,
     InitializerError,
-    RemoteError,
     TaskError,
 )
 from ._client.executor import Executor
 from ._client.future import Future
+from ._node.exceptions import RemoteError
 from ._pickle import import_log
 
 if TYPE_CHECKING:

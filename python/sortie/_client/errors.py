@@ -41,13 +41,6 @@ class DependencyError(Exception):
     """
 
 
-class RemoteError(Exception):
-    """A call raised an exception that could not be unpickled in the script.
-
-    `__cause__` has the traceback of the original exception.
-    """
-
-
 class DetachedError(Exception):
     """The executor detached before this call ended. `sortie.collect` gives its result."""
 

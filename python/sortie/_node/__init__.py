@@ -13,6 +13,7 @@ The process, in the order in which to read it:
     result_files writes a large value where the worker has made room
     hand_over    keeps a value in the runner for the next call
     errors       pickles a call's exception
+    exceptions   the exceptions that sortie raises in calls too
     logs         sends log records and warnings to the script
     preload      lets MPI ranks be forked from a parent that has imported NumPy
     stacks       answers `sortie stacks`

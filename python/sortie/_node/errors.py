@@ -9,6 +9,7 @@ import sys
 from typing import Any, List, NamedTuple, Tuple, Union
 
 from . import large
+from .exceptions import RemoteError
 from .pickling import PROTOCOL, fingerprint, loads
 from .reducers import Reduced
 from .results import dump_result
@@ -25,6 +26,28 @@ class Raised(NamedTuple):
     traceback: str
     in_initializer: bool
     results: bytes | None  # the results of the chunk's items before the item that raised
+
+    def rebuild(self) -> BaseException:
+        """Returns the exception, with its traceback from the node as its cause."""
+        error: BaseException
+        try:
+            if self.exception is None:
+                raise pickle.PicklingError("its class cannot be pickled")
+            error = loads(self.exception)
+        except BaseException as failure:
+            error = RemoteError(f"{self.summary} (this exception could not be rebuilt: {failure})")
+        add_remote_traceback(error, self.traceback)
+        return error
+
+
+def add_remote_traceback(error: BaseException, traceback: str) -> None:
+    """Makes the traceback from the node the exception's cause, as ProcessPoolExecutor does."""
+    kind: Any = RemoteError
+    with contextlib.suppress(RuntimeError):  # the module cannot be imported once Python is exiting
+        # Tools look for this very class.
+        from concurrent.futures.process import _RemoteTraceback as kind
+    # A frozen dataclass would refuse a plain assignment.
+    object.__setattr__(error, "__cause__", kind(f'\n"""\n{traceback}"""'))
 
 
 def bare_exception(cls: type[BaseException], args: tuple[Any, ...], state: Any) -> BaseException:

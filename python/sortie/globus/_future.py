@@ -8,9 +8,10 @@ import uuid
 from concurrent.futures.process import _RemoteTraceback
 from typing import Any
 
-from .._client.errors import ClusterError, InitializerError, RemoteError, TaskError
+from .._client.errors import ClusterError, InitializerError, TaskError
 from .._client.future import Future, StandardFuture
 from .._node import apps
+from .._node.exceptions import RemoteError
 
 
 class _TaskExecutionFailed(Exception):

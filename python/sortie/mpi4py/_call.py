@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import InitializerError, RemoteError
 from .._client.future import StandardFuture
-from .._client.job.outcomes import add_remote_traceback
+from .._node.errors import add_remote_traceback
 from ._worker import BROKEN, RETURNED, START, Pieces, Reply
 
 

@@ -26,7 +26,7 @@ RUNNER_MODULES = (
     *("arrays", "c_libraries", "chunks", "classes", "errors", "imports", "in_place", "large"),
     *("logs", "modules", "payload", "pickling", "preload", "reducers", "results", "runner"),
     *("scratch", "script", "settings", "stacks", "user_code"),
-    *("channel", "handles", "sockets"),
+    *("channel", "exceptions", "handles", "sockets"),
 )
 
 # For each module that is sent, its name in a runner and its name here.

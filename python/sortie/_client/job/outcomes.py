@@ -11,7 +11,7 @@ from typing import Any, Callable, Sequence
 from ..._node.errors import Raised
 from ..._node.large import Value
 from ..._node.pickling import RANK_MARK, Skipped, load_values, loads
-from ..errors import InitializerError, RemoteError, TaskError, dependency_error
+from ..errors import InitializerError, TaskError, dependency_error
 from ..future import Future, failure_of
 from .bridge import Header
 from .logs import deliver
@@ -140,15 +140,7 @@ def _task_failure(detail: Header, inputs: Sequence[Future[Any]], stderr: str) ->
 def _raised(
     future: Future[Any], raised: Raised, on_broken: Callable[[InitializerError], None]
 ) -> BaseException:
-    error: BaseException
-    try:
-        if raised.exception is None:
-            raise pickle.PicklingError("its class cannot be pickled")
-        error = loads(raised.exception)
-    except BaseException as load_error:
-        error = RemoteError(f"{raised.summary} (this exception could not be rebuilt: {load_error})")
-    add_remote_traceback(error, raised.traceback)
-
+    error = raised.rebuild()
     if raised.results:
         try:
             future._chunk_results = loads(raised.results)
@@ -160,13 +152,3 @@ def _raised(
         on_broken(broken)
         return broken
     return error
-
-
-def add_remote_traceback(error: BaseException, traceback: str) -> None:
-    """Makes the traceback from the node the exception's cause, as ProcessPoolExecutor does."""
-    kind: Any = RemoteError
-    with contextlib.suppress(RuntimeError):  # the module cannot be imported once Python is exiting
-        # Tools look for this very class.
-        from concurrent.futures.process import _RemoteTraceback as kind
-    # A frozen dataclass would refuse a plain assignment.
-    object.__setattr__(error, "__cause__", kind(f'\n"""\n{traceback}"""'))
