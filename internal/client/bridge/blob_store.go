@@ -2,15 +2,15 @@ package bridge
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
@@ -21,33 +21,89 @@ import (
 // slowFile is how long a value may take to be stored or read before the user is told of the wait.
 const slowFile = 10 * time.Second
 
-// blobStore uploads the job's large values, and deletes each one when nothing needs it any more.
+// blobStore uploads the job's large values, and releases each one when no later call can name it. No name is uploaded
+// twice, so that the server's deletion of a blob cannot overtake an upload.
 //
 // A blob that the server refuses fails only the calls that need it. Such a call is still submitted, because Python has
 // numbered it and other calls may wait for it, and is then canceled at once.
 //
-// The bridge's loop owns a blobStore. The forwarder may also use users, localPath and refusalOf.
+// The bridge's loop owns a blobStore. The forwarder may also use refusalOf.
 type blobStore struct {
 	client  *client.Client
 	job     task.JobID
 	local   *blobs.Blobs // the cluster's blob files, or nil if they are not on this host
 	notices io.Writer
 	// await makes a request that the server may hold back.
-	await func(ctx context.Context, request func() error) error
-	users *blobUsers
+	await    func(ctx context.Context, request func() error) error
+	releases *releases
+
+	parts     map[string]string            // each part's blob, whose name may end in a checksum, by Python's name
+	functions map[[sha256.Size]byte]string // the blobs of the functions that steps can share, by their content
+	steps     map[string]int               // how many steps that have not retired use each of those blobs
 
 	refused      map[string]string         // the reason, by blob
 	uncanceled   map[string][]task.Ordinal // the calls that need a refused blob, by reason
-	refusedCalls sync.Map                  // the reason, by ordinal
+	refusedCalls sync.Map                  // the reason, by task
 }
 
-// value makes a Value of a pickle. A large pickle becomes a blob, which is held until the caller releases it.
+func newBlobStore(releases *releases, await func(context.Context, func() error) error) *blobStore {
+	return &blobStore{
+		await: await, releases: releases,
+		parts: map[string]string{}, functions: map[[sha256.Size]byte]string{}, steps: map[string]int{},
+		refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
+	}
+}
+
+// value makes a Value of a pickle. A large pickle becomes a blob.
 func (s *blobStore) value(ctx context.Context, data []byte) (task.Value, error) {
 	if len(data) <= task.MaxInlineValue {
 		return task.Value{Data: data}, nil
 	}
-	name := s.withChecksum(fmt.Sprintf("sent-%x", sha256.Sum256(data)), data)
-	return task.Value{Blob: name}, s.upload(ctx, name, data)
+	name := s.withChecksum("sent-"+rand.Text(), data)
+	return task.Value{Blob: name}, s.put(ctx, name, data)
+}
+
+// function is [blobStore.value] for the function of a step. Steps that differ only in their options share its blob.
+func (s *blobStore) function(ctx context.Context, data []byte) (task.Value, error) {
+	if len(data) <= task.MaxInlineValue {
+		return task.Value{Data: data}, nil
+	}
+	content := sha256.Sum256(data)
+	name, known := s.functions[content]
+	if _, refused := s.refused[name]; refused || !known {
+		value, err := s.value(ctx, data)
+		if err != nil {
+			return value, err
+		}
+		name = value.Blob
+	}
+	s.functions[content] = name
+	s.steps[name]++
+	return task.Value{Blob: name}, nil
+}
+
+// retire notes that a step has no tasks from next on, and so no longer needs the blob of its function.
+func (s *blobStore) retire(name string, next task.Ordinal) {
+	s.steps[name]--
+	if s.steps[name] <= 0 {
+		delete(s.steps, name)
+		maps.DeleteFunc(s.functions, func(_ [sha256.Size]byte, each string) bool { return each == name })
+		s.release(name, next)
+	}
+}
+
+// dropPart releases a part at once, as Python keeps a part until its calls have ended.
+func (s *blobStore) dropPart(part string) {
+	s.release(s.parts[part], 0)
+	delete(s.parts, part)
+}
+
+// release lets the server delete a blob, if there is one, once it has the tasks before neededBy and they have ended.
+func (s *blobStore) release(name string, neededBy task.Ordinal) {
+	if name != "" {
+		delete(s.refused, name)
+		s.releases.add(release{blob: name, neededBy: neededBy})
+	}
 }
 
 // withChecksum adds to a name the checksum by which a reader notices damage. As with results, a cluster that ends with
@@ -57,21 +113,6 @@ func (s *blobStore) withChecksum(name string, data []byte) string {
 		return name
 	}
 	return blobs.WithDataChecksum(name, data)
-}
-
-// upload holds a blob, and sends it unless the server has it.
-func (s *blobStore) upload(ctx context.Context, name string, data []byte) error {
-	if s.hold(name) {
-		return nil
-	}
-	return s.put(ctx, name, data)
-}
-
-// hold adds a user to a blob, and reports whether the server has the blob. A blob that was refused gets another try.
-func (s *blobStore) hold(name string) (stored bool) {
-	_, refused := s.refused[name]
-	delete(s.refused, name)
-	return s.users.hold(name) && !refused
 }
 
 // put sends a blob, and waits for room on the server's disk. A refusal is noted, and is not an error.
@@ -102,12 +143,12 @@ func (s *blobStore) putWhileServerLives(ctx context.Context, name string, data [
 	}
 }
 
-// addPart holds a blob that Python has sent in a frame, or has written as a draft into the job's folder.
+// addPart stores a blob that Python has sent in a frame, or has written as a draft into the job's folder.
 func (s *blobStore) addPart(ctx context.Context, m *message) error {
 	if m.File == "" {
 		name := s.withChecksum(m.Name, m.body)
-		s.users.namePart(m.Name, name)
-		return s.upload(ctx, name, m.body)
+		s.parts[m.Name] = name
+		return s.put(ctx, name, m.body)
 	}
 	name, data := s.adopt(m)
 	if data == nil {
@@ -125,8 +166,8 @@ func (s *blobStore) adopt(m *message) (name string, upload []byte) {
 	if s.local.Durable {
 		name = blobs.WithChecksum(name, m.File)
 	}
-	s.users.namePart(m.Name, name)
-	if s.hold(name) || s.local.Adopt(s.job, name, m.File) == nil {
+	s.parts[m.Name] = name
+	if s.local.Adopt(s.job, name, m.File) == nil {
 		return name, nil
 	}
 	data, err := os.ReadFile(m.File)
@@ -145,23 +186,7 @@ func removeDraft(m *message) bool {
 	return m.File != ""
 }
 
-// release handles a drop, release or sweep message. The blobs that it frees are deleted by the next sweep.
-func (s *blobStore) release(m *message) {
-	s.users.release(s.users.ofPart(m.Name))
-	for _, call := range m.Ordinals {
-		s.users.releaseFor(holder{call, true})
-	}
-}
-
-// sweep deletes the blobs that nothing needs. A blob that cannot be deleted now is deleted with its job.
-func (s *blobStore) sweep(ctx context.Context) error {
-	for _, name := range s.users.takeUnused() {
-		_ = s.client.Blobs(s.job).Delete(ctx, name)
-	}
-	return ctx.Err()
-}
-
-// arguments makes the Value of a call's arguments, and holds every blob that the call needs until the call has ended.
+// arguments makes the Value of a call's arguments, and notes whether the call needs a blob that was refused.
 func (s *blobStore) arguments(
 	ctx context.Context, call task.Ordinal, data []byte, function string, parts []string,
 ) (task.Value, error) {
@@ -170,18 +195,16 @@ func (s *blobStore) arguments(
 		return args, err
 	}
 	for i, part := range parts {
-		parts[i] = s.users.ofPart(part)
+		parts[i] = s.parts[part]
 	}
 	args.Parts = parts
-	s.users.holdFor(holder{call: call}, args.Blob, function)
-	s.users.holdFor(holder{call: call}, parts...)
-	s.users.release(args.Blob)
+	defer s.release(args.Blob, call+1)
 	if len(s.refused) == 0 {
 		return args, nil
 	}
 	for _, name := range append([]string{args.Blob, function}, parts...) {
 		if reason, refused := s.refused[name]; refused {
-			s.refusedCalls.Store(call, reason)
+			s.refusedCalls.Store(task.ID{Job: s.job, Ordinal: call}, reason)
 			s.uncanceled[reason] = append(s.uncanceled[reason], call)
 			break
 		}
@@ -199,22 +222,10 @@ func (s *blobStore) cancelRefused(ctx context.Context, background *sync.WaitGrou
 }
 
 // refusalOf says why a blob of a call was refused, or is empty. It forgets the answer.
-func (s *blobStore) refusalOf(call task.Ordinal) string {
+func (s *blobStore) refusalOf(call task.ID) string {
 	reason, _ := s.refusedCalls.LoadAndDelete(call)
 	text, _ := reason.(string)
 	return text
-}
-
-// localPath returns the file of an undamaged blob that Python can read in place, or "".
-func (s *blobStore) localPath(name string) string {
-	if s.local == nil || name == "" {
-		return ""
-	}
-	path, err := s.local.Path(s.job, name)
-	if err != nil || unix.Access(path, unix.R_OK) != nil || s.local.Verify(s.job, name) != nil {
-		return ""
-	}
-	return path
 }
 
 // explainSlowFile tells the user what the bridge is doing, unless the returned timer is stopped in time.

@@ -3,9 +3,9 @@
 // lists the frames. One bridge serves one job. If Python goes away without closing or detaching, the bridge cancels the
 // job, unless a later run of the script can take it up: see resume.go.
 //
-// The bridge type is a loop that takes Python's messages from an inbox, in order. It has four parts: a composer gathers
-// tasks into submissions, a blobStore uploads large values, a forwarder sends results back, and a network finds
-// addresses.
+// The bridge type is a loop that takes Python's messages from an inbox, in order. It has these parts: a composer gathers
+// tasks into submissions, a blobStore uploads large values, a forwarder sends results back, a fetcher gets the values
+// that stay on the cluster, releases says what Python has dropped, and a network finds addresses.
 package bridge
 
 import (
@@ -17,6 +17,7 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,12 +28,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-const (
-	// leaveTimeout bounds the last requests. A server that does not get them cancels the job by itself.
-	leaveTimeout = 5 * time.Second
-	// lastResultsTimeout bounds the last writes of results, as Python's reader may be held up in a user's callback.
-	lastResultsTimeout = time.Second
-)
+// lastResultsTimeout bounds the last writes of results, as Python's reader may be held up in a user's callback.
+const lastResultsTimeout = time.Second
 
 // bridge is the loop that handles Python's messages.
 type bridge struct {
@@ -42,6 +39,11 @@ type bridge struct {
 	notices    io.Writer
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
+	// fetching lasts beyond the job's end, as Python then fetches the values of its finished futures.
+	fetching         context.Context
+	stopFetches      context.CancelCauseFunc
+	fetches          sync.WaitGroup
+	hasValuesToFetch atomic.Bool
 
 	session *cluster.Session
 	client  *client.Client
@@ -58,6 +60,8 @@ type bridge struct {
 	composer  *composer
 	blobs     *blobStore
 	forwarder *forwarder
+	fetcher   *fetcher
+	releases  *releases
 }
 
 // Serve runs until Python closes the job or goes away. If Python can still be told of an error, Serve sends the error
@@ -68,12 +72,14 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 	signal.Notify(broken, syscall.SIGPIPE)
 	defer signal.Stop(broken)
 
-	ctx, fail := context.WithCancelCause(ctx)
+	present, gone := context.WithCancelCause(ctx)
+	defer gone(nil)
+	ctx, fail := context.WithCancelCause(present)
 	defer fail(nil)
 	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail}
 	parent := os.Getppid()
-	go func() { fail(b.inbox.fill(in)) }()
-	go func() { fail(watchParent(ctx, parent)) }()
+	go func() { gone(b.inbox.fill(in, func() { fail(errAborted) })) }()
+	go func() { gone(watchParent(present, parent)) }()
 
 	first, err := b.inbox.wait(ctx)
 	if errors.Is(err, errGone) {
@@ -83,14 +89,15 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 		return err
 	}
 	last := lastFrame{Type: "farewell"}
-	if err := b.run(ctx, first); err != nil && !errors.Is(err, errGone) {
+	if err := b.run(ctx, present, first); err != nil && !errors.Is(err, errGone) {
 		last.Error = err.Error()
 	}
 	b.out.write(last)
 	return nil
 }
 
-func (b *bridge) run(ctx context.Context, first *message) error {
+// run works until ctx ends, and gives Python its values until present ends too.
+func (b *bridge) run(ctx, present context.Context, first *message) error {
 	if (first.Type != "open" && first.Type != "survey") || first.Version != version {
 		program, _ := os.Executable()
 		return fmt.Errorf("the sortie package speaks protocol %d, but %s speaks %d; install the two together, "+
@@ -110,29 +117,41 @@ func (b *bridge) run(ctx context.Context, first *message) error {
 		return causeOf(ctx, err)
 	}
 	pipe := Pollable(first.Results)
-	defer pipe.Close()
 	b.results = newFrameWriter(pipe)
-	defer func() {
+	endResults := sync.OnceFunc(func() {
 		_ = pipe.SetWriteDeadline(time.Now().Add(lastResultsTimeout))
 		b.results.write(lastFrame{Type: "farewell"}) // a child that Python forked may keep the pipe open
-	}()
+		_ = pipe.Close()
+	})
+	defer endResults()
 	session, err := cluster.Open(ctx, options)
 	if err != nil {
 		return causeOf(ctx, err)
 	}
 	b.session, b.client = session, session.Client
 	b.network.session, b.dir = session, wanted.Dir
+	b.fetcher = &fetcher{
+		client: b.client, peers: session.Peers, notices: b.notices, canceled: ctx,
+		slots: make(chan struct{}, fetchSlots),
+	}
+	if access, err := session.Dir.Access(); err == nil && session.Remote == nil {
+		b.fetcher.local = clusterdir.BlobsHere(access)
+	}
 	b.earlier = earlierJobs{client: b.client, embedded: session.Embedded, jobs: map[task.JobID]*earlierJob{}}
 
+	b.fetching, b.stopFetches = context.WithCancelCause(present)
 	working, stop := context.WithCancel(ctx)
 	err = causeOf(ctx, b.handleAll(working))
+	if err != nil {
+		b.fail(err) // nothing waits any longer for lost values, or for the jobs that this job's tasks have submitted
+	}
 	stop()
 	_ = pipe.SetWriteDeadline(time.Now().Add(lastResultsTimeout))
 	b.background.Wait()
-	b.leave(context.WithoutCancel(ctx), err)
-	if err != nil {
-		b.fail(err) // so that Close does not wait for the jobs that this job's tasks have submitted
-	}
+	endResults()
+	b.leave(present, err)
+	b.stopFetches(errors.New("its executor was stopped first"))
+	b.fetches.Wait()
 	return errors.Join(err, session.Close())
 }
 
@@ -161,6 +180,9 @@ func (b *bridge) handleAll(ctx context.Context) error {
 		if err == nil {
 			err = b.handle(ctx, m)
 		}
+		if err != nil && m != nil && m.ID != 0 {
+			b.inbox.put(m) // to be refused, as Python may not fetch its last values while it waits for this reply
+		}
 		if err != nil || m.Type == "close" {
 			return err
 		}
@@ -178,10 +200,10 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "options", "step", "tasks", "retire":
 		return b.compose(ctx, m)
 	case "part":
-		return b.blobs.addPart(ctx, m)
-	case "drop", "release", "sweep":
-		b.blobs.release(m)
-		return b.blobs.sweep(ctx)
+		return b.addPart(ctx, m)
+	case "drop", "release", "fetch":
+		b.handleValues(m)
+		return nil
 	}
 	// The other messages must take effect after the tasks that came before them.
 	if err := b.submit(ctx); err != nil {
@@ -228,19 +250,18 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	return nil
 }
 
-// serveJob sets up the parts that need the job's id. See [forwarder] for keep.
-func (b *bridge) serveJob(job task.JobID, keep bool) {
-	b.job = job
-	b.blobs = &blobStore{
-		client: b.client, job: job, notices: b.notices, await: b.withoutBlocking, users: newBlobUsers(),
-		refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
-	}
-	if access, err := b.session.Dir.Access(); err == nil && b.session.Remote == nil {
-		b.blobs.local = clusterdir.BlobsHere(access)
-	}
-	b.forwarder = &forwarder{
-		client: b.client, job: job, keep: keep, blobs: b.blobs,
-		inbox: b.inbox, offers: b.out, results: b.results, notices: b.notices,
+// serveJob sets up the parts that need the job's id.
+func (b *bridge) serveJob(job task.JobID) {
+	b.job, b.releases = job, newReleases()
+	b.blobs = newBlobStore(b.releases, b.withoutBlocking)
+	b.blobs.client, b.blobs.job, b.blobs.local, b.blobs.notices = b.client, job, b.fetcher.local, b.notices
+	b.forwarder = b.newForwarder(job, b.notices)
+}
+
+func (b *bridge) newForwarder(job task.JobID, notices io.Writer) *forwarder {
+	return &forwarder{
+		client: b.client, job: job, blobs: b.blobs, fetcher: b.fetcher, hasValuesToFetch: &b.hasValuesToFetch,
+		results: b.results, notices: notices,
 	}
 }
 
@@ -278,7 +299,7 @@ func (b *bridge) find(ctx context.Context, name string) (api.Job, error) {
 	if !job.Executor {
 		return job, fmt.Errorf("job %s was not made by a Python executor; read it with `sortie logs %[1]s`", name)
 	}
-	b.serveJob(job.ID, true)
+	b.serveJob(job.ID)
 	return job, nil
 }
 
@@ -318,30 +339,4 @@ func (b *bridge) detach(ctx context.Context) error {
 	}
 	b.owned = false
 	return nil
-}
-
-// leave closes the job, or cancels the job after a fault. Its own errors change nothing for Python, and are dropped.
-func (b *bridge) leave(ctx context.Context, fault error) {
-	if !b.owned {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, leaveTimeout)
-	defer cancel()
-	aborted := errors.Is(fault, errAborted)
-	if fault != nil && b.resumable && !b.session.Embedded && !aborted {
-		b.leaveRunning(ctx)
-		b.inbox.remove(removeDraft)
-		return
-	}
-	b.earlier.leave(ctx, aborted)
-	if fault != nil {
-		_, _ = b.client.Cancel(ctx, b.job, api.Cancel{Reason: fault.Error()})
-	} else {
-		_, _ = b.client.Submit(ctx, b.composer.take(false))
-	}
-	b.inbox.remove(removeDraft)
-	b.blobs.users.releaseAll()
-	if !b.session.Embedded {
-		_ = b.blobs.sweep(ctx)
-	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -51,30 +52,46 @@ func TestFrameRoundTrip(t *testing.T) {
 	}
 }
 
-func TestBlobGoesWithItsLastUser(t *testing.T) {
-	s := newBlobUsers()
-	s.holdFor(holder{call: 0}, "shared", "")
-	s.holdFor(holder{call: 1}, "shared")
-	if s.releaseFor(holder{call: 0}) {
-		t.Error("a blob was unused while a call needed it")
+func TestAReleaseWaitsForTheTasksThatUseIt(t *testing.T) {
+	r := newReleases()
+	r.add(release{future: 0, neededBy: 5}, release{future: 1}, release{blob: "arguments", neededBy: 3})
+	for _, step := range []struct {
+		accepted task.Ordinal
+		want     api.Release
+	}{
+		{0, api.Release{Futures: []task.Ordinal{1}}},
+		{2, api.Release{}},
+		{4, api.Release{Blobs: []string{"arguments"}}},
+		{5, api.Release{Futures: []task.Ordinal{0}}},
+		{6, api.Release{}},
+	} {
+		r.accept(step.accepted)
+		if got := r.take(); !reflect.DeepEqual(got, step.want) {
+			t.Errorf("with %d tasks accepted: got %+v, want %+v", step.accepted, got, step.want)
+		}
 	}
-	if !s.releaseFor(holder{call: 1}) {
-		t.Error("a blob outlived its calls")
+}
+
+func TestAFunctionsBlobGoesWithItsLastStepAndItsNameNeverReturns(t *testing.T) {
+	s := newBlobStore(newReleases(), func(context.Context, func() error) error { return nil })
+	large := make([]byte, task.MaxInlineValue+1)
+	first, _ := s.function(t.Context(), large)
+	second, _ := s.function(t.Context(), large)
+	s.retire(first.Blob, 0)
+	if got := s.releases.take().Blobs; first.Blob != second.Blob || got != nil {
+		t.Errorf("two steps have %q and %q, and one's end released %q", first.Blob, second.Blob, got)
 	}
-	if !s.hold("shared") || len(s.takeUnused()) > 0 {
-		t.Error("a blob that was needed again before the sweep was not kept")
+	s.retire(second.Blob, 0)
+	if got := s.releases.take().Blobs; !slices.Equal(got, []string{first.Blob}) {
+		t.Errorf("the last step's end released %q", got)
 	}
-	s.release("shared")
-	if got := s.takeUnused(); !slices.Equal(got, []string{"shared"}) {
-		t.Errorf("the sweep took %q", got)
-	}
-	if s.hold("shared") {
-		t.Error("a deleted blob counts as stored")
+	if again, _ := s.function(t.Context(), large); again.Blob == first.Blob {
+		t.Error("a released name was used again")
 	}
 }
 
 func TestRetriedFailureIsNotForwarded(t *testing.T) {
-	h := heldFailures{held: map[task.Ordinal]api.Result{}}
+	h := newHeldFailures()
 	page := func(counts task.Counts, cursor int, results ...api.Result) api.Results {
 		job := api.Job{State: task.Running, Counts: counts, Cursor: cursor}
 		return api.Results{Results: results, Cursor: cursor, Job: job}
@@ -93,19 +110,20 @@ func TestRetriedFailureIsNotForwarded(t *testing.T) {
 func TestARefusedBlobFailsOnlyItsCallsAndIsTriedAgain(t *testing.T) {
 	uploads := 0
 	answer := error(&api.Error{Message: "too large"})
-	s := &blobStore{
-		users: newBlobUsers(), refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
-		await: func(context.Context, func() error) error {
-			uploads++
-			return answer
-		},
-	}
+	s := newBlobStore(newReleases(), func(context.Context, func() error) error {
+		uploads++
+		return answer
+	})
 	large := make([]byte, task.MaxInlineValue+1)
 	for call, data := range [][]byte{large, []byte("small"), large, large} {
-		if _, err := s.arguments(t.Context(), task.Ordinal(call), data, "", nil); err != nil {
+		function, err := s.function(t.Context(), data)
+		if err != nil {
 			t.Fatal(err)
 		}
-		if refused := s.refusalOf(task.Ordinal(call)) != ""; refused != (call == 0) {
+		if _, err := s.arguments(t.Context(), task.Ordinal(call), nil, function.Blob, nil); err != nil {
+			t.Fatal(err)
+		}
+		if refused := s.refusalOf(task.ID{Ordinal: task.Ordinal(call)}) != ""; refused != (call == 0) {
 			t.Errorf("call %d: refused is %t", call, refused)
 		}
 		answer = nil

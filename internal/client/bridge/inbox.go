@@ -10,8 +10,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // errGone says that Python has died, or has asked for an abort.
@@ -26,11 +24,15 @@ type inbox struct {
 	mu       sync.Mutex
 	messages []*message
 	arrived  chan struct{}
-	declined chan []task.Ordinal // Python's answer to the one offer that is open
+	// left ends when Python has said that it will fetch nothing more.
+	left  context.Context
+	leave context.CancelFunc
 }
 
 func newInbox() *inbox {
-	return &inbox{arrived: make(chan struct{}, 1), declined: make(chan []task.Ordinal, 1)}
+	b := &inbox{arrived: make(chan struct{}, 1)}
+	b.left, b.leave = context.WithCancel(context.Background())
+	return b
 }
 
 func (b *inbox) put(m *message) {
@@ -76,7 +78,7 @@ func (b *inbox) wait(ctx context.Context) (*message, error) {
 }
 
 // fill reads frames until Python has gone, and says why it stopped.
-func (b *inbox) fill(in io.Reader) error {
+func (b *inbox) fill(in io.Reader, abort func()) error {
 	buffered := bufio.NewReaderSize(in, 64<<10)
 	for {
 		m, err := readFrame(buffered)
@@ -86,9 +88,9 @@ func (b *inbox) fill(in io.Reader) error {
 		case err != nil:
 			return err
 		case m.Type == "abort":
-			return errAborted
-		case m.Type == "decline":
-			b.declined <- m.Ordinals
+			abort()
+		case m.Type == "leave":
+			b.leave()
 		default:
 			b.put(m)
 		}

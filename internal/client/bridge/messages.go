@@ -23,13 +23,14 @@ const version = 8
 //	options*  Options, Flags, Limit, Cwd, Env gives a number to a set of task flags
 //	          Actor
 //	step      Options, Shell                  body: its function, if any; steps count from 0
-//	part      Name, File                      a blob that calls may name among their Parts: that file, or the body
+//	part      Name, File                      a blob that calls may name among their Parts: that file, or the body;
+//	                                          with an ID, it is answered once the server has the blob
 //	drop      Name                            no more calls will name that part
 //	tasks     Runs, Sizes, Inputs, Parts,     body: each task's arguments or command
 //	          Digests, Handles
 //	retire    Step                            no more tasks will use that step's function
-//	release   Ordinals                        nothing needs those tasks' values any more
-//	decline   Ordinals                        answers an [offer], ahead of other messages
+//	release   Ordinals, NeededBy              Python has dropped the futures of those tasks
+//	fetch*    Job, Ordinal, Values, Copy      the values that a [detail] has left on the cluster; or with Name, a part
 //	cancel*   Ordinals, Unstarted
 //	workers*
 //	dashboard* Ports                          its address, and one tunnel to it and to those ports of this host
@@ -40,8 +41,9 @@ const version = 8
 //	task      Ordinal                         the script is a call, and is now that task of its job
 //	sync*                                     answered once the server has all that came before
 //	detach*                                   the job may outlive the bridge
-//	close                                     the job has all its tasks; leave
-//	abort                                     cancel the job and leave, ahead of other messages
+//	close                                     the job has all its tasks; send no more results
+//	abort                                     cancel the job and send no more results, ahead of other messages
+//	leave                                     no more fetches will follow the last results; ahead of other messages
 //
 // These are about the job of an earlier run of the script, which Earlier names:
 //
@@ -98,6 +100,12 @@ type message struct {
 	Ordinals  []task.Ordinal `json:"ordinals"`
 	Unstarted bool           `json:"unstarted"`
 
+	// NeededBy gives, for each of the Ordinals, how many tasks must reach the server before its release does.
+	NeededBy []task.Ordinal `json:"needed_by"`
+	Job      task.JobID     `json:"job"` // 0 for the bridge's own
+	Values   []task.Value   `json:"values"`
+	Copy     bool           `json:"copy"` // the reply must have bytes, and no path
+
 	Ports []int `json:"ports"`
 
 	body      []byte
@@ -132,6 +140,10 @@ type reply struct {
 	Gateway string `json:"gateway,omitempty"`
 	Client  string `json:"client,omitempty"` // tells the job from those of other clusters
 
+	// A fetch gets one detail, whose parts are the reply's body, or else the reason why its values are lost.
+	Details []detail `json:"details,omitempty"`
+	Lost    string   `json:"lost,omitempty"`
+
 	Prospect *cluster.Preview `json:"prospect,omitempty"`
 	URL      string           `json:"url,omitempty"`
 	SSH      string           `json:"ssh,omitempty"`
@@ -164,13 +176,8 @@ type detail struct {
 	Files    map[int]string `json:"files,omitempty"`   // by position, values that are to be read from there
 	Blobs    bool           `json:"blobs,omitempty"`   // its values wait for a release
 	Refused  bool           `json:"refused,omitempty"` // one of its arguments, or its function, could not be stored
-}
-
-// offer names calls that have ended with large values. Python declines a value that only other calls still need. A
-// declined value is not fetched, and its call's detail has no values.
-type offer struct {
-	Type     string         `json:"type"`
-	Ordinals []task.Ordinal `json:"ordinals"`
+	// Held are its values, if they stay on the cluster until Python fetches them. Sizes then has none.
+	Held []task.Value `json:"held,omitempty"`
 }
 
 // lastFrame is the last frame, on both pipes.

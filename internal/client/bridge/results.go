@@ -18,27 +18,30 @@ import (
 // resultFrameBytes bounds how many bytes of fetched values the bridge holds, apart from the largest value.
 const resultFrameBytes = 4 << 20
 
+const unreadValue = "the call ended, but its value could not be read: "
+
 // forwarder sends Python the outcomes of the job's tasks as they come, with the calls' log records.
 type forwarder struct {
 	client *client.Client
 	job    task.JobID
-	// keep says that the job's values stay for a later program, and the arguments of its failed calls for a retry.
-	keep    bool
-	chained atomic.Bool // some call takes the value of another
+	// chained says that some call takes the value of another, so Python may never want that value.
+	chained atomic.Bool
 	blobs   *blobStore
+	fetcher *fetcher
+	// hasValuesToFetch is set before Python hears of a value that stays on the cluster.
+	hasValuesToFetch *atomic.Bool
 	// wanted holds the tasks that are still to be forwarded, if the job is that of an earlier run. Otherwise it is nil.
 	wanted map[task.Ordinal]bool
 
-	inbox           *inbox
-	offers, results *frameWriter
-	notices         io.Writer
+	results *frameWriter
+	notices io.Writer
 }
 
 // run forwards results until ctx ends. Own says that this bridge made the job. Another program's job may have been
 // retried since, so a failure in its results need not be the task's final outcome.
 func (f *forwarder) run(ctx context.Context, own bool) error {
 	var running map[task.Ordinal]bool
-	failures := heldFailures{held: map[task.Ordinal]api.Result{}}
+	failures := newHeldFailures()
 	var stall client.Stall
 	var notices api.SeenNotices
 	records := recordReader{next: map[uint64]uint64{}}
@@ -70,12 +73,8 @@ func (f *forwarder) run(ctx context.Context, own bool) error {
 			frame.header.Running, running = newlyRunning(running, page.Running)
 		}
 		frame.addRecords(records.take(&page))
-		declined, err := f.offer(ctx, page.Results)
-		if err != nil {
-			return err
-		}
 		for _, result := range page.Results {
-			if err := f.addResult(ctx, &frame, result, declined[result.Ordinal]); err != nil {
+			if err := f.addResult(ctx, &frame, result); err != nil {
 				return err
 			}
 			if frame.bytes >= resultFrameBytes {
@@ -106,13 +105,22 @@ func newlyRunning(
 // heldFailures holds back failures until the job's counts show that none of them is being retried.
 type heldFailures struct {
 	held   map[task.Ordinal]api.Result
+	done   map[task.Ordinal]bool
 	passed int
+}
+
+func newHeldFailures() *heldFailures {
+	return &heldFailures{held: map[task.Ordinal]api.Result{}, done: map[task.Ordinal]bool{}}
 }
 
 func (h *heldFailures) sift(page api.Results) []api.Result {
 	var final []api.Result
 	for _, result := range page.Results {
+		if h.done[result.Ordinal] { // it has run again, only to make a lost value
+			continue
+		}
 		if result.State == task.Done {
+			h.done[result.Ordinal] = true
 			delete(h.held, result.Ordinal)
 			final = append(final, result)
 		} else {
@@ -131,36 +139,7 @@ func (h *heldFailures) sift(page api.Results) []api.Result {
 	return final
 }
 
-// offer asks Python which large values it wants, and returns the calls whose values it does not want. The round trip
-// pays only where calls feed one another.
-func (f *forwarder) offer(ctx context.Context, results []api.Result) (map[task.Ordinal]bool, error) {
-	declined := map[task.Ordinal]bool{}
-	var large []task.Ordinal
-	isBlob := func(v task.Value) bool { return v.Blob != "" }
-	for i := range results {
-		if r := &results[i]; r.State == task.Done && slices.ContainsFunc(r.Values, isBlob) {
-			large = append(large, r.Ordinal)
-		}
-	}
-	if large == nil || !f.chained.Load() {
-		return declined, nil
-	}
-	f.offers.write(offer{Type: "offer", Ordinals: large})
-	select {
-	case ordinals := <-f.inbox.declined:
-		for _, ordinal := range ordinals {
-			declined[ordinal] = true
-		}
-		return declined, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-}
-
-func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Result, declined bool) error {
-	if retriable := f.keep && r.State != task.Done; !retriable && f.blobs.users.releaseFor(holder{call: r.Ordinal}) {
-		f.inbox.put(&message{Type: "sweep"})
-	}
+func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Result) error {
 	silent := !r.Long && len(r.Stdout)+len(r.Stderr) == 0
 	if r.State == task.Done && silent && len(r.Values) == 1 && r.Values[0].Blob == "" {
 		frame.addValue(r.Ordinal, r.Values[0].Data)
@@ -170,23 +149,17 @@ func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Res
 		Ordinal: r.Ordinal, State: r.State,
 		Cause: r.Ending.Cause, Reason: r.Ending.Reason, ExitCode: r.Ending.ExitCode, Skipped: r.Ending.Skipped,
 	}
-	if reason := f.blobs.refusalOf(r.Ordinal); reason != "" && r.State != task.Done {
+	if reason := f.blobs.refusalOf(task.ID{Job: f.job, Ordinal: r.Ordinal}); reason != "" && r.State != task.Done {
 		d = detail{Ordinal: r.Ordinal, State: task.Failed, Reason: reason, Refused: true}
 		frame.addDetail(d, [][]byte{nil, nil})
 		return nil
 	}
-	for _, value := range r.Values {
-		if value.Blob != "" && !f.keep {
-			d.Blobs = true
-			f.blobs.users.holdFor(holder{r.Ordinal, true}, value.Blob)
-		}
+	d.Blobs = slices.ContainsFunc(r.Values, func(v task.Value) bool { return v.Blob != "" })
+	if r.State == task.Done && d.Blobs && (f.chained.Load() || slices.ContainsFunc(r.Values, isHeld)) {
+		f.hasValuesToFetch.Store(true)
+		d.Held, r.Values = r.Values, nil
 	}
-	if declined {
-		r.Values = nil
-	}
-	explanation := explainSlowFile(f.notices, "reading a result")
-	parts, err := f.fetch(ctx, r, &d)
-	explanation.Stop()
+	parts, err := f.read(ctx, r, &d)
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
@@ -198,11 +171,12 @@ func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Res
 	return nil
 }
 
-// fetch returns a result's stdout, stderr and values. A large value that Python can read in place is left empty, and
+// read returns a result's stdout, stderr and values. A large value that Python can read in place is left empty, and
 // its file is named in the detail.
-func (f *forwarder) fetch(ctx context.Context, r api.Result, d *detail) (_ [][]byte, err error) {
+func (f *forwarder) read(ctx context.Context, r api.Result, d *detail) ([][]byte, error) {
 	parts := [][]byte{r.Stdout, r.Stderr}
 	if r.Long {
+		defer explainSlowFile(f.notices, "reading a task's output").Stop()
 		var stdout, stderr bytes.Buffer
 		id := task.ID{Job: f.job, Ordinal: r.Ordinal}
 		if err := f.client.ReadOutput(ctx, id, client.OutputQuery{}, &stdout, &stderr); err != nil {
@@ -210,19 +184,12 @@ func (f *forwarder) fetch(ctx context.Context, r api.Result, d *detail) (_ [][]b
 		}
 		parts[0], parts[1] = stdout.Bytes(), stderr.Bytes()
 	}
-	d.Files = map[int]string{}
-	for i, value := range r.Values {
-		if path := f.blobs.localPath(value.Blob); path != "" && r.State == task.Done {
-			d.Files[i] = path
-		} else if value.Blob != "" {
-			value.Data, err = f.client.Blobs(f.job).Get(ctx, value.Blob)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("the call ended, but its value could not be read: %w", err)
-		}
-		parts = append(parts, value.Data)
+	got, err := f.fetcher.read(ctx, f.job, api.Located{Values: r.Values}, r.State != task.Done)
+	if err != nil {
+		return nil, fmt.Errorf("%s%w", unreadValue, err)
 	}
-	return parts, nil
+	d.Files = got.files
+	return append(parts, got.data...), nil
 }
 
 // resultFrame gathers one results frame.
@@ -248,12 +215,20 @@ func (f *resultFrame) addRecords(records [][]byte) {
 }
 
 func (f *resultFrame) addDetail(d detail, parts [][]byte) {
-	for _, part := range parts {
-		d.Sizes = append(d.Sizes, len(part))
-		f.bytes += len(part)
+	d.Sizes = sizesOf(parts)
+	for _, size := range d.Sizes {
+		f.bytes += size
 	}
 	f.header.Details = append(f.header.Details, d)
 	f.details = append(f.details, parts...)
+}
+
+func sizesOf(parts [][]byte) []int {
+	sizes := make([]int, len(parts))
+	for i, part := range parts {
+		sizes[i] = len(part)
+	}
+	return sizes
 }
 
 // send writes the frame unless it is empty, and empties it.

@@ -147,10 +147,8 @@ func (b *bridge) handleEarlier(ctx context.Context, m *message) error {
 // forgotten, Python submits the remaining calls again.
 func (b *bridge) forwardEarlier(ctx context.Context, job task.JobID, wanted map[task.Ordinal]bool) {
 	if len(wanted) > 0 {
-		f := &forwarder{
-			client: b.client, job: job, keep: true, wanted: wanted, results: b.results, notices: io.Discard,
-			blobs: &blobStore{client: b.client, job: job, local: b.blobs.local, users: newBlobUsers()},
-		}
+		f := b.newForwarder(job, io.Discard)
+		f.wanted = wanted
 		_ = f.run(ctx, false)
 	}
 	if ctx.Err() == nil {

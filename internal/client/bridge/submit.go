@@ -78,8 +78,9 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 		return err
 	}
 	b.composer, b.owned = c, true
-	b.serveJob(id, m.Name != "")
-	b.background.Go(func() { _ = b.client.Attach(ctx, id) })
+	b.serveJob(id)
+	b.fetches.Go(func() { _ = b.client.Attach(b.fetching, id) }) // the job's values last as long as this does
+	b.background.Go(func() { b.releases.run(ctx, b.client, id) })
 	b.forward(ctx, true)
 	c.setup, err = b.blobs.value(ctx, parts[1])
 	if err != nil {
@@ -126,7 +127,7 @@ func (b *bridge) compose(ctx context.Context, m *message) error {
 	case m.Type == "step" && m.Shell:
 		return c.addStep(task.Commands, m.Options, task.Value{})
 	case m.Type == "step":
-		function, err := b.blobs.value(ctx, m.body)
+		function, err := b.blobs.function(ctx, m.body)
 		if err != nil {
 			return err
 		}
@@ -136,8 +137,8 @@ func (b *bridge) compose(ctx context.Context, m *message) error {
 	case m.Step < 0 || m.Step >= len(c.steps):
 		return fmt.Errorf("step %d cannot retire, as it does not exist", m.Step)
 	default:
-		b.blobs.users.release(c.steps[m.Step].function)
-		return b.blobs.sweep(ctx)
+		b.blobs.retire(c.steps[m.Step].function, c.ordinal)
+		return nil
 	}
 }
 
@@ -196,6 +197,7 @@ func (b *bridge) send(ctx context.Context, open bool) error {
 	})
 	if err == nil {
 		b.accepted = b.composer.ordinal
+		b.releases.accept(b.accepted)
 		b.blobs.cancelRefused(ctx, &b.background)
 	}
 	return err

@@ -12,8 +12,8 @@ import (
 const urgentAfter = 250 * time.Millisecond
 
 // withoutBlocking makes a request that the server may hold back, as it does on a full disk. Meanwhile another goroutine
-// submits the tasks that have gathered, and handles the messages that free space or stop tasks, because the request may
-// be waiting for exactly those. So the request must not touch the loop's state.
+// submits the tasks that have gathered, and handles the messages that free space, stop tasks or fetch values, because
+// the request may be waiting for exactly those. So the request must not touch the loop's state.
 func (b *bridge) withoutBlocking(ctx context.Context, request func() error) error {
 	answered, finished := make(chan struct{}), make(chan struct{})
 	timer := time.AfterFunc(urgentAfter, func() {
@@ -45,9 +45,9 @@ func (b *bridge) handleUrgent(ctx context.Context) {
 		switch m.Type {
 		case "part":
 			unsent[m.Name] = true
-		case "drop", "release", "sweep":
+		case "drop", "release", "fetch":
 			if !unsent[m.Name] {
-				b.blobs.release(m)
+				b.handleValues(m)
 				return true
 			}
 		case "cancel":
@@ -55,7 +55,6 @@ func (b *bridge) handleUrgent(ctx context.Context) {
 		}
 		return false
 	})
-	_ = b.blobs.sweep(ctx) // if ctx has ended, the held request reports that
 }
 
 // cancelAhead cancels those of a message's tasks that the server already has, and reports whether those were all. If

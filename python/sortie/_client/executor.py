@@ -193,6 +193,15 @@ class Executor(concurrent.futures.Executor):
             is_serial=self._is_serial,
         )
 
+    def put(self, value: T) -> Future[T]:
+        """Sends a value to the cluster once, and returns a finished future that stands for it.
+
+        Pass the future anywhere in the arguments of any number of calls. Each call gets its own
+        copy of the value as it is now. The cluster deletes the value once you have dropped the
+        future and its calls have ended.
+        """
+        return self._calls.put(value)
+
     def shell(
         self, command: str | Sequence[str | os.PathLike[str]]
     ) -> Future[CompletedProcess[str]]:

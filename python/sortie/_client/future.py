@@ -32,6 +32,15 @@ class Owner(Protocol):
         """Waits for a service."""
 
 
+class Held(Protocol):
+    """A value that is still on the cluster. `HeldValue` describes these members."""
+
+    size: int
+
+    def load(self, future: Future[Any]) -> None:
+        """Gives a future its outcome."""
+
+
 class _Condition(_thread.RLock):  # type: ignore[misc]
     """A lock that makes its threading.Condition only when a thread waits.
 
@@ -66,10 +75,12 @@ class Future(StandardFuture[T]):
     _ordinal = -1
     #: The futures that the call waits for, until the call has been sent.
     _inputs: Sequence[Future[Any]] = ()
-    #: The claims on those futures from then on, which keep their values on the server.
-    _claims: Sequence[Claim] = ()
-    #: The claim that other calls have on this future.
-    _claim: weakref.ref[Claim] | None = None
+    #: From then on, the twins of those futures whose failure would be the reason for its own.
+    _awaited: Sequence[Future[Any]] = ()
+    _is_input = False
+    _twin: weakref.ref[Twin] | None = None
+    #: The value of a finished future, until it has been fetched.
+    _held: Held | None = None
     #: The script's classes that the call uses, of which its value may be an instance.
     _classes: Sequence[type] = ()
     #: The handles of the actors and streams that the call has.
@@ -95,6 +106,11 @@ class Future(StandardFuture[T]):
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         with self._condition:
             self._done_callbacks = self._done_callbacks or []
+            twin = self._twin() if self._twin else None
+            if twin:
+                twin._kept = self
+        if self._held:
+            self._load()
         super().add_done_callback(fn)
 
     def _set_value(self, value: T) -> None:
@@ -108,14 +124,56 @@ class Future(StandardFuture[T]):
                 return
         self.set_result(value)
 
+    def done(self) -> bool:
+        # This takes no lock. `wait` may hold the lock while it fetches a value, for which it needs
+        # the thread that sends tasks, and that thread calls this method.
+        return self._state not in (PENDING, RUNNING)
+
+    def _needs_value(self) -> bool:
+        """Whether a callback, or a wait for the first exception, will look at the outcome."""
+        with self._condition:
+            stops = any(getattr(each, "stop_on_exception", False) for each in self._waiters)
+            return stops or isinstance(self._done_callbacks, list)
+
+    def _set_held(self, value: Held) -> bool:
+        """Finishes the future without its value, unless that is needed now. Says if it did."""
+        with self._condition:
+            if self._needs_value():
+                return False
+            if not self.done():
+                self._held = value
+                self.set_result(None)  # type: ignore[arg-type]
+            return True
+
+    def _load(self) -> None:
+        value = self._held
+        if value:
+            value.load(self)
+
     def result(self, timeout: float | None = None) -> T:
-        # The value is set before the state, so a finished future can be read without the lock.
-        if self._state == FINISHED and self._exception is None:
+        """Returns the call's value. The timeout limits only the wait for the call to end."""
+        # The outcome is set first, so a finished future can be read without the lock.
+        if self._state == FINISHED and self._held is None and self._exception is None:
             return self._result  # type: ignore[return-value]
         try:
-            return super().result(timeout)
+            if self.exception(timeout) is None:
+                return self._result  # type: ignore[return-value]
+            return super().result()
         finally:
             del self  # otherwise the future, its exception and this frame form a cycle
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Returns the call's exception. This fetches the value, which may fail to unpickle."""
+        super().exception(timeout)
+        if self._held:
+            self._load()
+        return self._exception
+
+    def __repr__(self) -> str:
+        value = self._held
+        if value is None:
+            return super().__repr__()
+        return f"<Future at {id(self):#x} state=finished with {value.size:,} bytes on the cluster>"
 
     def cancel(self) -> bool:
         """Cancels the task unless it has started, and returns whether the future is canceled.
@@ -151,7 +209,9 @@ class Future(StandardFuture[T]):
     def __await__(self) -> Generator[Any, None, T]:
         import asyncio
 
-        return asyncio.wrap_future(self).__await__()
+        if self._held:  # the event loop goes on while the value is fetched
+            yield from asyncio.get_running_loop().run_in_executor(None, self._load)
+        return (yield from asyncio.wrap_future(self))
 
     def _set_running(self) -> None:
         with self._condition:
@@ -169,40 +229,51 @@ class Future(StandardFuture[T]):
         self._invoke_callbacks()  # type: ignore[attr-defined]
 
 
-class Claim:
-    """The only reference that dependent calls have to a future, so `is_awaited` can swap it."""
+class Twin(Future[Any]):
+    """Shares all attributes with a future, and takes its place wherever sortie would keep it.
+
+    The future itself is then freed as soon as the script drops it, even while its task runs.
+    """
+
+    __slots__ = ("_kept", "original")
 
     def __init__(self, future: Future[Any]) -> None:
-        self.future = future
+        self.__dict__ = vars(future)
+        self.original = weakref.ref(future)
+        #: The future, if its callbacks need it.
+        self._kept: Future[Any] | None = None
+
+    @classmethod
+    def of(cls, future: Future[Any]) -> Twin:
+        twin = future._twin() if future._twin else None
+        if twin is None:
+            twin = cls(future)
+            future._twin = weakref.ref(twin)
+        # `add_done_callback` takes these steps in the other order, so one of the two keeps it.
+        if isinstance(future._done_callbacks, list):
+            twin._kept = future
+        return twin
+
+    # Callbacks and waiters must get the future that the script knows.
+
+    def set_result(self, result: Any) -> None:
+        Future.set_result(original_of(self), result)
+
+    def set_exception(self, exception: BaseException | None) -> None:
+        Future.set_exception(original_of(self), exception)
+
+    def _set_cancelled(self) -> None:
+        Future._set_cancelled(original_of(self))
 
 
-def claim_on(future: Future[Any]) -> Claim:
-    claim = future._claim() if future._claim else None
-    if claim is None:
-        claim = Claim(future)
-        future._claim = weakref.ref(claim)
-    return claim
+def original_of(future: Future[Any]) -> Future[Any]:
+    """Returns the script's own future for a twin, unless the script has dropped it."""
+    return (future.original() or future) if isinstance(future, Twin) else future
 
 
-def is_awaited(pending: dict[int, Future[Any]], ordinal: int) -> bool:
-    """Whether the script still refers to a future, and so could ask for its value.
-
-    This puts a stand-in wherever sortie itself refers to the future. If the future is then freed,
-    nothing else referred to it. Otherwise the future is put back.
-    """
-    future = pending.get(ordinal)
-    if future is None or future._done_callbacks:
-        return True
-    claim = (future._claim() if future._claim else None) or Claim(future)
-    original = weakref.ref(future)
-    stand_in: Future[Any] = Future(future._job)
-    stand_in._ordinal = ordinal
-    pending[ordinal] = claim.future = stand_in
-    del future
-    future = original()
-    if future is not None:
-        pending[ordinal] = claim.future = future
-    return future is not None
+def known_failure(future: concurrent.futures.Future[Any]) -> BaseException | None:
+    """Is like `failure_of`, but does not fetch a value to see whether it can be unpickled."""
+    return failure_of(future) if future.done() and not getattr(future, "_held", None) else None
 
 
 def failure_of(future: concurrent.futures.Future[Any]) -> BaseException | None:

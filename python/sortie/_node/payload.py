@@ -21,7 +21,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import arrays, chunks, hand_over, handles, imports, large, modules, script
+from . import arrays, chunks, hand_over, handles, imports, large, modules, puts, script
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -190,6 +190,8 @@ class Session:
             call = pickle.loads(arguments)
             if type(call) is tuple:
                 return known, call
+        if parts:
+            inputs = puts.among_inputs(arguments, parts, inputs)
         with large.joined(arguments, parts) if parts else io.BytesIO(arguments) as file:
             own_state = known.state if known else data and pickle.loads(data)
             self._take_state(own_state or pickle.load(file))

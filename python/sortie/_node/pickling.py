@@ -200,6 +200,11 @@ def input_value(position: int) -> object:
     raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
 
 
+def input_source(position: int) -> object:
+    """Is like `input_value`, but stands for the input's pickle or its path."""
+    raise pickle.UnpicklingError("this pickle needs the values of its call's inputs")
+
+
 def after(_: object, value: object) -> object:
     """Returns `value`.
 
@@ -230,6 +235,7 @@ class Unpickler(pickle.Unpickler):
         self.supplied: dict[str, Callable[..., object]] = {}
         if inputs:
             self.supplied["input_value"] = functools.partial(_load_input, inputs)
+            self.supplied["input_source"] = lambda position: inputs[position][0]
 
     def find_class(self, module: str, name: str) -> Any:
         if module in _FORMAT_1_MODULES and name in _FORMAT_1_NAMES:

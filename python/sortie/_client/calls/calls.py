@@ -23,9 +23,10 @@ from ..options import Options
 from ..parts import Unchanged
 from .arguments import ArgumentPacker, are_small
 from .commands import prepare_command
-from .digests import CallDigests
+from .digests import CallDigests, mark_of_value
 from .inputs import reduce_future
 from .part_store import PartStore
+from .puts import Put, move_to_parts
 from .steps import Steps
 
 
@@ -81,6 +82,14 @@ class Calls:
             self.job.intake.submit(future, step, data)
         else:
             self.job.intake.check_open()
+        return future
+
+    def put(self, value: object) -> Future[Any]:
+        self.job.intake.check_open()
+        future = Put(self.job, value)
+        if self.hashes_all and future.part:  # later, the value would have to be fetched for that
+            with self.lock:
+                future.mark = mark_of_value(self.job, value)
         return future
 
     def submit_command(self, options: Options, command: str | Sequence[Any]) -> Future[Any]:
@@ -150,6 +159,8 @@ class Calls:
             # The arguments may use a module that no call has used before, which adds to the state.
             if not keeps_state and state.has_grown() and state.current() is not function.state:
                 return self._pickle(future, options, function, call, unchanged)
+            if future._inputs:
+                data = move_to_parts(future, data)
         if pickler or function.has_extras or state.generators:
             self._note_extras(future, options, [function, pickler] if pickler else [function])
         return step or options.calls, data

@@ -14,6 +14,7 @@ from ..._pickle.pickled_function import PickledFunction
 from ..future import Future, failure_of
 from ..job.job import Job
 from ..options import Options
+from .puts import Put
 
 if TYPE_CHECKING:
     from ..._pickle.digest.calls import CallDigest, Digests
@@ -79,8 +80,24 @@ def _fingerprint(value: object) -> str:
     return digest([fingerprint(value, inherits=True) or os.urandom(16)])
 
 
+def mark_of_value(job: Job, value: object) -> object:
+    """Returns a short stand-in for a large value: its digest, and the files that it may name."""
+    from ..._pickle.digest.mentions import MOST_PATHS
+    from ..._pickle.digest.walk import Walk
+
+    walk = Walk(functools.partial(_mark_future, job))
+    walk.add("", value)
+    texts = walk.mentions.texts
+    return [hashed for _, hashed in walk.parts], sorted(texts) if len(texts) <= MOST_PATHS else []
+
+
 def _mark_future(job: Job, future: concurrent.futures.Future[Any]) -> object:
     """Without resume, the job's futures count alike, as the server knows which tasks have run."""
+    if isinstance(future, Put) and future._job is job:
+        if future.part is None:
+            return (future.new_copy(),)
+        future.mark = future.mark or mark_of_value(job, future.new_copy())
+        return future.mark, future.referred
     if isinstance(future, Future) and future._job is job:
         return future._call.key if future._call else ()
     # One that has no value yet may have one by the time that the call is pickled.

@@ -9,8 +9,9 @@ from typing import Any
 from ..._node import pickling
 from ..._node.reducers import Reduced
 from ..errors import dependency_error
-from ..future import Future, failure_of
+from ..future import Future, failure_of, known_failure
 from ..job.job import Job
+from .puts import Put
 
 
 def reduce_future(
@@ -21,7 +22,8 @@ def reduce_future(
     Any other future must have finished, and is replaced by its value. So must every future if
     `inputs` is None, as it is for a module's variables, which belong to no single call.
     """
-    failure = failure_of(future)
+    stays_on_cluster = inputs is not None and getattr(future, "_job", None) is job
+    failure = known_failure(future) if stays_on_cluster else failure_of(future)
     if failure is not None:
         raise dependency_error(failure)
     if isinstance(future, Future) and future._service:
@@ -30,6 +32,8 @@ def reduce_future(
             "pass its address() instead"
         )
     if isinstance(future, Future) and future._job is job and inputs is not None:
+        if isinstance(future, Put):
+            return future.reduce(inputs)
         saved = future._saved_value
         if saved is None:
             inputs.append(future)

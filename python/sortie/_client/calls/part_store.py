@@ -81,28 +81,21 @@ class PartStore:
             key = digest(_samples(run))
             part = self._stored.get(key)
             if part is None:
-                return self._send(call, run, key, "sent-" + os.urandom(16).hex())
+                return self._send(call, run, key)
             with self._job.files.watch("reading a large argument"):
                 if holds(part.draft, run):
                     return part
                 part.blob = part.blob or find_blob(self._job.folder, part.name)
                 if holds(part.blob, run):
                     return part
-        key = "sent-" + digest(run)
-        return self._stored.get(key) or self._send(call, run, key, key)
+        key = digest(run)
+        return self._stored.get(key) or self._send(call, run, key)
 
-    def _send(self, call: CallParts, run: list[Piece], key: str, name: str) -> Part:
-        part = Part(name, key)
-        if self._job.folder:
-            with self._job.files.watch("writing a large argument"):
-                part.draft = write_draft(self._job.folder, name, run, sync=self._job.durable)
-        try:
-            self._job.intake.send_part(part, run)
-        except Exception:  # the bridge has gone
-            remove_draft(part.draft)
-            raise
-        self._stored[key] = part
-        call.new_bytes += sum(map(len, run))
+    def _send(self, call: CallParts, run: list[Piece], key: str) -> Part:
+        self._stored[key] = part = send_part(self._job, run, key)
+        size = sum(map(len, run))
+        call.new_bytes += size
+        self._job.intake.count_part(size)
         return part
 
     def _keep(self, parts: list[Part]) -> None:
@@ -112,6 +105,20 @@ class PartStore:
         newest_first = list(dict.fromkeys(reused + self._shared))
         self._shared = newest_first[: max(_KEPT_SHARED, len(reused))]
         self._latest = parts
+
+
+def send_part(job: Job, run: list[Piece], key: str = "", *, confirm: bool = False) -> Part:
+    """Sends a part under a name that is never used again. See `Connection.send_part`."""
+    part = Part("sent-" + os.urandom(16).hex(), key)
+    if job.folder:
+        with job.files.watch("writing a large argument"):
+            part.draft = write_draft(job.folder, part.name, run, sync=job.durable)
+    try:
+        job.connection.send_part(part, run, confirm=confirm)
+    except Exception:  # the bridge has gone, or the server has refused the part
+        remove_draft(part.draft)
+        raise
+    return part
 
 
 def _samples(run: list[Piece]) -> Iterator[Piece]:

@@ -24,7 +24,7 @@ from .calls import Calls
 RUNNER_MODULES = (
     *("hand_over", "memory", "result_files"),
     *("arrays", "c_libraries", "chunks", "classes", "errors", "imports", "in_place", "large"),
-    *("logs", "modules", "payload", "pickling", "preload", "reducers", "results", "runner"),
+    *("logs", "modules", "payload", "pickling", "preload", "puts", "reducers", "results", "runner"),
     *("scratch", "script", "settings", "stacks", "user_code"),
     *("channel", "exceptions", "handles", "sockets"),
 )

@@ -36,6 +36,14 @@ class Frames:
         # for ever, and the child must be able to close the pipe.
         self._reader = io.BufferedReader(io.FileIO(pipe.fileno(), closefd=False), 1 << 16)
 
+    def has_more(self) -> bool:
+        """Whether another frame has begun to arrive."""
+        os.set_blocking(self._reader.fileno(), False)
+        try:
+            return bool(self._reader.peek(1))
+        finally:
+            os.set_blocking(self._reader.fileno(), True)
+
     def receive(self) -> tuple[Header, bytes] | None:
         """Reads a frame, with its log records and details. Returns None if the bridge has gone."""
         reader = self._reader

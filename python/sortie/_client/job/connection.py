@@ -10,7 +10,7 @@ from typing import Any, Callable, Sequence
 
 from ..._node.large import Piece
 from ..errors import ClusterError
-from ..future import Future, is_awaited
+from ..future import Future
 from ..parts import Part
 from .bridge import VERSION, Bridge, Header
 from .outbox import Outbox
@@ -81,15 +81,28 @@ class Connection:
                 self.outbox.put(lambda: send(number))
         return reply
 
-    def send_part(self, part: Part, pieces: Sequence[Piece]) -> None:
-        """Returns once the bridge or the part's draft has the pieces, so that they may change."""
+    def send_part(self, part: Part, pieces: Sequence[Piece], *, confirm: bool) -> None:
+        """Returns once the bridge or the part's draft has the pieces, so that they may change.
+
+        With `confirm` it waits until the server has them, and raises an error if it refuses them.
+        """
 
         def send(number: int) -> None:
-            self.bridge.send("part", () if part.draft else pieces, name=part.name, file=part.draft)
+            body = () if part.draft else pieces
+            asked = number if confirm else 0
+            self.bridge.send("part", body, id=asked, name=part.name, file=part.draft)
             self.outbox.send_when_collected(part, "drop", name=part.name)
-            self._answer({"id": number})  # the bridge itself does not reply to a part
+            if not confirm:
+                self._answer({"id": number})
 
         self.request_with(send).result()
+
+    def note_unreadable(self, error: Exception) -> None:
+        """Notes why the job must end. After a MemoryError, say, the rest of a pipe is useless."""
+        self.failure = ClusterError(
+            f"the script could not read a task's output or value ({error!r}), so all tasks "
+            "were canceled; if a result is too large for the script, write it to a file"
+        )
 
     def why_gone(self) -> Exception:
         return copy.copy(self.failure) or RuntimeError("the executor is shut down")
@@ -105,6 +118,8 @@ class Connection:
         has_closed = False
         try:
             has_closed = self._receive_replies()
+        except MemoryError as error:
+            self.note_unreadable(error)
         finally:
             if not has_closed:
                 self.failure = self.failure or ClusterError(
@@ -114,9 +129,9 @@ class Connection:
             on_end(self.why_gone())
             with self._lock:
                 self._is_gone = True
+            self.bridge.replies.close()
             self.outbox.stop()
             sender.join()
-            self.bridge.replies.close()
             self.bridge.wait()
             for reply in self._replies.values():
                 reply.set_exception(self.why_gone())
@@ -126,10 +141,6 @@ class Connection:
         for header, _ in iter(self.bridge.replies.receive, None):
             if header["type"] == "reply":
                 self._answer(header)
-            elif header["type"] == "offer":
-                # A large value that only other calls still need is not fetched to the script.
-                unwanted = [n for n in header["ordinals"] if not is_awaited(self.pending, n)]
-                self.tell("decline", ordinals=unwanted)
             else:
                 if "error" in header:
                     self.failure = ClusterError(header["error"])

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import copy
 import threading
-from typing import Any, Sequence
+from typing import Any
 
-from ..._node.large import Piece
 from ..future import Future
-from ..parts import Part
 from .backpressure import TASK_BYTES, Backpressure
 from .connection import Connection, JobThread
 from .outbox import Step
@@ -77,11 +75,10 @@ class Intake:
             self._connection.outbox.put((future, *task))
         self._connection.outbox.put(remove)
 
-    def send_part(self, part: Part, pieces: Sequence[Piece]) -> None:
-        """Sends a part of a call that is about to be submitted, and counts the part's size."""
-        self._connection.send_part(part, pieces)
+    def count_part(self, size: int) -> None:
+        """Counts a part that has been sent for a call which is about to be submitted."""
         with self._lock:
-            self._backpressure.room -= sum(map(len, pieces))
+            self._backpressure.room -= size
 
     def _wait_for_room(self) -> None:
         self.check_open()

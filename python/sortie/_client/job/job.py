@@ -8,6 +8,7 @@ import contextlib
 import os
 import sys
 import threading
+import time
 import weakref
 from typing import Any, Iterable, Iterator, Protocol, Sequence
 
@@ -15,6 +16,7 @@ from ..errors import DetachedError
 from ..future import Future
 from .bridge import Header
 from .connection import Connection, start_thread
+from .held import HeldValues
 from .intake import AFTER_SHUTDOWN, Intake
 from .interrupts import InterruptWatch, follows_interrupt
 from .results import ResultReader
@@ -25,6 +27,9 @@ _CANCEL_SECONDS = 5.0
 
 # A program that has raised an exception says after this long that it still waits for tasks.
 _SILENT_SECONDS = 2.0
+
+# After this long the bridge says that Ctrl-C gives up on the values that are fetched at the end.
+_LAST_FETCH_SECONDS = 2.0
 
 _live: set[Job] = set()
 
@@ -66,10 +71,14 @@ class Job:
         self.files = SlowFiles()
         self.connection = Connection(cluster)
         self.intake = intake = Intake(self.connection)
-        self.results = ResultReader(self.connection, intake, self.files)
+        self.held = HeldValues(self.connection, self.files)
+        self.results = ResultReader(self.connection, intake, self.held)
+        # Another program may forget its job, or stop the cluster, at any time.
+        self.results.fetches_all = not owned
         self._owned = owned
         self._observer: Observer | None = None
-        self._held: dict[int, object] = {}
+        self._kept: dict[int, object] = {}
+        self._last_fetch_began = float("inf")
         self._overdue_cancel: concurrent.futures.Future[Header] | None = None
         self._aborted = False
         self._interrupts = InterruptWatch(lambda: intake.submitted)
@@ -91,10 +100,11 @@ class Job:
         self._observer = observer
         self.connection.outbox.before_sending = observer.before_sending
         self.results.before_settling = observer.before_settling
+        self.results.fetches_all = self.held.copies_all = True
 
     def hold(self, objects: Sequence[object]) -> None:
         """Keeps objects until the job has ended. A manager drops an object that has no proxy."""
-        self._held.update((id(each), each) for each in objects)
+        self._kept.update((id(each), each) for each in objects)
 
     def follow(self, count: int) -> list[Future[Any]]:
         """Returns futures for the first tasks of a job that another program submitted."""
@@ -196,17 +206,30 @@ class Job:
             self.explain_wait(raised)
             self.ended.result()
         except KeyboardInterrupt:
-            self.abort()
-            self.ended.result()
+            self._interrupt()
+            try:
+                self.ended.result()
+            except KeyboardInterrupt:
+                self._interrupt()
+                raise
             raise
         except SystemExit as error:  # a signal handler has raised it
             self.abort_if_interrupted(error)
             raise
 
+    def _interrupt(self) -> None:
+        """Ends the tasks. If only a long fetch holds up the job's end, it gives up on that."""
+        if time.monotonic() - self._last_fetch_began > _LAST_FETCH_SECONDS:
+            self.connection.tell("leave")
+        self.abort()
+
     def _settle_all(self, receiver: threading.Thread) -> None:
         """Settles futures as their results come, and the remaining futures when the bridge goes."""
         try:
             self.results.run()
+            self._last_fetch_began = time.monotonic()
+            self.held.load_all()
+            self.connection.tell("leave")
             receiver.join()  # that thread learns why the bridge has gone
             self._interrupts.close()
             for future in self.connection.pending.values():
@@ -218,7 +241,7 @@ class Job:
         finally:
             if self._observer:
                 self._observer.after_end()
-            self._held.clear()
+            self._kept.clear()
             self.files.close()
             _live.discard(self)
             self.ended.set_result(None)
@@ -258,9 +281,15 @@ def _finish_jobs() -> None:
         job.wait(raised)
 
 
+def _load_held_values() -> None:
+    """Runs before a fork. The child may read any finished future, but cannot use the bridge."""
+    for job in list(_live):
+        job.held.load_all()
+
+
 def _leave_jobs_to_parent() -> None:
     while _live:
         _live.pop()._leave_to_parent()
 
 
-os.register_at_fork(after_in_child=_leave_jobs_to_parent)
+os.register_at_fork(before=_load_held_values, after_in_child=_leave_jobs_to_parent)

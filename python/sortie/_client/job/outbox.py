@@ -7,8 +7,9 @@ import weakref
 from typing import Any, Callable, Tuple, Union
 
 from ..._node.large import INLINE_BYTES
-from ..future import Future, claim_on
+from ..future import Future
 from .bridge import Bridge, Header
+from .drops import Drops
 
 # Frames are small enough that workers start on one frame while the next is being made.
 _FRAME_TASKS = 2048
@@ -25,9 +26,9 @@ class Step:
         self.number = -1  # its position among the job's steps, once it has been sent
 
 
-# Either a task with its pickled arguments or its command, or a function to call once all earlier
-# items have been sent.
-Item = Union[Tuple["Future[Any]", Step, bytes], Callable[[], object]]
+# A task with its pickled arguments or its command, the ordinal of a future that the script has
+# dropped, or a function to call once all earlier items have been sent.
+Item = Union[Tuple["Future[Any]", Step, bytes], int, Callable[[], object]]
 
 
 class Outbox:
@@ -39,6 +40,8 @@ class Outbox:
         self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
         #: Adds an item. It may be called on any thread, and even in a finalizer.
         self.put = self._items.put
+        self.drops = Drops(pending, on_drop=self.put)
+        self._dropped: list[int] = []
         #: If set, it gets the futures of each frame before the bridge does.
         self.before_sending: Callable[[list[Future[Any]]], None] | None = None
         self._tasks = 0
@@ -58,8 +61,11 @@ class Outbox:
 
     def _take(self, item: Item) -> None:
         if not isinstance(item, tuple):
-            self._flush()
-            item()
+            if isinstance(item, int):
+                self._dropped.append(item)
+            else:
+                self._flush()
+                item()
             return
         future, step, data = item
         if step.number < 0:
@@ -70,7 +76,8 @@ class Outbox:
             self._runs.append([step.number, 1])
         if future._inputs:
             self._inputs[len(self._data)] = [each._ordinal for each in future._inputs]
-            future._claims, future._inputs = list(map(claim_on, future._inputs)), ()
+            future._awaited = self.drops.note_inputs(self._tasks, future._inputs)
+            future._inputs = ()
         if future._parts:
             self._parts[len(self._data)] = [part.name for part in future._parts.parts]
         if future._digest:
@@ -114,6 +121,10 @@ class Outbox:
                 fields["handles"] = self._handles
             self._bridge.send("tasks", self._data, **fields)
             self._start_frame()
+        if self._dropped:
+            news, self._dropped = self.drops.forget(self._dropped), []
+            if news:
+                self._bridge.send("release", ordinals=[*news], needed_by=[*news.values()])
 
     def _start_frame(self) -> None:
         # Each run is a step's number, and how many tasks in a row have that step.

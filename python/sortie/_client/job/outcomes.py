@@ -9,13 +9,13 @@ import subprocess
 from typing import Any, Callable, Sequence
 
 from ..._node.errors import Raised
-from ..._node.large import Value
 from ..._node.pickling import RANK_MARK, Skipped, load_values, loads
 from ..errors import InitializerError, TaskError, dependency_error
-from ..future import Future, failure_of
+from ..future import Future, known_failure, original_of
 from .bridge import Header
+from .connection import Connection
+from .held import HeldValue, HeldValues, Pickles, outcome_of
 from .logs import deliver
-from .slow_files import SlowFiles
 
 # As with subprocess.run, a command that ends with one of these causes has a result.
 _COMMAND_ENDINGS = ("exited", "aborted")
@@ -24,16 +24,17 @@ _log = logging.getLogger("sortie")
 
 
 def settle_frame(
-    pending: dict[int, Future[Any]],
+    connection: Connection,
     header: Header,
     body: bytes,
     on_broken: Callable[[InitializerError], None],
-    files: SlowFiles,
+    held: HeldValues,
 ) -> None:
-    """Settles the futures of one frame, and removes them from `pending`.
+    """Settles the futures of one frame, and removes them from the pending futures.
 
     `on_broken` is called if the executor's initializer has raised an exception.
     """
+    pending, drops = connection.pending, connection.outbox.drops
     for ordinal in header.get("running", ()):
         if ordinal in pending:
             pending[ordinal]._set_running()
@@ -41,36 +42,45 @@ def settle_frame(
     for record in header.get("records", ()):
         deliver(record)
 
+    with drops.lock:
+        futures = [pending.pop(ordinal, None) for ordinal in header.get("ordinals", ())]
     end = 0
-    for ordinal, size in zip(header.get("ordinals", ()), header.get("sizes", ())):
+    for future, size in zip(futures, header.get("sizes", ())):
         start, end = end, end + size
-        future = pending.pop(ordinal, None)
         if future is not None:
-            _settle_values(future, body[start:end])
+            _settle_value(future, body[start:end])
 
     for detail in header.get("details", ()):
         future = pending.get(detail["ordinal"])
         if future is not None:
-            _settle_in_detail(future, detail, on_broken, files)
+            future = original_of(future)
+            if detail.get("blobs"):
+                drops.note_large_value(future)
+            _settle_in_detail(future, detail, on_broken, held)
             # The future leaves `pending` only now. Otherwise the job could close, and remove the
             # files of the value, while they are being read.
-            del pending[detail["ordinal"]]
+            with drops.lock:
+                del pending[detail["ordinal"]]
+        elif "held" in detail:  # the call has run again, only to make its lost value
+            held.expected.pop(detail["held"], None)
 
 
 def _settle_in_detail(
     future: Future[Any],
     detail: Header,
     on_broken: Callable[[InitializerError], None],
-    files: SlowFiles,
+    held: HeldValues,
 ) -> None:
     (stdout, stderr), values = detail["output"], detail["values"]
     future.stdout, future.stderr = stdout.decode(errors="replace"), stderr.decode(errors="replace")
-    inputs = [claim.future for claim in future._claims]
-    future._claims, future._parts = (), None
+    inputs = future._awaited
+    future._awaited, future._parts = (), None
     if detail["state"] == "canceled" and future._cancel_asked:
         guarded(future._set_cancelled)
+    elif "held" in detail:
+        _settle_held(future, detail["held"], held)
     elif detail["state"] == "done" and values:
-        _settle_values(future, values, files if "files" in detail else None)
+        _set_outcome(future, *outcome_of(lambda: _load_stored(values, held)))
     elif detail["state"] == "done" and detail["reason"] and not future._command:
         # The call has no value: it was skipped, or it is a service that was stopped.
         guarded(future.set_result, Skipped() if detail.get("skipped") else None)
@@ -90,30 +100,43 @@ def _settle_in_detail(
         guarded(future.set_exception, error)
 
 
-def _settle_values(
-    future: Future[Any], values: Sequence[Value | str] | bytes, files: SlowFiles | None = None
-) -> None:
-    """Unpickles a call's value. Plain bytes are the pickle of a single small value."""
-    if future._claims or future._parts:
-        future._claims, future._parts = (), None
+def _settle_value(future: Future[Any], data: bytes) -> None:
+    """Unpickles a single small value."""
+    if future._awaited or future._parts:
+        future._awaited, future._parts = (), None
     try:
-        if not isinstance(values, bytes):
-            with files.watch("reading a result") if files else contextlib.nullcontext():
-                value = load_values(values)
-        elif values.endswith(RANK_MARK):
-            value = [loads(values)]
-        else:
-            value = loads(values)
+        value = [loads(data)] if data.endswith(RANK_MARK) else loads(data)
     except BaseException as error:
-        if isinstance(error, OSError) and error.filename in list(values):
-            reason = (
-                f"the call ended, but its value could not be read: {error}; "
-                "if a purge has removed it, submit the call again"
-            )
-            error = TaskError(reason, "lost", 0)
         guarded(future.set_exception, error)
     else:
         guarded(future._set_value, value)
+
+
+def _settle_held(future: Future[Any], value: HeldValue, held: HeldValues) -> None:
+    held.add(future)
+    if held.take_expected(value) or not future._set_held(value):
+        _set_outcome(future, *outcome_of(value.new_copy))
+
+
+def _load_stored(values: Pickles, held: HeldValues) -> object:
+    try:
+        with held.reading(values):
+            return load_values(values)
+    except OSError as error:
+        if error.filename not in list(values):
+            raise
+        reason = (
+            f"the call ended, but its value could not be read: {error}; "
+            "if a purge has removed it, submit the call again"
+        )
+        raise TaskError(reason, "lost", 0) from None
+
+
+def _set_outcome(future: Future[Any], value: object, error: BaseException | None) -> None:
+    if error is None:
+        guarded(future._set_value, value)
+    else:
+        guarded(future.set_exception, error)
 
 
 def guarded(settle: Callable[..., None], *outcome: object) -> None:
@@ -129,7 +152,7 @@ def guarded(settle: Callable[..., None], *outcome: object) -> None:
 
 def _task_failure(detail: Header, inputs: Sequence[Future[Any]], stderr: str) -> BaseException:
     if detail["state"] == "canceled":
-        for failure in map(failure_of, inputs):
+        for failure in map(known_failure, inputs):
             if failure is not None:
                 return dependency_error(failure)
     cause = "canceled" if detail["state"] == "canceled" else detail["cause"] or "not_started"

@@ -20,7 +20,7 @@ from typing import Any, Callable, Iterable, Sequence
 from ..._node.pickling import Pickler, Skipped, class_id, load_values, script_classes
 from ..._pickle.digest.calls import joined
 from ..errors import dependency_error
-from ..future import Future, failure_of
+from ..future import Future, known_failure
 from ..job.intake import Intake
 from ..job.outbox import Step
 from ..job.outcomes import guarded
@@ -199,7 +199,7 @@ class Decisions:
     def _start_run(self, call: Call, future: Future[Any]) -> bool:
         """Makes a call ready to be sent. Returns False if it has failed for lack of an input."""
         inputs = [self._as_task(each) for each in future._inputs]
-        for failure in filter(None, map(failure_of, inputs)):
+        for failure in filter(None, map(known_failure, inputs)):
             future._inputs, future._parts = (), None
             guarded(future.set_exception, dependency_error(failure))
             return False

@@ -62,7 +62,7 @@ class ScriptPickler(Pickler):
                 return modules.module_attribute, owner
             if is_generator(kind):
                 self.generators.append(obj)
-        elif "multiprocessing.managers" in sys.modules and _is_proxy(kind):
+        elif is_proxy(kind):
             self.held.append(obj)
         return super().reducer_override(obj)
 
@@ -79,8 +79,9 @@ def _is_replaced(function: Any) -> bool:
     )
 
 
-def _is_proxy(kind: type) -> bool:
-    return issubclass(kind, sys.modules["multiprocessing.managers"].BaseProxy)
+def is_proxy(kind: type) -> bool:
+    managers = sys.modules.get("multiprocessing.managers")
+    return managers is not None and issubclass(kind, managers.BaseProxy)
 
 
 def is_global(obj: Any) -> bool:

@@ -150,7 +150,7 @@ class Bundles:
         size = sum(len(each.data) for each in self._known.values())
         if len(self._known) >= _KEPT_BUNDLES or size > _KEPT_BYTES:
             self._known.clear()
-        if not bundle.futures:  # holding a future would make the script fetch its value
+        if not bundle.futures:  # holding a future would keep its value on the cluster
             self._known[key] = bundle
         return bundle
 
