@@ -43,8 +43,3 @@ func (b Blobs) Read(ctx context.Context, name string, read func(size int64, cont
 		return read(answer.ContentLength, answer.Body)
 	})
 }
-
-// Delete drops a value.
-func (b Blobs) Delete(ctx context.Context, name string) error {
-	return b.conn.call(ctx, http.MethodDelete, b.path(name), nil, nil)
-}

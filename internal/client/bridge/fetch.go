@@ -24,6 +24,8 @@ const (
 	// connections to the server.
 	fetchSlots = 6
 	slotBytes  = 32 << 20
+	// checkedBytes is how much of a file is read at once for its checksum.
+	checkedBytes = 256 << 10
 	// locateTimeout is how long the server may be silent before the cluster's directory is searched for a value.
 	locateTimeout = 5 * time.Second
 	// holderTries is how often a value's holders are tried before the server is asked to take the value from them.
@@ -193,9 +195,9 @@ func (f *fetcher) fromHolders(
 	if here := slices.IndexFunc(holders, peer.IsHere); here > 0 {
 		holders[0], holders[here] = holders[here], holders[0]
 	}
-	for _, relay := range []bool{false, true} {
+	for _, route := range []peer.Route{peer.Direct, peer.DirectOrRelay} {
 		for _, holder := range holders {
-			path, data, err = f.fromHolder(ctx, job, name, holder, relay, asBytes)
+			path, data, err = f.fromHolder(ctx, job, name, holder, route, asBytes)
 			if err == nil {
 				return path, data, nil
 			}
@@ -206,22 +208,27 @@ func (f *fetcher) fromHolders(
 }
 
 func (f *fetcher) fromHolder(
-	ctx context.Context, job task.JobID, name string, holder api.Peer, relay, asBytes bool,
+	ctx context.Context, job task.JobID, name string, holder api.Peer, route peer.Route, asBytes bool,
 ) (path string, data []byte, _ error) {
-	value, err := client.OpenHeld(ctx, f.peers(), holder, job, name, relay)
+	value, err := client.OpenHeld(ctx, f.peers(), holder, job, name, route)
 	if err != nil {
 		return "", nil, err
 	}
 	defer value.Close()
-	if value.File != nil && !asBytes {
+	switch {
+	case value.File == nil || asBytes:
+		data = make([]byte, value.Size)
+		if _, err := io.ReadFull(value, data); err != nil {
+			return "", nil, err
+		}
+	case f.local != nil && !f.local.Durable: // such a cluster keeps its files too briefly to need a check
 		return value.File.Name(), nil, nil
+	default:
+		path = value.File.Name()
 	}
-	data = make([]byte, value.Size)
-	if _, err := io.ReadFull(value, data); err != nil {
-		return "", nil, err
-	}
-	_, err = io.Copy(io.Discard, value) // the checksum is compared at the end
-	return "", data, err
+	// The checksum is compared at the value's end. The wrapper makes the copy use the large buffer.
+	_, err = io.CopyBuffer(struct{ io.Writer }{io.Discard}, value, make([]byte, checkedBytes))
+	return path, data, err
 }
 
 func (f *fetcher) fromDirectory(

@@ -107,11 +107,3 @@ func (h values) open(job task.JobID, name string) (file *os.File, err error) {
 	}
 	return file, err
 }
-
-func (h values) delete(r *http.Request) (any, error) {
-	path, err := h.files.Blobs.Path(jobNumber(r), r.PathValue("name"))
-	if err != nil {
-		return nil, err
-	}
-	return none{}, os.RemoveAll(path)
-}
