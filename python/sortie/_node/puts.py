@@ -33,11 +33,15 @@ def referred_to(position: int) -> object:
 
 def load(source: bytes | str, referred: Sequence[object]) -> object:
     """Unpickles a value for a call. A string is the value's path."""
-    return load_pickles([source if isinstance(source, str) else (source, ())], referred)
+    value = source if isinstance(source, str) else (source, ())
+    return load_pickles([value], referred, mapped=True)
 
 
-def load_pickles(pickles: Sequence[large.Value | str], referred: Sequence[object]) -> object:
-    file, buffers = large.open_value(pickles[0])
+def load_pickles(
+    pickles: Sequence[large.Value | str], referred: Sequence[object], mapped: bool = False
+) -> object:
+    """Does what `pickling.load_values` does, for the one pickle of a value that was put."""
+    file, buffers = large.open_value(pickles[0], mapped)
     with file:
         unpickler = Unpickler(file, buffers=buffers)
         unpickler.supplied["referred_to"] = referred.__getitem__
