@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Sequence
 
 from ..._node import large, puts
+from ..._node.handles import Handle
 from ..._node.pickling import PROTOCOL, Pickler, input_source
 from ..._node.reducers import LRU_CACHE, Reduced, is_generator
 from ..._pickle import owners
@@ -24,7 +25,7 @@ from ..job.job import Job
 from ..parts import CallParts, Part
 from .part_store import send_part
 
-_REFERRED_TO = (type, FunctionType, LRU_CACHE, ModuleType, concurrent.futures.Future)
+_REFERRED_TO = (type, FunctionType, LRU_CACHE, ModuleType, concurrent.futures.Future, Handle)
 
 
 class Put(Future[Any]):
