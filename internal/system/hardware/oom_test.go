@@ -46,3 +46,27 @@ func TestAnOOMGroupHasTheLimitsAboveIt(t *testing.T) {
 		t.Errorf("the limit is %d, with %d free", group.Limit, group.Free())
 	}
 }
+
+func TestFreeMemoryIsTheLeastThatTheMachineOrACgroupHasLeft(t *testing.T) {
+	for want, own := range map[int64]tree{
+		2048: {},
+		400: {
+			"proc/self/cgroup": "0::/job/step", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw",
+			"cg/job/memory.max": "1000", "cg/job/memory.current": "900", "cg/job/step/memory.max": "max",
+			"cg/job/memory.stat": "shmem 100\ninactive_file 200\nactive_file 100\n",
+		},
+		150: {
+			"proc/self/cgroup": "4:memory:/job", "proc/self/mountinfo": "1 0 0:1 / /cg rw - cgroup cgroup rw,memory",
+			"cg/job/memory.limit_in_bytes": "1000", "cg/job/memory.usage_in_bytes": "900",
+			"cg/job/memory.stat": "total_inactive_file 50\n", "cg/memory.limit_in_bytes": "9223372036854771712",
+		},
+	} {
+		files := fstest.MapFS{"proc/meminfo": {Data: []byte("MemTotal: 9 kB\nMemAvailable: 2 kB\n")}}
+		for path, text := range own {
+			files[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if got := (host{files: files}).findMemory().Free(); got != want {
+			t.Errorf("%v: got %d, want %d", own, got, want)
+		}
+	}
+}

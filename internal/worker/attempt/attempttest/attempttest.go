@@ -42,6 +42,7 @@ func New(t *testing.T, step task.Step) *attempt.Attempt {
 	a.Host.Values = valuestore.New(valuestore.Config{
 		Scratch: a.Host.Scratch, Mem: 1 << 30, Server: link.Client, Links: &link.Blobs, Healthy: link.Healthy,
 	})
+	link.Values = a.Host.Values
 	return a
 }
 

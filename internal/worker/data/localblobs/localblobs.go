@@ -29,6 +29,9 @@ type Links struct {
 // Use names the server's blobs, or with nil says that it is on another host.
 func (l *Links) Use(blobs *blobs.Blobs) { l.blobs.Store(blobs) }
 
+// InUse reports whether the server is on this host.
+func (l *Links) InUse() bool { return l.blobs.Load() != nil }
+
 // Temporary reports whether the server is on this host, and its blobs go when it ends.
 func (l *Links) Temporary() bool {
 	blobs := l.blobs.Load()

@@ -40,7 +40,7 @@ func (s *Store) Defer(id protocol.ValueID, size int64, owner Owner) *Deferred {
 	defer s.mu.Unlock()
 	s.deferred[id] = d
 	s.announce(id, held)
-	d.timer = time.AfterFunc(deferTimeout, func() { _ = d.Settle(context.Background()) })
+	d.timer = time.AfterFunc(s.deferTimeout, func() { _ = d.Settle(context.Background()) })
 	return d
 }
 
@@ -59,7 +59,7 @@ func (d *Deferred) GiveBack() {
 	d.store.mu.Lock()
 	defer d.store.mu.Unlock()
 	d.taken = false
-	d.timer.Reset(deferTimeout)
+	d.timer.Reset(d.store.deferTimeout)
 }
 
 // UsedUp tells the server that a value which was taken exists no more.

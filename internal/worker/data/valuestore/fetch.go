@@ -37,8 +37,14 @@ func (s *Store) Pin(ctx context.Context, id protocol.ValueID) (*File, error) {
 		if f != nil || err != nil {
 			return f, err
 		}
-		if t := s.joinFetch(id); t != nil {
-			return t.await(ctx)
+		t := s.joinFetch(id)
+		if t == nil {
+			continue
+		}
+		f, err = t.await(ctx)
+		// A fetch that others wait for is canceled only because the value has arrived in another way.
+		if !errors.Is(err, context.Canceled) || ctx.Err() != nil {
+			return f, err
 		}
 	}
 }
@@ -220,7 +226,7 @@ func (t *fetch) run(ctx context.Context, ordered bool) (*File, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
-		if f := s.link(t.id, func(to string) bool { return s.config.Links.Fetch(t.id.Job, t.id.Name, to) }); f != nil {
+		if f := s.linkBlob(t.id); f != nil {
 			return f, nil
 		}
 		t.ask("")
@@ -331,6 +337,14 @@ func (t *fetch) fromPeer(ctx context.Context, holder api.Peer, route peer.Route)
 		}
 	}
 	return t.receive(ctx, value.Size, value)
+}
+
+// linkBlob links to a blob in the cluster's directory. It returns nil if that cannot be done.
+func (s *Store) linkBlob(id protocol.ValueID) *File {
+	if !s.config.Links.InUse() {
+		return nil
+	}
+	return s.link(id, func(to string) bool { return s.config.Links.Fetch(id.Job, id.Name, to) })
 }
 
 // link makes a file of a hard link, in whichever folder a function can make one. It returns nil if there is none.

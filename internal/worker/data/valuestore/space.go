@@ -22,8 +22,8 @@ const (
 	maxUnsent = 128 << 20
 	// A folder whose write has failed is passed over for refusalPause, or until one of its files goes.
 	refusalPause = 5 * time.Second
-	// leastWait is how long a value may wait for room, even on a worker that would not wait as long for its server.
-	leastWait = 30 * time.Second
+	// roomTimeout is how long a value waits for room while nothing changes, unless the server is away.
+	roomTimeout = 30 * time.Second
 	// Tasks may take the space of idle values at any time. They fill memory much faster than a disk.
 	memoryCheckPause = 50 * time.Millisecond
 	diskCheckPause   = 500 * time.Millisecond
@@ -85,27 +85,26 @@ func (s *Store) Reserve(ctx context.Context, size int64) (*Draft, error) {
 			return draft, nil
 		}
 	}
-	deadline := time.After(max(s.config.Timeout, leastWait))
-	for ctx.Err() == nil {
+	for began, holdBack := time.Now(), true; ctx.Err() == nil; {
 		changed, passing := s.awaitable()
 		if draft := s.reserveInBudget(ctx, size); draft != nil {
 			return draft, nil
 		}
-		draft, hopeful, err := s.reserveBeyondBudget(size)
+		draft, hopeful, err := s.reserveBeyondBudget(size, holdBack)
 		if err == nil {
 			return draft, nil
 		}
 		if hopeful && slices.ContainsFunc(s.folders(), func(f *folder) bool { return s.giveUpOne(ctx, f) }) {
 			continue
 		}
-		if !hopeful || !passing {
+		if !hopeful || !passing || !holdBack {
 			return nil, cmp.Or(ctx.Err(), s.explainNoRoom(size, err))
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
-		case <-deadline:
-			return nil, s.explainNoRoom(size, err)
+		case <-time.After(roomTimeout):
+			holdBack = !s.config.Healthy() && time.Since(began) < s.config.Timeout
 		}
 	}
 	return nil, ctx.Err()
@@ -148,8 +147,9 @@ func (s *Store) reserveInBudget(ctx context.Context, size int64) *Draft {
 	}
 }
 
-// reserveBeyondBudget prefers a disk to memory. After a failure, hopeful says that freeing space could help.
-func (s *Store) reserveBeyondBudget(size int64) (draft *Draft, hopeful bool, failure error) {
+// reserveBeyondBudget prefers a disk to memory. With holdBack it puts nothing into memory while too many results there
+// have yet to be sent. After a failure, hopeful says that freeing space could help.
+func (s *Store) reserveBeyondBudget(size int64, holdBack bool) (draft *Draft, hopeful bool, failure error) {
 	folders := slices.Clone(s.folders())
 	if folders[0].memory != nil && folders[len(folders)-1].memory == nil {
 		slices.Reverse(folders)
@@ -158,7 +158,7 @@ func (s *Store) reserveBeyondBudget(size int64) (draft *Draft, hopeful bool, fai
 		capacity := s.measure(f).capacity
 		limit := capacity
 		s.mu.Lock()
-		if f.memory != nil && f.unsent > maxUnsent {
+		if holdBack && f.memory != nil && f.unsent > maxUnsent {
 			limit = 0
 		}
 		s.mu.Unlock()
@@ -196,10 +196,14 @@ func (s *Store) giveUpOne(ctx context.Context, from *folder) bool {
 		s.mu.Unlock()
 		return false
 	}
-	needless := !f.kept || f.stored
+	if !f.kept || f.stored {
+		f.evict()
+		s.unlock()
+		return true
+	}
 	f.pin()
 	s.mu.Unlock()
-	if needless || s.spill(f) || (s.config.Healthy() && s.upload(ctx, f) == nil) {
+	if s.spill(f) || (s.config.Healthy() && s.upload(ctx, f) == nil) {
 		f.discard()
 		return true
 	}
@@ -276,7 +280,7 @@ func (s *Store) Promise(mem int64) {
 	if !crowded {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), leastWait)
+	ctx, cancel := context.WithTimeout(context.Background(), roomTimeout)
 	defer cancel()
 	for _, f := range s.folders() {
 		if f.memory != nil {

@@ -42,7 +42,8 @@ type Config struct {
 
 // Store holds the values of all of a worker's jobs. It is safe for concurrent use.
 type Store struct {
-	config Config
+	config       Config
+	deferTimeout time.Duration
 	// folders lists the places for files, the best first. Finding them is left until the first value.
 	folders   func() []*folder
 	made      atomic.Int64 // files so far
@@ -64,14 +65,15 @@ type Store struct {
 // New returns an empty store. Its files are in folders that the worker's keeper removes.
 func New(config Config) *Store {
 	return &Store{
-		config:    config,
-		folders:   sync.OnceValue(func() []*folder { return findFolders(config.Scratch) }),
-		downloads: make(chan struct{}, maxDownloads),
-		uploads:   make(chan struct{}, maxUploads),
-		copies:    map[protocol.ValueID]*File{},
-		deferred:  map[protocol.ValueID]*Deferred{},
-		fetches:   map[protocol.ValueID]*fetch{},
-		stores:    map[protocol.ValueID]context.CancelFunc{},
+		config:       config,
+		deferTimeout: deferTimeout,
+		folders:      sync.OnceValue(func() []*folder { return findFolders(config.Scratch) }),
+		downloads:    make(chan struct{}, maxDownloads),
+		uploads:      make(chan struct{}, maxUploads),
+		copies:       map[protocol.ValueID]*File{},
+		deferred:     map[protocol.ValueID]*Deferred{},
+		fetches:      map[protocol.ValueID]*fetch{},
+		stores:       map[protocol.ValueID]context.CancelFunc{},
 	}
 }
 
@@ -206,6 +208,11 @@ func (f *File) keep() {
 // insert adds a new file, and returns it pinned. If the value is here already, it returns that copy instead.
 // It needs the lock.
 func (s *Store) insert(f *File) *File {
+	if t := s.fetches[f.id]; t != nil { // the server will take the new copy for the end of the want
+		f.kept = f.kept || t.keep
+		t.cancel()
+		t.unlist()
+	}
 	f.pin()
 	known := s.copies[f.id]
 	if known == nil {
