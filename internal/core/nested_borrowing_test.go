@@ -126,6 +126,7 @@ func TestWhatAWaitingStreamKeepsIsNamed(t *testing.T) {
 	}
 	s.waitsFor(theScript, 1)
 	s.expectStuck(1, "too few GPUs are free", "read the running streams to their ends or close them")
+	s.expectWhy(s.Status.WhyTask(id(1, 0)), "it waits for its stream to be read", "")
 	if lending := s.Status.Job(1).Lending; lending != 1 {
 		t.Fatalf("%d tasks lend", lending)
 	}

@@ -80,6 +80,16 @@ func (ws *taskWaits) lenders() []lender {
 	return slices.SortedFunc(maps.Values(found), func(a, b lender) int { return cmp.Compare(a.ID, b.ID) })
 }
 
+// lenderOf returns the zero value for a task that lends nothing.
+func (ws *taskWaits) lenderOf(a *attempt) lender {
+	for _, l := range ws.lenders() {
+		if l.attempt == a {
+			return l
+		}
+	}
+	return lender{}
+}
+
 // wanted lists, for each job, the queued tasks without which some wait cannot end.
 func (ws *taskWaits) wanted() map[*job][]task.Ordinal {
 	ws.dropExpired()

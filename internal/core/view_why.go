@@ -279,6 +279,8 @@ func (cs *causes) attempt(a *attempt) cause.Cause {
 		return cause.ServiceReady{Task: output.Task, Address: v.Endpoint.Address()}
 	}
 	running := cause.Running{Where: where, For: now.Since(sl.Since), Limit: sl.Time, Output: output}
+	l := cs.borrowing.waits.lenderOf(a)
+	running.AwaitsTask, running.AwaitsReader = l.waitsForTask, l.waitsForReader
 	if a.lastWait.active(now) {
 		running.Awaits = new(a.lastWait.job.ref())
 	}

@@ -15,6 +15,8 @@ func describeTask(c cause.Cause) (reason, advice string) {
 		reason = fmt.Sprintf("it has run for %s on %s", task.FormatDuration(c.For), location(c.Where))
 		reason += when(c.Limit > 0, ", and its time limit is "+task.FormatDuration(c.Limit))
 		reason += when(c.Awaits != nil, fmt.Sprintf("; it waits for %s, and lends its cores meanwhile", c.Awaits))
+		reason += when(c.AwaitsReader, "; it waits for its stream to be read, and lends its cores meanwhile")
+		reason += when(c.AwaitsTask && !c.AwaitsReader, "; it waits for a stream or an actor")
 		stacks := command("stacks %s", argumentsFor(c.Output.Task))
 		return reason, fmt.Sprintf("%s, and %s shows what it is doing", output(c.Output, " --follow"), stacks)
 	case cause.Unresponsive:

@@ -3,6 +3,7 @@
 Start with `Executor`, which is a `concurrent.futures.Executor`.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from ._client.cancel import cancel, kill
@@ -16,11 +17,12 @@ from ._client.errors import (
 )
 from ._client.executor import Executor
 from ._client.future import Future
-from ._node.exceptions import RemoteError
+from ._node.exceptions import RemoteError, StreamError
 from ._pickle import import_log
 
 if TYPE_CHECKING:
     from ._node.pickling import Skipped
+    from ._node.streams.reader import Stream
 
 __version__ = "0.1.0"
 
@@ -33,6 +35,8 @@ __all__ = [
     "InitializerError",
     "RemoteError",
     "Skipped",
+    "Stream",
+    "StreamError",
     "TaskError",
     "cancel",
     "collect",
@@ -41,17 +45,16 @@ __all__ = [
 
 import_log.start()
 
-# Tracebacks and pickles show the names that users import. Skipped keeps its own module, because a
-# runner knows the class by that module and need not have sortie.
-for _name in __all__:
-    if _name != "Skipped":
-        globals()[_name].__module__ = __name__
+# These are loaded on first use, because their modules import cloudpickle, which is slow.
+_LAZY = {"Skipped": "._node.pickling", "Stream": "._node.streams.reader"}
+
+# Tracebacks and pickles show the names that users import. The lazy classes keep their own modules,
+# because a runner knows them by those modules and need not have sortie.
+for _name in set(__all__) - set(_LAZY):
+    globals()[_name].__module__ = __name__
 
 
 def __getattr__(name: str) -> object:
-    """Loads Skipped on first use, because its module imports cloudpickle, which is slow."""
-    if name != "Skipped":
+    if name not in _LAZY:
         raise AttributeError(f"module 'sortie' has no attribute {name!r}")
-    from ._node.pickling import Skipped
-
-    return Skipped
+    return getattr(importlib.import_module(_LAZY[name], __name__), name)

@@ -170,6 +170,8 @@ type (
 		For, Limit time.Duration
 		Awaits     *Job
 		Output     Output
+		// These say that the task waits for a stream or an actor, and that it is a stream that waits for its reader.
+		AwaitsTask, AwaitsReader bool
 	}
 	// Unresponsive says that the task's worker does not answer, and will be given up when Left has passed.
 	Unresponsive struct {

@@ -9,6 +9,7 @@ What users hold:
     html         how an executor looks in a notebook
 
 What an executor is made of. Each entry imports only from the entries below it:
+    streams      starts streams, and ends those that nobody will read
     maps/        turns a `map` into calls
     resume/      gives calls the results of the script's earlier runs
     calls/       turns a call or a command into a task

@@ -10,6 +10,7 @@ import weakref
 from typing import (
     TYPE_CHECKING,
     Any,
+    AsyncIterable,
     Awaitable,
     Callable,
     Iterable,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
     from typing import NoReturn, Sequence
 
+    from .._node.streams.reader import Stream
     from .resume.calls import ResumedCalls
 
 T = TypeVar("T")
@@ -113,9 +115,11 @@ class Executor(concurrent.futures.Executor):
             # These import cloudpickle, which takes about as long as the cluster takes to start.
             from .calls.calls import Calls
             from .calls.program import create_job
+            from .streams import Streams
 
             self._resumed = self._resumed_calls(os.fspath(python or "")) if resume else None
             self._calls = self._resumed or Calls(self._job)
+            self._streams = Streams(self._calls)
             #: The job's id, which commands such as `sortie status` take.
             self.job_id: int = create_job(
                 self._calls,
@@ -201,6 +205,17 @@ class Executor(concurrent.futures.Executor):
         future and its calls have ended.
         """
         return self._calls.put(value)
+
+    def stream(
+        self, fn: Callable[..., Iterable[T] | AsyncIterable[T]], /, *args: Any, **kwargs: Any
+    ) -> Stream[T]:
+        """Runs the generator fn(*args, **kwargs) as a task, and gives its values as it yields them.
+
+        Read the stream with `for` or `async for` before the executor shuts down, or pass it to one
+        call. The generator waits while its reader is 128 values or 64 MB behind.
+        """
+        options = self._option_sets.for_stream(self._options)
+        return self._streams.start(options, fn, args, kwargs, owner=self._lifetime)
 
     def shell(
         self, command: str | Sequence[str | os.PathLike[str]]

@@ -94,6 +94,7 @@ class Future(StandardFuture[T]):
     _saved_value: Callable[[], object] | None = None
     _cancel_asked = False
     _service = False
+    _is_stream = False
     #: If an item of a chunk has raised an exception, the results of the items before it.
     _chunk_results: Sequence[Any] = ()
 

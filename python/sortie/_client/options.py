@@ -32,12 +32,13 @@ class Options:
     ) -> None:
         self.number = number
         self.flags = flags
-        #: What the script has changed of its directory and its variables.
+        #: What the script has changed of its directory and its variables, and the mark of a stream.
         self.changes = changes or {}
         #: A number that is equal for the views that share one `max_running`, or 0 without one.
         self.limit = limit
         self.ranks = ranks
         self.service = flags.get("service") == ("true",)
+        self.stream = "stream" in self.changes
         self.creates = "creates" in flags
         self.calls = Step(number)
         self.commands = Step(number, shell=True)
@@ -89,6 +90,11 @@ class OptionSets:
         """Adds the directory and the environment that the script has at this moment."""
         changes = self._environment.changes()
         return self._find(options.flags, options.limit, changes) if changes else options
+
+    def for_stream(self, options: Options) -> Options:
+        """Like `with_current_environment`, and tells the cluster that the calls are streams."""
+        changes = {**self._environment.changes(), "stream": True}
+        return self._find(options.flags, options.limit, changes)
 
     def _find(self, flags: Flags, limit: int, changes: Changes) -> Options:
         key = (frozenset(flags.items()), limit, *changes.items())

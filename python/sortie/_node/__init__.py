@@ -19,6 +19,7 @@ The process, in the order in which to read it:
     stacks       answers `sortie stacks`
     scratch      the runner's folder on the node
     handles      what actors and streams have in common
+    streams/     runs a stream's generator, and reads its values
 
 Reaching other tasks, for both ends:
     sockets      listens in a call, and connects to a task

@@ -33,6 +33,7 @@ CHUNK = 2  # args is a list of items, and the value is a list of their results
 STAR = 4  # each item is a tuple of arguments
 TIMED = 8  # sortie chose the chunk, which may stop early; its value is a chunks.Results
 PICKLED = 16  # an item may be a pickle, whose bundles are in the keyword `bundles`
+STREAM = 32  # the callable returns values to iterate over, and they go to the stream's reader
 
 _KEPT_FUNCTIONS, _KEPT_BYTES = 32, 256 << 20
 
@@ -173,6 +174,11 @@ class Session:
         mode, args, kwargs = call
         if mode & CHUNK:
             return self._run_chunk(function, mode, args, kwargs)
+        if mode & STREAM:
+            from .streams.producer import produce
+
+            produce(lambda: function.get()(*args, **kwargs))
+            return pickle_value(None, of_rank=False), None
         value = function.get()(*args, **kwargs)
         if type(value) is CoroutineType:
             value = chunks.finish(value)

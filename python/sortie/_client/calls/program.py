@@ -27,6 +27,7 @@ RUNNER_MODULES = (
     *("logs", "modules", "payload", "pickling", "preload", "puts", "reducers", "results", "runner"),
     *("scratch", "script", "settings", "stacks", "user_code"),
     *("channel", "exceptions", "handles", "sockets"),
+    *("streams", "streams.producer", "streams.reader"),
 )
 
 # For each module that is sent, its name in a runner and its name here.

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import weakref
-from typing import Any, Iterable, Iterator, Protocol, Sequence
+from typing import Any, Callable, Iterable, Iterator, Protocol, Sequence
 
 from ..errors import DetachedError
 from ..future import Future
@@ -75,6 +75,8 @@ class Job:
         self.results = ResultReader(self.connection, intake, self.held)
         # Another program may forget its job, or stop the cluster, at any time.
         self.results.fetches_all = not owned
+        #: These are called when the script will submit nothing more. They must not wait.
+        self.on_close: list[Callable[[], None]] = []
         self._owned = owned
         self._observer: Observer | None = None
         self._kept: dict[int, object] = {}
@@ -156,6 +158,8 @@ class Job:
         if cancel:
             self.intake.refuse(RuntimeError(AFTER_SHUTDOWN))
             self.cancel(None, unstarted=True, wait=False)
+        for hook in self.on_close:
+            hook()
         if self._observer:
             self._observer.before_closing()
         self.intake.close()
@@ -257,6 +261,7 @@ class Job:
         self.ended.set_result(None)
         self._interrupts.close_pipe()
         self.folder = ""
+        self.on_close = []
         self._observer = None
 
 

@@ -180,7 +180,8 @@ class ResumedCalls(Calls):
                 )
             return False
         has_unseen_files = self._remote and (call.reads or call.creates)
-        return not (options.service or "force" in options.flags or has_unseen_files)
+        always_runs = options.service or options.stream or "force" in options.flags
+        return not (always_runs or has_unseen_files)
 
     def _match(self, call: Call) -> None:
         task = self._history.tasks.get(call.key)

@@ -1,0 +1,234 @@
+"""Runs the generator of a stream, in a runner."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import hashlib
+import select
+import threading
+from types import CoroutineType
+from typing import Any, Callable, NamedTuple, Sequence
+
+from .. import chunks, errors, large, sockets
+from ..channel import Channel, Closed
+from ..results import ResultPickler
+from . import BUFFER_BYTES, BUFFER_VALUES, END, NO_VALUES, RAISED, READ, REFUSED, STOP, VALUE
+
+# A wait for the reader that is longer than this is worth telling the server of.
+_LEND_AFTER_SECONDS = 0.05
+# The generator may next run code that holds the GIL for long. So it first gives the sending thread
+# this much time to pass a value on.
+_HAND_OVER_SECONDS = 0.002
+# A Unix socket counts as writable while three quarters of its buffer are free, so this much fits.
+_SMALL_BYTES = 16 << 10
+
+
+class Message(NamedTuple):
+    kind: int
+    number: int
+    data: bytes
+    buffers: Sequence[bytes] = ()
+
+    def size(self) -> int:
+        return len(self.data) + sum(map(len, self.buffers))
+
+
+def produce(start: Callable[[], Any]) -> None:
+    """Returns when the reader needs nothing more, and raises what the generator has raised."""
+    with sockets.listen() as listener, contextlib.closing(Buffer()) as buffer:
+        _start_thread(_accept, listener, buffer)
+        values = _Values(buffer)
+        try:
+            values.take_all(start())
+        except BaseException as error:
+            (raised,), _ = errors.report(error)
+            buffer.finish(Message(RAISED, values.count, bytes(raised)))
+            raise
+        buffer.finish(Message(END, values.count, values.digest))
+
+
+class _Values:
+    """Takes values from a generator, and pickles each before the generator can change it."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.count = 0
+        self.digest = NO_VALUES
+        self._buffer = buffer
+
+    def take_all(self, source: Any) -> None:
+        if type(source) is CoroutineType:
+            source = chunks.finish(source)
+        if hasattr(source, "__aiter__"):
+            chunks.finish(self._take_async(source))
+            return
+        try:
+            values = iter(source)
+        except TypeError as error:
+            raise TypeError(
+                f"the function of a stream must yield its values, but it returned "
+                f"{type(source).__name__}; for a single value, use submit"
+            ) from error
+        try:
+            for value in values:
+                if not self._add(value):
+                    break
+        finally:
+            if hasattr(values, "close"):
+                values.close()
+
+    async def _take_async(self, source: Any) -> None:
+        """The generator need not be closed here, because `asyncio.run` does that."""
+        async for value in source:
+            if not self._add(value):
+                break
+
+    def _add(self, value: object) -> bool:
+        """Returns whether the reader wants another value."""
+        buffers: list[large.Piece] = []
+        pieces = ResultPickler(large.collecting(buffers)).pieces(value)
+        size = sum(map(len, pieces + buffers))
+        large.check_size(size, "a value of the stream", "yield it in several parts")
+        sha256 = hashlib.sha256(self.digest)
+        for piece in pieces + buffers:
+            sha256.update(piece)
+        data = b"".join([*pieces, self.digest, sha256.digest()])
+        message = Message(VALUE, self.count, data, list(map(bytes, buffers)))
+        self.count, self.digest = self.count + 1, sha256.digest()
+        return self._buffer.add(message)
+
+
+class Buffer:
+    """The messages that the reader has not taken, and the connection on which they go to it."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._kept: collections.deque[Message] = collections.deque()
+        self._kept_bytes = 0
+        #: The last of the kept messages, which the current connection has yet to send.
+        self._unsent: collections.deque[Message] = collections.deque()
+        self._taken = 0
+        self._reader: bytes | None = None
+        self._channel: Channel | None = None
+        self._is_sender_idle = False
+        self._is_stopped = False
+
+    def add(self, message: Message) -> bool:
+        """Waits until there is room for another value. Returns False if none is wanted."""
+        with self._changed:
+            # After a retry, the reader has the first values already.
+            if message.kind != VALUE or message.number >= self._taken:
+                self._kept.append(message)
+                self._kept_bytes += message.size()
+                if self._channel:
+                    self._pass_on(self._channel, message)
+        self._wait_for_reader(self._has_room)
+        return not self._is_stopped
+
+    def finish(self, message: Message) -> None:
+        """Adds the last message, and waits until the reader has it or does not want it."""
+        # A generator that was stopped early must not be taken for one that has ended.
+        if not self._is_stopped:
+            self.add(message)
+            self._wait_for_reader(lambda: False)
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_stopped = True
+            self._replace_channel(None)
+
+    def serve(self, channel: Channel) -> None:
+        """Follows what one connection says, until that connection ends."""
+        with contextlib.suppress(Closed), contextlib.closing(channel):
+            kind, taken, token, _ = channel.receive()
+            if kind == READ and not self._attach(channel, token, taken):
+                channel.send(REFUSED)
+                return
+            while kind != STOP:
+                self._drop_before(taken)
+                kind, taken, _, _ = channel.receive()
+            self.close()
+
+    def _has_room(self) -> bool:
+        return len(self._kept) < BUFFER_VALUES and self._kept_bytes < BUFFER_BYTES
+
+    def _wait_for_reader(self, is_over: Callable[[], bool]) -> None:
+        def wait(seconds: float | None) -> bool:
+            with self._changed:
+                return self._changed.wait_for(lambda: self._is_stopped or is_over(), seconds)
+
+        if not wait(_LEND_AFTER_SECONDS):
+            with sockets.waiting_for(None):
+                wait(None)
+
+    def _pass_on(self, channel: Channel, message: Message) -> None:
+        """Sends a message here if that cannot block, and else leaves it to the sending thread."""
+        if self._is_sender_idle and message.size() <= _SMALL_BYTES and _is_writable(channel):
+            with contextlib.suppress(Closed):  # the next connection sends it again
+                channel.send(*message)
+            return
+        self._unsent.append(message)
+        if self._is_sender_idle:
+            self._is_sender_idle = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._is_sender_idle, _HAND_OVER_SECONDS)
+
+    def _attach(self, channel: Channel, token: bytes, taken: int) -> bool:
+        """Makes a connection the current one, unless it comes from a second reader."""
+        with self._changed:
+            self._reader = self._reader or token
+            if token != self._reader:
+                return False
+            if taken < self._taken or self._is_stopped:  # the reader has given this connection up
+                raise Closed
+            self._drop_before(taken)
+            self._replace_channel(channel)
+            self._unsent.extend(self._kept)
+        _start_thread(self._send, channel)
+        return True
+
+    def _replace_channel(self, channel: Channel | None) -> None:
+        if self._channel:
+            self._channel.close()
+        self._channel, self._is_sender_idle = channel, False
+        self._unsent.clear()
+        self._changed.notify_all()
+
+    def _drop_before(self, taken: int) -> None:
+        with self._changed:
+            self._taken = max(self._taken, taken)
+            for messages in (self._kept, self._unsent):
+                while messages and messages[0].kind == VALUE and messages[0].number < taken:
+                    dropped = messages.popleft()
+                    self._kept_bytes -= dropped.size() if messages is self._kept else 0
+            self._changed.notify_all()
+
+    def _send(self, channel: Channel) -> None:
+        with contextlib.suppress(Closed):
+            while True:
+                channel.send(*self._next_unsent(channel))
+
+    def _next_unsent(self, channel: Channel) -> Message:
+        with self._changed:
+            while self._channel is channel and not self._unsent:
+                self._is_sender_idle = True
+                self._changed.notify_all()
+                self._changed.wait()
+            if self._channel is not channel:
+                raise Closed
+            return self._unsent.popleft()
+
+
+def _is_writable(channel: Channel) -> bool:
+    poll = select.poll()
+    poll.register(channel, select.POLLOUT)
+    return bool(poll.poll(0))
+
+
+def _accept(listener: sockets.Listener, buffer: Buffer) -> None:
+    for channel in iter(listener.accept, None):
+        _start_thread(buffer.serve, channel)
+
+
+def _start_thread(target: Callable[..., None], *args: object) -> None:
+    threading.Thread(target=target, args=args, name="sortie-stream", daemon=True).start()
