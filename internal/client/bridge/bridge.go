@@ -45,6 +45,7 @@ type bridge struct {
 	fetches          sync.WaitGroup
 	hasValuesToFetch atomic.Bool
 
+	where   cluster.Options
 	session *cluster.Session
 	client  *client.Client
 	network network
@@ -128,7 +129,7 @@ func (b *bridge) run(ctx, present context.Context, first *message) error {
 	if err != nil {
 		return causeOf(ctx, err)
 	}
-	b.session, b.client = session, session.Client
+	b.where, b.session, b.client = options, session, session.Client
 	b.network.session, b.dir = session, wanted.Dir
 	b.fetcher = &fetcher{
 		client: b.client, peers: session.Peers, notices: b.notices, canceled: ctx,
@@ -190,7 +191,7 @@ func (b *bridge) handleAll(ctx context.Context) error {
 }
 
 func (b *bridge) handle(ctx context.Context, m *message) error {
-	if b.job == 0 && m.Type != "create" && m.Type != "find" && m.Type != "resume" {
+	if b.job == 0 && !slices.Contains([]string{"create", "find", "resume", "other_files"}, m.Type) {
 		return fmt.Errorf("a %q message came before the job", m.Type)
 	}
 	if m.Earlier != 0 {
@@ -212,6 +213,8 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	switch m.Type {
 	case "resume":
 		b.answerResume(m)
+	case "other_files":
+		b.answer(m, reply{OtherFiles: cluster.HasOtherFiles(b.where)}, nil)
 	case "create":
 		return b.create(ctx, m)
 	case "find":

@@ -16,6 +16,7 @@ const version = 8
 //	open      Version, Cluster, Results       always the first
 //	survey*   Version, Cluster, Variables     or else the only one: says where open would work
 //	resume*                                   before create: says where to keep results for a later run
+//	other_files*                              before create: whether some nodes do not see this host's files
 //	create*   Name, MaxRunning, MaxCalls,     body: the runner's program and its setup
 //	          Executable, Fingerprint
 //	find*     Name                            instead of create: read another program's job
@@ -136,6 +137,8 @@ type reply struct {
 	Hosts     []string       `json:"hosts,omitempty"`
 	Address   string         `json:"address,omitempty"`
 	Workers   []api.Worker   `json:"workers,omitempty"`
+
+	OtherFiles bool `json:"other_files,omitempty"`
 
 	Gateway string `json:"gateway,omitempty"`
 	Client  string `json:"client,omitempty"` // tells the job from those of other clusters

@@ -30,6 +30,7 @@ Making the runner look like a fork of the script:
     modules      what the script has changed in its modules
     settings     the settings of Python and of libraries
     user_code    imports one of the user's modules as the script did
+    travelled    finds the user's modules on a node that does not see the script's files
     imports      hooks into imports
     in_place     gives an object the content of its copy
 

@@ -8,7 +8,7 @@ import pickle
 import sys
 from typing import Any, List, NamedTuple, Tuple, Union
 
-from . import large
+from . import large, travelled
 from .exceptions import RemoteError
 from .pickling import PROTOCOL, fingerprint, loads
 from .reducers import Reduced
@@ -84,9 +84,10 @@ def report(
         error.msg += f" on {where}"  # the script's own Python may well have the module
         error.args = (error.msg,)
     try:
-        message = str(error).strip().partition("\n")[0][:500]
+        plain = str(error).strip().partition("\n")[0][:500]
+        message = travelled.explain(error, plain)
     except Exception:
-        message = ""
+        message = plain = ""
     summary = type(error).__name__ + (f": {message}" if message else "")
     summary = summary.encode(errors="backslashreplace").decode()
 
@@ -97,6 +98,8 @@ def report(
     rank = os.environ.get("SORTIE_RANK")
     place = f"in rank {rank} on" if rank else "on"
     text = "".join(traceback.format_exception(type(error), error, frames))
+    if message != plain:
+        text += f"({message})\n"
     text += f"(raised {place} {where})\n"
 
     raised = Raised(pickle_exception(error), summary, text, in_initializer, results)

@@ -14,7 +14,7 @@ import sys
 from types import ModuleType
 from typing import Any, Iterator, NamedTuple, Tuple, Union, cast
 
-from . import imports, user_code
+from . import imports, travelled, user_code
 from .in_place import is_changeable, merged, update_in_place
 from .pickling import fingerprint, loads
 from .reducers import LRU_CACHE
@@ -53,6 +53,8 @@ class State(NamedTuple):
     #: Those of them that the script had imported before it made its changes.
     imported_first: list[str]
     changes: list[Change]
+    #: The user's modules and packages themselves, if some nodes do not see the script's files.
+    packages: dict[str, travelled.Package]
 
 
 class Modules:
@@ -71,6 +73,7 @@ class Modules:
     def apply(self, state: State) -> bool:
         """Applies a state, and reports whether what earlier calls cached may now be wrong."""
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
+        travelled.take(state.packages, state.number)
         wanted = {(change.module, change.path): change for change in state.changes}
         is_outdated = self.number >= 0 and any(
             self._matters(wanted.get(key), self.wanted.get(key)) for key in {*wanted, *self.wanted}
@@ -106,7 +109,8 @@ class Modules:
             reloads = self._code[name].reloads if name in self._code else 0
             if new.reloads >= reloads:
                 self._code[name] = new
-                imports.take_over(name, new.file, self._execute)
+                file = "" if travelled.is_unseen(name) else new.file
+                imports.take_over(name, file, self._execute)
             if new.reloads > reloads and name in sys.modules:
                 self._applied = {key: v for key, v in self._applied.items() if key[0] != name}
                 self.replaced = {key: v for key, v in self.replaced.items() if key[0] != name}

@@ -21,7 +21,7 @@ import weakref
 from types import CoroutineType
 from typing import Any, Callable, Iterator, Sequence
 
-from . import arrays, chunks, hand_over, handles, imports, large, modules, puts, script
+from . import arrays, chunks, hand_over, handles, imports, large, modules, puts, script, travelled
 from .errors import Outcome, report
 from .pickling import Inputs, Unpickler, is_plain
 from .results import pickle_value
@@ -118,6 +118,7 @@ class Session:
 
     def __init__(self, setup: bytes, scratch: str, in_container: bool) -> None:
         self._scratch = scratch
+        travelled.set_folder(scratch)
         self._functions: dict[bytes, _Function] = {}
         self._state: bytes | None = None  # the state of the modules that was last applied
         self._failure: Outcome | None = None

@@ -46,7 +46,8 @@ def execute(module: ModuleType, loader: Any, code: UserCode, take: Callable[[str
         loader.exec_module(module)
         return
     tree = _Skipper(code.skipped).visit(ast.parse(source))
-    compiled = compile(ast.fix_missing_locations(tree), code.file, "exec", dont_inherit=True)
+    file = module.__file__ or code.file
+    compiled = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
     vars(module)[_TAKE] = lambda *names: list(map(take, names))
     exec(compiled, vars(module))
 

@@ -1,6 +1,7 @@
 """Pickles calls so that each call sees what it would if the script had forked at its submit.
 
 Start with `functions`. Each entry imports only from the entries below it:
+    travelling        picks the modules to send to nodes that do not see the script's files
     digest/           hashes a call, so that another run of the script can recognize it
     functions         pickles a call's function, and does so again only after a change
     modules/          finds what the script has done to its modules since their import

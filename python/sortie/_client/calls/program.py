@@ -25,7 +25,7 @@ RUNNER_MODULES = (
     *("hand_over", "memory", "result_files"),
     *("arrays", "c_libraries", "chunks", "classes", "errors", "imports", "in_place", "large"),
     *("logs", "modules", "payload", "pickling", "preload", "puts", "reducers", "results", "runner"),
-    *("scratch", "script", "settings", "stacks", "user_code"),
+    *("scratch", "script", "settings", "stacks", "travelled", "user_code"),
     *("channel", "exceptions", "handles", "sockets"),
     *("streams", "streams.producer", "streams.reader"),
 )
@@ -64,7 +64,13 @@ def create_job(
     **fields: object,
 ) -> int:
     """Returns the new job's id. The fields are those of the bridge's create message."""
-    body = [runner_program(), _runner_setup(calls, initializer, initargs)]
+    program = runner_program()
+    # The initializer needs the modules too, so this is asked before the job is made.
+    if calls.job.connection.request("other_files").result().get("other_files"):
+        from ..._pickle.travelling import Travelling
+
+        calls.functions.state.travelling = Travelling(calls.functions.bundles.modules)
+    body = [program, _runner_setup(calls, initializer, initargs)]
     created = calls.job.connection.request(
         "create",
         body,

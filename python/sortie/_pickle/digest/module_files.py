@@ -46,7 +46,7 @@ class ModuleFile(NamedTuple):
     paths: frozenset[str] = frozenset()
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     file: str
     #: The folders of a package's modules.
     folders: list[str]
@@ -65,7 +65,7 @@ def reached_from(names: Iterable[str], by_computed_name: bool) -> dict[str, Modu
     has_all = False
     while waiting or (by_computed_name and not has_all):
         if not waiting:
-            waiting, has_all = list(_all_modules()), True
+            waiting, has_all = list(all_modules()), True
             continue
         name = waiting.pop()
         if name in seen or not name:
@@ -106,7 +106,7 @@ def installed_copies() -> dict[str, str]:
 
 
 def _read(name: str) -> ModuleFile | None:
-    place = _find(name)
+    place = find(name)
     if place is None or not os.path.isfile(place.file):
         return None
     package = name if place.folders else name.rpartition(".")[0]
@@ -143,16 +143,16 @@ def parse(text: bytes, package: str) -> ModuleFile:
     return ModuleFile(digest, frozenset(imports), words, frozenset(mentions.texts))
 
 
-def _find(name: str) -> _Place | None:
+def find(name: str) -> Place | None:
     """Returns where one of the user's modules is, or None for any other name."""
     parent, _, last = name.rpartition(".")
     if name.partition(".")[0] in ("__main__", "sortie", "_sortie", "cloudpickle"):
         return None
     if name in sys.modules:
         variables = owners.variables_of(sys.modules[name])
-        place = _Place(variables.get("__file__") or "", list(variables.get("__path__") or ()))
+        place = Place(variables.get("__file__") or "", list(variables.get("__path__") or ()))
     elif parent:
-        package = _find(parent)
+        package = find(parent)
         return _find_in(last, package.folders) if package and package.folders else None
     else:
         try:
@@ -162,7 +162,7 @@ def _find(name: str) -> _Place | None:
         if spec is None:
             return None
         file = spec.origin if spec.has_location else ""
-        place = _Place(file or "", list(spec.submodule_search_locations or ()))
+        place = Place(file or "", list(spec.submodule_search_locations or ()))
     paths = [place.file] if place.file else place.folders
     depth = name.count(".") + 1 + bool(place.file and place.folders)
     is_users = any(
@@ -173,16 +173,16 @@ def _find(name: str) -> _Place | None:
     return place if is_users or travels_by_value(name) else None
 
 
-def _find_in(name: str, folders: list[str]) -> _Place | None:
+def _find_in(name: str, folders: list[str]) -> Place | None:
     spec = PathFinder.find_spec(name, folders) if name.isidentifier() else None
     if spec is None:
         return None
     inner = [os.path.join(folder, name) for folder in folders]
     is_package = spec.submodule_search_locations is not None
-    return _Place(spec.origin or "", list(filter(os.path.isdir, inner)) if is_package else [])
+    return Place(spec.origin or "", list(filter(os.path.isdir, inner)) if is_package else [])
 
 
-def _all_modules() -> Iterator[str]:
+def all_modules() -> Iterator[str]:
     """Names every module that the user has on the path, apart from the script."""
     script = os.path.abspath(owners.script_globals().get("__file__") or "")
     folders = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
@@ -191,7 +191,7 @@ def _all_modules() -> Iterator[str]:
     # A package without an __init__.py is listed only by its name in the script or in a module.
     names += [name for name in list(sys.modules) if "." not in name and name not in names]
     for name in names:
-        place = _find(name)
+        place = find(name)
         if place and os.path.abspath(place.file) != script:
             yield name
             names += [each.name for each in pkgutil.iter_modules(place.folders, name + ".")]

@@ -7,12 +7,13 @@ import itertools
 import os
 import sys
 import threading
-from typing import Callable, Container
+from typing import Callable, Container, Protocol
 
 from ..._node.imports import is_loaded
 from ..._node.modules import CALL, SETTING, Change, Path, State
 from ..._node.pickling import Pickler
 from ..._node.settings import SETTINGS, Probe, Setting
+from ..._node.travelled import Package
 from .. import owners, source
 from ..script.base_pickler import UsedModules
 from ..script.call_pickler import CallPickler
@@ -22,6 +23,14 @@ from .setters import Setters
 from .user_modules import UserModule, importers_of
 
 _numbers = itertools.count(1)
+
+
+class _Travelling(Protocol):
+    """`travelling.Travelling`, which is built on this folder."""
+
+    def probe(self) -> object: ...
+
+    def packages(self, reached: list[str], script_version: object) -> dict[str, Package]: ...
 
 
 class ModuleState:
@@ -36,6 +45,8 @@ class ModuleState:
         self._new_pickler = new_pickler
         #: `sys.path` as the runners get it at their start.
         self.first_path = list(sys.path)
+        #: Set before the first submit, if some nodes do not see the script's files.
+        self.travelling: _Travelling | None = None
         sized = sys.modules, self._used.names, self._used.imported, source.notebook_cells()
         self._size_probes: list[Probe] = [each.__len__ for each in sized]
         self._probes = self._size_probes
@@ -110,6 +121,8 @@ class ModuleState:
         self._probes = [*self._size_probes, lambda: sys.path[:]]
         self.read_settings()
         self._probes += [probe for setting in self._settings.values() for probe in setting.probes]
+        if self.travelling:
+            self._probes.append(self.travelling.probe)
         self._pickle()
         self._probed = [probe() for probe in self._probes]
 
@@ -179,11 +192,13 @@ class ModuleState:
         found += [each.change for each in self._settings.values() if each.change]
         found += [each.change for each in self._tracked if each.change]
         is_changed = any(change.module in self._modules and change.kind != CALL for change in found)
+        version = self._searched, [size() for size in self._size_probes], sys.path[:]
         fields = (
             absolute([entry for entry in sys.path if entry not in self.first_path]),
             {name: module.code for name, module in self._modules.items()},
             self._imported_first() if is_changed else [],
             found,
+            self.travelling.packages(list(self._modules), version) if self.travelling else {},
         )
         if fields != self._fields:
             self._fields = fields

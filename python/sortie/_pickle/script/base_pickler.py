@@ -24,6 +24,9 @@ class UsedModules:
         self.imported: set[modules.Imported] = set()
         #: Whether a call imports modules whose names cannot be read from its code.
         self.is_dynamic = False
+        #: The modules in the import statements of calls, and whether calls compute such names.
+        self.imports: set[str] = set()
+        self.computes_names = False
 
 
 class ScriptPickler(Pickler):

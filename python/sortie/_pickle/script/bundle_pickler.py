@@ -157,7 +157,9 @@ class BundlePickler(ScriptPickler):
         """Returns what gives the runner each global that some code uses."""
         names, number = names_in(code), scope_number(namespace)
         self.names |= names.all
-        self._used.is_dynamic |= not names.all.isdisjoint(("import_module", "__import__"))
+        self._used.imports |= names.imports
+        self._used.computes_names |= not names.all.isdisjoint(("import_module", "__import__"))
+        self._used.is_dynamic |= self._used.computes_names
         self._used.is_dynamic |= any(map(owners.is_yet_to_import, names.imports))
         self._used.names.update(name for name in names.all if name in sys.modules)
         shares_module = any(_defined_in(namespace, namespace.get(name)) for name in names.globals)
