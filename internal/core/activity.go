@@ -59,7 +59,7 @@ func outcomeOf(cause task.Cause) Outcome {
 		return IntervalDone
 	case task.Stopped:
 		return IntervalCanceled
-	case task.Lost, task.Interrupted, task.CheckpointFailed, task.OutlastsBlocks, task.OutOfSteps:
+	case task.Lost, task.Interrupted, task.CheckpointFailed, task.OutlastsBlocks, task.OutOfSteps, task.InputLost:
 		return IntervalCutOff
 	default:
 		return IntervalFailed

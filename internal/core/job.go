@@ -34,12 +34,14 @@ type job struct {
 	Segments []protocol.Segment `cbor:"Segments,omitempty"`
 	// ArgumentsDropped says that the job's calls can never run again.
 	ArgumentsDropped bool `cbor:"ArgumentsDropped,omitempty"`
+	// Remade says that some call has had to run again for its values, so a call that was ready may have to wait again.
+	Remade bool `cbor:"Remade,omitempty"`
 	format1Job
 	limitHistory
 
 	Steps   []*task.Step                `cbor:"Steps"`
 	Batches []*batch                    `cbor:"Batches"`
-	Calls   map[task.Ordinal]*task.Call `cbor:"Calls"` // only for the tasks that are not done
+	Calls   map[task.Ordinal]*task.Call `cbor:"Calls"` // only for the tasks that may yet run
 
 	Phases []phase `cbor:"Phases"`
 	// Pasts and Tries hold each task's last attempt and its count of attempts. They grow as tasks end.

@@ -25,6 +25,14 @@ func (s *State) Migrate() {
 			s.segments.add(j, segment)
 		}
 		j.format1Job = format1Job{}
+		if j.Spec.Python != nil {
+			s.jobs.lineage.Open(j.ID, j.Spec.Name != "")
+			j.eachTask(nil, func(b *batch, o task.Ordinal) {
+				if !final(j.Phases[o]) {
+					s.jobs.addToLineage(j, j.Steps[b.Step], o)
+				}
+			})
+		}
 	}
 	for _, w := range s.workers.byID {
 		w.SetupFailure = ""

@@ -10,12 +10,14 @@ import (
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
 )
 
-// values is a history that holds each value in a segment of its own, from 100.
-type values [][]byte
+// storedValues is a history that holds each value in a segment of its own, from 100.
+type storedValues [][]byte
 
-func (v *values) Add(task.JobID, protocol.AttemptID, *Past) protocol.Ref { panic("no attempt ends") }
+func (v *storedValues) Add(task.JobID, protocol.AttemptID, *Past) protocol.Ref {
+	panic("no attempt ends")
+}
 
-func (v *values) AddValue(_ task.JobID, data []byte) protocol.Ref {
+func (v *storedValues) AddValue(_ task.JobID, data []byte) protocol.Ref {
 	*v = append(*v, data)
 	return protocol.Segment(99 + len(*v)).At(0)
 }
@@ -23,7 +25,7 @@ func (v *values) AddValue(_ task.JobID, data []byte) protocol.Ref {
 func TestFormat1KeepsItsSegmentsAndMovesItsArguments(t *testing.T) {
 	type keys = map[string]any
 	large, small := bytes.Repeat([]byte("a"), 30_000), []byte("b")
-	state, history := New(nil), &values{}
+	state, history := New(nil), &storedValues{}
 	if err := state.Restore(codec.Encode(keys{
 		"Pools": keys{"p": keys{"Name": "p", "SetupFailure": "module: not found"}},
 		"Jobs": map[int]keys{1: {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -49,6 +50,12 @@ type Record struct {
 	StartMoved *startMoved     `cbor:"35,keyasint,omitempty"`
 	Notified   *notified       `cbor:"36,keyasint,omitempty"`
 	Declared   *task.Resources `cbor:"42,keyasint,omitempty"` // all the counts of the whole cluster
+
+	// Product comes with Ended, if the attempt has left large values. Remade takes back a call whose values are lost.
+	Product *values.Product `cbor:"65,keyasint,omitempty"`
+	Value   *values.Change  `cbor:"66,keyasint,omitempty"`
+	Remade  *task.ID        `cbor:"67,keyasint,omitempty"`
+	Refused *refused        `cbor:"68,keyasint,omitempty"`
 
 	// These two are for [Salvage] alone, and repeat what follows from earlier records. Given is the id of a
 	// Submitted job or a Joined worker. Values are the corrected values of a Started task.
@@ -140,7 +147,16 @@ func (s *State) Apply(r *Record) {
 	case r.Started != nil:
 		s.slots.applyStarted(r.Started)
 	case r.Ended != nil:
+		if r.Product != nil {
+			s.Values.Lineage.ApplyProduct(r.Product)
+		}
 		s.slots.applyEnded(r.Ended)
+	case r.Value != nil:
+		s.Values.Lineage.Apply(*r.Value)
+	case r.Remade != nil:
+		s.jobs.applyRemade(*r.Remade)
+	case r.Refused != nil:
+		s.jobs.applyRefused(r.Refused)
 	case r.Submitted != nil:
 		s.jobs.applySubmitted(r.Submitted)
 	case r.Returned != nil:
@@ -183,6 +199,7 @@ func (s *State) Apply(r *Record) {
 		s.jobs.applyUpdated(r.Updated)
 	case r.Forgotten != 0:
 		s.jobs.applyForgotten(jobs[r.Forgotten])
+		s.Values.Lineage.Forget(r.Forgotten)
 		s.out.effects.Freed = true
 	case r.Unheard != 0:
 		s.jobs.lastUnheard = r.Unheard
@@ -190,6 +207,7 @@ func (s *State) Apply(r *Record) {
 		s.segments.add(jobs[r.Stored.Job], r.Stored.Segment)
 	case r.ArgumentsDropped != 0:
 		s.segments.applyArgumentsDropped(jobs[r.ArgumentsDropped])
+		s.Values.Lineage.DropRetriable(r.ArgumentsDropped)
 	case r.Joined != nil:
 		s.workers.applyJoined(r.Joined)
 	case r.Left != 0:

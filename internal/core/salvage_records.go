@@ -26,6 +26,14 @@ func (v *salvage) prepare(r *Record) bool {
 			delete(v.doubtOf(v.lastEnded).started, a.Ordinal)
 		}
 		return v.lastEnded != 0
+	case r.Value != nil: // a release may name calls that are lost, and passing over it only keeps values for longer
+		return r.Value.Released == nil
+	case r.Remade != nil:
+		j := v.job(r.Remade.Job)
+		return j != nil && j.Calls[r.Remade.Ordinal] != nil && j.Phases[r.Remade.Ordinal] == done
+	case r.Refused != nil:
+		j, o := v.job(r.Refused.Task.Job), r.Refused.Task.Ordinal
+		return j != nil && int(o) < len(j.Phases) && j.Phases[o] < sent
 	case r.Skipped != 0:
 		return v.lastEnded == r.Skipped
 	case r.Made != nil:
@@ -125,6 +133,7 @@ func (v *salvage) prepareSubmitted(r *submitted, given task.JobID) bool {
 	if j != nil { // the client could make a new job only after its earlier job had been forgotten
 		v.prepareForgotten(j.ID)
 		jobs.applyForgotten(j)
+		jobs.lineage.Forget(j.ID)
 	}
 	for id := jobs.last + 1; id < given && !v.losses.Snapshot; id++ {
 		v.job(id)

@@ -81,6 +81,14 @@ func (s *segments) countValue(j *job, value *task.Value, n int) {
 	}
 }
 
+// dropCall lets go of the arguments of a call that will never run again.
+func (s *segments) dropCall(j *job, o task.Ordinal) {
+	if call := j.Calls[o]; call != nil {
+		s.countValue(j, &call.Args, -1)
+		delete(j.Calls, o)
+	}
+}
+
 func (s *segments) free(j *job, segment protocol.Segment) {
 	delete(j.arguments, segment)
 	if s.server.Live {
@@ -108,6 +116,8 @@ func (js *Jobs) dropUnneededArguments() {
 	for _, j := range sorted.Values(js.segments.endedWithArguments) {
 		switch gone := j.clients == 0 && (j.CancelReason != "" || js.server.Since(j.lastSeen) > ClientGrace); {
 		case !j.over():
+		case js.table.lineage.MayRemake(j.ID):
+			continue
 		case len(j.Calls) == 0 || (j.Attached && gone):
 			js.out.record(Record{ArgumentsDropped: j.ID})
 		case j.Attached:

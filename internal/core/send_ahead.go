@@ -135,6 +135,9 @@ func (sc *scheduler) fill(sl *slot, count int) {
 		if b == nil || !mayShareSlot(sl, b, o) || !retriedAlike(sl, b) || (sl.lenders == nil && q.hasRival()) {
 			break
 		}
+		if !sc.locality.suitsSlot(sl, o) {
+			break
+		}
 		sc.dispatch(q, b, o, sl.ID, nil)
 		q.class.waitingSince = sc.server.Now
 		sc.ahead.loaded[sl.ID] = sl

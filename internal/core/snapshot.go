@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/transport/codec"
@@ -27,6 +28,7 @@ type Kept struct {
 	LastSegment   protocol.Segment               `cbor:"LastSegment,omitempty"`
 	Unheard       task.JobID                     `cbor:"Unheard,omitempty"`
 	Notifications []*Notification                `cbor:"Notifications,omitempty"`
+	Values        map[task.JobID]*values.Job     `cbor:"Values,omitempty"`
 	supply.Kept
 
 	Resources       task.Resources `cbor:"Resources,omitempty"`
@@ -45,7 +47,7 @@ func (s *State) PrepareSnapshot() (encode func() []byte) {
 		Jobs: make(map[task.JobID]*job, len(s.jobs.byID)), LastWorker: s.workers.last, Workers: s.workers.byID,
 		Slots: s.slots.byID, LastSegment: s.segments.last, Kept: s.Supply.Kept(),
 		Resources: s.server.Resources, WorkerResources: s.workers.mostResources,
-		Notifications: s.Notifications.pending,
+		Notifications: s.Notifications.pending, Values: s.Values.Lineage.Kept(),
 	}
 	size := s.SnapshotFloor() * 5 / 4
 	// A snapshot holds a queued task as ready, so a job with queued tasks is changed in a copy.
@@ -93,6 +95,7 @@ func (s *State) Restore(snapshot []byte) error {
 	s.segments.last = k.LastSegment
 	s.Notifications.pending = k.Notifications
 	s.Supply.Restore(k.Kept)
+	s.Values.Lineage.Restore(k.Values)
 	s.workers.mostResources = k.WorkerResources
 	for _, w := range sorted.Values(k.Workers) {
 		s.workers.add(w)
@@ -120,6 +123,7 @@ func (t *jobTable) restore(j *job) {
 		t.segments.countValue(j, &call.Args, 1)
 	}
 	t.segments.noteEnded(j)
+	t.noteHolding(j)
 	for _, b := range j.Batches {
 		indexTasks(j, b, b.Count)
 		for o := range b.all(j).ordinals {
@@ -165,7 +169,11 @@ func (s *State) Validate() error {
 			return fmt.Errorf("job %d: %w", j.ID, err)
 		}
 	}
-	return cmp.Or(s.ledger.Validate(shares), s.Resources.validate())
+	for _, saved := range s.locality.saved {
+		shares = append(shares, saved.share)
+	}
+	isFinal := func(id task.ID) bool { return final(s.jobs.byID[id.Job].Phases[id.Ordinal]) }
+	return cmp.Or(s.ledger.Validate(shares), s.Resources.validate(), s.Values.Validate(isFinal))
 }
 
 func validateJob(j *job) error {

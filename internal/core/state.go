@@ -25,11 +25,12 @@
 //	task_outcome.go       the task is done, has failed, or runs again
 //
 // A user can step in through task_cancel.go and task_retry.go. Every change of phase passes through task_phases.go.
+// A call whose value is lost runs again through task_values.go.
 // A job gains tasks after its submission through task_growth.go, task_lists.go and task_add.go.
 //
 // The other files hold one concern each: queue_ the order of waiting tasks, send_ahead.go short tasks, services.go
 // tasks that stay up, limits_ the memory and time that grow, nested_ tasks that wait for others, worker the
-// workers, streams.go the streams that nobody reads,
+// workers, streams.go the streams that nobody reads, values_link.go what the table of values sees,
 // notifications.go the ends of jobs, supply_link.go what the supply sees, view the answers to questions,
 // resources.go counted resources, and salvage the repair of a damaged journal.
 //
@@ -48,6 +49,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -70,6 +72,7 @@ type State struct {
 	Attempts *Attempts
 	Growth   *Growth
 	Supply   *supply.Supply
+	Values   *Values
 	// Resources takes the counts of the cluster's counted resources.
 	Resources *Resources
 	// Notifications has the ends of jobs that the server is to tell of.
@@ -91,6 +94,7 @@ type State struct {
 	deadlocks *deadlocks
 	streams   *unreadStreams
 	limits    *rangedLimits
+	locality  *locality
 	lastTick  task.Instant
 }
 
@@ -98,6 +102,8 @@ type State struct {
 func New(wording cause.Wording) *State {
 	server, ledger, link := &conditions.Server{}, placement.NewLedger(), &supplyLink{}
 	s := &State{server: server, ledger: ledger, Supply: supply.New(server, link)}
+	toValues := &valuesLink{}
+	table := values.New(server, toValues)
 	pools, blocks := s.Supply.Pools, s.Supply.Blocks
 	s.out = &recorder{server: server, apply: s.applyNew}
 
@@ -107,7 +113,7 @@ func New(wording cause.Wording) *State {
 	s.segments = &segments{server: server}
 	s.workers = &workerTable{server: server, ledger: ledger, blocks: blocks, byID: map[placement.WorkerID]*worker{}}
 	exclusions := &exclusions{server: server, pools: pools, workers: s.workers, queues: s.queues, ahead: s.ahead}
-	s.jobs = &jobTable{server: server, queues: s.queues, segments: s.segments, onEnd: func(j *job) {
+	s.jobs = &jobTable{server: server, queues: s.queues, segments: s.segments, lineage: table.Lineage, onEnd: func(j *job) {
 		s.out.effects.Ended = append(s.out.effects.Ended, j.ID)
 		exclusions.closeJob(j)
 	}}
@@ -116,6 +122,11 @@ func New(wording cause.Wording) *State {
 	s.slots = &slotTable{
 		server: server, ledger: ledger, blocks: blocks, byID: map[protocol.AttemptID]*slot{},
 		jobs: s.jobs, workers: s.workers, queues: s.queues, ahead: s.ahead, segments: s.segments,
+	}
+	*toValues = valuesLink{out: s.out, jobs: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments}
+	s.Values = &Values{Table: table, server: server, jobs: s.jobs}
+	s.locality = &locality{
+		server: server, ledger: ledger, workers: s.workers, queues: s.queues, ahead: s.ahead, values: table,
 	}
 	waits, taskWaits := &waits{server: server}, &taskWaits{server: server, jobs: s.jobs}
 	borrowing := &borrowing{
@@ -127,12 +138,12 @@ func New(wording cause.Wording) *State {
 	why := &causes{
 		server: server, ledger: ledger, supply: s.Supply.View,
 		jobs: s.jobs, workers: s.workers, queues: s.queues, waits: waits, deadlocks: s.deadlocks,
-		slots: s.slots, resources: resources, declared: s.Resources, borrowing: borrowing,
+		slots: s.slots, resources: resources, declared: s.Resources, locality: s.locality, borrowing: borrowing,
 	}
 	s.scheduler = &scheduler{
 		server: server, out: s.out, ledger: ledger, why: why, wording: wording, resources: resources,
-		borrowing: borrowing,
-		jobs:      s.jobs, workers: s.workers, slots: s.slots, queues: s.queues, ahead: s.ahead, waits: waits,
+		borrowing: borrowing, values: table, locality: s.locality,
+		jobs: s.jobs, workers: s.workers, slots: s.slots, queues: s.queues, ahead: s.ahead, waits: waits,
 	}
 	s.Jobs = &Jobs{
 		server: server, out: s.out, ledger: ledger, pools: pools, resources: s.Resources,
@@ -145,17 +156,17 @@ func New(wording cause.Wording) *State {
 	}
 	s.Attempts = &Attempts{
 		server: server, out: s.out, ledger: ledger, pools: pools,
-		jobs: s.Jobs, exclusions: exclusions, limits: s.limits,
+		jobs: s.Jobs, exclusions: exclusions, limits: s.limits, values: table, locality: s.locality,
 		jobTable: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments,
 	}
 	s.Workers = &Workers{
 		server: server, out: s.out, ledger: ledger, supply: s.Supply, table: s.workers, exclusions: exclusions,
 		jobs: s.Jobs, attempts: s.Attempts, scheduler: s.scheduler,
-		jobTable: s.jobs, slots: s.slots, queues: s.queues,
+		jobTable: s.jobs, slots: s.slots, queues: s.queues, values: table,
 	}
 	*link = supplyLink{
 		server: server, out: s.out, place: s.Place, resources: resources,
-		workers: s.Workers, workerTable: s.workers, slots: s.slots, queues: s.queues,
+		workers: s.Workers, workerTable: s.workers, slots: s.slots, queues: s.queues, values: table,
 	}
 	s.View = &View{server: server, jobs: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments}
 	s.Status = &Status{
@@ -178,6 +189,7 @@ func (s *State) Begin(epoch uint32, embedded bool, history History) {
 		j.lastSeen = s.server.Now
 		s.queues.enqueueJob(j, ready)
 	}
+	s.Values.Lineage.Begin()
 	s.Attempts.resume()
 	if s.server.Embedded || embedded {
 		const reason = "the run that it belonged to was killed"
@@ -208,6 +220,7 @@ func (s *State) SetStorage(storage conditions.Storage) { s.server.Storage = stor
 // Place starts the tasks that fit, and sends short tasks ahead. It reports whether it stopped at its bound for one
 // pass, and so should be called again.
 func (s *State) Place() (more bool) {
+	s.Values.Settle()
 	if s.server.Draining {
 		return false
 	}
@@ -237,6 +250,7 @@ func (s *State) Tick() {
 	} else if d != nil {
 		s.Jobs.cancelAll(d.job, s.scheduler.wording.Line(d.Deadlock))
 	}
+	s.Values.tick()
 	s.Jobs.dropUnneededArguments()
 	s.streams.cancelOverdue()
 	if s.server.Since(s.server.Clock) >= clockInterval {
@@ -255,8 +269,9 @@ func (s *State) NoteTime() {
 	}
 }
 
-// HasAhead reports whether any task has been sent ahead, so that ticks should come at [AheadTick].
-func (s *State) HasAhead() bool { return len(s.ahead.loaded) > 0 }
+// HasAhead reports whether any task has been sent ahead or waits for its data, so that ticks should come at
+// [AheadTick].
+func (s *State) HasAhead() bool { return len(s.ahead.loaded)+len(s.locality.waiters) > 0 }
 
 // Staged reports whether some task waits only for a commit.
 func (s *State) Staged() bool { return len(s.queues.staged) > 0 }
@@ -268,8 +283,8 @@ func (s *State) Committed(mark uint64) bool {
 	if s.segments.releaseFreed() {
 		s.out.effects.Freed = true
 	}
-	queued := s.queues.enqueueCommitted()
-	return s.Workers.openWelcomed() || queued
+	queued, released := s.queues.enqueueCommitted(), s.locality.releaseSaved()
+	return s.Workers.openWelcomed() || queued || released
 }
 
 const (

@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
 	"github.com/sortie-hpc/sortie/internal/core/supply/scaling"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -23,6 +24,7 @@ type supplyLink struct {
 	slots       *slotTable
 	queues      *queueSet
 	resources   *resourceLine
+	values      *values.Table
 	place       func() (more bool)
 }
 
@@ -161,6 +163,14 @@ func (a *attempt) allPartsEnded() bool {
 		}
 	}
 	return true
+}
+
+func (l *supplyLink) Evacuate(id supply.BlockID) bool {
+	empty := true
+	for _, w := range l.workerTable.byBlock[id] {
+		empty = l.values.Evacuate(w.ID) && empty
+	}
+	return empty
 }
 
 func (l *supplyLink) Dismiss(id supply.BlockID) {

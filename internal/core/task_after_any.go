@@ -80,9 +80,9 @@ func verdictOnWaits(j *job, step *task.Step, positions []int) phase {
 }
 
 // mayWaitAgain reports whether a step's tasks can go back from ready to blocked. That also holds for a task that
-// uses a service, as it starts only while the service is ready.
+// uses a service, as it starts only while the service is ready, and for a call whose input may be lost.
 func mayWaitAgain(j *job, step *task.Step) bool {
-	return len(j.afterAny) > 0 || len(step.AfterAny) > 0 || usesServices(j, step) || j.mayHaveActors()
+	return len(j.afterAny) > 0 || len(step.AfterAny) > 0 || usesServices(j, step) || j.mayHaveActors() || j.Remade
 }
 
 // endDependency names a job whose end a step's tasks still wait for.

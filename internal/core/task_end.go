@@ -7,6 +7,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -25,6 +26,8 @@ type Attempts struct {
 	segments   *segments
 	exclusions *exclusions
 	limits     *rangedLimits
+	values     *values.Table
+	locality   *locality
 
 	past Past // the last attempt that went into the history, whose lists the next one reuses
 }
@@ -93,7 +96,7 @@ func (at *Attempts) end(a *attempt, reports ...*protocol.Report) {
 	ending := &past.Ending
 	minTime := at.judge(a, ending)
 	at.limits.noteEnding(a, ending)
-	if sl.queue != nil {
+	if sl.queue != nil && ending.Cause != task.InputLost {
 		sl.queue.learn(ending.Ended.Since(ending.Started))
 	}
 	if a.service() == nil && len(sl.Shares) == 1 && !a.growsAfter(ending.Cause) {
@@ -111,7 +114,13 @@ func (at *Attempts) end(a *attempt, reports ...*protocol.Report) {
 		at.out.record(Record{Made: &made{Task: task.ID{Job: j.ID, Ordinal: a.Ordinal}, Version: ending.Version}})
 	}
 	r := ended{Attempt: a.ID, Cause: ending.Cause, Ref: ref, MinTime: minTime}
-	at.out.record(Record{Ended: appendRef(&at.out.effects.ends, r)})
+	id := task.ID{Job: j.ID, Ordinal: a.Ordinal}
+	product := at.values.Describe(id, ending, past.Products, sl.lostRetries(sl.firstStep()))
+	at.out.record(Record{Ended: appendRef(&at.out.effects.ends, r), Product: product})
+	if product != nil {
+		at.values.Made(id, sl.Shares, past.Products)
+		at.locality.noteEnd(a)
+	}
 	at.limits.sortQueues()
 	if j.Attached {
 		j.backlog.add(len(j.Finished), past)

@@ -47,6 +47,9 @@ func phaseAfter(a *attempt, r *ended, now task.Instant) phase {
 		setback.Interruptions++
 		setback.MinTime = max(setback.MinTime, r.MinTime)
 		again = !sl.runsOnce(step)
+	case task.InputLost: // nothing has run, except perhaps the ranks on the task's other workers
+		setback.Interruptions++
+		again = len(sl.Shares) == 1 || !sl.runsOnce(step)
 	case task.Checkpointed:
 		setback.Unsaved, setback.Interruptions = 0, 0
 		again = true
@@ -95,7 +98,8 @@ func (at *Attempts) judge(a *attempt, ending *task.Ending) (minTime time.Duratio
 		minTime = at.judgeWalltime(a, ending)
 	}
 	earlier := sl.job.Setbacks[a.Ordinal]
-	if ending.Cause == task.Interrupted && earlier != nil && earlier.Interruptions >= maxInterruptions {
+	costsNothing := ending.Cause == task.Interrupted || ending.Cause == task.InputLost
+	if costsNothing && earlier != nil && earlier.Interruptions >= maxInterruptions {
 		ending.Cause = task.Lost
 		ending.Reason += fmt.Sprintf("; %d attempts before it were cut off too, "+
 			"so this one counts against --lost-retries", earlier.Interruptions)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/core/conditions"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -30,6 +31,7 @@ type jobTable struct {
 	server   *conditions.Server
 	queues   *queueSet
 	segments *segments
+	lineage  *values.Lineage
 	// onEnd is told when a job ends, but not during a replay.
 	onEnd         func(*job)
 	notifications *Notifications
@@ -39,6 +41,7 @@ type jobTable struct {
 	attached map[task.JobID]*job // the unfinished jobs that end with their client
 	serving  map[task.JobID]*job // the unfinished jobs that have services
 	listing  map[task.JobID]*job // the jobs that have a list which is ready to be read
+	holding  map[task.JobID]*job // the executors' jobs that have ended, and may have values to release
 	review   reviewList
 
 	last task.JobID
@@ -102,6 +105,9 @@ func (t *jobTable) move(j *job, b *batch, o task.Ordinal, to phase) {
 		j.Ended = 0
 		t.index(j)
 	}
+	if j.Spec.Python != nil || j.Calls[o] != nil {
+		t.moveInLineage(j, b, o, from)
+	}
 	switch {
 	case to == ready:
 		t.queues.stage(j, b, o)
@@ -114,10 +120,6 @@ func (t *jobTable) move(j *job, b *batch, o task.Ordinal, to phase) {
 		delete(j.metInputs, o)
 		if to == done && len(j.Overruns) > 0 {
 			j.forgetOverruns(o)
-		}
-		if call := j.Calls[o]; call != nil && to == done {
-			t.segments.countValue(j, &call.Args, -1)
-			delete(j.Calls, o)
 		}
 		if j.Steps[b.Step].Service {
 			*j.Services[o] = service{}
@@ -143,6 +145,7 @@ func (t *jobTable) noteEnd(j *job) {
 	j.rate, j.attempts = rate{}, index[task.Ordinal]{}
 	t.index(j)
 	t.segments.noteEnded(j)
+	t.noteHolding(j)
 	t.notifications.noteEnd(j)
 	t.review.addJobs(j.dependents...)
 	if t.server.Live {
@@ -155,6 +158,7 @@ func (t *jobTable) applyForgotten(j *job) {
 	delete(t.byID, j.ID)
 	delete(t.byClient, j.Client)
 	delete(t.segments.endedWithArguments, j.ID)
+	delete(t.holding, j.ID)
 	isForgotten := func(other *job) bool { return other == j }
 	for _, earlier := range slices.Concat(j.after, j.afterAny) {
 		earlier.dependents = slices.DeleteFunc(earlier.dependents, isForgotten)

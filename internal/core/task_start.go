@@ -9,6 +9,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/conditions"
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -32,6 +33,8 @@ type scheduler struct {
 	wording cause.Wording
 
 	resources *resourceLine
+	values    *values.Table
+	locality  *locality
 	borrowing *borrowing
 
 	issued protocol.AttemptID // the last id that was given to an attempt
@@ -43,6 +46,7 @@ type scheduler struct {
 func (sc *scheduler) place() (more bool) {
 	sc.budget = maxPerPass
 	sc.queues.expireAvoidance()
+	sc.locality.stepBack()
 	nested := sc.waits.nestingToPlace()
 	sc.placeAwaited(nested, needsWhatIsNotLent)
 	sc.placeLine()
@@ -64,6 +68,8 @@ func (sc *scheduler) placeLine() {
 		switch {
 		case worthALook && qs.next(c) == nil:
 			qs.unreserve(c)
+		case worthALook && sc.locality.stepsAside(c.queues[0]):
+			continue
 		case worthALook && !sc.resources.holdsBack(c) && sc.start(c.queues[0], &c.Request) != nil:
 			if qs.next(c) == nil {
 				break
@@ -85,7 +91,8 @@ func (sc *scheduler) placeLine() {
 
 // start opens a slot for a queue's next task. It returns nil if the request finds no room.
 func (sc *scheduler) start(q *queue, request *placement.Request) *slot {
-	shares := sc.ledger.Fit(request, sc.server.Now)
+	b, o := q.peek()
+	shares, _ := sc.locality.fit(request, sc.locality.near(q, o))
 	if shares == nil {
 		return nil
 	}
@@ -93,7 +100,6 @@ func (sc *scheduler) start(q *queue, request *placement.Request) *slot {
 		sc.queues.unreserve(q.class)
 		q.class.waitingSince = sc.server.Now
 	}
-	b, o := q.peek()
 	sl := sc.dispatch(q, b, o, 0, shares)
 	j, w := q.job, sc.workers.byID[shares[0].Worker]
 	j.scoreOn(w.ID)
@@ -166,6 +172,7 @@ func (sc *scheduler) assignment(a *attempt, part int) *protocol.Assignment {
 	}
 	if call := j.Calls[o]; call != nil {
 		assignment.Args, assignment.CallDigest = &call.Args, call.Digest
+		assignment.Holding = sc.holding(a, assignment.Step, call)
 		for _, input := range call.Inputs {
 			assignment.InputRefs = append(assignment.InputRefs, j.Pasts[input])
 		}

@@ -147,6 +147,9 @@ func (t *jobTable) applySubmitted(r *submitted) {
 		})
 	}
 	j := t.byClient[r.Client]
+	if j.Spec.Python != nil {
+		t.lineage.Open(j.ID, j.Spec.Name != "")
+	}
 	t.queues.submissions++
 	j.Seq, j.Open = r.Seq, r.Open
 	for i := range r.Steps {
@@ -204,6 +207,9 @@ func (t *jobTable) addBatch(j *job, given task.Batch) {
 	b := j.Batches[len(j.Batches)-1]
 	b.Count += count
 	j.Phases = append(j.Phases, make([]phase, count)...)
+	for i := 0; i < count && j.Spec.Python != nil; i++ {
+		t.addToLineage(j, j.Steps[b.Step], task.Ordinal(first+i))
+	}
 	indexTasks(j, b, count)
 	j.count(b, blocked, count)
 	t.review.add(taskRange{j, b, first, count})

@@ -79,7 +79,7 @@ func (v *View) Over(id task.JobID) bool {
 // Disposable reports whether nobody can ask for a job's Python values any more. The job may have been forgotten.
 func (v *View) Disposable(id task.JobID) bool {
 	j := v.jobs.byID[id]
-	return j == nil || (j.over() && j.Attached && j.Spec.Name == "" && j.clients == 0)
+	return j == nil || (j.over() && !j.collectable() && j.clients == 0 && !v.jobs.lineage.HasResults(id))
 }
 
 // Attended reports whether a job is attached to a client that is present, or that has been away for less than the

@@ -150,6 +150,8 @@ type TaskView struct {
 	JobCwd   string
 	Last     protocol.Ref
 	Tries    int
+	// ValueFault says why nobody may have the values of the last attempt, although the task is done.
+	ValueFault string
 
 	// These describe the attempt that is running.
 	Attempt protocol.AttemptID
@@ -168,6 +170,9 @@ func (s *Status) Task(id task.ID) TaskView {
 		Origin: b.Origin, Needs: j.statedNeeds(b, o), JobCwd: j.Spec.Cwd,
 	}
 	view.Last, view.Tries = j.pastOf(o)
+	if j.Remade && view.State == task.Done {
+		view.ValueFault = s.jobs.lineage.Fault(id)
+	}
 	if item := b.items.InputAt(int(o) - b.First); b.Origin != nil && b.lines.At(item) > 0 {
 		view.Location = b.Origin.Name + ":" + strconv.FormatInt(b.lines.At(item), 10)
 	}

@@ -39,6 +39,7 @@ type causes struct {
 	slots     *slotTable
 	resources *resourceLine
 	declared  *Resources
+	locality  *locality
 	borrowing *borrowing
 
 	occupancy occupancy
@@ -213,6 +214,9 @@ func (cs *causes) task(j *job, o task.Ordinal) cause.Cause {
 		return cs.unserved(j)
 	case p == blocked:
 		return dependency(j, o)
+	}
+	if w := cs.locality.waiterOf(j, o); w != nil {
+		return cause.AwaitsHolder{Worker: cs.workers.byID[w.worker].ref(), Bytes: w.bytes}
 	}
 	if q := queueOf(j, o); q != nil && q.length > 0 {
 		return cmp.Or[cause.Cause](cs.queued(q, q.countBefore(o)), cause.AboutToStart{Job: j.ID})

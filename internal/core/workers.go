@@ -10,6 +10,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -42,6 +43,7 @@ type Workers struct {
 	slots      *slotTable
 	queues     *queueSet
 	scheduler  *scheduler
+	values     *values.Table
 
 	welcomes     []welcome    // the welcomes that wait for a commit, oldest first
 	lastRejoin   task.Instant // when an awaited worker last came back
@@ -70,6 +72,7 @@ func (ws *Workers) Join(hello *protocol.Hello) (placement.WorkerID, error) {
 	w.connected, w.welcomed, w.closed = true, false, false
 	w.deadline = ws.server.Now.Add(protocol.SilenceTimeout)
 	ws.table.refresh(w)
+	ws.values.Joined(w.ID)
 	ws.reconcile(w, hello.Held)
 	if b := ws.supply.Blocks.Get(w.Block); ws.server.Draining || (b != nil && b.State == supply.Releasing) {
 		ws.tellToLeave(w)
@@ -141,6 +144,10 @@ func (ws *Workers) reconcile(w *worker, held []protocol.Held) {
 				// The cores may go to another task before this end is safe, so no later server may start this part.
 				ws.out.record(Record{Abandoned: a.ID})
 				ws.attempts.reportFor(a, w.ID, task.Ending{Cause: task.Stopped, Ended: ws.server.Now})
+			case a.mayHaveOtherInputs():
+				ws.out.record(Record{Abandoned: a.ID})
+				a.repeatOrders(ws.out)
+				ws.attempts.reportFor(a, w.ID, task.Ending{Cause: task.InputLost, Ended: ws.server.Now})
 			default: // the other parts have started, and wait for this part
 				ws.out.promise(w.ID, protocol.Order{Start: ws.scheduler.assignment(a, a.partOn(w.ID))})
 			}
@@ -237,6 +244,7 @@ func (ws *Workers) awaitRedial(w *worker, timeout time.Duration) {
 	w.connected = false
 	w.deadline = ws.server.Now.Add(timeout)
 	ws.table.refresh(w)
+	ws.values.Disconnected(w.ID)
 }
 
 // Leaving notes that a worker is ending its attempts in order to exit.
@@ -244,6 +252,7 @@ func (ws *Workers) Leaving(id placement.WorkerID) {
 	if w := ws.table.byID[id]; w != nil {
 		w.leaving = true
 		ws.table.refresh(w)
+		ws.values.Leaving(id)
 	}
 }
 
@@ -319,6 +328,7 @@ func (ws *Workers) remove(w *worker, cause task.Cause, reason string) {
 		})
 	}
 	ws.stopAwaiting(w)
+	ws.values.Left(w.ID)
 	ws.out.effects.Uptimes = append(ws.out.effects.Uptimes, workerUptime(w, lastKnown))
 	ws.out.record(Record{Left: w.ID})
 	ws.out.order(w.ID, protocol.Order{Dismiss: true})

@@ -32,6 +32,7 @@ var examples = []cause.Cause{
 	cause.GaveUp{}, cause.NoOpenWorker{}, cause.Reserved{}, cause.NoRoom{}, cause.BesideServices{}, cause.Deadlock{},
 	cause.Standstill{Actors: 1},
 	cause.Deadlocked{}, cause.Running{}, cause.Unresponsive{}, cause.Stopping{}, cause.SentAhead{},
+	cause.AwaitsHolder{},
 	cause.ServiceReady{}, cause.NotListening{}, cause.ServiceNotReady{}, cause.TaskDone{},
 	cause.ActorRunning{}, cause.NeedsActor{},
 	cause.TaskCanceled{Reason: "r"}, cause.Exclusion{}, cause.WorkerExcluded{}, cause.Ulimit{},

@@ -25,6 +25,9 @@ func describeTask(c cause.Cause) (reason, advice string) {
 				"and --lost-retries decides whether the task runs again", task.FormatDuration(c.Left))
 	case cause.Stopping:
 		return "it is being stopped on " + location(c.Where), output(c.Output, " --follow")
+	case cause.AwaitsHolder:
+		return fmt.Sprintf("it waits for room on %s, which has %s of its input", c.Worker, task.FormatBytes(c.Bytes)),
+			"wait; it starts elsewhere once it has waited as long as moving the input would take"
 	case cause.SentAhead:
 		return fmt.Sprintf("it has been sent to %s, and starts there after task %s", location(c.Where), c.Behind),
 			"wait; if that task is slow, this task is taken back and started elsewhere"

@@ -29,7 +29,9 @@ type job struct {
 	// seen counts the outcomes that the live state has, and told those that are safe, which the client has been told.
 	seen, told int
 	// retries counts those of this job and of the jobs that it waits for.
-	retries   int
+	retries int
+	script
+	refused   bool // one of its submissions was refused
 	forgotten bool // the client asked for that, though a crash may have undone it
 }
 
@@ -54,6 +56,9 @@ func (w *world) submitJob() {
 	j := w.newJob()
 	w.jobs = append(w.jobs, j)
 	w.keepSubmitting(j)
+	if j.arguments != nil {
+		w.runScript(j)
+	}
 }
 
 // keepSubmitting repeats a job's next submission until it is acknowledged.
@@ -76,10 +81,13 @@ func (w *world) submit(j *job, sub *task.Submission) {
 	}
 	s.handle(func() {
 		s.state.SetFixed(false)
+		if len(j.unsent) > 0 && j.unsent[0] == sub {
+			w.upload(j, sub)
+		}
 		id, err := s.state.Jobs.Submit(sub)
 		if err != nil {
 			// The job was canceled, or a job that it waits for was forgotten.
-			s.onceSafe(func() { j.unsent = nil })
+			s.onceSafe(func() { j.unsent, j.refused = nil, true })
 			return
 		}
 		w.require(j.id == 0 || j.id == id, "job %d was made again, as job %d", j.id, id)

@@ -9,12 +9,13 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// disk is what outlives a server: the journal, and the history of attempts.
+// disk is what outlives a server: the journal, the history of attempts, and large values.
 type disk struct {
 	epoch    uint32
 	snapshot []byte
 	commits  [][]byte
 	history  [][]byte // the entry with a [protocol.Ref] of 1 is the first
+	blobs    map[protocol.ValueID]bool
 
 	// Writes fail until fullUntil, and do not return until stalledUntil.
 	fullUntil, stalledUntil task.Instant

@@ -5,10 +5,12 @@ import (
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 var faults = []func(*world){
 	cutLink, killWorker, freezeWorker, endWorker, crashServer, crashBusyServer, stopServer, fillDisk, stallDisk,
+	cutPeers, fillNode, killHolder, evacuateWorker,
 }
 
 func cutLink(w *world) {
@@ -67,4 +69,55 @@ func fillDisk(w *world) { w.disk.fullUntil = w.now.Add(w.within(2 * w.pace)) }
 // stallDisk is mostly brief, and sometimes lasts until the server gives up on the disk.
 func stallDisk(w *world) {
 	w.disk.stalledUntil = w.now.Add(w.within(pick(w, w.pace, w.pace, 15*time.Second)))
+}
+
+func cutPeers(w *world) { pick(w, w.workers...).store.cutUntil = w.now.Add(w.within(10 * w.pace)) }
+
+func fillNode(w *world) {
+	k := pick(w, w.workers...)
+	k.whenAwake(k.store.makeRoom)
+}
+
+// onHolder waits until some worker keeps a value, which chance alone seldom hits.
+func (w *world) onHolder(happen func(*worker)) {
+	switch k := pick(w, w.workers...); {
+	case w.calm:
+	case k.store.keepsAny():
+		happen(k)
+	default:
+		w.after(w.within(w.pace/10), func() { w.onHolder(happen) })
+	}
+}
+
+func killHolder(w *world) {
+	w.onHolder(func(k *worker) {
+		if w.chance(0.3) { // it stores its values as it goes, but the server does not hear of that
+			k.link.cut()
+			k.link = nil
+			k.store.saveKept()
+		}
+		k.exit()
+	})
+}
+
+// evacuateWorker does what the supply does with an idle block. The worker then goes without storing anything.
+func evacuateWorker(w *world) {
+	w.onHolder(func(k *worker) { k.evacuate(w.now.Add(10 * time.Second)) })
+}
+
+func (k *worker) evacuate(giveUp task.Instant) {
+	s := k.server
+	if s == nil || k.dead || k.link == nil || s.reactor.Links.Of(k.link.Worker) != k.link.Link || k.now > giveUp {
+		return
+	}
+	s.handle(func() {
+		if s.state.Values.Evacuate(k.link.Worker) {
+			k.evacuated = len(k.owed) == 0
+			k.tally["evacuated workers"]++
+			s.state.Workers.Leaving(k.link.Worker)
+			k.whenAwake(k.leave)
+			return
+		}
+		k.after(k.within(k.pace/2), func() { k.evacuate(giveUp) })
+	})
 }

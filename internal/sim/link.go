@@ -30,6 +30,9 @@ type link struct {
 // toServer sends a frame. Sometimes the frame has its reports twice, which must do no harm.
 func (l *link) toServer(reused *protocol.FromWorker) error {
 	frame := *reused
+	if frame.Hello != nil {
+		frame.Values = l.worker.store.listAll()
+	}
 	if l.chance(0.03) {
 		frame.Reports = append(frame.Reports, frame.Reports...)
 	}

@@ -28,6 +28,7 @@ type item struct {
 	inputs []*item
 	runs   []*attempt
 	result result
+	callPlan
 	// life counts the times that a user may have retried the task.
 	life      int
 	killed    bool // by a cancel that stops running tasks too
@@ -54,12 +55,14 @@ type attempt struct {
 	outOfMemory bool
 	// address is that of a service, once it has listened.
 	address string
+	content *content // what a call has computed
 }
 
 func (s *server) observeOrder(o core.Addressed) {
 	k := s.workerOf[o.Worker]
 	if o.Order.Dismiss {
 		k.excuse()
+		k.countAsLost()
 	}
 	assignment := o.Order.Start
 	if assignment == nil {
@@ -195,7 +198,7 @@ func (w *world) checkDependencies(a *attempt) {
 			w.require(input.listened() || input.outcome == task.Done, "task %v starts before its service", a.id)
 			continue
 		}
-		w.require(input.outcome == task.Done, "task %v starts while a dependency is %q", a.id, input.outcome)
+		w.require(input.outcome == task.Done || input.remade, "task %v starts while a dependency is %q", a.id, input.outcome)
 	}
 }
 
@@ -245,8 +248,12 @@ func (s *server) observeOutcomes() {
 			state, retries, cursor := s.state.View.StateOf(id), j.retries, j.seen
 			// After a crash, outcomes that nobody was told of may since have been reopened.
 			superseded := !state.Final() || slices.Contains(s.state.View.Finished(j.id, cursor), o) && retries > 0
+			given := s.givenAtOnce(id, state)
 			s.onceSafe(func() {
 				j.told = cursor
+				if given != nil {
+					s.witness(id, given)
+				}
 				if !superseded {
 					s.checkOutcome(id, j.tasks[o], state, retries)
 				}
@@ -262,7 +269,7 @@ func (w *world) checkOutcome(id task.ID, t *item, state task.State, retries int)
 	w.tally["tasks "+string(state)]++
 	// A service is done when its job's other tasks have ended, and a retry of those brings it back.
 	reopened := (t.outcome != task.Done || t.step.Service) && retries > t.retries
-	w.require(t.outcome == "" || reopened, "task %v was %s, and is now %s", id, t.outcome, state)
+	w.require(t.outcome == "" || reopened || t.remade, "task %v was %s, and is now %s", id, t.outcome, state)
 	succeeded := slices.ContainsFunc(t.runs, func(a *attempt) bool { return a.partsLeft == 0 })
 	w.require(state != task.Done || succeeded || t.step.Service, "task %v is done, and never succeeded", id)
 	t.outcome, t.retries = state, retries
@@ -284,7 +291,8 @@ func (w *world) checkAcknowledged() {
 		w.require(len(state.View.Finished(j.id, 0)) >= j.told, "job %d has lost outcomes", j.id)
 		j.seen = j.told
 		for o, t := range j.tasks {
-			if (t.outcome == task.Done && !t.step.Service) || (t.outcome != "" && t.retries == j.retries) {
+			lasts := (t.outcome == task.Done && !t.step.Service) || (t.outcome != "" && t.retries == j.retries)
+			if lasts && !t.remade {
 				now := state.View.StateOf(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
 				w.require(now == t.outcome, "task %d of job %d was %s, and is now %s", o, j.id, t.outcome, now)
 			}

@@ -95,6 +95,7 @@ func (s *server) settle() {
 	morePlacing := s.reactor.Settle()
 	s.observeOutcomes() // placing ends the services that have outlived their jobs
 	s.readLists()
+	s.doErrands()
 	s.reactor.Commits.Compaction.Requested = s.chance(0.01)
 	batch, moreReleased := s.reactor.NextWrite(s.now.Time())
 	if batch != nil {
@@ -221,6 +222,11 @@ func (s *server) Backlog() int {
 func (s *server) NoteEffects(effects core.Effects) {
 	for _, order := range slices.Concat(effects.Orders, effects.Promises) {
 		s.observeOrder(order)
+	}
+	for i := range effects.Records {
+		if id := effects.Records[i].Remade; id != nil {
+			s.observeRemake(*id)
+		}
 	}
 	if len(effects.Records) > 0 {
 		s.requireNoError(s.state.Validate(), "the core is not valid")

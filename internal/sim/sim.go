@@ -3,10 +3,12 @@
 //
 // These parts are the real code: the core; the server's reactor, with its commits, links and judgement of the disk; the
 // worker's mailbox; and the rules for --creates. The rest is modelled: the server's loop (server.go), the network
-// (link.go), the disk (disk.go), the workers' processes (worker.go) and the clients (client.go).
+// (link.go), the disk (disk.go), the workers' processes (worker.go) and their large values (store.go), and the clients
+// (client.go, script.go).
 //
-// The oracle (oracle.go) judges by what the workers really ran and by what clients were told, and not by what the core
-// believes. [Machine] is a second simulation, with no faults, which measures how full the core keeps a large machine.
+// The oracle (oracle.go, values.go) judges by what the workers really ran and by what clients were told, and not by
+// what the core believes. [Machine] is a second simulation, with no faults, which measures how full the core keeps a
+// large machine.
 package sim
 
 import (
@@ -42,6 +44,13 @@ type world struct {
 	jobOf    map[task.JobID]*job
 	attempts map[protocol.AttemptID]*attempt
 
+	contents map[uint64]*content // by hash
+	named    map[protocol.ValueID]*content
+	sizes    map[protocol.ValueID]int64
+	inRunner map[protocol.ValueID]bool // the values that were made to be handed over
+	// lostWorkers counts the workers that have gone, or were given up, without having been evacuated.
+	lostWorkers int
+
 	// pace is the scale of the gaps between submissions and faults.
 	pace time.Duration
 	calm bool // the faults have stopped
@@ -52,6 +61,9 @@ func newWorld(seed uint64) *world {
 		clock: clock{now: start}, rand: rand.New(rand.NewPCG(seed, 0)), tally: Tally{},
 		workerOf: map[placement.WorkerID]*worker{}, jobOf: map[task.JobID]*job{},
 		attempts: map[protocol.AttemptID]*attempt{},
+		contents: map[uint64]*content{}, named: map[protocol.ValueID]*content{},
+		sizes: map[protocol.ValueID]int64{}, inRunner: map[protocol.ValueID]bool{},
+		disk: disk{blobs: map[protocol.ValueID]bool{}},
 	}
 }
 
@@ -78,6 +90,7 @@ func Run(seed uint64) (tally Tally, err error) {
 	w.server.checkReplay(w.server.state.Snapshot(), nil)
 	w.checkAcknowledged()
 	w.checkResults()
+	w.checkNothingLeft()
 	return w.tally, nil
 }
 
@@ -111,8 +124,10 @@ func (w *world) settled() bool {
 	if !w.calm || w.server == nil || !w.server.quiet() {
 		return false
 	}
-	unfinished := func(j *job) bool { return len(j.unsent) > 0 || !w.server.state.View.Over(j.id) }
-	busy := func(k *worker) bool { return !k.mailbox.Empty() }
+	unfinished := func(j *job) bool {
+		return len(j.unsent) > 0 || !w.server.state.View.Over(j.id) || (j.arguments != nil && !j.left)
+	}
+	busy := func(k *worker) bool { return !k.mailbox.Empty() || k.store.keepsAny() }
 	return !slices.ContainsFunc(w.jobs, unfinished) && !slices.ContainsFunc(w.workers, busy)
 }
 

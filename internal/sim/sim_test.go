@@ -91,6 +91,11 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		"reruns with more memory", "starts after any end",
 		"superseded attempts", "purged journals", "changes of the disk's health", "connections that had output dropped",
 		"exhausted resources",
+		"held values", "values that were found in place", "values that were handed over", "values that scripts read",
+		"transfers between workers", "transfers from the server", "failed transfers", "relayed transfers",
+		"stored values", "moved values", "evicted copies", "deleted blobs", "evacuated workers",
+		"values that were made again", "attempts with a lost input", "values that changed after they were read",
+		"lost values that were found in the directory",
 	} {
 		if count >= 100 && total[name] == 0 {
 			t.Errorf("no run had any %s", name)

@@ -22,12 +22,14 @@ type worker struct {
 	*world
 	identity protocol.Identity
 	mailbox  *mailbox.Mailbox
+	store    *store
 	link     *link   // nil while it is not connected
 	parts    []*part // by rising id, until they are acknowledged
 	// owed are the attempts that the core has given to this worker, and whose acknowledgement the worker has not seen.
 	owed map[protocol.AttemptID]*attempt
 
 	frozen, leaving, dead bool
+	evacuated             bool     // the server has said that no value needs the worker
 	backlog               []func() // what happened while the worker was frozen
 }
 
@@ -38,6 +40,8 @@ type part struct {
 	printed printed
 	started task.Instant
 	ended   bool
+	inputs  []*content
+	lacking int            // counts the values that the part waits for
 	claim   *creates.Claim // while the part holds its result
 }
 
@@ -50,6 +54,7 @@ func (w *world) spawn(size placement.Size) {
 	name := fmt.Sprint("node", w.spawned)
 	identity := protocol.Identity{Token: name, Host: name, PID: w.spawned, Size: size}
 	k := &worker{world: w, identity: identity, mailbox: mailbox.New(identity), owed: map[protocol.AttemptID]*attempt{}}
+	k.store = &store{worker: k, copies: map[protocol.ValueID]*protocol.Copy{}, wants: map[protocol.ValueID]*fetch{}}
 	w.workers = append(w.workers, k)
 	k.redial()
 }
@@ -140,6 +145,8 @@ func (k *worker) obey(order protocol.Order) {
 			k.tally["stale attempts"]++
 			k.forget(id)
 		}
+	case order.Value != nil:
+		k.store.obeyValue(order.Value)
 	case order.Leave:
 		k.leave()
 	}
@@ -201,6 +208,14 @@ func (k *worker) proceed() {
 
 func (k *worker) begin(p *part) {
 	p.started = k.now
+	if p.Args != nil {
+		k.gather(p)
+	} else {
+		k.run(p)
+	}
+}
+
+func (k *worker) run(p *part) {
 	k.checkStart(p)
 	j, cause := k.attempts[p.Attempt].job, task.Succeeded
 	if k.chance(j.failureRate) {
@@ -252,13 +267,17 @@ func (k *worker) finish(p *part, cause task.Cause) {
 	if p.claim != nil {
 		cause = k.conclude(p, cause)
 	}
+	var product protocol.Product
+	if cause == task.Succeeded && p.Args != nil {
+		product.Values = k.produce(p)
+	}
 	if cause == task.Succeeded {
 		k.attempts[p.Attempt].partsLeft--
 		p.printed = printed(len(fullOutput))
 	}
 	p.ended = true
 	ending := task.Ending{Cause: cause, Started: cmp.Or(p.started, k.now), Ended: k.now}
-	k.mailbox.Report(&p.entry, &protocol.Report{Attempt: p.Attempt, Ending: ending}, nil)
+	k.mailbox.Report(&p.entry, &protocol.Report{Attempt: p.Attempt, Ending: ending, Product: product}, nil)
 }
 
 func (k *worker) leave() {
@@ -267,6 +286,10 @@ func (k *worker) leave() {
 	}
 	k.leaving = true
 	k.excuse()
+	k.countAsLost()
+	if !k.evacuated && k.chance(0.7) {
+		k.store.saveKept()
+	}
 	k.mailbox.Leave()
 	for _, p := range slices.Clone(k.parts) {
 		k.stop(p, task.Interrupted)
@@ -281,6 +304,7 @@ func (k *worker) exit() {
 		return
 	}
 	k.dead = true
+	k.countAsLost()
 	k.excuse()
 	k.link.cut()
 	k.workers = slices.DeleteFunc(k.workers, func(other *worker) bool { return other == k })

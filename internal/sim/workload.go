@@ -43,13 +43,16 @@ func (w *world) newJob() *job {
 			j.afterAny, spec.AfterAny = append(j.afterAny, earlier), append(spec.AfterAny, earlier.id)
 		}
 	}
-	pick(w, w.drawArray, w.drawArray, w.drawWorkflow, w.drawExecutor)(j)
+	pick(w, w.drawArray, w.drawArray, w.drawWorkflow, w.drawExecutor, w.drawExecutor)(j)
 	for seq, sub := range j.unsent {
 		sub.Client, sub.Seq, sub.Open = j.client, uint64(seq), seq < len(j.unsent)-1
 	}
 	j.unsent[0].Job = spec
 	if j.unsent[0].Steps[0].Source == task.Calls {
 		spec.Python = &task.Python{Executable: "python"}
+		// The retry of an earlier job could revive the calls of an attached executor, which keeps no arguments for that.
+		j.attached = len(j.after) == 0 && w.chance(0.7)
+		spec.Attached = j.attached
 	}
 	return j
 }
@@ -153,17 +156,37 @@ func (w *world) drawLateList(j *job, sub *task.Submission) {
 
 func (w *world) drawExecutor(j *job) {
 	step, needs := w.drawStep(task.Calls), pick(w, someNeeds...)
-	j.unsent = []*task.Submission{{Steps: []task.Step{step}}}
+	large := pick(w, 0, 0.5, 0.9, 1) // how many of the calls give a large value
+	if large > 0 && w.chance(0.7) {
+		step.Creates, step.LostRetries, j.failureRate = nil, pick(w, 1, 3, 3), min(j.failureRate, 0.05)
+	}
+	j.unsent, j.arguments = []*task.Submission{{Steps: []task.Step{step}}}, map[string]int{}
 	for range 1 + w.rand.IntN(6) {
 		batch := task.Batch{Needs: []task.Needs{pick(w, needs, needs, someNeeds[0])}}
 		for range 1 + w.rand.IntN(10) {
-			call, t := task.Call{}, &item{step: &step}
-			for len(j.tasks) > 0 && w.chance(0.3) {
-				input := w.rand.IntN(len(j.tasks))
-				call.Inputs, t.inputs = append(call.Inputs, task.Ordinal(input)), append(t.inputs, j.tasks[input])
-			}
-			batch.Calls, j.tasks = append(batch.Calls, call), append(j.tasks, t)
+			batch.Calls = append(batch.Calls, w.drawCall(j, &step, large))
 		}
 		j.unsent = append(j.unsent, &task.Submission{Batches: []task.Batch{batch}})
 	}
+}
+
+// drawCall adds a call to a job, for its next submission.
+func (w *world) drawCall(j *job, step *task.Step, large float64) (call task.Call) {
+	seq := len(j.unsent)
+	t := &item{step: step, callPlan: callPlan{random: w.chance(0.3), fetched: w.chance(0.4), lastUse: seq}}
+	if w.chance(large) {
+		t.size, t.once = pick[int64](w, 300<<10, 4<<20, 64<<20), w.chance(0.05)
+	}
+	call.Once = t.once
+	for chance := 0.3 + large/2; len(j.tasks) > 0 && w.chance(chance); chance = 0.3 {
+		input := pick(w, len(j.tasks)-1, w.rand.IntN(len(j.tasks)))
+		call.Inputs, t.inputs = append(call.Inputs, task.Ordinal(input)), append(t.inputs, j.tasks[input])
+		j.tasks[input].lastUse = seq
+	}
+	if w.chance(large / 3) {
+		name := fmt.Sprint("part-", w.rand.IntN(4))
+		call.Args.Parts, j.arguments[name] = []string{name}, seq
+	}
+	j.tasks = append(j.tasks, t)
+	return call
 }

@@ -404,9 +404,14 @@ func (v Value) validate() error {
 	case len(v.Parts) > MaxParts:
 		return fmt.Errorf("a value has %d parts, and may have %d", len(v.Parts), MaxParts)
 	}
-	for _, part := range v.Parts {
-		if !blobName().MatchString(part) {
-			return fmt.Errorf("%.80q cannot name a part", part)
+	return ValidateBlobNames(v.Parts)
+}
+
+// ValidateBlobNames refuses a name that is not safe as that of a file.
+func ValidateBlobNames(names []string) error {
+	for _, name := range names {
+		if !blobName().MatchString(name) {
+			return fmt.Errorf("%.80q cannot name a blob", name)
 		}
 	}
 	return nil

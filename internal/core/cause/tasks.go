@@ -183,6 +183,11 @@ type (
 		Where  Location
 		Output Output
 	}
+	// AwaitsHolder says that a call waits for room on the worker that has so many bytes of its input.
+	AwaitsHolder struct {
+		Worker Worker
+		Bytes  int64
+	}
 	// SentAhead says that the task waits on its worker, behind another task.
 	SentAhead struct {
 		Where  Location

@@ -67,6 +67,22 @@ func (l *Ledger) Fit(r *Request, now task.Instant) []Share {
 	return shares
 }
 
+// FitOn is [Ledger.Fit] for a task of one process on one worker. The task gets some given cores if they suit it and are
+// free, because a Python runner serves only tasks with its own cores.
+func (l *Ledger) FitOn(r *Request, id WorkerID, cores []int, now task.Instant) []Share {
+	n, needs := l.nodes[id], &r.Needs
+	if !n.open || l.Exhausted(needs.Uses) != "" || n.room(needs, n.keptFrom(r, now)) == 0 {
+		return nil
+	}
+	share := n.pick(needs, 1)
+	isTaken := func(core int) bool { return n.coreUsers[core] != 0 }
+	if len(cores) == len(share.Cores) && share.GPUs == nil && !slices.ContainsFunc(cores, isTaken) {
+		share.Cores = slices.Clone(cores)
+	}
+	share.Borrowed = n.lentAmong(share.Cores)
+	return []Share{share}
+}
+
 // toAvoid returns the worker that a request avoids, or 0 if no other worker could hold the task.
 func (l *Ledger) toAvoid(r *Request) WorkerID {
 	if r.Avoid != 0 && l.fitsWithout(&r.Needs, r.Avoid) {

@@ -127,7 +127,7 @@ func (s *Supply) Scale(plan scaling.Plan) {
 			b.lastBusy = s.server.Now
 		}
 		inTheWay := successorWanted[b.ID] || slices.Contains(plan.AtLimit, name)
-		if reason := s.whyRelease(b, inTheWay); reason != "" {
+		if reason := s.whyRelease(b, inTheWay); reason != "" && s.cluster.Evacuate(b.ID) {
 			if !b.Worked && s.cluster.Workers(b.ID) > 0 {
 				b.obstacle = s.cluster.Obstacle(&b.Block)
 			}

@@ -39,6 +39,8 @@ type Cluster interface {
 	Connected(BlockID) int
 	// Busy reports whether a worker of a block runs a task, or is about to be given one.
 	Busy(BlockID) bool
+	// Evacuate moves the values that only a block's workers have, and reports whether the block may now go.
+	Evacuate(BlockID) bool
 	// Dismiss tells the workers of a block to leave.
 	Dismiss(BlockID)
 	// Remove gives up the workers of a block that has ended.

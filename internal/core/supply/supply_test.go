@@ -60,6 +60,7 @@ func (c *cluster) Obstacle(*supply.Block) string          { return "" }
 func (c *cluster) Workers(id supply.BlockID) int          { return c.workers[id] }
 func (c *cluster) Connected(id supply.BlockID) int        { return c.workers[id] }
 func (c *cluster) Busy(supply.BlockID) bool               { return c.busy }
+func (c *cluster) Evacuate(supply.BlockID) bool           { return true }
 func (c *cluster) Dismiss(id supply.BlockID)              { c.dismissed = append(c.dismissed, id) }
 func (c *cluster) Remove(id supply.BlockID, _ string)     { delete(c.workers, id) }
 func (c *cluster) NotePaid(*supply.Block)                 {}

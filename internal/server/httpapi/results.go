@@ -131,6 +131,10 @@ func inlineBytes(values []task.Value) (bytes int) {
 // readResult adds to a task's state how its last attempt ended, and that attempt's output if the output is short.
 func readResult(files *storage.Files, view *core.TaskView) api.Result {
 	result := api.Result{Ordinal: view.Ordinal, State: view.State, Ending: task.Ending{Reason: view.Reason}}
+	if view.ValueFault != "" {
+		result.State, result.Ending = task.Failed, task.Ending{Cause: task.Lost, Reason: view.ValueFault}
+		return result
+	}
 	if view.Last == 0 {
 		return result
 	}

@@ -126,6 +126,9 @@ func New(config Config) *API {
 		"POST /v1/jobs/{job}/stdin/ask":    withBody(stdin.ask),
 		"POST /v1/jobs/{job}/stdin/answer": withBody(stdin.answer),
 		"PUT /v1/jobs/{job}/blobs/{name}":  values.put,
+
+		"POST /v1/jobs/{job}/release":         withBody(values.release),
+		"GET /v1/jobs/{job}/values/{ordinal}": values.locate,
 	} {
 		mux.HandleFunc(pattern, config.serve(handle))
 	}

@@ -119,6 +119,9 @@ func (r *Reactor) Receive(a links.Arrival) {
 	if frame.Unkillable != nil {
 		r.Core.Workers.SetUnkillable(l.Worker, *frame.Unkillable)
 	}
+	if frame.Values != nil {
+		r.Core.Values.TakeNews(l.Worker, frame.Values)
+	}
 	if frame.Recalled != nil {
 		r.Core.Attempts.Recalled(l.Worker, frame.Recalled)
 	}
@@ -214,7 +217,7 @@ func (r *Reactor) Settle() (more bool) {
 		return over
 	})
 	r.passOnEffects()
-	return more
+	return more || r.Core.Values.Unsettled()
 }
 
 // passOnEffects sends the orders that need no commit, and adds the rest to the pending batch.

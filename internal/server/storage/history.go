@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -70,6 +71,18 @@ func (f *Files) Remove(jobs []task.JobID, segments []protocol.Segment) error {
 		}
 	}
 	return f.History.Remove(segments)
+}
+
+// RemoveValues deletes some large values. One that is not there is no error.
+func (f *Files) RemoveValues(ids []protocol.ValueID) error {
+	if err := f.Claim.Check(); err != nil {
+		return err
+	}
+	var failure error
+	for _, id := range ids {
+		failure = cmp.Or(failure, f.Blobs.Remove(id.Job, id.Name))
+	}
+	return failure
 }
 
 // ReadPast reads an attempt that has ended.

@@ -216,6 +216,15 @@ func (b Blobs) RemoveDrafts(before time.Time) {
 	}
 }
 
+// Remove drops a blob, if it is there.
+func (b Blobs) Remove(job task.JobID, name string) error {
+	path, err := b.Path(job, name)
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(path)
+}
+
 // RemoveJob drops all of a job's blobs.
 func (b Blobs) RemoveJob(job task.JobID) error { return os.RemoveAll(b.folder(job)) }
 

@@ -1,0 +1,198 @@
+package values
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/core/sorted"
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// This file keeps each needed value safe: on a worker that stays, or in the cluster's directory. It also decides what
+// follows when a value is lost all the same.
+
+const (
+	// storeRetryDelay is how long a value that could not be stored waits for another try.
+	storeRetryDelay = 5 * time.Second
+	// pinnedSlack is how many bytes of the cluster's directory a job's lineage may pin in any case.
+	pinnedSlack = 256 << 20
+	// tickInterval is the least time between two passes over all results.
+	tickInterval = time.Second
+)
+
+// examine does what one call's values need now.
+func (t *Table) examine(c *call) {
+	c.marked = false
+	if c.Role == unfinished || c.job.Calls[c.ordinal] != c {
+		return
+	}
+	if c.Changed {
+		t.refuseTakers(c)
+	}
+	lost := c.Role == remakeable && len(c.Parts) == 0
+	for i := range c.Parts {
+		id := c.idOf(&c.Parts[i])
+		switch v := t.copies.values[id]; {
+		case v != nil && !c.needed():
+			t.dropCopies(v)
+			t.copies.prune(v)
+		case c.Parts[i].Stored:
+		case v != nil && len(v.holders) > 0:
+			t.protect(c, v)
+		case v != nil && v.search == notFound:
+			lost = true
+		case (v == nil || v.search == unsought) && (v != nil || t.demanded(c)):
+			t.copies.value(id).search = sought
+			t.errands.Look = append(t.errands.Look, id)
+		}
+	}
+	if lost && t.demanded(c) {
+		t.remake(c)
+	}
+}
+
+// demanded reports whether anyone waits for a call's values. A call that is on a worker has its inputs, or comes back.
+// A future that the script merely holds is no reason to spend cores, as the script may yet drop it.
+func (t *Table) demanded(c *call) bool {
+	if !c.Changed && (c.asked || (!c.released() && t.cluster.Collectable(c.job.id))) {
+		return true
+	}
+	for _, taker := range c.takers {
+		if taker.Role == unfinished && !t.cluster.Sent(taker.id()) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Table) remake(c *call) {
+	switch {
+	case t.cluster.Obstacle(c.id()) != "":
+	case len(c.Parts) > 0 && c.Losses >= c.LostRetries:
+		const format = "its value was lost with its worker %s, which is more than lost_retries allows"
+		t.cluster.Fail(c.id(), fmt.Sprintf(format, task.Plural(c.Losses+1, "time")))
+	default:
+		t.cluster.Remake(c.id())
+	}
+}
+
+// refuseTakers fails the calls that would be the first to make something of a value that has changed.
+func (t *Table) refuseTakers(c *call) {
+	fault := t.Lineage.Fault(c.id())
+	for _, taker := range sorted.Values(c.takers) {
+		// The failure of one taker may have ended a later one.
+		if taker.Role == unfinished && taker.Sums == nil && !t.cluster.Sent(taker.id()) {
+			t.cluster.Fail(taker.id(), fault)
+		}
+	}
+}
+
+// protect sees to it that a value which is only on workers is kept by one that stays, or is stored.
+func (t *Table) protect(c *call, v *value) {
+	if t.storingAll || c.toStore || c.costly() || (!c.released() && t.cluster.Collectable(c.job.id)) {
+		t.store(v)
+	}
+	staying := slices.DeleteFunc(slices.Clone(v.holders), func(h *holder) bool { return t.departs(h.node) })
+	switch {
+	case slices.ContainsFunc(staying, func(h *holder) bool { return h.kept }):
+		// A worker that departs would otherwise store its copy as it leaves.
+		for _, h := range slices.Clone(v.holders) {
+			if h.kept && t.departs(h.node) {
+				t.dropCopy(h)
+			}
+		}
+	case slices.ContainsFunc(staying, func(h *holder) bool { return h.toldToKeep }):
+	case len(staying) > 0:
+		staying[0].toldToKeep = true
+		t.cluster.Order(staying[0].node.id, protocol.ValueOrder{ValueID: v.id, Keep: true})
+	case v.storer == nil && !t.move(v):
+		t.store(v)
+	}
+}
+
+func (t *Table) store(v *value) {
+	i := slices.IndexFunc(v.holders, t.transfers.isConnected)
+	if i >= 0 && v.storer == nil && t.server.Now >= v.storeAfter {
+		v.storer = v.holders[i].node
+		t.cluster.Order(v.storer.id, protocol.ValueOrder{ValueID: v.id, Store: true})
+	}
+}
+
+func (t *Table) whereabouts(id protocol.ValueID) whereabouts {
+	_, part := t.Lineage.result(id)
+	switch {
+	case part == nil && protocol.MakerOf(id.Name) != 0:
+		return nowhere
+	case part == nil || part.Stored:
+		return atServer
+	case t.copies.values[id].search == notFound:
+		return nowhere
+	}
+	return onWorkers
+}
+
+// Tick does what depends on time alone.
+func (t *Table) Tick() {
+	if t.server.Since(t.lastTick) < tickInterval {
+		return
+	}
+	t.lastTick = t.server.Now
+	for _, id := range sortedIDs(t.unclaimed) {
+		t.claim(id)
+	}
+	for _, n := range t.copies.nodes {
+		t.watchWalltime(n)
+	}
+	for _, j := range t.Lineage.jobs {
+		if j.remakeable > 0 {
+			t.tend(j)
+		}
+	}
+	t.transfers.due = len(t.transfers.waiting) > 0
+}
+
+// tend looks again at the values that wait to be stored. It also has all of a job's values stored if that frees much
+// more of the cluster's directory than it takes, as when small results were made from large arguments.
+func (t *Table) tend(j *Job) {
+	var held, pinned int64
+	for name, released := range j.Blobs {
+		if (released || j.AllReleased) && j.users[name].unfinished == 0 {
+			pinned += j.users[name].size
+		}
+	}
+	for name := range j.makers {
+		c, part := t.Lineage.result(protocol.ValueID{Job: j.id, Name: name})
+		if !part.Stored {
+			held += part.Size
+		} else if !c.needed() {
+			pinned += part.Size
+		}
+	}
+	tooMuch, collectable := pinned > 2*held+pinnedSlack, t.cluster.Collectable(j.id)
+	for name, c := range j.makers {
+		v := t.copies.values[protocol.ValueID{Job: j.id, Name: name}]
+		c.toStore = c.toStore || tooMuch
+		if c.Role == remakeable && (c.toStore || collectable || (v != nil && v.storeAfter != 0)) {
+			t.Lineage.mark(c)
+		}
+	}
+}
+
+// StoreAll has every needed value stored from now on, because the cluster is about to stop.
+func (t *Table) StoreAll() {
+	t.storingAll = true
+	t.Lineage.Begin()
+}
+
+// Unstored sums up the needed values that only connected workers have.
+func (t *Table) Unstored() (count int, bytes int64) {
+	for _, v := range t.copies.values {
+		_, part := t.Lineage.result(v.id)
+		if part != nil && !part.Stored && slices.ContainsFunc(v.holders, t.transfers.isConnected) {
+			count, bytes = count+1, bytes+part.Size
+		}
+	}
+	return count, bytes
+}

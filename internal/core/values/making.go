@@ -1,0 +1,203 @@
+package values
+
+import (
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// A call that runs again may give other bytes, as when it draws random numbers. One future must never have two values.
+// So the new value takes the place of the first only if nothing that lasts has come of the first. The values that were
+// made from the first are then dropped, and are made again too. Otherwise the call is marked as changed, and whoever
+// asks for its value fails. Only calls that are themselves being run again may still take the value, because their
+// own results are compared in turn.
+
+const (
+	// maxCost and maxDepth bound the time and the number of calls, one after another, that it takes to make a value
+	// again. A value beyond either is stored in the background.
+	maxCost  = time.Minute
+	maxDepth = 500
+)
+
+// making is what it takes to make a call's values again, and to tell whether they are the same.
+type making struct {
+	// Sums has the size and checksum of each value that the call first gave. An entry is empty if those are not known.
+	Sums []string `cbor:"6,keyasint,omitempty"`
+	// Read says that the script has had the values, or that something which cannot be taken back was made from them.
+	Read    bool `cbor:"7,keyasint,omitempty"`
+	Changed bool `cbor:"8,keyasint,omitempty"`
+	// Cost and Depth are those of the longest way to this call through calls whose values are not stored.
+	Cost  time.Duration `cbor:"9,keyasint,omitempty"`
+	Depth int           `cbor:"10,keyasint,omitempty"`
+	// Losses counts the times that the values were lost while they were needed.
+	Losses      int `cbor:"11,keyasint,omitempty"`
+	LostRetries int `cbor:"12,keyasint,omitempty"`
+}
+
+func (m *making) costly() bool { return m.Cost > maxCost || m.Depth > maxDepth }
+
+// Product is the large values that an attempt has left: results, an exception, or the state that it has saved.
+type Product struct {
+	Task  task.ID `cbor:"1,keyasint"`
+	Parts []Part  `cbor:"2,keyasint,omitempty"`
+	// Sums is nil unless the attempt has succeeded.
+	Sums        []string      `cbor:"3,keyasint,omitempty"`
+	Took        time.Duration `cbor:"4,keyasint,omitempty"`
+	LostRetries int           `cbor:"5,keyasint,omitempty"`
+	// Saved says that the next attempt goes on from what this one has made of its inputs.
+	Saved bool `cbor:"6,keyasint,omitempty"`
+}
+
+// Describe returns what to record with the end of an attempt, or nil if the end is of no concern to the table.
+func (t *Table) Describe(id task.ID, ending *task.Ending, made []protocol.Product, lostRetries int) *Product {
+	isLarge := func(v task.Value) bool { return v.Blob != "" }
+	large := slices.ContainsFunc(made, func(p protocol.Product) bool { return slices.ContainsFunc(p.Values, isLarge) })
+	succeeded, saved := ending.Cause == task.Succeeded, ending.Cause == task.Checkpointed
+	if !large {
+		c := t.Lineage.call(id)
+		if c == nil || !(saved || (succeeded && (c.Sums != nil || len(c.Parts) > 0))) {
+			return nil
+		}
+	}
+	product := &Product{Task: id, Took: ending.Ended.Since(ending.Started), LostRetries: lostRetries, Saved: saved}
+	for _, p := range made {
+		for _, v := range p.Values {
+			known := t.copies.values[protocol.ValueID{Job: id.Job, Name: v.Blob}]
+			stored := !v.Held || (known != nil && known.stored)
+			if isLarge(v) && (succeeded || stored) {
+				product.Parts = append(product.Parts, Part{Name: v.Blob, Size: v.Size, Stored: stored})
+			}
+			if succeeded {
+				product.Sums = append(product.Sums, sumOf(v))
+			}
+		}
+	}
+	if succeeded && product.Sums == nil {
+		product.Sums = []string{""}
+	}
+	return product
+}
+
+func sumOf(v task.Value) string {
+	if v.Blob == "" {
+		return fmt.Sprint(len(v.Data), " ", crc32.ChecksumIEEE(v.Data))
+	}
+	if _, checksum, found := strings.Cut(v.Blob, "."); found {
+		return fmt.Sprint(v.Size, " ", checksum)
+	}
+	return ""
+}
+
+// ApplyProduct takes what an attempt has left, just before the end of the attempt is applied.
+func (l *Lineage) ApplyProduct(p *Product) {
+	j := l.jobs[p.Task.Job]
+	if j == nil {
+		return
+	}
+	c := j.entry(p.Task.Ordinal)
+	l.dropParts(c)
+	c.Parts = slices.Clone(p.Parts)
+	for _, part := range c.Parts {
+		j.makers[part.Name] = c
+	}
+	if p.Saved {
+		c.noteInputsRead()
+	}
+	if p.Sums == nil {
+		return
+	}
+	c.Cost, c.Depth, c.LostRetries = p.Took, 1, p.LostRetries
+	for _, input := range c.inputs() {
+		if input.Role == remakeable && !input.costly() { // a costly input is being stored
+			c.Cost, c.Depth = max(c.Cost, p.Took+input.Cost), max(c.Depth, 1+input.Depth)
+		}
+	}
+	l.compare(c, p.Sums)
+}
+
+// compare decides whether the values that a call has just given count as its own.
+func (l *Lineage) compare(c *call, sums []string) {
+	if c.Sums == nil {
+		c.Sums = sums
+		return
+	}
+	if slices.Equal(c.Sums, sums) && !slices.Contains(sums, "") {
+		c.Changed = false
+		return
+	}
+	derived, beingRead := l.derivedFrom(c)
+	c.Changed = c.Read || beingRead || slices.ContainsFunc(c.inputs(), func(input *call) bool { return input.Changed })
+	if c.Changed {
+		return
+	}
+	c.Sums = sums
+	for _, d := range derived {
+		l.dropParts(d)
+		d.Sums, d.Changed = nil, false
+		l.mark(d)
+	}
+}
+
+// derivedFrom lists the calls whose values were made from those of a call, however indirectly. It also reports whether
+// an attempt is under way that may have been given any of those values.
+func (l *Lineage) derivedFrom(c *call) (derived []*call, beingRead bool) {
+	seen := map[*call]bool{}
+	for next := []*call{c}; len(next) > 0; next = next[1:] {
+		for _, taker := range next[0].takers {
+			beingRead = beingRead || l.cluster.Sent(taker.id())
+			if taker.Sums != nil && !seen[taker] {
+				seen[taker] = true
+				next, derived = append(next, taker), append(derived, taker)
+			}
+		}
+	}
+	return derived, beingRead
+}
+
+// noteInputsRead marks all that a call's values were made from as read.
+func (c *call) noteInputsRead() {
+	for next := c.inputs(); len(next) > 0; next = next[1:] {
+		if input := next[0]; !input.Read {
+			input.Read = true
+			next = append(next, input.inputs()...)
+		}
+	}
+}
+
+// Reopen takes a call that is about to run again for its values, and lists the unfinished calls that take them.
+// The caller then passes the call to [Lineage.Add].
+func (l *Lineage) Reopen(id task.ID) (takers []task.Ordinal) {
+	c := l.call(id)
+	if c == nil {
+		return nil
+	}
+	if len(c.Parts) > 0 {
+		c.Losses++
+	}
+	l.dropParts(c)
+	for o, taker := range c.takers {
+		if taker.Role == unfinished {
+			takers = append(takers, o)
+		}
+	}
+	slices.Sort(takers)
+	return takers
+}
+
+// HasRun reports whether a call has given a large value before.
+func (l *Lineage) HasRun(id task.ID) bool { return l.call(id) != nil && l.call(id).Sums != nil }
+
+// Fault says why nobody may have the values of a call that is done. It is empty for almost every call.
+func (l *Lineage) Fault(id task.ID) string {
+	if c := l.call(id); c == nil || !c.Changed {
+		return ""
+	}
+	return fmt.Sprintf("the value of task %d was lost with its worker after it had been used, and running the call again "+
+		"did not give the same value; make the call repeatable, as with a seed, "+
+		"or give it lost_retries=0 so that its value is stored at once", id.Ordinal)
+}

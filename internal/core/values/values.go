@@ -1,0 +1,196 @@
+// Package values owns the life of each large value: who needs it, which workers have it, how it gets from one to
+// another, and what happens when it is lost. It does no I/O, and sees tasks and workers through [Cluster] alone.
+//
+// Start with [Table], which takes the events and gives the orders. It has three parts:
+//
+//	[Lineage]  what the journal keeps: the values of each call, what they were made from, and who still needs them
+//	copies     which workers have each value; workers repeat that with their hello, so a restart may forget it
+//	transfers  the workers that wait for a value, and the source that each has been given
+//
+// Events only mark the calls that they concern. [Table.Settle] then looks at each marked call once, and decides
+// whether its values must be moved, stored, dropped or made again.
+package values
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/sortie-hpc/sortie/internal/api"
+	"github.com/sortie-hpc/sortie/internal/core/conditions"
+	"github.com/sortie-hpc/sortie/internal/core/placement"
+	"github.com/sortie-hpc/sortie/internal/protocol"
+	"github.com/sortie-hpc/sortie/internal/task"
+)
+
+// Cluster is all that the table knows of tasks and workers.
+type Cluster interface {
+	// Record journals a change, and applies it before returning.
+	Record(Change)
+	// Order tells a worker something at once, and Promise once the records so far are safe.
+	Order(placement.WorkerID, protocol.ValueOrder)
+	Promise(placement.WorkerID, protocol.ValueOrder)
+
+	// Worker describes a worker that has joined and has not left.
+	Worker(placement.WorkerID) Worker
+	// UnderWay reports whether an attempt has been sent to a worker, and has not ended.
+	UnderWay(protocol.AttemptID) bool
+	// Sent reports whether a task has an attempt that is under way.
+	Sent(task.ID) bool
+	// Collectable reports whether a later program may ask for a job's values.
+	Collectable(task.JobID) bool
+
+	// Obstacle says why a call that is done cannot run again. It is empty if the call can.
+	Obstacle(task.ID) string
+	// Remake runs a call that is done again, and holds back the calls that take its values.
+	Remake(task.ID)
+	// Fail fails a call that is not on a worker, also if it is done.
+	Fail(id task.ID, reason string)
+	// DropArguments says that a call which is done will never run again. It is part of applying a record.
+	DropArguments(task.ID)
+}
+
+// Worker is how a worker stands.
+type Worker struct {
+	Peer      api.Peer
+	Group     string
+	End       task.Instant // when the worker leaves; 0 is never
+	Local     bool         // it runs on the server's host
+	Connected bool
+	Leaving   bool
+	// Lasting says that the worker is in no danger of being released as idle.
+	Lasting bool
+}
+
+// Change is the table's part of a journal record. At most one field is set. The keys are part of the format.
+type Change struct {
+	Released *released         `cbor:"1,keyasint,omitempty"`
+	Read     *task.ID          `cbor:"2,keyasint,omitempty"`
+	Saved    *protocol.ValueID `cbor:"3,keyasint,omitempty"` // the value is in the cluster's directory
+}
+
+// Table decides about large values.
+type Table struct {
+	Lineage *Lineage
+
+	server    *conditions.Server
+	cluster   Cluster
+	copies    *copies
+	transfers *transfers
+
+	// unclaimed has the copies of results whose attempts had not ended when the copies were announced.
+	unclaimed map[protocol.ValueID]bool
+	// errands is the work in the cluster's directory that the server has yet to take.
+	errands Errands
+	// storingAll says that the cluster is about to stop.
+	storingAll bool
+	lastTick   task.Instant
+}
+
+// Errands is work in the cluster's directory, which the server does beside its loop.
+type Errands struct {
+	// Delete lists blobs that nothing needs, once the records so far are safe.
+	Delete []protocol.ValueID
+	// Look lists values that no worker has. A worker may have stored one as it left, without being heard.
+	// Each is answered with [Table.Looked].
+	Look []protocol.ValueID
+}
+
+// New returns an empty table.
+func New(server *conditions.Server, cluster Cluster) *Table {
+	lineage := &Lineage{server: server, cluster: cluster, jobs: map[task.JobID]*Job{}}
+	copies := &copies{values: map[protocol.ValueID]*value{}, nodes: map[placement.WorkerID]*node{}}
+	return &Table{
+		Lineage: lineage, server: server, cluster: cluster, copies: copies, unclaimed: map[protocol.ValueID]bool{},
+		transfers: &transfers{cluster: cluster, copies: copies},
+	}
+}
+
+// Release takes what a client will never name again. Unfinished says whether a task may yet get a value.
+func (t *Table) Release(id task.JobID, request api.Release, unfinished func(task.Ordinal) bool) {
+	r := &released{Job: id, Blobs: request.Blobs, All: request.All}
+	for _, o := range request.Futures {
+		if c := t.Lineage.call(task.ID{Job: id, Ordinal: o}); (c == nil && unfinished(o)) || (c != nil && !c.Released) {
+			r.Futures = append(r.Futures, o)
+		}
+	}
+	if len(r.Futures)+len(r.Blobs) > 0 || (r.All && t.Lineage.Awaits(id)) {
+		t.cluster.Record(Change{Released: r})
+	}
+}
+
+// HasErrands reports whether [Table.TakeErrands] would return any.
+func (t *Table) HasErrands() bool { return len(t.errands.Delete)+len(t.errands.Look) > 0 }
+
+// TakeErrands hands over the errands that have built up.
+func (t *Table) TakeErrands() (errands Errands) {
+	errands, t.errands = t.errands, Errands{}
+	return errands
+}
+
+// Unsettled reports whether [Table.Settle] has something to do.
+func (t *Table) Unsettled() bool {
+	return len(t.Lineage.discarded) > 0 || (len(t.Lineage.marked) > 0 && t.server.Awaited == 0)
+}
+
+// Settle acts on all that has changed since the last call. It must come before any task is placed.
+func (t *Table) Settle() {
+	l := t.Lineage
+	for t.Unsettled() {
+		discarded := l.discarded
+		l.discarded = nil
+		slices.SortFunc(discarded, func(a, b discard) int { return compareIDs(a.id, b.id) })
+		for _, d := range discarded {
+			t.discard(d.id, d.stored)
+		}
+		if t.server.Awaited == 0 { // until then, any value may be on a worker that has yet to report
+			for _, c := range l.takeMarked() {
+				t.examine(c)
+			}
+		}
+	}
+	if t.transfers.due && t.server.Awaited == 0 {
+		t.transfers.assign(t)
+	}
+}
+
+// discard drops all the copies of a value that nothing needs, and its blob if it has one.
+func (t *Table) discard(id protocol.ValueID, stored bool) {
+	if v := t.copies.values[id]; v != nil {
+		stored = stored || v.stored
+		t.dropCopies(v)
+		v.stored, v.storer, v.search = false, nil, unsought
+		t.transfers.due = true
+		t.copies.prune(v)
+	}
+	if stored {
+		t.errands.Delete = append(t.errands.Delete, id)
+	}
+}
+
+func (t *Table) dropCopies(v *value) {
+	for _, h := range slices.Clone(v.holders) {
+		t.dropCopy(h)
+	}
+}
+
+func (t *Table) dropCopy(h *holder) {
+	t.cluster.Promise(h.node.id, protocol.ValueOrder{ValueID: h.value.id, Drop: true})
+	t.copies.remove(h)
+}
+
+// mark has the next [Table.Settle] look at the call that made a value, if a call did.
+func (t *Table) mark(id protocol.ValueID) {
+	if c, _ := t.Lineage.result(id); c != nil {
+		t.Lineage.mark(c)
+	}
+}
+
+func compareIDs(a, b protocol.ValueID) int {
+	return cmp.Or(cmp.Compare(a.Job, b.Job), cmp.Compare(a.Name, b.Name))
+}
+
+// sortedIDs lists a map's keys in order, because no decision may depend on the order in which Go iterates.
+func sortedIDs[V any](m map[protocol.ValueID]V) []protocol.ValueID {
+	return slices.SortedFunc(maps.Keys(m), compareIDs)
+}
