@@ -126,10 +126,10 @@ func (c *conn) Write(data []byte) (written int, _ error) {
 func (c *conn) writeFrame(header uint32, data []byte) error {
 	first := min(len(data), recordSize-headerSize)
 	c.record = append(binary.BigEndian.AppendUint32(c.record[:0], header), data[:first]...)
-	_, err := c.Conn.Write(c.record)
-	if err == nil && first < len(data) {
-		_, err = c.Conn.Write(data[first:])
+	if first < len(data) {
+		return wire.WriteBatched(c.Conn, c.record, data[first:])
 	}
+	_, err := c.Conn.Write(c.record)
 	return err
 }
 

@@ -219,7 +219,7 @@ func (l *Listener) accept(socket net.Listener) {
 			_ = conn.Close()
 			continue
 		}
-		go l.admit(tls.Server(conn, l.config), entry)
+		go l.admit(tls.Server(&batching{Conn: conn}, l.config), entry)
 	}
 }
 
