@@ -34,3 +34,12 @@ func TestAServerKeepsToThePinnedPorts(t *testing.T) {
 		t.Errorf("after a server on port 7, it tries %v", got)
 	}
 }
+
+func TestWorkerPortsAreCheckedWhereTheyAreSet(t *testing.T) {
+	for text, valid := range map[string]bool{"": true, "50100-50199": true, "9-1": false, "many": false} {
+		t.Setenv(WorkerPortsVariable, text)
+		if got, err := WorkerPorts(); (err == nil) != valid || got != text {
+			t.Errorf("%q gave %q, %v", text, got, err)
+		}
+	}
+}

@@ -109,7 +109,8 @@ func (c *Checker) CheckLinks(ctx context.Context) report.Finding {
 		return report.Pass("the nodes reach each other on %s", strings.Join(working, ", "))
 	case working == nil:
 		return report.Warn("the nodes do not reach each other over TCP").With(details...).
-			Advise("MPI's launchers need that; ask the site's staff about a firewall between nodes")
+			Advise("MPI's launchers need that, and without it all data between nodes passes through the server; " +
+				"ask the site's staff about a firewall between nodes")
 	}
 	dead := strings.Join(c.Facts.DeadLinks, ", ")
 	return report.Warn("the nodes reach each other on %s, but not on %s", strings.Join(working, ", "), dead).
