@@ -1,5 +1,6 @@
 """Python calls in containers."""
 
+import importlib
 import json
 import os
 import sys
@@ -10,6 +11,7 @@ import pytest
 
 import sortie
 from harness import alive, lines, wait_until
+from sortie._client.job.sockets import address_of
 
 
 @pytest.fixture
@@ -39,6 +41,20 @@ def test_calls_use_the_images_python_and_stay_warm(image, pool):
     assert (again.result()[0], again.stdout) == (pid, "printed\n")
     outside = pool.options(cpus=2, env=arguments).submit(lambda: sys.executable)
     assert outside.result() == sys.executable
+
+
+def test_calls_in_containers_reach_each_other(image, pool):
+    def greet():
+        with importlib.import_module("_sortie.sockets").listen() as listener:
+            listener.accept().send(0, 0, b"hello")
+
+    def hear(address):
+        sockets = importlib.import_module("_sortie.sockets")
+        return sockets.connect(sockets.Address(*address)).receive()[2]
+
+    boxed = pool.options(container=image)
+    address = address_of(pool._job, boxed.submit(greet))
+    assert boxed.submit(hear, tuple(address)).result() == b"hello"
 
 
 def test_calls_on_a_pool_run_in_its_image(image):

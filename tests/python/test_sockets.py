@@ -45,7 +45,7 @@ def ask(address, data=b"hello"):
 
 
 @pytest.fixture(autouse=True)
-def _by_value(monkeypatch):
+def _runners_import_this_file(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
 

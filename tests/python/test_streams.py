@@ -83,7 +83,7 @@ def test_an_exception_follows_the_values(pool):
         values = []
         try:
             for value in stream:
-                values.append(value)  # noqa: PERF402
+                values.append(value)
         except Exception as error:
             return values, type(error)
 
