@@ -6,7 +6,7 @@ Start with `Executor`, which is a `concurrent.futures.Executor`.
 import importlib
 from typing import TYPE_CHECKING
 
-from ._client.cancel import cancel, kill
+from ._client.cancel import cancel, kill, stop
 from ._client.collect import collect
 from ._client.errors import (
     ClusterError,
@@ -17,16 +17,19 @@ from ._client.errors import (
 )
 from ._client.executor import Executor
 from ._client.future import Future
-from ._node.exceptions import RemoteError, StreamError
+from ._node.exceptions import ActorError, RemoteError, StreamError
 from ._pickle import import_log
 
 if TYPE_CHECKING:
+    from ._node.actors.handle import Actor
     from ._node.pickling import Skipped
     from ._node.streams.reader import Stream
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Actor",
+    "ActorError",
     "ClusterError",
     "DependencyError",
     "DetachedError",
@@ -41,16 +44,21 @@ __all__ = [
     "cancel",
     "collect",
     "kill",
+    "stop",
 ]
 
 import_log.start()
 
 # These are loaded on first use, because their modules import cloudpickle, which is slow.
-_LAZY = {"Skipped": "._node.pickling", "Stream": "._node.streams.reader"}
+_LAZY = {
+    "Actor": "._node.actors.handle",
+    "Skipped": "._node.pickling",
+    "Stream": "._node.streams.reader",
+}
 
-# Tracebacks and pickles show the names that users import. The lazy classes keep their own modules,
-# because a runner knows them by those modules and need not have sortie.
-for _name in set(__all__) - set(_LAZY):
+# Tracebacks and pickles show the names that users import. A class that calls may use keeps its own
+# module, because a runner knows the class by that module and need not have sortie.
+for _name in set(__all__) - {*_LAZY, "ActorError"}:
     globals()[_name].__module__ = __name__
 
 

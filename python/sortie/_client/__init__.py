@@ -3,13 +3,14 @@
 What users hold:
     executor     `Executor`, which hands each request to one of the folders below
     future       `Future`
-    cancel       `sortie.cancel` and `sortie.kill`
+    cancel       `sortie.cancel`, `sortie.kill` and `sortie.stop`
     collect      `sortie.collect`
     errors       the exceptions that sortie itself raises
     html         how an executor looks in a notebook
 
 What an executor is made of. Each entry imports only from the entries below it:
     streams      starts streams, and ends those that nobody will read
+    actors/      starts and stops actors
     maps/        turns a `map` into calls
     resume/      gives calls the results of the script's earlier runs
     calls/       turns a call or a command into a task

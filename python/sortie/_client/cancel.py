@@ -1,10 +1,13 @@
-"""Cancels or kills many futures with one request to each of their clusters."""
+"""Cancels or kills many futures with one request to each of their clusters, and stops actors."""
 
 from __future__ import annotations
 
-from typing import Any, Iterable, TypeVar
+from typing import TYPE_CHECKING, Any, Iterable, TypeVar
 
 from .future import Future, Owner
+
+if TYPE_CHECKING:
+    from .._node.actors.handle import Actor
 
 T = TypeVar("T")
 
@@ -27,6 +30,17 @@ def kill(futures: Iterable[Future[Any]]) -> None:
     The future of a running task is canceled once the task has stopped, unless it finishes first.
     """
     _request("kill", futures)
+
+
+def stop(actor: Actor, *, force: bool = False) -> None:
+    """Ends an actor, which frees its cores and GPUs, and returns once it has ended.
+
+    It first waits for the actor's methods that this script has called, and for the submitted calls
+    that take the actor. With `force`, the actor's process is ended at once.
+    """
+    from .actors import actors  # not at the top, because it imports cloudpickle
+
+    actors.stop(actor, force)
 
 
 def _request(verb: str, futures: Iterable[Future[Any]]) -> None:

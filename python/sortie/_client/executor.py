@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from subprocess import CompletedProcess
     from typing import NoReturn, Sequence
 
+    from .._node.actors.handle import Actor
     from .._node.streams.reader import Stream
+    from .actors.actors import Actors
     from .resume.calls import ResumedCalls
 
 T = TypeVar("T")
@@ -38,6 +40,9 @@ Self = TypeVar("Self", bound="Executor")
 
 class _Lifetime:
     """An object that an executor and its views share. The job closes when it is freed."""
+
+    #: Made with the first actor, so that other scripts need not import what it needs.
+    actors: Actors | None = None
 
 
 class Executor(concurrent.futures.Executor):
@@ -214,7 +219,7 @@ class Executor(concurrent.futures.Executor):
         Read the stream with `for` or `async for` before the executor shuts down, or pass it to one
         call. The generator waits while its reader is 128 values or 64 MB behind.
         """
-        options = self._option_sets.for_stream(self._options)
+        options = self._option_sets.for_kind(self._options, "stream")
         return self._streams.start(options, fn, args, kwargs, owner=self._lifetime)
 
     def shell(
@@ -228,6 +233,22 @@ class Executor(concurrent.futures.Executor):
         """
         options = self._option_sets.with_current_environment(self._options)
         return self._calls.submit_command(options, command)
+
+    def actor(self, cls: type, /, *args: Any, **kwargs: Any) -> Actor:
+        """Makes cls(*args, **kwargs) in a process of its own, and returns a handle to that object.
+
+        Calling a method of the handle returns a future. The methods run one at a time, in the order
+        in which each caller has called them. You may pass the handle to calls and to other actors.
+
+        The actor holds its cores and GPUs until `sortie.stop`, or until the executor has shut down.
+        If the class has `save_state` and `restore_state`, the actor outlives its block's walltime.
+        """
+        from .actors.actors import Actors
+
+        with self._calls.lock:
+            actors = self._lifetime.actors or Actors(self._calls, self._option_sets)
+            self._lifetime.actors = actors
+        return actors.start(self._options, cls, args, kwargs, self._lifetime)
 
     def options(self: Self, **flags: Any) -> Self:
         """Returns a view of this executor, whose tasks have these options.
@@ -258,6 +279,11 @@ class Executor(concurrent.futures.Executor):
         """
         if not self._name:
             raise ValueError("only a named executor can detach; use sortie.Executor(name=...)")
+        if self._lifetime.actors and self._lifetime.actors.has_live():
+            raise RuntimeError(
+                "the executor cannot detach, because its actors end with the script; "
+                "stop them first with sortie.stop"
+            )
         advice = f"sortie.collect({self._name!r}) has its result"
         if self._resumed:
             advice = "run the script again to get its result"
@@ -281,6 +307,11 @@ class Executor(concurrent.futures.Executor):
             self._calls.functions.clear()
         if wait:
             self._job.wait()
+            self._raise_unseen(sys.exc_info()[1])
+
+    def _raise_unseen(self, raised: BaseException | None) -> None:
+        if self._lifetime.actors:
+            self._lifetime.actors.raise_unseen(raised)
 
     def kill(self, wait: bool = True) -> None:
         """Shuts down at once. Every task is ended, even if running, and its future is canceled."""
@@ -298,6 +329,7 @@ class Executor(concurrent.futures.Executor):
             self._job.abort()
         self.shutdown(wait=False)
         self._job.wait(error)
+        self._raise_unseen(error)
 
     async def __aenter__(self: Self) -> Self:
         return self
@@ -318,6 +350,7 @@ class Executor(concurrent.futures.Executor):
         except asyncio.CancelledError:
             self._job.abort()
             raise
+        self._raise_unseen(error)
 
     def __repr__(self) -> str:
         return f"<{self._title()}{'' if self._job.intake.is_open() else ', shut down'}>"

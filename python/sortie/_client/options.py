@@ -91,9 +91,9 @@ class OptionSets:
         changes = self._environment.changes()
         return self._find(options.flags, options.limit, changes) if changes else options
 
-    def for_stream(self, options: Options) -> Options:
-        """Like `with_current_environment`, and tells the cluster that the calls are streams."""
-        changes = {**self._environment.changes(), "stream": True}
+    def for_kind(self, options: Options, kind: str) -> Options:
+        """Like `with_current_environment`, for a task that is a "stream" or an "actor"."""
+        changes = {**self._environment.changes(), kind: True}
         return self._find(options.flags, options.limit, changes)
 
     def _find(self, flags: Flags, limit: int, changes: Changes) -> Options:

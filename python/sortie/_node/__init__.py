@@ -18,6 +18,7 @@ The process, in the order in which to read it:
     preload      lets MPI ranks be forked from a parent that has imported NumPy
     stacks       answers `sortie stacks`
     scratch      the runner's folder on the node
+    actors/      an actor, and the calls of its methods
     handles      what actors and streams have in common
     streams/     runs a stream's generator, and reads its values
 

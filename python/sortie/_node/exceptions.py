@@ -14,3 +14,8 @@ class RemoteError(Exception):
 @one_class
 class StreamError(Exception):
     """A stream cannot be read to its end, for another reason than its generator's exception."""
+
+
+@one_class
+class ActorError(Exception):
+    """An actor has ended or refuses a call, or a call of a method failed and nobody looked."""

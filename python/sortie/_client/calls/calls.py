@@ -10,6 +10,7 @@ import weakref
 from typing import Any, Sequence
 
 from ..._node import payload
+from ..._node.actors.futures import MethodFuture
 from ..._node.handles import Handle
 from ..._node.pickling import PROTOCOL, Pickler
 from ..._pickle.functions import Functions
@@ -23,6 +24,7 @@ from ..options import Options
 from ..parts import Unchanged
 from .arguments import ArgumentPacker, are_small
 from .commands import prepare_command
+from .deferred import DeferredCalls
 from .digests import CallDigests, mark_of_value
 from .inputs import reduce_future
 from .part_store import PartStore
@@ -125,6 +127,10 @@ class Calls:
             future._inputs, future._parts = (), None
             future.set_exception(error)
             return future, None, b""
+        if future._inputs and any(isinstance(each, MethodFuture) for each in future._inputs):
+            with self.lock:
+                outbox = self.job.connection.outbox
+                outbox.deferred = outbox.deferred or DeferredCalls(self.job, self.prepare)
         return future, step, data
 
     def _pickle(

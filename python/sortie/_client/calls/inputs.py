@@ -7,6 +7,7 @@ import subprocess
 from typing import Any
 
 from ..._node import pickling
+from ..._node.actors.futures import MethodFuture
 from ..._node.reducers import Reduced
 from ..errors import dependency_error
 from ..future import Future, failure_of, known_failure
@@ -45,6 +46,9 @@ def reduce_future(
         # The value may be an object of one of the script's classes. Those classes are loaded
         # first, so that their methods see the globals as they are at this submit.
         return (pickling.after, (future._classes, value)) if future._classes else value.__reduce__()
+    if isinstance(future, MethodFuture) and inputs is not None and not future.done():
+        inputs.append(future)  # the call is deferred until the method has ended
+        return pickling.input_value, (len(inputs) - 1,)
     if future.done():
         return next, (iter([future.result()]),)
     raise TypeError(

@@ -28,6 +28,8 @@ RUNNER_MODULES = (
     *("scratch", "script", "settings", "stacks", "travelled", "user_code"),
     *("channel", "exceptions", "handles", "sockets"),
     *("streams", "streams.producer", "streams.reader"),
+    *("actors", "actors.caller", "actors.connection", "actors.futures", "actors.handle"),
+    *("actors.inbox", "actors.lifecycle", "actors.messages", "actors.methods"),
 )
 
 # For each module that is sent, its name in a runner and its name here.

@@ -81,6 +81,11 @@ class Connection:
                 self.outbox.put(lambda: send(number))
         return reply
 
+    def flush(self) -> None:
+        """Returns once the sending thread has taken all that came before, or has ended."""
+        if threading.current_thread().name != "sortie-send":  # a finalizer may run on that thread
+            self.request_with(lambda number: self._answer({"id": number})).exception()
+
     def send_part(self, part: Part, pieces: Sequence[Piece], *, confirm: bool) -> None:
         """Returns once the bridge or the part's draft has the pieces, so that they may change.
 

@@ -100,6 +100,9 @@ class Intake:
             self._open_maps += 1
             self.submitted += 1
 
+    def has_open_maps(self) -> bool:
+        return self._open_maps > 0
+
     def end_map(self) -> None:
         with self._lock:
             self._open_maps = max(self._open_maps - 1, 0)  # `refuse` may have set it to 0

@@ -82,7 +82,7 @@ class Job:
         self._kept: dict[int, object] = {}
         self._last_fetch_began = float("inf")
         self._overdue_cancel: concurrent.futures.Future[Header] | None = None
-        self._aborted = False
+        self.is_aborted = False
         self._interrupts = InterruptWatch(lambda: intake.submitted)
         receiver = self.connection.start(on_end=intake.refuse)
         self._settler = weakref.ref(start_thread("settle", lambda: self._settle_all(receiver)))
@@ -132,6 +132,8 @@ class Job:
         """
         if self._observer:
             self._observer.before_canceling(futures, unstarted)
+        if self.connection.outbox.deferred:
+            self.connection.outbox.deferred.cancel(futures)
 
         def send(number: int) -> None:
             ordinals = []
@@ -163,17 +165,19 @@ class Job:
         if self._observer:
             self._observer.before_closing()
         self.intake.close()
+        for hook in self.on_close:
+            hook()
 
     def abort(self) -> None:
         """Ends the job's tasks, running or not, and cancels their futures."""
         self.intake.refuse(RuntimeError(AFTER_SHUTDOWN))
-        self._aborted = True
+        self.is_aborted = True
         self.connection.tell("abort")
 
     def abort_if_interrupted(self, error: BaseException | None) -> None:
         """Ends the job's tasks if Ctrl-C is the reason why the program is ending."""
         was_interrupted = follows_interrupt(error) or self._interrupts.close()
-        if was_interrupted and not self._aborted:
+        if was_interrupted and not self.is_aborted:
             if self.connection.pending and not isinstance(error, KeyboardInterrupt):
                 print(
                     f"sortie: Ctrl-C ends the unfinished tasks ({len(self.connection.pending):,})",
@@ -195,7 +199,7 @@ class Job:
         if not isinstance(raised, Exception):
             return
         concurrent.futures.wait([self.ended], _SILENT_SECONDS)
-        if self.connection.pending and not self._aborted:
+        if self.connection.pending and not self.is_aborted:
             print(
                 f"sortie: the program raised {raised!r:.200}, and waits for the unfinished tasks "
                 f"of its executor ({len(self.connection.pending):,}); Ctrl-C ends them now",
@@ -237,7 +241,7 @@ class Job:
             receiver.join()  # that thread learns why the bridge has gone
             self._interrupts.close()
             for future in self.connection.pending.values():
-                if self._aborted:
+                if self.is_aborted:
                     future._set_cancelled()
                 elif not future.done():
                     future.set_exception(self.connection.why_gone())
@@ -272,7 +276,7 @@ def _uncancellable() -> concurrent.futures.Future[None]:
 
 
 @atexit.register
-def _finish_jobs() -> None:
+def finish_jobs() -> None:
     """Waits for all work at exit, as the standard library does, unless Ctrl-C ended the script."""
     raised = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
     jobs = list(_live)

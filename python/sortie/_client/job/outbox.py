@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import weakref
-from typing import Any, Callable, Tuple, Union
+from typing import Any, Callable, Iterable, Protocol, Tuple, Union
 
 from ..._node.large import INLINE_BYTES
 from ..future import Future
@@ -31,6 +31,16 @@ class Step:
 Item = Union[Tuple["Future[Any]", Step, bytes], int, Callable[[], object]]
 
 
+class Deferred(Protocol):
+    """Holds calls back in the script. `DeferredCalls` describes these methods."""
+
+    def defer(self, task: tuple[Future[Any], Step, bytes]) -> None:
+        """Takes a call."""
+
+    def cancel(self, futures: Iterable[Future[Any]] | None) -> None:
+        """Cancels the calls that it has."""
+
+
 class Outbox:
     """Numbers the tasks on its own thread, so that an interrupted `submit` never leaves a gap."""
 
@@ -44,6 +54,8 @@ class Outbox:
         self._dropped: list[int] = []
         #: If set, it gets the futures of each frame before the bridge does.
         self.before_sending: Callable[[list[Future[Any]]], None] | None = None
+        #: If set, it takes the calls that have an input which is not yet a task.
+        self.deferred: Deferred | None = None
         self._tasks = 0
         self._steps = 0
         self._start_frame()
@@ -68,6 +80,9 @@ class Outbox:
                 item()
             return
         future, step, data = item
+        if self.deferred and any(each._ordinal < 0 for each in future._inputs):
+            self.deferred.defer(item)
+            return
         if step.number < 0:
             self._add_step(step)
         if self._runs and self._runs[-1][0] == step.number:

@@ -7,6 +7,7 @@ from typing import Callable, Iterable
 
 from ..job.connection import Connection
 from .history import Function, History, Task
+from .keys import ACTOR
 
 
 class EarlierJobs:
@@ -31,6 +32,11 @@ class EarlierJobs:
                 for task in self._by_job[job.id]:
                     self._by_function.setdefault(task.run.function, []).append(task)
                 request("follow", earlier=job.id).result()
+                # No call of this run can reach such an actor, which may hold what a new one needs.
+                self.end(filter(self._is_actor, self._by_job[job.id]))
+
+    def _is_actor(self, task: Task) -> bool:
+        return any(part[0] == ACTOR for part in self._history.functions[task.run.function].parts)
 
     def end(self, tasks: Iterable[Task]) -> None:
         by_job = collections.defaultdict(list)

@@ -13,6 +13,9 @@ from ..._pickle.digest.mentions import MOST_PATHS, SCRIPT_SUFFIXES, SHELL_WORD
 from ..._pickle.digest.scripts import Scripts
 from ..options import Options
 
+#: The label of a part that only the call of an actor has.
+ACTOR = "an actor"
+
 # These options say where, when and how often a task runs. Any other option counts.
 _RESOURCES = frozenset(
     {"cpus", "mem", "gpus", "exclusive", "needs", "pool", "uses", "time", "min-time", "silence"}
@@ -36,6 +39,8 @@ def of_options(options: Options, remote: str) -> list[tuple[str, str]]:
         if flag not in _RESOURCES:
             counted = sorted(words) if flag == "env" else words
             parts.append((f"the option {flag.replace('-', '_')}", joined([(flag, counted)])))
+    if "actor" in options.changes:
+        parts.append((ACTOR, ""))
     if options.after_jobs:  # a name may stand for another job by now
         parts.append(("the job that they wait for", joined([("", options.after_jobs)])))
     if "container" in options.flags and not remote:

@@ -1,0 +1,247 @@
+"""All the method calls of one script or task."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import os
+import pickle
+import sys
+import threading
+import traceback
+from typing import Any, Callable, Sequence
+
+from .. import handles, large, pickling
+from ..exceptions import ActorError
+from ..pickling import PROTOCOL, SCALARS
+from ..results import ResultPickler
+from . import messages
+from .connection import Call, Connection, Saved, Target
+from .futures import Failures, MethodFuture
+
+#: The name of a call that runs no method. It says that the caller's task has saved its work, and
+#: that the next attempt will continue it.
+CONTINUES = ""
+
+#: The callers of the actors that this process has made itself, by the actors' tokens.
+owners: dict[bytes, Caller] = {}
+
+
+class _ArgumentPickler(ResultPickler):
+    """Collects the futures that it meets, and puts placeholders in their places."""
+
+    inputs: list[Any]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, concurrent.futures.Future):
+            return reduce_argument(obj, self.inputs, concurrent.futures.Future.exception)
+        return super().reducer_override(obj)
+
+
+def reduce_argument(
+    future: concurrent.futures.Future[Any], inputs: list[Any], failure_of: Callable[[Any], object]
+) -> Any:
+    """A value that is there is copied now, like any argument. Any other future becomes an input."""
+    if future.done() and not future.cancelled() and failure_of(future) is None:
+        return next, (iter([future.result()]),)
+    inputs.append(future)
+    return pickling.input_value, (len(inputs) - 1,)
+
+
+class Caller:
+    """Pickles calls, and hands each to the connection to its actor."""
+
+    def __init__(self) -> None:
+        self.failures = Failures()
+        self.connections: dict[bytes, Connection] = {}
+        self._is_actor = False
+
+    def connection_to(self, target: Target) -> Connection:
+        return self.connections.get(target.token) or self.connections.setdefault(
+            target.token, Connection(target, self.failures, self._pickle_input, self._is_actor)
+        )
+
+    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
+        return self._call(target, method, args, kwargs, None)
+
+    def _call(
+        self,
+        target: Target,
+        method: str,
+        args: Any,
+        kwargs: dict[str, Any],
+        origin: messages.Origin | None,
+        server: threading.Thread | None = None,
+    ) -> MethodFuture:
+        """Arguments that cannot be pickled raise here, as the future may never be looked at."""
+        content = method, args, kwargs, origin
+        inputs: list[Any] = []
+        future = MethodFuture()
+        future._server = server
+        body: messages.Body
+        if SCALARS.issuperset(map(type, args)) and not kwargs:
+            body = messages.CALL, pickle.dumps(content, PROTOCOL), ()
+        else:
+            buffers: list[large.Piece] = []
+            pieces = self._pickle(content, inputs, large.collecting(buffers), future)
+            body = messages.body_of(messages.CALL, pieces, buffers, "this call")
+        # A done callback must not wait, since its thread may read the replies that make room.
+        thread = threading.current_thread()
+        may_wait = thread is not server and not thread.name.startswith("sortie-")
+        self.connection_to(target).add(Call(method, body, future, inputs), may_wait)
+        return future
+
+    def _pickle(
+        self, value: object, inputs: list[Any], buffer_callback: Any, future: MethodFuture
+    ) -> list[large.Piece]:
+        """`future` is that of the call which the value is for."""
+        pickler = _ArgumentPickler(buffer_callback)
+        pickler.inputs = inputs
+        return pickler.pieces(value)
+
+    def _pickle_input(self, future: MethodFuture, awaited: concurrent.futures.Future[Any]) -> bytes:
+        inner: list[Any] = []
+        data = b"".join(self._pickle(self._value_of(awaited), inner, None, future))
+        if inner:
+            raise TypeError("the value of a future among a method's arguments holds a future")
+        return data
+
+    def _value_of(self, future: concurrent.futures.Future[Any]) -> object:
+        error = future.exception()
+        if error:
+            raise ActorError(
+                "this call did not run, because a future among its arguments ended with "
+                f"{type(error).__name__}: {error}"
+            ) from error
+        return future.result()
+
+    def finish(self) -> None:
+        """Waits for all calls, including those that the done callbacks of others make."""
+        while any(each.settled < each.added for each in list(self.connections.values())):
+            for connection in list(self.connections.values()):
+                connection.finish()
+        for connection in list(self.connections.values()):
+            connection.finish()
+
+
+class ProcessCaller(Caller):
+    """Calls the actors that another process has made. The end of its task waits for the calls."""
+
+    def __init__(self, is_runner: bool) -> None:
+        super().__init__()
+        self._is_runner = is_runner
+        self._origin: messages.Origin | None = None
+        #: The actors that the running task has called.
+        self._used: dict[bytes, Target] = {}
+
+    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
+        if not self._used:
+            self._watch_for_end()
+        self._used[target.token] = target
+        return self._call(target, method, args, kwargs, self._origin)
+
+    def _watch_for_end(self) -> None:
+        if "_sortie.runner" in sys.modules:
+            job, index, attempt = (
+                int(os.environ[f"SORTIE_{name}"]) for name in ("JOB", "INDEX", "ATTEMPT")
+            )
+            self._origin = job, index, attempt
+        if self._is_runner:
+            handles.at_end.append(self._end_call)
+            return
+        atexit.register(self._end_process)
+        util = sys.modules.get("multiprocessing.util")
+        if util:  # its children exit without calling the handlers of atexit
+            util.Finalize(None, self._end_process, exitpriority=0)
+
+    def _end_call(self, error: BaseException | None) -> None:
+        try:
+            if isinstance(error, SystemExit) and not error.code:  # it has saved at a checkpoint
+                for target in list(self._used.values()):
+                    self.call(target, CONTINUES, (), {})
+            self.finish()
+        finally:
+            self._used.clear()
+            unseen = self.failures.take()
+        if unseen:
+            raise unseen
+
+    def _end_process(self) -> None:
+        if self is _process:  # a forked child inherits the handlers of its parent
+            self.finish()
+            fail_at_exit(self.failures.take())
+
+
+class ActorCaller(Caller):
+    """Makes the calls of a process that is an actor itself."""
+
+    def __init__(self, token: bytes) -> None:
+        super().__init__()
+        self._is_actor = True
+        self._token = token
+        self._thread = threading.current_thread()
+        self._made = 0
+        #: For each connection, how many calls it had after the latest one that a method made.
+        self._marks: dict[Connection, int] = {}
+
+    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
+        server = self._thread if target.token == self._token else None
+        future = self._call(target, method, args, kwargs, None, server)
+        if threading.current_thread() is self._thread:  # a thread of the object may never rest
+            self._mark(self.connection_to(target))
+        return future
+
+    def _mark(self, connection: Connection) -> None:
+        self._made += 1
+        self._marks[connection] = connection.added
+
+    def progress(self) -> messages.Progress:
+        is_busy = any(each.settled < mark for each, mark in self._marks.items())
+        return self._made, is_busy, "" if is_busy else str(self.failures.first_unseen() or "")
+
+    def save(self) -> tuple[list[Saved], str]:
+        saved = [each.save() for each in list(self.connections.values())]
+        return saved, str(self.failures.first_unseen() or "")
+
+    def restore(self, connections: Sequence[Saved], unseen: str) -> None:
+        for saved in connections:
+            connection = self.connection_to(saved[0])
+            connection.restore(saved)
+            self._mark(connection)
+        if unseen:
+            self.failures.add_text("a call before the actor moved", unseen)
+
+
+def fail_at_exit(error: ActorError | None) -> None:
+    """Prints an error that nothing can catch any more, and makes the process exit with 1."""
+    if error is None:
+        return
+    traceback.print_exception(type(error), error, None)
+    import ctypes
+
+    # Python ignores what its exit handlers raise. The C library's run once Python has cleaned up.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
+
+
+_process: Caller = ProcessCaller(is_runner="_sortie.runner" in sys.modules)
+
+
+def caller_of(token: bytes) -> Caller:
+    return owners.get(token) or _process
+
+
+def become_actor(token: bytes) -> ActorCaller:
+    global _process  # noqa: PLW0603
+    _process = caller = ActorCaller(token)
+    return caller
+
+
+def _start_afresh() -> None:
+    """A forked child has none of its parent's threads, and so is a caller of its own."""
+    global _process  # noqa: PLW0603
+    owners.clear()
+    _process = ProcessCaller(is_runner=False)
+
+
+os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,103 @@
+"""The call that an actor's task runs. internal/worker/service/actor.go is its worker's side."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import pickle
+import signal
+import time
+from typing import Any, Sequence
+
+from .. import sockets
+from ..exceptions import ActorError
+from ..pickling import PROTOCOL
+from . import messages
+from .caller import ActorCaller, become_actor
+from .inbox import Inbox, Saved
+from .messages import Sender
+from .methods import Methods
+
+# A signal that another thread has received does not wake the main thread, so that looks this often.
+_POLL_SECONDS = 0.25
+# An actor that must save goes on for a while if other actors call it. They may be in the middle of
+# a method, and cannot save until they have its reply. It uses at most half of the time that is left.
+_MOST_FOR_ACTORS = 60.0
+_FOR_ACTORS_AT_SIGTERM = 2.0
+
+
+def serve(
+    token: bytes,
+    cls: Any,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    checkpoint: int,
+    saved: Any,
+) -> object:
+    """Runs the actor until it is stopped, or until it must save. Then it returns its state.
+
+    `checkpoint` is the signal that comes before the walltime, or 0 if the class cannot save.
+    `saved` is what the attempt before returned.
+    """
+    restores = os.environ["SORTIE_ACTOR_RESTORES"] == "true"
+    if restores and type(saved) is not tuple:
+        raise ActorError("the actor's saved state cannot be read from the cluster's directory")
+    state, callers, attempts, own_calls = saved if restores else (None, {}, {}, ((), ""))
+    caller = become_actor(token)
+    caller.restore(*own_calls)
+    instance = cls(*args, **kwargs)
+    if restores:
+        instance.restore_state(state)
+    methods = Methods(instance, attempts)
+    server = _Server(token, callers, methods, caller)
+    if not server.run(checkpoint):
+        with open(os.environ["SORTIE_ACTOR_STOPPED"], "w"):
+            return None
+    state = instance.save_state()
+    return state, server.inbox.save(), methods.attempts, caller.save()
+
+
+class _Server:
+    """Runs calls, until the script or a signal says otherwise."""
+
+    def __init__(self, token: bytes, callers: Saved, methods: Methods, caller: ActorCaller) -> None:
+        self.inbox = Inbox(token, callers, methods.run, self._obey)
+        self._caller = caller
+        self._pid = os.getpid()
+        self._is_stopped = False
+        self._save_by = math.inf
+
+    def run(self, checkpoint: int) -> bool:
+        """Returns whether the actor must save."""
+        for number in {checkpoint, signal.SIGTERM} if checkpoint else ():
+            signal.signal(number, self._note_signal)
+        inbox = self.inbox
+        with sockets.listen() as listener:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(os.environ["SORTIE_ACTOR_STARTING"])
+            inbox.accept_from(listener)
+            while not self._is_stopped and not inbox.only_actors:
+                inbox.work(_POLL_SECONDS)
+            while not self._is_stopped and self._owes_actors():
+                inbox.work(_POLL_SECONDS)
+        return not self._is_stopped
+
+    def _owes_actors(self) -> bool:
+        return self.inbox.has_actor_callers() and time.monotonic() < self._save_by
+
+    def _note_signal(self, number: int, _: object) -> None:
+        if os.getpid() != self._pid:  # a child that a method has forked takes the signal as usual
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
+            return
+        left = float(os.environ.get("SORTIE_DEADLINE", math.inf)) - time.time()
+        most = _FOR_ACTORS_AT_SIGTERM if number == signal.SIGTERM else _MOST_FOR_ACTORS
+        self._save_by = min(self._save_by, time.monotonic() + min(left / 2, most))
+        self.inbox.only_actors = True
+        self.inbox.wake()
+
+    def _obey(self, kind: int, sender: Sender) -> None:
+        if kind == messages.STOP:
+            self._is_stopped = True
+        sender.send(messages.VALUE, 0, pickle.dumps(self._caller.progress(), PROTOCOL))
