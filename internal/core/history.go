@@ -24,10 +24,10 @@ type Past struct {
 	Decider int `cbor:"5,keyasint,omitempty"`
 }
 
-// Values returns what a call gave: each rank's value, or the one exception that failed it.
+// Values returns what a call gave: each rank's value, the one exception that failed it, or an actor's saved state.
 func (p *Past) Values() []task.Value {
 	switch p.Ending.Cause {
-	case task.Raised:
+	case task.Raised, task.Checkpointed:
 		return p.Products[p.Decider].Values
 	case task.Succeeded:
 		var values []task.Value

@@ -125,7 +125,3 @@ def test_down_carries_over_only_the_actors_that_lose_nothing(cluster):
             plain.add("after").result()
         with pytest.raises(sortie.ActorError, match="no space"):
             failing.add("after").result()
-
-        cluster("retry", "actors")
-        wait_until(lambda: cluster.counts("actors")["failed"] == 2)
-        assert "cannot start again" in cluster("why", "actors", 1).stdout

@@ -146,6 +146,9 @@ func readResult(files *storage.Files, view *core.TaskView) api.Result {
 	}
 	result.Ending, result.Values = past.Ending, past.Values()
 	result.Ending.Reason, result.Ending.LastLine = cmp.Or(view.Reason, past.Ending.Reason), ""
+	if past.Ending.Cause == task.Checkpointed { // what it has saved is only for its next attempt
+		result.Values = nil
+	}
 	if view.Step.Service && view.State == task.Done { // the service may have been between two attempts
 		result.Ending.Cause, result.Ending.ExitCode, result.Ending.Signal = task.Succeeded, 0, 0
 		result.Values = nil

@@ -22,7 +22,11 @@ func (f *resultFile) provide(a *attempt.Attempt, r *runner.Runner, size int64) {
 	if failed := f.take(); failed != nil {
 		failed.Refuse()
 	}
-	ctx, cancel := context.WithCancel(a.Context())
+	ctx := a.Context()
+	if a.Step.Actor { // its value is the state that it saves when it is told to stop
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, cancel := context.WithCancel(ctx)
 	reserved := make(chan *valuestore.Draft, 1)
 	f.draft, f.cancel = reserved, cancel
 	go func() {

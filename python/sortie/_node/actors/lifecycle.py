@@ -41,7 +41,7 @@ def serve(
     `saved` is what the attempt before returned.
     """
     restores = os.environ["SORTIE_ACTOR_RESTORES"] == "true"
-    if restores and type(saved) is not tuple:
+    if restores and type(saved) is not list:
         raise ActorError("the actor's saved state cannot be read from the cluster's directory")
     state, callers, attempts, own_calls = saved if restores else (None, {}, {}, ((), ""))
     caller = become_actor(token)
@@ -49,13 +49,15 @@ def serve(
     instance = cls(*args, **kwargs)
     if restores:
         instance.restore_state(state)
+        saved.clear()  # or the state would stay in memory beside what was made of it
+    del state
     methods = Methods(instance, attempts)
     server = _Server(token, callers, methods, caller)
     if not server.run(checkpoint):
         with open(os.environ["SORTIE_ACTOR_STOPPED"], "w"):
             return None
     state = instance.save_state()
-    return state, server.inbox.save(), methods.attempts, caller.save()
+    return [state, server.inbox.save(), methods.attempts, caller.save()]
 
 
 class _Server:
