@@ -7,8 +7,8 @@ import concurrent.futures
 import functools
 import os
 import pickle
+import queue
 import sys
-import threading
 from typing import Any, Iterable
 
 from ..._node import pickling, sockets
@@ -54,9 +54,10 @@ class Actors:
         self._placeholder._service = True
         job.intake.expect(self._placeholder)
         _unchecked.add(self._caller.failures)
-        self._is_closing = threading.Event()
-        job.on_close.append(self._is_closing.set)
-        job.ended.add_done_callback(lambda _: self._is_closing.set())
+        # The garbage collector may close the job, and could not safely set an Event.
+        self._closed: queue.SimpleQueue[object] = queue.SimpleQueue()
+        job.on_close.append(functools.partial(self._closed.put, None))
+        job.ended.add_done_callback(self._closed.put)
         start_thread("actors", self._close)
 
     def start(
@@ -117,7 +118,7 @@ class Actors:
 
     def _close(self) -> None:
         """Lets the actors end once the executor has shut down and nothing can call them."""
-        self._is_closing.wait()
+        self._closed.get()
         try:
             self._await_other_work()
             self._await_quiet(list(self._tasks))

@@ -165,8 +165,6 @@ class Job:
         if self._observer:
             self._observer.before_closing()
         self.intake.close()
-        for hook in self.on_close:
-            hook()
 
     def abort(self) -> None:
         """Ends the job's tasks, running or not, and cancels their futures."""
