@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import resource
 import signal
 import struct
 import subprocess
@@ -188,12 +189,30 @@ def test_values_that_wait_for_their_reader_survive_the_calls_between(one_core, g
     assert total.result() == [n * ITEMS for n in range(5)]
 
 
+def test_a_value_that_its_runner_cannot_write_after_all_is_made_again(one_core, gate, tmp_path):
+    def make(_):
+        first = not (tmp_path / "made").exists()
+        (tmp_path / "made").write_text("once" if first else "twice")
+        limit = 1000 if first else resource.RLIM_INFINITY
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+        return np.ones(ITEMS)
+
+    pool = one_core
+    # The reader has another environment, and so another runner, which needs the value's file.
+    reader = pool.options(env={"OTHER": "1"})
+    total = reader.submit(np.sum, pool.submit(make, pool.submit(gate.hold)))
+    pool.workers()
+    gate.open()
+    assert total.result() == ITEMS
+    assert (tmp_path / "made").read_text() == "twice"
+
+
 def test_each_reader_has_a_mapping_of_its_own_that_outlasts_the_file(temporary, one_core):
     def spoil_and_keep(value):
         arrays = value[1:]
         sums = [array.sum() for array in arrays]
         for array in arrays:
-            array[0] = -1
+            array[0] = 255
         sys.kept = arrays
         maps = Path("/proc/self/maps").read_text().count("/values/")
         aligned = all(array.ctypes.data % 64 == 0 for array in arrays)
@@ -229,7 +248,7 @@ def no_disk(temporary):
 
 
 def test_a_full_node_without_a_disk_keeps_to_its_budget_and_fails_no_call(no_disk, cluster):
-    cluster("up", "--local-cpus", 0)
+    cluster("up", "--local-workers", 0)
     worker, _ = cluster.add_worker("--cpus", 2, "--mem", "40M")
     with sortie.Executor(dir=cluster.dir) as pool:
         made = [pool.submit(np.full, 2 * ITEMS, n) for n in range(20)]
@@ -247,7 +266,7 @@ def test_a_full_node_without_a_disk_keeps_to_its_budget_and_fails_no_call(no_dis
 
 @pytest.mark.parametrize("server", ["there", "killed"])
 def test_a_worker_that_must_leave_saves_its_values(cluster, server):
-    cluster("up", "--local-cpus", 0)
+    cluster("up", "--local-workers", 0)
     worker, _ = cluster.add_worker("--cpus", 1)
     with sortie.Executor(dir=cluster.dir) as pool:
         made = pool.submit(os.urandom, MB)  # it would differ if it were made again
@@ -257,5 +276,5 @@ def test_a_worker_that_must_leave_saves_its_values(cluster, server):
             cluster.kill_server()
         worker.send_signal(signal.SIGTERM)
         worker.wait(60)
-        cluster("up", "--local-cpus", 0)
+        cluster("up", "--local-workers", 0)
         assert made.result(60)[:16] == start

@@ -240,9 +240,10 @@ func (t *fetch) run(ctx context.Context, ordered bool) (*File, error) {
 			return t.fromServer(ctx)
 		}
 		f, err := t.fromPeer(ctx, *source.Peer, peer.Route(source.Relay))
-		if _, noRoom := errors.AsType[noRoomError](err); err == nil || noRoom || failures == maxFailures || !t.awaited() {
+		if _, noRoom := errors.AsType[noRoomError](err); err == nil || noRoom || failures == maxFailures {
 			return f, err
 		}
+		t.cancelIfUnawaited()
 		select {
 		case <-time.After(time.Duration(failures) * failurePause):
 			t.ask(source.Peer.Token)
@@ -252,19 +253,24 @@ func (t *fetch) run(ctx context.Context, ordered bool) (*File, error) {
 	}
 }
 
-// awaited is false for a move that only the server wants. The server plans it anew after a failure.
-func (t *fetch) awaited() bool {
+// cancelIfUnawaited follows a failure. It ends a move that only the server wants, which the server then plans anew.
+func (t *fetch) cancelIfUnawaited() {
 	t.store.mu.Lock()
 	defer t.store.mu.Unlock()
-	return t.waiters > 0
+	if t.waiters == 0 {
+		t.cancel()
+		t.unlist()
+	}
 }
 
 func (t *fetch) ask(failed string) {
 	t.store.mu.Lock()
 	defer t.store.mu.Unlock()
-	t.asked, t.failed = true, failed
-	t.dropOrder()
-	t.store.announce(t.id, wanted)
+	if t.store.fetches[t.id] == t {
+		t.asked, t.failed = true, failed
+		t.dropOrder()
+		t.store.announce(t.id, wanted)
+	}
 }
 
 // awaitSource waits for as long as the server is there, because all of a value's sources may be busy.

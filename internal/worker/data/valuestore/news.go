@@ -93,14 +93,14 @@ func (s *Store) addNews(news *protocol.ValueNews, id protocol.ValueID, what chan
 		}
 		return
 	}
-	if what&gone != 0 {
+	// The server takes a want to mean that the copy has gone, and the news of its going to mean that the want has ended.
+	if t := s.fetches[id]; t != nil && t.asked {
+		if what&wanted != 0 {
+			news.Wanted = append(news.Wanted, protocol.Want{ValueID: id, Failed: t.failed})
+		}
+	} else if what&gone != 0 {
 		news.Gone = append(news.Gone, id)
-	}
-	t := s.fetches[id]
-	switch asking := t != nil && t.asked; {
-	case asking && what&wanted != 0:
-		news.Wanted = append(news.Wanted, protocol.Want{ValueID: id, Failed: t.failed})
-	case !asking && what&unwanted != 0:
+	} else if what&unwanted != 0 {
 		news.Unwanted = append(news.Unwanted, id)
 	}
 }

@@ -239,6 +239,11 @@ func TestAWantEndsWithItsLastCallOrWithMissingAndIsRepeatedToANewServer(t *testi
 	stopped, missing := n.pinning(ctx, 'a'), n.pinning(t.Context(), 'b')
 	n.await("both wants", func(news *protocol.ValueNews) bool { return len(news.Wanted) == 2 })
 	stop()
+	n.Obey(&protocol.ValueOrder{ValueID: idOf('b'), Store: true}) // which must not end its want
+	n.await("its failure", func(news *protocol.ValueNews) bool { return len(news.Unstored) == 1 })
+	if len(n.heard.Gone) > 0 {
+		t.Errorf("the news is %+v", n.heard)
+	}
 	n.await("its end", func(news *protocol.ValueNews) bool { return slices.Contains(news.Unwanted, idOf('a')) })
 	n.heard = protocol.ValueNews{}
 	n.Connect(nil)
