@@ -19,15 +19,17 @@ MB = 1 << 20
 
 
 @pytest.fixture
-def apart():
-    """A cluster's directory that is not on the file system of its workers' scratch folders."""
+def apart(tmp_path, monkeypatch):
+    """A cluster's directory that is not on the file system of any of its workers' folders."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-        yield directory
+        monkeypatch.setenv("TMPDIR", directory)
+        yield tmp_path / "cluster"
 
 
 @pytest.fixture(params=["linked", "copied"])
-def pool(request, gate, apart):
-    with sortie.Executor(local_cpus=4, dir=apart if request.param == "copied" else None) as pool:
+def pool(request, gate):
+    directory = request.getfixturevalue("apart") if request.param == "copied" else None
+    with sortie.Executor(local_cpus=4, dir=directory) as pool:
         yield pool
         gate.open()
 
