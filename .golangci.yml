@@ -139,6 +139,7 @@ linters:
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/server
+            - github.com/sortie-hpc/sortie/internal/creates
             - github.com/sortie-hpc/sortie/internal/api
             - github.com/sortie-hpc/sortie/internal/protocol
             - github.com/sortie-hpc/sortie/internal/task
@@ -158,6 +159,8 @@ linters:
           deny: *other-folders
           allow:
             - github.com/sortie-hpc/sortie/internal/creates
+            - github.com/sortie-hpc/sortie/internal/api
+            - github.com/sortie-hpc/sortie/internal/transport/codec
             - github.com/sortie-hpc/sortie/internal/task
             - github.com/sortie-hpc/sortie/internal/system
             - github.com/sortie-hpc/sortie/internal/provider/allocation

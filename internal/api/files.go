@@ -49,6 +49,8 @@ type TaskInputs struct {
 	Dir string
 	// Reads are its inputs and programs. A tree comes before those that are inside it.
 	Reads []FileTree
+	// Folders are those that hold its results, as far as they exist.
+	Folders []string
 	// Earlier are the results and output files from which the attempt goes on.
 	Earlier []FileTree
 }
@@ -59,6 +61,8 @@ type TaskOutputs struct {
 	Trees []FileTree
 	// Given has, by path, the stamp of each of the [TaskInputs.Earlier].
 	Given map[string]string
+	// Claim is the latest [ClaimAnswer.State], if the attempt's results are claimed.
+	Claim []byte
 }
 
 // ClaimRequest is one step in the life of an attempt's claim on its results. Without State it begins the claim.

@@ -26,8 +26,8 @@ func DecidingFlags(step *task.Step, needs []task.Needs) map[string]string {
 		"--container": step.Container, "--mpi": string(step.Launcher),
 		"--clean-env": strconv.FormatBool(step.CleanEnv), "--force": strconv.FormatBool(step.Force),
 		"--service": strconv.FormatBool(step.Service), "--creates": fmt.Sprintf("%q", step.Creates),
-		"--reads": fmt.Sprintf("%q", step.Reads),
-		"after":   fmt.Sprint(step.After), "after_each": fmt.Sprint(step.AfterEach),
+		"--reads": fmt.Sprintf("%q", step.Reads), "--scratch": strconv.FormatBool(step.Scratch),
+		"after": fmt.Sprint(step.After), "after_each": fmt.Sprint(step.AfterEach),
 	}
 	for name, value := range map[string]func(task.Needs) any{
 		"--ranks":          func(n task.Needs) any { return n.Ranks },

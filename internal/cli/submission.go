@@ -37,6 +37,7 @@ type jobFlags struct {
 	forcedSteps     []string
 	// otherFiles reports whether the tasks may run where this machine's files are not.
 	otherFiles func() bool
+	behindSSH  bool
 	// passesStdin says that the command stays with its job, and so can pass its standard input to an only task.
 	passesStdin bool
 }
@@ -109,7 +110,9 @@ func (j *jobFlags) build(argv []string, where cluster.Options) (*task.Submission
 	from.Stdin = input
 	from.Elsewhere = func() bool { return cluster.PreparesNodes(where) }
 	j.otherFiles = sync.OnceValue(func() bool { return cluster.HasOtherFiles(where) })
-	from.InputsComeLater = func() bool { return j.waitsForJobs() || j.otherFiles() }
+	j.behindSSH = cluster.BehindSSH(where)
+	from.InputsComeLater = func() bool { return j.waitsForJobs() || j.behindSSH }
+	from.OtherFiles = j.otherFiles
 	job := &task.Job{Cwd: from.Cwd, Env: from.Env, Settings: inherit.Own()}
 	submission := &task.Submission{Client: rand.Text(), Job: job}
 	if j.file != "" {
@@ -195,8 +198,8 @@ func (j *jobFlags) send(
 	if remote == nil {
 		submission.Job.Sources = resume.Sources(submission)
 	}
-	if slices.ContainsFunc(submission.Steps, hasResults) && !j.otherFiles() {
-		if err := plan.Apply(submission, j.waitsForJobs()); err != nil {
+	if slices.ContainsFunc(submission.Steps, hasResults) && remote == nil {
+		if err := plan.Apply(submission, j.setting()); err != nil {
 			return 0, err
 		}
 	}
@@ -239,7 +242,11 @@ func lateSteps(steps []task.Step) (names []string) {
 
 // printPlan is the dry run.
 func (j *jobFlags) printPlan(submission *task.Submission) error {
-	return plan.Print(os.Stdout, submission, j.waitsForJobs(), j.otherFiles())
+	return plan.Print(os.Stdout, submission, j.setting(), j.behindSSH)
+}
+
+func (j *jobFlags) setting() plan.Setting {
+	return plan.Setting{AfterJobs: j.waitsForJobs(), OtherFiles: j.otherFiles()}
 }
 
 // watchedReader notes whether a list or a workflow was read from the standard input, which leaves none for the tasks.

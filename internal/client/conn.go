@@ -72,7 +72,11 @@ func (c *Conn) call(ctx context.Context, method, path string, request, reply any
 	if request != nil {
 		body = codec.Encode(request)
 	}
-	return c.exchange(ctx, method, path, body, func(answer *http.Response) error {
+	return c.exchange(ctx, method, path, body, decodeInto(reply))
+}
+
+func decodeInto(reply any) answerReader {
+	return func(answer *http.Response) error {
 		data, err := readBody(answer)
 		if err != nil || reply == nil {
 			return err
@@ -82,7 +86,7 @@ func (c *Conn) call(ctx context.Context, method, path string, request, reply any
 			return &api.Error{Message: fmt.Sprintf(format, err)}
 		}
 		return nil
-	})
+	}
 }
 
 func readBody(answer *http.Response) ([]byte, error) {

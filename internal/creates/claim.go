@@ -37,25 +37,32 @@ type Claim struct {
 	Resumes bool
 	// Forced says that the task does not go on from what another task has left.
 	Forced bool
+	// Clears says that nothing may stay at the paths, not even a folder that the user has made for the task.
+	Clears bool
 	// AfterLoss says that a worker was lost with an earlier attempt, which may be running or be about to start.
 	AfterLoss bool
 	// Ranks says that the task may span nodes. An attempt that has ended on its first node may then still run on
 	// others.
 	Ranks bool
 
+	Progress
+}
+
+// Progress is what a claim has learned and done. A new claim of the same attempt can go on from it.
+type Progress struct {
 	// Remarks are what the task's owner should be told.
 	Remarks []string
 	// Doubt is set if an earlier attempt of the task may have written to the paths too.
 	Doubt string
 
-	// wereComplete says that all the results were complete. Keeps says that the task goes on from them even so.
-	wereComplete, keeps bool
-	inputs              string // the digest that the recipe gave
-	// otherInputs says that the unfinished results are of another command or of other inputs, or are not wanted.
-	otherInputs bool
-	held        map[string]Note          // the notes that it has written
-	ages        map[string]time.Duration // of other owners' notes, when it last looked
-	watched     time.Duration            // how long it has watched those notes, in case the clocks differ
+	// WereComplete says that all the results were complete. Keeps says that the task goes on from them even so.
+	WereComplete, Keeps bool
+	Inputs              string // the digest that the recipe gave
+	// OtherInputs says that the unfinished results are of another command or of other inputs, or are not wanted.
+	OtherInputs bool
+	Held        map[string]Note          // the notes that it has written
+	Ages        map[string]time.Duration // of other owners' notes, when it last looked
+	Watched     time.Duration            // how long it has watched those notes, in case the clocks differ
 }
 
 // Next is what an attempt does after [Claim.Begin]. The zero value means that it starts.
@@ -68,10 +75,10 @@ type Next struct {
 
 // Begin notes that the paths are being made, and clears away what earlier attempts left half made.
 func (c *Claim) Begin() (Next, error) {
-	if c.held == nil {
-		c.held, c.ages = map[string]Note{}, map[string]time.Duration{}
+	if c.Held == nil {
+		c.Held, c.Ages = map[string]Note{}, map[string]time.Duration{}
 	}
-	if len(c.held) == 0 {
+	if len(c.Held) == 0 {
 		skip, err := c.judge()
 		if skip || err != nil {
 			return Next{Skip: skip}, err
@@ -109,22 +116,22 @@ func (c *Claim) judge() (skip bool, err error) {
 	if err != nil || (complete && upToDate && c.MaySkip) {
 		return err == nil, err
 	}
-	c.wereComplete, c.keeps = complete, complete && upToDate && c.Resumes
-	c.inputs, err = c.Recipe.Begin()
+	c.WereComplete, c.Keeps = complete, complete && upToDate && c.Resumes
+	c.Inputs, err = c.Recipe.Begin()
 	return false, err
 }
 
 // makeRoom takes away what is at a path. A task that appends to its result, or that makes a folder, would otherwise
 // not do what it does in a run from nothing.
 func (c *Claim) makeRoom(path string) error {
-	note := c.held[path]
+	note := c.Held[path]
 	stamp, err := c.Files.Stamp(path)
 	switch {
 	case stamp == "" || err != nil:
 		return err
-	case stamp == note.Complete && !c.keeps && (c.wereComplete || c.Recipe.Recorded(path)):
+	case stamp == note.Complete && !c.Keeps && (c.WereComplete || c.Clears || c.Recipe.Recorded(path)):
 		return c.Recipe.Hide(path)
-	case stamp == note.Complete, c.Resumes && !c.otherInputs:
+	case stamp == note.Complete, c.Resumes && !c.OtherInputs:
 		return nil
 	}
 	moved, err := c.Files.MoveAside(path)
@@ -163,7 +170,7 @@ func (c *Claim) complete(path string) (bool, error) {
 // take makes a path the attempt's own, or says how long to wait before that is settled.
 func (c *Claim) take(path string) (Next, error) {
 	earlier, err := c.Files.Note(path)
-	_, held := c.held[path]
+	_, held := c.Held[path]
 	switch {
 	case err != nil:
 		return Next{}, err
@@ -177,13 +184,14 @@ func (c *Claim) take(path string) (Next, error) {
 
 	// Two runs may take over at the same moment, so the winner is known only from a second look.
 	next := Next{Wait: time.Millisecond}
-	note := Note{State: Making, Owner: c.Owner, Inputs: c.inputs, Complete: earlier.Complete, Rival: earlier.Rival}
+	note := Note{State: Making, Owner: c.Owner, Inputs: c.Inputs, Complete: earlier.Complete, Rival: earlier.Rival}
 	ended := earlier.State == Made || earlier.State == Unfinished || c.Files.Gone(earlier.Owner.Worker)
 	switch {
+	case earlier.Owner.sameTask(c.Owner) && earlier.Owner.Staged:
 	case earlier.Owner.sameTask(c.Owner) && (!ended || (c.AfterLoss && c.Ranks)): // the server has given it up
 		note.Rival, next.Wait = &earlier.Owner, handover
 	case ended:
-	case max(earlier.Age, c.watched) < abandonedAfter:
+	case max(earlier.Age, c.Watched) < abandonedAfter:
 		return c.watch(path, earlier)
 	default:
 		note.Rival = &earlier.Owner
@@ -194,8 +202,8 @@ func (c *Claim) take(path string) (Next, error) {
 	if note.Rival != nil && note.Rival.sameTask(c.Owner) {
 		c.Doubt = "an earlier attempt was not seen to end, and may have written to " + path + " too"
 	}
-	c.otherInputs = c.otherInputs || earlier.Inputs != c.inputs || (c.Forced && !earlier.Owner.sameTask(c.Owner))
-	c.held[path] = note
+	c.OtherInputs = c.OtherInputs || earlier.Inputs != c.Inputs || (c.Forced && !earlier.Owner.sameTask(c.Owner))
+	c.Held[path] = note
 	return next, c.Files.WriteNote(path, note)
 }
 
@@ -204,7 +212,7 @@ func (c *Claim) takeUnnoted(path string) (Next, error) {
 	if err != nil {
 		return Next{}, err
 	}
-	note := Note{State: Making, Owner: c.Owner, Inputs: c.inputs, Complete: stamp}
+	note := Note{State: Making, Owner: c.Owner, Inputs: c.Inputs, Complete: stamp}
 	if c.AfterLoss {
 		note.Rival = &Owner{} // the lost attempt has not begun, and must find a note if it ever does
 	}
@@ -213,18 +221,18 @@ func (c *Claim) takeUnnoted(path string) (Next, error) {
 		return Next{Wait: CheckEvery}, nil
 	}
 	if err == nil {
-		c.held[path] = note
+		c.Held[path] = note
 	}
 	return Next{}, err
 }
 
 // watch waits until another run's note is either renewed, and so has a live owner, or abandoned.
 func (c *Claim) watch(path string, note *Note) (Next, error) {
-	before, seen := c.ages[path]
+	before, seen := c.Ages[path]
 	if seen && note.Age < before {
 		return Next{}, fmt.Errorf("%s is being made by %s; wait until that has ended, or cancel it", path, note.Owner)
 	}
-	c.ages[path], c.watched = note.Age, c.watched+CheckEvery
+	c.Ages[path], c.Watched = note.Age, c.Watched+CheckEvery
 	reason := fmt.Sprintf("waiting up to %s to see whether %s is still making %s", abandonedAfter, note.Owner, path)
 	return Next{Wait: CheckEvery, Reason: reason}, nil
 }
@@ -232,7 +240,7 @@ func (c *Claim) watch(path string, note *Note) (Next, error) {
 // clear moves a path aside, unless it is missing or as it was when it was complete. It returns the new name.
 func (c *Claim) clear(path string) (string, error) {
 	stamp, err := c.Files.Stamp(path)
-	if stamp == "" || stamp == c.held[path].Complete || err != nil {
+	if stamp == "" || stamp == c.Held[path].Complete || err != nil {
 		return "", err
 	}
 	return c.Files.MoveAside(path)
@@ -286,14 +294,14 @@ func (c *Claim) Succeed() error {
 		if err := c.release(path); err != nil {
 			return err
 		}
-		delete(c.held, path)
+		delete(c.Held, path)
 	}
 	return nil
 }
 
 // release leaves a path that is complete or missing with no note, or with one that says so.
 func (c *Claim) release(path string) (err error) {
-	note := c.held[path]
+	note := c.Held[path]
 	if note.Rival == nil {
 		return c.Files.RemoveNote(path)
 	}
@@ -312,7 +320,7 @@ func (c *Claim) release(path string) (err error) {
 // goes wrong, each path that may be half made keeps a note.
 func (c *Claim) Fail(alone bool) {
 	for _, path := range slices.Backward(c.Paths) { // a folder is usually named before the paths in it
-		if _, held := c.held[path]; held && c.check(path) == nil {
+		if _, held := c.Held[path]; held && c.check(path) == nil {
 			c.abandon(path, alone)
 		}
 	}
@@ -330,7 +338,7 @@ func (c *Claim) abandon(path string, alone bool) {
 	if cleared && alone && c.release(path) == nil {
 		return
 	}
-	note := c.held[path]
+	note := c.Held[path]
 	note.State = Unfinished
 	_ = c.Files.WriteNote(path, note) // after a failure it stays as Making, which is not complete either
 }

@@ -66,6 +66,9 @@ type Owner struct {
 	Ordinal task.Ordinal `json:"ordinal"`
 	Attempt uint64       `json:"attempt"` // rises with each attempt in the cluster
 	Worker  Process      `json:"worker"`
+	// Staged says that the attempt runs elsewhere, and that the server writes for it. The server stops doing so before
+	// it starts the task again.
+	Staged bool `json:"staged,omitempty"`
 }
 
 // Process identifies one process on one host, even though pids are reused.

@@ -282,10 +282,14 @@ func (s *Server) readOnly() bool { return s.files.Claim == nil }
 
 // serve starts the loop, and answers clients.
 func (s *Server) serve(listener net.Listener, blockPrefix string) {
+	clusterID := ""
+	if !s.readOnly() {
+		clusterID = s.Access().Key.Fingerprint()
+	}
 	s.api = httpapi.New(httpapi.Config{
 		Loop: s.inbox, Files: s.files, Identity: s.identity, Log: s.log, ReadOnly: s.readOnly(),
 		Site: s.config.Site, ReadSite: s.config.ReadSite, BlockPrefix: blockPrefix, Resources: s.config.Resources,
-		DiskTrouble: s.reactor.Disk.Trouble, LocalTrouble: s.localTrouble, Down: s.down,
+		DiskTrouble: s.reactor.Disk.Trouble, LocalTrouble: s.localTrouble, Down: s.down, ClusterID: clusterID,
 	})
 	s.http = &http.Server{Handler: s.api, ReadHeaderTimeout: time.Minute, ErrorLog: s.log}
 	go s.http.Serve(listener) //nolint:errcheck // it returns only when the listener is closed

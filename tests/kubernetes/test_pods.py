@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from file_pipeline import check_pipeline
 from harness import sortie, wait_until
 
 CALLS = """
@@ -49,9 +50,16 @@ def test_a_pod_shows_no_secret_and_takes_no_result_with_it(space, standing):
     assert standing("run", "--shell", "echo $A $B").stdout == "hush1 hush2\n"
     assert "hush" not in str(space.get("pods"))
     for flag in ("--stdout", "--creates"):
-        said = standing("run", flag, "out", "touch", "out", code=None).stderr
+        said = standing("run", flag, "/out", "touch", "/out", code=None).stderr
         assert "out would be lost with its pod" in said
     standing("run", "--stdout", "/dev/null", "true")
+
+
+def test_a_file_pipeline_runs_in_pods(space, standing, tmp_path):
+    standing("up", *space.site())
+    check_pipeline(tmp_path, lambda *args: standing("run", *args))
+    standing("run", "--creates", "made", "--stdout", "log", "--shell", "echo a > made; echo b")
+    assert [(tmp_path / name).read_text() for name in ("made", "log")] == ["a\n", "b\n"]
 
 
 @pytest.mark.timeout(400)  # this counts the making of the image, as it is the first to need it

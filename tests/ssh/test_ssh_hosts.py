@@ -4,9 +4,12 @@ import json
 import os
 import platform
 import signal
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from file_pipeline import check_pipeline
 from harness import lines, processes_with, sortie, wait_until
 
 NODES = ["node1", "node2", "node3"]
@@ -51,6 +54,52 @@ def test_an_mpi_task_spans_two_hosts(ssh_hosts, standing, mpi_program):
     standing("wait", job)
     assert standing("logs", job).stdout == "2 ranks sum to 1\n"
     assert sorted(standing.json("tasks", job)[0]["history"][0]["hosts"]) == NODES[:2]
+
+
+@pytest.fixture
+def unseen(ssh_hosts, tmp_path):
+    """A directory that only the login host sees. The others have an empty folder over its parent."""
+    (tmp_path / "own/work").mkdir(parents=True)
+    for node in NODES:
+        ssh_hosts.shell(node, f"mount -n -t tmpfs none {tmp_path}/own")
+    yield tmp_path / "own/work"
+    for node in NODES:
+        ssh_hosts.shell(node, f"umount -n {tmp_path}/own")
+
+
+def test_a_file_pipeline_runs_on_hosts_that_see_none_of_our_files(ssh_hosts, standing, unseen):
+    standing("up", *ssh_hosts.site(NODES[:2]))
+    check_pipeline(unseen, lambda *args: standing("run", *args, cwd=unseen))
+    assert [path for node in NODES for path in ssh_hosts.home(node).glob("sortie-tasks")] == []
+
+
+def test_a_file_goes_once_to_each_host_and_from_host_to_host(ssh_hosts, standing, unseen):
+    def sent_by_login():
+        devices = subprocess.check_output([*ssh_hosts.prefix, "cat", "/proc/net/dev"], text=True)
+        rows = [line.split() for line in devices.splitlines()[2:]]
+        return sum(int(row[9]) for row in rows if row[0] != "lo:")
+
+    size = 4_000_000
+    pools = {n: {"provider": "ssh", "hosts": [n], "cpus": 1, "min_blocks": 1} for n in NODES[:2]}
+    Path("site.yaml").write_text(json.dumps({"pools": pools}))
+    standing("up", "--site", "site.yaml")
+    wait_until(lambda: len(standing.json("workers")) == 2)
+    (unseen / "given").write_bytes(b"a" * size)
+    read = {"array": "1-3", "after": "make", "reads": ["given", "made"], "pool": "node2"}
+    steps = {
+        "make": {"run": "tr a b < given > made", "reads": "given", "creates": "made"},
+        "read": {"run": "cat given made | wc -c", **read},
+    }
+    steps["make"]["pool"] = "node1"
+    (unseen / "steps.yaml").write_text(json.dumps({"steps": steps}))
+    before = sent_by_login()
+    assert standing("run", "--file", "steps.yaml", cwd=unseen).stdout == f"{2 * size}\n" * 3
+    assert size < sent_by_login() - before < 1.5 * size
+
+
+def test_hosts_that_share_our_files_start_tasks_in_our_directory(ssh_hosts, standing, tmp_path):
+    site = ssh_hosts.site(["node1"], shared_files=True)
+    assert sortie("run", *site, "pwd", prefix=ssh_hosts.prefix).stdout == f"{tmp_path}\n"
 
 
 def test_a_later_server_adopts_the_hosts(ssh_hosts, standing, tmp_path):

@@ -20,9 +20,9 @@ const (
 
 // Apply adds to a submission the tasks that are up to date, the lists that will stay as they are, and for each step why
 // other tasks must run again.
-func Apply(submission *task.Submission, afterJobs bool) error {
+func Apply(submission *task.Submission, setting Setting) error {
 	defer time.AfterFunc(quietLook, func() { term.Notice("checking which results are up to date") }).Stop()
-	p := newPlanner(submission, afterJobs)
+	p := newPlanner(submission, setting)
 	found, planned, lineBytes := map[int][]task.UpToDate{}, 0, 0
 	for i := range submission.Batches {
 		if !p.readList(submission.Batches[i].Step) {

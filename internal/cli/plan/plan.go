@@ -7,6 +7,7 @@ package plan
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/creates/notestore"
@@ -75,26 +76,33 @@ func (s *stepPlan) at(position int) earlier {
 	return one
 }
 
+// Setting is what a plan must know beyond the submission.
+type Setting struct {
+	// AfterJobs says that the job waits for others, which may change any file.
+	AfterJobs bool
+	// OtherFiles says that the tasks may run on nodes that share no files with this machine.
+	OtherFiles bool
+}
+
 type planner struct {
 	// submission is a copy, into which the lists are filled that have been read.
 	submission *task.Submission
 	listed     []task.Growth
-	// afterJobs says that the job waits for others, which may change any file.
-	afterJobs bool
-	steps     []stepPlan
-	survey    notestore.Survey
-	shared    uptodate.Shared
+	Setting
+	steps  []stepPlan
+	survey notestore.Survey
+	shared uptodate.Shared
 }
 
-func newPlanner(submission *task.Submission, afterJobs bool) *planner {
+func newPlanner(submission *task.Submission, setting Setting) *planner {
 	own := *submission
 	own.Steps, own.Batches = slices.Clone(own.Steps), slices.Clone(own.Batches)
-	return &planner{submission: &own, afterJobs: afterJobs, steps: make([]stepPlan, len(submission.Steps))}
+	return &planner{submission: &own, Setting: setting, steps: make([]stepPlan, len(submission.Steps))}
 }
 
 // before returns the plan for the whole steps and jobs that a step waits for.
 func (p *planner) before(step *task.Step) (all earlier) {
-	if p.afterJobs {
+	if p.AfterJobs {
 		all = earlier{fate: undecided, what: "an earlier job"}
 	}
 	for _, position := range step.After {
@@ -199,6 +207,8 @@ func (p *planner) decide(o *outcome, waited earlier, t *uptodate.Task) {
 	// What is still to run may bring a missing input back just as it was.
 	ownReason := o.Reason != "" && (waited.fate < undecided || (!o.AfterUpstream && !o.LacksInput))
 	switch {
+	case o.OnNode || (p.OtherFiles && namesNodeFiles(t.Command)):
+		o.fate, o.Verdict = undecided, uptodate.Verdict{Reason: "its results turn out to be out of date on its node"}
 	case err != nil:
 		o.fate = undecided
 		o.Reason = "its results turn out to be out of date, which cannot be told here: " + err.Error()
@@ -219,6 +229,13 @@ func (p *planner) decide(o *outcome, waited earlier, t *uptodate.Task) {
 	default:
 		o.fate = upToDate
 	}
+}
+
+// namesNodeFiles reports whether a task has an input or a result that would not travel to a node.
+func namesNodeFiles(command *template.Command) bool {
+	isAbsolute := func(read template.Read) bool { return filepath.IsAbs(read.Path) }
+	return filepath.IsAbs(command.Cwd) || slices.ContainsFunc(command.Creates, filepath.IsAbs) ||
+		slices.ContainsFunc(command.Reads, isAbsolute)
 }
 
 // readNotes reports whether any result of a task has a note, and whether a note says that its result is not complete.

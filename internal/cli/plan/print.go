@@ -11,9 +11,9 @@ import (
 )
 
 // Print writes the commands that a job would run, as a shell script. A comment says why each task with results runs.
-// Elsewhere says that the job's files are not those of this machine, so that nothing can be said of them.
-func Print(to io.Writer, submission *task.Submission, afterJobs, elsewhere bool) error {
-	p, out := newPlanner(submission, afterJobs), bufio.NewWriter(to)
+// Elsewhere says that the cluster is behind ssh, so that nothing can be said of the job's files.
+func Print(to io.Writer, submission *task.Submission, setting Setting, elsewhere bool) error {
+	p, out := newPlanner(submission, setting), bufio.NewWriter(to)
 	submission = p.submission
 	for i := range submission.Batches {
 		batch := &submission.Batches[i]

@@ -70,9 +70,15 @@ func PreparesNodes(options Options) bool { return remoteOrSite(options, (*site.S
 // HasOtherFiles reports whether the work may go to nodes that share no files with this machine.
 func HasOtherFiles(options Options) bool { return remoteOrSite(options, (*site.Site).HasOtherFiles) }
 
+// BehindSSH reports whether the cluster's server is on a host that is reached with ssh.
+func BehindSSH(options Options) bool {
+	address, _ := remoteAddress(options.Dir)
+	return address != nil
+}
+
 // remoteOrSite reports whether the cluster is behind ssh, or has a site of which something is true.
 func remoteOrSite(options Options, holds func(*site.Site) bool) bool {
-	if address, _ := remoteAddress(options.Dir); address != nil {
+	if BehindSSH(options) {
 		return true
 	}
 	options.defaultSite()

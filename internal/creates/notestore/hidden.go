@@ -14,6 +14,7 @@ const PartialSuffix = ".partial"
 const (
 	hiddenSuffix        = ".sortie-old"
 	hiddenPartialSuffix = ".sortie-partial"
+	draftsSuffix        = ".sortie-new"
 	keptSuffix          = ".kept"
 )
 
@@ -24,8 +25,11 @@ func IsOwn(path string) bool {
 		return false
 	}
 	return strings.HasPrefix(name, folderName) || strings.Contains(name, hiddenSuffix) ||
-		strings.Contains(name, hiddenPartialSuffix)
+		strings.Contains(name, hiddenPartialSuffix) || strings.HasSuffix(name, draftsSuffix)
 }
+
+// Drafts names the hidden folder in which a file or a folder from a node waits until it is whole.
+func Drafts(place string) string { return hiddenName(place, draftsSuffix) }
 
 func hiddenName(path, suffix string) string {
 	dir, name := filepath.Split(path)

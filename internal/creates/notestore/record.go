@@ -35,6 +35,8 @@ type Record struct {
 	Reads    []Source `json:"reads,omitempty"`
 	Upstream uint64   `json:"upstream,omitempty"`
 	Stdin    string   `json:"stdin,omitempty"`
+	// OnNode is a digest of the programs and inputs that were on a node which shares no files.
+	OnNode string `json:"on_node,omitempty"`
 
 	Result filestate.State `json:"result"`
 	// Count is how many files a folder held.

@@ -40,6 +40,9 @@ func (t *Task) commandDigest() string {
 	c := t.Command
 	// The directory is taken as seen from the result, so that the two can be moved together.
 	dir, _ := filepath.Rel(t.Files.Place(c.Creates[0]), t.Files.RealDir())
+	if t.InFreshFolder {
+		dir = c.Cwd
+	}
 	parts := slices.Concat(c.Argv, []string{c.Shell, t.CallDigest, dir, c.Container, c.Stdout, c.Stderr},
 		[]string{fmt.Sprint(len(c.Argv), t.Ranks, t.Step.CleanEnv)}, slices.Sorted(slices.Values(c.Env)))
 	if !t.Template.ShowsItem() {

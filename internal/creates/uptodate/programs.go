@@ -11,6 +11,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/filestate"
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
 	"github.com/sortie-hpc/sortie/internal/system/program"
+	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/shell"
 )
 
@@ -33,7 +34,7 @@ const maxDirectories = 16
 
 // Programs returns the state of the programs and scripts that the command names by their paths.
 func (t *Task) Programs() (sources []notestore.Source) {
-	for _, path := range t.programPaths() {
+	for _, path := range t.ProgramPaths() {
 		if files, err := t.listProgram(path); err == nil {
 			sources = append(sources, notestore.Source{Path: path, State: files.State()})
 		}
@@ -41,17 +42,38 @@ func (t *Task) Programs() (sources []notestore.Source) {
 	return sources
 }
 
-// programPaths looks in each directory that the command may have entered, because its text does not show where a cd
-// ends. There it passes over the arguments that look like data, which may be on a file system that is slow to answer.
-func (t *Task) programPaths() (paths []string) {
+// ProgramPaths returns the paths of the programs and scripts that the command names, and that exist.
+func (t *Task) ProgramPaths() (paths []string) {
 	commands := t.commands()
+	t.visitWords(commands, func(path string, isScript bool) {
+		if t.isProgram(path, isScript) && !t.redirectsTo(commands, path) {
+			paths = append(paths, path)
+		}
+	})
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// MayNameRelativeProgram reports, without a look at any file, whether the command may name a program or a script by
+// a relative path.
+func (t *Task) MayNameRelativeProgram() (may bool) {
+	if t.Step.Source == task.Calls && t.Command.Container == "" {
+		return false
+	}
+	t.visitWords(t.commands(), func(path string, isScript bool) {
+		may = may || (!filepath.IsAbs(path) && mayBeProgram(path, isScript))
+	})
+	return may
+}
+
+// visitWords gives each path at which a program may be. It looks in each directory that the command may have entered,
+// because its text does not show where a cd ends. There it passes over the arguments that look like data, which may be
+// on a file system that is slow to answer.
+func (t *Task) visitWords(commands []shell.Command, visit func(path string, isScript bool)) {
 	dirs := []string{""}
 	add := func(dirs []string, word string, isScript bool) {
 		for _, dir := range dirs {
-			path := within(dir, word)
-			if t.isProgram(path, isScript) && !t.redirectsTo(commands, path) {
-				paths = append(paths, path)
-			}
+			visit(within(dir, word), isScript || hasScriptExtension(word))
 		}
 	}
 	add(dirs, t.Command.Container, false)
@@ -72,8 +94,6 @@ func (t *Task) programPaths() (paths []string) {
 			}
 		}
 	}
-	slices.Sort(paths)
-	return slices.Compact(paths)
 }
 
 // within is [program.Within], but keeps the slash by which a word shows that it is a path.
@@ -167,11 +187,15 @@ func hasScriptExtension(word string) bool {
 	return slices.Contains(scriptExtensions, strings.ToLower(filepath.Ext(word)))
 }
 
+func mayBeProgram(word string, isScript bool) bool {
+	inSystem := func(folder string) bool { return strings.HasPrefix(word, folder) }
+	return word != "" && (isScript || strings.Contains(word, "/")) && !slices.ContainsFunc(systemFolders, inSystem)
+}
+
 func (t *Task) isProgram(word string, isScript bool) bool {
 	isScript = isScript || hasScriptExtension(word)
 	path := t.Files.Absolute(word)
-	inSystem := func(folder string) bool { return strings.HasPrefix(word, folder) }
-	if (!isScript && !strings.Contains(word, "/")) || slices.ContainsFunc(systemFolders, inSystem) || t.isOutput(path) {
+	if !mayBeProgram(word, isScript) || (t.OnlyRelative && filepath.IsAbs(word)) || t.IsOutput(path) {
 		return false
 	}
 	info, err := os.Stat(path)

@@ -3,6 +3,7 @@ package uptodate
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -26,6 +27,26 @@ type Recipe struct {
 
 	record   notestore.Record // of the inputs as they were at the start
 	lastLine string
+}
+
+// Progress is what a recipe has learned before its task starts.
+type Progress struct {
+	Reason  string
+	Record  notestore.Record
+	Checked []string // the results whose records were read
+}
+
+// Save returns what [Recipe.Restore] takes.
+func (r *Recipe) Save() Progress {
+	return Progress{r.Verdict.Reason, r.record, slices.Collect(maps.Keys(r.checked))}
+}
+
+// Restore lets a new recipe of the same attempt go on from where a saved recipe was.
+func (r *Recipe) Restore(saved Progress) {
+	r.Verdict.Reason, r.record, r.checked = saved.Reason, saved.Record, map[string]*notestore.Record{}
+	for _, path := range saved.Checked {
+		r.checked[path], _ = r.Files.Record(path) // without its record, an earlier result is kept
+	}
 }
 
 // UpToDate checks the results.

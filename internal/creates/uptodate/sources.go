@@ -2,6 +2,7 @@ package uptodate
 
 import (
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,10 +33,24 @@ func (s *Shared) list(path string, list func() (*filestate.Files, error)) (*file
 
 // describe makes a record of the task's command and inputs as they are now.
 func (t *Task) describe() (record notestore.Record, err error) {
-	record.Command, record.Upstream = t.commandDigest(), t.Upstream.Digest
+	record.Command, record.Upstream, record.OnNode = t.commandDigest(), t.Upstream.Digest, t.OnNode
 	record.Programs = t.Programs()
 	record.Reads, err = t.Reads()
 	return record, err
+}
+
+// DigestOnNode sums up those of a node's files that count. They are given as digests of their contents, by path.
+func DigestOnNode(contents map[string]string, counts func(path string) bool) string {
+	var text []byte
+	for _, path := range slices.Sorted(maps.Keys(contents)) {
+		if counts(path) {
+			text = fmt.Appendln(text, path, contents[path])
+		}
+	}
+	if text == nil {
+		return ""
+	}
+	return filestate.Digest(text)
 }
 
 // Reads returns the state of each --reads path. The error names one that is missing.
@@ -62,7 +77,7 @@ func (t *Task) CheckReads() error {
 
 // Shares reports whether the read at a position is the same for all the tasks of the step.
 func (t *Task) Shares(position int) bool {
-	return t.Command.Reads[position].Path == t.Step.Reads[position] && t.Command.Cwd == t.Step.Cwd
+	return slices.Contains(t.Step.Reads, t.Command.Reads[position].Path) && t.Command.Cwd == t.Step.Cwd
 }
 
 // ListRead lists the files of the read at a position. Its error says why in words for the user.
@@ -75,9 +90,9 @@ func (t *Task) ListRead(position int) (*filestate.Files, error) {
 	}
 	// Each step leaves its own results out of a listing.
 	return shared.list(t.Step.Name+"\x00"+path, func() (*filestate.Files, error) {
-		files, err := filestate.Of(path, t.isOutput)
+		files, err := filestate.Of(path, t.IsOutput)
 		if filestate.Missing(err) && read.Pattern != "" {
-			files, err = filestate.OfPattern(t.Files.RealDir(), read.Pattern, t.isOutput)
+			files, err = filestate.OfPattern(t.Files.RealDir(), read.Pattern, t.IsOutput)
 		}
 		switch {
 		case filestate.Missing(err) && read.Pattern != "":
@@ -91,8 +106,8 @@ func (t *Task) ListRead(position int) (*filestate.Files, error) {
 	})
 }
 
-// isOutput reports whether a path is written by the task itself or by sortie, and so is no input of the task.
-func (t *Task) isOutput(path string) bool {
+// IsOutput reports whether a path is written by the task itself or by sortie, and so is no input of the task.
+func (t *Task) IsOutput(path string) bool {
 	path = filepath.Clean(path)
 	matches := func(output string) bool {
 		output = filepath.Clean(t.Files.Absolute(output))

@@ -31,6 +31,12 @@ type Task struct {
 	// Shared lists only once the files that all the tasks of a step use. It may be nil.
 	Shared *Shared
 
+	// These are for a task whose files travel. OnlyRelative says that this is the submitter's side, where an absolute
+	// path means nothing. OnNode then stands for the files that the task finds on its node; see [DigestOnNode].
+	// InFreshFolder says that this is the node, and that the task's directory has another name each time.
+	OnlyRelative, InFreshFolder bool
+	OnNode                      string
+
 	checked map[string]*notestore.Record // gets the records that a check has read, unless it is nil
 }
 
@@ -43,6 +49,8 @@ type Verdict struct {
 	Absent, LacksInput bool
 	// AfterUpstream says that the tasks that it waits for are the only reason.
 	AfterUpstream bool
+	// OnNode says that the reason is in the files of a node, which only that node can judge.
+	OnNode bool
 
 	// These are set for a task that is up to date.
 	Version task.Version
@@ -158,6 +166,8 @@ func (t *Task) compare(record *notestore.Record) Verdict {
 		return Verdict{Reason: "its record is damaged"}
 	case record.Command != t.commandDigest():
 		return Verdict{Reason: "its command has changed"}
+	case record.OnNode != t.OnNode:
+		return Verdict{Reason: "a program or an input on its node has changed", OnNode: true}
 	case !t.sameStdin(record.Stdin):
 		return Verdict{Reason: "its standard input may have changed"}
 	}
@@ -192,7 +202,7 @@ func (t *Task) checkUnrecorded(path string, info fs.FileInfo) (Verdict, error) {
 	if (info.IsDir() && result.Count() == 0) || (isEmptyFile(info) && t.redirectsTo(t.commands(), path)) {
 		return Verdict{Reason: path + " is empty", Absent: true}, nil
 	}
-	for _, program := range t.programPaths() {
+	for _, program := range t.ProgramPaths() {
 		if files, err := t.listProgram(program); err == nil && files.Modified().After(result.Modified()) {
 			return Verdict{Reason: fmt.Sprintf("%s is newer than %s", program, path)}, nil
 		}

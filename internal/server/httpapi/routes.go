@@ -41,6 +41,8 @@ type Config struct {
 	Files    *storage.Files
 	Identity api.Server
 	Log      *log.Logger
+	// ClusterID tells the cluster from every other, in the notes on results.
+	ClusterID string
 	// ReadOnly says that no server is running, and the directory is only being read.
 	ReadOnly bool
 
@@ -89,7 +91,8 @@ func New(config Config) *API {
 		dashboard:   &dashboardPort{api: mux, host: config.Identity.Host, log: config.Log},
 	}
 	jobs, tasks, output := jobs{loop, files}, tasks{loop, files}, output{loop, files}
-	values, timeline := values{loop, files, config.DiskTrouble}, timeline{loop, files}
+	travelling := &taskFiles{loop: loop, epoch: config.Identity.Epoch, cluster: config.ClusterID, clusterDir: files.Dir}
+	values, timeline := values{loop, files, config.DiskTrouble, &travelling.index}, timeline{loop, files}
 	why, stdin := why{loop, files, disk}, &stdinRelay{loop: loop}
 
 	for pattern, handle := range map[string]handler{
@@ -129,6 +132,9 @@ func New(config Config) *API {
 
 		"POST /v1/jobs/{job}/release":         withBody(values.release),
 		"GET /v1/jobs/{job}/values/{ordinal}": values.locate,
+		"POST /v1/jobs/{job}/files/inputs":    withBody(travelling.inputs),
+		"POST /v1/jobs/{job}/files/claim":     withBody(travelling.claim),
+		"POST /v1/jobs/{job}/files/outputs":   travelling.outputs,
 	} {
 		mux.HandleFunc(pattern, config.serve(handle))
 	}

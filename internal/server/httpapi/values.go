@@ -13,6 +13,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/server/health"
 	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/server/storage"
+	"github.com/sortie-hpc/sortie/internal/server/userfiles"
+	"github.com/sortie-hpc/sortie/internal/store/blobs"
 	"github.com/sortie-hpc/sortie/internal/store/history"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -25,6 +27,7 @@ type values struct {
 	loop        Loop
 	files       *storage.Files
 	diskTrouble func() *health.Trouble
+	userFiles   *userfiles.Index
 }
 
 func (h values) put(r *http.Request) (any, error) {
@@ -94,7 +97,10 @@ func (h values) get(w http.ResponseWriter, r *http.Request) {
 }
 
 // open refuses a value whose checksum is wrong.
-func (h values) open(job task.JobID, name string) (file *os.File, err error) {
+func (h values) open(job task.JobID, name string) (file io.ReadSeekCloser, err error) {
+	if blobs.IsFile(name) {
+		return h.userFiles.Open(name)
+	}
 	path, err := h.files.Blobs.Path(job, name)
 	if err == nil {
 		err = h.files.Blobs.Verify(job, name)

@@ -53,14 +53,14 @@ func newFiles(entries []entry, listed time.Time) *Files {
 		}
 		changed := Changed(e.info)
 		text = fmt.Appendln(text, e.name, e.info.Size(), e.info.ModTime().UnixNano(), changed.UnixNano())
-		f.recent = f.recent || listed.Sub(changed).Abs() < clockTick(changed)
+		f.recent = f.recent || listed.Sub(changed).Abs() < ClockTick(changed)
 	}
 	f.stamp = Digest(text)
 	return f
 }
 
-// clockTick is how long after one change a second change may get the same time. Some file systems keep only seconds.
-func clockTick(changed time.Time) time.Duration {
+// ClockTick is how long after one change a second change may get the same time. Some file systems keep only seconds.
+func ClockTick(changed time.Time) time.Duration {
 	if changed.Nanosecond() == 0 {
 		return 2 * time.Second
 	}

@@ -50,13 +50,11 @@ func From(dir, path string) string {
 // [fs.ErrNotExist].
 func OfPattern(dir, pattern string, ignore func(path string) bool) (*Files, error) {
 	l, listed := lister{ignore: ignore}, time.Now()
-	base, rest := doublestar.SplitPattern(pattern)
-	base = From(dir, base)
-	matches, err := doublestar.Glob(os.DirFS(base), rest, doublestar.WithNoHidden())
+	base, matches, err := Glob(dir, pattern)
 	if err != nil {
 		return nil, err
 	}
-	slices.Sort(matches)
+	base = From(dir, base)
 	for _, match := range matches {
 		if err := l.addMember(match, base+"/"+match); err != nil {
 			return nil, err
@@ -66,6 +64,14 @@ func OfPattern(dir, pattern string, ignore func(path string) bool) (*Files, erro
 		return nil, fs.ErrNotExist
 	}
 	return newFiles(l.entries, listed), nil
+}
+
+// Glob returns the folder with which a pattern begins, and the sorted matches as seen from that folder.
+func Glob(dir, pattern string) (base string, matches []string, err error) {
+	base, rest := doublestar.SplitPattern(pattern)
+	matches, err = doublestar.Glob(os.DirFS(From(dir, base)), rest, doublestar.WithNoHidden())
+	slices.Sort(matches)
+	return base, matches, err
 }
 
 type lister struct {

@@ -28,6 +28,9 @@ func Scratch() string { return os.Getenv(scratchVariable) }
 // SharedMemory is the folder that a worker may keep in memory beside its scratch folder. It is removed too.
 func SharedMemory(scratch string) string { return "/dev/shm/" + baseName(scratch) }
 
+// TaskFolders is the folder, beside a worker's scratch folder, in which tasks run with --scratch. It is removed too.
+func TaskFolders(scratch string) string { return scratch + "-tasks" }
+
 // Keep runs this program again as a child, and passes signals on to it. When the child has ended,
 // however it did, Keep kills all that it left, removes its folders, and returns its exit code.
 func Keep() (code int) {
@@ -45,7 +48,7 @@ func Keep() (code int) {
 		killDescendants()
 		stdout.drain()
 		stderr.drain()
-		_, _ = os.RemoveAll(scratch), os.RemoveAll(SharedMemory(scratch))
+		_, _, _ = os.RemoveAll(scratch), os.RemoveAll(SharedMemory(scratch)), os.RemoveAll(TaskFolders(scratch))
 	}
 	switch {
 	case err != nil:

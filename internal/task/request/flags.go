@@ -147,6 +147,8 @@ type Context struct {
 	Elsewhere func() bool
 	// InputsComeLater, if set, reports whether tasks may find files to read that this machine lacks now.
 	InputsComeLater func() bool
+	// OtherFiles, if set, reports whether an absolute path may name a file of the nodes that this machine lacks.
+	OtherFiles func() bool
 	// Notify, if set, is told of things that are probably mistakes, but could be intended.
 	Notify func(text string)
 	// Spell writes a flag as this user types it. If it is nil, flags are written as --ranks-per-node.

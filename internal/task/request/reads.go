@@ -117,7 +117,7 @@ func (in *Inputs) CheckTasks(position int, batches ...task.Batch) error {
 			if err != nil {
 				return in.blame(err)
 			}
-			if !made {
+			if !made && !in.isOnNodes(command.Cwd, read.Path) {
 				unmade = append(unmade, wantedFile{resolve(in.ctx.Cwd, command.Cwd), read})
 			}
 			settled[i] = (read.Path == step.Reads[i] && command.Cwd == step.Cwd) || (made && read.Pattern != "")
@@ -134,6 +134,10 @@ func (in *Inputs) CheckTasks(position int, batches ...task.Batch) error {
 		return nil
 	}
 	return in.blame(in.missing(unmade[absent].Read))
+}
+
+func (in *Inputs) isOnNodes(cwd, path string) bool {
+	return (filepath.IsAbs(cwd) || filepath.IsAbs(path)) && in.ctx.OtherFiles != nil && in.ctx.OtherFiles()
 }
 
 func (in *Inputs) blame(err error) error {

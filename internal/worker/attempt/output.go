@@ -1,6 +1,7 @@
 package attempt
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
@@ -22,6 +23,12 @@ func (o *Output) Full() bool { return o[0].Full() || o[1].Full() }
 // Read returns up to limit bytes of a stream, from an offset.
 func (o *Output) Read(stream int, offset int64, limit int) (protocol.Chunk, error) {
 	return o[stream].Read(offset, limit)
+}
+
+// Tell adds a line of sortie's own to the attempt's stderr, while the attempt has no processes.
+func (a *Attempt) Tell(text string) {
+	fmt.Fprintln(&a.Output[1], "sortie:", text)
+	a.Host.Link.Printed(&a.Mail, len(text))
 }
 
 // ResetSilence notes that the attempt has just printed something, if it has a limit on silence.

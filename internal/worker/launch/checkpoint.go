@@ -15,7 +15,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/system/taskfiles"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
-	"github.com/sortie-hpc/sortie/internal/worker/data"
+	"github.com/sortie-hpc/sortie/internal/worker/results"
 )
 
 // Checkpoint judges whether an attempt has saved its work, after the signal that it gets before its block ends.
@@ -161,9 +161,9 @@ func (c *Checkpoint) OthersMaySave(ending task.Ending) bool {
 
 // judge says how an attempt has ended that had its checkpoint signal. A program that saves and exits with 0 looks like
 // a program that has finished, so only its --creates paths or a call's value can prove that it has finished.
-func (c *Checkpoint) judge(ending task.Ending, results *data.Results) task.Ending {
+func (c *Checkpoint) judge(ending task.Ending, made *results.Results) task.Ending {
 	switch {
-	case ending.Cause == task.Succeeded && (c.step.Source == task.Calls || results.ProvesFinished()):
+	case ending.Cause == task.Succeeded && (c.step.Source == task.Calls || made.ProvesFinished()):
 	case ending.Cause == task.Succeeded || c.Saved(ending):
 		ending.Cause, ending.Reason = task.Checkpointed, "it was told to checkpoint, as its block was about to end"
 	case c.killedBySignal(ending):

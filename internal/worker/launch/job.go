@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/node/scratch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
+	"github.com/sortie-hpc/sortie/internal/worker/staging"
 )
 
 // Job is a job as this worker runs it. Any goroutine may use it.
@@ -22,6 +23,7 @@ type Job struct {
 	Local *inherit.Local
 
 	host    *attempt.Host
+	given   *task.Job
 	reached atomic.Pointer[string] // the last directory whose file system answered
 	// wrongGroup fails every task, because its files would belong to another group than the submitter's.
 	wrongGroup error
@@ -31,6 +33,7 @@ type Job struct {
 // directory and Python would mean nothing, so the worker's own take their place. A pool may also name its Python.
 func NewJob(host *attempt.Host, given *task.Job, folder *scratch.Subfolder) *Job {
 	j := &Job{Job: *given, Folder: folder, Local: inherit.Resolve(given.Settings, setupNames()), host: host}
+	j.given = given
 	if host.OwnEnv {
 		j.Env, j.Cwd = os.Environ(), host.Cwd
 	} else {
@@ -70,15 +73,16 @@ type Step struct {
 	// Dir is the job's directory, or the directory that the step has in its place.
 	Dir string
 
-	prepare  func() error // sets the next two, once
-	template *template.Template
-	env      []string // the part of the environment that is the same for every task
-	programs sync.Map // where each program was found, by its name, PATH and directory
+	submitted staging.Submitted
+	prepare   func() error // sets the next two, once
+	template  *template.Template
+	env       []string // the part of the environment that is the same for every task
+	programs  sync.Map // where each program was found, by its name, PATH and directory
 }
 
 // NewStep adapts one of the job's steps to the worker. It does no slow work, which is left to the first [Prepare].
 func (j *Job) NewStep(given *task.Step) *Step {
-	s := &Step{Step: new(*given), Job: j}
+	s := &Step{Step: new(*given), Job: j, submitted: staging.Submitted{Job: j.given, Step: given}}
 	if j.host.OwnEnv { // a script's changes to its own environment and directory mean nothing here either
 		s.JobCwd, s.JobEnv = "", nil
 	}

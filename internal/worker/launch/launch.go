@@ -1,6 +1,7 @@
 // Package launch makes an attempt ready to start, and cleans up after it. [Prepare] returns a [Launch], which has the
-// attempt's placeholders filled in, its --creates paths claimed and its output files open. The launch then gives the
-// environment of each process, and starts the program on the node or in a container. [Launch.Close] must follow.
+// attempt's placeholders filled in, its --creates paths claimed, its inputs fetched and its output files open. The
+// launch then gives the environment of each process, and starts the program on the node or in a container.
+// [Launch.Close] must follow.
 //
 // What is the same for many attempts is worked out once, in a [Job] and its [Step]s.
 package launch
@@ -20,7 +21,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/launch/stdin"
+	"github.com/sortie-hpc/sortie/internal/worker/results"
 	"github.com/sortie-hpc/sortie/internal/worker/service"
+	"github.com/sortie-hpc/sortie/internal/worker/staging"
 )
 
 // Launch is an attempt that is ready to start. It is for one goroutine at a time.
@@ -34,9 +37,10 @@ type Launch struct {
 	Output     Output
 	Checkpoint Checkpoint
 	Pins       data.Pins
-	Results    *data.Results  // nil unless it holds --creates paths
-	Actor      *service.Actor // nil unless it is an actor
+	Results    *results.Results // nil unless it holds --creates paths
+	Actor      *service.Actor   // nil unless it is an actor
 
+	staged  *staging.Files // nil unless it has files that travel
 	service *service.Service
 	stdin   *stdin.Feed
 }
@@ -104,7 +108,7 @@ func (l *Launch) open() (ending *task.Ending) {
 		}
 		l.Command.Env = slices.Concat(l.Command.Env, l.service.Env())
 	}
-	l.Results, ending = data.Claim(l.Attempt, l.task(), l.Cwd, l.Step.Dir)
+	ending = l.takeFiles()
 	if ending != nil {
 		return ending
 	}
@@ -126,6 +130,32 @@ func (l *Launch) openActor() *task.Ending {
 	return nil
 }
 
+// takeFiles claims the attempt's results, and fetches its inputs if they travel.
+func (l *Launch) takeFiles() (ending *task.Ending) {
+	step := l.Step
+	if l.Attempt.Host.OwnEnv || step.Scratch {
+		l.staged = staging.For(l.Attempt, l.task(), step.submitted, l.Cwd, step.Dir)
+	}
+	if l.staged == nil {
+		l.Results, ending = results.Claim(l.Attempt, l.task(), l.Cwd, step.Dir)
+		return ending
+	}
+	l.Results, ending = l.staged.Begin()
+	l.Cwd, l.Image = l.staged.Dir(), cmp.Or(l.staged.Image(), l.Image)
+	return ending
+}
+
+// outputDir is the directory from which the output files that do not travel are named.
+func (l *Launch) outputDir() string {
+	if l.staged == nil {
+		return l.Cwd
+	}
+	return l.staged.OutputDir()
+}
+
+// InFreshFolder reports whether the launch's directory was made for this attempt alone, and differs from node to node.
+func (l *Launch) InFreshFolder() bool { return l.staged.Fresh() }
+
 // makeDirectory makes the task's directory if its name has a placeholder. Each node of an MPI task does so, because
 // the directory may be on the node's own disk.
 func (l *Launch) makeDirectory() *task.Ending {
@@ -133,7 +163,7 @@ func (l *Launch) makeDirectory() *task.Ending {
 		return nil
 	}
 	var err error
-	cwd, local := l.Cwd, l.Step.Job.Local
+	cwd, local := l.outputDir(), l.Step.Job.Local
 	ending := l.Attempt.UnlessStopped(cwd, func(context.Context) { err = local.MkdirAll(cwd) }, nil)
 	mayBeInImage := l.Image != "" && filepath.IsAbs(l.Command.Cwd)
 	if ending != nil || err == nil || mayBeInImage {
@@ -213,5 +243,9 @@ func (l *Launch) Close(ending task.Ending) task.Ending {
 	}
 	ending = l.Output.close(ending, l.Command.Stderr)
 	l.Pins.Release()
-	return l.Results.Conclude(ending, l.Output.LastLine())
+	if a := l.Attempt; a.Host.OwnEnv || a.Step.Scratch {
+		ending = l.staged.Explain(a, &l.Command, l.outputDir(), ending)
+	}
+	ending = l.staged.Return(ending)
+	return l.staged.Close(l.Results.Conclude(ending, l.Output.LastLine()))
 }

@@ -23,7 +23,8 @@ func (l *Launch) openOutput() *task.Ending {
 		return nil
 	}
 	a := l.Attempt
-	o := &opener{attempt: a, local: l.Step.Job.Local, cwd: l.Cwd, paths: [2]string{l.Command.Stdout, l.Command.Stderr}}
+	o := &opener{attempt: a, local: l.Step.Job.Local, cwd: l.outputDir(), staged: l.staged.Streams()}
+	o.paths = [2]string{l.Command.Stdout, l.Command.Stderr}
 	if ending := a.UnlessStopped("its output file", o.openAll, o.undo); ending != nil {
 		return ending
 	}
@@ -41,6 +42,7 @@ type opener struct {
 	local   *inherit.Local
 	cwd     string
 	paths   [2]string
+	staged  [2]string // the files that stand in for those of the paths that travel
 
 	files     [2]*os.File
 	crossed   [2]bool
@@ -56,6 +58,8 @@ func (o *opener) openAll(ctx context.Context) {
 		case path == "" || o.err != nil:
 		case i == 1 && o.paths[0] != "" && program.Within(o.cwd, path) == program.Within(o.cwd, o.paths[0]):
 			o.files[1] = o.files[0]
+		case o.staged[i] != "":
+			o.files[i], o.err = o.local.OpenFile(o.staged[i], appending)
 		default:
 			o.files[i], o.err = o.open(ctx, program.Within(o.cwd, path))
 		}

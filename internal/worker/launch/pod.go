@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
+	"github.com/sortie-hpc/sortie/internal/creates/origin"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 )
 
@@ -16,12 +18,15 @@ func (l *Launch) checkPodFiles() error {
 	}
 	cwd := l.Cwd
 	paths := append([]string{l.Command.Stdout, l.Command.Stderr}, l.Command.Creates...)
+	if !filepath.IsAbs(l.Command.Cwd) {
+		paths = slices.DeleteFunc(paths, origin.Travels)
+	}
 	return l.Attempt.TryFiles(cwd, func() error {
 		for _, path := range paths {
 			_, isStream := ownStreams[path]
 			if whole := program.Within(cwd, path); path != "" && !isStream && deviceOf(whole) == deviceOf("/") {
 				return fmt.Errorf("%s would be lost with its pod; put it on one of the pool's volumes, "+
-					"or leave output to sortie", whole)
+					"or give a relative path, which comes back to you", whole)
 			}
 		}
 		return nil

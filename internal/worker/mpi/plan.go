@@ -18,6 +18,7 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/system/environ"
 	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/shell"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
@@ -35,7 +36,7 @@ type plan struct {
 	// The rest is only for the worlds of a script, which count from 1.
 	Number   int
 	Argv     []string
-	Dir      string
+	Dir      string   // relative to the script's directory, if that differs from node to node
 	Env      []string // the variables that the script has set
 	Unset    []string
 	Settings *task.Settings
@@ -44,7 +45,7 @@ type plan struct {
 // launchFrom returns the launch of a script's world, given that of the script.
 func (p *plan) launchFrom(script *launch.Launch) *launch.Launch {
 	l := script.With(p.Argv)
-	l.Cwd = p.Dir
+	l.Cwd = program.Within(script.Cwd, p.Dir)
 	l.Command.Env = slices.Concat(l.Command.Env, p.Env)
 	return l
 }

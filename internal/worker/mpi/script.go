@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sortie-hpc/sortie/internal/system/environ"
+	"github.com/sortie-hpc/sortie/internal/system/filetree"
 	"github.com/sortie-hpc/sortie/internal/system/inherit"
 	"github.com/sortie-hpc/sortie/internal/system/process"
 	"github.com/sortie-hpc/sortie/internal/system/program"
@@ -175,8 +176,12 @@ func (s *script) plan(caller *launcher.Caller) (planned plan, stated task.Launch
 	if err := cmp.Or(json.Unmarshal([]byte(caller.Settings), &theirs), inherit.CheckGroup(&theirs)); err != nil {
 		return planned, "", err
 	}
+	dir := caller.Dir
+	if s.base.InFreshFolder() && filetree.Holds(s.base.Cwd, dir) {
+		dir, _ = filepath.Rel(s.base.Cwd, dir)
+	}
 	return plan{
-		Layout: all.Prefix(*ranks), Argv: flags.Args(), Dir: caller.Dir, Settings: inherit.Everywhere(theirs),
+		Layout: all.Prefix(*ranks), Argv: flags.Args(), Dir: dir, Settings: inherit.Everywhere(theirs),
 		Env:   launch.SetSince(s.env, caller.Env),
 		Unset: environ.Names(environ.Without(s.env, environ.Names(caller.Env))),
 	}, stated, nil

@@ -87,6 +87,7 @@ func (c *Calls) Run(a *attempt.Attempt, slot Slot) {
 	}
 	r.pinFunction(l.Pins.Share(details.Function))
 	r.Process.LimitMemory(a.Share.Mem)
+	r.spent = r.spent || l.InFreshFolder()
 	f := &feed{calls: c, slot: slot, runner: r, first: l, current: l, since: time.Now()}
 	f.member = supervise.Member{Name: "it", Process: r.Process}
 	f.details = runner.Details{Function: details.Function, Time: details.Time, End: details.End}.Encode()

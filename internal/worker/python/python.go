@@ -115,6 +115,6 @@ type Calls struct {
 func (p *Pool) ForStep(s *launch.Step) *Calls {
 	key := fmt.Sprintf("%q %q %q %q %t %q %q",
 		valuestore.Name(s.Setup), s.Dir, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env)
-	hasFiles := s.Stdout != "" || s.Stderr != "" || len(s.Creates)+len(s.Reads) > 0
+	hasFiles := s.Stdout != "" || s.Stderr != "" || len(s.Creates)+len(s.Reads) > 0 || s.Scratch
 	return &Calls{pool: p, step: s, key: key, queueable: !hasFiles && s.Checkpoint.Signal == 0 && s.Silence == 0}
 }

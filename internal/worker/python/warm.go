@@ -23,7 +23,7 @@ type warmRunner struct {
 	records  *logrecords.Queue
 	answered int  // calls so far
 	maxCalls int  // or 0 for no limit
-	spent    bool // it has lost files, and takes no more calls
+	spent    bool // it has lost files or will lose its directory, and takes no more calls
 
 	// The runner's setup and its latest function stay pinned, because the runner may read them at any time.
 	setup, function *valuestore.File

@@ -23,6 +23,7 @@ const (
 	Silence                           // both ways: for how long each part has printed nothing
 	Exits                             // to the lead: all ranks of a part under a launcher have exited
 	Ended                             // to the lead, which holds the --creates paths: whether a part has succeeded
+	Streams                           // to the lead: a part's share of the output files that travel, and how it has ended
 )
 
 // Lead is the number of the first part, which decides for the others.
@@ -43,7 +44,9 @@ type Exchange struct {
 	unread   []*protocol.Note
 	changed  chan struct{} // closed and replaced when a note or a confirmation arrives
 	repeat   *time.Timer
-	closed   bool
+
+	open  context.Context
+	close context.CancelFunc
 }
 
 type channelKey struct {
@@ -59,8 +62,13 @@ type channel struct {
 
 // New returns an exchange that hands its notes to send. Send must not block, and may lose notes.
 func New(send func(*protocol.Note)) *Exchange {
-	return &Exchange{send: send, channels: map[channelKey]*channel{}, changed: make(chan struct{})}
+	e := &Exchange{send: send, channels: map[channelKey]*channel{}, changed: make(chan struct{})}
+	e.open, e.close = context.WithCancel(context.Background())
+	return e
 }
+
+// Context ends when the exchange is closed.
+func (e *Exchange) Context() context.Context { return e.open }
 
 func (e *Exchange) channel(part int, topic protocol.Topic) *channel {
 	key := channelKey{part, topic}
@@ -116,7 +124,7 @@ func (e *Exchange) transmit(note *protocol.Note) {
 func (e *Exchange) repeatUnconfirmed() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
+	if e.open.Err() != nil {
 		return
 	}
 	e.repeat = nil
@@ -180,8 +188,4 @@ func (e *Exchange) Unconfirmed() bool {
 }
 
 // Close ends the repeats.
-func (e *Exchange) Close() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.closed = true
-}
+func (e *Exchange) Close() { e.close() }

@@ -1,16 +1,20 @@
-package data
+// Package results holds the paths that an attempt names with --creates, from before its start until its end. The rules
+// are in [creates]. Start with [Claim].
+package results
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/creates"
+	"github.com/sortie-hpc/sortie/internal/creates/claims"
 	"github.com/sortie-hpc/sortie/internal/creates/notestore"
 	"github.com/sortie-hpc/sortie/internal/creates/uptodate"
 	"github.com/sortie-hpc/sortie/internal/system/program"
@@ -19,14 +23,24 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/mpi/peers"
 )
 
-// Results holds an attempt's --creates paths, from before its start until its end. The rules are in [creates].
+// Claimer is a [claims.Claim], on this node or at the server.
+type Claimer interface {
+	Begin() (next creates.Next, skipped *task.Ending, err error)
+	Renew() error
+	Conclude(api.Conclusion) task.Ending
+}
+
+// Results are an attempt's claimed paths.
 // If the attempt has several parts, the lead holds the claim, and the other parts tell the lead how they have ended.
 //
 // A task with no such paths has nil results, on which the methods do nothing.
 type Results struct {
 	attempt *attempt.Attempt
-	cwd     string
-	paths   []string
+	// cwd and paths say where the task makes its results.
+	cwd   string
+	paths []string
+	first string // the first claimed path, for messages
+	parts int    // that share the claim
 	// running ends with the attempt, and with it the renewal of the notes.
 	running context.Context
 	end     context.CancelFunc
@@ -36,8 +50,7 @@ type Results struct {
 	// claimUse lets one operation at a time use the claim. It is the one lock that is held across file operations,
 	// which is safe because only goroutines that can be left behind take it.
 	claimUse sync.Mutex
-	claim    *creates.Claim // nil on the other parts
-	recipe   *uptodate.Recipe
+	claim    Claimer // nil on the other parts
 }
 
 // Claim takes the paths that a task creates. It returns an ending if the attempt need not start, or cannot.
@@ -46,23 +59,50 @@ func Claim(a *attempt.Attempt, t uptodate.Task, cwd, jobCwd string) (*Results, *
 	if len(t.Command.Creates)+len(t.Command.Reads) == 0 {
 		return nil, nil
 	}
-	t.Files = &notestore.Files{Dir: cwd, Homes: homes(a, jobCwd), HideUnfinished: t.Step.HideUnfinished}
+	t.Files = claims.Files(t.Step, cwd, jobCwd)
 	if len(t.Command.Creates) == 0 {
 		return nil, checkReads(a, &t)
 	}
-	r := &Results{attempt: a, cwd: cwd, paths: t.Command.Creates}
+	rules := creates.Claim{Owner: ownerOf(a), MaySkip: !a.Again, AfterLoss: a.AfterLoss, Ranks: a.MPI != nil}
+	return Hold(a, claims.New(t, rules), cwd, t.Command.Creates)
+}
+
+// Hold is [Claim] with a given claim, which only the lead uses.
+func Hold(a *attempt.Attempt, claim Claimer, cwd string, paths []string) (*Results, *task.Ending) {
+	r := &Results{attempt: a, cwd: cwd, paths: paths, parts: a.Parts()}
 	if a.IsLead() {
-		r.recipe = &uptodate.Recipe{Task: t}
-		r.claim = newClaim(a, r.recipe)
+		r.claim = claim
 	}
+	return r.start()
+}
+
+// Clear takes, for the lead alone, the paths at which a task makes results that count only once they have left the
+// node. Whatever is there is moved away, so that it cannot pass for a new result.
+func Clear(a *attempt.Attempt, t uptodate.Task, cwd, jobCwd string) (*Results, *task.Ending) {
+	t.Step, t.Force = new(*t.Step), true
+	t.Step.Checkpoint = task.Checkpoint{}
+	t.Files = claims.Files(t.Step, cwd, jobCwd)
+	claim := claims.New(t, creates.Claim{Owner: ownerOf(a), Clears: true, AfterLoss: a.AfterLoss, Ranks: a.MPI != nil})
+	return (&Results{attempt: a, cwd: cwd, paths: t.Command.Creates, parts: 1, claim: claim}).start()
+}
+
+func (r *Results) start() (*Results, *task.Ending) {
+	r.first = program.Within(r.cwd, r.paths[0])
 	if ending := r.begin(); ending != nil {
 		return nil, ending
 	}
-	if a.IsLead() {
+	if r.claim != nil {
 		r.running, r.end = context.WithCancel(context.Background())
 		go r.renew()
 	}
 	return r, nil
+}
+
+// MadeIn says that the task makes its results at other paths than those that are claimed.
+func (r *Results) MadeIn(cwd string, paths []string) {
+	if r != nil {
+		r.cwd, r.paths = cwd, paths
+	}
 }
 
 func checkReads(a *attempt.Attempt, t *uptodate.Task) *task.Ending {
@@ -77,29 +117,10 @@ func checkReads(a *attempt.Attempt, t *uptodate.Task) *task.Ending {
 	return ending
 }
 
-// homes lists the directories in which to keep the notes, the best first.
-func homes(a *attempt.Attempt, jobCwd string) []string {
-	dirs := []string{jobCwd}
-	for _, path := range a.Step.Creates {
-		// All tasks of the step share the directories before the first placeholder, so one folder of notes serves them.
-		fixed, _, _ := strings.Cut(program.Within(program.Within(jobCwd, a.Step.Cwd), path), "{")
-		for dir := filepath.Dir(fixed); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-			dirs = append(dirs, dir)
-		}
-	}
-	return dirs
-}
-
-func newClaim(a *attempt.Attempt, recipe *uptodate.Recipe) *creates.Claim {
-	owner := creates.Owner{
+func ownerOf(a *attempt.Attempt) creates.Owner {
+	return creates.Owner{
 		Cluster: a.Host.Link.Cluster().ID, Job: a.Task.Job, Ordinal: a.Task.Ordinal, Attempt: uint64(a.Attempt),
 		Worker: notestore.Self(),
-	}
-	recipe.Maker = notestore.Maker{Job: fmt.Sprint(owner.Cluster, "/", owner.Job), Ordinal: owner.Ordinal}
-	return &creates.Claim{
-		Files: recipe.Files, Recipe: recipe, Paths: recipe.Command.Creates, Owner: owner,
-		MaySkip: !a.Again, Resumes: a.Step.Resumes(), AfterLoss: a.AfterLoss, Ranks: a.MPI != nil,
-		Forced: a.Step.Force,
 	}
 }
 
@@ -128,7 +149,7 @@ func (r *Results) begin() *task.Ending {
 		_ = r.useClaim(r.fail)
 		return new(a.NotStarted(err))
 	}
-	a.Peers.Broadcast(a.Context(), a.Parts(), peers.Skip, skipped != nil)
+	a.Peers.Broadcast(a.Context(), r.parts, peers.Skip, skipped != nil)
 	return skipped
 }
 
@@ -136,32 +157,24 @@ func (r *Results) begin() *task.Ending {
 func (r *Results) awaitClaim(ctx context.Context) (skipped *task.Ending, err error) {
 	a := r.attempt
 	for told := ""; ctx.Err() == nil; {
-		next, err := r.claim.Begin()
-		if next.Skip {
-			return new(r.recipe.Skip()), nil
-		}
-		if err != nil || next.Wait == 0 {
-			return nil, err
+		next, skipped, err := r.claim.Begin()
+		if skipped != nil || err != nil || next.Wait == 0 {
+			return skipped, err
 		}
 		if next.Reason != "" && next.Reason != told {
 			told = next.Reason
-			fmt.Fprintln(&a.Output[1], "sortie:", told)
-			a.Host.Link.Printed(&a.Mail, len(told))
+			a.Tell(told)
 		}
 		attempt.Sleep(ctx, next.Wait)
 	}
 	return nil, ctx.Err()
 }
 
-func (r *Results) fail() {
-	if a := r.attempt; !a.Abandoned() {
-		r.claim.Fail(a.Parts() == 1 && len(a.Unkillable()) == 0)
-	}
-}
+func (r *Results) fail() { r.record(task.Ending{Cause: task.NotStarted}, "") }
 
 // useClaim does some work with the claim, unless the claim's files are hung.
 func (r *Results) useClaim(work func()) error {
-	return r.attempt.TryFiles(program.Within(r.cwd, r.paths[0]), func() error {
+	return r.attempt.TryFiles(r.first, func() error {
 		r.claimUse.Lock()
 		defer r.claimUse.Unlock()
 		work()
@@ -194,12 +207,30 @@ func (r *Results) renewOnce() error {
 	return r.claim.Renew()
 }
 
+// Check returns [creates.ErrSuperseded] if another attempt has taken the paths. It can block, on a hung mount.
+func (r *Results) Check() error {
+	if r == nil || r.claim == nil {
+		return nil
+	}
+	if err := r.renewOnce(); errors.Is(err, creates.ErrSuperseded) {
+		return err
+	}
+	return nil
+}
+
 // BeforeCheckpoint must be called just before the checkpoint signal is sent.
 func (r *Results) BeforeCheckpoint() {
 	if r != nil && r.claim != nil {
 		// If the files are hung, the attempt is ending anyway.
-		_ = r.useClaim(func() { r.madeBeforeCheckpoint = r.claim.Missing() == "" })
+		_ = r.useClaim(func() { r.madeBeforeCheckpoint = r.allThere() })
 	}
+}
+
+func (r *Results) allThere() bool {
+	return !slices.ContainsFunc(r.paths, func(path string) bool {
+		_, err := os.Stat(program.Within(r.cwd, path))
+		return err != nil
+	})
 }
 
 // ProvesFinished reports whether an attempt that exited with 0 after its checkpoint signal has finished, and has not
@@ -212,7 +243,7 @@ func (r *Results) ProvesFinished() bool {
 	isFile := func(path string) bool { return program.CheckDirectory(program.Within(r.cwd, path)) != nil }
 	var proven bool
 	err := r.useClaim(func() {
-		proven = !r.madeBeforeCheckpoint && r.claim.Missing() == "" && slices.ContainsFunc(r.paths, isFile)
+		proven = !r.madeBeforeCheckpoint && r.allThere() && slices.ContainsFunc(r.paths, isFile)
 	})
 	return err == nil && proven
 }
@@ -258,7 +289,7 @@ func (r *Results) awaitOtherParts(ending task.Ending) task.Ending {
 		return ending
 	}
 	a := r.attempt
-	for range a.Parts() - 1 {
+	for range r.parts - 1 {
 		succeeded, _, ok := peers.Receive[bool](a.Context(), a.Peers, peers.Ended)
 		if !ok {
 			return attempt.WithUse(*a.StopRequest(), ending)
@@ -270,35 +301,16 @@ func (r *Results) awaitOtherParts(ending task.Ending) task.Ending {
 	return ending
 }
 
+// record touches nothing for an attempt that has been given up.
 func (r *Results) record(ending task.Ending, lastLine string) task.Ending {
-	if ending.Cause == task.Succeeded && !r.attempt.Abandoned() {
-		ending = r.succeed(ending, lastLine)
-	}
-	if ending.Cause != task.Succeeded {
-		r.fail()
-		return ending.With(r.claim.Remarks...).With(r.recipe.StillHidden()...)
-	}
-	return ending.With(r.claim.Remarks...)
-}
-
-func (r *Results) succeed(ending task.Ending, lastLine string) task.Ending {
-	if path := r.claim.Missing(); path != "" {
-		ending.Cause, ending.Reason = task.NotCreated, "it ended well, but did not create "+path
-		if r.attempt.Step.Cwd != "" && !filepath.IsAbs(path) {
-			ending.Reason += " in its directory " + r.cwd
+	a := r.attempt
+	if a.Abandoned() {
+		if ending.Cause == task.Succeeded {
+			ending.Cause, ending.Reason = task.NotCreated, "it ended well, but another attempt has taken its results over"
 		}
 		return ending
 	}
-	making := task.Making{Took: time.Since(r.attempt.Began), PeakMem: ending.PeakMem, LastLine: lastLine}
-	version := r.recipe.Succeeded(making, ending.StdinRead > 0)
-	if err := r.claim.Succeed(); err != nil {
-		ending.Cause = task.NotCreated
-		ending.Reason = "it ended well, but its result could not be recorded: " + err.Error()
-		return ending
-	}
-	ending.Version, ending.Doubtful = version, r.claim.Doubt != ""
-	if reason := r.recipe.Verdict.Reason; reason != "" {
-		ending = ending.With("it ran again because " + reason)
-	}
-	return ending.With(r.claim.Doubt).With(r.recipe.Remarks...)
+	return r.claim.Conclude(api.Conclusion{
+		Ending: ending, Took: time.Since(a.Began), LastLine: lastLine, Alone: a.Parts() == 1 && len(a.Unkillable()) == 0,
+	})
 }
