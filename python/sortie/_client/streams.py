@@ -132,8 +132,9 @@ class _ScriptReader(Reader):
                     "make a new stream for each reader"
                 )
             self.is_passed_on = True
+        at_end: Any = _AtEnd(lambda: self._stopper.stop(self, was_told=False))
         with call._condition:
-            call._waiters.append(_AtEnd(lambda: self._stopper.stop(self, was_told=False)))
+            call._waiters.append(at_end)
 
     def read(self) -> object:
         if self.is_passed_on:
