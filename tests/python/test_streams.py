@@ -235,6 +235,38 @@ def test_streams_do_not_deadlock_one_core(size):
     assert list(pairs) == [total] * 3  # the shutdown has waited for the readers
 
 
+def test_streams_and_nested_executors_share_one_core():
+    def squares():
+        with sortie.Executor() as inner:
+            for number in inner.stream(range, 5):
+                yield inner.submit(pow, number, 2).result()
+
+    with sortie.Executor(local_cpus=1) as pool:
+        assert pool.submit(list, pool.stream(squares)).result() == [0, 1, 4, 9, 16]
+
+
+def test_equal_tensors_count_as_the_same_values(scripts, science):
+    text = """
+        import os, sortie
+
+        def tensors(step):
+            import torch
+            attempt = int(os.environ["SORTIE_ATTEMPT"])
+            yield torch.arange(3) + step * attempt
+            if attempt == 1:
+                raise OSError
+            yield "end"
+
+        with sortie.Executor(local_cpus=1) as pool:
+            assert len(list(pool.options(retries=1).stream(tensors, 0))) == 2
+            try:
+                list(pool.options(retries=1).stream(tensors, 1))
+            except sortie.StreamError as error:
+                print(error)
+    """
+    assert "did not repeat" in scripts.run(text, python=science)
+
+
 def test_the_script_hears_what_a_waiting_stream_holds(scripts):
     text = """
         import itertools, sys, sortie

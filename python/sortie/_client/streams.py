@@ -136,7 +136,7 @@ class _ScriptReader(Reader):
         with call._condition:
             call._waiters.append(at_end)
 
-    def read(self) -> object:
+    def read(self) -> list[object]:
         if self.is_passed_on:
             raise StreamError(
                 "a stream can be read only once, and this one has been passed to a call; "
@@ -220,6 +220,6 @@ class _Stopper:
 
 def _send_stop(address: sockets.Address, seconds: float) -> None:
     """A generator that cannot be told is killed later."""
-    with contextlib.suppress(sockets.Gone, sockets.Closed, TimeoutError):
-        with contextlib.closing(sockets.connect(address, timeout=seconds)) as channel:
-            channel.send(STOP)
+    unreachable = sockets.Gone, sockets.Closed, TimeoutError
+    with contextlib.suppress(*unreachable), sockets.connect(address, timeout=seconds) as channel:
+        channel.send(STOP)

@@ -7,6 +7,7 @@ memory is sent read-only.
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import mmap
 import os
@@ -90,6 +91,17 @@ def reduce_tensor(tensor: Any) -> Any:
     if tensor.is_shared():
         return guard_tensor, tensor.__reduce_ex__(5)
     return NotImplemented
+
+
+def content_of_tensor(tensor: Any) -> list[object] | None:
+    """Returns what stands for a tensor in a hash, because a tensor's pickle holds an address."""
+    if not tensor.is_quantized:
+        with contextlib.suppress(RuntimeError):  # a sparse tensor has no such view
+            flat = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
+            content = flat.view(importlib.import_module("torch").uint8).numpy()
+            form = str(tensor.dtype), tuple(tensor.shape), str(tensor.device), tensor.requires_grad
+            return [type(tensor), form, content, vars(tensor)]
+    return None
 
 
 def guard_tensor(make: Any, args: Any) -> object:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import hashlib
+import itertools
 import select
+import sys
 import threading
 from types import CoroutineType
 from typing import Any, Callable, NamedTuple, Sequence
 
-from .. import chunks, errors, large, sockets
+from .. import arrays, chunks, errors, large, sockets
 from ..channel import Channel, Closed
 from ..results import ResultPickler
 from . import BUFFER_BYTES, BUFFER_VALUES, END, NO_VALUES, RAISED, READ, REFUSED, STOP, VALUE
@@ -85,17 +87,34 @@ class _Values:
 
     def _add(self, value: object) -> bool:
         """Returns whether the reader wants another value."""
-        buffers: list[large.Piece] = []
-        pieces = ResultPickler(large.collecting(buffers)).pieces(value)
+        pieces, buffers = _pickle(ResultPickler, value)
         size = sum(map(len, pieces + buffers))
         large.check_size(size, "a value of the stream", "yield it in several parts")
+        hashed = _pickle(_HashPickler, value) if "torch" in sys.modules else (pieces, buffers)
         sha256 = hashlib.sha256(self.digest)
-        for piece in pieces + buffers:
+        for piece in itertools.chain(*hashed):
             sha256.update(piece)
         data = b"".join([*pieces, self.digest, sha256.digest()])
         message = Message(VALUE, self.count, data, list(map(bytes, buffers)))
         self.count, self.digest = self.count + 1, sha256.digest()
         return self._buffer.add(message)
+
+
+class _HashPickler(ResultPickler):
+    """Makes pickles that are only hashed, and that are the same for equal tensors."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        is_tensor = issubclass(type(obj), getattr(sys.modules["torch"], "Tensor", ()))
+        content = arrays.content_of_tensor(obj) if is_tensor else None
+        return (list, (content,)) if content else super().reducer_override(obj)
+
+
+def _pickle(
+    kind: type[ResultPickler], value: object
+) -> tuple[list[large.Piece], list[large.Piece]]:
+    """Returns the pieces of a value's pickle, and its large buffers."""
+    buffers: list[large.Piece] = []
+    return kind(large.collecting(buffers)).pieces(value), buffers
 
 
 class Buffer:

@@ -8,7 +8,7 @@ import contextlib
 import os
 import pickle
 import threading
-from typing import Any, Generic, Sequence, TypeVar
+from typing import Any, Generic, Sequence, TypeVar, cast
 
 from .. import errors, sockets
 from ..channel import Channel, Closed
@@ -38,7 +38,7 @@ _SECOND_READER = (
     "attempt of this call; make a new stream for each reader"
 )
 
-#: What `Reader.read` returns after the last value.
+#: The ending of a stream that has given all its values.
 _END = object()
 
 
@@ -65,10 +65,10 @@ class Stream(Handle, Generic[T]):
         return self
 
     def __next__(self) -> T:
-        value: Any = self._unclaimed.popleft().result() if self._unclaimed else self._reader.read()
-        if value is _END:
+        values = self._unclaimed.popleft().result() if self._unclaimed else self._reader.read()
+        if not values:
             raise StopIteration
-        return value  # type: ignore[no-any-return]
+        return cast(T, values[0])
 
     def __aiter__(self) -> Stream[T]:
         return self
@@ -78,13 +78,13 @@ class Stream(Handle, Generic[T]):
 
         read = self._unclaimed.popleft() if self._unclaimed else self._reader.read_in_background()
         try:
-            value = await asyncio.wrap_future(read)
+            values = await asyncio.wrap_future(read)
         except asyncio.CancelledError:
             self._unclaimed.appendleft(read)  # so that a timeout loses no value
             raise
-        if value is _END:
+        if not values:
             raise StopAsyncIteration
-        return value  # type: ignore[no-any-return]
+        return cast(T, values[0])
 
     def close(self) -> None:
         """Ends the generator. Reading from then on raises StreamError, unless all was read."""
@@ -138,15 +138,18 @@ class Reader:
         self._ending: object = None
         self._has_ended = threading.Event()
 
-    def read(self) -> object:
-        """Returns the next value. A stream that has failed raises the same exception each time."""
+    def read(self) -> list[object]:
+        """Returns a list of the next value, which is empty at the end.
+
+        A stream that has failed raises the same exception each time.
+        """
         if os.getpid() != self._pid:
             raise StreamError("this stream belongs to the parent process; read it there")
         with self._reading:
             self.has_begun = True
             while self._ending is None:
                 try:
-                    return self._receive()
+                    return [self._receive()]
                 except (Closed, _NoValueError):
                     self._disconnect()
                 except BaseException:
@@ -156,10 +159,10 @@ class Reader:
             self._disconnect()
         if isinstance(self._ending, BaseException):
             raise self._ending
-        return _END
+        return []
 
     def read_in_background(self) -> concurrent.futures.Future[Any]:
-        """Each read gets a thread, because the streams could fill a pool and wait for each other."""
+        """Each read gets a thread, as reads that wait for each other could fill a pool."""
         future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import concurrent.futures
-import contextlib
 import functools
 import hashlib
 import itertools
@@ -15,7 +14,7 @@ import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable, Iterable, Sequence, Tuple
 
-from ..._node import reducers
+from ..._node import arrays, reducers
 from ..._node.pickling import HEAP_TYPE, PROTOCOL, SCALARS, Pickler
 from .. import owners, watch
 from ..script.names import Names, names_in
@@ -326,12 +325,8 @@ def _code_digest(code: CodeType) -> tuple[bytes, set[str], set[str]]:
 def _steady_content(obj: Any) -> Sequence[object] | None:
     """Returns what stands for an object whose pickle holds an address or a random id."""
     names = reducers.class_names(type(obj))
-    if "torch.Tensor" in names and not obj.is_quantized:
-        with contextlib.suppress(RuntimeError):  # a sparse tensor has no such view
-            flat = obj.detach().cpu().resolve_conj().resolve_neg().contiguous().reshape(-1)
-            content = flat.view(sys.modules["torch"].uint8).numpy()
-            form = str(obj.dtype), tuple(obj.shape), str(obj.device), obj.requires_grad
-            return [type(obj), form, content, vars(obj)]
+    if "torch.Tensor" in names:
+        return arrays.content_of_tensor(obj)
     if "numba.Dispatcher" in names:
         is_lazy = getattr(obj, "_can_compile", True)  # otherwise the user has given its types
         return [obj.py_func, obj.targetoptions, "" if is_lazy else repr(obj.signatures)]
