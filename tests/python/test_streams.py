@@ -245,6 +245,37 @@ def test_streams_and_nested_executors_share_one_core():
         assert pool.submit(list, pool.stream(squares)).result() == [0, 1, 4, 9, 16]
 
 
+def test_streams_and_an_actor_share_one_core():
+    class Total:
+        value = 0
+
+        def add_all(self, values):
+            self.value += sum(values)
+            return self.value
+
+    def running_totals(total, count):
+        for number in range(count):
+            yield total.add_all([number]).result()
+
+    with sortie.Executor(max_workers=1, local_cpus=1) as pool:
+        total = pool.actor(Total)
+        assert list(pool.stream(running_totals, total, 4)) == [0, 1, 3, 6]
+        assert list(pool.stream(range, total.add_all([-4]))) == [0, 1]
+        last = total.add_all(pool.stream(range, 1000))
+    assert last.result() == 2 + sum(range(1000))  # the shutdown has left the actor its stream
+
+
+def test_a_stream_fails_with_a_method_that_its_generator_has_not_waited_for(pool):
+    def careless(table):
+        table.pop("missing")
+        yield 1
+
+    values = []
+    with pytest.raises(Exception, match="missing"):
+        values.extend(pool.stream(careless, pool.actor(dict)))
+    assert values == [1]
+
+
 def test_equal_tensors_count_as_the_same_values(scripts, science):
     text = """
         import os, sortie

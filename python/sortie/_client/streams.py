@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 #: How long a generator has to end once its stream is closed. The core's unreadGrace is the same.
 STOP_SECONDS = 5.0
+_PROBE_SECONDS = 1.0
 
 _NOWHERE = sockets.Address(0, 0, "", "")
 _REFUSED_OPTIONS = {
@@ -177,7 +178,7 @@ class _Stopper:
         self._job = job
         self._requests: queue.SimpleQueue[tuple[_ScriptReader, bool] | None] = queue.SimpleQueue()
         #: The tasks that have been asked to end, and when each is killed.
-        self._asked: collections.deque[tuple[float, Future[Any]]] = collections.deque()
+        self._asked: collections.deque[tuple[float, _ScriptReader]] = collections.deque()
         job.ended.add_done_callback(lambda _: self._requests.put(None))
         start_thread("streams", self._run)
 
@@ -189,10 +190,15 @@ class _Stopper:
     def _run(self) -> None:
         while not self._job.ended.done():
             self._ask(self._take_requests())
-            overdue = []
             while self._asked and self._asked[0][0] <= time.monotonic():
-                overdue.append(self._asked.popleft()[1])
-            self._cancel(overdue, unstarted=False)
+                self._kill(self._asked.popleft()[1])
+
+    def _kill(self, reader: _ScriptReader) -> None:
+        """Spares a task whose generator has ended, which may still be sending its output files."""
+        if reader.future.done() or _send_stop(reader.address, _PROBE_SECONDS):
+            self._cancel([reader.future], unstarted=False)
+        else:
+            self._asked.append((time.monotonic() + STOP_SECONDS, reader))
 
     def _take_requests(self) -> list[tuple[_ScriptReader, bool]]:
         """Waits until there is a request, or until a task is to be killed."""
@@ -210,7 +216,7 @@ class _Stopper:
         for reader, was_told in requests:
             if not was_told and not reader.future.done():
                 _send_stop(reader.address, max(deadline - time.monotonic(), 0))
-            self._asked.append((time.monotonic() + STOP_SECONDS, reader.future))
+            self._asked.append((time.monotonic() + STOP_SECONDS, reader))
 
     def _cancel(self, futures: Sequence[Future[Any]], unstarted: bool) -> None:
         unfinished = [future for future in futures if not future.done()]
@@ -218,8 +224,13 @@ class _Stopper:
             self._job.cancel(unfinished, unstarted, wait=unstarted)
 
 
-def _send_stop(address: sockets.Address, seconds: float) -> None:
-    """A generator that cannot be told is killed later."""
-    unreachable = sockets.Gone, sockets.Closed, TimeoutError
-    with contextlib.suppress(*unreachable), sockets.connect(address, timeout=seconds) as channel:
-        channel.send(STOP)
+def _send_stop(address: sockets.Address, seconds: float) -> bool:
+    """Returns False for a task that runs but does not listen, as after its generator's end."""
+    try:
+        with sockets.connect(address, timeout=seconds, wait=False) as channel:
+            channel.send(STOP)
+    except TimeoutError:
+        return False
+    except (sockets.Gone, sockets.NotRunning, sockets.Closed, OSError):
+        pass
+    return True

@@ -12,7 +12,7 @@ import threading
 from types import CoroutineType
 from typing import Any, Callable, NamedTuple, Sequence
 
-from .. import arrays, chunks, errors, large, sockets
+from .. import arrays, chunks, errors, handles, large, sockets
 from ..channel import Channel, Closed
 from ..results import ResultPickler
 from . import BUFFER_BYTES, BUFFER_VALUES, END, NO_VALUES, RAISED, READ, REFUSED, STOP, VALUE
@@ -43,6 +43,10 @@ def produce(start: Callable[[], Any]) -> None:
         values = _Values(buffer)
         try:
             values.take_all(start())
+            # The stream has not succeeded until the methods that it has called on actors have.
+            late_error = None if buffer.is_stopped else handles.run_at_end(None)
+            if late_error:
+                raise late_error
         except BaseException as error:
             (raised,), _ = errors.report(error)
             buffer.finish(Message(RAISED, values.count, bytes(raised)))
@@ -130,7 +134,7 @@ class Buffer:
         self._reader: bytes | None = None
         self._channel: Channel | None = None
         self._is_sender_idle = False
-        self._is_stopped = False
+        self.is_stopped = False
 
     def add(self, message: Message) -> bool:
         """Waits until there is room for another value. Returns False if none is wanted."""
@@ -142,18 +146,18 @@ class Buffer:
                 if self._channel:
                     self._pass_on(self._channel, message)
         self._wait_for_reader(self._has_room)
-        return not self._is_stopped
+        return not self.is_stopped
 
     def finish(self, message: Message) -> None:
         """Adds the last message, and waits until the reader has it or does not want it."""
         # A generator that was stopped early must not be taken for one that has ended.
-        if not self._is_stopped:
+        if not self.is_stopped:
             self.add(message)
             self._wait_for_reader(lambda: False)
 
     def close(self) -> None:
         with self._changed:
-            self._is_stopped = True
+            self.is_stopped = True
             self._replace_channel(None)
 
     def serve(self, channel: Channel) -> None:
@@ -174,7 +178,7 @@ class Buffer:
     def _wait_for_reader(self, is_over: Callable[[], bool]) -> None:
         def wait(seconds: float | None) -> bool:
             with self._changed:
-                return self._changed.wait_for(lambda: self._is_stopped or is_over(), seconds)
+                return self._changed.wait_for(lambda: self.is_stopped or is_over(), seconds)
 
         if not wait(_LEND_AFTER_SECONDS):
             with sockets.waiting_for(None):
@@ -198,7 +202,7 @@ class Buffer:
             self._reader = self._reader or token
             if token != self._reader:
                 return False
-            if taken < self._taken or self._is_stopped:  # the reader has given this connection up
+            if taken < self._taken or self.is_stopped:  # the reader has given this connection up
                 raise Closed
             self._drop_before(taken)
             self._replace_channel(channel)
