@@ -34,7 +34,8 @@ type cluster struct {
 	// behave says how an attempt goes. Without it, attempts run until the test ends them.
 	behave     func(id task.ID, host string) (time.Duration, task.Cause)
 	transcript []string
-	started    map[task.ID]time.Duration // when each task last started
+	onValue    func(*worker, *protocol.ValueOrder) // nil in the tests that have no large values
+	started    map[task.ID]time.Duration           // when each task last started
 }
 
 type worker struct {
@@ -154,6 +155,9 @@ func (c *cluster) note(id task.ID, what string, w *worker) {
 func (c *cluster) obey(w *worker, order protocol.Order) {
 	if order.Start != nil {
 		w.parts = append(w.parts, &part{Assignment: order.Start})
+	}
+	if order.Value != nil {
+		c.onValue(w, order.Value)
 	}
 	var answer protocol.Recalled
 	w.parts = slices.DeleteFunc(w.parts, func(p *part) bool {

@@ -31,6 +31,7 @@ type job struct {
 	// retries counts those of this job and of the jobs that it waits for.
 	retries int
 	script
+	hasRemade bool // some call has run again for its value
 	refused   bool // one of its submissions was refused
 	forgotten bool // the client asked for that, though a crash may have undone it
 }

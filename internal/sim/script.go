@@ -94,6 +94,9 @@ func (s *server) read(id task.ID, t *item) {
 		if view.ValueFault != "" {
 			s.tally["values that changed after they were read"]++
 		}
+		if view.State == task.Done && view.ValueFault == "" {
+			s.tally["values that were lost for good"]++
+		}
 		s.require(view.State != task.Done || s.lostWorkers > 0, "task %v has no value: %s", id, at.Failure)
 		t.read = true
 	default:

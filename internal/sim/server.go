@@ -227,6 +227,10 @@ func (s *server) NoteEffects(effects core.Effects) {
 		if id := effects.Records[i].Remade; id != nil {
 			s.observeRemake(*id)
 		}
+		// An attempt is given up if its last part might get other inputs than its first parts had.
+		if a := s.attempts[effects.Records[i].Abandoned]; a != nil && a.item.inputs != nil && a.job.hasRemade {
+			a.excused = true
+		}
 	}
 	if len(effects.Records) > 0 {
 		s.requireNoError(s.state.Validate(), "the core is not valid")

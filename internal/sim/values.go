@@ -165,7 +165,7 @@ func (w *world) observeRemake(id task.ID) {
 	w.tally["values that were made again"]++
 	w.require(w.lostWorkers > 0 || j.retries > 0, "the value of task %v is made again, though no worker was lost", id)
 	w.require(!t.once && t.step.Creates == nil && t.step.LostRetries > 0, "task %v must not run again", id)
-	t.remade = true
+	t.remade, j.hasRemade = true, true
 	t.life++
 }
 

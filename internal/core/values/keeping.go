@@ -2,6 +2,7 @@ package values
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -29,9 +30,10 @@ func (t *Table) examine(c *call) {
 		return
 	}
 	if c.Changed {
-		t.refuseTakers(c)
+		// A taker that has run before may have the new value, because its own value is then compared in turn.
+		t.failTakers(c, t.Lineage.Fault(c.id()), func(taker *call) bool { return taker.Sums == nil })
 	}
-	lost := c.Role == remakeable && len(c.Parts) == 0
+	lost := c.onlyOnWorkers() && len(c.Parts) == 0
 	for i := range c.Parts {
 		id := c.idOf(&c.Parts[i])
 		switch v := t.copies.values[id]; {
@@ -69,6 +71,9 @@ func (t *Table) demanded(c *call) bool {
 
 func (t *Table) remake(c *call) {
 	switch {
+	case c.Unpinned:
+		reason := fmt.Sprintf("the value of task %d was lost with its worker, and %s", c.ordinal, unpinned)
+		t.failTakers(c, reason, func(*call) bool { return true })
 	case t.cluster.Obstacle(c.id()) != "":
 	case len(c.Parts) > 0 && c.Losses >= c.LostRetries:
 		const format = "its value was lost with its worker %s, which is more than lost_retries allows"
@@ -78,13 +83,14 @@ func (t *Table) remake(c *call) {
 	}
 }
 
-// refuseTakers fails the calls that would be the first to make something of a value that has changed.
-func (t *Table) refuseTakers(c *call) {
-	fault := t.Lineage.Fault(c.id())
+const unpinned = "cannot be made again, as its arguments were dropped when the disk of the cluster's directory was full"
+
+// failTakers fails some of the calls that wait to take a call's values.
+func (t *Table) failTakers(c *call, reason string, chosen func(*call) bool) {
 	for _, taker := range sorted.Values(c.takers) {
 		// The failure of one taker may have ended a later one.
-		if taker.Role == unfinished && taker.Sums == nil && !t.cluster.Sent(taker.id()) {
-			t.cluster.Fail(taker.id(), fault)
+		if taker.Role == unfinished && chosen(taker) && !t.cluster.Sent(taker.id()) {
+			t.cluster.Fail(taker.id(), reason)
 		}
 	}
 }
@@ -145,39 +151,47 @@ func (t *Table) Tick() {
 	for _, n := range t.copies.nodes {
 		t.watchWalltime(n)
 	}
-	for _, j := range t.Lineage.jobs {
-		if j.remakeable > 0 {
-			t.tend(j)
-		}
+	for _, j := range sorted.Where(t.Lineage.jobs, func(j *Job) bool { return len(j.makers) > 0 }) {
+		t.tend(j)
 	}
 	t.transfers.due = len(t.transfers.waiting) > 0
 }
 
-// tend looks again at the values that wait to be stored. It also has all of a job's values stored if that frees much
-// more of the cluster's directory than it takes, as when small results were made from large arguments.
+// tend looks again at the values that wait to be stored, and bounds what a job's lineage takes of the cluster's
+// directory. All the job's values are stored if that frees much more than it takes, as when small results were made
+// from large arguments. On a full disk nothing can be stored, and the work would wait for ever, so the lineage goes.
 func (t *Table) tend(j *Job) {
-	var held, pinned int64
-	for name, released := range j.Blobs {
-		if (released || j.AllReleased) && j.users[name].unfinished == 0 {
-			pinned += j.users[name].size
-		}
-	}
-	for name := range j.makers {
-		c, part := t.Lineage.result(protocol.ValueID{Job: j.id, Name: name})
-		if !part.Stored {
-			held += part.Size
-		} else if !c.needed() {
-			pinned += part.Size
-		}
+	held, pinned := t.Lineage.measure(j)
+	if pinned > 0 && t.server.Storage.Holding {
+		t.cluster.Record(Change{Unpinned: j.id})
 	}
 	tooMuch, collectable := pinned > 2*held+pinnedSlack, t.cluster.Collectable(j.id)
 	for name, c := range j.makers {
 		v := t.copies.values[protocol.ValueID{Job: j.id, Name: name}]
 		c.toStore = c.toStore || tooMuch
-		if c.Role == remakeable && (c.toStore || collectable || (v != nil && v.storeAfter != 0)) {
+		if c.onlyOnWorkers() && (c.toStore || collectable || (v != nil && v.storeAfter != 0)) {
 			t.Lineage.mark(c)
 		}
 	}
+}
+
+// measure sums up a job's values that are only on workers, and the blobs that stay only for making those again.
+func (l *Lineage) measure(j *Job) (held, pinned int64) {
+	isRemakeable := func(c *call) bool { return c.Role == remakeable }
+	for name, u := range j.users {
+		if u.remakeable > 0 && j.isOnlyPinned(name) {
+			pinned += max(u.size, task.MaxInlineValue)
+		}
+	}
+	for name := range j.makers {
+		c, part := l.result(protocol.ValueID{Job: j.id, Name: name})
+		if !part.Stored {
+			held += part.Size
+		} else if c.stored() && !c.needed() && slices.ContainsFunc(slices.Collect(maps.Values(c.takers)), isRemakeable) {
+			pinned += part.Size
+		}
+	}
+	return held, pinned
 }
 
 // StoreAll has every needed value stored from now on, because the cluster is about to stop.

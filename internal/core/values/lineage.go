@@ -46,10 +46,10 @@ type Job struct {
 	remakeable int               // counts the calls with that role
 }
 
-// users counts the calls that use a blob, and those of them that are unfinished.
+// users counts the calls that use a blob, and those of them that have each of two roles.
 type users struct {
-	all, unfinished int
-	size            int64 // 0 until a worker has had the blob
+	all, unfinished, remakeable int
+	size                        int64 // 0 until a worker has had the blob
 }
 
 // role says why a call keeps its inputs and arguments. The values are part of the format.
@@ -106,6 +106,9 @@ func (c *call) released() bool { return (c.Released || c.job.AllReleased) && !c.
 func (c *call) stored() bool {
 	return len(c.Parts) > 0 && !slices.ContainsFunc(c.Parts, func(p Part) bool { return !p.Stored })
 }
+
+// onlyOnWorkers reports whether the call is done, and has large values that would be lost with their workers.
+func (c *call) onlyOnWorkers() bool { return c.Role == remakeable || (c.Unpinned && !c.stored()) }
 
 // needed reports whether the call's values must stay. A costly value that is only pinned stays until it is stored.
 func (c *call) needed() bool {
@@ -170,12 +173,13 @@ func (j *Job) entry(o task.Ordinal) *call {
 
 // count enters a call among the users of its inputs and blobs, or with a sign of -1 takes it out.
 func (c *call) count(sign int) {
-	j, waits := c.job, 0
+	j, waits, pins := c.job, 0, 0
 	if c.Role == unfinished {
 		waits = sign
 	} else if c.Role == remakeable {
-		j.remakeable += sign
+		pins = sign
 	}
+	j.remakeable += pins
 	for _, o := range c.Inputs {
 		input := j.Calls[o]
 		input.waiting += waits
@@ -194,6 +198,7 @@ func (c *call) count(sign int) {
 		}
 		j.users[name].all += sign
 		j.users[name].unfinished += waits
+		j.users[name].remakeable += pins
 	}
 }
 
@@ -230,7 +235,7 @@ func (l *Lineage) Add(id task.ID, step *task.Step, given *task.Call, stateOf fun
 			c.Inputs = append(c.Inputs, j.entry(o).ordinal)
 		}
 	}
-	c.Role = unfinished
+	c.Role, c.Unpinned = unfinished, false
 	c.count(1)
 	l.markInputs(c)
 }
@@ -292,6 +297,38 @@ func (l *Lineage) unlink(c *call) {
 	c.Role, c.Inputs, c.Blobs = finished, nil, nil
 }
 
+// retire takes a remakeable call that will never run again, and returns the inputs that it has let go of.
+func (l *Lineage) retire(c *call) []*call {
+	if c.Sums != nil { // nothing could now take back what the call has made of its inputs
+		c.noteInputsRead()
+	}
+	inputs := c.inputs()
+	l.unlink(c)
+	l.cluster.DropArguments(c.id())
+	return inputs
+}
+
+func (l *Lineage) applyUnpinned(j *Job) {
+	var pinning, affected []*call
+	for _, c := range j.Calls {
+		pinsBlob := slices.ContainsFunc(c.Blobs, j.isOnlyPinned)
+		pinsValue := slices.ContainsFunc(c.inputs(), func(input *call) bool { return input.stored() && !input.needed() })
+		if c.Role == remakeable && (pinsBlob || pinsValue) {
+			pinning = append(pinning, c)
+		}
+	}
+	for _, c := range pinning {
+		c.Unpinned = true
+		affected = append(append(affected, c), l.retire(c)...)
+	}
+	l.review(affected)
+}
+
+// isOnlyPinned reports whether an argument's blob stays only for calls that have ended.
+func (j *Job) isOnlyPinned(name string) bool {
+	return (j.Blobs[name] || j.AllReleased) && j.users[name].unfinished == 0
+}
+
 // reviewBlob discards an argument that has been released, and that no call uses.
 func (l *Lineage) reviewBlob(j *Job, name string) {
 	if u := j.users[name]; (u == nil || u.all == 0) && (j.Blobs[name] || j.AllReleased) {
@@ -312,12 +349,7 @@ func (l *Lineage) review(calls []*call) {
 		}
 		needed, pinned := c.needed(), len(c.takers) > 0
 		if c.Role == remakeable && (c.stored() || (!needed && !pinned)) {
-			if c.Sums != nil { // nothing could take back what this call has made of its inputs
-				c.noteInputsRead()
-			}
-			calls = append(calls, c.inputs()...)
-			l.unlink(c)
-			l.cluster.DropArguments(c.id())
+			calls = append(calls, l.retire(c)...)
 			needed = c.needed()
 		}
 		switch {
@@ -351,6 +383,8 @@ func (l *Lineage) Apply(change Change) {
 			c.Read = true
 			c.noteInputsRead()
 		}
+	case change.Unpinned != 0 && l.jobs[change.Unpinned] != nil:
+		l.applyUnpinned(l.jobs[change.Unpinned])
 	case change.Saved != nil:
 		if c, part := l.result(*change.Saved); c != nil {
 			part.Stored = true
@@ -462,7 +496,7 @@ func (l *Lineage) discard(id protocol.ValueID, stored bool) {
 
 // mark has the next [Table.Settle] look at a call, unless the call has never had a large value.
 func (l *Lineage) mark(c *call) {
-	if l.server.Live && !c.marked && (c.Role == remakeable || len(c.Parts) > 0 || c.Changed) {
+	if l.server.Live && !c.marked && (c.onlyOnWorkers() || len(c.Parts) > 0 || c.Changed) {
 		c.marked = true
 		l.marked = append(l.marked, c)
 	}

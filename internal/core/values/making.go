@@ -37,6 +37,8 @@ type making struct {
 	// Losses counts the times that the values were lost while they were needed.
 	Losses      int `cbor:"11,keyasint,omitempty"`
 	LostRetries int `cbor:"12,keyasint,omitempty"`
+	// Unpinned says that the call cannot run again, because the cluster's directory had no room for what that takes.
+	Unpinned bool `cbor:"13,keyasint,omitempty"`
 }
 
 func (m *making) costly() bool { return m.Cost > maxCost || m.Depth > maxDepth }

@@ -26,7 +26,7 @@ func (t *Table) Locate(id task.ID, stored bool) Location {
 	switch {
 	case c != nil && c.Changed:
 		return Location{Failure: t.Lineage.Fault(id)}
-	case c == nil || c.Role != remakeable || !t.server.Live:
+	case c == nil || !c.onlyOnWorkers() || !t.server.Live:
 		return Location{}
 	}
 	if !c.asked || (stored && !c.toStore) {
@@ -52,6 +52,8 @@ func (t *Table) Locate(id task.ID, stored bool) Location {
 		}
 	}
 	switch obstacle := t.cluster.Obstacle(id); {
+	case lost && c.Unpinned:
+		return Location{Failure: "its value was lost with its worker, and " + unpinned}
 	case lost && obstacle != "":
 		return Location{Failure: "its value was lost with its worker, and cannot be made again, as " + obstacle}
 	case lost:
@@ -132,7 +134,7 @@ func (l *Lineage) Feeds(id task.ID, size int64) bool {
 
 // OnlyReader returns the one call that will ever take the values of a call, if nobody else can ask for them.
 func (l *Lineage) OnlyReader(id task.ID) (reader task.Ordinal, found bool) {
-	// A call that runs again needs a checksum, to show that its value is the same.
+	// A value that has been read needs a checksum when it is made again, and one that is handed over has none.
 	if c := l.call(id); c != nil && c.released() && len(c.takers) == 1 && c.waiting == 1 && !c.Read {
 		for o := range c.takers {
 			return o, true

@@ -35,7 +35,7 @@ type transfers struct {
 type want struct {
 	value *value
 	node  *node
-	// move says that the worker has not asked for the value, but is to keep it for a worker that departs.
+	// move says that the worker is to keep the value for one that departs. It need not have asked for the value.
 	move   bool
 	failed []string // the tokens of the sources that the worker has tried in vain
 
@@ -116,9 +116,7 @@ func (ts *transfers) assign(from origins) {
 func (ts *transfers) answer(w *want, from origins) {
 	v, where := w.value, from.whereabouts(w.value.id)
 	if where == nowhere || (where == onWorkers && len(w.failed) >= maxFailures) {
-		if !w.move {
-			ts.cluster.Order(w.node.id, protocol.ValueOrder{ValueID: v.id, Missing: true})
-		}
+		ts.cluster.Order(w.node.id, protocol.ValueOrder{ValueID: v.id, Missing: true})
 		v.moveFailed = v.moveFailed || w.move
 		ts.end(w)
 		return

@@ -3,7 +3,6 @@ package values
 import (
 	"fmt"
 
-	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -53,14 +52,4 @@ func (j *Job) validate(isFinal func(task.ID) bool) error {
 		}
 	}
 	return nil
-}
-
-// Has reports whether the table knows of any call, copy or want of a job.
-func (t *Table) Has(job task.JobID) bool {
-	for id := range t.copies.values {
-		if id.Job == job && protocol.MakerOf(id.Name) != 0 {
-			return true
-		}
-	}
-	return t.Lineage.jobs[job] != nil && len(t.Lineage.jobs[job].Calls) > 0
 }

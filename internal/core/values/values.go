@@ -67,6 +67,8 @@ type Change struct {
 	Released *released         `cbor:"1,keyasint,omitempty"`
 	Read     *task.ID          `cbor:"2,keyasint,omitempty"`
 	Saved    *protocol.ValueID `cbor:"3,keyasint,omitempty"` // the value is in the cluster's directory
+	// Unpinned names a job whose calls give up the blobs that they keep only in order to run again.
+	Unpinned task.JobID `cbor:"4,keyasint,omitempty"`
 }
 
 // Table decides about large values.
