@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import sortie
-from harness import wait_until
+from harness import lines, wait_until
 
 MB = 1 << 20
 
@@ -243,3 +243,21 @@ def test_a_file_that_its_worker_has_moved_is_asked_for_again(pool, monkeypatch):
     (future,) = finished(pool, 1)
     monkeypatch.setattr(held, "_pickles_of", moved)
     assert future.result() == block(0)
+
+
+def test_a_value_that_is_lost_before_it_is_read_is_made_again(cluster, tmp_path):
+    def make():
+        with open(tmp_path / "runs", "a") as runs:
+            print(file=runs)
+        return os.urandom(MB)
+
+    cluster("up", "--local-workers", 0)
+    _, first = cluster.add_worker("--cpus", 1)
+    with sortie.Executor(dir=cluster.dir) as pool:
+        unread, at_the_end = pool.submit(make), pool.submit(make)
+        concurrent.futures.wait([unread, at_the_end])
+        os.kill(first["pid"], signal.SIGKILL)
+        cluster.add_worker("--cpus", 1)
+        assert pool.submit(lambda data: data, unread).result() == unread.result()
+    assert len(at_the_end.result(0)) == MB
+    assert len(lines(tmp_path / "runs")) == 4

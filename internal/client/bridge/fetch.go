@@ -141,16 +141,21 @@ const noServer = "the server did not answer"
 // locate says where values are now. While the server is away, as after `sortie down`, it finds those that were put into
 // the cluster's directory.
 func (f *fetcher) locate(ctx context.Context, w wanted, stored bool) (api.Located, error) {
-	isElsewhere := func(v task.Value) bool { return v.Blob != "" && f.localPath(w.call.Job, v.Blob) == "" }
-	if !slices.ContainsFunc(w.values, isHeld) || (f.isAway.Load() && !slices.ContainsFunc(w.values, isElsewhere)) {
+	isMissing := func(v task.Value) bool { return v.Blob != "" && f.localPath(w.call.Job, v.Blob) == "" }
+	isFound := func() bool { return f.isAway.Load() && !slices.ContainsFunc(w.values, isMissing) }
+	if !slices.ContainsFunc(w.values, isHeld) || isFound() {
 		return api.Located{Values: w.values}, nil
 	}
 	asking, stop := context.WithTimeout(ctx, locateTimeout)
 	defer stop()
 	located, err := f.client.Locate(asking, w.call, stored)
-	f.isAway.Store(errors.Is(err, context.DeadlineExceeded))
+	_, refused := errors.AsType[*api.Error](err)
+	isAway := err != nil && !refused
+	f.isAway.Store(isAway)
 	switch {
-	case f.isAway.Load():
+	case isAway && isFound():
+		return api.Located{Values: w.values}, nil
+	case isAway:
 		return located, &notYetError{reason: noServer}
 	case err != nil:
 		return located, err

@@ -75,7 +75,7 @@ def move_to_parts(future: Future[Any], data: bytes) -> bytes:
         future._parts, data = CallParts(), pickle.dumps([data], PROTOCOL)
     parts = future._parts.parts
     places = [(position, len(parts) + count) for count, (position, _) in enumerate(found)]
-    parts += [each.part for _, each in found if each.part]
+    future._parts.parts = parts + [each.part for _, each in found if each.part]
     future._inputs = [each for each in inputs if not isinstance(each, Put)]
     return data + pickle.dumps(places, PROTOCOL)
 
