@@ -191,20 +191,20 @@ def test_a_wait_for_a_value_survives_ctrl_c_and_at_the_end_can_be_given_up(clust
                 time.sleep(0.01)
 
         pool = sortie.Executor(dir=sys.argv[1])
-        futures = [pool.submit(bytes, 1 << 20) for _ in range(2)]
-        concurrent.futures.wait(futures)
+        unread, read = (pool.submit(bytes, 1 << 20) for _ in range(2))
+        concurrent.futures.wait([unread, read])
         print("done", flush=True)
         await_file("read")
         try:
-            futures[0].result()
+            read.result()
         except KeyboardInterrupt:
             print("interrupted", flush=True)
-        print(len(futures[0].result()), flush=True)
+        print(len(read.result()), flush=True)
         await_file("end")
         try:
             pool.shutdown()
         except KeyboardInterrupt:
-            print(futures[1].exception(), flush=True)
+            print(unread.exception(), flush=True)
     """
     script = scripts.start(text, cluster.dir)
 

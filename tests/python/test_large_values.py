@@ -20,9 +20,9 @@ MB = 1 << 20
 
 @pytest.fixture
 def apart(tmp_path, monkeypatch):
-    """A cluster's directory that is not on the file system of any of its workers' folders."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-        monkeypatch.setenv("TMPDIR", directory)
+    """A cluster's directory that is not on a file system where its workers keep values."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
         yield tmp_path / "cluster"
 
 
@@ -283,6 +283,7 @@ def test_a_shutdown_leaves_the_last_values_until_they_are_read(scripts):
         reading, closed = threading.Event(), threading.Event()
         pool = sortie.Executor(local_cpus=2)
         future = pool.options(ranks=2).submit(lambda: (Slow(), bytes(1 << 20)))
+        future.add_done_callback(id)  # so that the value is read as soon as the call ends
         reading.wait()
         pool.shutdown(wait=False)
         closed.set()
@@ -292,7 +293,7 @@ def test_a_shutdown_leaves_the_last_values_until_they_are_read(scripts):
 
 def test_a_value_that_has_gone_from_the_disk_is_reported_as_lost(tmp_path):
     def remove_the_values():
-        for path in tmp_path.glob("cluster/blobs/*/result-*"):
+        for path in tmp_path.glob("cluster/blobs/*/value-*"):
             path.unlink()
 
     class Remover:
@@ -300,7 +301,8 @@ def test_a_value_that_has_gone_from_the_disk_is_reported_as_lost(tmp_path):
             return remove_the_values, ()
 
     with sortie.Executor(local_cpus=2, dir=tmp_path / "cluster") as pool:
-        error = pool.options(ranks=2).submit(lambda: (Remover(), bytes(MB))).exception()
+        stored = pool.options(ranks=2, lost_retries=0)
+        error = stored.submit(lambda: (Remover(), bytes(MB))).exception()
     assert error.cause == "lost"
     assert "its value could not be read" in error.reason
 

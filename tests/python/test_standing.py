@@ -177,7 +177,7 @@ def test_large_values_are_stored_once_and_dropped(cluster, gate):
             assert pool.submit(len, other * len(data)).result() == len(data)
         wait_until(lambda: large_files(cluster) == 2)
 
-        future = pool.submit(bytes, len(data))
+        future = pool.options(lost_retries=0).submit(bytes, len(data))  # so it is stored first
         assert future.result() == data
         assert large_files(cluster) == 3
         del future

@@ -52,11 +52,15 @@ def test_a_journal_that_has_lost_its_end_is_refused_until_it_is_repaired(cluster
 
 
 def test_a_damaged_result_fails_its_future_and_the_calls_that_take_it(cluster):
-    cluster("up", "--local-cpus", 1)
+    cluster("up", "--local-workers", 0)
+    maker, _ = cluster.add_worker("--cpus", 1)
     with package.Executor(name="ones", dir=cluster.dir) as pool:
         ones = pool.submit(bytes.__mul__, b"\1", 1_000_000)
         assert sum(ones.result()) == 1_000_000
-        (blob,) = cluster.dir.glob("blobs/*/result-*")
+        maker.terminate()  # with its own copy of the value
+        maker.wait()
+        cluster.add_worker("--cpus", 1)
+        (blob,) = cluster.dir.glob("blobs/*/value-*")
         with blob.open("r+b") as file:
             file.seek(500_000)
             file.write(bytes(4096))

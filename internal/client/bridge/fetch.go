@@ -31,7 +31,7 @@ const (
 	// holderTries is how often a value's holders are tried before the server is asked to take the value from them.
 	holderTries = 3
 	fetchPause  = 100 * time.Millisecond
-	// quietFetch is how long a wait for a value goes unmentioned. Python has the same time in _client/job/job.py.
+	// quietFetch is how long a wait for a value goes unmentioned.
 	quietFetch = 2 * time.Second
 	// lastFetchTimeout is how long a value, or the server, is waited for once the job has been canceled.
 	lastFetchTimeout = 10 * time.Second

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -27,6 +28,8 @@ type inbox struct {
 	// left ends when Python has said that it will fetch nothing more.
 	left  context.Context
 	leave context.CancelFunc
+	// leavesOnInterrupt is set once the user has been told that Ctrl-C gives up on the last values.
+	leavesOnInterrupt atomic.Bool
 }
 
 func newInbox() *inbox {
@@ -91,6 +94,10 @@ func (b *inbox) fill(in io.Reader, abort func()) error {
 			abort()
 		case m.Type == "leave":
 			b.leave()
+		case m.Type == "interrupt":
+			if b.leavesOnInterrupt.Load() {
+				b.leave()
+			}
 		default:
 			b.put(m)
 		}

@@ -67,6 +67,7 @@ func (b *bridge) serveLastFetches(present context.Context, fault error) {
 	defer context.AfterFunc(b.inbox.left, stop)()
 	b.fetches.Go(func() { b.stopFetches(b.fetcher.awaitLostServer(ctx)) })
 	defer time.AfterFunc(quietFetch, func() {
+		b.inbox.leavesOnInterrupt.Store(true)
 		fmt.Fprintln(b.notices, "sortie: fetching the values of the finished futures that the script still has; "+
 			"Ctrl-C gives up on them")
 	}).Stop()

@@ -44,6 +44,7 @@ const version = 8
 //	detach*                                   the job may outlive the bridge
 //	close                                     the job has all its tasks; send no more results
 //	abort                                     cancel the job and send no more results, ahead of other messages
+//	interrupt                                 Ctrl-C, which counts as leave once the last fetches have proved slow
 //	leave                                     no more fetches will follow the last results; ahead of other messages
 //
 // These are about the job of an earlier run of the script, which Earlier names:

@@ -8,7 +8,6 @@ import contextlib
 import os
 import sys
 import threading
-import time
 import weakref
 from typing import Any, Callable, Iterable, Iterator, Protocol, Sequence
 
@@ -27,9 +26,6 @@ _CANCEL_SECONDS = 5.0
 
 # A program that has raised an exception says after this long that it still waits for tasks.
 _SILENT_SECONDS = 2.0
-
-# After this long the bridge says that Ctrl-C gives up on the values that are fetched at the end.
-_LAST_FETCH_SECONDS = 2.0
 
 _live: set[Job] = set()
 
@@ -80,7 +76,6 @@ class Job:
         self._owned = owned
         self._observer: Observer | None = None
         self._kept: dict[int, object] = {}
-        self._last_fetch_began = float("inf")
         self._overdue_cancel: concurrent.futures.Future[Header] | None = None
         self.is_aborted = False
         self._interrupts = InterruptWatch(lambda: intake.submitted)
@@ -224,16 +219,14 @@ class Job:
             raise
 
     def _interrupt(self) -> None:
-        """Ends the tasks. If only a long fetch holds up the job's end, it gives up on that."""
-        if time.monotonic() - self._last_fetch_began > _LAST_FETCH_SECONDS:
-            self.connection.tell("leave")
+        """Ends the tasks. If the bridge has said that the last values are slow, it gives up."""
+        self.connection.tell("interrupt")
         self.abort()
 
     def _settle_all(self, receiver: threading.Thread) -> None:
         """Settles futures as their results come, and the remaining futures when the bridge goes."""
         try:
             self.results.run()
-            self._last_fetch_began = time.monotonic()
             self.held.load_all()
             self.connection.tell("leave")
             receiver.join()  # that thread learns why the bridge has gone
