@@ -17,7 +17,7 @@ import (
 // a core from being lent to one waiting task after another without end:
 //
 //   - A task that waits for another task lends only to the tasks that someone waits for.
-//   - A stream that waits for its reader also lends to the other calls of its job, but not to streams that nobody reads.
+//   - A stream that waits for its reader also lends to its job's other calls, but not to streams that nobody reads.
 //   - An actor may be busy at any time. So it lends only to a task that could never start otherwise, and to no actor.
 //
 // What they hold apart from cores can still keep a task from starting. That is reported and never broken, because the
@@ -116,7 +116,7 @@ func (sc *scheduler) borrow(q *queue, o task.Ordinal, offer loan) bool {
 	if sc.ledger.Fit(q.class.borrowersRequest(), sc.server.Now) == nil {
 		return false
 	}
-	if _, next := q.peek(); next != o {
+	if head, next := q.peek(); head == nil || next != o { // a task that waits for its data has left the queue
 		// The task's old entry is dropped when it comes up, as that of a canceled task is.
 		b := q.job.batchOf(o)
 		q.front = slices.Insert(q.front, 0, queueEntry{b, int(o), int(o), 1, b.Seq})

@@ -381,6 +381,19 @@ def test_a_resumed_script_runs_its_streams_again(scripts, tmp_path):
     assert sorted(lines(tmp_path / "squared")) == ["1", "2", "3"]
 
 
+def test_a_killed_script_that_can_resume_leaves_no_stream_running(cluster, scripts):
+    text = """
+        import itertools, os, sys, sortie
+        pool = sortie.Executor(name="killed", resume=True, dir=sys.argv[1])
+        stream = pool.stream(itertools.count)
+        next(stream)
+        os._exit(1)
+    """
+    cluster("up", "--local-cpus", 1)
+    assert scripts.start(text, cluster.dir).wait() == 1
+    cluster.await_count("killed", "canceled", 1)
+
+
 def test_a_call_reads_on_after_the_script_has_detached(cluster, scripts, gate):
     text = """
         import itertools, os, sys, time, sortie
