@@ -25,7 +25,7 @@ func (c *Conn) upgrade(ctx context.Context, path string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err := wire.Upgrade(ctx, conn, path); err != nil {
+	if err := wire.Upgrade(ctx, conn, path); err != nil {
 		go wire.Drop(conn) // a stream through ssh cannot be closed while its link is silent
 		return nil, err
 	}

@@ -135,22 +135,21 @@ func (c *Client) Get(ctx context.Context, to api.Peer, route Route, path string)
 	return body, err
 }
 
-// Stream posts to a path whose handler calls [wire.AcceptUpgrade], and returns the plain byte stream to that handler,
-// with the header of its answer. The stream outlives ctx. The errors are those of [Client.Get].
-func (c *Client) Stream(ctx context.Context, to api.Peer, route Route, path string) (net.Conn, http.Header, error) {
+// Stream posts to a path whose handler calls [wire.AcceptUpgrade], and returns the plain byte stream to that handler.
+// The stream outlives ctx. The errors are those of [Client.Get].
+func (c *Client) Stream(ctx context.Context, to api.Peer, route Route, path string) (net.Conn, error) {
 	stream, err := c.dialDirect(ctx, to)
 	if c.mayRelay(route, err) {
 		stream, err = c.dialRelay(ctx, to)
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	header, err := wire.Upgrade(ctx, stream, path)
-	if err != nil {
+	if err := wire.Upgrade(ctx, stream, path); err != nil {
 		_ = stream.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	return stream, header, nil
+	return stream, nil
 }
 
 // Body is a peer's answer. The caller must close it.

@@ -201,7 +201,8 @@ func TestASlowPeerIsWaitedForAndASilentOneIsNot(t *testing.T) {
 			t.Fatalf("read %q, %v", got, err)
 		}
 		began := time.Now()
-		if _, err := reader.Read(make([]byte, 1)); !errors.Is(err, ErrUnreachable) || time.Since(began) > 6*time.Second {
+		_, err := reader.Read(make([]byte, 1))
+		if !errors.Is(err, ErrUnreachable) || time.Since(began) > 6*time.Second {
 			t.Errorf("after %s the read gave %v", time.Since(began), err)
 		}
 	})
@@ -211,7 +212,6 @@ func TestAStreamDeliversAllThatWasWrittenBeforeItsEnd(t *testing.T) {
 	key, content := newKey(t), random(3<<20)
 	port, _ := newPort(t, key, nil)
 	port.HandleFunc("POST /stream", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Greeting", "hello")
 		stream, err := wire.AcceptUpgrade(w)
 		if err != nil {
 			t.Error(err)
@@ -225,9 +225,9 @@ func TestAStreamDeliversAllThatWasWrittenBeforeItsEnd(t *testing.T) {
 		Join(local, stream)
 	})
 	for name, c := range map[string]*Client{"direct": NewClient(key, nil), "relayed": NewClient("", relayTo(port))} {
-		stream, header, err := c.Stream(t.Context(), port.Peer(), DirectOrRelay, "/stream")
-		if err != nil || header.Get("Greeting") != "hello" {
-			t.Fatal(name, header, err)
+		stream, err := c.Stream(t.Context(), port.Peer(), DirectOrRelay, "/stream")
+		if err != nil {
+			t.Fatal(name, err)
 		}
 		local, consumer := net.Pipe()
 		go Join(local, stream)

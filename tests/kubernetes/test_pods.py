@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,10 +12,10 @@ from file_pipeline import check_pipeline
 from harness import sortie, wait_until
 
 CALLS = """
-import socket, sortie
+import beside, socket, sortie
 
 with sortie.Executor(dir="cluster") as pool:
-    assert list(pool.map(lambda number: -number, range(200))) == [-n for n in range(200)]
+    assert list(pool.map(beside.negate, range(200))) == [-n for n in range(200)]
     print(pool.submit(socket.gethostname).result())
 """
 
@@ -67,6 +68,7 @@ def test_a_mixed_campaign(space, standing, science_image):
     standing("up", *space.site(image=science_image, max_blocks=2))
     commands = standing.submit("--array", "0-199", "--", "echo", "{index}")
     ranks = standing.submit("--array", "0-2", "--ranks", 2, "--", "ranks")
+    Path("beside.py").write_text("def negate(number): return -number")
     host = subprocess.check_output(
         [*space.prefix, sys.executable, "-c", CALLS],
         text=True,

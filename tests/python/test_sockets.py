@@ -93,15 +93,15 @@ def test_a_caller_waits_with_a_reason_and_learns_of_each_attempt(pool, gate):
     told = threading.Event()
     with pytest.raises(TimeoutError, match="waits for"):
         sockets.connect(address, on_wait=lambda _: told.set(), stop=told)
-    attempts = {}
+    attempts = set()
     with pytest.raises(sockets.Gone, match="exited with code 9") as gone:
         while True:  # an attempt that is dying may be reached once more
             with sockets.connect(address, on_wait=lambda _: gate.open()) as channel:
-                attempts[channel.instance] = channel.attempt
+                attempts.add(channel.attempt)
                 with pytest.raises(Closed):
                     channel.send(CRASH)
                     channel.receive()
-    assert list(attempts.values()) == [1, 2]
+    assert attempts == {1, 2}
     assert gone.value.state == "failed"
     pool.shutdown()
     with pytest.raises(sockets.Gone, match="has shut down"):
@@ -150,7 +150,6 @@ def test_messages_survive_any_split_and_a_cut_one_is_never_delivered():
             channel._received = whole[:split]
             theirs.sendall(whole[split:] + whole[:-1])
             theirs.shutdown(socket.SHUT_WR)
-            assert channel.has_message() == (split >= len(header(*messages[0])))
             assert [channel.receive() for _ in range(5)] == messages + messages[:2]
             with pytest.raises(Closed):
                 channel.receive()

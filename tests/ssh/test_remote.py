@@ -359,6 +359,18 @@ for python in (None, f"~/named/python3.{sys.version_info[1]}"):
     laptop.there("up", "--site", laptop.home / "there.yaml")
 
 
+def test_a_module_beside_the_script_travels_to_the_cluster(laptop):
+    laptop("up", "--local-cpus", 1)
+    Path("beside.py").write_text("def where(): return __file__")
+    program = laptop.python("""
+import beside
+os.remove("beside.py")  # the lab's hosts share their files
+with sortie.Executor(dir=DIR, python=sys.executable) as pool:
+    print(pool.submit(beside.where).result())
+""")
+    assert "/modules-" in subprocess.check_output(program, text=True, timeout=60)
+
+
 def test_a_globus_config_fills_in_a_template_that_is_only_over_there(laptop):
     variables = "{WORD: {{ word }}, MAJOR: {{ user_runtime.python.version_tuple[0] }} }"
     (laptop.home / "site.j2").write_text(f"pools: {{a: {{provider: local, env: {variables} }}}}")

@@ -92,7 +92,7 @@ def run_script(lab, cluster, directory, cut="", meanwhile=lambda: None):
 
     before = read_so_far()
     command = [*lab.on("login"), sys.executable, "-c", SCRIPT, directory, cut]
-    with subprocess.Popen(command) as script:
+    with subprocess.Popen(command, cwd=cluster.dir.parent) as script:  # where no module is to send
         meanwhile()
     assert script.returncode == 0
     return read_so_far() - before

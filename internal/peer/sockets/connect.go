@@ -64,9 +64,9 @@ func (g *Gateway) connect(ctx context.Context, conn *net.UnixConn, r *request) {
 		case place.Worker == nil:
 			caller.explain(place.Reason)
 		default:
-			socket, instance, err := g.open(ctx, &place, target{r.Target.Job, r.Target.Ordinal, place.Attempt})
+			socket, err := g.open(ctx, &place, target{r.Target.Job, r.Target.Ordinal, place.Attempt})
 			if err == nil {
-				caller.finish(reply{State: task.Running, Attempt: place.Attempt, Instance: instance}, socket)
+				caller.finish(reply{State: task.Running, Attempt: place.Attempt}, socket)
 				_ = socket.Close()
 				return
 			}
@@ -77,7 +77,7 @@ func (g *Gateway) connect(ctx context.Context, conn *net.UnixConn, r *request) {
 }
 
 // open returns a socket to an attempt, by the shortest way that works.
-func (g *Gateway) open(ctx context.Context, place *api.Place, t target) (socket *os.File, instance string, _ error) {
+func (g *Gateway) open(ctx context.Context, place *api.Place, t target) (*os.File, error) {
 	if place.Worker.Token == g.token {
 		return g.listeners.take(ctx, t)
 	}
@@ -88,20 +88,20 @@ func (g *Gateway) open(ctx context.Context, place *api.Place, t target) (socket 
 		}
 	}
 	path := "/sockets/" + fmt.Sprintf(targetFormat, t.Job, t.Ordinal, t.Attempt)
-	stream, header, err := g.peers.Stream(ctx, *place.Worker, peer.DirectOrRelay, path)
+	stream, err := g.peers.Stream(ctx, *place.Worker, peer.DirectOrRelay, path)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
 	ours, theirs, err := newPair()
 	if err != nil {
-		return nil, "", errors.Join(err, stream.Close())
+		return nil, errors.Join(err, stream.Close())
 	}
 	local, err := connOf(ours)
 	if err != nil {
-		return nil, "", errors.Join(err, stream.Close(), theirs.Close())
+		return nil, errors.Join(err, stream.Close(), theirs.Close())
 	}
 	go peer.Join(local, stream)
-	return theirs, header.Get(instanceHeader), nil
+	return theirs, nil
 }
 
 // dialHere connects to another gateway on this host. It returns nil if that cannot be seen, as from another job's /tmp.
@@ -120,7 +120,7 @@ func dialHere(path string) (conn *net.UnixConn) {
 	return conn
 }
 
-func takeHere(conn *net.UnixConn, t target) (socket *os.File, instance string, _ error) {
+func takeHere(conn *net.UnixConn, t target) (socket *os.File, _ error) {
 	_ = conn.SetDeadline(time.Now().Add(takeTimeout))
 	var answer reply
 	err := send(conn, request{Action: "take", Target: t}, nil)
@@ -128,12 +128,12 @@ func takeHere(conn *net.UnixConn, t target) (socket *os.File, instance string, _
 		socket, err = receive(conn, &answer)
 	}
 	if err != nil {
-		return nil, "", fmt.Errorf("its worker does not answer: %w", err)
+		return nil, fmt.Errorf("its worker does not answer: %w", err)
 	}
 	if socket == nil {
-		return nil, "", errors.New(answer.Reason)
+		return nil, errors.New(answer.Reason)
 	}
-	return socket, answer.Instance, nil
+	return socket, nil
 }
 
 // caller is the process that waits for a connection. If it has gone, its request's context ends, so the errors of its

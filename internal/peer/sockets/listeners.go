@@ -2,7 +2,6 @@ package sockets
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
@@ -20,9 +19,8 @@ const (
 	// the attempt may have ended.
 	listenTimeout = 500 * time.Millisecond
 
-	streamPattern  = "POST /sockets/{target}"
-	targetFormat   = "%d-%d-%d"
-	instanceHeader = "Sortie-Instance"
+	streamPattern = "POST /sockets/{target}"
+	targetFormat  = "%d-%d-%d"
 )
 
 var errNotListening = errors.New("it is running, but takes no connection yet")
@@ -35,9 +33,8 @@ type listeners struct {
 }
 
 type listener struct {
-	conn     *net.UnixConn
-	instance string
-	sending  sync.Mutex // each message has its own deadline
+	conn    *net.UnixConn
+	sending sync.Mutex // each message has its own deadline
 }
 
 func newListeners() *listeners {
@@ -46,10 +43,7 @@ func newListeners() *listeners {
 
 // hold makes a connection the listener of an attempt, until ctx ends.
 func (ls *listeners) hold(ctx context.Context, conn *net.UnixConn, t target) {
-	l := &listener{conn: conn, instance: rand.Text()}
-	if err := send(conn, reply{Instance: l.instance}, nil); err != nil {
-		return
-	}
+	l := &listener{conn: conn}
 	ls.mu.Lock()
 	ls.byTarget[t] = l
 	close(ls.added)
@@ -64,7 +58,7 @@ func (ls *listeners) hold(ctx context.Context, conn *net.UnixConn, t target) {
 }
 
 // take returns a new socket whose other end the attempt's listener gets.
-func (ls *listeners) take(ctx context.Context, t target) (socket *os.File, instance string, _ error) {
+func (ls *listeners) take(ctx context.Context, t target) (*os.File, error) {
 	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	for {
@@ -72,13 +66,12 @@ func (ls *listeners) take(ctx context.Context, t target) (socket *os.File, insta
 		l, added := ls.byTarget[t], ls.added
 		ls.mu.Unlock()
 		if l != nil {
-			socket, err := l.newSocket()
-			return socket, l.instance, err
+			return l.newSocket()
 		}
 		select {
 		case <-added:
 		case <-ctx.Done():
-			return nil, "", errNotListening
+			return nil, errNotListening
 		}
 	}
 }
@@ -102,13 +95,13 @@ func (l *listener) newSocket() (*os.File, error) {
 
 // serveLocal answers another gateway on this host.
 func (ls *listeners) serveLocal(ctx context.Context, conn *net.UnixConn, t target) {
-	socket, instance, err := ls.take(ctx, t)
+	socket, err := ls.take(ctx, t)
 	if err != nil {
 		_ = send(conn, reply{Reason: err.Error()}, nil)
 		return
 	}
 	defer socket.Close()
-	_ = send(conn, reply{Instance: instance}, socket)
+	_ = send(conn, reply{}, socket)
 }
 
 // serveStream answers a gateway on another host, for as long as its stream lasts.
@@ -118,7 +111,7 @@ func (ls *listeners) serveStream(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the path names no attempt", http.StatusBadRequest)
 		return
 	}
-	socket, instance, err := ls.take(r.Context(), t)
+	socket, err := ls.take(r.Context(), t)
 	var local net.Conn
 	if err == nil {
 		local, err = connOf(socket)
@@ -127,7 +120,6 @@ func (ls *listeners) serveStream(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
-	w.Header().Set(instanceHeader, instance)
 	stream, err := wire.AcceptUpgrade(w)
 	if err != nil {
 		_ = local.Close()

@@ -22,7 +22,7 @@ const (
 // request is the first message on a connection to a [Gateway], and the caller's only one. The request lasts until its
 // last reply, or until the caller closes the connection.
 //
-//	listen    Target              the first reply has Instance, and each later one a new socket
+//	listen    Target              each reply has a new socket
 //	connect   Target, Client,     replies with a Reason while it waits, and at last with a socket or a State
 //	          Waiter, NoWait
 //	wait      Target, Client,     tells the server that the waiter waits for the target; there is no reply
@@ -49,10 +49,9 @@ func (t target) task() task.ID { return task.ID{Job: t.Job, Ordinal: t.Ordinal} 
 const unknown task.State = "unknown"
 
 type reply struct {
-	State    task.State `json:"state,omitempty"`
-	Reason   string     `json:"reason,omitempty"`
-	Attempt  int        `json:"attempt,omitempty"`
-	Instance string     `json:"instance,omitempty"`
+	State   task.State `json:"state,omitempty"`
+	Reason  string     `json:"reason,omitempty"`
+	Attempt int        `json:"attempt,omitempty"`
 }
 
 // send writes a message, with a socket unless that is nil. The socket stays open.

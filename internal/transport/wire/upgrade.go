@@ -33,35 +33,35 @@ func ReadRefusal(answer *http.Response) *Refusal {
 	return &Refusal{answer.StatusCode, strings.TrimSpace(string(text))}
 }
 
-// Upgrade posts a request on a new connection, which then is a plain byte stream to the request's handler. It returns
-// the header of the answer. After an error, which may be a [*Refusal], the caller must close the connection.
-func Upgrade(ctx context.Context, conn net.Conn, path string) (http.Header, error) {
+// Upgrade posts a request on a new connection, which then is a plain byte stream to the request's handler. After an
+// error, which may be a [*Refusal], the caller must close the connection.
+func Upgrade(ctx context.Context, conn net.Conn, path string) error {
 	request, err := http.NewRequest(http.MethodPost, "http://sortie"+path, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	request.Header.Set("Connection", "Upgrade")
 	request.Header.Set("Upgrade", streamProtocol)
 	stop := context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })
-	header, err := exchange(conn, request)
+	err = exchange(conn, request)
 	if !stop() {
-		return nil, context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	return header, err
+	return err
 }
 
-func exchange(conn net.Conn, request *http.Request) (http.Header, error) {
+func exchange(conn net.Conn, request *http.Request) error {
 	if err := request.Write(conn); err != nil {
-		return nil, err
+		return err
 	}
 	answer, err := http.ReadResponse(bufio.NewReader(byteByByte{conn}), request)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if answer.StatusCode != http.StatusSwitchingProtocols {
-		return nil, ReadRefusal(answer)
+		return ReadRefusal(answer)
 	}
-	return answer.Header, nil
+	return nil
 }
 
 // byteByByte keeps a buffer from taking the first bytes of the stream that follows an answer.
@@ -69,7 +69,7 @@ type byteByByte struct{ io.Reader }
 
 func (r byteByByte) Read(into []byte) (int, error) { return r.Reader.Read(into[:min(len(into), 1)]) }
 
-// AcceptUpgrade answers [Upgrade], with the header that the handler has set. The caller must close the connection.
+// AcceptUpgrade answers [Upgrade]. The caller must close the connection.
 func AcceptUpgrade(w http.ResponseWriter) (net.Conn, error) {
 	w.Header().Set("Connection", "Upgrade")
 	w.Header().Set("Upgrade", streamProtocol)

@@ -21,7 +21,7 @@ Message = Tuple[int, int, bytes, List[bytearray]]
 # follows, then the data, and then the buffers.
 _HEADER = struct.Struct("<BQQI")
 _SIZE = struct.Struct("<Q")
-# Smaller pieces are joined before they are sent, and are received several at a time.
+# Smaller data is sent together with its header, and is received several messages at a time.
 _BATCH_BYTES = 64 << 10
 
 
@@ -44,16 +44,13 @@ class Channel:
     message may be lost with it. A thread that must survive Ctrl-C blocks in `wait` instead.
     """
 
-    def __init__(self, connected: socket.socket, attempt: int = 0, instance: str = "") -> None:
+    def __init__(self, connected: socket.socket, attempt: int = 0) -> None:
         connected.settimeout(None)  # the script may have set a default
         self.socket = connected
         #: The number of the attempt that listens. It can repeat after a server was killed.
         self.attempt = attempt
-        #: This is the same for all channels to one listener, and for no other.
-        self.instance = instance
         self._pid = os.getpid()
         self._sending = threading.Lock()
-        self._unsent = bytearray()
         self._received = b""
         self._start = 0  # of what has not been taken from _received
         self._is_broken = False
@@ -66,9 +63,6 @@ class Channel:
 
     def __del__(self) -> None:
         self.socket.close()
-
-    def fileno(self) -> int:
-        return self.socket.fileno()
 
     def close(self) -> None:
         """Wakes the threads that send or receive. What has been sent still arrives.
@@ -84,55 +78,19 @@ class Channel:
     def send(
         self, kind: int, number: int = 0, data: bytes = b"", buffers: Sequence[Any] = ()
     ) -> None:
-        """Sends a message, after those that are queued. It blocks while the other end is behind."""
-        self._write((header(kind, number, data, buffers), data, *buffers), 1)
-
-    def queue(
-        self, kind: int, number: int = 0, data: bytes = b"", buffers: Sequence[Any] = ()
-    ) -> None:
-        """Like `send`, but a small message waits for the next `send` or `flush`."""
-        self._write((header(kind, number, data, buffers), data, *buffers), _BATCH_BYTES)
-
-    def flush(self) -> None:
-        self._write((), 1)
-
-    def _write(self, pieces: Sequence[Any], flush_from: int) -> None:
+        """Blocks while the other end is behind."""
+        start = header(kind, number, data, buffers)
+        pieces = [start + data] if len(data) < _BATCH_BYTES else [start, data]
         with self._sending:
-            unsent = self._unsent
             try:
-                for piece in pieces:
-                    if type(piece) is not bytes:
-                        piece = memoryview(piece).cast("B")
-                    if len(piece) < _BATCH_BYTES:
-                        unsent += piece
-                        continue
-                    self.socket.sendall(unsent, socket.MSG_NOSIGNAL)
-                    unsent.clear()
+                for piece in (*pieces, *buffers):
                     self.socket.sendall(piece, socket.MSG_NOSIGNAL)
-                if len(unsent) >= flush_from:
-                    self.socket.sendall(unsent, socket.MSG_NOSIGNAL)
-                    unsent.clear()
             except ConnectionError:
                 # The channel stays open, so that what the other end sent last can still be read.
-                self._unsent = bytearray()
                 raise Closed("the connection has ended") from None
             except BaseException:
-                self._unsent = bytearray()
                 self.close()
                 raise
-
-    def has_message(self) -> bool:
-        """Whether a whole message has been read from the socket already."""
-        have = len(self._received) - self._start - _HEADER.size
-        if have < 0:
-            return False
-        _, _, size, count = _HEADER.unpack_from(self._received, self._start)
-        size += count * _SIZE.size
-        if count and have >= size:
-            size += sum(
-                struct.unpack_from(f"<{count}Q", self._received, self._start + _HEADER.size)
-            )
-        return bool(have >= size)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Returns True once a message has begun to arrive or the channel has ended."""

@@ -72,13 +72,7 @@ class Listener:
         if own is None:
             raise RuntimeError("only a call that runs on a sortie worker can listen")
         self._gateway = Channel(_ask(_dial_worker(), action="listen", target=own))
-        reply = _receive(self._gateway.socket)[0]
-        if reply is None:
-            raise RuntimeError("the call's worker has gone")
-        #: Names the call for itself. Other processes need the address that its script has.
-        self.address = Address(own["job"], own["ordinal"], "", "")
-        self.attempt: int = own["attempt"]
-        self.instance: str = reply["instance"]
+        self._attempt: int = own["attempt"]
         self._is_closed = False
 
     def __enter__(self) -> Listener:
@@ -87,15 +81,12 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def fileno(self) -> int:
-        return self._gateway.fileno()
-
     def accept(self, timeout: float | None = None) -> Channel | None:
         """Returns None at the timeout, and once the listener is closed or its worker has gone."""
         while not self._is_closed and self._gateway.wait(timeout):
             reply, connected = _receive(self._gateway.socket)
             if connected:
-                return Channel(connected, self.attempt, self.instance)
+                return Channel(connected, self._attempt)
             if reply is None:
                 break
             # This process had no descriptor left for the socket. Its caller sees a closed channel.
@@ -134,7 +125,7 @@ def connect(
         with _ask(gateway, action="connect", no_wait=not wait, **_naming(address)):
             reply, connected = _await_outcome(gateway, deadline, on_wait, stop)
         if connected:
-            return Channel(connected, reply["attempt"], reply["instance"])
+            return Channel(connected, reply["attempt"])
         if reply["state"] == "running":
             raise OSError("this process has too many open files for one more connection")
         if reply["state"] == "waiting":
