@@ -131,16 +131,16 @@ def test_quick_form_of_peers_measures_every_workload_and_leaves_nothing(binary, 
     for runtime, names in measured.items():
         assert explained[runtime] == every - names
     mpi = {name for name in every if name.startswith("mpi-")}
+    actors = {"actor-turns", "actor-calls"}
     assert measured == {
         "sortie": every,
-        "sortie, standing cluster": every - mpi - {"mix"},
+        "sortie, standing cluster": every - mpi - actors - {"mix"},
         "`xargs`": {"commands"},
         "A loop of `mpiexec`": mpi,
-        "`ProcessPoolExecutor`": every - mpi - {"mix"},
+        "`ProcessPoolExecutor`": every - mpi - actors - {"mix"},
     }
-    assert {target["Workload"] for target in targets} == every - {
-        "grain"
-    }  # its rivals need installing
+    # The rivals in the others need installing.
+    assert {target["Workload"] for target in targets} == every - actors - {"grain"}
     assert {target["Met"] for target in targets} == {"not checked"}
     assert "- Versions: sortie " in done.stdout
     assert publish.PAGE.read_text() == page

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import math
 import os
 import random
@@ -76,6 +77,14 @@ class Meter:
             del results
         return megabytes / statistics.median(times[-count:])
 
+    def actor_turns(self, count: int) -> float:
+        return self._actor_rate(
+            lambda increment, count: [increment(1)[0] for _ in range(count)], count
+        )
+
+    def actor_calls(self, count: int) -> float:
+        return self._actor_rate(lambda increment, count: increment(count), count)
+
     def grain(self, enough_tasks: int) -> float:
         """Returns the milliseconds of the shortest task that keeps the cores `BUSY`."""
 
@@ -125,6 +134,17 @@ class Meter:
 
     def _map(self, function: Callable[[Any], object], values: Sequence[object]) -> None:
         check(self._driver.map(function, values) == list(values), "`map` gave a wrong result")
+
+    def _actor_rate(
+        self, call: Callable[[Callable[[int], list[int]], int], list[int]], count: int
+    ) -> float:
+        increment, expected = self._driver.start_counter(), itertools.count(1)
+
+        def work(count: int) -> None:
+            in_order = list(itertools.islice(expected, count))
+            check(call(increment, count) == in_order, "an actor's calls did not run once, in order")
+
+        return self._rate(work, count)
 
     def _rate(self, work: Callable[[int], None], count: int) -> float:
         work(_warm_up(count))

@@ -18,6 +18,7 @@ _HEADINGS = {
     "commands": "Commands",
     "calls": "Python calls",
     "map": "Python's `map`",
+    "actors": "Actors",
     "mpi-calls": "Python calls with MPI",
     "mpi-programs": "MPI programs",
     "mix": "Packing MPI tasks of many sizes",

@@ -38,6 +38,8 @@ class Peer:
     def skip_reason(self, workload: Workload) -> str:
         if workload.kind in self.skip_reasons:
             return self.skip_reasons[workload.kind]
+        if workload.kind == "actors":
+            return "was not tried with actors, or has none"
         if workload.kind == "mix":
             return "was not tried with tasks of several ranks"
         if workload.kind in MPI_KINDS:
@@ -67,7 +69,7 @@ _SMALLER_SIZES = {
 }
 
 _ALL = [
-    Peer("sortie", "sortie", {**_SORTIE, **_SORTIE_MPI}),
+    Peer("sortie", "sortie", {**_SORTIE, **_SORTIE_MPI, "actors": "sortie_calls"}),
     Peer(
         "sortie-synced",
         "sortie, standing cluster",
@@ -75,7 +77,7 @@ _ALL = [
         smaller_sizes={"start": 3},
         setup="export SORTIE_DIR=$PWD/cluster; "
         f'"$SORTIE_BINARY" up --local-cpus {CORES} --interface lo',
-        skip_reasons=dict.fromkeys(MPI_KINDS, "was left out to save time"),
+        skip_reasons=dict.fromkeys([*MPI_KINDS, "actors"], "was left out to save time"),
     ),
     Peer("xargs", "`xargs`", _driver("xargs", "commands")),
     Peer(
@@ -136,8 +138,8 @@ _ALL = [
     Peer(
         "ray",
         "Ray",
-        _driver("ray", "commands", "calls"),
-        smaller_sizes=_SMALLER_SIZES,
+        _driver("ray", "commands", "calls", "actors"),
+        smaller_sizes={**_SMALLER_SIZES, "actor-turns": 2_000, "actor-calls": 10_000},
         pypi=("ray==2.61.0",),
         setup="export RAY_USAGE_STATS_ENABLED=0 RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0",
     ),

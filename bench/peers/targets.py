@@ -63,6 +63,8 @@ TARGETS = [
     Target("round-trip", _POOL, 2),
     Target("round-trip", _DISTRIBUTED, 0.2),
     Target("echo", _ALL_PYTHON, 2),
+    Target("actor-turns", ("ray",), 2),
+    Target("actor-calls", ("ray",), 2),
     Target("start", _POOL, 2),
     Target("mpi-calls-mpich", ("mpiexec",), 2),
     Target("mpi-calls-openmpi", ("mpiexec",), 2),

@@ -1,10 +1,19 @@
-"""The functions that the peers run. Each has its own imports, as Parsl does not send globals."""
+"""What the peers run. Each function has its own imports, as Parsl does not send globals."""
 
 from __future__ import annotations
 
 
 def identity(value: object) -> object:
     return value
+
+
+class Counter:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def increment(self) -> int:
+        self.count += 1
+        return self.count
 
 
 def spin(seconds: float) -> float:

@@ -26,6 +26,13 @@ class Driver:
     def map(self, function: Function, values: Sequence[Any]) -> list[Any]:
         raise NotImplementedError
 
+    def start_counter(self) -> Callable[[int], list[int]]:
+        """Makes an actor of `tasks.Counter`.
+
+        The function that it returns calls `increment` so many times, and then waits for them all.
+        """
+        raise NotImplementedError
+
     def commands(self, program: str, count: int) -> None:
         """Runs `program NUMBER` for each number below `count`. All must exit with 0."""
         codes = self.calls(tasks.run_command, [[program, str(number)] for number in range(count)])

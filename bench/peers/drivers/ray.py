@@ -4,6 +4,7 @@ from typing import Any, Callable, Sequence
 
 import ray
 
+from .. import tasks
 from . import Driver
 
 
@@ -23,6 +24,10 @@ class Ray(Driver):
         if function not in self.remotes:
             self.remotes[function] = ray.remote(enable_task_events=False)(function)
         return list(ray.get([self.remotes[function].remote(value) for value in values]))
+
+    def start_counter(self) -> Callable[[int], list[int]]:
+        counter = ray.remote(enable_task_events=False)(tasks.Counter).remote()
+        return lambda count: ray.get([counter.increment.remote() for _ in range(count)])
 
 
 start = Ray

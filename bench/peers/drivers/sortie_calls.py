@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import os
+from typing import Callable
 
 import sortie
 
@@ -10,6 +11,15 @@ from . import Driver, ExecutorDriver
 
 class Calls(ExecutorDriver):
     pool: sortie.Executor
+
+    def start_counter(self) -> Callable[[int], list[int]]:
+        counter = self.pool.actor(tasks.Counter)
+
+        def increment(count: int) -> list[int]:
+            futures = [counter.increment() for _ in range(count)]
+            return [future.result() for future in futures]
+
+        return increment
 
     def mpi_calls(self, count: int) -> list[list[int]]:
         two_ranks = self.pool.options(ranks=2)
