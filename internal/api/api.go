@@ -150,6 +150,7 @@ type Worker struct {
 	Reason      string            `json:"reason"`
 	Ends        *time.Time        `json:"ends"` // when the walltime ends
 	Load        *Load             `json:"load"` // null with no fresh sample
+	Values      Copies            `json:"values"`
 }
 
 // Load is what a worker's tasks really use.

@@ -13,6 +13,8 @@ type Why struct {
 	Task *Task `json:"task,omitempty"`
 	// Failures is set for a job of several tasks, of which some failed.
 	Failures *Failures `json:"failures,omitempty"`
+	// Values is set if the job or the task has large values.
+	Values *Values `json:"values,omitempty"`
 }
 
 // Failures groups a job's failed tasks, or a sample of them. The groups' counts add up to Examined.

@@ -20,7 +20,9 @@ func workersCommand() *cobra.Command {
 
 The columns CORES, MEMORY and GPUS show how much the running tasks have reserved, out of what the
 worker has. The column after each shows how much the tasks are using right now. If tasks use far less
-than they reserve, ask for less, and more tasks will fit on each node.`,
+than they reserve, ask for less, and more tasks will fit on each node.
+
+The column NOTE says how many large values a worker holds, and which it is fetching.`,
 		Example: "  sortie workers\n  sortie workers --json",
 	}, connect, (*client.Client).SampledWorkers, func(all []api.Worker, _ bool) { show.Workers(term.Stdout, all) })
 }

@@ -21,7 +21,8 @@ func whyCommand() *cobra.Command {
 		Long: `Explain why a job or a task is waiting or has failed, and what to do next.
 
 For a job, the failed tasks are grouped by the cause of their failure. For one task, every attempt is
-listed, with where it ran, how it ended, and the last lines of its stderr.
+listed, with where it ran, how it ended, and the last lines of its stderr. If there are large values,
+it also says which workers hold them, and which are fetching them.
 
 ` + workflowTaskNames,
 		Example: "  sortie why sweep\n  sortie why sweep 17",
@@ -50,6 +51,7 @@ listed, with where it ran, how it ended, and the last lines of its stderr.
 				follow.PrintTail(ctx, c.Client, task.ID{Job: job.ID, Ordinal: t.Ordinal}, last, term.Stdout)
 			}
 		}
+		show.Values(term.Stdout, name, &why)
 		show.Failures(term.Stdout, why.Failures)
 		show.Notification(term.Stdout, job)
 		show.Advice(term.Stdout, why.Advice)

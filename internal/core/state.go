@@ -135,10 +135,12 @@ func New(wording cause.Wording) *State {
 	s.Resources = &Resources{server: server, out: s.out, ledger: ledger, pools: pools, workers: s.workers}
 	resources := &resourceLine{server: server, ledger: ledger, supply: s.Supply.View, jobs: s.jobs, queues: s.queues}
 	s.deadlocks = &deadlocks{server: server, ledger: ledger, supply: s.Supply.View, queues: s.queues, waits: waits}
+	valueView := values.NewView(table, valueNames{jobs: s.jobs, workers: s.workers})
 	why := &causes{
 		server: server, ledger: ledger, supply: s.Supply.View,
 		jobs: s.jobs, workers: s.workers, queues: s.queues, waits: waits, deadlocks: s.deadlocks,
 		slots: s.slots, resources: resources, declared: s.Resources, locality: s.locality, borrowing: borrowing,
+		values: valueView,
 	}
 	s.scheduler = &scheduler{
 		server: server, out: s.out, ledger: ledger, why: why, wording: wording, resources: resources,
@@ -171,7 +173,7 @@ func New(wording cause.Wording) *State {
 	s.View = &View{server: server, jobs: s.jobs, workers: s.workers, slots: s.slots, segments: s.segments}
 	s.Status = &Status{
 		server: server, ledger: ledger, supply: s.Supply.View, why: why, wording: wording,
-		jobs: s.jobs, workers: s.workers, slots: s.slots, resources: s.Resources,
+		jobs: s.jobs, workers: s.workers, slots: s.slots, resources: s.Resources, values: valueView,
 	}
 	return s
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
@@ -33,6 +34,7 @@ type Status struct {
 	wording cause.Wording
 
 	resources *Resources
+	values    values.View
 }
 
 // Jobs sums up every job.
@@ -217,14 +219,16 @@ func (v *TaskView) Command() (text string, files task.OutputFiles) {
 
 // WhyJob says how a job stands. Unlike [Status.Job], it may look through the job's tasks.
 func (s *Status) WhyJob(id task.JobID) api.Why {
-	reason, advice := s.wording(s.why.job(s.jobs.byID[id]))
-	return api.Why{State: jobState(s.jobs.byID[id]), Reason: reason, Advice: advice}
+	j := s.jobs.byID[id]
+	reason, advice := s.wording(cause.Several{s.why.job(j), s.why.valuesOfJob(j)})
+	return api.Why{State: jobState(j), Reason: reason, Advice: advice, Values: s.values.Job(id)}
 }
 
 // WhyTask says how a task stands. If an attempt has failed the task, only the history has the reason.
 func (s *Status) WhyTask(id task.ID) api.Why {
-	reason, advice := s.wording(s.why.task(s.jobs.byID[id.Job], id.Ordinal))
-	return api.Why{State: stateOf(s.jobs.byID[id.Job], id.Ordinal), Reason: reason, Advice: advice}
+	j, o := s.jobs.byID[id.Job], id.Ordinal
+	reason, advice := s.wording(cause.Several{s.why.task(j, o), s.why.valuesOfTask(j, o)})
+	return api.Why{State: stateOf(j, o), Reason: reason, Advice: advice, Values: s.values.Call(id)}
 }
 
 // WorkerView is one worker.
@@ -242,7 +246,7 @@ func (s *Status) Workers() []WorkerView {
 			ID: uint32(w.ID), Host: w.Host, PID: w.PID, State: "idle", SchedulerID: w.Allocation, Pool: w.Size.Pool,
 			Labels: w.Size.Labels, CPUs: w.Size.CPUs, GPUs: w.Size.GPUs, Mem: w.Size.Mem,
 			UsedCPUs: cores, UsedMem: mem, UsedGPUs: float64(gpus) / float64(task.WholeGPU),
-			Resources: s.resources.describeWorker(w),
+			Resources: s.resources.describeWorker(w), Values: s.values.Worker(w.ID),
 		}
 		if w.Size.End != 0 {
 			view.Ends = new(w.Size.End.Add(protocol.LeaveMargin).Time())

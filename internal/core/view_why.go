@@ -12,6 +12,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/core/placement"
 	"github.com/sortie-hpc/sortie/internal/core/sorted"
 	"github.com/sortie-hpc/sortie/internal/core/supply"
+	"github.com/sortie-hpc/sortie/internal/core/values"
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
@@ -41,6 +42,7 @@ type causes struct {
 	declared  *Resources
 	locality  *locality
 	borrowing *borrowing
+	values    values.View
 
 	occupancy occupancy
 }

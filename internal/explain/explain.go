@@ -53,6 +53,10 @@ var simple = [...]cause.Verbatim{
 	cause.ServiceQueued: {Reason: "it waits for cores"},
 	cause.Unplaced:      {Reason: "it fits no worker"},
 	cause.Disconnected:  {Reason: "it is not connected"},
+
+	cause.FetchingInputs: {Reason: "its worker is still fetching its inputs"},
+	cause.ValueRemade:    {Reason: "it has run before, but its value was lost with a worker"},
+	cause.InputRemade:    {Reason: "an input was lost with a worker, and is being made again"},
 }
 
 func reasonFor(c cause.Cause) string { return cause.Wording(Describe).Reason(c) }

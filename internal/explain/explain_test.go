@@ -27,7 +27,7 @@ var examples = []cause.Cause{
 	cause.Several{cause.OtherRun}, cause.Verbatim{Reason: "r"}, cause.JobCanceled{Reason: "r"}, cause.SomeCanceled{},
 	cause.JobDone{}, cause.JobFailed{}, cause.JobIncomplete{}, cause.JobBusy{}, cause.NoServer{},
 	cause.AwaitingWorkers{}, cause.Doubtful{}, cause.MoreDoubtful{}, cause.Restarted{}, cause.Dependency{},
-	cause.MoreStayed{},
+	cause.MoreStayed{}, cause.Remakes{},
 	cause.AboutToStart{}, cause.UnreadOutput{}, cause.JobLimit{}, cause.StepLimit{}, cause.Unfit{Obstacle: "r"},
 	cause.GaveUp{}, cause.NoOpenWorker{}, cause.Reserved{}, cause.NoRoom{}, cause.BesideServices{}, cause.Deadlock{},
 	cause.Standstill{Actors: 1},

@@ -58,6 +58,8 @@ func describeJob(c cause.Cause) (reason, advice string) {
 			"to be sure of the results, delete them and run it again"
 	case cause.MoreDoubtful:
 		return "the same holds for more tasks, as " + command("tasks %d", c.Job) + " shows", ""
+	case cause.Remakes:
+		return "it has to repeat " + task.Plural(c.Calls, "call") + " to replace lost values", ""
 	case cause.MoreStayed:
 		return "more tasks have left files on their nodes in the same way", ""
 	case cause.Restarted:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
@@ -34,6 +35,16 @@ func Workers(to io.Writer, workers []api.Worker) {
 			term.Optional(w.Ends, func(end time.Time) string { return elapsed(time.Now(), &end) }), workerNote(&w))
 	}
 	t.Flush()
+}
+
+// workerNote gives the reason for a worker's state, the use of its own counted resources, and its large values.
+func workerNote(w *api.Worker) string {
+	notes := []string{w.Reason}
+	if len(w.Resources) > 0 {
+		notes = append(notes, "tasks hold "+listResources(w.Resources, ""))
+	}
+	notes = append(notes, copiesNote(&w.Values))
+	return strings.Trim(strings.Join(notes, "; "), "; ")
 }
 
 // Blocks prints a table of blocks. Live says that a server is up.

@@ -15,14 +15,6 @@ func Resources(to io.Writer, resources []api.Resource) {
 	}
 }
 
-// workerNote gives the reason for a worker's state, and the use of its own counted resources.
-func workerNote(w *api.Worker) string {
-	if len(w.Resources) == 0 {
-		return w.Reason
-	}
-	return strings.TrimPrefix(w.Reason+"; tasks hold "+listResources(w.Resources, ""), "; ")
-}
-
 // listResources adds some words to each resource that is counted for each node.
 func listResources(resources []api.Resource, perNode string) string {
 	parts := make([]string, len(resources))

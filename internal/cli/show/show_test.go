@@ -63,3 +63,34 @@ func TestAReasonDoesNotRepeatItsVerb(t *testing.T) {
 		t.Errorf("got %q", &out)
 	}
 }
+
+func TestAWorkersNoteSaysWhatItHoldsAndFetches(t *testing.T) {
+	worker := api.Worker{Reason: "it is not connected", Values: api.Copies{
+		Count: 3, Bytes: 6 << 20, OnlyCopyBytes: 2 << 20, SpilledBytes: 1 << 20,
+		Transfers: []api.Transfer{
+			{Bytes: 1 << 20, Source: api.FromWorker, From: "n2"},
+			{Bytes: 1 << 20, Source: api.FromWorker, From: "n1"},
+			{Bytes: 1 << 20, Source: api.FromWorker, From: "n2"},
+			{Source: api.FromServer},
+			{Bytes: 1 << 30, Source: api.NoSource},
+		},
+	}}
+	want := "it is not connected; holds 3 values (6M), 2M nowhere else, 1M spilled to its disk; " +
+		"is fetching 4 values (3M) from n1, n2, the server; waits for a source of 1 value"
+	if got := workerNote(&worker); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestHoldersBeyondTheFullestAreSummedUp(t *testing.T) {
+	holder := api.Holder{Worker: 7, Host: "n\x1b[31m", Copies: api.Copies{Count: 1, Bytes: 1 << 20}}
+	values := &api.Values{Holders: slices.Repeat([]api.Holder{holder}, 11), StoredBytes: 2 << 20, LostBytes: 4 << 20}
+	var out strings.Builder
+	Values(&out, "", &api.Why{Values: values})
+	want := "Its large values:\n" + strings.Repeat("  worker 7 on n holds 1 value (1M)\n", 8) +
+		"  3M more on 3 other workers\n  the cluster's directory holds 2M\n" +
+		"  4M was lost, and is made again if it is needed\n"
+	if out.String() != want {
+		t.Errorf("got:\n%s", &out)
+	}
+}

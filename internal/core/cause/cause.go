@@ -94,4 +94,7 @@ const (
 	ServiceQueued                // the service has not been sent to a worker
 	Unplaced                     // no worker could hold the task, and the journal no longer has the details
 	Disconnected                 // the worker has no connection
+	FetchingInputs               // the call's worker is fetching a large input or argument
+	ValueRemade                  // the call runs again, as its value was lost
+	InputRemade                  // the call waits for another that runs again
 )

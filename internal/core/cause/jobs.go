@@ -62,6 +62,8 @@ type (
 	Doubtful struct{ Task string }
 	// MoreDoubtful stands for the doubtful tasks that are too many to name.
 	MoreDoubtful struct{ Job task.JobID }
+	// Remakes counts the calls that run again, as their values were lost.
+	Remakes struct{ Calls int }
 	// MoreStayed stands for the tasks whose files have stayed on their nodes, and that are too many to name.
 	MoreStayed struct{}
 	// Restarted is a task that starts again after its checkpoint signal.

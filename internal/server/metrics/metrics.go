@@ -106,6 +106,10 @@ func workerFigures(w *api.Worker) []figure {
 		{"busy_gpus", "The utilisation of those GPUs, summed.", *cmp.Or(load.GPUs, new(0.0))},
 		{"gpu_memory_bytes", "Memory in use on those GPUs.", float64(*cmp.Or(load.GPUMem, new(int64)))},
 		{"unmeasured_workers", "Workers whose real use is unknown, in whole or for their GPUs.", one(load.GPUs == nil)},
+		{"value_bytes", "Large values that workers hold, with each copy counted.", float64(w.Values.Bytes)},
+		{"only_copy_value_bytes", "The part of those that is nowhere else.", float64(w.Values.OnlyCopyBytes)},
+		{"spilled_value_bytes", "The part of those that was spilled to a disk.", float64(w.Values.SpilledBytes)},
+		{"transfers", "Values that workers are fetching, or waiting to fetch.", float64(len(w.Values.Transfers))},
 	}
 }
 

@@ -5,6 +5,7 @@ import { jobTitle } from "jobs";
 import { Action, Card, html, Pending, State, Table } from "parts";
 import { useLayoutEffect, useRef, useState } from "preact-hooks";
 import { ask, usePoll, useRepeat } from "server";
+import { Values } from "values";
 
 const KEPT = 100_000; // of each stream
 const STREAMS = ["stdout", "stderr"];
@@ -56,7 +57,8 @@ function Output({ job, task, attempt, running }) {
 export function Task({ job: id, ordinal, now }) {
   const { data: job } = usePoll(`jobs/${id}`, { every: 2000 });
   const { data: task, error } = usePoll(`jobs/${id}/task?ordinal=${ordinal}`, { atLeastEvery: 3000 });
-  const { data: why } = usePoll(task?.state === "waiting" && `jobs/${id}/why?ordinal=${ordinal}`, { every: 2000 });
+  const needsWhy = task?.state === "waiting" || job?.executor;
+  const { data: why } = usePoll(needsWhy && `jobs/${id}/why?ordinal=${ordinal}`, { every: 2000 });
   const [chosen, choose] = useState();
   if (!job || !task || error?.status === 404) return html`<${Pending} error=${error} />`;
 
@@ -96,6 +98,7 @@ export function Task({ job: id, ordinal, now }) {
       <dt>Needs</dt><dd>${task.needs}</dd>
     </dl>
     ${task.state === "waiting" ? html`<${Why} why=${why} />` : !shown && html`<${Why} why=${task} />`}
+    <${Values} title=${["waiting", "running"].includes(why?.state) ? "Large inputs" : "Result"} values=${why?.values} />
     ${
       shown &&
       html`

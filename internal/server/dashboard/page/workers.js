@@ -3,8 +3,10 @@ import { between, bytes, count, figure, plural, quoted, tenths } from "format";
 import { Card, Empty, html, Legend, Pending, Stack, State, Table, Tiles } from "parts";
 import { useState } from "preact-hooks";
 import { usePoll } from "server";
+import { Copies, Transfers } from "values";
 
 const SHOWN = 100;
+const holdsValues = (worker) => worker.values.count > 0;
 
 function Meter({ busy, reserved, whole, write }) {
   if (!whole) return "";
@@ -56,6 +58,7 @@ function WorkerTable({ workers, now }) {
     ["Cores", meter("cpus", tenths), "meter"],
     ["Memory", meter("mem", bytes), "meter"],
     workers.some((worker) => worker.gpus) && ["GPUs", meter("gpus", tenths), "meter"],
+    workers.some(holdsValues) && ["Large values", (worker) => html`<${Copies} copies=${worker.values} />`],
     workers.some((worker) => worker.block) && ["Block", (worker) => worker.block && `${worker.block} (${worker.pool})`],
     workers.some((worker) => worker.ends) && [
       "Time left",
@@ -90,6 +93,7 @@ export function Workers({ now, dir }) {
     tile("Cores really used", (worker) => worker.load?.cpus, "used_cpus", tenths),
     tile("Memory really used", (worker) => worker.load?.mem, "mem", bytes),
     workers.some((worker) => worker.gpus) && tile("GPUs reserved", (worker) => worker.used_gpus, "gpus", tenths),
+    workers.some(holdsValues) && { label: "Large values held", value: bytes(sum((worker) => worker.values.bytes)) },
   ].filter(Boolean);
   return html`
     ${workers.length > 0 && html`<${Tiles} tiles=${tiles} />`}
@@ -102,5 +106,6 @@ export function Workers({ now, dir }) {
             <pre>sortie worker --dir ${quoted(dir)}</pre>
           <//></div>`
     }
+    <${Transfers} holders=${workers.map(({ host, values }) => ({ host, ...values }))} />
   `;
 }
