@@ -1,5 +1,6 @@
 """Drives the real binary from tests."""
 
+import collections
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ TOOLS = ROOT / ".tools"  # what tests/all installs
 # What to put before a program that might report to its makers: it then has only loopback.
 OFFLINE = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
 OFFLINE += ["sh", "-c", 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"', "-"]
+
+Traffic = collections.namedtuple("Traffic", "sent received")
 
 
 def wait_until(condition, seconds=60):
@@ -139,6 +142,12 @@ class Lab:
     def on(self, host):
         """What to put before a command to run it on a host, or on USER@HOST."""
         return [self.SCRIPT, "on", self.dir, host]
+
+    def traffic(self, host):
+        """The bytes that the kernel has counted at a host's two links."""
+        listing = subprocess.check_output([*self.on(host), "cat", "/proc/net/dev"], text=True)
+        links = [row for row in map(str.split, listing.splitlines()) if row[0] in ("eth0:", "ib0:")]
+        return Traffic(sum(int(row[9]) for row in links), sum(int(row[1]) for row in links))
 
 
 def gated(before="", after=""):

@@ -4,7 +4,22 @@ from pathlib import Path
 
 import pytest
 
-from harness import lines, wait_until
+from harness import Cluster, lines, wait_until
+
+
+def empty_the_queue(lab):
+    subprocess.run([*lab.on("login"), "scancel", "--me"], check=True)
+    # Which nodes the next test gets depends on all being idle.
+    wait_until(lambda: not subprocess.check_output([*lab.on("login"), "squeue", "--noheader"]))
+
+
+@pytest.fixture
+def standing(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cluster = Cluster(tmp_path / "cluster", lab.on("login"))
+    yield cluster
+    cluster.close()
+    empty_the_queue(lab)
 
 
 @pytest.fixture
@@ -25,6 +40,4 @@ def allocate(lab, tmp_path, monkeypatch):
         return done
 
     yield run
-    subprocess.run([*lab.on("login"), "scancel", "--me"], check=True)
-    # Which nodes the next test gets depends on all being idle.
-    wait_until(lambda: not subprocess.check_output([*lab.on("login"), "squeue", "--noheader"]))
+    empty_the_queue(lab)

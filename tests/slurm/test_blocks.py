@@ -165,16 +165,6 @@ def cut_off(slow_lab, early_environment, tmp_path_factory):
     cluster("down", code=None, **options)
 
 
-@pytest.fixture
-def standing(lab, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    cluster = Cluster(tmp_path / "cluster", lab.on("login"))
-    yield cluster
-    cluster.close()
-    slurm(lab, "scancel", "--me")
-    wait_until(lambda: not queue(lab))
-
-
 def test_deltas_config_runs_a_mixed_campaign(lab, standing, tmp_path, mpi_program):
     if not DELTA.exists():
         pytest.skip(NO_DELTA)

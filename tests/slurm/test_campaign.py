@@ -6,17 +6,9 @@ import sys
 
 import pytest
 
-from harness import Cluster, gated, lines, processes_with, sortie, start, wait_until
+from harness import gated, lines, processes_with, sortie, start, wait_until
 
 NODES = ["node1", "node2", "node3"]
-
-
-@pytest.fixture
-def standing(lab, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    cluster = Cluster(tmp_path / "cluster", lab.on("login"))
-    yield cluster
-    cluster.close()
 
 
 def test_the_server_returns_on_another_host(lab, standing, tmp_path, mpi_program):
