@@ -86,6 +86,18 @@ def test_state_and_unanswered_calls_carry_over_each_move_exactly_once():
             last.run(os._exit, 3).result()
 
 
+def test_an_actor_that_must_save_still_answers_an_actor_that_must_save_too():
+    def in_the_middle(other):
+        checkpoint()
+        other.run(checkpoint).result()
+        return other.run(attempt).result()
+
+    with sortie.Executor(local_cpus=2) as pool:
+        first, last = (pool.options(time="1h").actor(Saving) for _ in range(2))
+        assert first.run(in_the_middle, last).result() == 1
+        assert (first.run(attempt).result(), last.run(attempt).result()) == (2, 2)
+
+
 def test_a_task_that_continues_from_a_checkpoint_may_go_on_calling():
     def work(log):
         log.add(attempt())

@@ -116,6 +116,12 @@ def test_a_forked_child_and_mpi_ranks_are_callers_of_their_own(shared, actor):
     assert child.exitcode == 0 and log.add("parent").result() == 62
 
 
+def test_a_method_reads_a_stream_and_a_stream_calls_a_method(shared, actor):
+    log = actor()
+    assert log.run(sum, shared.stream(range, 300)).result() == sum(range(300))
+    assert list(shared.stream(lambda: (log.add(n).result() for n in range(3)))) == [1, 2, 3]
+
+
 def test_errors_prints_and_logs_come_back_and_the_actor_goes_on(actor, caplog):
     log = actor()
     error = log.run(int, "ten").exception()
@@ -214,17 +220,20 @@ def test_a_crash_fails_the_calls_and_never_starts_the_actor_again(shared, actor)
             future.result()
     with pytest.raises(sortie.ActorError, match="SIGKILL"):
         log.add(2)
-    assert "which has ended" in str(shared.submit(feed, log, "late", 1).exception())
+    with pytest.raises(sortie.DependencyError, match="SIGKILL"):
+        shared.submit(feed, log, "late", 1).result()
 
 
-def test_a_constructor_that_raises_is_the_cause_of_each_failure(actor):
+def test_a_constructor_that_raises_is_the_cause_of_each_failure(shared, actor):
     class Broken(Log):
         def __init__(self):
             raise FileNotFoundError("weights.pt")
 
-    with pytest.raises(sortie.ActorError, match="weights.pt") as caught:
-        actor(cls=Broken).add(1).result()
-    assert type(caught.value.__cause__) is FileNotFoundError
+    log = actor(cls=Broken)
+    user = shared.submit(feed, log, "task", 1)
+    with pytest.raises(sortie.ActorError, match=r"weights\.pt") as caught:
+        log.add(1).result()
+    assert type(caught.value.__cause__) is type(user.exception().__cause__) is FileNotFoundError
 
 
 def test_a_task_that_runs_again_repeats_only_what_is_idempotent(shared, actor):

@@ -39,6 +39,9 @@ class Handle:
     #: Where the task is, as a `sockets.Address`.
     _address: Any
 
+    def _task(self) -> Any:
+        """Returns the future of the handle's task, if a call cannot start without that task."""
+
     def _passed_to(self, future: Any) -> None:
         """Gets the future of each call that has the handle. An exception fails that future."""
 

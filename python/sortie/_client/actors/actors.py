@@ -29,8 +29,6 @@ from .caller import ScriptCaller
 # How often a shutdown looks whether the work that may use the actors has ended.
 _POLL_SECONDS = 0.01
 _LONGEST_POLL_SECONDS = 0.25
-# How long the error of a call waits for the details of how its actor's task has failed.
-_CAUSE_SECONDS = 5.0
 
 #: The executors' actors, by the tokens of the actors that have not ended.
 _by_token: dict[bytes, Actors] = {}
@@ -80,7 +78,7 @@ class Actors:
         except RuntimeError as error:
             raise failure_of(future) or error from None
         self._tasks[target] = future
-        self._caller.connection_to(target).cause = functools.partial(_cause_of, future)
+        self._caller.connection_to(target).task = future
         caller.owners[token], _by_token[token] = self._caller, self
         future.add_done_callback(lambda _: self._forget(target))
         return Actor(target, methods, owner)
@@ -200,11 +198,6 @@ class Actors:
 
 def _takes(future: Future[Any], target: Target) -> bool:
     return any(each._address == target.address for each in future._handles)
-
-
-def _cause_of(future: Future[Any]) -> BaseException | None:
-    concurrent.futures.wait([future], _CAUSE_SECONDS)
-    return None if future.cancelled() else failure_of(future)
 
 
 def stop(actor: Actor, force: bool) -> None:

@@ -95,7 +95,8 @@ def _settle_in_detail(
         if detail["cause"] == "raised" and values:
             error = _raised(future, Raised(*pickle.loads(values[0][0])), on_broken)
         else:
-            error = _task_failure(detail, inputs, future.stderr)
+            needed = filter(None, (each._task() for each in future._handles))
+            error = _task_failure(detail, [*inputs, *needed], future.stderr)
         guarded(future.set_exception, error)
 
 

@@ -25,6 +25,8 @@ from .messages import Body, Sender, size_of
 MOST_CALLS, MOST_BYTES = 4096, 64 << 20
 # The pause after a broken connection, so that one which breaks at once is not dialed in a spin.
 _RETRY_SECONDS = 0.05
+# How long the error of a call waits for the details of how its actor's task has failed.
+_CAUSE_SECONDS = 5.0
 
 _log = logging.getLogger("sortie")
 
@@ -68,8 +70,8 @@ class Connection:
         self.target = target
         #: How many calls have been added, and how many of those have been settled.
         self.added = self.settled = 0
-        #: Returns the exception with which the actor's task has failed, if that is known.
-        self.cause: Callable[[], BaseException | None] = lambda: None
+        #: The future of the actor's task, in the script that has made the actor.
+        self.task: concurrent.futures.Future[Any] | None = None
         self._failures = failures
         self._pickle_input = pickle_input
         self._is_actor = is_actor
@@ -185,15 +187,21 @@ class Connection:
                         return
                 time.sleep(_RETRY_SECONDS)
         except sockets.Gone as gone:
-            self.end(f"has ended: {gone}", self.cause())
+            self.end(f"has ended: {gone}", self._cause())
         except BaseException as error:
             self.end(f"cannot be reached from here: {error}", error)
+
+    def _cause(self) -> BaseException | None:
+        if self.task is None or concurrent.futures.wait([self.task], _CAUSE_SECONDS).not_done:
+            return None
+        return None if self.task.cancelled() else self.task.exception()
 
     def _greet(self, sender: Sender) -> None:
         with self._lock:
             if self._end:
                 raise self._end.error
-            hello = self.target.token, self._id, self._connections, self._is_actor
+            deadline = messages.deadline() if self._is_actor else None
+            hello: messages.Hello = self.target.token, self._id, self._connections, deadline
             self._connections += 1
             sender.send(messages.HELLO, self._first, pickle.dumps(hello, PROTOCOL))
             for number, call in enumerate(self._unanswered, self._first):

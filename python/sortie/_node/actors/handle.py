@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ..handles import Handle
-from .caller import caller_of
+from .caller import caller_of, owners
 from .connection import Target
 from .futures import MethodFuture
 
@@ -29,6 +29,10 @@ class Actor(Handle):
     @property
     def _address(self) -> Any:  # type: ignore[override]
         return self._target.address
+
+    def _task(self) -> Any:
+        owner = owners.get(self._target.token)
+        return owner.connection_to(self._target).task if owner else None
 
     def __getattr__(self, name: str) -> Callable[..., MethodFuture]:
         if name.startswith("_"):

@@ -36,7 +36,8 @@ class _Caller:
         self.kept_bytes = sum(size_of(data, buffers) for _, data, buffers in replies)
         self.calls: collections.deque[Message] = collections.deque()
         self.sender: Sender | None = None
-        self.is_actor = False
+        #: When it will be ended, if it is an actor.
+        self.deadline: float | None = None
         self.has_turn = False
 
     def acknowledge(self, number: int) -> None:
@@ -116,8 +117,9 @@ class Inbox:
         """Makes `work` return. A signal handler may call this."""
         self._events.put(None)
 
-    def has_actor_callers(self) -> bool:
-        return any(caller.is_actor for caller in self._by_id.values())
+    def has_actor_ending_by(self, moment: float) -> bool:
+        deadlines = [caller.deadline for caller in self._by_id.values()]
+        return any(deadline is not None and deadline <= moment for deadline in deadlines)
 
     def work(self, timeout: float) -> None:
         """Runs one call, or else waits for news."""
@@ -134,7 +136,7 @@ class Inbox:
 
     def _serve(self, caller: _Caller) -> None:
         caller.has_turn = False
-        if not caller.calls or (self.only_actors and not caller.is_actor):
+        if not caller.calls or (self.only_actors and caller.deadline is None):
             return
         kind, number, data, buffers = caller.calls.popleft()
         self._count(-size_of(data, buffers))
@@ -171,13 +173,12 @@ class Inbox:
             caller.acknowledge(number)
             self._give_turn(caller)
         elif kind == messages.HELLO:
-            self._greet(sender, number, *pickle.loads(data))
+            self._greet(sender, number, pickle.loads(data))
         elif kind in (messages.PROGRESS, messages.STOP) and data == self._token:
             self._obey(kind, sender)
 
-    def _greet(
-        self, sender: Sender, first: int, token: bytes, id: bytes, earlier: int, is_actor: bool
-    ) -> None:
+    def _greet(self, sender: Sender, first: int, hello: messages.Hello) -> None:
+        token, id, earlier, deadline = hello
         known = self._by_id.get(id)
         if earlier < (known.connections if known else self._away.get(id, (0,))[0]):
             sender.channel.close()  # a later connection has overtaken this one
@@ -190,7 +191,7 @@ class Inbox:
             return
         self._away.pop(id, None)
         self._by_id[id] = self._by_sender[sender] = caller
-        caller.sender, caller.connections, caller.is_actor = sender, earlier + 1, is_actor
+        caller.sender, caller.connections, caller.deadline = sender, earlier + 1, deadline
         caller.acknowledge(first)
         for number, (kind, data, buffers) in enumerate(caller.replies, first):
             sender.send(kind, number, data, buffers)

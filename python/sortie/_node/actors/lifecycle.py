@@ -21,10 +21,10 @@ from .methods import Methods
 
 # A signal that another thread has received does not wake the main thread, so that looks this often.
 _POLL_SECONDS = 0.25
-# An actor that must save goes on for a while if other actors call it. They may be in the middle of
-# a method, and cannot save until they have its reply. It uses at most half of the time that is left.
+# An actor that must save goes on for a while for other actors that must save too. They may be in
+# the middle of a method that needs its reply. This takes at most half of the time that is left.
 _MOST_FOR_ACTORS = 60.0
-_FOR_ACTORS_AT_SIGTERM = 2.0
+_MOST_FOR_ACTORS_AT_SIGTERM = 2.0
 
 
 def serve(
@@ -69,6 +69,8 @@ class _Server:
         self._pid = os.getpid()
         self._is_stopped = False
         self._save_by = math.inf
+        #: The callers that will be ended by this moment must save too.
+        self._ending_by = -math.inf
 
     def run(self, checkpoint: int) -> bool:
         """Returns whether the actor must save."""
@@ -86,16 +88,20 @@ class _Server:
         return not self._is_stopped
 
     def _owes_actors(self) -> bool:
-        return self.inbox.has_actor_callers() and time.monotonic() < self._save_by
+        return self.inbox.has_actor_ending_by(self._ending_by) and time.monotonic() < self._save_by
 
     def _note_signal(self, number: int, _: object) -> None:
         if os.getpid() != self._pid:  # a child that a method has forked takes the signal as usual
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
             return
-        left = float(os.environ.get("SORTIE_DEADLINE", math.inf)) - time.time()
-        most = _FOR_ACTORS_AT_SIGTERM if number == signal.SIGTERM else _MOST_FOR_ACTORS
-        self._save_by = min(self._save_by, time.monotonic() + min(left / 2, most))
+        deadline, most = messages.deadline(), _MOST_FOR_ACTORS
+        if number == signal.SIGTERM:  # the whole cluster may be stopping
+            self._ending_by, most = math.inf, _MOST_FOR_ACTORS_AT_SIGTERM
+        elif deadline < math.inf:
+            self._ending_by = deadline + _MOST_FOR_ACTORS
+        seconds = min((deadline - time.time()) / 2, most)
+        self._save_by = min(self._save_by, time.monotonic() + seconds)
         self.inbox.only_actors = True
         self.inbox.wake()
 

@@ -8,9 +8,10 @@ and the actor passes over the calls that it has run. So no call is lost, and non
 from __future__ import annotations
 
 import collections
+import os
 import socket
 import threading
-from typing import Any, Sequence, Tuple
+from typing import Any, Optional, Sequence, Tuple
 
 from .. import large
 from ..channel import Channel, header
@@ -29,9 +30,9 @@ RAISED = 9  # the data is a pickle of an errors.Raised
 PRINTED = 16  # added to a reply whose data is a pickle of stdout, stderr and the usual data
 REFUSED = 10  # the data is the reason why the actor takes nothing from this caller
 
-#: The actor's token, the caller's id, the count of its earlier connections, and whether it is an
-#: actor itself.
-Hello = Tuple[bytes, bytes, int, bool]
+#: The actor's token, the caller's id, the count of its earlier connections, and its `deadline`
+#: if it is an actor itself.
+Hello = Tuple[bytes, bytes, int, Optional[float]]
 #: The job, the index and the attempt of the task that makes a call.
 Origin = Tuple[int, int, int]
 #: How many calls an actor's methods have made, whether some are unanswered, and what failed unseen.
@@ -46,8 +47,13 @@ _OVERHEAD_BYTES = 256
 _AT_ONCE = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
 
 
+def deadline() -> float:
+    """Returns when this process will be ended, in seconds since 1970."""
+    return float(os.environ.get("SORTIE_DEADLINE", "inf"))
+
+
 def body_of(kind: int, pieces: list[large.Piece], buffers: list[large.Piece], what: str) -> Body:
-    """Copies a pickle, whose pieces are the memory of objects that their owner may go on to change."""
+    """Copies a pickle, whose pieces are the memory of objects that may change later."""
     size = sum(map(len, pieces)) + sum(map(len, buffers))
     large.check_size(size, what, "write it to a file, and pass the path")
     return kind, b"".join(pieces), list(map(bytes, buffers))
