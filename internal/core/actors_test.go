@@ -82,10 +82,9 @@ func TestAnActorStartsAgainOnlyIfThatLosesNothing(t *testing.T) {
 
 func TestARetryDoesNotResetAnActor(t *testing.T) {
 	c := newCluster(t, 1)
-	sub := actorWithUsers(0)
-	c.submit(sub)
+	c.submit(actorWithUsers(0))
 	c.endActor(task.Exited, false)
-	_, err := c.Jobs.Retry(1, api.Retry{})
+	_, err := c.Jobs.Retry(1, api.Retry{Failed: true})
 	c.must(err)
 	c.settle()
 	if _, p := c.running(id(1, 0)); !strings.Contains(p.Fault, "cannot start again") {

@@ -318,10 +318,10 @@ def test_the_end_waits_for_calls_that_actors_have_passed_on(tmp_path):
 
 
 def test_the_end_raises_a_failure_that_nobody_has_looked_at():
-    with pytest.raises(sortie.ActorError, match="by the actor Log.*Log.run failed.*ten"):
-        with sortie.Executor(local_cpus=2) as pool:
-            first, last = pool.actor(Log), pool.actor(Log)
-            first.run(lambda: last.run(int, "ten") and None)
+    raises = pytest.raises(sortie.ActorError, match=r"by the actor Log.*Log\.run failed.*ten")
+    with raises, sortie.Executor(local_cpus=2) as pool:
+        first, last = pool.actor(Log), pool.actor(Log)
+        first.run(lambda: last.run(int, "ten") and None)
 
 
 def test_one_core_serves_an_actor_and_its_user_and_a_second_actor_says_why_it_waits(capfd):

@@ -165,10 +165,14 @@ class Actors:
             before = made
 
     def _ask(self, target: Target, kind: int) -> messages.Progress | None:
-        """Returns None if the actor is not running."""
+        """Returns None if the actor is not running, and need not be waited for."""
+        # An actor that waits for its next block may have saved calls that it has made to others.
+        task = self._caller.connection_to(target).task
+        may_have_calls = len(self._caller.connections) > 1 and task is not None and task.running()
+        wait = kind == messages.PROGRESS and may_have_calls
         while True:
             try:
-                with sockets.connect(target.address, wait=False) as channel:
+                with sockets.connect(target.address, wait=wait) as channel:
                     channel.send(kind, 0, target.token)
                     progress: messages.Progress = pickle.loads(channel.receive()[2])
             except sockets.Closed:

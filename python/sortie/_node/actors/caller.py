@@ -232,14 +232,14 @@ def caller_of(token: bytes) -> Caller:
 
 
 def become_actor(token: bytes) -> ActorCaller:
-    global _process  # noqa: PLW0603
+    global _process
     _process = caller = ActorCaller(token)
     return caller
 
 
 def _start_afresh() -> None:
     """A forked child has none of its parent's threads, and so is a caller of its own."""
-    global _process  # noqa: PLW0603
+    global _process
     owners.clear()
     _process = ProcessCaller(is_runner=False)
 

@@ -258,7 +258,10 @@ class Connection:
         error = ActorError(f"{actor} {what}")
         error.__cause__ = cause
         with self._lock:
-            failure = self._end = self._end or Failure(f"a call to {self.target.name}", error)
+            self._end = self._end or Failure(
+                f"a call to {self.target.name}", error, is_of_one_call=False
+            )
+            failure = self._end
             failure.is_seen |= is_expected
             if self._sender:
                 self._sender.channel.close()

@@ -19,10 +19,13 @@ _SWEEP_STEP = 100
 class Failure:
     """The exception of one call, or of all the calls that an actor's end has left unanswered."""
 
-    def __init__(self, call: str, error: BaseException) -> None:
+    def __init__(self, call: str, error: BaseException, is_of_one_call: bool = True) -> None:
         self.call = call
+        self.is_of_one_call = is_of_one_call
         self.error = error
         self.is_seen = False
+        #: Whether a future that has it was dropped before it was seen.
+        self.is_dropped = False
 
     def __str__(self) -> str:
         return f"{self.call} failed with {type(self.error).__name__}: {self.error}"
@@ -96,13 +99,21 @@ class Failures:
     def add(self, failure: Failure) -> None:
         with self._lock:
             if len(self._unseen) >= self._sweep_at:
-                self._unseen = [each for each in self._unseen if not each.is_seen]
+                self._sweep()
                 self._sweep_at = 2 * len(self._unseen) + _SWEEP_STEP
             if not self._unseen or self._unseen[-1] is not failure:
                 self._unseen.append(failure)
 
+    def _sweep(self) -> None:
+        """One failure that can no longer be seen is enough to report."""
+        unseen = [each for each in self._unseen if not each.is_seen]
+        dropped = [each for each in unseen if each.is_dropped and each.is_of_one_call]
+        surplus = set(dropped[1:])
+        self._unseen = [each for each in unseen if each not in surplus]
+
     def _warn(self, failure: Failure) -> None:
         """Says so at once when a failure's future is dropped, as the end may be hours away."""
+        failure.is_dropped = True
         if not failure.is_seen and not self._has_warned:
             self._has_warned = True
             print(f"sortie: {failure}, and its future was dropped unread", file=sys.stderr)

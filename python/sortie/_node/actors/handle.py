@@ -27,7 +27,7 @@ class Actor(Handle):
         self._methods = methods
 
     @property
-    def _address(self) -> Any:  # type: ignore[override]
+    def _address(self) -> Any:
         return self._target.address
 
     def _task(self) -> Any:

@@ -53,11 +53,12 @@ def serve(
     del state
     methods = Methods(instance, attempts)
     server = _Server(token, callers, methods, caller)
-    if not server.run(checkpoint):
+    server.run(checkpoint)
+    callers = server.inbox.save()
+    if server.is_stopped:
         with open(os.environ["SORTIE_ACTOR_STOPPED"], "w"):
             return None
-    state = instance.save_state()
-    return [state, server.inbox.save(), methods.attempts, caller.save()]
+    return [instance.save_state(), callers, methods.attempts, caller.save()]
 
 
 class _Server:
@@ -67,13 +68,12 @@ class _Server:
         self.inbox = Inbox(token, callers, methods.run, self._obey)
         self._caller = caller
         self._pid = os.getpid()
-        self._is_stopped = False
+        self.is_stopped = False
         self._save_by = math.inf
         #: The callers that will be ended by this moment must save too.
         self._ending_by = -math.inf
 
-    def run(self, checkpoint: int) -> bool:
-        """Returns whether the actor must save."""
+    def run(self, checkpoint: int) -> None:
         for number in {checkpoint, signal.SIGTERM} if checkpoint else ():
             signal.signal(number, self._note_signal)
         inbox = self.inbox
@@ -81,11 +81,10 @@ class _Server:
             with contextlib.suppress(FileNotFoundError):
                 os.remove(os.environ["SORTIE_ACTOR_STARTING"])
             inbox.accept_from(listener)
-            while not self._is_stopped and not inbox.only_actors:
+            while not self.is_stopped and not inbox.only_actors:
                 inbox.work(_POLL_SECONDS)
-            while not self._is_stopped and self._owes_actors():
+            while not self.is_stopped and self._owes_actors():
                 inbox.work(_POLL_SECONDS)
-        return not self._is_stopped
 
     def _owes_actors(self) -> bool:
         return self.inbox.has_actor_ending_by(self._ending_by) and time.monotonic() < self._save_by
@@ -107,5 +106,5 @@ class _Server:
 
     def _obey(self, kind: int, sender: Sender) -> None:
         if kind == messages.STOP:
-            self._is_stopped = True
+            self.is_stopped = True
         sender.send(messages.VALUE, 0, pickle.dumps(self._caller.progress(), PROTOCOL))
