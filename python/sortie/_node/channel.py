@@ -64,6 +64,9 @@ class Channel:
     def __del__(self) -> None:
         self.socket.close()
 
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
     def close(self) -> None:
         """Wakes the threads that send or receive. What has been sent still arrives.
 
