@@ -325,7 +325,7 @@ func (f *feed) enforce(oldest *attempt.Attempt) time.Time {
 		return f.killed.Add(attempt.KillTimeout)
 	}
 	f.member.MemoryLimit = oldest.Share.Mem
-	due, next := supervise.CheckLimits(f.launchOf(oldest), f.since, now, &f.member)
+	due, next := supervise.CheckLimits(f.launchOf(oldest), f.runner.file.limitFrom(f.since, now), now, &f.member)
 	if due == nil {
 		return next
 	}

@@ -87,3 +87,21 @@ func TestTheWorkerSleepsThroughAtMostHalfOfARunnersWork(t *testing.T) {
 		}
 	}
 }
+
+func TestARunnerThatWasToldToStopStillGetsAFileAndItsWaitDoesNotCount(t *testing.T) {
+	a := attempttest.New(t, task.Step{Source: task.Calls})
+	a.NoteStop(task.Ending{Cause: task.Interrupted})
+	var file resultFile
+	began, asked := time.Now().Add(-time.Hour), time.Now()
+	if from := file.limitFrom(began, asked); !from.Equal(began) {
+		t.Errorf("a running call's limit counts from %s", from)
+	}
+	file.provide(a, &runner.Runner{}, 100)
+	attempttest.Await(t, "the file", func() bool { return len(file.draft) > 0 })
+	if from := file.limitFrom(began, time.Now()); from.Before(asked) {
+		t.Errorf("the limit on writing counts from %s", from)
+	}
+	if file.take() == nil {
+		t.Error("it got no file")
+	}
+}

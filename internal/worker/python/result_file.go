@@ -2,6 +2,8 @@ package python
 
 import (
 	"context"
+	"sync/atomic"
+	"time"
 
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/data"
@@ -12,8 +14,9 @@ import (
 // resultFile is the file that a runner has asked for, to write its call's large value into. The runner waits while the
 // store makes room, which is how a full node holds its calls back. The zero value has no file.
 type resultFile struct {
-	draft  chan *valuestore.Draft // gives nil if there was no room
-	cancel context.CancelFunc
+	draft    chan *valuestore.Draft // gives nil if there was no room
+	cancel   context.CancelFunc
+	answered *atomic.Pointer[time.Time]
 }
 
 // provide answers a runner's request in the background, so that the call's limits are enforced meanwhile.
@@ -22,25 +25,33 @@ func (f *resultFile) provide(a *attempt.Attempt, r *runner.Runner, size int64) {
 	if failed := f.take(); failed != nil {
 		failed.Refuse()
 	}
-	ctx := a.Context()
-	if a.Step.Actor { // its value is the state that it saves when it is told to stop
-		ctx = context.WithoutCancel(ctx)
-	}
-	ctx, cancel := context.WithCancel(ctx)
+	// A stop does not end the wait for room, because an actor saves its state only after it is told to stop.
+	ctx, cancel := context.WithCancel(context.Background())
 	reserved := make(chan *valuestore.Draft, 1)
-	f.draft, f.cancel = reserved, cancel
+	answered := new(atomic.Pointer[time.Time])
+	*f = resultFile{draft: reserved, cancel: cancel, answered: answered}
 	go func() {
 		draft, err := a.Host.Values.Reserve(ctx, size)
-		stopped := ctx.Err() != nil
+		answered.Store(new(time.Now()))
 		reserved <- draft
-		switch {
-		case stopped: // the runner is about to be ended, and its call must not seem to have failed
-		case err != nil:
+		if err != nil {
 			r.RefuseFile(err)
-		default:
+		} else {
 			r.GiveFile(draft.Name())
 		}
 	}()
+}
+
+// limitFrom says from when a call's time limit counts. A call that has returned in time must not fail because it then
+// waits for room, so the limit starts again for the writing of its value.
+func (f *resultFile) limitFrom(began, now time.Time) time.Time {
+	if f.draft == nil {
+		return began
+	}
+	if answered := f.answered.Load(); answered != nil {
+		return *answered
+	}
+	return now
 }
 
 // take returns the file, or nil. It ends the wait for room.

@@ -152,6 +152,7 @@ class Runner:
         self.in_container = "descriptors" in request
         self.calls = calls
         self.results = results
+        self.call_socket = socket.socket(fileno=calls)  # before a call can set a default timeout
         self.files = files
         self.kept: hand_over.Kept | None = None  # the last call's value, if it has stayed here
         self.pid = os.getpid()
@@ -182,9 +183,7 @@ class Runner:
 
     def run_next(self) -> bool | None:
         """Returns whether the call succeeded, or None when the worker has no more."""
-        if self.kept:
-            self.await_reader(self.kept)
-        message = os.read(self.calls, MAX_MESSAGE)
+        message = self.await_reader() if self.kept else os.read(self.calls, MAX_MESSAGE)
         if not message:
             return None
         try:
@@ -194,18 +193,24 @@ class Runner:
             self.report(CALL.unpack_from(message)[0], [b""], f"{error} in {self.scratch}")
             return False
 
-    def await_reader(self, kept: hand_over.Kept) -> None:
-        """Waits for the call that takes the kept value, or until the worker wants it written."""
+    def await_reader(self) -> bytes:
+        """Returns the next call. Until that comes, the worker may ask for the kept value."""
         either = select.poll()
         either.register(self.calls, select.POLLIN)
         either.register(self.files, select.POLLIN)
-        either.poll()
-        # A call that does not take the value comes only after a message about the value.
-        if self.files not in dict(either.poll(0)):
-            return
-        self.kept = None
+        # A call that does not take the value comes only after a message about the value, so the
+        # second poll cannot miss that message.
+        while either.poll() and self.files not in dict(either.poll(0)):
+            with contextlib.suppress(BlockingIOError):  # the worker has taken the call back
+                return self.call_socket.recv(MAX_MESSAGE, socket.MSG_DONTWAIT)
+        self.give_up_kept()
+        return os.read(self.calls, MAX_MESSAGE)
+
+    def give_up_kept(self) -> None:
+        """Writes the kept value or just frees it, as the worker says."""
+        kept, self.kept = self.kept, None
         path = result_files.receive(self.files)
-        if path is None:
+        if kept is None or path is None:
             return
         try:
             result_files.write(path, kept.pieces())
