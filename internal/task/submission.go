@@ -19,6 +19,9 @@ type Submission struct {
 	Listed []Growth `cbor:"listed,omitempty" json:"-"`
 	// UpToDate lists, in rising order, the tasks of a new job that are done already.
 	UpToDate []UpToDate `json:"up_to_date,omitempty"`
+	// Released lists calls whose futures the script has dropped. A release that followed the submission would come
+	// after the start of the first calls, which could then not hand their values over.
+	Released []Ordinal `cbor:"released,omitempty" json:"-"`
 	// Open says that more will follow. An open job does not end when its tasks have.
 	Open bool `json:"open,omitempty"`
 }

@@ -79,6 +79,20 @@ func (r *releases) take() (due api.Release) {
 	return due
 }
 
+// takeFutures removes the futures that may go with a submission of the tasks before next.
+func (r *releases) takeFutures(next task.Ordinal) (futures []task.Ordinal) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.waiting = slices.DeleteFunc(r.waiting, func(each release) bool {
+		goes := each.blob == "" && !r.isDue(each) && each.neededBy <= next
+		if goes {
+			futures = append(futures, each.future)
+		}
+		return goes
+	})
+	return futures
+}
+
 // run sends the releases until ctx ends. The server refuses one only if the job has gone, and its values with it.
 func (r *releases) run(ctx context.Context, c *client.Client, job task.JobID) {
 	for {

@@ -191,6 +191,7 @@ func (b *bridge) submit(ctx context.Context) error {
 // send makes the next submission. Open says that more may follow.
 func (b *bridge) send(ctx context.Context, open bool) error {
 	submission := b.composer.take(open)
+	submission.Released = b.releases.takeFutures(b.composer.ordinal)
 	err := b.withoutBlocking(ctx, func() error {
 		_, err := b.client.Submit(ctx, submission)
 		return err

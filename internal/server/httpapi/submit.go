@@ -78,7 +78,13 @@ func submitAfter(s *reactor.Reactor, posted *request.Posted) (task.JobID, error)
 			posted.Job.AfterAny = append(posted.Job.AfterAny, earlier)
 		}
 	}
-	return s.Core.Jobs.Submit(&posted.Submission)
+	released := posted.Released
+	posted.Released = nil // the table of values makes its own record of them
+	id, err := s.Core.Jobs.Submit(&posted.Submission)
+	if err != nil || released == nil {
+		return id, err
+	}
+	return id, s.Core.Values.Release(id, api.Release{Futures: released})
 }
 
 // admit runs an event that brings new work, once the disk can take that work. This is what slows a fast client down.

@@ -123,6 +123,11 @@ class Outbox:
         weakref.finalize(owner, self.put, lambda: self._bridge.send(kind, **fields)).atexit = False
 
     def _flush(self) -> None:
+        # The drops come first, so that the bridge can send them in one submission with the tasks.
+        if self._dropped:
+            news, self._dropped = self.drops.forget(self._dropped), []
+            if news:
+                self._bridge.send("release", ordinals=[*news], needed_by=[*news.values()])
         if self._data:
             if self.before_sending:
                 ordinals = range(self._tasks - len(self._data), self._tasks)
@@ -136,10 +141,6 @@ class Outbox:
                 fields["handles"] = self._handles
             self._bridge.send("tasks", self._data, **fields)
             self._start_frame()
-        if self._dropped:
-            news, self._dropped = self.drops.forget(self._dropped), []
-            if news:
-                self._bridge.send("release", ordinals=[*news], needed_by=[*news.values()])
 
     def _start_frame(self) -> None:
         # Each run is a step's number, and how many tasks in a row have that step.
