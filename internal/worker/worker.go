@@ -5,7 +5,7 @@
 //
 //   - [uplink] is the connection to the server, and what is still to be sent on it.
 //   - [attempt] is what all parts know of one attempt, and how they use files that may hang.
-//   - [launch] makes an attempt ready to start, with the help of data and service.
+//   - [launch] makes an attempt ready to start, with the help of data, results, staging and service.
 //   - [supervise] runs processes under their limits.
 //   - [python] feeds calls to warm runners.
 //   - [mpi] starts ranks, on one node or several.

@@ -32,6 +32,16 @@ def test_a_sif_file_is_found_from_where_it_was_submitted(image, tmp_path):
     assert run("a-{index}.sif", "--array", 1, "--cwd", "/", "inside").stdout == "inside\n"
 
 
+def test_a_scratch_folder_is_in_the_container(image):
+    Path("in").write_text("text\n")
+    Path("sub").mkdir()
+    Path("sub/image").symlink_to(image)
+    files = ["--scratch", "--cwd", "sub", "--reads", "../in", "--creates", "out"]
+    run("./image", *files, "--shell", "cat ../in > out; inside >> out; echo > junk")
+    assert Path("sub/out").read_text() == "text\ninside\n"
+    assert not Path("sub/junk").exists()
+
+
 def test_what_was_set_for_the_task_wins_over_the_image(either, monkeypatch):
     for name in ("FROM_IMAGE", "CONTESTED", "INHERITED"):
         monkeypatch.setenv(name, "host")

@@ -129,6 +129,9 @@ def test_a_failure_returns_only_output_and_other_files_stay(apart):
     (extra,) = apart.home.glob("sortie-tasks/*/work/extra")
     assert str(extra.parent) in said
     assert read("out") == "whole\n"
+    linked = f"ln -s {apart.home} link; echo > link/made"
+    apart("run", "--reads", "in", "--creates", "link/made", "--shell", linked)
+    assert read("link/made") == read(apart.home / "made")
 
     for missing in (["--shell", "./absent"], ["--reads", "/absent/file", "true"]):
         job = apart.submit("--after-any", 1, *missing)
@@ -164,7 +167,7 @@ def test_results_survive_a_killed_server_and_a_lost_worker(apart, tmp_path):
     assert "skipped 1" in apart("run", *command).stderr
 
 
-def test_a_checkpoint_goes_to_the_next_node(apart):
+def test_each_attempt_goes_on_from_the_results_of_a_task_with_checkpoints(apart):
     flags = ["--checkpoint", "USR1@1m", "--retries", 2, "--creates", "state", "--stdout", "log"]
     task = "echo $SORTIE_ATTEMPT | tee -a state; [ $SORTIE_ATTEMPT = 3 ]"
     write("in", "")
@@ -216,6 +219,17 @@ def test_a_local_pool_may_share_no_files(tmp_path, monkeypatch):
     assert sortie(*site, "--array", "1-40", "./tool").stdout == "tool\n" * 40
     assert "absent" in sortie(*site, "--reads", "absent", "true", code=2).stderr
     assert "its pool shares no files" in sortie(*site, "--reads", "/absent", "true", code=1).stderr
+
+
+def test_a_checkpoint_comes_back_at_a_walltime(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("site.yaml", "pools: {here: {provider: local, walltime: 15s, shared_files: false}}")
+    first = "trap 'echo saved > state; exit 0' USR1; sleep 600 & wait"
+    write("solver", f"#!/bin/sh\nif [ -e state ]; then echo on >> state; else {first}; fi\n", 0o755)
+    sortie(
+        "run", "--site", "site.yaml", "--checkpoint", "USR1@5s", "--creates", "state", "./solver"
+    )
+    assert read("state") == "saved\non\n"
 
 
 def test_scratch_cleans_up_also_after_a_kill(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ package origin
 
 import (
 	"cmp"
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -29,7 +30,7 @@ type Side struct {
 // Travels reports whether a path that a task names is one whose file travels.
 func Travels(path string) bool { return path != "" && !filepath.IsAbs(path) }
 
-// Open touches no file.
+// Open fails if the attempt has outputs, and its job's directory is not on this host.
 func Open(attempt *api.FileTask) (*Side, error) {
 	compiled, err := template.Compile(&attempt.Step)
 	if err != nil {
@@ -41,6 +42,10 @@ func Open(attempt *api.FileTask) (*Side, error) {
 	}
 	command.Reads = slices.DeleteFunc(command.Reads, func(read template.Read) bool { return !Travels(read.Path) })
 	jobCwd := cmp.Or(attempt.Step.JobCwd, attempt.Job.Cwd)
+	if results, streams := Outputs(&command); len(results)+len(streams) > 0 && program.CheckDirectory(jobCwd) != nil {
+		return nil, fmt.Errorf("its files would come back to %s, but the server's host has no such directory; "+
+			"submit from one that it has, or keep them on the node with an absolute --cwd", jobCwd)
+	}
 	return &Side{attempt, uptodate.Task{
 		Job: &attempt.Job, Step: &attempt.Step, Template: compiled, Item: attempt.Item, Command: &command,
 		CallDigest: attempt.CallDigest, Ranks: attempt.Ranks, Upstream: attempt.Upstream, Force: attempt.Force,
@@ -51,7 +56,7 @@ func Open(attempt *api.FileTask) (*Side, error) {
 // Claim returns the attempt's claim on its results, all of which must travel.
 func (s *Side) Claim(cluster string) *claims.Claim {
 	a, t := s.attempt, s.task
-	// A task that is given something runs in a fresh folder, where it finds none of the node's files by a relative path.
+	// A task that is given something runs in a fresh folder, where no relative path finds a file of the node.
 	fresh := a.Step.Scratch || len(t.Command.Reads)+len(t.ProgramPaths()) > 0
 	t.OnNode = uptodate.DigestOnNode(a.OnNode, func(path string) bool { return !fresh || !Travels(path) })
 	owner := creates.Owner{

@@ -89,8 +89,8 @@ func deliver(side *Side, text string, trees ...api.FileTree) (remarks []string, 
 func TestOutputsArriveWholeOrNotAtAll(t *testing.T) {
 	step := task.Step{Argv: []string{"true"}, Creates: []string{"a", "run"}, Stdout: "run/log"}
 	side, dir := open(t, step, nil)
-	run := api.FileTree{Path: "run", Entries: []api.FileEntry{{Path: ".", Mode: fs.ModeDir}, {Path: "b", Size: 2, Mode: 0o600}}}
-	trees := []api.FileTree{file("run/log", 1), file("a", 1), run}
+	folder := []api.FileEntry{{Path: ".", Mode: fs.ModeDir}, {Path: "b", Size: 2, Mode: 0o600}}
+	trees := []api.FileTree{file("run/log", 1), file("a", 1), {Path: "run", Entries: folder}}
 	if _, err := deliver(side, "123", trees...); err == nil || contents(dir) != nil {
 		t.Fatalf("a transfer that was cut short gave %v, and left %q", err, contents(dir))
 	}
@@ -100,9 +100,17 @@ func TestOutputsArriveWholeOrNotAtAll(t *testing.T) {
 	for range 2 { // a worker that has heard no answer sends them again
 		remarks, err := deliver(side, "1234", trees...)
 		must(t, err)
-		if got := contents(dir); remarks != nil || !slices.Equal(got, []string{"a=2", "run=", "run/b=34", "run/log=1"}) {
+		got := contents(dir)
+		if remarks != nil || !slices.Equal(got, []string{"a=2", "run=", "run/b=34", "run/log=1"}) {
 			t.Errorf("got %q and %q", got, remarks)
 		}
+	}
+}
+
+func TestNothingComesBackToADirectoryOfAnotherHost(t *testing.T) {
+	job := task.Job{Cwd: filepath.Join(t.TempDir(), "absent")}
+	if _, err := Open(&api.FileTask{Job: job, Step: task.Step{Argv: []string{"true"}, Stdout: "log"}}); err == nil {
+		t.Error("the output would go where its submitter does not look")
 	}
 }
 
@@ -133,7 +141,8 @@ func TestAClaimGoesOnFromItsSavedStateWithTheInputsOfItsStart(t *testing.T) {
 		must(t, err)
 		later := reopen().Claim("cluster")
 		must(t, later.Restore(claim.Save()))
-		if ending := later.Conclude(api.Conclusion{Alone: true}); ending.Cause != task.Succeeded || ending.Version == 0 {
+		ending := later.Conclude(api.Conclusion{Alone: true})
+		if ending.Cause != task.Succeeded || ending.Version == 0 {
 			t.Fatalf("got %+v", ending)
 		}
 		if _, skipped, _ := reopen().Claim("next").Begin(); (skipped == nil) != edited {

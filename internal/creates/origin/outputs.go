@@ -146,7 +146,8 @@ func (a *Arrival) installResult(d *draft) (remark string, _ error) {
 	if err != nil {
 		return "", err
 	}
-	return fmt.Sprintf("something else wrote to %s meanwhile, and that is now %s", d.Path, moved), os.Rename(d.top(), place)
+	remark = fmt.Sprintf("something else wrote to %s meanwhile, and that is now %s", d.Path, moved)
+	return remark, os.Rename(d.top(), place)
 }
 
 // replace leaves the earlier tree in the draft's folder. Where the file system can swap two names, no crash can find

@@ -41,8 +41,8 @@ func TestACopyKeepsFoldersModesAndInnerLinksAndResolvesOuterLinks(t *testing.T) 
 	}
 	got := shell(t, dir, `cd copy/tree; find . -mindepth 1 -printf '%p %y %l\n' | sort; stat -c %a run sub/file
 		cat inner outer/file sly`)
-	want := `./absolute f|./beside f|./dangling l missing|./empty d|./inner l sub/file|./outer d|./outer/file f|./run f|` +
-		`./self l .|./sly f|./sub d|./sub/file f|./void f|751|444|text|outer|beside|`
+	want := `./absolute f|./beside f|./dangling l missing|./empty d|./inner l sub/file|./outer d|./outer/file f|` +
+		`./run f|./self l .|./sly f|./sub d|./sub/file f|./void f|751|444|text|outer|beside|`
 	if got = strings.NewReplacer(" \n", "|", "\n", "|").Replace(got); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

@@ -1,5 +1,5 @@
 // Package data looks after what an attempt takes and leaves besides its output. [Pins] are the values that a Python
-// call reads, [Keep] takes the value that a call returns, and [Results] are the paths that a task names with --creates.
+// call reads, and [Keep] takes the value that a call returns.
 package data
 
 import (

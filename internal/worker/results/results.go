@@ -306,11 +306,12 @@ func (r *Results) record(ending task.Ending, lastLine string) task.Ending {
 	a := r.attempt
 	if a.Abandoned() {
 		if ending.Cause == task.Succeeded {
-			ending.Cause, ending.Reason = task.NotCreated, "it ended well, but another attempt has taken its results over"
+			ending.Cause, ending.Reason = task.NotCreated, "it ended well, but another attempt has taken over"
 		}
 		return ending
 	}
 	return r.claim.Conclude(api.Conclusion{
-		Ending: ending, Took: time.Since(a.Began), LastLine: lastLine, Alone: a.Parts() == 1 && len(a.Unkillable()) == 0,
+		Ending: ending, Took: time.Since(a.Began), LastLine: lastLine,
+		Alone: a.Parts() == 1 && len(a.Unkillable()) == 0,
 	})
 }

@@ -52,7 +52,7 @@ func (f *Files) describeStreams(a *attempt.Attempt, command *template.Command, c
 		}
 		whole := program.Within(cwd, path)
 		if !strings.HasPrefix(whole, "/dev/") && !strings.HasPrefix(whole, "/proc/") {
-			return fmt.Sprintf("its output is in %s:%s, as only relative paths come back from there", a.Host.Name, whole)
+			return fmt.Sprintf("its output is in %s:%s, as only relative paths come back", a.Host.Name, whole)
 		}
 	}
 	return ""

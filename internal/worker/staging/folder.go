@@ -35,10 +35,18 @@ type folder struct {
 	inputs map[string]*api.FileEntry // by their paths on the node
 	// given has the stamp of each output from which the attempt goes on.
 	given map[string]string
+	// before has the stamp that each result had on this node at the start, for the parts other than the lead.
+	before map[string]string
 }
 
 func (f *folder) streamFile(position int) string {
 	return filepath.Join(f.root, fmt.Sprint("output-", position+1, ".txt"))
+}
+
+// stamp is "" for a result that is missing or holds no files.
+func (f *folder) stamp(result string) string {
+	entries, _ := filetree.List(filepath.Join(f.dir, result), filetree.Options{SkipUnreadable: true})
+	return filetree.Stamp(entries)
 }
 
 // layout is what a new folder is made from.
@@ -77,6 +85,12 @@ func (l *layout) make(ctx context.Context, f *folder) (err error) {
 	for _, tree := range l.inputs.Earlier {
 		if err := l.unpackEarlier(ctx, f, tree); err != nil {
 			return fmt.Errorf("the earlier %s could not be fetched: %w", tree.Path, err)
+		}
+	}
+	if !l.attempt.IsLead() {
+		f.before = map[string]string{}
+		for _, path := range l.results {
+			f.before[path] = f.stamp(path)
 		}
 	}
 	return l.makeDirectories(f)
@@ -211,7 +225,11 @@ func (f *folder) tidy(returned []string) (left []string) {
 		return nil
 	}
 	for _, path := range returned {
-		_ = filetree.Remove(filepath.Join(f.dir, path)) // whatever stays is listed below
+		top := filepath.Join(f.dir, path)
+		parent, _ := filepath.EvalSymlinks(filepath.Dir(top)) // the task may have put a link there
+		if filetree.Holds(f.root, parent) {
+			_ = filetree.Remove(top) // whatever stays is listed below
+		}
 	}
 	var folders []string
 	_ = filepath.Walk(f.root, func(path string, info fs.FileInfo, err error) error {

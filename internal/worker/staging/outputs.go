@@ -141,11 +141,15 @@ func (f *Files) addResults(s *shipment, ending task.Ending) (_ task.Ending, adde
 	return ending, true
 }
 
+func endedWell(ending task.Ending) bool {
+	return ending.Cause == task.Succeeded || ending.Cause == task.Checkpointed
+}
+
 // notReturned is the ending of an attempt whose files are not in their places. If the task is not at fault, that costs
 // it no retry.
 func notReturned(a *attempt.Attempt, ending task.Ending, err error) task.Ending {
 	reason := "its files could not be brought back from " + a.Host.Name + ": " + err.Error()
-	if ending.Cause != task.Succeeded && ending.Cause != task.Checkpointed {
+	if !endedWell(ending) {
 		return ending.With(reason)
 	}
 	if stop := a.StopRequest(); stop != nil {

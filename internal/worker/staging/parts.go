@@ -7,12 +7,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"time"
 
-	"github.com/sortie-hpc/sortie/internal/api"
-	"github.com/sortie-hpc/sortie/internal/system/filetree"
 	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
@@ -60,7 +56,7 @@ func (f *Files) reportToLead(ending task.Ending) task.Ending {
 		return ending
 	case err != nil:
 		ending = notReturned(a, ending, err)
-	case stray != "" && ending.Cause == task.Succeeded:
+	case stray != "" && endedWell(ending):
 		ending.Cause, ending.ExitCode = task.NotCreated, program.CodeOtherFault
 		ending.Reason = fmt.Sprintf("its ranks on %s wrote to %s, but results come back only from the node of rank 0; "+
 			"let that rank write them, or run on one node", a.Host.Name, stray)
@@ -74,16 +70,8 @@ func (f *Files) reportToLead(ending task.Ending) task.Ending {
 // strayResult names a result to which this part has written where the lead cannot see it.
 func (f *Files) strayResult() string {
 	for _, path := range f.results {
-		top := filepath.Join(f.Dir(), path)
-		entries, _ := filetree.List(top, filetree.Options{SkipUnreadable: true})
-		isNew := func(entry api.FileEntry) bool {
-			if f.Fresh() {
-				given := f.folder.inputs[filepath.Join(top, entry.Path)]
-				return !entry.Mode.IsDir() && (given == nil || given.Modified != entry.Modified)
-			}
-			return entry.Modified.Time().After(f.attempt.Began.Add(-time.Second)) // some clocks of files are coarse
-		}
-		if slices.ContainsFunc(entries, isNew) && !isClaimed(f.attempt, f.Dir(), path) {
+		stamp := f.folder.stamp(path)
+		if stamp != "" && stamp != f.folder.before[path] && !isClaimed(f.attempt, f.Dir(), path) {
 			return path
 		}
 	}
@@ -106,13 +94,13 @@ func sendPieces(a *attempt.Attempt, files []*os.File, succeeded bool) {
 	a.Peers.Send(ctx, peers.Lead, peers.Streams, piece{Last: true, Succeeded: succeeded})
 }
 
-// gatherParts waits until the other parts have ended, and appends their output to the lead's, in the order of the parts.
+// gatherParts waits until the other parts have ended, and appends their output to the lead's, part by part.
 func (f *Files) gatherParts(ctx context.Context, ending task.Ending) task.Ending {
 	a := f.attempt
 	received := map[[2]int]*os.File{} // by part and stream
 	var failure error
 	for running := a.Parts() - 1; running > 0; {
-		p, part, ok := f.nextPiece(ctx, ending.Cause == task.Succeeded)
+		p, part, ok := f.nextPiece(ctx, endedWell(ending))
 		switch key := [2]int{part, p.Stream}; {
 		case !ok:
 			running, failure = 0, errors.New("not all of its nodes have sent their output")
@@ -132,16 +120,16 @@ func (f *Files) gatherParts(ctx context.Context, ending task.Ending) task.Ending
 			}
 		}
 	}
-	if failure != nil && (ending.Cause == task.Succeeded || len(f.streams) > 0) {
+	if failure != nil && (endedWell(ending) || len(f.streams) > 0) {
 		return notReturned(a, ending, failure)
 	}
 	return ending
 }
 
-// nextPiece waits as long as it takes only while the attempt may still succeed.
-func (f *Files) nextPiece(ctx context.Context, maySucceed bool) (p piece, part int, ok bool) {
+// nextPiece waits as long as it takes unless the attempt has failed or is stopped.
+func (f *Files) nextPiece(ctx context.Context, patient bool) (p piece, part int, ok bool) {
 	a := f.attempt
-	if maySucceed {
+	if patient {
 		p, part, ok = peers.Receive[piece](a.Context(), a.Peers, peers.Streams)
 	}
 	if ok {

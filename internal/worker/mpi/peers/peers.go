@@ -23,7 +23,7 @@ const (
 	Silence                           // both ways: for how long each part has printed nothing
 	Exits                             // to the lead: all ranks of a part under a launcher have exited
 	Ended                             // to the lead, which holds the --creates paths: whether a part has succeeded
-	Streams                           // to the lead: a part's share of the output files that travel, and how it has ended
+	Streams                           // to the lead: a part's share of the output files, and how it has ended
 )
 
 // Lead is the number of the first part, which decides for the others.
