@@ -58,7 +58,7 @@ def test_an_mpi_task_spans_two_hosts(ssh_hosts, standing, mpi_program):
 
 @pytest.fixture
 def unseen(ssh_hosts, tmp_path):
-    """A directory that only the login host sees. The others have an empty folder over its parent."""
+    """A directory that only the login host sees. On the others, a mount hides it."""
     (tmp_path / "own/work").mkdir(parents=True)
     for node in NODES:
         ssh_hosts.shell(node, f"mount -n -t tmpfs none {tmp_path}/own")

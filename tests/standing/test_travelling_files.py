@@ -69,7 +69,7 @@ def test_inputs_go_out_and_results_come_back(apart):
     for n in "123":
         assert read(f"run{n}/out/link") == "above\ndata\n"
         assert (read(f"run{n}/out/log"), read(f"err{n}")) == (f"said {n}\n", "warned\n")
-    assert visible("run1") == ["out", *(f"out/{n}" for n in "all empty link log tool".split())]
+    assert visible("run1/out") == ["all", "empty", "link", "log", "tool"]
     assert os.readlink("run1/out/link") == "all"
     assert os.access("run1/out/tool", os.X_OK)
     assert visible(apart.home) == []
@@ -221,15 +221,28 @@ def test_a_local_pool_may_share_no_files(tmp_path, monkeypatch):
     assert "its pool shares no files" in sortie(*site, "--reads", "/absent", "true", code=1).stderr
 
 
-def test_a_checkpoint_comes_back_at_a_walltime(tmp_path, monkeypatch):
+SOLVER = """#!/bin/sh
+trap 'mkdir state; echo saved > state/file; exit 0' USR1
+if [ -e state ]; then cp state/file result; else sleep 600 & wait; fi
+"""
+
+
+def test_a_checkpoint_comes_back_at_a_walltime_or_its_task_fails(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write("site.yaml", "pools: {here: {provider: local, walltime: 15s, shared_files: false}}")
-    first = "trap 'echo saved > state; exit 0' USR1; sleep 600 & wait"
-    write("solver", f"#!/bin/sh\nif [ -e state ]; then echo on >> state; else {first}; fi\n", 0o755)
-    sortie(
-        "run", "--site", "site.yaml", "--checkpoint", "USR1@5s", "--creates", "state", "./solver"
-    )
-    assert read("state") == "saved\non\n"
+    pool = "provider: local, cpus: 2, walltime: 20s, shared_files: false"
+    write("site.yaml", f"pools: {{here: {{{pool}}}}}")
+    write("solver", SOLVER, 0o755)
+    cluster = Cluster(tmp_path / "cluster")
+    try:
+        cluster("up", "--site", "site.yaml")
+        flags = ["--checkpoint", "USR1@5s", "--creates"]
+        named = cluster.submit(*flags, "state", "--creates", "result", "./solver")
+        unnamed = cluster.submit(*flags, "other", "./solver")
+        cluster("wait", named)
+        assert read("result") == "saved\n"
+        assert "would not find what it has saved" in cluster("wait", unnamed, code=1).stderr
+    finally:
+        cluster.close()
 
 
 def test_scratch_cleans_up_also_after_a_kill(tmp_path, monkeypatch):

@@ -218,11 +218,13 @@ func (f *folder) discard() {
 }
 
 // tidy removes the results that have been returned, and the inputs that are as they came. It lists what is left, by
-// its path from the task's directory. A scratch folder is removed whole.
+// its path from the task's directory. A scratch folder is then removed whole.
 func (f *folder) tidy(returned []string) (left []string) {
-	if f.scratch || f.root == "" {
-		f.discard()
+	if f.root == "" {
 		return nil
+	}
+	if f.scratch {
+		defer f.discard()
 	}
 	for _, path := range returned {
 		top := filepath.Join(f.dir, path)

@@ -117,7 +117,7 @@ func (f *Files) giveBack(ctx context.Context, ending task.Ending) delivery {
 }
 
 // addResults adds all the results of a success, and whatever a task with checkpoints has saved. It reports whether it
-// has added them.
+// has added any.
 func (f *Files) addResults(s *shipment, ending task.Ending) (_ task.Ending, added bool) {
 	for _, path := range f.made() {
 		_, err := os.Stat(program.Within(f.Dir(), path))
@@ -138,7 +138,7 @@ func (f *Files) addResults(s *shipment, ending task.Ending) (_ task.Ending, adde
 			return notReturned(f.attempt, ending, err), false
 		}
 	}
-	return ending, true
+	return ending, len(s.Trees) > 0
 }
 
 func endedWell(ending task.Ending) bool {

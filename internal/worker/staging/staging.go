@@ -16,6 +16,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/creates/notestore"
 	"github.com/sortie-hpc/sortie/internal/creates/origin"
 	"github.com/sortie-hpc/sortie/internal/creates/uptodate"
+	"github.com/sortie-hpc/sortie/internal/system/program"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/task/template"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
@@ -275,7 +276,13 @@ func (f *Files) Close(ending task.Ending) task.Ending {
 	}
 	folder := f.folder
 	left, _ := afterTask(a, func(context.Context) []string { return folder.tidy(returned) })
-	if len(left) > 0 {
+	if ending.Cause == task.Checkpointed && f.Fresh() && !f.returned && len(left) > 0 && !a.Step.Service {
+		// Each attempt would start from nothing, and the task would use blocks for ever.
+		ending.Cause, ending.ExitCode = task.CheckpointFailed, program.CodeOtherFault
+		ending.Reason = "its next attempt would not find what it has saved, such as " + left[0] +
+			"; let it save into a folder, and name that folder with --creates too"
+	}
+	if len(left) > 0 && !folder.scratch {
 		ending.Stayed = describeLeft(a, folder, left)
 	}
 	return ending.With(ending.Stayed)
