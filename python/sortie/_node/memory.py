@@ -103,6 +103,6 @@ def map_part(file: IO[bytes], offset: int, size: int) -> memoryview | None:
 class File(io.FileIO):
     """A file that is read into huge pages, also where an unpickler has allocated the memory."""
 
-    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
+    def readinto(self, buffer: Any) -> int | None:
         use_huge_pages(buffer)
         return super().readinto(buffer)

@@ -15,7 +15,7 @@ import (
 )
 
 // Draft is the file of a value that is being written, by the worker or by another process. It must end with one of
-// [Draft.Add], [Draft.AddResult], [Draft.Discard] and [Draft.Refuse].
+// [Draft.AddResult], [Draft.Discard] and [Draft.Refuse].
 type Draft struct {
 	*os.File
 	store        *Store
@@ -119,8 +119,8 @@ func (d *Draft) file(id protocol.ValueID) *File {
 	return &File{store: s, id: id, size: d.size, path: d.Name(), folder: d.folder}
 }
 
-// Add makes a copy of the draft's value known to the server, which may then send other workers here for it.
-func (d *Draft) Add(id protocol.ValueID, kept bool) *File {
+// add makes a copy of the draft's value known to the server, which may then send other workers here for it.
+func (d *Draft) add(id protocol.ValueID, kept bool) *File {
 	s, f := d.store, d.file(id)
 	f.kept = kept
 	s.mu.Lock()
@@ -138,7 +138,7 @@ func (s *Store) AddCopy(id protocol.ValueID, path string) {
 	for _, f := range s.folders() {
 		draft, err := s.create(f, info.Size(), s.measure(f).budget)
 		if err == nil && draft.fill(copyOf(path)) == nil {
-			draft.Add(id, false).Release()
+			draft.add(id, false).Release()
 			return
 		}
 	}
@@ -150,7 +150,7 @@ func (d *Draft) MayStay() bool {
 	return err == nil && !d.beyondBudget && d.size >= smallValue && !d.store.Leaving()
 }
 
-// AddResult is [Draft.Add] for a call's value. One that is not kept must be sent to the server. The file stays until
+// AddResult is add for a call's value. One that is not kept must be sent to the server. The file stays until
 // acknowledged is called, when the server has the call's report.
 func (d *Draft) AddResult(id protocol.ValueID, kept bool) (acknowledged func()) {
 	s, f := d.store, d.file(id)

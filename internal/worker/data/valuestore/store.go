@@ -116,9 +116,6 @@ func (f *File) Path() string {
 	return f.path
 }
 
-// Size is the value's size in bytes.
-func (f *File) Size() int64 { return f.size }
-
 // Share pins the file once more.
 func (f *File) Share() *File {
 	if f != nil {

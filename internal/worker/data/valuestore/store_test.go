@@ -94,7 +94,7 @@ func (n *node) draft(fill byte) *Draft {
 
 // add returns the path of a new idle copy.
 func (n *node) add(fill byte, kept bool) string {
-	f := n.draft(fill).Add(idOf(fill), kept)
+	f := n.draft(fill).add(idOf(fill), kept)
 	defer f.Release()
 	return f.Path()
 }

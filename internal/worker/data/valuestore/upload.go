@@ -12,8 +12,8 @@ import (
 // maxUploads keeps many workers from flooding the login node's disk.
 const maxUploads = 2
 
-// Upload puts a value that is here into the cluster's directory, and tells the server so.
-func (s *Store) Upload(ctx context.Context, id protocol.ValueID) error {
+// uploadNamed puts a value that is here into the cluster's directory, and tells the server so.
+func (s *Store) uploadNamed(ctx context.Context, id protocol.ValueID) error {
 	f, err := s.pinHere(ctx, id)
 	if err != nil {
 		return err
@@ -25,7 +25,7 @@ func (s *Store) Upload(ctx context.Context, id protocol.ValueID) error {
 	return s.upload(ctx, f)
 }
 
-// startUpload is [Store.Upload] in the background, which also tells the server of a failure. It needs the lock.
+// startUpload is uploadNamed in the background, which also tells the server of a failure. It needs the lock.
 func (s *Store) startUpload(id protocol.ValueID) {
 	if s.stores[id] != nil {
 		return
@@ -37,7 +37,7 @@ func (s *Store) startUpload(id protocol.ValueID) {
 	s.stores[id] = cancel
 	go func() {
 		defer cancel()
-		err := s.Upload(ctx, id)
+		err := s.uploadNamed(ctx, id)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.stores, id)
