@@ -103,7 +103,8 @@ type requestBody func() (io.Reader, int64)
 
 // exchange is repeat for a body that is in memory.
 func (c *Conn) exchange(ctx context.Context, method, path string, body []byte, read answerReader) error {
-	return c.repeat(ctx, method, path, func() (io.Reader, int64) { return bytes.NewReader(body), int64(len(body)) }, read)
+	whole := func() (io.Reader, int64) { return bytes.NewReader(body), int64(len(body)) }
+	return c.repeat(ctx, method, path, whole, read)
 }
 
 // repeat repeats a request until it succeeds or is refused. A refusal is an *api.Error; any other error is an outage.

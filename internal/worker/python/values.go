@@ -20,8 +20,8 @@ type input struct {
 	Kept bool   `json:"kept,omitempty"` // the runner has it
 }
 
-// detailsOf puts the values that a call needs into files, which stay until its launch is closed. It leaves out the input
-// with the name kept, which the runner has.
+// detailsOf puts the values that a call needs into files, which stay until its launch is closed. It leaves out the
+// input with the name kept, which the runner has.
 func detailsOf(l *launch.Launch, kept string) (details runner.Details, err error) {
 	a := l.Attempt
 	details.Time = a.Time.Seconds()

@@ -44,6 +44,9 @@ func (l *Links) Fetch(job task.JobID, name, to string) bool {
 	// name, and a download would then overwrite the blob through it.
 	draft := to + "." + rand.Text()
 	linked := l.try(linkTimeout, func(blobs *blobs.Blobs) error { return blobs.Lend(job, name, draft) })
+	if !linked {
+		_ = os.Remove(draft) // the blob may still be being checked
+	}
 	return linked && os.Rename(draft, to) == nil
 }
 

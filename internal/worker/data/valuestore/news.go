@@ -93,7 +93,7 @@ func (s *Store) addNews(news *protocol.ValueNews, id protocol.ValueID, what chan
 		}
 		return
 	}
-	// The server takes a want to mean that the copy has gone, and the news of its going to mean that the want has ended.
+	// To the server a want implies that the copy has gone, whereas Gone would end the want.
 	if t := s.fetches[id]; t != nil && t.asked {
 		if what&wanted != 0 {
 			news.Wanted = append(news.Wanted, protocol.Want{ValueID: id, Failed: t.failed})

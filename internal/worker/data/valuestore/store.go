@@ -127,12 +127,11 @@ func (f *File) Share() *File {
 }
 
 // pin needs the lock.
-func (f *File) pin() *File {
+func (f *File) pin() {
 	if f.idle != nil {
 		f.list().remove(f)
 	}
 	f.users++
-	return f
 }
 
 func (f *File) list() *idleList {

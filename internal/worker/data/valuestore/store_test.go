@@ -219,8 +219,8 @@ func TestASourceThatIsDamagedOrPurgedSaysSoAndTheNextOneServes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			from, to := newNode(t, false), newNode(t, false)
-			err := errors.Join(spoil(from.add('a', true)), to.directory.Put(1, idOf('a').Name, bytes.NewReader(content('a'))))
-			if err != nil {
+			stored := to.directory.Put(1, idOf('a').Name, bytes.NewReader(content('a')))
+			if err := errors.Join(stored, spoil(from.add('a', true))); err != nil {
 				t.Fatal(err)
 			}
 			pin := to.pinning(t.Context(), 'a')
