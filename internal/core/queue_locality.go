@@ -81,7 +81,7 @@ func (l *locality) fit(request *placement.Request, near []values.Nearby) ([]plac
 
 // stepsAside takes a queue's next task out if it should wait for its data, and reports whether it did.
 func (l *locality) stepsAside(q *queue) bool {
-	if q.job.Spec.Python == nil || len(l.deadlines) >= maxDataWaiters {
+	if q.job.Spec.Python == nil || len(l.waiters) >= maxDataWaiters {
 		return false
 	}
 	_, o := q.peek()
@@ -92,7 +92,8 @@ func (l *locality) stepsAside(q *queue) bool {
 	shares, there := l.fit(&q.class.Request, near)
 	waiter := dataWaiter{q, o, near[0].Worker, near[0].Bytes}
 	toMove := waiter.bytes - there
-	if shares == nil || toMove < worthWaiting || l.waitingFor(waiter.worker) >= l.workers.byID[waiter.worker].Size.CPUs {
+	enoughWait := l.waitingFor(waiter.worker) >= l.workers.byID[waiter.worker].Size.CPUs
+	if shares == nil || toMove < worthWaiting || enoughWait {
 		return false
 	}
 	if _, known := l.deadlines[waiter.id()]; !known {
@@ -119,7 +120,7 @@ func (l *locality) waitingFor(id placement.WorkerID) (count int) {
 
 // stepBack returns the waiters to the heads of their queues once their worker has room, or their time is up.
 func (l *locality) stepBack() {
-	if len(l.deadlines) == 0 {
+	if len(l.deadlines)+len(l.waiters) == 0 {
 		return
 	}
 	now := l.server.Now
@@ -139,7 +140,12 @@ func (l *locality) stepBack() {
 			l.queues.update(w.queue)
 		}
 	}
-	maps.DeleteFunc(l.deadlines, func(_ task.ID, deadline task.Instant) bool { return now.Since(deadline) > maxDataWait })
+	maps.DeleteFunc(l.deadlines, func(_ task.ID, until task.Instant) bool { return now.Since(until) > maxDataWait })
+}
+
+// noteStart forgets that a task has waited for its data.
+func (l *locality) noteStart(j *job, o task.Ordinal) {
+	delete(l.deadlines, task.ID{Job: j.ID, Ordinal: o})
 }
 
 // waiterOf returns nil unless a task waits for the worker that has its data.
@@ -159,8 +165,10 @@ func (l *locality) suitsSlot(sl *slot, o task.Ordinal) bool {
 		return true
 	}
 	toMove := near[0].Bytes
-	if here := slices.IndexFunc(near, func(n values.Nearby) bool { return n.Worker == sl.Shares[0].Worker }); here >= 0 {
-		toMove -= near[here].Bytes
+	for _, n := range near {
+		if n.Worker == sl.Shares[0].Worker {
+			toMove -= n.Bytes
+		}
 	}
 	return toMove < worthPlacing
 }

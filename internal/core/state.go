@@ -113,10 +113,11 @@ func New(wording cause.Wording) *State {
 	s.segments = &segments{server: server}
 	s.workers = &workerTable{server: server, ledger: ledger, blocks: blocks, byID: map[placement.WorkerID]*worker{}}
 	exclusions := &exclusions{server: server, pools: pools, workers: s.workers, queues: s.queues, ahead: s.ahead}
-	s.jobs = &jobTable{server: server, queues: s.queues, segments: s.segments, lineage: table.Lineage, onEnd: func(j *job) {
+	s.jobs = &jobTable{server: server, queues: s.queues, segments: s.segments, lineage: table.Lineage}
+	s.jobs.onEnd = func(j *job) {
 		s.out.effects.Ended = append(s.out.effects.Ended, j.ID)
 		exclusions.closeJob(j)
-	}}
+	}
 	s.Notifications = &Notifications{out: s.out, jobs: s.jobs}
 	s.jobs.notifications = s.Notifications
 	s.slots = &slotTable{

@@ -100,6 +100,7 @@ func (sc *scheduler) start(q *queue, request *placement.Request) *slot {
 		sc.queues.unreserve(q.class)
 		q.class.waitingSince = sc.server.Now
 	}
+	sc.locality.noteStart(q.job, o)
 	sl := sc.dispatch(q, b, o, 0, shares)
 	j, w := q.job, sc.workers.byID[shares[0].Worker]
 	j.scoreOn(w.ID)

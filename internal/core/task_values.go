@@ -114,8 +114,8 @@ func (t *jobTable) applyRemade(id task.ID) {
 	for _, o := range takers {
 		// The taker looks at its inputs from the start again, so it no longer waits for a later one.
 		if call := j.Calls[o]; call != nil && j.Phases[o] == blocked {
-			input := call.Inputs[j.metInputs[o]]
-			put(&j.waiters, input, slices.DeleteFunc(j.waiters[input], func(other task.Ordinal) bool { return other == o }))
+			input, isTaker := call.Inputs[j.metInputs[o]], func(waiter task.Ordinal) bool { return waiter == o }
+			put(&j.waiters, input, slices.DeleteFunc(j.waiters[input], isTaker))
 		}
 		delete(j.metInputs, o)
 		t.review.add(j.batchOf(o).one(j, o))

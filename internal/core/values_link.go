@@ -31,7 +31,8 @@ func (l *valuesLink) Worker(id placement.WorkerID) values.Worker {
 	w := l.workers.byID[id]
 	return values.Worker{
 		Peer: w.Peer(), Group: w.Size.Group, End: w.Size.End, Local: w.Local != 0,
-		Connected: w.connected, Leaving: w.leaving, Lasting: w.open && (w.Block == 0 || len(w.slots) > 0),
+		Connected: w.connected, Leaving: w.leaving,
+		Lasting: w.open && (w.Block == 0 || len(w.slots) > 0),
 	}
 }
 

@@ -13,8 +13,8 @@ import (
 
 const megabyte = 1 << 20
 
-// holderScript is an executor's client, as job 1 of a cluster. It notes the orders about values, in which "v0" is the value
-// of call 0. The test itself answers for the workers.
+// holderScript is an executor's client, as job 1 of a cluster. It notes the orders about values, in which "v0" is
+// the value of call 0. The test itself answers for the workers.
 type holderScript struct {
 	*cluster
 	seq     uint64

@@ -144,11 +144,13 @@ func TestWhatMayBecomeOfAValue(t *testing.T) {
 		"a reader that may be retried": {
 			change: func(_ *task.Job, step *task.Step) { step.Retries = 1 }, readers: 1, want: protocol.Hold,
 		},
-		"a named executor": {change: func(job *task.Job, _ *task.Step) { job.Name = "n" }, readers: 1, want: protocol.Hold},
-		"no lost retries":  {change: func(_ *task.Job, step *task.Step) { step.LostRetries = 0 }},
-		"a result file":    {change: func(_ *task.Job, step *task.Step) { step.Creates = task.Paths{"out{index}"} }},
-		"an output file":   {change: func(_ *task.Job, step *task.Step) { step.Stdout = "out{index}" }},
-		"an actor's user":  {call: task.Call{Once: true}, readers: 1},
+		"a named executor": {
+			change: func(job *task.Job, _ *task.Step) { job.Name = "n" }, readers: 1, want: protocol.Hold,
+		},
+		"no lost retries": {change: func(_ *task.Job, step *task.Step) { step.LostRetries = 0 }},
+		"a result file":   {change: func(_ *task.Job, step *task.Step) { step.Creates = task.Paths{"out{index}"} }},
+		"an output file":  {change: func(_ *task.Job, step *task.Step) { step.Stdout = "out{index}" }},
+		"an actor's user": {call: task.Call{Once: true}, readers: 1},
 	} {
 		s := newHolderScript(newCluster(t), test.change)
 		s.call(append([]task.Call{test.call}, slices.Repeat([]task.Call{takes(0)}, test.readers)...)...)

@@ -9,6 +9,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/server/inbox"
 	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/server/storage"
+	"github.com/sortie-hpc/sortie/internal/task"
 )
 
 // valueErrands does what the table of values needs done in the cluster's directory. The disk may be slow, so that
@@ -57,7 +58,10 @@ func (e *valueErrands) delete(ids []protocol.ValueID) {
 	if err := e.files.RemoveValues(ids); err != nil {
 		e.log.Print("cannot delete a value that is no longer needed: ", err)
 	}
-	e.inbox.Post(func(*reactor.Reactor) { e.deleting, e.files.Garbage.Blobs = false, true })
+	e.inbox.Post(func(r *reactor.Reactor) {
+		r.Core.Values.Deleted(ids)
+		e.deleting, e.files.Garbage.Blobs = false, true
+	})
 }
 
 // storeAll has the workers put the values that are still needed into the directory, before they are told to leave.
@@ -72,6 +76,7 @@ func (e *valueErrands) storeAll(ctx context.Context) {
 	if count == 0 {
 		return
 	}
+	e.log.Printf("storing %s that only workers have, before they leave", task.FormatBytes(bytes))
 	_ = e.inbox.Await(ctx, drainTimeout+values.TimeToMove(bytes), func(r *reactor.Reactor) bool {
 		count, _ = r.Core.Values.Unstored()
 		return count == 0 || r.Disk.Trouble() != nil

@@ -75,6 +75,10 @@ func (l *link) cut() {
 
 func (l *link) Send(message links.Message) {
 	l.require(message.Other == nil || message.Other.Refusal == "", "a worker is refused: %+v", message.Other)
+	// On a stalled disk an order to stop goes without its record. If a crash loses that record, the task runs again.
+	if t := l.peer.reactor.Disk.Trouble(); message.Order.Stop != 0 && t != nil && t.Stalled {
+		l.attempts[message.Order.Stop].excused = true
+	}
 	l.toWorker(message.Order)
 	l.Flush()
 }

@@ -198,7 +198,8 @@ func (w *world) checkDependencies(a *attempt) {
 			w.require(input.listened() || input.outcome == task.Done, "task %v starts before its service", a.id)
 			continue
 		}
-		w.require(input.outcome == task.Done || input.remade, "task %v starts while a dependency is %q", a.id, input.outcome)
+		wasDone := input.outcome == task.Done || input.remade
+		w.require(wasDone, "task %v starts while a dependency is %q", a.id, input.outcome)
 	}
 }
 

@@ -38,8 +38,8 @@ func (w *world) runScript(j *job) {
 	if j.left {
 		return
 	}
-	if s := w.server; s != nil && j.id != 0 {
-		s.handle(func() { s.stepScript(j) })
+	if w.server != nil && j.id != 0 {
+		w.server.stepScript(j)
 	}
 	w.after(w.within(w.pace/2), func() { w.runScript(j) })
 }
@@ -47,18 +47,22 @@ func (w *world) runScript(j *job) {
 func (s *server) stepScript(j *job) {
 	if j.attached && j.attends != s {
 		j.attends = s
-		s.state.Jobs.Attend(j.id, 1)
+		s.handle(func() { s.state.Jobs.Attend(j.id, 1) })
 	}
-	s.release(j)
+	if j.releasedTo < j.acknowledged {
+		s.handle(func() { s.release(j) })
+	}
 	unread := false
 	for o, t := range j.tasks[:j.size] {
-		if t.fetched && !t.read {
-			unread = true
-			s.read(task.ID{Job: j.id, Ordinal: task.Ordinal(o)}, t)
+		unread = unread || (t.fetched && !t.read)
+		if t.fetched && !t.read && t.outcome != "" && s.chance(0.3) {
+			s.handle(func() { s.read(task.ID{Job: j.id, Ordinal: task.Ordinal(o)}, t) })
 		}
 	}
 	if !unread && len(j.unsent) == 0 && s.state.View.Over(j.id) {
-		s.requireNoError(s.state.Values.Release(j.id, api.Release{All: true}), "a release is refused")
+		s.handle(func() {
+			s.requireNoError(s.state.Values.Release(j.id, api.Release{All: true}), "a release is refused")
+		})
 		s.onceSafe(func() { j.left = true })
 	}
 }
@@ -82,9 +86,6 @@ func (s *server) release(j *job) {
 
 // read tries once to get the value of a call.
 func (s *server) read(id task.ID, t *item) {
-	if t.outcome == "" || s.chance(0.5) {
-		return
-	}
 	at, err := s.state.Values.Locate(id, s.chance(0.1))
 	s.requireNoError(err, "a value cannot be located")
 	view := s.state.Status.Task(id)
@@ -106,8 +107,23 @@ func (s *server) read(id task.ID, t *item) {
 				s.tally["values that scripts read"]++
 				t.read = true
 				s.witness(id, s.contentOf(id.Job, values[0]))
+				s.mayLoseAfterReading(t, protocol.ValueID{Job: id.Job, Name: values[0].Blob})
 			}
 		})
+	}
+}
+
+// mayLoseAfterReading kills the workers that have a value which has just been read, and has the script read it again.
+func (w *world) mayLoseAfterReading(t *item, value protocol.ValueID) {
+	if w.lossesAfterReading == 0 || value.Name == "" || w.disk.blobs[value] {
+		return
+	}
+	w.lossesAfterReading--
+	t.read = false
+	for _, k := range slices.Clone(w.workers) {
+		if k.store.copies[value] != nil {
+			w.after(0, k.exit)
+		}
 	}
 }
 
@@ -119,8 +135,8 @@ func (w *world) canFetch(id task.ID, values []task.Value, holders map[string][]a
 			continue
 		}
 		gives := func(k *worker) bool {
-			named := slices.ContainsFunc(holders[value.Blob], func(p api.Peer) bool { return p.Token == k.identity.Token })
-			return named && k.store.copies[name] != nil
+			isIt := func(p api.Peer) bool { return p.Token == k.identity.Token }
+			return slices.ContainsFunc(holders[value.Blob], isIt) && k.store.copies[name] != nil
 		}
 		if !slices.ContainsFunc(w.workers, gives) {
 			return false

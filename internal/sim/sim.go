@@ -50,6 +50,8 @@ type world struct {
 	inRunner map[protocol.ValueID]bool // the values that were made to be handed over
 	// lostWorkers counts the workers that have gone, or were given up, without having been evacuated.
 	lostWorkers int
+	// lossesAfterReading is how many more values are lost just after a script has read them.
+	lossesAfterReading int
 
 	// pace is the scale of the gaps between submissions and faults.
 	pace time.Duration
@@ -117,6 +119,7 @@ func (w *world) populate() {
 			w.after(w.within(storm), func() { fault(w) })
 		}
 	}
+	w.lossesAfterReading = pick(w, 0, 0, 1, 3)
 	w.after(storm, func() { w.calm = true })
 }
 

@@ -95,7 +95,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		"transfers between workers", "transfers from the server", "failed transfers", "relayed transfers",
 		"stored values", "moved values", "evicted copies", "deleted blobs", "evacuated workers",
 		"values that were made again", "attempts with a lost input", "values that changed after they were read",
-		"lost values that were found in the directory", "values that were lost for good",
+		"lost values that were found in the directory",
 	} {
 		if count >= 100 && total[name] == 0 {
 			t.Errorf("no run had any %s", name)

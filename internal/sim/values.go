@@ -186,6 +186,7 @@ func (s *server) doErrands() {
 				s.tally["deleted blobs"]++
 				delete(s.disk.blobs, id)
 			}
+			s.state.Values.Deleted(errands.Delete)
 		})
 	}
 }

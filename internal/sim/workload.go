@@ -50,7 +50,7 @@ func (w *world) newJob() *job {
 	j.unsent[0].Job = spec
 	if j.unsent[0].Steps[0].Source == task.Calls {
 		spec.Python = &task.Python{Executable: "python"}
-		// The retry of an earlier job could revive the calls of an attached executor, which keeps no arguments for that.
+		// A retry of an earlier job could revive an attached executor's calls, which keep no arguments for that.
 		j.attached = len(j.after) == 0 && w.chance(0.7)
 		spec.Attached = j.attached
 	}

@@ -69,7 +69,8 @@ func (t *Table) Evacuate(id placement.WorkerID) bool {
 	n.departure.idleUntil = now.Add(evacuationLease)
 	isSafe := func(h *holder) bool { return h.kept && !t.departs(h.node) }
 	for name, h := range n.holds {
-		if _, part := t.Lineage.result(name); part != nil && !part.Stored && !slices.ContainsFunc(h.value.holders, isSafe) {
+		_, part := t.Lineage.result(name)
+		if part != nil && !part.Stored && !slices.ContainsFunc(h.value.holders, isSafe) {
 			return now >= n.departure.idleGiveUp
 		}
 	}
@@ -77,6 +78,7 @@ func (t *Table) Evacuate(id placement.WorkerID) bool {
 }
 
 // move sends a value to the lasting worker that keeps least, and reports whether the value is on its way there.
+// A worker on the server's host is passed over, as storing the value would cost the same and be safer.
 func (t *Table) move(v *value) bool {
 	leaves := func(h *holder) bool { return t.cluster.Worker(h.node.id).Leaving }
 	if v.moveFailed || slices.ContainsFunc(v.holders, leaves) { // a worker that is leaving stores its values itself
@@ -90,7 +92,7 @@ func (t *Table) move(v *value) bool {
 	for _, n := range t.copies.nodes {
 		w := t.cluster.Worker(n.id)
 		endsSoon := w.End != 0 && w.End.Since(t.server.Now) < 4*walltimeLead
-		if !w.Connected || !w.Lasting || endsSoon || t.departs(n) {
+		if !w.Connected || !w.Lasting || w.Local || endsSoon || t.departs(n) {
 			continue
 		}
 		load := n.keptBytes + int64(len(n.wants))*v.size

@@ -2,7 +2,6 @@ package values
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -177,7 +176,6 @@ func (t *Table) tend(j *Job) {
 
 // measure sums up a job's values that are only on workers, and the blobs that stay only for making those again.
 func (l *Lineage) measure(j *Job) (held, pinned int64) {
-	isRemakeable := func(c *call) bool { return c.Role == remakeable }
 	for name, u := range j.users {
 		if u.remakeable > 0 && j.isOnlyPinned(name) {
 			pinned += max(u.size, task.MaxInlineValue)
@@ -187,7 +185,7 @@ func (l *Lineage) measure(j *Job) (held, pinned int64) {
 		c, part := l.result(protocol.ValueID{Job: j.id, Name: name})
 		if !part.Stored {
 			held += part.Size
-		} else if c.stored() && !c.needed() && slices.ContainsFunc(slices.Collect(maps.Values(c.takers)), isRemakeable) {
+		} else if c.isOnlyPinned() {
 			pinned += part.Size
 		}
 	}

@@ -199,7 +199,7 @@ func (l *Lineage) Fault(id task.ID) string {
 	if c := l.call(id); c == nil || !c.Changed {
 		return ""
 	}
-	return fmt.Sprintf("the value of task %d was lost with its worker after it had been used, and running the call again "+
-		"did not give the same value; make the call repeatable, as with a seed, "+
+	return fmt.Sprintf("the value of task %d was lost with its worker after it had been used, "+
+		"and running the call again did not give the same value; make the call repeatable, as with a seed, "+
 		"or give it lost_retries=0 so that its value is stored at once", id.Ordinal)
 }

@@ -123,7 +123,7 @@ func (ts *transfers) answer(w *want, from origins) {
 	}
 	wanter := ts.cluster.Worker(w.node.id)
 	peers := ts.peersFor(w, &wanter, where)
-	free := slices.IndexFunc(peers, func(h *holder) bool { return h.sending < fanOut && h.node.sending < maxFromWorker })
+	free := slices.IndexFunc(peers, (*holder).maySend)
 	// A worker that has found no peer that answers does not wait for another to get the value from the server.
 	ownCopy := wanter.Local || len(w.failed) > 0 || !slices.ContainsFunc(v.wants, ts.isFirstCopy)
 	switch {
@@ -141,6 +141,8 @@ func (ts *transfers) answer(w *want, from origins) {
 		}
 	}
 }
+
+func (h *holder) maySend() bool { return h.sending < fanOut && h.node.sending < maxFromWorker }
 
 // isFirstCopy reports whether a worker is fetching from the server, and will then be a source for the others.
 func (ts *transfers) isFirstCopy(w *want) bool {

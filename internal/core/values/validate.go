@@ -29,7 +29,7 @@ func (t *Table) Validate(isFinal func(task.ID) bool) error {
 		}
 	}
 	if fromServer != t.transfers.fromServer {
-		return fmt.Errorf("the server is counted as sending %d values, but sends %d", t.transfers.fromServer, fromServer)
+		return fmt.Errorf("the server counts %d transfers, but has %d", t.transfers.fromServer, fromServer)
 	}
 	return nil
 }

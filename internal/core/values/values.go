@@ -84,6 +84,8 @@ type Table struct {
 	unclaimed map[protocol.ValueID]bool
 	// errands is the work in the cluster's directory that the server has yet to take.
 	errands Errands
+	// undeleted counts each job's blobs that are to be deleted, and have not been yet.
+	undeleted map[task.JobID]int
 	// storingAll says that the cluster is about to stop.
 	storingAll bool
 	lastTick   task.Instant
@@ -91,7 +93,7 @@ type Table struct {
 
 // Errands is work in the cluster's directory, which the server does beside its loop.
 type Errands struct {
-	// Delete lists blobs that nothing needs, once the records so far are safe.
+	// Delete lists blobs that nothing needs, once the records so far are safe. It is answered with [Table.Deleted].
 	Delete []protocol.ValueID
 	// Look lists values that no worker has. A worker may have stored one as it left, without being heard.
 	// Each is answered with [Table.Looked].
@@ -104,7 +106,7 @@ func New(server *conditions.Server, cluster Cluster) *Table {
 	copies := &copies{values: map[protocol.ValueID]*value{}, nodes: map[placement.WorkerID]*node{}}
 	return &Table{
 		Lineage: lineage, server: server, cluster: cluster, copies: copies, unclaimed: map[protocol.ValueID]bool{},
-		transfers: &transfers{cluster: cluster, copies: copies},
+		transfers: &transfers{cluster: cluster, copies: copies}, undeleted: map[task.JobID]int{},
 	}
 }
 
@@ -121,8 +123,20 @@ func (t *Table) Release(id task.JobID, request api.Release, unfinished func(task
 	}
 }
 
-// HasErrands reports whether [Table.TakeErrands] would return any.
-func (t *Table) HasErrands() bool { return len(t.errands.Delete)+len(t.errands.Look) > 0 }
+// Deleted says that the server has done with some of [Errands.Delete].
+func (t *Table) Deleted(ids []protocol.ValueID) {
+	for _, id := range ids {
+		t.undeleted[id.Job]--
+		if t.undeleted[id.Job] == 0 {
+			delete(t.undeleted, id.Job)
+		}
+	}
+}
+
+// Deleting reports whether some blob of a job may be about to be deleted.
+func (t *Table) Deleting(id task.JobID) bool {
+	return t.undeleted[id] > 0 || len(t.Lineage.discarded) > 0
+}
 
 // TakeErrands hands over the errands that have built up.
 func (t *Table) TakeErrands() (errands Errands) {
@@ -167,6 +181,7 @@ func (t *Table) discard(id protocol.ValueID, stored bool) {
 	}
 	if stored {
 		t.errands.Delete = append(t.errands.Delete, id)
+		t.undeleted[id.Job]++
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/core"
@@ -13,10 +14,18 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
+const deletionTimeout = 2 * time.Second
+
+// release gives the deletions of a client that leaves a moment, so that the space is free when its script goes on.
 func (h values) release(r *http.Request, request *api.Release) (any, error) {
-	return onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (none, error) {
-		return none{}, s.Core.Values.Release(id, *request)
+	job, err := onJob(h.loop, r, func(s *reactor.Reactor, id task.JobID) (task.JobID, error) {
+		return id, s.Core.Values.Release(id, *request)
 	})
+	if err == nil && request.All {
+		deleted := func(s *reactor.Reactor) bool { return !s.Core.Values.Deleting(job) }
+		err = h.loop.Await(r.Context(), deletionTimeout, deleted)
+	}
+	return none{}, err
 }
 
 // locate says where a call's values are, and waits for one poll if they are not to be had yet.
@@ -28,15 +37,15 @@ func (h values) locate(r *http.Request) (any, error) {
 	var at table.Location
 	var view core.TaskView
 	ctx, stored := r.Context(), r.FormValue("stored") != ""
-	err = awaitJob(ctx, h.loop, r.PathValue("job"), pollTimeout, func(s *reactor.Reactor, job task.JobID) (bool, error) {
+	find := func(s *reactor.Reactor, job task.JobID) (_ bool, err error) {
 		id := task.ID{Job: job, Ordinal: task.Ordinal(ordinal)}
-		var err error
 		at, err = s.Core.Values.Locate(id, stored)
 		if err == nil && at.Waiting == "" {
 			view = s.Core.Status.Task(id)
 		}
 		return at.Waiting == "", err
-	})
+	}
+	err = awaitJob(ctx, h.loop, r.PathValue("job"), pollTimeout, find)
 	if err != nil || at.Waiting != "" || at.Failure != "" {
 		return api.Located{Waiting: at.Waiting, Failure: at.Failure}, err
 	}
