@@ -65,7 +65,7 @@ def test_state_and_unanswered_calls_carry_over_each_move_exactly_once():
     with sortie.Executor(local_cpus=3) as pool:
         # Its constructor needs this large value at each start, although the script has dropped it.
         last = pool.actor(Saving, pool.submit(np.ones, 100_000))
-        first = pool.actor(Saving)
+        first = pool.actor(Saving, pool.put(np.ones(50_000)))
         task, counts = pool.submit(feed, last), []
         for number in range(300):
             counts.append(first.add(("script", number), last))
@@ -79,7 +79,7 @@ def test_state_and_unanswered_calls_carry_over_each_move_exactly_once():
         for name, count in (("script", 300), ("task", 200)):
             assert [number for who, number in entries if who == name] == list(range(count))
         assert (first.run(attempt).result(), last.run(attempt).result()) == (4, 5)
-        assert last.weigh().result() == 100_000
+        assert (first.weigh().result(), last.weigh().result()) == (50_000, 100_000)
 
         # A crash after a move must not bring back the state that was saved for the move.
         with pytest.raises(sortie.ActorError, match="exited with code 3"):

@@ -253,7 +253,10 @@ def test_a_task_fails_if_a_method_failed_and_it_did_not_look(shared, actor):
         try:
             log.run(int, "ten").result()
         except ValueError:
-            return "seen"
+            try:
+                log.run(lambda: log.pid().result()).result()
+            except sortie.ActorError:
+                return "seen"
 
     log = actor()
     with pytest.raises(sortie.ActorError, match=r"Log\.run failed with ValueError.*ten"):
@@ -400,4 +403,32 @@ def test_calls_go_on_while_the_server_is_away(cluster):
             assert not concurrent.futures.wait([log.add(n) for n in range(100)], 60).not_done
         finally:
             os.kill(cluster.server_pid(), signal.SIGCONT)
+        cluster.kill_server()
+        cluster("up")
+        assert pool.submit(log.add, "after").result() == 102
     assert cluster.counts("kept")["done"] == 1
+
+
+def test_a_resumed_script_ends_the_actor_that_its_killed_run_has_left(cluster, scripts):
+    text = """
+        import os, sys, sortie
+
+        pool = sortie.Executor(dir=sys.argv[1], name="again", resume=True)
+        print(pool.options(gpus=1).actor(list, [1]).pop().result(), flush=True)
+        if sys.argv[2:]:
+            os.kill(os.getpid(), 9)
+    """
+    cluster("up", "--local-workers", 1, "--local-gpus", 1)
+    assert scripts.start(text, cluster.dir, "die").communicate(timeout=90)[0] == "1\n"
+    assert scripts.run(text, cluster.dir) == "1\n"
+
+
+def test_killing_the_executor_ends_a_busy_actor_and_raises_nothing(gate):
+    with sortie.Executor(local_cpus=2) as pool:
+        log = pool.actor(Log)
+        held = log.run(gate.hold)
+        waiting = pool.submit(abs, held)
+        (pid,) = wait_until(gate.pids)
+        pool.kill()
+    assert waiting.done() and type(held.exception()) is sortie.ActorError
+    wait_until(lambda: not alive(pid))
