@@ -245,7 +245,9 @@ def test_a_task_that_runs_again_repeats_only_what_is_idempotent(shared, actor):
     log, retried = actor(), shared.options(retries=1)
     with pytest.raises(sortie.ActorError, match=r"count twice.*Log\.idempotent_methods"):
         retried.submit(fails_once, log.add, "once").result()
-    assert retried.submit(fails_once, log.entries).result() == ["once"]
+    with pytest.raises(sortie.ActorError, match="count twice"):
+        retried.submit(fails_once, lambda: sortie.Executor().submit(log.add, "nested")).result()
+    assert retried.submit(fails_once, log.entries).result() == ["once", "nested"]
 
 
 def test_a_task_fails_if_a_method_failed_and_it_did_not_look(shared, actor):
@@ -406,7 +408,7 @@ def test_calls_go_on_while_the_server_is_away(cluster):
         cluster.kill_server()
         cluster("up")
         assert pool.submit(log.add, "after").result() == 102
-    assert cluster.counts("kept")["done"] == 1
+    assert cluster.counts("kept")["done"] == 2
 
 
 def test_a_resumed_script_ends_the_actor_that_its_killed_run_has_left(cluster, scripts):

@@ -39,6 +39,10 @@ class Handle:
     #: Where the task is, as a `sockets.Address`.
     _address: Any
 
+    def _reduce_for_call(self) -> Any:
+        """Replaces `__reduce__` when an executor sends the handle to one of its calls."""
+        return self.__reduce__()
+
     def _task(self) -> Any:
         """Returns the future of the handle's task, if a call cannot start without that task."""
 

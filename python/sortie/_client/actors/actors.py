@@ -81,7 +81,7 @@ class Actors:
         self._caller.connection_to(target).task = future
         caller.owners[token], _by_token[token] = self._caller, self
         future.add_done_callback(lambda _: self._forget(target))
-        return Actor(target, methods, owner)
+        return Actor(target, methods, owner=owner)
 
     def _forget(self, target: Target) -> None:
         self._tasks.pop(target, None)

@@ -18,6 +18,7 @@ from ..results import ResultPickler
 from . import messages
 from .connection import Call, Connection, Saved, Target
 from .futures import Failures, MethodFuture
+from .messages import Origins
 
 #: The name of a call that runs no method. It says that the caller's task has saved its work, and
 #: that the next attempt will continue it.
@@ -61,23 +62,23 @@ class Caller:
             target.token, Connection(target, self.failures, self._pickle_input, self._is_actor)
         )
 
-    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
-        return self._call(target, method, args, kwargs, None)
+    def use(self, target: Target) -> Origins:
+        """Notes that the running task uses an actor. Returns that task, if it may run again."""
+        return ()
 
-    def _call(
+    def call(
         self,
         target: Target,
         method: str,
         args: Any,
         kwargs: dict[str, Any],
-        origin: messages.Origin | None,
-        server: threading.Thread | None = None,
+        origins: Origins,
     ) -> MethodFuture:
         """Arguments that cannot be pickled raise here, as the future may never be looked at."""
-        content = method, args, kwargs, origin
+        content = method, args, kwargs, origins + self.use(target)
         inputs: list[Any] = []
         future = MethodFuture()
-        future._server = server
+        future._server = server = self._server_of(target)
         body: messages.Body
         if SCALARS.issuperset(map(type, args)) and not kwargs:
             body = messages.CALL, pickle.dumps(content, PROTOCOL), ()
@@ -90,6 +91,10 @@ class Caller:
         may_wait = thread is not server and not thread.name.startswith("sortie-")
         self.connection_to(target).add(Call(method, body, future, inputs), may_wait)
         return future
+
+    def _server_of(self, target: Target) -> threading.Thread | None:
+        """Returns the thread that runs an actor's methods, if this process is that actor."""
+        return None
 
     def _pickle(
         self, value: object, inputs: list[Any], buffer_callback: Any, future: MethodFuture
@@ -130,22 +135,22 @@ class ProcessCaller(Caller):
     def __init__(self, is_runner: bool) -> None:
         super().__init__()
         self._is_runner = is_runner
-        self._origin: messages.Origin | None = None
+        self._own: Origins = ()
         #: The actors that the running task has called.
         self._used: dict[bytes, Target] = {}
 
-    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
+    def use(self, target: Target) -> Origins:
         if not self._used:
             self._watch_for_end()
         self._used[target.token] = target
-        return self._call(target, method, args, kwargs, self._origin)
+        return self._own
 
     def _watch_for_end(self) -> None:
         if "_sortie.runner" in sys.modules:
             job, index, attempt = (
                 int(os.environ[f"SORTIE_{name}"]) for name in ("JOB", "INDEX", "ATTEMPT")
             )
-            self._origin = job, index, attempt
+            self._own = ((job, index, attempt),)
         if self._is_runner:
             handles.at_end.append(self._end_call)
             return
@@ -158,7 +163,7 @@ class ProcessCaller(Caller):
         try:
             if isinstance(error, SystemExit) and not error.code:  # it has saved at a checkpoint
                 for target in list(self._used.values()):
-                    self.call(target, CONTINUES, (), {})
+                    self.call(target, CONTINUES, (), {}, ())
             self.finish()
         finally:
             self._used.clear()
@@ -184,12 +189,21 @@ class ActorCaller(Caller):
         #: For each connection, how many calls it had after the latest one that a method made.
         self._marks: dict[Connection, int] = {}
 
-    def call(self, target: Target, method: str, args: Any, kwargs: dict[str, Any]) -> MethodFuture:
-        server = self._thread if target.token == self._token else None
-        future = self._call(target, method, args, kwargs, None, server)
+    def call(
+        self,
+        target: Target,
+        method: str,
+        args: Any,
+        kwargs: dict[str, Any],
+        origins: Origins,
+    ) -> MethodFuture:
+        future = super().call(target, method, args, kwargs, origins)
         if threading.current_thread() is self._thread:  # a thread of the object may never rest
             self._mark(self.connection_to(target))
         return future
+
+    def _server_of(self, target: Target) -> threading.Thread | None:
+        return self._thread if target.token == self._token else None
 
     def _mark(self, connection: Connection) -> None:
         self._made += 1

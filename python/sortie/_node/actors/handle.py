@@ -8,6 +8,7 @@ from ..handles import Handle
 from .caller import caller_of, owners
 from .connection import Target
 from .futures import MethodFuture
+from .messages import Origins
 
 
 class Actor(Handle):
@@ -18,11 +19,14 @@ class Actor(Handle):
     """
 
     # The handle holds nothing that changes, so a global that holds it is sent only once.
-    __slots__ = ("_methods", "_owner", "_target")
+    __slots__ = ("_methods", "_origins", "_owner", "_target")
 
-    def __init__(self, target: Target, methods: tuple[str, ...], owner: object = None) -> None:
+    def __init__(
+        self, target: Target, methods: tuple[str, ...], origins: Origins = (), owner: object = None
+    ) -> None:
         """The handle keeps `owner` alive, because an executor shuts down when that is freed."""
         self._owner = owner
+        self._origins = origins
         self._target = target
         self._methods = methods
 
@@ -60,7 +64,12 @@ class Actor(Handle):
         return hash(self._target.token)
 
     def __reduce__(self) -> Any:
-        return Actor, (self._target, self._methods)
+        return Actor, (self._target, self._methods, self._origins)
+
+    def _reduce_for_call(self) -> Any:
+        """A task that runs again submits its calls again, and so is among their origins."""
+        own = caller_of(self._target.token).use(self._target)
+        return Actor, (self._target, self._methods, self._origins + own)
 
     def __repr__(self) -> str:
         address = self._target.address
@@ -77,8 +86,8 @@ class _Method:
         self._name = name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> MethodFuture:
-        target = self._actor._target
-        return caller_of(target.token).call(target, self._name, args, kwargs)
+        target, origins = self._actor._target, self._actor._origins
+        return caller_of(target.token).call(target, self._name, args, kwargs, origins)
 
     def __reduce__(self) -> Any:
         return _Method, (self._actor, self._name)

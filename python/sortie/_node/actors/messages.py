@@ -18,7 +18,7 @@ from ..channel import Channel, header
 
 # From a caller.
 HELLO = 0  # the number is that of its first unanswered call; the data is a `Hello`
-CALL = 1  # the data is a pickle of the method's name, args and kwargs, and of the caller's `Origin`
+CALL = 1  # the data is a pickle of the method's name, args and kwargs, and of the call's `Origins`
 CALL_WITH_INPUTS = 2  # the data is a pickle of a call's data, and of the pickles of its futures
 ACK = 3  # the caller has all replies before that number
 # From the script, each on a connection of its own. The data is the actor's token.
@@ -33,8 +33,9 @@ REFUSED = 10  # the data is the reason why the actor takes nothing from this cal
 #: The actor's token, the caller's id, the count of its earlier connections, and its `deadline`
 #: if it is an actor itself.
 Hello = Tuple[bytes, bytes, int, Optional[float]]
-#: The job, the index and the attempt of the task that makes a call.
-Origin = Tuple[int, int, int]
+#: The job, the index and the attempt of the tasks that would make a call again if they ran again:
+#: those that have submitted the caller's task, and then that task itself.
+Origins = Tuple[Tuple[int, int, int], ...]
 #: How many calls an actor's methods have made, whether some are unanswered, and what failed unseen.
 Progress = Tuple[int, bool, str]
 #: The kind, the data and the buffers of a call or a reply, none of which can change any more.

@@ -71,9 +71,10 @@ class Methods:
             return reply[0] | messages.PRINTED, pickle.dumps(printed, PROTOCOL), reply[2]
         return reply
 
-    def _call(self, name: str, args: Any, kwargs: Any, origin: messages.Origin | None) -> object:
-        if origin and name not in self._idempotent:
-            self._refuse_repeat(name, *origin)
+    def _call(self, name: str, args: Any, kwargs: Any, origins: messages.Origins) -> object:
+        if origins and name not in self._idempotent:
+            for origin in origins:
+                self._refuse_repeat(name, *origin)
         if name == CONTINUES:
             return None
         value = getattr(self._instance, name)(*args, **kwargs)
@@ -87,8 +88,9 @@ class Methods:
         elif earlier != attempt and name != CONTINUES:
             cls = type(self._instance).__name__
             raise ActorError(
-                f"{cls}.{name} was not called, because this is attempt {attempt} of task {index}, "
-                f"and the actor has run calls of attempt {earlier}, which would then count twice; "
+                f"{cls}.{name} was not called, because it comes from attempt {attempt} of task "
+                f"{index} of job {job}, and the actor has run calls of attempt {earlier}, "
+                "which would then count twice; "
                 f"if repeating them does no harm, list those methods in {cls}.idempotent_methods"
             )
 

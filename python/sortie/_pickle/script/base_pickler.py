@@ -56,6 +56,7 @@ class ScriptPickler(Pickler):
             return self.reduce_future(obj)
         elif issubclass(kind, Handle):
             self.held.append(obj)
+            return obj._reduce_for_call()
         elif issubclass(kind, ModuleType):
             self._used.names.add(obj.__name__)
         elif owners.is_process_state(kind):
