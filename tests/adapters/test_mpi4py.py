@@ -364,15 +364,15 @@ def test_nodes_need_sortie_but_not_the_script(tmp_path):
 def test_an_argument_that_calls_share_is_sent_once():
     script = """
     import numpy
-    from sortie._client.job.intake import Intake
+    from sortie._client.job.connection import Connection
 
     def change(n, array, table, again):
         array[0] += n
         return int(array[0]), len(table), array is again
 
     if __name__ == "__main__":
-        sent, send = [], Intake.send_part
-        Intake.send_part = lambda *args: sent.extend(map(len, args[2])) or send(*args)
+        sent, send = [], Connection.send_part
+        Connection.send_part = lambda *a, **k: sent.extend(map(len, a[2])) or send(*a, **k)
         array, table = numpy.zeros(250_000), {str(n): n for n in range(100_000)}
         with MPIPoolExecutor(2) as pool:
             results = pool.starmap(change, [(n, array, table, array) for n in range(6)])

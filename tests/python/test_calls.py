@@ -243,15 +243,14 @@ def test_a_node_does_not_keep_every_function(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
 
     def closure(number):
-        data = bytes([number]) * (8 << 20)
+        data = bytes([number]) * (1 << 20)
         return lambda: data[-1]
 
     with sortie.Executor(local_cpus=1) as pool:
-        for number in range(24):
+        for number in range(40):
             assert pool.submit(closure(number)).result() == number
-        # 128 MB that are idle, and the one that the runner has.
-        assert sum(path.stat().st_size >> 20 for path in tmp_path.rglob("value-*")) <= 128 + 8
-        assert list(tmp_path.rglob("value-*"))
+        # The script keeps up to 32 large functions for later calls, and then starts afresh.
+        wait_until(lambda: len(list(tmp_path.glob("sortie-worker-*/values/*"))) == 8)
         assert pool.submit(closure(0)).result() == 0
 
 

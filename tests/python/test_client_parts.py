@@ -18,6 +18,7 @@ from sortie._client.calls.inputs import reduce_future
 from sortie._client.calls.part_store import PartStore
 from sortie._client.calls.program import RUNNER_MODULES
 from sortie._client.calls.steps import Steps
+from sortie._client.future import original_of
 from sortie._client.job.intake import Intake
 from sortie._client.job.interrupts import InterruptWatch
 from sortie._client.job.outbox import Outbox, Step
@@ -68,7 +69,23 @@ def test_tasks_are_numbered_in_order_and_sent_in_one_frame(connection):
     assert connection.drain() == ["step", "step", "tasks"]
     frame = connection.sent[-1][1]
     assert frame == {"runs": [[0, 2], [1, 1]], "sizes": [2, 2, 2], "inputs": {2: [0]}, "parts": {}}
-    assert connection.pending == dict(enumerate(futures))
+    assert {n: original_of(each) for n, each in connection.pending.items()} == dict(
+        enumerate(futures)
+    )
+
+
+def test_the_drop_of_an_input_follows_the_calls_that_take_it(connection):
+    step, made = Step(0), sortie.Future()
+    connection.outbox.put((made, step, b""))
+    for _ in range(2):
+        reader = sortie.Future()
+        reader._inputs = [made]
+        connection.outbox.put((reader, step, b""))
+    assert connection.drain() == ["step", "tasks"]
+    del made
+    assert connection.drain() == ["release"]
+    assert connection.sent[0][1] == {"ordinals": [0], "needed_by": [3]}
+    assert len(connection.pending) == 3
 
 
 def test_a_closed_job_lets_the_bridge_go_after_its_last_result(connection):
@@ -117,10 +134,10 @@ def test_a_small_function_gets_a_step_on_its_second_use_and_a_large_one_at_once(
     assert steps.find(numbered, large) is None
 
 
-def test_calls_with_the_same_large_argument_share_its_part(functions):
+def test_calls_with_the_same_large_argument_share_its_part(functions, connection):
     sent = []
-    intake = SimpleNamespace(send_part=lambda part, pieces: sent.append(part))
-    parts = PartStore(SimpleNamespace(folder="", intake=intake))
+    connection.send_part = lambda part, pieces, confirm: sent.append(part)
+    parts = PartStore(SimpleNamespace(folder="", intake=Intake(connection), connection=connection))
     packer = ArgumentPacker(parts, functions.new_pickler)
     table = {str(n): n for n in range(20_000)}
     futures = [sortie.Future() for _ in range(3)]
@@ -175,7 +192,9 @@ def test_source_that_was_edited_into_nonsense_says_nothing():
 
 
 def test_every_module_of_the_runner_is_sent_to_the_nodes():
-    modules = {path.stem for path in Path(_node.__file__).parent.glob("*.py")}
+    folder = Path(_node.__file__).parent
+    names = (".".join(path.relative_to(folder).parts) for path in folder.rglob("*.py"))
+    modules = {name.removesuffix(".py").removesuffix(".__init__") for name in names}
     assert modules == {*RUNNER_MODULES, "__init__", "bootstrap", "apps"}
 
 
