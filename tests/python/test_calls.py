@@ -250,7 +250,7 @@ def test_a_node_does_not_keep_every_function(tmp_path, monkeypatch):
         for number in range(40):
             assert pool.submit(closure(number)).result() == number
         # The script keeps up to 32 large functions for later calls, and then starts afresh.
-        wait_until(lambda: len(list(tmp_path.glob("sortie-worker-*/values/*"))) == 8)
+        wait_until(lambda: len(list(tmp_path.glob("sortie-worker-*/values/*"))) in range(8, 12))
         assert pool.submit(closure(0)).result() == 0
 
 

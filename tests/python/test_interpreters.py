@@ -90,6 +90,15 @@ def test_the_package_works_on(which, pythons, scripts):
             assert asyncio.run(awaited(pool)) == 5
             assert "<table>" in pool._repr_html_()
             assert pool.submit(time.sleep, 600).kill()
+            ones = pool.put(np.ones(100_000))
+            twos = pool.submit(np.add, ones, pool.submit(np.copy, ones))
+            fours = pool.submit(np.add, twos, twos)
+
+            async def read():
+                return await fours
+
+            assert asyncio.run(read()).sum() == 400_000
+        assert twos.result().sum() == 200_000
         print(*sys.version_info[:2])
     """
     version = tuple(map(int, scripts.run(text, python=pythons(which)).split()))

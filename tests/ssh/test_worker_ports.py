@@ -52,6 +52,18 @@ pool.options(needs="host=node2").submit(call, tuple(address), sys.argv[2]).resul
 pool.kill()
 """
 
+# The script reads 12 MB that node1 holds, half of them after the executor has ended.
+READER = """
+import sys, sortie
+with sortie.Executor(dir=sys.argv[1], python=sys.executable) as pool:
+    on_node1, table = pool.options(needs="host=node1"), pool.put(bytes(100_000))
+    futures = [on_node1.submit(lambda n: bytes([n]) * (2 << 20), n) for n in range(6)]
+    for n in range(3):
+        assert futures[n].result() == bytes([n]) * (2 << 20)
+assert [future.result(0)[-1] for future in futures] == list(range(6))
+assert table.result(0) == bytes(100_000)
+"""
+
 # Each caller asks for the worker's own protocol, and prints what the port then does.
 OUTSIDER = """
 import socket, ssl, sys
@@ -83,7 +95,7 @@ def two_workers(ssh_hosts, tmp_path_factory):
     cluster.close()
 
 
-def run_script(lab, cluster, directory, cut="", meanwhile=lambda: None):
+def run_script(lab, cluster, directory, cut="", meanwhile=lambda: None, script=SCRIPT):
     """Returns how many bytes the server has read meanwhile."""
 
     def read_so_far():
@@ -91,10 +103,10 @@ def run_script(lab, cluster, directory, cut="", meanwhile=lambda: None):
             return int(counters.readline().split()[1])
 
     before = read_so_far()
-    command = [*lab.on("login"), sys.executable, "-c", SCRIPT, directory, cut]
-    with subprocess.Popen(command, cwd=cluster.dir.parent) as script:  # where no module is to send
+    command = [*lab.on("login"), sys.executable, "-c", script, directory, cut]
+    with subprocess.Popen(command, cwd=cluster.dir.parent) as process:  # where no module is to send
         meanwhile()
-    assert script.returncode == 0
+    assert process.returncode == 0
     return read_so_far() - before
 
 
@@ -104,6 +116,12 @@ def test_tasks_talk_without_the_server(lab, two_workers):
 
 def test_a_script_behind_ssh_reaches_a_task_through_the_relay(lab, two_workers):
     assert 8 << 20 < run_script(lab, two_workers, f"node3:{two_workers.dir}") < 10 << 20
+
+
+def test_a_script_fetches_values_from_their_worker_or_through_the_relay(lab, two_workers):
+    assert run_script(lab, two_workers, two_workers.dir, script=READER) < 2 << 20
+    behind_ssh = f"node3:{two_workers.dir}"
+    assert 12 << 20 < run_script(lab, two_workers, behind_ssh, script=READER) < 15 << 20
 
 
 def test_a_cut_between_two_workers_is_noticed_and_the_server_relays(lab, two_workers, tmp_path):

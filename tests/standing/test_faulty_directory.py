@@ -215,7 +215,7 @@ def test_a_large_value_is_right_though_its_sync_fails(faulty_disk, on_faulty_dis
     cluster("up", "--local-cpus", 2, env={**os.environ, "TMPDIR": str(scratch)})
     pool = sortie.Executor(dir=cluster.dir)
     try:
-        future = pool.submit(make)
+        future = pool.options(lost_retries=0).submit(make)  # so its result is stored first
         wait_until(lambda: Path("started").exists() and cluster.counts(pool.job_id)["running"])
         faulty_disk.fail_at_random(1, failures=1, delays=0, operations=["sync"], errors=["EIO"])
         if what == "argument":

@@ -207,7 +207,8 @@ def test_a_value_that_can_never_fit_fails_only_its_call(on_small_disk, small_dis
     pool = sortie.Executor(dir=cluster.dir)
     try:
         before = pool.submit(bytes, MB)
-        huge = pool.submit(bytes, size) if what == "result" else pool.submit(len, bytes(size))
+        stored = pool.options(lost_retries=0)  # its result may not stay on the node
+        huge = stored.submit(bytes, size) if what == "result" else pool.submit(len, bytes(size))
         after = pool.submit(len, bytes(MB))
         assert str(cluster.dir) in str(huge.exception(60))
         assert (before.result(60), after.result(60)) == (bytes(MB), MB)

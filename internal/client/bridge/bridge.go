@@ -3,9 +3,9 @@
 // lists the frames. One bridge serves one job. If Python goes away without closing or detaching, the bridge cancels the
 // job, unless a later run of the script can take it up: see resume.go.
 //
-// The bridge type is a loop that takes Python's messages from an inbox, in order. It has these parts: a composer gathers
-// tasks into submissions, a blobStore uploads large values, a forwarder sends results back, a fetcher gets the values
-// that stay on the cluster, releases says what Python has dropped, and a network finds addresses.
+// The bridge type is a loop that takes Python's messages from an inbox, in order. It has these parts: a composer
+// gathers tasks into submissions, a blobStore uploads large values, a forwarder sends results back, a fetcher gets the
+// values that stay on the cluster, releases says what Python has dropped, and a network finds addresses.
 package bridge
 
 import (
