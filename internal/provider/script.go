@@ -27,10 +27,14 @@ func (b *Block) AccessPath() string { return filepath.Join(b.Dir, "access.json")
 // Prepare returns POSIX shell text that runs the pool's setup and sets the pool's variables. The text also lists
 // the variables that changed, which workers pass on to tasks. $sortie must hold the binary's path.
 func (b *Block) Prepare() string {
-	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
-		return ""
-	}
 	var text strings.Builder
+	if !b.Pool.Shared() && !b.Pool.Traits().Isolated {
+		// Such a block starts in the cluster's directory, which a run deletes with whatever tasks have left there.
+		text.WriteString("cd 2>/dev/null || cd \"${TMPDIR:-/tmp}\"\n")
+	}
+	if b.Pool.Setup == "" && len(b.Pool.Env) == 0 {
+		return text.String()
+	}
 	text.WriteString("sortie_before=$(\"$sortie\" changed-variables)\n")
 	if setup := strings.TrimSpace(b.Pool.Setup); setup != "" {
 		text.WriteString(guardedSetup(setup))

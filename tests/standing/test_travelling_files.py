@@ -217,6 +217,8 @@ def test_a_local_pool_may_share_no_files(tmp_path, monkeypatch):
     write("tool", "#!/bin/sh\nls\n", 0o755)
     site = ["run", "--site", "site.yaml"]
     assert sortie(*site, "--array", "1-40", "./tool").stdout == "tool\n" * 40
+    sortie(*site, "touch", "left")
+    assert (Path.home() / "left").exists()
     assert "absent" in sortie(*site, "--reads", "absent", "true", code=2).stderr
     assert "its pool shares no files" in sortie(*site, "--reads", "/absent", "true", code=1).stderr
 

@@ -278,7 +278,7 @@ func (f *Files) Close(ending task.Ending) task.Ending {
 	left, _ := afterTask(a, func(context.Context) []string { return folder.tidy(returned) })
 	if ending.Cause == task.Checkpointed && f.Fresh() && !f.returned && len(left) > 0 && !a.Step.Service {
 		// Each attempt would start from nothing, and the task would use blocks for ever.
-		ending.Cause, ending.ExitCode = task.CheckpointFailed, program.CodeOtherFault
+		ending.Cause, ending.ExitCode = task.NotCreated, program.CodeOtherFault
 		ending.Reason = "its next attempt would not find what it has saved, such as " + left[0] +
 			"; let it save into a folder, and name that folder with --creates too"
 	}
