@@ -178,12 +178,11 @@ func (s *blobStore) adopt(m *message) (name string, upload []byte) {
 	return name, data
 }
 
-// removeDraft deletes a message's file, and reports whether the message had one.
-func removeDraft(m *message) bool {
+// removeDraft deletes a message's file, if it has one.
+func removeDraft(m *message) {
 	if m.File != "" {
 		_ = os.Remove(m.File)
 	}
-	return m.File != ""
 }
 
 // arguments makes the Value of a call's arguments, and notes whether the call needs a blob that was refused.

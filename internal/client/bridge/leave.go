@@ -15,7 +15,10 @@ const leaveTimeout = 5 * time.Second
 // leave closes the job, or cancels the job after a fault, and lets Python fetch the values of its finished futures.
 // Present ends when Python has gone. Its own errors change nothing for Python, and are dropped.
 func (b *bridge) leave(present context.Context, fault error) {
-	defer b.inbox.remove(removeDraft)
+	defer b.inbox.remove(func(unhandled *message) bool {
+		removeDraft(unhandled)
+		return true
+	})
 	if b.job == 0 {
 		return
 	}
