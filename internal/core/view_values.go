@@ -16,11 +16,11 @@ func (n valueNames) Host(id placement.WorkerID) string { return n.workers.byID[i
 
 func (n valueNames) TaskName(id task.ID) string { return n.jobs.byID[id.Job].taskName(id.Ordinal) }
 
-// valuesOfTask says how large values hold a call up. It is an addition to what [causes.task] says.
+// valuesOfTask says what large values mean for a call. It is an addition to what [causes.task] says.
 func (cs *causes) valuesOfTask(j *job, o task.Ordinal) cause.Cause {
 	switch id := (task.ID{Job: j.ID, Ordinal: o}); {
 	case final(j.Phases[o]):
-		return nil
+		return cause.Verbatim{Reason: cs.jobs.lineage.Fault(id)}
 	case j.Phases[o] == sent && cs.values.Fetches(j.attempts.at(o).slot.Shares[0].Worker, id):
 		return cause.FetchingInputs
 	case cs.jobs.lineage.HasRun(id):
