@@ -75,7 +75,7 @@ def test_few_interpreters_stay_and_none_leaves_a_folder(scratch, held_python):
         assert [future.result() for future in futures[:-1]] == keys[:-1]
         assert "did not start" in str(futures[-1].exception())
         wait_until(lambda: sum(alive(int(pid)) for pid, _ in started(held_python)) == 8)
-        assert {name.partition("-")[0] for name in scratch()} == {"value"}
+        assert {name.isdigit() for name in scratch()} == {True}  # the store numbers its files
 
 
 def test_a_runner_returns_a_large_value_after_its_parent_has_gone(held_python, gate):

@@ -20,14 +20,14 @@ def test_tasks_wait_at_a_low_limit_on_open_files():
     low = ["prlimit", "--nofile=64"]
     done = shell("--local-cpus 40 --array 1-40", "sleep 0.1; echo {index}", prefix=low)
     assert printed(done) == sorted(map(str, range(1, 41)))
-    assert "`ulimit -Hn` on" in done.stderr and "room for only 5 tasks at once" in done.stderr
+    assert "`ulimit -Hn` on" in done.stderr and "room for only 4 tasks at once" in done.stderr
     assert subprocess.check_output([*low, sys.executable, "-c", CALLS], text=True) == "24\n"
     refused = shell("", "true", prefix=["prlimit", "--nofile=16"], code=1)
     assert "too low for even one task" in refused.stderr
 
 
 def test_why_names_the_limit_and_more_ranks_than_it_allows_run_alone(cluster):
-    cluster("up", "--local-cpus", 8, prefix=["prlimit", "--nofile=48"])
+    cluster("up", "--local-cpus", 8, prefix=["prlimit", "--nofile=52"])
     job = cluster.submit("--array", "1-4", "sleep", 600)
     cluster.await_count(job, "running", 3)
     assert "cores are free, but `ulimit -Hn` on" in cluster("why", job, 4).stdout

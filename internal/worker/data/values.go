@@ -20,7 +20,7 @@ import (
 // NewStore returns the store of a worker's values, which serves them on the worker's port and reports on its link.
 func NewStore(host *attempt.Host, serverTimeout time.Duration) *valuestore.Store {
 	store := valuestore.New(valuestore.Config{
-		Scratch: host.Scratch, Mem: host.Node.Size.Mem, Peers: host.Peers,
+		Scratch: host.Scratch, Mem: host.Node.Size.Mem, Limited: host.Node.Size.MaxProcesses > 0, Peers: host.Peers,
 		Server: host.Link.Client, Links: &host.Link.Blobs, Healthy: host.Link.Healthy, Timeout: serverTimeout,
 	})
 	host.Port.Handle(client.HeldPattern, store)

@@ -10,8 +10,8 @@ import (
 const (
 	// ownFiles is for the worker itself: its connections, Python parents, and what it has open for a moment.
 	ownFiles = 24
-	// taskFiles is for each task or rank: pipes, sockets and files of output.
-	taskFiles = 8
+	// taskFiles is for each task or rank: pipes, sockets, files of output, and the file of a large value.
+	taskFiles = 9
 )
 
 // applyUlimits keeps the worker's tasks within the user's limits on open files and processes, so that the rest wait.

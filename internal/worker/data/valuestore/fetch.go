@@ -21,7 +21,7 @@ import (
 const (
 	// maxDownloads is how many values a worker asks for at once. Each download has one piece in memory, and writes into
 	// space that was reserved for it.
-	maxDownloads = 16
+	maxDownloads, fewDownloads = 16, 2
 	// maxFailures ends a fetch whose sources fail for minutes although the server counts them as alive.
 	maxFailures  = 40
 	failurePause = 100 * time.Millisecond

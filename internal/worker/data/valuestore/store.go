@@ -32,6 +32,8 @@ const maxCached = 4096
 type Config struct {
 	Scratch scratch.Folder
 	Mem     int64 // the worker's memory
+	// Limited says that the user's limits leave the worker few files or threads to spare.
+	Limited bool
 	Peers   *peer.Client
 	Server  *client.Client
 	Links   *localblobs.Links
@@ -64,11 +66,15 @@ type Store struct {
 
 // New returns an empty store. Its files are in folders that the worker's keeper removes.
 func New(config Config) *Store {
+	downloads := maxDownloads
+	if config.Limited {
+		downloads = fewDownloads
+	}
 	return &Store{
 		config:       config,
 		deferTimeout: deferTimeout,
 		folders:      sync.OnceValue(func() []*folder { return findFolders(config.Scratch) }),
-		downloads:    make(chan struct{}, maxDownloads),
+		downloads:    make(chan struct{}, downloads),
 		uploads:      make(chan struct{}, maxUploads),
 		copies:       map[protocol.ValueID]*File{},
 		deferred:     map[protocol.ValueID]*Deferred{},

@@ -185,6 +185,9 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 	if err := p.scratch.MakeDir(); err != nil {
 		return nil, err
 	}
+	// The lock comes first, so that the runners which wait for it hold no descriptors yet.
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	r, results, err := newRunner(p.scratch.Dir())
 	if err != nil {
 		return nil, err
@@ -192,9 +195,6 @@ func (p *Parent) Fork(spec *Spec) (*Runner, error) {
 	defer process.Close(results)
 	defer r.theirFiles.Close()
 	descriptors := spec.descriptors(r, results)
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	r.Process, err = p.reaper.Adopt(func(mark string) (int, error) {
 		env := [][]byte{[]byte(mark)} // bytes, as a variable need not be UTF-8
 		for _, variable := range spec.Env {
