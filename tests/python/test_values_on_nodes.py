@@ -278,3 +278,39 @@ def test_a_worker_that_must_leave_saves_its_values(cluster, server):
         worker.wait(60)
         cluster("up", "--local-workers", 0)
         assert made.result(60)[:16] == start
+
+
+def test_ranks_on_two_workers_each_hold_a_value_and_a_large_exception_arrives():
+    def own_array():
+        return np.full(ITEMS, int(os.environ["SORTIE_RANK"]) + 1)
+
+    def fail(arrays):
+        raise ValueError(arrays[1].tobytes())
+
+    with sortie.Executor(local_workers=2, local_cpus=1) as pool:
+        made = pool.options(ranks=2).submit(own_array)
+        sums = pool.options(ranks=2).submit(lambda arrays: sum(arrays).sum(), made)
+        assert sums.result() == [3 * ITEMS] * 2
+        assert pool.submit(fail, made).exception().args == (np.full(ITEMS, 2).tobytes(),)
+
+
+def test_a_result_that_fits_nowhere_fails_only_its_call(no_disk, scripts, tmp_path):
+    python = tmp_path / "python"
+    python.write_text(
+        "#!/bin/sh\nexec unshare --mount sh -c "
+        f"""'mount -t tmpfs -o size=8m tmpfs /dev/shm && exec "$@"' - {sys.executable} "$@"\n"""
+    )
+    python.chmod(0o700)
+    script = """
+        import sortie
+
+        with sortie.Executor(local_cpus=1, dir="cluster") as pool:
+            held = [pool.submit(bytes, 1 << 20) for _ in range(8)]
+            print(repr(pool.submit(bytes, 13 << 20).exception()))
+            # This fits only once the other values have made way for it.
+            assert len(pool.submit(bytes, 10 << 20).result()) == 10 << 20
+            assert [each.result() for each in held] == [bytes(1 << 20)] * 8
+    """
+    assert "OSError(28, 'the node has no room for a value of 13" in scripts.run(
+        script, python=python
+    )
