@@ -174,9 +174,10 @@ func (j *Job) entry(o task.Ordinal) *call {
 // count enters a call among the users of its inputs and blobs, or with a sign of -1 takes it out.
 func (c *call) count(sign int) {
 	j, waits, pins := c.job, 0, 0
-	if c.Role == unfinished {
+	switch c.Role {
+	case unfinished:
 		waits = sign
-	} else if c.Role == remakeable {
+	case remakeable:
 		pins = sign
 	}
 	j.remakeable += pins

@@ -62,7 +62,8 @@ func (t *Table) Describe(id task.ID, ending *task.Ending, made []protocol.Produc
 	succeeded, saved := ending.Cause == task.Succeeded, ending.Cause == task.Checkpointed
 	if !large {
 		c := t.Lineage.call(id)
-		if c == nil || !(saved || (succeeded && (c.Sums != nil || len(c.Parts) > 0))) {
+		replacesLarge := c != nil && succeeded && (c.Sums != nil || len(c.Parts) > 0)
+		if !replacesLarge && (c == nil || !saved) {
 			return nil
 		}
 	}
