@@ -3,12 +3,14 @@ package attempttest
 
 import (
 	"context"
+	"os"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/system/process"
+	"github.com/sortie-hpc/sortie/internal/system/self"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
@@ -34,7 +36,7 @@ func New(t *testing.T, step task.Step) *attempt.Attempt {
 	}
 	a := &attempt.Attempt{Began: time.Now()}
 	a.Init(&attempt.Host{
-		Name: "node", Node: &node.Node{}, Scratch: scratch.Folder(t.TempDir()), Reaper: r, Slots: started{},
+		Name: "node", Node: &node.Node{}, Scratch: newScratch(t), Reaper: r, Slots: started{},
 		Link: uplink.New(protocol.Identity{}, nil, 0), Unsignaled: context.Background(),
 	}, &protocol.Assignment{Held: protocol.Held{Attempt: 1}, Step: &step})
 	a.Host.ShellReports.Folder = a.Host.Scratch
@@ -53,4 +55,14 @@ func Await(t *testing.T, what string, condition func() bool) {
 			t.Fatal("there is no sign of", what)
 		}
 	}
+}
+
+// newScratch gives the folder a name of its own, because the worker's folder in /dev/shm is named after it.
+func newScratch(t *testing.T) scratch.Folder {
+	folder, err := os.MkdirTemp(t.TempDir(), "sortie-test-")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(self.SharedMemory(folder)) })
+	return scratch.Folder(folder)
 }
