@@ -140,7 +140,7 @@ func (w *world) checkSalvage(t *testing.T, state *core.State, losses *core.Losse
 			continue
 		}
 		done := state.Status.Job(id).State == task.Done
-		if done && (!truth.View.Over(id) || truth.View.Size(id) != state.View.Size(id)) {
+		if done && ((!truth.View.Over(id) && !j.hasRemade) || truth.View.Size(id) != state.View.Size(id)) {
 			t.Fatalf("job %d is done with %d tasks, and had %+v", id, state.View.Size(id), truth.Status.Job(id).Counts)
 		}
 		for o := range state.View.Size(id) {
@@ -157,12 +157,30 @@ func (w *world) checkSalvagedTask(t *testing.T, state *core.State, id task.ID) {
 	if item.step.Service && w.jobOf[id.Job].retries > 0 { // a retry brings back a service that was done
 		return
 	}
-	if saved.State == task.Done && (was.State != task.Done || saved.Last != was.Last) {
+	// A call whose value was lost has really been done before. If its value is asked for, the loss is found out anew.
+	doneBefore := item.remade && w.succeededAt(saved.Last, was.Last)
+	if saved.State == task.Done && !doneBefore && (was.State != task.Done || saved.Last != was.Last) {
 		t.Fatalf("task %v is done at %d, and was %s at %d", id, saved.Last, was.State, was.Last)
 	}
-	if item.step.LostRetries == 0 && !saved.State.Final() && was.Tries > 0 && w.jobOf[id.Job].retries == 0 {
+	if item.step.LostRetries == 0 && !saved.State.Final() && w.hasRun(was.Last) && w.jobOf[id.Job].retries == 0 {
 		t.Fatalf("task %v may run only once, was %s, and is %s", id, was.State, saved.State)
 	}
+}
+
+// hasRun reports whether any of a task's attempts has ended, other than for lack of an input.
+func (w *world) hasRun(last protocol.Ref) bool {
+	for last != 0 && w.pastAt(last).Ending.Cause == task.InputLost {
+		last = w.pastAt(last).Previous
+	}
+	return last != 0
+}
+
+// succeededAt reports whether an attempt has succeeded, and is a task's last attempt or one before that.
+func (w *world) succeededAt(ref, last protocol.Ref) bool {
+	for last != 0 && last != ref {
+		last = w.pastAt(last).Previous
+	}
+	return last != 0 && w.pastAt(last).Ending.Cause == task.Succeeded
 }
 
 // finish runs what is left on new workers, whose tasks all succeed.

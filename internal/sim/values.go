@@ -37,11 +37,13 @@ type content struct {
 	inputs []*content
 }
 
-func (w *world) valuesAt(ref protocol.Ref) []task.Value {
-	var past core.Past
-	w.requireNoError(codec.Decode(w.disk.history[ref-1], &past), "the history does not decode")
-	return past.Values()
+func (w *world) pastAt(ref protocol.Ref) *core.Past {
+	past := &core.Past{}
+	w.requireNoError(codec.Decode(w.disk.history[ref-1], past), "the history does not decode")
+	return past
 }
+
+func (w *world) valuesAt(ref protocol.Ref) []task.Value { return w.pastAt(ref).Values() }
 
 func (w *world) contentOf(job task.JobID, value task.Value) *content {
 	if value.Blob != "" {
