@@ -162,7 +162,9 @@ func (w *world) checkSalvagedTask(t *testing.T, state *core.State, id task.ID) {
 	if saved.State == task.Done && !doneBefore && (was.State != task.Done || saved.Last != was.Last) {
 		t.Fatalf("task %v is done at %d, and was %s at %d", id, saved.Last, was.State, was.Last)
 	}
-	if item.step.LostRetries == 0 && !saved.State.Final() && w.hasRun(was.Last) && w.jobOf[id.Job].retries == 0 {
+	// A task whose limit grows runs again, although it has no lost retries.
+	onlyOnce := item.step.LostRetries == 0 && (was.Needs.MaxMem == 0 || was.State.Final())
+	if onlyOnce && !saved.State.Final() && w.hasRun(was.Last) && w.jobOf[id.Job].retries == 0 {
 		t.Fatalf("task %v may run only once, was %s, and is %s", id, was.State, saved.State)
 	}
 }
