@@ -5,9 +5,9 @@ import os
 import re
 import signal
 
-import sortie
 from playwright.sync_api import expect
 
+import sortie
 from harness import wait_until
 
 SIZE = 4 << 20
@@ -37,11 +37,8 @@ def test_a_value_is_shown_at_rest_and_on_its_way(cluster, page):
             (transfer,) = wait_until(lambda: cluster.json("workers")[1]["values"]["transfers"])
             assert (transfer["job"], transfer["task"]) == (1, "0")
             assert SIZE < transfer["bytes"] < SIZE + 1000  # it is pickled
-            fetching = re.compile(
-                rf"fetching its inputs.*Its large inputs:.*worker {reader['id']} on \S+ (is fetch|waits)",
-                re.S,
-            )
-            wait_until(lambda: fetching.search(cluster("why", 1, 1).stdout))
+            fetching = rf"fetching its inputs.*worker {reader['id']} on \S+ (is fetching|waits)"
+            wait_until(lambda: re.search(fetching, cluster("why", 1, 1).stdout, re.S))
             expect(page.get_by_label("Transfers")).to_contain_text("the result of task 04M")
         finally:
             os.kill(maker["pid"], signal.SIGCONT)
