@@ -27,8 +27,8 @@ const (
 // ErrNotHeld says that a worker no longer has a value.
 var ErrNotHeld = errors.New("the worker no longer has the value")
 
-// Held is a value that is being read from a worker. The caller must close it.
-type Held struct {
+// Download is a value that is being read from a worker. The caller must close it.
+type Download struct {
 	Size int64
 	// File is the worker's own file, if the worker is on this host. Nothing may write to it, and its name may go.
 	File *os.File
@@ -42,7 +42,7 @@ type Held struct {
 // OpenHeld asks a worker for one of its values. It tries once.
 func OpenHeld(
 	ctx context.Context, peers *peer.Client, holder api.Peer, job task.JobID, name string, route peer.Route,
-) (*Held, error) {
+) (*Download, error) {
 	get := func(query string) (*peer.Body, error) {
 		body, err := peers.Get(ctx, holder, route, fmt.Sprintf("/values/%d/%s?%s", job, url.PathEscape(name), query))
 		if refusal, ok := errors.AsType[*peer.Refusal](err); ok && refusal.Status == http.StatusNotFound {
@@ -50,7 +50,7 @@ func OpenHeld(
 		}
 		return body, err
 	}
-	h := &Held{complain: func() {
+	h := &Download{complain: func() {
 		if body, err := get(HeldCheckQuery); err == nil {
 			_ = body.Close()
 		}
@@ -90,7 +90,7 @@ func openNamed(answer *peer.Body) (*os.File, int64) {
 }
 
 // Read fails with [disk.ErrDamaged] before the end of a value whose size or checksum is wrong.
-func (h *Held) Read(into []byte) (int, error) {
+func (h *Download) Read(into []byte) (int, error) {
 	n, err := h.content.Read(into)
 	if errors.Is(err, disk.ErrDamaged) {
 		h.complain()
@@ -99,4 +99,4 @@ func (h *Held) Read(into []byte) (int, error) {
 }
 
 // Close ends the transfer, or closes the file.
-func (h *Held) Close() error { return h.source.Close() }
+func (h *Download) Close() error { return h.source.Close() }

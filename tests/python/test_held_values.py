@@ -261,3 +261,75 @@ def test_a_value_that_is_lost_before_it_is_read_is_made_again(cluster, tmp_path)
         assert pool.submit(lambda data: data, unread).result() == unread.result()
     assert len(at_the_end.result(0)) == MB
     assert len(lines(tmp_path / "runs")) == 4
+
+
+@pytest.mark.parametrize("moment", ["fetching", "unpickling"])
+def test_a_signal_handler_gets_the_value_that_the_script_is_reading(scripts, moment):
+    said = scripts.run(f"""
+        import concurrent.futures, signal, sortie
+        from sortie._client.job.held import HeldValue
+
+        def interrupt(at, value=None):
+            if at == {moment!r} and not seen:
+                seen.append("begun")
+                signal.raise_signal(signal.SIGUSR1)
+            return value
+
+        def arrive(data):
+            return interrupt("unpickling", [data])
+
+        class Value:
+            def __reduce__(self):
+                return eval, ("__import__('__main__').arrive(data)", dict(data=bytes(1 << 20)))
+
+        seen, ask = [], HeldValue.ask
+        HeldValue.ask = lambda self: interrupt("fetching", ask(self))
+        signal.signal(signal.SIGUSR1, lambda *_: seen.append(future.result()))
+        with sortie.Executor(1) as pool:
+            future = pool.submit(Value)
+            concurrent.futures.wait([future])
+            value = future.result()
+        print(value == [bytes(1 << 20)], seen[1] is value)
+    """)
+    assert said.split() == ["True", "True"]
+
+
+@pytest.mark.parametrize("way", ["as paths", "as bytes", "with a full disk"])
+def test_values_beyond_a_budget_wait_in_a_file_after_a_fork_and_the_end(scripts, way):
+    said = scripts.run(f"""
+        import atexit
+        atexit.register(lambda: print(table.result().sum(), futures[-1].result()[1].sum()))
+        import concurrent.futures, os, numpy as np, sortie
+        from sortie._client.job import held, set_aside
+
+        def finished(first):
+            made = [pool.submit(lambda n: (n, np.full(1 << 17, n)), first + n) for n in range(3)]
+            concurrent.futures.wait(made)
+            return made
+
+        held._UNASKED_BYTES, set_aside._FILE_BYTES = 3 << 19, 2 << 20
+        if {way == "with a full disk"}:
+            os.fstatvfs = lambda _: os.statvfs_result([4096] * 2 + [0] * 8)
+        with sortie.Executor(1) as pool:
+            pool._job.held.copies_all = {way == "as bytes"}
+            futures = finished(0)
+            if os.fork() == 0:
+                print(futures[2].result()[1].sum(), flush=True)
+                os._exit(0)
+            os.wait()
+            print(pool.submit(lambda pair: pair[0], futures[2]).result())
+            futures += finished(3)
+            table = pool.put(np.ones(1 << 17, int))
+        print(sum("in a temporary file" in repr(each) for each in [table, *futures]))
+        for n, future in enumerate(futures[:-1]):
+            assert (future.result()[1] == n).all() and future.result() is future.result()
+    """)
+    in_files = 0 if way == "with a full disk" else 6
+    assert list(map(int, said.split())) == [2 << 17, 2, in_files, 1 << 17, 5 << 17]
+
+
+def test_a_private_cluster_on_one_machine_holds_no_result_below_a_megabyte():
+    with sortie.Executor(1) as pool:
+        futures = [pool.submit(bytes, size) for size in (MB // 2, MB)]
+        concurrent.futures.wait(futures)
+        assert ["on the cluster" in repr(each) for each in futures] == [False, True]

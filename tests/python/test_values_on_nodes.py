@@ -294,13 +294,19 @@ def test_ranks_on_two_workers_each_hold_a_value_and_a_large_exception_arrives():
         assert pool.submit(fail, made).exception().args == (np.full(ITEMS, 2).tobytes(),)
 
 
-def test_a_result_that_fits_nowhere_fails_only_its_call(no_disk, scripts, tmp_path):
+@pytest.fixture
+def small_node(no_disk, tmp_path):
+    """Returns a Python whose workers have 12 MB in $TMPDIR, and 8 MB in /dev/shm."""
     python = tmp_path / "python"
     python.write_text(
         "#!/bin/sh\nexec unshare --mount sh -c "
         f"""'mount -t tmpfs -o size=8m tmpfs /dev/shm && exec "$@"' - {sys.executable} "$@"\n"""
     )
     python.chmod(0o700)
+    return python
+
+
+def test_a_result_that_fits_nowhere_fails_only_its_call(small_node, scripts):
     script = """
         import sortie
 
@@ -312,5 +318,33 @@ def test_a_result_that_fits_nowhere_fails_only_its_call(no_disk, scripts, tmp_pa
             assert [each.result() for each in held] == [bytes(1 << 20)] * 8
     """
     assert "OSError(28, 'the node has no room for a value of 13" in scripts.run(
-        script, python=python
+        script, python=small_node
     )
+
+
+def test_a_call_waits_for_the_room_that_the_inputs_of_other_calls_take(small_node, scripts):
+    script = """
+        import pathlib, time, sortie
+
+        def hold(data):
+            pathlib.Path(f"began-{data[0]}").touch()
+            while not pathlib.Path("go").exists():
+                time.sleep(0.01)
+            return len(data)
+
+        def until(condition):
+            while not condition():
+                time.sleep(0.01)
+
+        def waits():
+            return pathlib.Path("cluster/server.log").read_text().count("waits for other calls")
+
+        with sortie.Executor(local_cpus=4, dir="cluster") as pool:
+            calls = [pool.submit(hold, bytes([n]) * (7 << 20)) for n in range(2)]
+            until(lambda: len(list(pathlib.Path().glob("began-*"))) == 2)
+            late = [pool.submit(len, b"x" * (7 << 20)), pool.submit(bytes, 7 << 20)]
+            until(lambda: waits() == 2 or any(each.done() for each in late))
+            pathlib.Path("go").touch()
+            print([each.result() for each in calls + late[:1]], len(late[1].result()))
+    """
+    assert scripts.run(script, python=small_node).strip() == f"{[7 * MB] * 3} {7 * MB}"

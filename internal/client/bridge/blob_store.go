@@ -29,9 +29,7 @@ const slowFile = 10 * time.Second
 //
 // The bridge's loop owns a blobStore. The forwarder may also use refusalOf.
 type blobStore struct {
-	client  *client.Client
-	job     task.JobID
-	local   *blobs.Blobs // the cluster's blob files, or nil if they are not on this host
+	destination
 	notices io.Writer
 	// await makes a request that the server may hold back.
 	await    func(ctx context.Context, request func() error) error
@@ -46,9 +44,18 @@ type blobStore struct {
 	refusedCalls sync.Map                  // the reason, by task
 }
 
-func newBlobStore(releases *releases, await func(context.Context, func() error) error) *blobStore {
+// destination is where a job's blobs go.
+type destination struct {
+	client *client.Client
+	job    task.JobID
+	local  *blobs.Blobs // the cluster's blob files, or nil if they are not on this host
+}
+
+func newBlobStore(
+	to destination, notices io.Writer, releases *releases, await func(context.Context, func() error) error,
+) *blobStore {
 	return &blobStore{
-		await: await, releases: releases,
+		destination: to, notices: notices, await: await, releases: releases,
 		parts: map[string]string{}, functions: map[[sha256.Size]byte]string{}, steps: map[string]int{},
 		refused: map[string]string{}, uncanceled: map[string][]task.Ordinal{},
 	}

@@ -17,14 +17,12 @@ import (
 	"os/signal"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
 	"github.com/sortie-hpc/sortie/internal/client/cluster"
-	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -34,16 +32,12 @@ const lastResultsTimeout = time.Second
 // bridge is the loop that handles Python's messages.
 type bridge struct {
 	inbox      *inbox
+	leaving    *leaving
 	out        *frameWriter // for replies
 	results    *frameWriter
 	notices    io.Writer
 	fail       context.CancelCauseFunc
 	background sync.WaitGroup
-	// fetching lasts beyond the job's end, as Python then fetches the values of its finished futures.
-	fetching         context.Context
-	stopFetches      context.CancelCauseFunc
-	fetches          sync.WaitGroup
-	hasValuesToFetch atomic.Bool
 
 	where   cluster.Options
 	session *cluster.Session
@@ -77,9 +71,9 @@ func Serve(ctx context.Context, in io.Reader, out, stderr io.Writer) error {
 	defer gone(nil)
 	ctx, fail := context.WithCancelCause(present)
 	defer fail(nil)
-	b := &bridge{inbox: newInbox(), out: newFrameWriter(out), notices: stderr, fail: fail}
+	b := &bridge{inbox: newInbox(), leaving: newLeaving(), out: newFrameWriter(out), notices: stderr, fail: fail}
 	parent := os.Getppid()
-	go func() { gone(b.inbox.fill(in, func() { fail(errAborted) })) }()
+	go func() { gone(b.inbox.fill(in, b.leaving, func() { fail(errAborted) })) }()
 	go func() { gone(watchParent(present, parent)) }()
 
 	first, err := b.inbox.wait(ctx)
@@ -131,16 +125,9 @@ func (b *bridge) run(ctx, present context.Context, first *message) error {
 	}
 	b.where, b.session, b.client = options, session, session.Client
 	b.network.session, b.dir = session, wanted.Dir
-	b.fetcher = &fetcher{
-		client: b.client, peers: session.Peers, notices: b.notices, canceled: ctx,
-		slots: make(chan struct{}, fetchSlots),
-	}
-	if access, err := session.Dir.Access(); err == nil && session.Remote == nil {
-		b.fetcher.local = clusterdir.BlobsHere(access)
-	}
+	b.fetcher = newFetcher(present, ctx, session, b.notices)
 	b.earlier = earlierJobs{client: b.client, embedded: session.Embedded, jobs: map[task.JobID]*earlierJob{}}
 
-	b.fetching, b.stopFetches = context.WithCancelCause(present)
 	working, stop := context.WithCancel(ctx)
 	err = causeOf(ctx, b.handleAll(working))
 	if err != nil {
@@ -151,8 +138,7 @@ func (b *bridge) run(ctx, present context.Context, first *message) error {
 	b.background.Wait()
 	endResults()
 	b.leave(present, err)
-	b.stopFetches(errors.New("its executor was stopped first"))
-	b.fetches.Wait()
+	b.fetcher.close()
 	return errors.Join(err, session.Close())
 }
 
@@ -256,15 +242,14 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 // serveJob sets up the parts that need the job's id.
 func (b *bridge) serveJob(job task.JobID) {
 	b.job, b.releases = job, newReleases()
-	b.blobs = newBlobStore(b.releases, b.withoutBlocking)
-	b.blobs.client, b.blobs.job, b.blobs.local, b.blobs.notices = b.client, job, b.fetcher.local, b.notices
+	to := destination{client: b.client, job: job, local: b.fetcher.local}
+	b.blobs = newBlobStore(to, b.notices, b.releases, b.withoutBlocking)
 	b.forwarder = b.newForwarder(job, b.notices)
 }
 
 func (b *bridge) newForwarder(job task.JobID, notices io.Writer) *forwarder {
 	return &forwarder{
-		client: b.client, job: job, blobs: b.blobs, fetcher: b.fetcher, hasValuesToFetch: &b.hasValuesToFetch,
-		results: b.results, notices: notices,
+		client: b.client, job: job, blobs: b.blobs, fetcher: b.fetcher, results: b.results, notices: notices,
 	}
 }
 

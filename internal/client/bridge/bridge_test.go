@@ -73,7 +73,7 @@ func TestAReleaseWaitsForTheTasksThatUseIt(t *testing.T) {
 }
 
 func TestAFunctionsBlobGoesWithItsLastStepAndItsNameNeverReturns(t *testing.T) {
-	s := newBlobStore(newReleases(), func(context.Context, func() error) error { return nil })
+	s := newBlobStore(destination{}, nil, newReleases(), func(context.Context, func() error) error { return nil })
 	large := make([]byte, task.MaxInlineValue+1)
 	first, _ := s.function(t.Context(), large)
 	second, _ := s.function(t.Context(), large)
@@ -110,7 +110,7 @@ func TestRetriedFailureIsNotForwarded(t *testing.T) {
 func TestARefusedBlobFailsOnlyItsCallsAndIsTriedAgain(t *testing.T) {
 	uploads := 0
 	answer := error(&api.Error{Message: "too large"})
-	s := newBlobStore(newReleases(), func(context.Context, func() error) error {
+	s := newBlobStore(destination{}, nil, newReleases(), func(context.Context, func() error) error {
 		uploads++
 		return answer
 	})

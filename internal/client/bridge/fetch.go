@@ -14,8 +14,10 @@ import (
 
 	"github.com/sortie-hpc/sortie/internal/api"
 	"github.com/sortie-hpc/sortie/internal/client"
+	"github.com/sortie-hpc/sortie/internal/client/cluster"
 	"github.com/sortie-hpc/sortie/internal/peer"
 	"github.com/sortie-hpc/sortie/internal/store/blobs"
+	"github.com/sortie-hpc/sortie/internal/store/clusterdir"
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
@@ -46,11 +48,55 @@ type fetcher struct {
 	notices io.Writer
 	// canceled ends when the job is given up, after which nothing makes a lost value again.
 	canceled context.Context
+	// isNeeded is set before Python hears of a value that stays on the cluster.
+	isNeeded atomic.Bool
+
+	// fetching lasts beyond the job's end, as Python then fetches the values of its finished futures.
+	fetching context.Context
+	stop     context.CancelCauseFunc
+	running  sync.WaitGroup
 
 	slots       chan struct{}
 	takingSlots sync.Mutex
 	isAway      atomic.Bool  // the server has not answered the last question
 	reason      atomic.Value // the last reason for a wait that the user was told
+}
+
+// newFetcher returns a fetcher that works until present ends, or until it is closed.
+func newFetcher(present, canceled context.Context, session *cluster.Session, notices io.Writer) *fetcher {
+	f := &fetcher{
+		client: session.Client, peers: session.Peers, notices: notices, canceled: canceled,
+		slots: make(chan struct{}, fetchSlots),
+	}
+	f.fetching, f.stop = context.WithCancelCause(present)
+	if access, err := session.Dir.Access(); err == nil && session.Remote == nil {
+		f.local = clusterdir.BlobsHere(access)
+	}
+	return f
+}
+
+// attach keeps a job's values on the cluster for as long as they may be fetched.
+func (f *fetcher) attach(job task.JobID) {
+	f.running.Go(func() { _ = f.client.Attach(f.fetching, job) })
+}
+
+// start fetches values in the background, and calls one of the two functions.
+func (f *fetcher) start(w wanted, deliver func(pickles), fail func(error)) {
+	f.running.Go(func() {
+		if err := f.fetch(f.fetching, w, deliver); err != nil {
+			fail(err)
+		}
+	})
+}
+
+// watchServer fails all fetches once the job has been canceled and the server has stopped answering, or when ctx ends.
+func (f *fetcher) watchServer(ctx context.Context) {
+	f.running.Go(func() { f.stop(f.awaitLostServer(ctx)) })
+}
+
+func (f *fetcher) close() {
+	f.stop(errors.New("its executor was stopped first"))
+	f.running.Wait()
 }
 
 // wanted is what a fetch message asks for.
@@ -261,7 +307,6 @@ func (f *fetcher) localPath(job task.JobID, name string) string {
 	return path
 }
 
-// awaitLostServer returns once the job has been canceled and the server has stopped answering, or when ctx ends.
 func (f *fetcher) awaitLostServer(ctx context.Context) error {
 	select {
 	case <-f.canceled.Done():

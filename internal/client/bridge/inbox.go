@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -25,18 +24,9 @@ type inbox struct {
 	mu       sync.Mutex
 	messages []*message
 	arrived  chan struct{}
-	// left ends when Python has said that it will fetch nothing more.
-	left  context.Context
-	leave context.CancelFunc
-	// leavesOnInterrupt is set once the user has been told that Ctrl-C gives up on the last values.
-	leavesOnInterrupt atomic.Bool
 }
 
-func newInbox() *inbox {
-	b := &inbox{arrived: make(chan struct{}, 1)}
-	b.left, b.leave = context.WithCancel(context.Background())
-	return b
-}
+func newInbox() *inbox { return &inbox{arrived: make(chan struct{}, 1)} }
 
 func (b *inbox) put(m *message) {
 	b.mu.Lock()
@@ -81,7 +71,7 @@ func (b *inbox) wait(ctx context.Context) (*message, error) {
 }
 
 // fill reads frames until Python has gone, and says why it stopped.
-func (b *inbox) fill(in io.Reader, abort func()) error {
+func (b *inbox) fill(in io.Reader, leaving *leaving, abort func()) error {
 	buffered := bufio.NewReaderSize(in, 64<<10)
 	for {
 		m, err := readFrame(buffered)
@@ -93,11 +83,9 @@ func (b *inbox) fill(in io.Reader, abort func()) error {
 		case m.Type == "abort":
 			abort()
 		case m.Type == "leave":
-			b.leave()
+			leaving.allow()
 		case m.Type == "interrupt":
-			if b.leavesOnInterrupt.Load() {
-				b.leave()
-			}
+			leaving.interrupt()
 		default:
 			b.put(m)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/api"
@@ -11,6 +12,27 @@ import (
 
 // leaveTimeout bounds the last requests. A server that does not get them cancels the job by itself.
 const leaveTimeout = 5 * time.Second
+
+// leaving says when the bridge may go, after its job has ended.
+type leaving struct {
+	// allowed ends when Python will fetch nothing more.
+	allowed context.Context
+	allow   context.CancelFunc
+	// isInterruptible is set once the user has been told that Ctrl-C gives up on the last values.
+	isInterruptible atomic.Bool
+}
+
+func newLeaving() *leaving {
+	l := &leaving{}
+	l.allowed, l.allow = context.WithCancel(context.Background())
+	return l
+}
+
+func (l *leaving) interrupt() {
+	if l.isInterruptible.Load() {
+		l.allow()
+	}
+}
 
 // leave closes the job, or cancels the job after a fault, and lets Python fetch the values of its finished futures.
 // Present ends when Python has gone. Its own errors change nothing for Python, and are dropped.
@@ -27,7 +49,7 @@ func (b *bridge) leave(present context.Context, fault error) {
 	if isGivenUp {
 		lastRequest(b.giveUp, fault)
 	}
-	if b.hasValuesToFetch.Load() {
+	if b.fetcher.isNeeded.Load() {
 		b.serveLastFetches(present, fault)
 	}
 	if b.owned {
@@ -67,10 +89,10 @@ func (b *bridge) finish(ctx context.Context, fault error) {
 func (b *bridge) serveLastFetches(present context.Context, fault error) {
 	ctx, stop := context.WithCancel(present)
 	defer stop()
-	defer context.AfterFunc(b.inbox.left, stop)()
-	b.fetches.Go(func() { b.stopFetches(b.fetcher.awaitLostServer(ctx)) })
+	defer context.AfterFunc(b.leaving.allowed, stop)()
+	b.fetcher.watchServer(ctx)
 	defer time.AfterFunc(quietFetch, func() {
-		b.inbox.leavesOnInterrupt.Store(true)
+		b.leaving.isInterruptible.Store(true)
 		fmt.Fprintln(b.notices, "sortie: fetching the values of the finished futures that the script still has; "+
 			"Ctrl-C gives up on them")
 	}).Stop()

@@ -28,8 +28,6 @@ type forwarder struct {
 	chained atomic.Bool
 	blobs   *blobStore
 	fetcher *fetcher
-	// hasValuesToFetch is set before Python hears of a value that stays on the cluster.
-	hasValuesToFetch *atomic.Bool
 	// wanted holds the tasks that are still to be forwarded, if the job is that of an earlier run. Otherwise it is nil.
 	wanted map[task.Ordinal]bool
 
@@ -156,7 +154,7 @@ func (f *forwarder) addResult(ctx context.Context, frame *resultFrame, r api.Res
 	}
 	d.Blobs = slices.ContainsFunc(r.Values, func(v task.Value) bool { return v.Blob != "" })
 	if r.State == task.Done && d.Blobs && (f.chained.Load() || slices.ContainsFunc(r.Values, isHeld)) {
-		f.hasValuesToFetch.Store(true)
+		f.fetcher.isNeeded.Store(true)
 		d.Held, r.Values = r.Values, nil
 	}
 	parts, err := f.read(ctx, r, &d)

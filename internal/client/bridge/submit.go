@@ -79,7 +79,7 @@ func (b *bridge) create(ctx context.Context, m *message) error {
 	}
 	b.composer, b.owned = c, true
 	b.serveJob(id)
-	b.fetches.Go(func() { _ = b.client.Attach(b.fetching, id) }) // the job's values last as long as this does
+	b.fetcher.attach(id)
 	b.background.Go(func() { b.releases.run(ctx, b.client, id) })
 	b.forward(ctx, true)
 	c.setup, err = b.blobs.value(ctx, parts[1])

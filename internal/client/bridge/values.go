@@ -16,7 +16,7 @@ func (b *bridge) addPart(ctx context.Context, m *message) error {
 	if err != nil || m.ID == 0 {
 		return err
 	}
-	b.hasValuesToFetch.Store(true)
+	b.fetcher.isNeeded.Store(true)
 	if reason, refused := b.blobs.refused[b.blobs.parts[m.Name]]; refused {
 		err = errors.New(reason)
 	}
@@ -46,13 +46,10 @@ func (b *bridge) answerFetch(m *message) {
 	if m.Name != "" {
 		w.values, problem = []task.Value{{Blob: b.blobs.parts[m.Name]}}, "the value that was put could not be read: "
 	}
-	b.fetches.Go(func() {
-		err := b.fetcher.fetch(b.fetching, w, func(got pickles) {
-			d := detail{Files: got.files, Sizes: sizesOf(append([][]byte{nil, nil}, got.data...))}
-			b.out.write(reply{Type: "reply", ID: m.ID, Details: []detail{d}}, got.data...)
-		})
-		if err != nil {
-			b.answer(m, reply{Lost: problem + err.Error()}, nil)
-		}
+	b.fetcher.start(w, func(got pickles) {
+		d := detail{Files: got.files, Sizes: sizesOf(append([][]byte{nil, nil}, got.data...))}
+		b.out.write(reply{Type: "reply", ID: m.ID, Details: []detail{d}}, got.data...)
+	}, func(err error) {
+		b.answer(m, reply{Lost: problem + err.Error()}, nil)
 	})
 }

@@ -3,10 +3,10 @@
 package data
 
 import (
+	"context"
 	"errors"
 	"io"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/client"
@@ -16,6 +16,10 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 )
+
+// minHeldBesideServer is the smallest result that stays with a worker on the host of a private cluster's server. Storing
+// it there costs only a link, which for a smaller one is less than the script would spend on asking where it is.
+const minHeldBesideServer = 1 << 20
 
 // NewStore returns the store of a worker's values, which serves them on the worker's port and reports on its link.
 func NewStore(host *attempt.Host, serverTimeout time.Duration) *valuestore.Store {
@@ -29,34 +33,23 @@ func NewStore(host *attempt.Host, serverTimeout time.Duration) *valuestore.Store
 }
 
 // Pins are the values that one attempt keeps in the worker's store.
-type Pins struct{ files []*valuestore.File }
+type Pins struct{ lease valuestore.Lease }
 
 // Pin returns the paths of files that hold some values, with "" for no value. The files stay until [Pins.Release].
 func (p *Pins) Pin(a *attempt.Attempt, values ...task.Value) ([]string, error) {
-	files, err := a.Host.Values.PinAll(a.Context(), a.Task.Job, values)
-	paths := make([]string, len(values))
-	for i, file := range files {
-		paths[i] = file.Path()
-	}
-	p.files = append(p.files, files...)
-	return paths, err
+	return p.lease.Pin(a.Context(), a.Host.Values, a.Task.Job, values, a.Step.Service || a.Step.Actor || a.Step.Stream)
+}
+
+// Reserve returns a file for the attempt's result. If there is no room for it, a call's pins are released first.
+func (p *Pins) Reserve(ctx context.Context, a *attempt.Attempt, size int64) (*valuestore.Draft, error) {
+	return p.lease.Reserve(ctx, a.Host.Values, size, a.MPI != nil)
 }
 
 // Share pins one of the files once more, for a user that may outlast the attempt. It returns nil for "".
-func (p *Pins) Share(path string) *valuestore.File {
-	if i := slices.IndexFunc(p.files, func(file *valuestore.File) bool { return file.Path() == path }); i >= 0 {
-		return p.files[i].Share()
-	}
-	return nil
-}
+func (p *Pins) Share(path string) *valuestore.File { return p.lease.Share(path) }
 
 // Release lets the store remove the files.
-func (p *Pins) Release() {
-	for _, file := range p.files {
-		file.Release()
-	}
-	p.files = nil
-}
+func (p *Pins) Release() { p.lease.Release() }
 
 // Keep adds what a call or a rank has returned to the attempt's values. The value is in data or, if it is too large for
 // a report, in a file of the runner's own, which then goes to the server.
@@ -80,7 +73,8 @@ func Keep(a *attempt.Attempt, rank int, data []byte, file string) {
 // may, and if there is room. An exception never does.
 func KeepDraft(a *attempt.Attempt, rank int, draft *valuestore.Draft, raised bool) {
 	value := task.Value{Blob: protocol.ResultName(a.Attempt, rank), Size: draft.Size()}
-	value.Held = !raised && a.Holding != protocol.StoreFirst && draft.MayStay()
+	isWorthHolding := value.Size >= minHeldBesideServer || !a.Host.Link.Blobs.Temporary()
+	value.Held = !raised && a.Holding != protocol.StoreFirst && isWorthHolding && draft.MayStay()
 	// The checksum finds damage, and tells whether a value that is made again is the same.
 	if !a.Host.Link.Blobs.Temporary() || a.Holding != protocol.StoreFirst {
 		value.Blob = blobs.WithMappedChecksum(value.Blob, draft.File, value.Size)

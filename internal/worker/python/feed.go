@@ -50,9 +50,9 @@ type feed struct {
 	first   *launch.Launch
 	details []byte // of a call that needs no preparing
 
-	// These last until the first call has ended.
-	taken   *keptValue // the input that it takes from the runner, if any
-	mayKeep bool       // its value may stay in the runner
+	// These describe the first call, and are cleared when it ends.
+	taken   *valueInRunner // the input that it takes from the runner, if any
+	mayKeep bool           // its value may stay in the runner
 
 	current *launch.Launch // of the oldest offered call
 	since   time.Time      // when that call began, which is when the call before it ended
@@ -240,7 +240,7 @@ func (f *feed) collect() {
 		}
 		size += len(result.Value) + int(result.Size)
 		if result.WantsFile {
-			r.file.provide(l.Attempt, r.Runner, result.Size)
+			r.file.provide(l, r.Runner, result.Size)
 			continue
 		}
 		r.answered++

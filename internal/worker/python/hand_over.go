@@ -20,11 +20,11 @@ const (
 	slowestWrite = 10 << 20
 )
 
-// keptValue is a call's value that has stayed in its runner, so that the only call which reads it can take it without
+// valueInRunner is a call's value that has stayed in its runner, so that the only call which reads it can take it without
 // a copy. The runner gets no other call until the store has had the value written or discarded.
 // See _node/hand_over.py.
-type keptValue struct {
-	*valuestore.Deferred
+type valueInRunner struct {
+	*valuestore.InRunner
 	pool   *Pool
 	runner *warmRunner
 	name   string
@@ -42,8 +42,8 @@ func (r *warmRunner) mayKeep(a *attempt.Attempt) bool {
 // keep makes the value that a runner has kept the attempt's value. It has no checksum, which would cost as much as
 // a copy.
 func (p *Pool) keep(a *attempt.Attempt, r *warmRunner, size int64) {
-	k := &keptValue{pool: p, runner: r, name: protocol.ResultName(a.Attempt, 0), size: size, idle: make(chan struct{})}
-	k.Deferred = a.Host.Values.Defer(protocol.ValueID{Job: a.Task.Job, Name: k.name}, size, k)
+	k := &valueInRunner{pool: p, runner: r, name: protocol.ResultName(a.Attempt, 0), size: size, idle: make(chan struct{})}
+	k.InRunner = a.Host.Values.AddInRunner(protocol.ValueID{Job: a.Task.Job, Name: k.name}, size, k)
 	r.kept = k
 	a.Product.Values = append(a.Product.Values, task.Value{Blob: k.name, Held: true, Size: size})
 	p.mu.Lock()
@@ -51,25 +51,25 @@ func (p *Pool) keep(a *attempt.Attempt, r *warmRunner, size int64) {
 	p.kept[k.name] = k
 }
 
-func (k *keptValue) markIdle() {
+func (k *valueInRunner) markIdle() {
 	if k != nil {
 		k.idleOnce.Do(func() { close(k.idle) })
 	}
 }
 
-func (k *keptValue) Write(path string) error {
+func (k *valueInRunner) Write(path string) error {
 	<-k.idle
 	k.unlist()
 	return k.runner.WriteKept(path, writeTimeout+time.Duration(k.size/slowestWrite)*time.Second)
 }
 
-func (k *keptValue) Discard() {
+func (k *valueInRunner) Discard() {
 	<-k.idle
 	k.unlist()
 	k.runner.DiscardKept()
 }
 
-func (k *keptValue) unlist() {
+func (k *valueInRunner) unlist() {
 	k.pool.mu.Lock()
 	defer k.pool.mu.Unlock()
 	delete(k.pool.kept, k.name)
@@ -88,7 +88,7 @@ func (r *warmRunner) settle(ctx context.Context) error {
 }
 
 // keptInput returns the input of a call that an idle runner with a key keeps, or nil.
-func (p *Pool) keptInput(a *attempt.Attempt, key runnerKey) *keptValue {
+func (p *Pool) keptInput(a *attempt.Attempt, key runnerKey) *valueInRunner {
 	for _, values := range a.Inputs {
 		if len(values) != 1 || values[0].Blob == "" {
 			continue

@@ -32,12 +32,12 @@ type Pool struct {
 	idle    []*warmRunner // least recently used first
 	maxIdle int
 	// kept has the values that runners keep for their next call, by name.
-	kept map[string]*keptValue
+	kept map[string]*valueInRunner
 }
 
 // NewPool returns a pool with no processes, which must be closed.
 func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
-	p := &Pool{Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*keptValue{}}
+	p := &Pool{Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*valueInRunner{}}
 	if limit := host.Node.Size.MaxProcesses; limit > 0 {
 		p.maxIdle = (limit + 1) / 2
 	}
@@ -64,7 +64,7 @@ func (p *Pool) Close() {
 }
 
 // takeIdle returns an idle runner that has the key and is alive, or nil. It prefers the one that keeps an input.
-func (p *Pool) takeIdle(key runnerKey, input *keptValue) *warmRunner {
+func (p *Pool) takeIdle(key runnerKey, input *valueInRunner) *warmRunner {
 	var r *warmRunner
 	p.mu.Lock()
 	i := slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key && r.kept == input })

@@ -96,7 +96,7 @@ func TestARunnerThatWasToldToStopStillGetsAFileAndItsWaitDoesNotCount(t *testing
 	if from := file.limitFrom(began, asked); !from.Equal(began) {
 		t.Errorf("a running call's limit counts from %s", from)
 	}
-	file.provide(a, &runner.Runner{}, 100)
+	file.provide(&launch.Launch{Attempt: a}, &runner.Runner{}, 100)
 	attempttest.Await(t, "the file", func() bool { return len(file.draft) > 0 })
 	if from := file.limitFrom(began, time.Now()); from.Before(asked) {
 		t.Errorf("the limit on writing counts from %s", from)

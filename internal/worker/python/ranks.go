@@ -63,7 +63,7 @@ func (r *ranks) Start(m *supervise.Member, streams []uintptr) (*process.Process,
 	_ = r.group.ReadBorrowed(started.Results, func() bool {
 		results, closed := started.Collect()
 		if len(results) > 0 && results[0].WantsFile {
-			r.files[m].provide(l.Attempt, started, results[0].Size)
+			r.files[m].provide(l, started, results[0].Size)
 		} else if len(results) > 0 {
 			r.results[m] = &results[0]
 		}

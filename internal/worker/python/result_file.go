@@ -8,6 +8,7 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/data"
 	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
+	"github.com/sortie-hpc/sortie/internal/worker/launch"
 	"github.com/sortie-hpc/sortie/internal/worker/python/runner"
 )
 
@@ -21,7 +22,7 @@ type resultFile struct {
 
 // provide answers a runner's request in the background, so that the call's limits are enforced meanwhile.
 // A second request says that the first file could not be written.
-func (f *resultFile) provide(a *attempt.Attempt, r *runner.Runner, size int64) {
+func (f *resultFile) provide(l *launch.Launch, r *runner.Runner, size int64) {
 	if failed := f.take(); failed != nil {
 		failed.Refuse()
 	}
@@ -31,7 +32,7 @@ func (f *resultFile) provide(a *attempt.Attempt, r *runner.Runner, size int64) {
 	answered := new(atomic.Pointer[time.Time])
 	*f = resultFile{draft: reserved, cancel: cancel, answered: answered}
 	go func() {
-		draft, err := a.Host.Values.Reserve(ctx, size)
+		draft, err := l.Pins.Reserve(ctx, l.Attempt, size)
 		answered.Store(new(time.Now()))
 		reserved <- draft
 		if err != nil {

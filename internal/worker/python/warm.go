@@ -29,7 +29,7 @@ type warmRunner struct {
 	setup, function *valuestore.File
 
 	file resultFile
-	kept *keptValue // nil unless it has kept the value of its last call
+	kept *valueInRunner // nil unless it has kept the value of its last call
 }
 
 // runnerKey is all that a call must have in common with the calls before it on a runner.
@@ -48,7 +48,7 @@ func (c *Calls) keyOf(l *launch.Launch) runnerKey {
 }
 
 // runnerFor takes an idle runner that has a key, or starts a new runner. Input may be nil.
-func (c *Calls) runnerFor(l *launch.Launch, key runnerKey, input *keptValue) (r *warmRunner, err error) {
+func (c *Calls) runnerFor(l *launch.Launch, key runnerKey, input *valueInRunner) (r *warmRunner, err error) {
 	if idle := c.pool.takeIdle(key, input); idle != nil {
 		return idle, nil
 	}

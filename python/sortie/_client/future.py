@@ -33,9 +33,10 @@ class Owner(Protocol):
 
 
 class Held(Protocol):
-    """A value that is still on the cluster. `HeldValue` describes these members."""
+    """A value that is not yet in the script's memory. `HeldValue` describes these members."""
 
     size: int
+    place: str
 
     def load(self, future: Future[Any]) -> None:
         """Gives a future its outcome."""
@@ -75,10 +76,10 @@ class Future(StandardFuture[T]):
     _ordinal = -1
     #: The futures that the call waits for, until the call has been sent.
     _inputs: Sequence[Future[Any]] = ()
-    #: From then on, the twins of those futures whose failure would be the reason for its own.
+    #: From then on, the proxies of those futures whose failure would be the reason for its own.
     _awaited: Sequence[Future[Any]] = ()
     _is_input = False
-    _twin: weakref.ref[Twin] | None = None
+    _proxy: weakref.ref[Proxy] | None = None
     #: The value of a finished future, until it has been fetched.
     _held: Held | None = None
     #: The script's classes that the call uses, of which its value may be an instance.
@@ -107,9 +108,9 @@ class Future(StandardFuture[T]):
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         with self._condition:
             self._done_callbacks = self._done_callbacks or []
-            twin = self._twin() if self._twin else None
-            if twin:
-                twin._kept = self
+            proxy = self._proxy() if self._proxy else None
+            if proxy:
+                proxy._kept = self
         if self._held:
             self._load()
         super().add_done_callback(fn)
@@ -174,7 +175,7 @@ class Future(StandardFuture[T]):
         value = self._held
         if value is None:
             return super().__repr__()
-        return f"<Future at {id(self):#x} state=finished with {value.size:,} bytes on the cluster>"
+        return f"<Future at {id(self):#x} state=finished with {value.size:,} bytes {value.place}>"
 
     def cancel(self) -> bool:
         """Cancels the task unless it has started, and returns whether the future is canceled.
@@ -230,7 +231,7 @@ class Future(StandardFuture[T]):
         self._invoke_callbacks()  # type: ignore[attr-defined]
 
 
-class Twin(Future[Any]):
+class Proxy(Future[Any]):
     """Shares all attributes with a future, and takes its place wherever sortie would keep it.
 
     The future itself is then freed as soon as the script drops it, even while its task runs.
@@ -245,15 +246,16 @@ class Twin(Future[Any]):
         self._kept: Future[Any] | None = None
 
     @classmethod
-    def of(cls, future: Future[Any]) -> Twin:
-        twin = future._twin() if future._twin else None
-        if twin is None:
-            twin = cls(future)
-            future._twin = weakref.ref(twin)
-        # `add_done_callback` takes these steps in the other order, so one of the two keeps it.
+    def of(cls, future: Future[Any]) -> Proxy:
+        proxy = future._proxy() if future._proxy else None
+        if proxy is None:
+            proxy = cls(future)
+            future._proxy = weakref.ref(proxy)
+        # A future with callbacks must stay alive. Another thread may be adding one now, but it makes
+        # the list before it looks for a proxy, so at least one of the two threads sets `_kept`.
         if isinstance(future._done_callbacks, list):
-            twin._kept = future
-        return twin
+            proxy._kept = future
+        return proxy
 
     # Callbacks and waiters must get the future that the script knows.
 
@@ -268,8 +270,8 @@ class Twin(Future[Any]):
 
 
 def original_of(future: Future[Any]) -> Future[Any]:
-    """Returns the script's own future for a twin, unless the script has dropped it."""
-    return (future.original() or future) if isinstance(future, Twin) else future
+    """Returns the script's own future for a proxy, unless the script has dropped it."""
+    return (future.original() or future) if isinstance(future, Proxy) else future
 
 
 def known_failure(future: concurrent.futures.Future[Any]) -> BaseException | None:

@@ -2,10 +2,7 @@ package valuestore
 
 import (
 	"context"
-	"errors"
-	"io"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,7 +23,7 @@ type Draft struct {
 
 // create makes a draft in a folder, unless the store would then have more than a limit there.
 func (s *Store) create(f *folder, size, limit int64) (*Draft, error) {
-	if err := s.claim(f, size, limit); err != nil {
+	if err := s.space.claim(f, size, limit); err != nil {
 		return nil, err
 	}
 	d := &Draft{store: s, folder: f, size: size}
@@ -70,8 +67,8 @@ func (d *Draft) end(refusedAt time.Time) {
 	s := d.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.space.passing--
-	s.use(d.folder, -d.size)
+	s.space.inFlight--
+	s.space.use(d.folder, -d.size)
 	if !refusedAt.IsZero() {
 		d.folder.refusedAt = refusedAt
 	}
@@ -114,7 +111,7 @@ func (d *Draft) file(id protocol.ValueID) *File {
 	s := d.store
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.space.passing--
+	s.space.inFlight--
 	s.space.notify()
 	return &File{store: s, id: id, size: d.size, path: d.Name(), folder: d.folder}
 }
@@ -127,21 +124,6 @@ func (d *Draft) add(id protocol.ValueID, kept bool) *File {
 	defer s.unlock()
 	s.announce(id, held)
 	return s.insert(f)
-}
-
-// AddCopy adds the content of a file as a copy that is not kept, if there is room for it within the budget.
-func (s *Store) AddCopy(id protocol.ValueID, path string) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return
-	}
-	for _, f := range s.folders() {
-		draft, err := s.create(f, info.Size(), s.measure(f).budget)
-		if err == nil && draft.fill(copyOf(path)) == nil {
-			draft.add(id, false).Release()
-			return
-		}
-	}
 }
 
 // MayStay reports whether the worker can afford to keep the draft's value.
@@ -162,12 +144,12 @@ func (d *Draft) AddResult(id protocol.ValueID, kept bool) (acknowledged func()) 
 	defer s.unlock()
 	f = s.insert(f)
 	s.announce(id, held)
-	s.space.passing++
+	s.space.inFlight++
 	d.folder.unsent += unsent
 	return func() {
 		s.mu.Lock()
 		defer s.unlock()
-		s.space.passing--
+		s.space.inFlight--
 		d.folder.unsent -= unsent
 		f.release()
 		s.space.notify()
@@ -176,40 +158,3 @@ func (d *Draft) AddResult(id protocol.ValueID, kept bool) (acknowledged func()) 
 
 // Size is the size of the draft's value.
 func (d *Draft) Size() int64 { return d.size }
-
-// copyOf returns a function that writes the content of a file.
-func copyOf(path string) func(*os.File) error {
-	return func(to *os.File) error {
-		from, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer from.Close()
-		return copyInPieces(to, from)
-	}
-}
-
-// A piece is large enough to make system calls rare, and small enough to stay in a core's cache.
-var pieces = sync.Pool{New: func() any { return new([512 << 10]byte) }}
-
-// copyInPieces is [io.Copy] with whole pieces, whereas a TLS connection gives only 16 KB at a time.
-func copyInPieces(to io.Writer, from io.Reader) error {
-	piece := pieces.Get().(*[512 << 10]byte)
-	defer pieces.Put(piece)
-	for filled := 0; ; {
-		n, err := from.Read(piece[filled:])
-		filled += n
-		ended := errors.Is(err, io.EOF)
-		if err != nil && !ended {
-			return err
-		}
-		if filled < len(piece) && !ended {
-			continue
-		}
-		_, err = to.Write(piece[:filled])
-		if err != nil || ended {
-			return err
-		}
-		filled = 0
-	}
-}

@@ -22,7 +22,8 @@ const (
 	// maxDownloads is how many values a worker asks for at once. Each download has one piece in memory, and writes into
 	// space that was reserved for it.
 	maxDownloads, fewDownloads = 16, 2
-	// maxFailures ends a fetch whose sources fail for minutes although the server counts them as alive.
+	// maxFailures ends a fetch whose sources fail for minutes although the server counts them as alive. The server has
+	// a lower limit of its own, at which it turns to another way of getting the value. This one bounds all the ways.
 	maxFailures  = 40
 	failurePause = 100 * time.Millisecond
 )
@@ -49,8 +50,8 @@ func (s *Store) Pin(ctx context.Context, id protocol.ValueID) (*File, error) {
 	}
 }
 
-// PinAll is [Store.PinValue] for several values, which are fetched side by side. After an error it has pinned none.
-func (s *Store) PinAll(ctx context.Context, job task.JobID, values []task.Value) ([]*File, error) {
+// pinAll is [Store.PinValue] for several values, which are fetched side by side. After an error it has pinned none.
+func (s *Store) pinAll(ctx context.Context, job task.JobID, values []task.Value) ([]*File, error) {
 	files := make([]*File, len(values))
 	var missing []int
 	for i, value := range values {
@@ -366,7 +367,7 @@ func (s *Store) link(id protocol.ValueID, link func(to string) bool) *File {
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.use(f, info.Size())
+		s.space.use(f, info.Size())
 		return &File{store: s, id: id, size: info.Size(), path: path, folder: f}
 	}
 	return nil

@@ -56,7 +56,7 @@ func (s *Store) Connect(wake func()) {
 			s.announce(id, stored)
 		}
 	}
-	for id := range s.deferred {
+	for id := range s.inRunners {
 		s.announce(id, held)
 	}
 	for id := range s.fetches {
@@ -111,7 +111,7 @@ func (s *Store) describe(id protocol.ValueID) *protocol.Copy {
 		spilled := f.folder.memory == nil && s.folders()[0].memory != nil
 		return &protocol.Copy{ValueID: id, Size: f.size, Kept: f.kept, Spilled: spilled}
 	}
-	if d := s.deferred[id]; d != nil {
+	if d := s.inRunners[id]; d != nil {
 		return &protocol.Copy{ValueID: id, Size: d.size, Kept: true}
 	}
 	return nil

@@ -29,181 +29,192 @@ const (
 	diskCheckPause   = 500 * time.Millisecond
 )
 
-// space is what the store knows of its room, apart from each folder's own counts. The store's lock guards it.
+// space decides where a value goes, and makes room for it.
 type space struct {
+	store *Store
+
+	// The store's lock guards these.
 	promised int64 // the memory that tasks have asked for
 	inMemory int64 // the bytes of all folders that are in memory
-	passing  int   // drafts, and results that wait for their acknowledgement
+	inFlight int   // drafts, and results that wait for their acknowledgement
 	watched  map[*folder]bool
 	changed  chan struct{} // nil unless someone waits for room
 }
 
-func (s *space) notify() {
-	if s.changed != nil {
-		close(s.changed)
-		s.changed = nil
+func (sp *space) notify() {
+	if sp.changed != nil {
+		close(sp.changed)
+		sp.changed = nil
 	}
 }
 
+// Reserve returns a file that has space for a value of some size.
+func (s *Store) Reserve(ctx context.Context, size int64) (*Draft, error) {
+	return s.space.reserve(ctx, size)
+}
+
 // use counts bytes in a folder. It needs the lock.
-func (s *Store) use(f *folder, size int64) {
+func (sp *space) use(f *folder, size int64) {
 	f.used += size
 	if f.memory != nil {
-		s.space.inMemory += size
+		sp.inMemory += size
 	}
 }
 
 // free undoes use. It needs the lock.
-func (s *Store) free(f *folder, size int64) {
-	s.use(f, -size)
+func (sp *space) free(f *folder, size int64) {
+	sp.use(f, -size)
 	f.refusedAt = time.Time{}
-	s.space.notify()
+	sp.notify()
 }
 
 // limits are the most bytes that the store may have in a folder. Values may stay within the budget, which leaves half
 // of the room to the tasks. Only the values that a task is using may go on up to the capacity.
 type limits struct{ budget, capacity int64 }
 
-func (s *Store) measure(f *folder) limits {
+func (sp *space) measure(f *folder) limits {
 	free := f.free()
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	sp.store.mu.Lock()
+	defer sp.store.mu.Unlock()
 	l := limits{budget: (f.used + free) / 2, capacity: f.used + free}
-	if mem := s.config.Mem; f.memory != nil {
-		elsewhere := s.space.inMemory - f.used
-		l.budget = min(l.budget, min(mem/memoryPortion, mem-s.space.promised)-elsewhere)
+	if mem := sp.store.config.Mem; f.memory != nil {
+		elsewhere := sp.inMemory - f.used
+		l.budget = min(l.budget, min(mem/memoryPortion, mem-sp.promised)-elsewhere)
 	}
 	return l
 }
 
-// Reserve returns a file that has space for a value of some size. To make room it evicts copies that nothing needs,
-// then moves kept copies to another folder or to the server, and then waits for results to reach the server.
-func (s *Store) Reserve(ctx context.Context, size int64) (*Draft, error) {
+// reserve makes room if it must. It evicts copies that nothing needs, then moves kept copies to another folder or to
+// the server, and then waits for results to reach the server.
+func (sp *space) reserve(ctx context.Context, size int64) (*Draft, error) {
 	if size < smallValue {
-		draft, err := s.create(s.folders()[0], size, math.MaxInt64)
+		draft, err := sp.store.create(sp.store.folders()[0], size, math.MaxInt64)
 		if err == nil {
 			return draft, nil
 		}
 	}
 	for began, holdBack := time.Now(), true; ctx.Err() == nil; {
-		changed, passing := s.awaitable()
-		if draft := s.reserveInBudget(ctx, size); draft != nil {
+		changed, inFlight := sp.awaitable()
+		if draft := sp.reserveInBudget(ctx, size); draft != nil {
 			return draft, nil
 		}
-		draft, hopeful, err := s.reserveBeyondBudget(size, holdBack)
+		draft, couldFit, err := sp.reserveBeyondBudget(size, holdBack)
 		if err == nil {
 			return draft, nil
 		}
-		if hopeful && slices.ContainsFunc(s.folders(), func(f *folder) bool { return s.giveUpOne(ctx, f) }) {
+		if couldFit && slices.ContainsFunc(sp.store.folders(), func(f *folder) bool { return sp.giveUpOne(ctx, f) }) {
 			continue
 		}
-		if !hopeful || !passing || !holdBack {
-			return nil, cmp.Or(ctx.Err(), s.explainNoRoom(size, err))
+		if !couldFit {
+			return nil, cmp.Or(ctx.Err(), sp.explainNoRoom(size, err))
+		}
+		if !inFlight || !holdBack {
+			return nil, cmp.Or[error](ctx.Err(), crowdedError{sp.explainNoRoom(size, err)})
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		case <-time.After(roomTimeout):
-			holdBack = !s.config.Healthy() && time.Since(began) < s.config.Timeout
+			holdBack = !sp.store.config.Healthy() && time.Since(began) < sp.store.config.Timeout
 		}
 	}
 	return nil, ctx.Err()
 }
 
-func (s *Store) explainNoRoom(size int64, err error) error {
+func (sp *space) explainNoRoom(size int64, err error) error {
 	return fmt.Errorf("the node has no room for a value of %s, in %s or in memory: %w; set $TMPDIR to a larger disk",
-		task.FormatBytes(size), s.config.Scratch, err)
+		task.FormatBytes(size), sp.store.config.Scratch, err)
 }
 
 // awaitable returns a channel that closes when there may be more room, and reports whether some will come by itself.
-func (s *Store) awaitable() (changed <-chan struct{}, passing bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.space.changed == nil {
-		s.space.changed = make(chan struct{})
+func (sp *space) awaitable() (changed <-chan struct{}, inFlight bool) {
+	sp.store.mu.Lock()
+	defer sp.store.mu.Unlock()
+	if sp.changed == nil {
+		sp.changed = make(chan struct{})
 	}
-	return s.space.changed, s.space.passing > 0
+	return sp.changed, sp.inFlight > 0
 }
 
 // reserveInBudget returns nil if no folder's budget has room, even without the copies that can be moved away.
-func (s *Store) reserveInBudget(ctx context.Context, size int64) *Draft {
+func (sp *space) reserveInBudget(ctx context.Context, size int64) *Draft {
 	for {
 		var crowded *folder
-		for _, f := range s.folders() {
-			budget := s.measure(f).budget
-			draft, err := s.create(f, size, budget)
+		for _, f := range sp.store.folders() {
+			budget := sp.measure(f).budget
+			draft, err := sp.store.create(f, size, budget)
 			if err == nil {
 				return draft
 			}
-			s.mu.Lock()
+			sp.store.mu.Lock()
 			if f.used+size > budget && f.used-f.cached.bytes-f.kept.bytes+size <= budget {
 				crowded = cmp.Or(crowded, f)
 			}
-			s.mu.Unlock()
+			sp.store.mu.Unlock()
 		}
-		if crowded == nil || !s.giveUpOne(ctx, crowded) {
+		if crowded == nil || !sp.giveUpOne(ctx, crowded) {
 			return nil
 		}
 	}
 }
 
 // reserveBeyondBudget prefers a disk to memory. With holdBack it puts nothing into memory while too many results there
-// have yet to be sent. After a failure, hopeful says that freeing space could help.
-func (s *Store) reserveBeyondBudget(size int64, holdBack bool) (draft *Draft, hopeful bool, failure error) {
-	folders := slices.Clone(s.folders())
+// have yet to be sent. After a failure, couldFit says that freeing space could help.
+func (sp *space) reserveBeyondBudget(size int64, holdBack bool) (draft *Draft, couldFit bool, failure error) {
+	folders := slices.Clone(sp.store.folders())
 	if folders[0].memory != nil && folders[len(folders)-1].memory == nil {
 		slices.Reverse(folders)
 	}
 	for _, f := range folders {
-		capacity := s.measure(f).capacity
+		capacity := sp.measure(f).capacity
 		limit := capacity
-		s.mu.Lock()
+		sp.store.mu.Lock()
 		if holdBack && f.memory != nil && f.unsent > maxUnsent {
 			limit = 0
 		}
-		s.mu.Unlock()
-		draft, err := s.create(f, size, limit)
+		sp.store.mu.Unlock()
+		draft, err := sp.store.create(f, size, limit)
 		if err == nil {
 			draft.beyondBudget = true
 			return draft, false, nil
 		}
-		hopeful = hopeful || (disk.IsFull(err) && size <= capacity)
+		couldFit = couldFit || (disk.IsFull(err) && size <= capacity)
 		failure = cmp.Or(failure, err)
 	}
-	return nil, hopeful, failure
+	return nil, couldFit, failure
 }
 
 // claim counts a draft in a folder, if evicting copies that nothing needs can keep the folder within a limit.
-func (s *Store) claim(f *folder, size, limit int64) error {
-	s.mu.Lock()
-	defer s.unlock()
+func (sp *space) claim(f *folder, size, limit int64) error {
+	sp.store.mu.Lock()
+	defer sp.store.unlock()
 	if f.used-f.cached.bytes+size > limit || time.Since(f.refusedAt) < refusalPause {
 		return syscall.ENOSPC
 	}
 	for f.used+size > limit {
 		f.cached.oldest().evict()
 	}
-	s.use(f, size)
-	s.space.passing++
+	sp.use(f, size)
+	sp.inFlight++
 	return nil
 }
 
 // giveUpOne frees a folder of one idle copy, and reports whether it could.
-func (s *Store) giveUpOne(ctx context.Context, from *folder) bool {
-	s.mu.Lock()
+func (sp *space) giveUpOne(ctx context.Context, from *folder) bool {
+	sp.store.mu.Lock()
 	f := cmp.Or(from.cached.oldest(), from.kept.oldest())
 	if f == nil {
-		s.mu.Unlock()
+		sp.store.mu.Unlock()
 		return false
 	}
 	if !f.kept || f.stored {
 		f.evict()
-		s.unlock()
+		sp.store.unlock()
 		return true
 	}
 	f.pin()
-	s.mu.Unlock()
-	if s.spill(f) || (s.config.Healthy() && s.upload(ctx, f) == nil) {
+	sp.store.mu.Unlock()
+	if sp.spill(f) || (sp.store.config.Healthy() && sp.store.uploads.send(ctx, f) == nil) {
 		f.discard()
 		return true
 	}
@@ -212,23 +223,23 @@ func (s *Store) giveUpOne(ctx context.Context, from *folder) bool {
 }
 
 // spill puts a copy in another folder in the place of a pinned file, and reports whether any had room for it.
-func (s *Store) spill(f *File) bool {
-	for _, other := range s.folders() {
+func (sp *space) spill(f *File) bool {
+	for _, other := range sp.store.folders() {
 		if other == f.folder {
 			continue
 		}
-		draft, err := s.create(other, f.size, s.measure(other).budget)
+		draft, err := sp.store.create(other, f.size, sp.measure(other).budget)
 		if err != nil || draft.fill(copyOf(f.path)) != nil {
 			return false
 		}
 		moved := draft.file(f.id)
-		s.mu.Lock()
-		defer s.unlock()
+		sp.store.mu.Lock()
+		defer sp.store.unlock()
 		moved.kept, moved.stored = f.kept, f.stored
 		moved.pin()
-		if s.copies[f.id] == f {
-			s.copies[f.id] = moved
-			s.announce(f.id, held)
+		if sp.store.copies[f.id] == f {
+			sp.store.copies[f.id] = moved
+			sp.store.announce(f.id, held)
 		}
 		moved.release()
 		return true
@@ -237,37 +248,37 @@ func (s *Store) spill(f *File) bool {
 }
 
 // trim brings a folder back within its budget, as far as its idle copies allow.
-func (s *Store) trim(ctx context.Context, f *folder) {
+func (sp *space) trim(ctx context.Context, f *folder) {
 	for {
-		budget := s.measure(f).budget
-		s.mu.Lock()
+		budget := sp.measure(f).budget
+		sp.store.mu.Lock()
 		over := f.used > budget
-		s.mu.Unlock()
-		if !over || !s.giveUpOne(ctx, f) {
+		sp.store.mu.Unlock()
+		if !over || !sp.giveUpOne(ctx, f) {
 			return
 		}
 	}
 }
 
 // noteIdle has a folder trimmed for as long as it has idle copies that matter. It needs the lock.
-func (s *Store) noteIdle(f *folder) {
-	if s.space.watched[f] || f.cached.bytes+f.kept.bytes < smallValue {
+func (sp *space) noteIdle(f *folder) {
+	if sp.watched[f] || f.cached.bytes+f.kept.bytes < smallValue {
 		return
 	}
-	if s.space.watched == nil {
-		s.space.watched = map[*folder]bool{}
+	if sp.watched == nil {
+		sp.watched = map[*folder]bool{}
 	}
-	s.space.watched[f] = true
+	sp.watched[f] = true
 	pause := diskCheckPause
 	if f.memory != nil {
 		pause = memoryCheckPause
 	}
 	time.AfterFunc(pause, func() {
-		s.trim(context.Background(), f)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.space.watched[f] = false
-		s.noteIdle(f)
+		sp.trim(context.Background(), f)
+		sp.store.mu.Lock()
+		defer sp.store.mu.Unlock()
+		sp.watched[f] = false
+		sp.noteIdle(f)
 	})
 }
 
@@ -284,7 +295,7 @@ func (s *Store) Promise(mem int64) {
 	defer cancel()
 	for _, f := range s.folders() {
 		if f.memory != nil {
-			s.trim(ctx, f)
+			s.space.trim(ctx, f)
 		}
 	}
 }

@@ -1,8 +1,9 @@
 // Package valuestore keeps a worker's large values, as one file each, and moves them between workers.
 //
 // [Store.Pin] gives a value's file, which it fetches if it must. [Store.Reserve] gives space for a new value, and makes
-// room if it must. A [Deferred] value is still in the process that made it. The server decides which copies must be
-// kept and where to fetch from: [Store.News] tells it what has changed here, and [Store.Obey] takes its orders.
+// room if it must. A [Lease] does both for one attempt. An [InRunner] value is still in the process that made it. The
+// server decides which copies must be kept and where to fetch from: [Store.News] tells it what has changed here, and
+// [Store.Obey] takes its orders.
 package valuestore
 
 import (
@@ -44,24 +45,24 @@ type Config struct {
 
 // Store holds the values of all of a worker's jobs. It is safe for concurrent use.
 type Store struct {
-	config       Config
-	deferTimeout time.Duration
+	config        Config
+	runnerTimeout time.Duration
 	// folders lists the places for files, the best first. Finding them is left until the first value.
 	folders   func() []*folder
 	made      atomic.Int64 // files so far
 	downloads chan struct{}
-	uploads   chan struct{}
+	uploads   uploads
+	space     space
+	leases    leases
 	news      news
 
 	// The lock is taken under the uplink's, so nothing that takes that one may be called while it is held.
-	mu       sync.Mutex
-	copies   map[protocol.ValueID]*File
-	deferred map[protocol.ValueID]*Deferred
-	fetches  map[protocol.ValueID]*fetch
-	stores   map[protocol.ValueID]context.CancelFunc // the uploads that run in the background
-	space    space
-	leaving  bool
-	trash    []string // paths that unlock removes
+	mu        sync.Mutex
+	copies    map[protocol.ValueID]*File
+	inRunners map[protocol.ValueID]*InRunner
+	fetches   map[protocol.ValueID]*fetch
+	leaving   bool
+	trash     []string // paths that unlock removes
 }
 
 // New returns an empty store. Its files are in folders that the worker's keeper removes.
@@ -70,17 +71,21 @@ func New(config Config) *Store {
 	if config.Limited {
 		downloads = fewDownloads
 	}
-	return &Store{
-		config:       config,
-		deferTimeout: deferTimeout,
-		folders:      sync.OnceValue(func() []*folder { return findFolders(config.Scratch) }),
-		downloads:    make(chan struct{}, downloads),
-		uploads:      make(chan struct{}, maxUploads),
-		copies:       map[protocol.ValueID]*File{},
-		deferred:     map[protocol.ValueID]*Deferred{},
-		fetches:      map[protocol.ValueID]*fetch{},
-		stores:       map[protocol.ValueID]context.CancelFunc{},
+	s := &Store{
+		config:        config,
+		runnerTimeout: runnerTimeout,
+		folders:       sync.OnceValue(func() []*folder { return findFolders(config.Scratch) }),
+		downloads:     make(chan struct{}, downloads),
+		leases:        leases{turn: make(chan struct{}, 1)},
+		copies:        map[protocol.ValueID]*File{},
+		inRunners:     map[protocol.ValueID]*InRunner{},
+		fetches:       map[protocol.ValueID]*fetch{},
 	}
+	s.space = space{store: s}
+	s.uploads = uploads{
+		store: s, slots: make(chan struct{}, maxUploads), running: map[protocol.ValueID]context.CancelFunc{},
+	}
+	return s
 }
 
 // unlock frees the lock, and then removes the files that were given up under it.
@@ -165,14 +170,14 @@ func (f *File) release() {
 	}
 	if s.copies[f.id] != f {
 		s.trash = append(s.trash, f.path)
-		s.free(f.folder, f.size)
+		s.space.free(f.folder, f.size)
 		return
 	}
 	f.list().add(f)
 	if f.folder.cached.files.Len() > maxCached {
 		f.folder.cached.oldest().evict()
 	}
-	s.noteIdle(f.folder)
+	s.space.noteIdle(f.folder)
 }
 
 // forget takes the copy out of the store. Its file goes with its last user. It needs the lock.
@@ -243,10 +248,10 @@ func (s *Store) pinFile(id protocol.ValueID) *File {
 	return f
 }
 
-// pinHere is pinFile for a value that may still be deferred.
+// pinHere is pinFile for a value that may still be in its runner.
 func (s *Store) pinHere(ctx context.Context, id protocol.ValueID) (*File, error) {
 	s.mu.Lock()
-	d := s.deferred[id]
+	d := s.inRunners[id]
 	if d != nil && d.taken {
 		d.lose()
 	}
@@ -308,7 +313,7 @@ func (s *Store) Obey(order *protocol.ValueOrder) {
 	id := order.ValueID
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f, d := s.copies[id], s.deferred[id]
+	f, d := s.copies[id], s.inRunners[id]
 	switch {
 	case order.Drop:
 		s.drop(id)
@@ -321,7 +326,7 @@ func (s *Store) Obey(order *protocol.ValueOrder) {
 		s.announce(id, held)
 	}
 	if order.Store {
-		s.startUpload(id)
+		s.uploads.start(id)
 	}
 	if len(s.trash) > 0 {
 		go removeAll(s.trash)
@@ -331,14 +336,14 @@ func (s *Store) Obey(order *protocol.ValueOrder) {
 
 // drop needs the lock.
 func (s *Store) drop(id protocol.ValueID) {
-	if cancel := s.stores[id]; cancel != nil {
+	if cancel := s.uploads.running[id]; cancel != nil {
 		cancel()
 	}
 	if f := s.copies[id]; f != nil {
 		f.forget()
 	}
-	if d := s.deferred[id]; d != nil {
-		delete(s.deferred, id)
+	if d := s.inRunners[id]; d != nil {
+		delete(s.inRunners, id)
 		d.start()
 	}
 	if t := s.fetches[id]; t != nil {

@@ -176,7 +176,7 @@ func (n *node) awaitEmpty() {
 	n.await("empty folders", func(*protocol.ValueNews) bool {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		return n.space.passing == 0 && !slices.ContainsFunc(n.folders(), func(f *folder) bool {
+		return n.space.inFlight == 0 && !slices.ContainsFunc(n.folders(), func(f *folder) bool {
 			files, _ := os.ReadDir(filepath.Join(string(f.root), within))
 			return f.used != 0 || len(files) > 0
 		})
@@ -294,7 +294,7 @@ func TestAFullNodeWithNoServerLosesNothing(t *testing.T) {
 	if n.draft('c').MayStay() {
 		t.Error("a value may stay beyond the budget")
 	}
-	n.trim(t.Context(), n.folders()[0])
+	n.space.trim(t.Context(), n.folders()[0])
 	n.check(a, 'a')
 	n.check(b, 'b')
 }
@@ -339,7 +339,7 @@ func TestALeavingWorkerSavesItsKeptCopiesWithOrWithoutAServer(t *testing.T) {
 		n.away.Store(away)
 		n.add('a', true)
 		n.add('b', false)
-		n.Defer(idOf('c'), size, &owner{fill: 'c'})
+		n.AddInRunner(idOf('c'), size, &owner{fill: 'c'})
 		n.Leave()
 		n.await("the end", func(*protocol.ValueNews) bool { return !n.Saving() })
 		if unsaved := n.Unsaved(); (len(unsaved) == 2) != away {
@@ -357,7 +357,7 @@ func TestALeavingWorkerSavesItsKeptCopiesWithOrWithoutAServer(t *testing.T) {
 func TestAnInlineValueIsNoNewsAndComesBackAfterAPurge(t *testing.T) {
 	n := newNode(t, false)
 	for range 2 {
-		files, err := n.PinAll(t.Context(), 1, []task.Value{{}, {Data: content('a')}})
+		files, err := n.pinAll(t.Context(), 1, []task.Value{{}, {Data: content('a')}})
 		if err != nil || files[0] != nil {
 			t.Fatal(files, err)
 		}
@@ -387,28 +387,28 @@ func (o *owner) Write(path string) error {
 	return os.WriteFile(path, content(o.fill), 0o600)
 }
 
-func TestADeferredValueIsWrittenOnlyIfSomeoneElseWantsIt(t *testing.T) {
+func TestAValueInARunnerIsWrittenOnlyIfSomeoneElseWantsIt(t *testing.T) {
 	from, to := newNode(t, false), newNode(t, false)
-	from.deferTimeout = time.Hour
+	from.runnerTimeout = time.Hour
 	taken, fetched, dropped, stored := &owner{fill: 'a'}, &owner{fill: 'b'}, &owner{fill: 'c'}, &owner{fill: 'd'}
-	d := from.Defer(idOf('a'), size, taken)
+	d := from.AddInRunner(idOf('a'), size, taken)
 	if !d.Take() {
 		t.Fatal("it cannot be taken")
 	}
 	d.UsedUp()
 	from.awaitGone('a')
 
-	d = from.Defer(idOf('b'), size, fetched)
+	d = from.AddInRunner(idOf('b'), size, fetched)
 	pin := to.pinning(t.Context(), 'b')
 	to.answer('b', "", from.asSource())
 	to.checkPin(pin, 'b')
 	late := d.Take()
 
-	d = from.Defer(idOf('c'), size, dropped)
+	d = from.AddInRunner(idOf('c'), size, dropped)
 	from.Obey(&protocol.ValueOrder{ValueID: idOf('c'), Drop: true})
 	_ = d.Settle(t.Context())
 
-	d = from.Defer(idOf('d'), size, stored)
+	d = from.AddInRunner(idOf('d'), size, stored)
 	from.Obey(&protocol.ValueOrder{ValueID: idOf('d'), Store: true})
 	late = late || d.Take()
 	from.awaitStored('d')
@@ -419,14 +419,14 @@ func TestADeferredValueIsWrittenOnlyIfSomeoneElseWantsIt(t *testing.T) {
 	}
 }
 
-func TestADeferredValueThatNobodyTakesGetsItsFileOrIsReportedLost(t *testing.T) {
+func TestAValueInARunnerThatNobodyTakesGetsItsFileOrIsReportedLost(t *testing.T) {
 	n := newNode(t, false)
-	n.deferTimeout = 10 * time.Millisecond
+	n.runnerTimeout = 10 * time.Millisecond
 	alive := &owner{fill: 'a'}
-	if d := n.Defer(idOf('a'), size, alive); d.Take() {
+	if d := n.AddInRunner(idOf('a'), size, alive); d.Take() {
 		d.GiveBack()
 	}
-	n.Defer(idOf('b'), size, &owner{})
+	n.AddInRunner(idOf('b'), size, &owner{})
 	n.awaitGone('b')
 	n.await("its file", func(*protocol.ValueNews) bool { return alive.writes.Load() == 1 })
 	n.checkPin(n.pinning(t.Context(), 'a'), 'a')

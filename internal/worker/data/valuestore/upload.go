@@ -12,8 +12,17 @@ import (
 // maxUploads keeps many workers from flooding the login node's disk.
 const maxUploads = 2
 
-// uploadNamed puts a value that is here into the cluster's directory, and tells the server so.
-func (s *Store) uploadNamed(ctx context.Context, id protocol.ValueID) error {
+// uploads puts values into the cluster's directory.
+type uploads struct {
+	store *Store
+	slots chan struct{}
+	// running has the uploads in the background. The store's lock guards it.
+	running map[protocol.ValueID]context.CancelFunc
+}
+
+// sendNamed puts a value that is here into the cluster's directory, and tells the server so.
+func (u *uploads) sendNamed(ctx context.Context, id protocol.ValueID) error {
+	s := u.store
 	f, err := s.pinHere(ctx, id)
 	if err != nil {
 		return err
@@ -22,25 +31,26 @@ func (s *Store) uploadNamed(ctx context.Context, id protocol.ValueID) error {
 		return ErrMissing
 	}
 	defer f.Release()
-	return s.upload(ctx, f)
+	return u.send(ctx, f)
 }
 
-// startUpload is uploadNamed in the background, which also tells the server of a failure. It needs the lock.
-func (s *Store) startUpload(id protocol.ValueID) {
-	if s.stores[id] != nil {
+// start is sendNamed in the background, which also tells the server of a failure. It needs the lock.
+func (u *uploads) start(id protocol.ValueID) {
+	s := u.store
+	if u.running[id] != nil {
 		return
 	}
-	if d := s.deferred[id]; d != nil {
+	if d := s.inRunners[id]; d != nil {
 		d.start() // at once, because the next order may start a call that would take the value
 	}
 	ctx, cancel := context.WithCancel(context.Background())
-	s.stores[id] = cancel
+	u.running[id] = cancel
 	go func() {
 		defer cancel()
-		err := s.uploadNamed(ctx, id)
+		err := u.sendNamed(ctx, id)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.stores, id)
+		delete(u.running, id)
 		if err == nil {
 			s.announce(id, stored)
 		} else {
@@ -49,11 +59,12 @@ func (s *Store) startUpload(id protocol.ValueID) {
 	}()
 }
 
-// upload sends a pinned file, unless it has been sent.
-func (s *Store) upload(ctx context.Context, f *File) error {
+// send uploads a pinned file, unless it has been sent.
+func (u *uploads) send(ctx context.Context, f *File) error {
+	s := u.store
 	select {
-	case s.uploads <- struct{}{}:
-		defer func() { <-s.uploads }()
+	case u.slots <- struct{}{}:
+		defer func() { <-u.slots }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -92,7 +103,7 @@ func (s *Store) Leave() {
 		return
 	}
 	for _, id := range s.unsaved() {
-		s.startUpload(id)
+		s.uploads.start(id)
 	}
 }
 
@@ -107,7 +118,7 @@ func (s *Store) Leaving() bool {
 func (s *Store) Saving() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.stores) > 0 || s.news.pending.Load()
+	return len(s.uploads.running) > 0 || s.news.pending.Load()
 }
 
 // Unsaved lists the kept copies that are not in the cluster's directory.
@@ -123,7 +134,7 @@ func (s *Store) unsaved() (ids []protocol.ValueID) {
 			ids = append(ids, id)
 		}
 	}
-	for id, d := range s.deferred {
+	for id, d := range s.inRunners {
 		if !d.taken {
 			ids = append(ids, id)
 		}

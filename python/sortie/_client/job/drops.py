@@ -7,7 +7,7 @@ import weakref
 from concurrent.futures._base import FINISHED
 from typing import Any, Callable, Sequence
 
-from ..future import Future, Twin
+from ..future import Future, Proxy
 
 
 class Drops:
@@ -18,7 +18,7 @@ class Drops:
 
     def __init__(self, pending: dict[int, Future[Any]], on_drop: Callable[[int], None]) -> None:
         """`on_drop` gets the ordinal of a dropped future. It runs in a finalizer, on any thread."""
-        #: Held to take a future out of `pending`, so that no twin replaces one that has just gone.
+        #: Held to take a future out of `pending`, so that no proxy replaces one that has just gone.
         self.lock = threading.Lock()
         self._pending = pending
         self._on_drop = on_drop
@@ -27,8 +27,8 @@ class Drops:
         self._large: set[int] = set()
 
     def note_inputs(self, ordinal: int, inputs: Sequence[Future[Any]]) -> list[Future[Any]]:
-        """Notes that a call takes these futures. Returns twins of those that may fail it."""
-        twins: list[Future[Any]] = []
+        """Notes that a call takes these futures. Returns proxies of those that may fail it."""
+        proxies: list[Future[Any]] = []
         with self.lock:
             for future in inputs:
                 future._is_input = True
@@ -36,15 +36,15 @@ class Drops:
                     self._watch(future, needed_by=ordinal + 1)
                 has_succeeded = future._state == FINISHED and future._exception is None
                 if future._command or not has_succeeded:
-                    twins.append(Twin.of(future))
+                    proxies.append(Proxy.of(future))
                     if self._pending.get(future._ordinal) is future:
-                        self._pending[future._ordinal] = twins[-1]
-        return twins
+                        self._pending[future._ordinal] = proxies[-1]
+        return proxies
 
     def note_large_value(self, future: Future[Any]) -> None:
         """Must be called before the future is settled."""
         with self.lock:
-            if future._ordinal not in self._needed_by and not isinstance(future, Twin):
+            if future._ordinal not in self._needed_by and not isinstance(future, Proxy):
                 self._watch(future, needed_by=0)
             if future._ordinal in self._needed_by:
                 self._large.add(future._ordinal)

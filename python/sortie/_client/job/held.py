@@ -13,7 +13,8 @@ from typing import Any, Callable, Iterable, Iterator, Sequence, Union
 
 from ..._node.large import Value
 from ..errors import ClusterError, TaskError
-from ..future import Future, Twin
+from ..future import Future, Proxy
+from . import set_aside
 from .bridge import Header
 from .connection import Connection
 from .slow_files import SlowFiles
@@ -25,10 +26,15 @@ Pickles = Sequence[Union[Value, str]]
 _AHEAD_VALUES, _AHEAD_BYTES = 64, 256 << 20
 # For each byte that the script asks for, at most this many are fetched that it may never read.
 _AHEAD_FACTOR = 4
+# Values that the script has not asked for are unpickled up to this size in all, when they must
+# leave the cluster. The others are set aside in temporary files.
+_UNASKED_BYTES = 256 << 20
 
 
 class HeldValue:
     """One value, which is fetched once, whatever threads ask for it."""
+
+    place = "on the cluster"
 
     def __init__(
         self, owner: HeldValues, fields: Header, size: int, unpickle: Callable[[Pickles], object]
@@ -69,27 +75,76 @@ class HeldValue:
         return self._unpickle(_pickles_of(self._request(copy=True)))
 
     def load(self, future: Future[Any]) -> None:
-        """Gives a future its value or exception. After Ctrl-C, the script may ask again."""
-        with self._lock:
-            if future._held is None or self._is_loading:  # unpickling may fork, which loads all
-                return
-            self._is_loading = True
-            try:
-                self._owner.read_ahead(self, future)
-                self._await_reply()
-                future._result, future._exception = outcome_of(self.new_copy)
-                future._held = None
-            finally:
-                self._is_loading = False
+        """Gives a future its value or exception. After Ctrl-C, the script may ask again.
 
-    def _await_reply(self) -> None:
+        A signal handler may ask for the value meanwhile, on the same thread. It fetches a copy of
+        its own, which then stays the future's value.
+        """
+        with self._lock:
+            was_loading = self._is_loading
+            try:
+                self._is_loading = True
+                if future._held is self:
+                    self._await_reply(future)
+                if future._held is self:
+                    _settle(future, outcome_of(self.new_copy))
+            finally:
+                self._is_loading = was_loading
+        future._load()  # another thread may have set the value aside
+
+    def secure(self, future: Future[Any]) -> None:
+        """Sees to it that a future can give its value without the cluster."""
+        with self._lock:
+            if future._held is not self or self._is_loading:  # unpickling may fork
+                return
+            if self._owner.takes_into_memory(self.size) or not self._set_aside(future):
+                self.load(future)
+
+    def _set_aside(self, future: Future[Any]) -> bool:
+        """Returns False if the temporary folder has no room, or the worker has moved its file."""
+        self._await_reply(future)
+        try:
+            pickles = self.pickles()
+            with self._owner.reading(pickles):
+                aside = [self._owner.aside.add(each) for each in pickles]
+        except (TaskError, ClusterError) as error:
+            _settle(future, (None, error))
+        except OSError:
+            return False
+        if future._held is self:
+            future._held = _ValueSetAside(aside, self.size, self._unpickle)
+        return True
+
+    def _await_reply(self, future: Future[Any]) -> None:
         """Waits apart from the unpickling, so that a signal handler's exception is no outcome."""
+        self._owner.read_ahead(self, future)
         if not self._replies:
             self.ask()
-        self._replies[-1].exception()
+        for reply in list(self._replies):  # a signal handler may take it from there meanwhile
+            reply.exception()
 
     def _request(self, copy: bool) -> concurrent.futures.Future[Header]:
         return self._owner.connection.request("fetch", copy=copy, **self._fields)
+
+
+class _ValueSetAside:
+    """A value that waits in a temporary file. It has no lock, which a fork could leave taken."""
+
+    place = "in a temporary file"
+
+    def __init__(
+        self, pickles: list[set_aside.Pickle], size: int, unpickle: Callable[[Pickles], object]
+    ) -> None:
+        self.size = size
+        self._pickles = pickles
+        self._unpickle = unpickle
+        self._outcomes: list[tuple[Any, Any]] = []
+
+    def load(self, future: Future[Any]) -> None:
+        """Gives a future its outcome. If several threads do so at once, the first one counts."""
+        pickles = [each.read() for each in self._pickles]
+        self._outcomes.append(outcome_of(lambda: self._unpickle(pickles)))
+        _settle(future, self._outcomes[0])
 
 
 class HeldValues:
@@ -101,13 +156,15 @@ class HeldValues:
         self.copies_all = False
         #: The values that the thread which settles futures is going to wait for, in that order.
         self.expected: collections.OrderedDict[HeldValue, None] = collections.OrderedDict()
+        self.aside = set_aside.Files()
+        self._unasked_bytes = 0
         self._files = files
         self._futures: weakref.WeakValueDictionary[int, Future[Any]] = weakref.WeakValueDictionary()
         self._has_read = False
 
     def add(self, future: Future[Any]) -> None:
         """Notes a future that may finish without its value. One that is no task has no ordinal."""
-        if not isinstance(future, Twin):
+        if not isinstance(future, Proxy):
             self._futures[future._ordinal if future._ordinal >= 0 else -id(future)] = future
 
     def take_expected(self, value: HeldValue) -> bool:
@@ -130,11 +187,20 @@ class HeldValues:
             _ask_for(self._following(future), _AHEAD_FACTOR * value.size)
         self._has_read = True
 
-    def load_all(self) -> None:
-        """Gives every future that the script still has its value."""
+    def secure_all(self) -> None:
+        """Fetches the value of every future that the script still has."""
         futures = filter(None, (reference() for reference in self._futures.valuerefs()))
         for future in sorted(futures, key=lambda each: each._ordinal):
-            future._load()
+            value = future._held
+            if isinstance(value, HeldValue):
+                value.secure(future)
+
+    def takes_into_memory(self, size: int) -> bool:
+        """Says whether a value that nobody has asked for may be unpickled, and if so counts it."""
+        fits = self._unasked_bytes + size <= _UNASKED_BYTES
+        if fits:
+            self._unasked_bytes += size
+        return fits
 
     def reading(self, pickles: Pickles) -> contextlib.AbstractContextManager[None]:
         has_file = any(isinstance(each, str) for each in pickles)
@@ -146,6 +212,12 @@ class HeldValues:
             value = later._held if later and later._is_input == future._is_input else None
             if isinstance(value, HeldValue):
                 yield value
+
+
+def _settle(future: Future[Any], outcome: tuple[Any, Any]) -> None:
+    if future._held:
+        future._result, future._exception = outcome
+        future._held = None
 
 
 def _ask_for(values: Iterable[HeldValue], new_bytes: int) -> None:

@@ -227,7 +227,7 @@ class Job:
         """Settles futures as their results come, and the remaining futures when the bridge goes."""
         try:
             self.results.run()
-            self.held.load_all()
+            self.held.secure_all()
             self.connection.tell("leave")
             receiver.join()  # that thread learns why the bridge has gone
             self._interrupts.close()
@@ -281,10 +281,10 @@ def finish_jobs() -> None:
         job.wait(raised)
 
 
-def _load_held_values() -> None:
+def _secure_held_values() -> None:
     """Runs before a fork. The child may read any finished future, but cannot use the bridge."""
     for job in list(_live):
-        job.held.load_all()
+        job.held.secure_all()
 
 
 def _leave_jobs_to_parent() -> None:
@@ -292,4 +292,4 @@ def _leave_jobs_to_parent() -> None:
         _live.pop()._leave_to_parent()
 
 
-os.register_at_fork(before=_load_held_values, after_in_child=_leave_jobs_to_parent)
+os.register_at_fork(before=_secure_held_values, after_in_child=_leave_jobs_to_parent)
