@@ -43,6 +43,17 @@ def test_calls_use_the_images_python_and_stay_warm(image, pool):
     assert outside.result() == sys.executable
 
 
+def test_an_actor_in_a_container_takes_calls_from_the_script_and_a_container(image, pool):
+    class Inside(list):
+        def python(self):
+            return sys.executable
+
+    boxed = pool.options(container=image)
+    actor = boxed.actor(Inside)
+    boxed.submit(lambda: actor.append(sys.executable)).result()
+    assert actor.pop().result() == actor.python().result() == "/image/bin/python3"
+
+
 def test_calls_in_containers_reach_each_other(image, pool):
     def greet():
         with importlib.import_module("_sortie.sockets").listen() as listener:

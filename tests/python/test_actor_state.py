@@ -98,16 +98,65 @@ def test_an_actor_that_must_save_still_answers_an_actor_that_must_save_too():
         assert (first.run(attempt).result(), last.run(attempt).result()) == (2, 2)
 
 
-def test_a_task_that_continues_from_a_checkpoint_may_go_on_calling():
+def test_calls_that_wait_for_futures_and_done_callbacks_survive_a_move(gate, tmp_path):
+    class Mover(Saving):
+        def __init__(self):
+            super().__init__()
+            self.file = open(tmp_path / "log", "a")  # noqa: SIM115
+
+        async def restore_state(self, state):
+            super().restore_state(state)
+
+        def chain(self, slow, store):
+            store.add(slow.run(abs, slow.run(gate.hold, -7)))
+            self.file.write("written before the move")
+            checkpoint()
+
+        def expect(self, slow):
+            def note(future):
+                self.seen.append(future.result())
+
+            checkpoint()
+            slow.run(lambda: time.sleep(0.5) or "called back").add_done_callback(note)
+
+    with sortie.Executor(local_cpus=3) as pool:
+        mover, slow, store = map(pool.actor, (Mover, Plain, Plain))
+        mover.chain(slow, store)
+        assert mover.run(attempt).result(60) == 2
+        assert (tmp_path / "log").read_text() == "written before the move"
+        gate.open()
+        assert wait_until(lambda: store.entries().result()) == [7]
+        mover.expect(slow)
+        assert (mover.entries().result(), mover.run(attempt).result()) == (["called back"], 3)
+
+
+def test_the_end_waits_for_a_lone_actor_that_has_saved_a_failure_and_a_lost_callback():
+    class Slow(Saving):
+        def restore_state(self, state):
+            time.sleep(0.5)
+
+        def expect(self, me):
+            os.environ["SORTIE_DEADLINE"] = "0"  # so no time is left to wait for the callback
+            me.entries().add_done_callback(print)
+            checkpoint()
+
+    raises = pytest.raises(sortie.ActorError, match=r"done callback of Slow\.entries")
+    with raises, sortie.Executor(local_cpus=2) as pool:
+        lone = pool.actor(Slow)
+        lone.expect(lone).result()
+
+
+def test_only_a_task_that_continues_from_a_checkpoint_may_go_on_calling():
     def work(log):
         log.add(attempt())
         if attempt() == 1:
             sys.exit()
 
     with sortie.Executor(local_cpus=2) as pool:
-        log = pool.actor(Plain)
-        pool.options(retries=1).submit(work, log).result()
-        assert log.entries().result() == [1, 2]
+        log, retried = pool.actor(Plain), pool.options(retries=1)
+        retried.options(checkpoint="USR1@1m").submit(work, log).result()
+        assert "count twice" in str(retried.submit(work, log).exception())
+        assert log.entries().result() == [1, 2, 1]
 
 
 def test_down_carries_over_only_the_actors_that_lose_nothing(cluster):

@@ -1,12 +1,17 @@
 """Actors on one machine. test_actor_state.py has those that outlive their process."""
 
 import asyncio
+import atexit
 import concurrent.futures
+import gzip
 import itertools
 import logging
 import multiprocessing
 import os
+import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -250,6 +255,83 @@ def test_a_task_that_runs_again_repeats_only_what_is_idempotent(shared, actor):
     assert retried.submit(fails_once, log.entries).result() == ["once", "nested"]
 
 
+def test_a_new_process_of_a_task_that_runs_again_cannot_repeat_its_calls(shared, actor):
+    def starts_python(handle):
+        code = "import pickle, sys; pickle.load(sys.stdin.buffer).add(1).result()"
+        child = subprocess.run([sys.executable, "-c", code], input=handle, capture_output=True)
+        assert os.environ["SORTIE_ATTEMPT"] == "2"
+        return child.stderr.decode()
+
+    log, retried = actor(), shared.options(retries=1)
+    assert "count twice" in retried.submit(starts_python, pickle.dumps(log)).result()
+    assert log.entries().result() == [1]
+
+
+def test_a_runner_connects_again_after_an_error_or_an_idle_time(shared, actor):
+    def without_descriptors(log):
+        def refuse(*_, **__):
+            raise OSError("too many open files")
+
+        sockets = sys.modules["_sortie.sockets"]
+        sys.modules["_sortie.actors.connection"]._IDLE_SECONDS = 0.05
+        connect, sockets.connect = sockets.connect, refuse
+        try:
+            return os.getpid(), str(log.add("never").exception())
+        finally:
+            sockets.connect = connect
+
+    log, runner = actor(), shared.options(env={"RUNNER": "of its own"})
+    pid, error = runner.submit(without_descriptors, log).result()
+    assert "too many open files" in error
+    threads = log.run(threading.active_count).result()
+    for count in (1, 2):
+        assert runner.submit(lambda: (os.getpid(), log.add(1))).result() == (pid, count)
+        wait_until(lambda: log.run(threading.active_count).result() == threads)
+
+
+def test_actors_that_wait_for_each_other_get_an_error_and_go_on(actor):
+    async def awaits(log):
+        return await log.pid()
+
+    def ask(log, *others):
+        return (log.run(ask, *others) if others else log.pid()).result()
+
+    first, second, third = actor(), actor(), actor()
+    error = first.run(ask, second, third, first).exception(60)
+    assert type(error) is sortie.ActorError and "deadlock" in str(error)
+    assert str(error).count("Log.run") == 2 and "Log.pid" in str(error)
+    assert "a call to itself" in str(first.run(awaits, first).exception(60))
+
+    # A long wait that ends, and then a wait in the other direction, are no deadlock.
+    def sleeps_in(log):
+        return log.run(time.sleep, 0.6).result()
+
+    assert first.run(sleeps_in, second).result() is None
+    assert second.run(sleeps_in, first).result() is None
+
+
+def test_a_stopped_actor_ends_as_a_python_program_does(actor, tmp_path):
+    class Writer(Log):
+        def __init__(self):
+            self.packed = gzip.open(tmp_path / "packed", "wt")  # noqa: SIM115
+            self.packed.write("closed")
+            sys.kept = open(tmp_path / "kept", "w")  # noqa: SIM115
+            sys.kept.write("flushed")
+            atexit.register((tmp_path / "handler").touch)
+            threading.Thread(target=self.outlive_the_methods).start()
+
+        def outlive_the_methods(self):
+            threading.main_thread().join()
+            (tmp_path / "thread").touch()
+
+    writer = actor(cls=Writer)
+    writer.pid().result()
+    sortie.stop(writer)
+    assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"closed"
+    assert (tmp_path / "kept").read_text() == "flushed"
+    assert (tmp_path / "handler").exists() and (tmp_path / "thread").exists()
+
+
 def test_a_task_fails_if_a_method_failed_and_it_did_not_look(shared, actor):
     def looks(log):
         try:
@@ -329,6 +411,30 @@ def test_the_end_raises_a_failure_that_nobody_has_looked_at():
         first.run(lambda: last.run(int, "ten") and None)
 
 
+def test_the_end_raises_the_failure_of_an_actor_that_nobody_has_called(tmp_path):
+    class Broken(Log):
+        def __init__(self, name):
+            (tmp_path / name).touch()
+            raise FileNotFoundError(name)
+
+    raises = pytest.raises(sortie.ActorError, match=r"Broken failed.*FileNotFoundError: uncalled")
+    with raises, sortie.Executor(local_cpus=3) as pool:
+        called, used, _ = (pool.actor(Broken, name) for name in ("called", "used", "uncalled"))
+        assert called.pid().exception() and pool.submit(feed, used, "task", 1).exception()
+        wait_until((tmp_path / "uncalled").exists)
+
+
+def test_the_end_raises_a_failure_among_the_actors_that_an_actor_has_made():
+    class Parent(Log):
+        def delegate(self):
+            self.child = sortie.Executor().actor(Log)
+            self.child.run(int, "ten")
+
+    raises = pytest.raises(sortie.ActorError, match=r"Parent failed.*Log\.run failed.*ten")
+    with raises, sortie.Executor(local_cpus=3) as pool:
+        pool.actor(Parent).delegate()
+
+
 def test_one_core_serves_an_actor_and_its_user_and_a_second_actor_says_why_it_waits(capfd):
     with sortie.Executor(max_workers=1, local_cpus=1) as pool:
         first = pool.actor(Log)
@@ -344,7 +450,7 @@ SCRIPT = """
     import dataclasses, sys
     import sortie
 
-    SCALE = 2
+    SCALE, HISTORY = 2, []
 
     @dataclasses.dataclass
     class Frame:
@@ -360,7 +466,11 @@ SCRIPT = """
             if not isinstance(frame, Frame):
                 raise Mistake(frame)
             self.total += SCALE * frame.value
+            HISTORY.append(frame)
             return Frame(self.total)
+
+        def run(self, function):
+            return function()
 
     def simulate(value):
         try:
@@ -377,6 +487,9 @@ SCRIPT = """
     first = model.update(Frame(int(sys.argv[1]))).result()
     assert first == Frame(2 * int(sys.argv[1]))
     print(pool.submit(simulate, 10).result())
+    # A function with a changed global must not reset what the actor keeps in another global.
+    SCALE = 3
+    assert model.run(lambda: (SCALE, len(HISTORY))).result() == (3, 2)
     if sys.argv[2:]:
         model.update("unread")
 """

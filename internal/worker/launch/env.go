@@ -110,6 +110,9 @@ func (l *Launch) Env(local int) []string {
 		over = append(over, fmt.Sprint(task.OrdinalVariable, "=", a.Task.Ordinal))
 	} else {
 		over = append(over, sockets.Variable+"="+sockets.PathIn(string(a.Host.Scratch)))
+		if l.Step.Resumes() {
+			over = append(over, service.CallerResumes)
+		}
 	}
 	if deadline := a.Deadline(); !deadline.IsZero() {
 		over = append(over, fmt.Sprint("SORTIE_DEADLINE=", deadline.Unix()))

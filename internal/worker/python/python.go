@@ -113,8 +113,8 @@ type Calls struct {
 
 // ForStep returns what runs the calls of one of the job's steps.
 func (p *Pool) ForStep(s *launch.Step) *Calls {
-	key := fmt.Sprintf("%q %q %q %q %t %q %q",
-		valuestore.Name(s.Setup), s.Dir, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env)
+	key := fmt.Sprintf("%q %q %q %q %t %q %q %t",
+		valuestore.Name(s.Setup), s.Dir, s.Cwd, s.Container, s.CleanEnv, s.JobEnv, s.Env, s.Resumes())
 	hasFiles := s.Stdout != "" || s.Stderr != "" || len(s.Creates)+len(s.Reads) > 0 || s.Scratch
 	return &Calls{pool: p, step: s, key: key, queueable: !hasFiles && s.Checkpoint.Signal == 0 && s.Silence == 0}
 }

@@ -16,6 +16,10 @@ import (
 // ActorVariable starts the names of the variables that python/sortie/_node/actors/lifecycle.py reads.
 const ActorVariable = "SORTIE_ACTOR_"
 
+// CallerResumes is in the environment of a call whose next attempt continues from a checkpoint. Such a call may tell
+// its actors to take the calls of that attempt.
+const CallerResumes = ActorVariable + "CALLER_RESUMES=true"
+
 // Actor is one attempt of an actor. Its methods are called without the worker, so the actor tells the worker how far
 // it has come through two files. It removes the first file just before it runs any method. If a cleaner removes that
 // file instead, the actor only counts as changed too early. It makes the second file when its executor has stopped it.

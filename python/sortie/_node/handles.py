@@ -49,6 +49,9 @@ class Handle:
     def _passed_to(self, future: Any) -> None:
         """Gets the future of each call that has the handle. An exception fails that future."""
 
+    def _note_failed_call(self) -> None:
+        """Hears that a call which has the handle has failed because of an actor or an input."""
+
 
 def run_at_end(error: BaseException | None) -> BaseException | None:
     """Calls the hooks of the call that has ended, and returns the first exception of any."""

@@ -71,6 +71,8 @@ _clock = itertools.count()
 _bundles: dict[int, Bundle] = {}
 # The bundles whose variables are all in place.
 _active: set[int] = set()
+# Whether a variable takes the script's value only if the script has changed that very variable.
+_keeps_changes = False
 
 
 def make_main(basics: dict[str, Any]) -> None:
@@ -205,6 +207,9 @@ class Bundle:
         """Returns the variables that must take this bundle's values."""
         self._now = next(_clock)
         known = {key: _bound[key] for key in self._versions if key in _bound}
+        if _keeps_changes:
+            same = {key for key, each in known.items() if each.version == self._versions[key]}
+            return set(self._versions) - same
         # If one variable has changed, all are taken, because what calls left in the others may have
         # been computed from its old value.
         if any(each.version != self._versions[key] for key, each in known.items()):
@@ -275,6 +280,12 @@ def forget_calls() -> None:
     _bundles.clear()
     _active.clear()
     _bound.update({key: each._replace(version=-1) for key, each in _bound.items()})
+
+
+def keep_changes() -> None:
+    """In an actor, what methods leave in variables is its state, and not a cache to start again."""
+    global _keeps_changes
+    _keeps_changes = True
 
 
 def _forget(number: int) -> None:

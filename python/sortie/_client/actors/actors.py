@@ -14,7 +14,6 @@ from typing import Any, Iterable
 from ..._node import pickling, sockets
 from ..._node.actors import caller, lifecycle, messages
 from ..._node.actors.connection import Target
-from ..._node.actors.futures import Failures
 from ..._node.actors.handle import Actor
 from ..._node.reducers import Reduced
 from ..calls.calls import Calls
@@ -32,8 +31,8 @@ _LONGEST_POLL_SECONDS = 0.25
 
 #: The executors' actors, by the tokens of the actors that have not ended.
 _by_token: dict[bytes, Actors] = {}
-#: The failures of the executors whose shutdown has yet to look at them.
-_unchecked: set[Failures] = set()
+#: The callers of the executors whose shutdown has yet to look for failures.
+_unchecked: set[ScriptCaller] = set()
 
 
 class Actors:
@@ -51,7 +50,7 @@ class Actors:
         self._placeholder: Future[None] = Future(job)
         self._placeholder._service = True
         job.intake.expect(self._placeholder)
-        _unchecked.add(self._caller.failures)
+        _unchecked.add(self._caller)
         # The garbage collector may close the job, and could not safely set an Event.
         self._closed: queue.SimpleQueue[object] = queue.SimpleQueue()
         job.on_close.append(functools.partial(self._closed.put, None))
@@ -95,7 +94,6 @@ class Actors:
         if future is None:
             return
         if force:
-            self._caller.connection_to(target).end("was stopped by force", is_expected=True)
             future.kill()
             concurrent.futures.wait([future])
             return
@@ -134,7 +132,7 @@ class Actors:
         concurrent.futures.wait([self._job.ended])
         self._caller.forget_executor()
         if self._job.is_aborted:
-            _unchecked.discard(self._caller.failures)
+            _unchecked.discard(self._caller)
 
     def _await_other_work(self) -> None:
         pause = _POLL_SECONDS
@@ -156,8 +154,8 @@ class Actors:
         before, pause = 0, _POLL_SECONDS
         while True:
             answers = [self._ask(target, messages.PROGRESS) for target in targets]
-            made = sum(answer[0] for answer in answers if answer)
-            if any(answer[1] for answer in answers if answer):
+            made = sum(answer.made for answer in answers if answer)
+            if any(answer.has_unanswered for answer in answers if answer):
                 concurrent.futures.wait([self._job.ended], pause)
                 pause = min(pause * 1.25, _LONGEST_POLL_SECONDS)
             elif made == before:
@@ -166,33 +164,35 @@ class Actors:
 
     def _ask(self, target: Target, kind: int) -> messages.Progress | None:
         """Returns None if the actor is not running, and need not be waited for."""
-        # An actor that waits for its next block may have saved calls that it has made to others.
+        # An actor that waits for its next block may have saved unanswered calls, or a failure.
         task = self._caller.connection_to(target).task
-        may_have_calls = len(self._caller.connections) > 1 and task is not None and task.running()
-        wait = kind == messages.PROGRESS and may_have_calls
+        wait = kind == messages.PROGRESS and task is not None and task.running()
         while True:
             try:
                 with sockets.connect(target.address, wait=wait) as channel:
                     channel.send(kind, 0, target.token)
-                    progress: messages.Progress = pickle.loads(channel.receive()[2])
+                    progress = messages.Progress(*pickle.loads(channel.receive()[2]))
             except sockets.Closed:
                 concurrent.futures.wait([self._job.ended], _POLL_SECONDS)
                 continue
             except (sockets.Gone, sockets.NotRunning):
                 return None
-            if progress[2]:
-                self._caller.failures.add_text(f"a call by the actor {target.name}", progress[2])
+            if progress.unseen_failure:
+                call = f"a call by the actor {target.name}"
+                self._caller.failures.add_text(call, progress.unseen_failure)
             return progress
 
     def raise_unseen(self, raised: BaseException | None) -> None:
-        """After the job's end, raises an error if a method has failed and nobody has looked.
+        """After the job's end, raises an error if a method or an actor has failed unseen.
 
         `raised` is an exception that is on its way already, and that this must not replace.
         """
         if not self._job.ended.done():  # a done callback has shut the executor down
             return
-        _unchecked.discard(self._caller.failures)
-        error = self._caller.failures.take()
+        if self._caller not in _unchecked:
+            return
+        _unchecked.discard(self._caller)
+        error = self._caller.unseen_failure()
         if error is None or self._job.is_aborted:
             return
         if raised is None:
@@ -210,6 +210,9 @@ def stop(actor: Actor, force: bool) -> None:
     target = actor._target
     if target.token not in caller.owners:
         raise RuntimeError("only the process whose executor has made an actor can stop it")
+    if force:
+        connection = caller.owners[target.token].connection_to(target)
+        connection.end("was stopped by force", is_expected=True)
     actors = _by_token.get(target.token)
     if actors:
         actors.stop(target, force)
@@ -220,7 +223,7 @@ def _check_at_exit() -> None:
     """Does what `raise_unseen` does, for the executors that nothing has waited for."""
     finish_jobs()
     while _unchecked:
-        caller.fail_at_exit(_unchecked.pop().take())
+        caller.fail_at_exit(_unchecked.pop().unseen_failure())
 
 
 def _leave_to_parent() -> None:

@@ -6,6 +6,8 @@ import concurrent.futures
 from typing import Any
 
 from ..._node.actors.caller import Caller, reduce_argument
+from ..._node.actors.connection import Connection
+from ..._node.exceptions import ActorError
 from ..._node.handles import Handle
 from ..._node.large import Piece
 from ..._pickle.script.call_pickler import CallPickler
@@ -24,6 +26,11 @@ class ScriptCaller(Caller):
     def forget_executor(self) -> None:
         """This object stays, to tell later calls that their actors have ended."""
         self._calls = None
+
+    def unseen_failure(self) -> ActorError | None:
+        """Returns the first failure of a method, or else of an actor, that nobody has seen."""
+        ends = map(_unseen_end, list(self.connections.values()))
+        return self.failures.take() or next(filter(None, ends), None)
 
     def _pickle(
         self, value: object, inputs: list[Any], buffer_callback: Any, future: Any
@@ -47,6 +54,19 @@ class ScriptCaller(Caller):
         if failure is not None:
             raise dependency_error(failure)
         return future.result()
+
+
+def _unseen_end(connection: Connection) -> ActorError | None:
+    task = connection.task
+    cause = None if task is None or task.cancelled() else failure_of(task)
+    if cause is None or connection.is_end_known():
+        return None
+    error = ActorError(
+        f"the actor {connection.target.name} failed while nothing was calling it, with "
+        f"{type(cause).__name__}: {cause}"
+    )
+    error.__cause__ = cause
+    return error
 
 
 def _reduce_future(future: concurrent.futures.Future[Any], inputs: Any) -> Any:

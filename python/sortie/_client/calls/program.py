@@ -29,7 +29,8 @@ RUNNER_MODULES = (
     *("channel", "exceptions", "handles", "sockets"),
     *("streams", "streams.producer", "streams.reader"),
     *("actors", "actors.caller", "actors.connection", "actors.futures", "actors.handle"),
-    *("actors.inbox", "actors.lifecycle", "actors.messages", "actors.methods"),
+    *("actors.actor_caller", "actors.deadlocks", "actors.inbox", "actors.lifecycle"),
+    *("actors.messages", "actors.methods", "actors.shutdown"),
 )
 
 # For each module that is sent, its name in a runner and its name here.

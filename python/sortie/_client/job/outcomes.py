@@ -8,8 +8,9 @@ import subprocess
 from typing import Any, Callable, Sequence
 
 from ..._node.errors import Raised
+from ..._node.exceptions import ActorError
 from ..._node.pickling import RANK_MARK, Skipped, load_values, loads
-from ..errors import InitializerError, TaskError, dependency_error
+from ..errors import DependencyError, InitializerError, TaskError, dependency_error
 from ..future import Future, known_failure, original_of
 from .bridge import Header
 from .connection import Connection
@@ -97,6 +98,9 @@ def _settle_in_detail(
         else:
             needed = filter(None, (each._task() for each in future._handles))
             error = _task_failure(detail, [*inputs, *needed], future.stderr)
+        if isinstance(error, (ActorError, DependencyError)):
+            for handle in future._handles:
+                handle._note_failed_call()
         guarded(future.set_exception, error)
 
 

@@ -7,9 +7,12 @@ A caller, which may be the script, a call or another actor:
     futures     the future of a method, and the failures that nobody has looked at
 
 The actor:
-    lifecycle   makes the object, and saves it or stops
-    inbox       takes the callers' messages, and lets each call run exactly once
-    methods     runs one call
+    lifecycle     makes the object, and saves it or stops
+    inbox         takes the callers' messages, and lets each call run exactly once
+    methods       runs one call
+    actor_caller  makes its own calls to actors, which are saved with it
+    deadlocks     finds actors that wait for each other
+    shutdown      does for the object what Python does at its exit
 
 Both:
     messages    what the two send each other

@@ -9,14 +9,14 @@ import pickle
 import sys
 import threading
 import traceback
-from typing import Any, Callable, Sequence
+from typing import Any, Callable
 
-from .. import handles, large, pickling
+from .. import handles, large, pickling, sockets
 from ..exceptions import ActorError
 from ..pickling import PROTOCOL, SCALARS
 from ..results import ResultPickler
 from . import messages
-from .connection import Call, Connection, Saved, Target
+from .connection import Call, Connection, Target
 from .futures import Failures, MethodFuture
 from .messages import Origins
 
@@ -55,12 +55,14 @@ class Caller:
     def __init__(self) -> None:
         self.failures = Failures()
         self.connections: dict[bytes, Connection] = {}
-        self._is_actor = False
 
     def connection_to(self, target: Target) -> Connection:
         return self.connections.get(target.token) or self.connections.setdefault(
-            target.token, Connection(target, self.failures, self._pickle_input, self._is_actor)
+            target.token, self._connect(target)
         )
+
+    def _connect(self, target: Target) -> Connection:
+        return Connection(target, self.failures, self._pickle_input, is_actor=False)
 
     def use(self, target: Target) -> Origins:
         """Notes that the running task uses an actor. Returns that task, if it may run again."""
@@ -77,8 +79,7 @@ class Caller:
         """Arguments that cannot be pickled raise here, as the future may never be looked at."""
         content = method, args, kwargs, origins + self.use(target)
         inputs: list[Any] = []
-        future = MethodFuture()
-        future._server = server = self._server_of(target)
+        future = self._new_future(target, method)
         body: messages.Body
         if SCALARS.issuperset(map(type, args)) and not kwargs:
             body = messages.CALL, pickle.dumps(content, PROTOCOL), ()
@@ -86,15 +87,15 @@ class Caller:
             buffers: list[large.Piece] = []
             pieces = self._pickle(content, inputs, large.collecting(buffers), future)
             body = messages.body_of(messages.CALL, pieces, buffers, "this call")
-        # A done callback must not wait, since its thread may read the replies that make room.
-        thread = threading.current_thread()
-        may_wait = thread is not server and not thread.name.startswith("sortie-")
-        self.connection_to(target).add(Call(method, body, future, inputs), may_wait)
+        self.connection_to(target).add(Call(method, body, future, inputs), self._may_wait(target))
         return future
 
-    def _server_of(self, target: Target) -> threading.Thread | None:
-        """Returns the thread that runs an actor's methods, if this process is that actor."""
-        return None
+    def _new_future(self, target: Target, method: str) -> MethodFuture:
+        return MethodFuture()
+
+    def _may_wait(self, target: Target) -> bool:
+        """A done callback must not wait for room, as its thread may read the replies."""
+        return not threading.current_thread().name.startswith("sortie-")
 
     def _pickle(
         self, value: object, inputs: list[Any], buffer_callback: Any, future: MethodFuture
@@ -135,22 +136,21 @@ class ProcessCaller(Caller):
     def __init__(self, is_runner: bool) -> None:
         super().__init__()
         self._is_runner = is_runner
-        self._own: Origins = ()
         #: The actors that the running task has called.
         self._used: dict[bytes, Target] = {}
+
+    def _connect(self, target: Target) -> Connection:
+        return Connection(
+            target, self.failures, self._pickle_input, False, lambda: target.token in self._used
+        )
 
     def use(self, target: Target) -> Origins:
         if not self._used:
             self._watch_for_end()
         self._used[target.token] = target
-        return self._own
+        return _own_origins()
 
     def _watch_for_end(self) -> None:
-        if "_sortie.runner" in sys.modules:
-            job, index, attempt = (
-                int(os.environ[f"SORTIE_{name}"]) for name in ("JOB", "INDEX", "ATTEMPT")
-            )
-            self._own = ((job, index, attempt),)
         if self._is_runner:
             handles.at_end.append(self._end_call)
             return
@@ -161,12 +161,17 @@ class ProcessCaller(Caller):
 
     def _end_call(self, error: BaseException | None) -> None:
         try:
-            if isinstance(error, SystemExit) and not error.code:  # it has saved at a checkpoint
+            has_exited = isinstance(error, SystemExit) and not error.code
+            if has_exited and "SORTIE_ACTOR_CALLER_RESUMES" in os.environ:  # it has saved its work
                 for target in list(self._used.values()):
                     self.call(target, CONTINUES, (), {}, ())
             self.finish()
         finally:
             self._used.clear()
+            # The next call tries again, as the reason may have been this one's lack of descriptors.
+            self.connections = {
+                token: each for token, each in self.connections.items() if not each.has_ended()
+            }
             unseen = self.failures.take()
         if unseen:
             raise unseen
@@ -177,53 +182,15 @@ class ProcessCaller(Caller):
             fail_at_exit(self.failures.take())
 
 
-class ActorCaller(Caller):
-    """Makes the calls of a process that is an actor itself."""
+def _own_origins() -> Origins:
+    """Names the call that this process runs, or that has started this process in any way.
 
-    def __init__(self, token: bytes) -> None:
-        super().__init__()
-        self._is_actor = True
-        self._token = token
-        self._thread = threading.current_thread()
-        self._made = 0
-        #: For each connection, how many calls it had after the latest one that a method made.
-        self._marks: dict[Connection, int] = {}
-
-    def call(
-        self,
-        target: Target,
-        method: str,
-        args: Any,
-        kwargs: dict[str, Any],
-        origins: Origins,
-    ) -> MethodFuture:
-        future = super().call(target, method, args, kwargs, origins)
-        if threading.current_thread() is self._thread:  # a thread of the object may never rest
-            self._mark(self.connection_to(target))
-        return future
-
-    def _server_of(self, target: Target) -> threading.Thread | None:
-        return self._thread if target.token == self._token else None
-
-    def _mark(self, connection: Connection) -> None:
-        self._made += 1
-        self._marks[connection] = connection.added
-
-    def progress(self) -> messages.Progress:
-        is_busy = any(each.settled < mark for each, mark in self._marks.items())
-        return self._made, is_busy, "" if is_busy else str(self.failures.first_unseen() or "")
-
-    def save(self) -> tuple[list[Saved], str]:
-        saved = [each.save() for each in list(self.connections.values())]
-        return saved, str(self.failures.first_unseen() or "")
-
-    def restore(self, connections: Sequence[Saved], unseen: str) -> None:
-        for saved in connections:
-            connection = self.connection_to(saved[0])
-            connection.restore(saved)
-            self._mark(connection)
-        if unseen:
-            self.failures.add_text("a call before the actor moved", unseen)
+    An actor is no such call, because its next attempt repeats nothing.
+    """
+    own = sockets._own_attempt()
+    if own is None or "SORTIE_ACTOR_RESTORES" in os.environ:
+        return ()
+    return ((own["job"], own["ordinal"], own["attempt"]),)
 
 
 def fail_at_exit(error: ActorError | None) -> None:
@@ -231,6 +198,11 @@ def fail_at_exit(error: ActorError | None) -> None:
     if error is None:
         return
     traceback.print_exception(type(error), error, None)
+
+    def fail_call(_: object) -> None:
+        raise error
+
+    handles.at_end.append(fail_call)  # an actor calls its exit handlers, but then does not exit
     import ctypes
 
     # Python ignores what its exit handlers raise. The C library's run once Python has cleaned up.
@@ -245,10 +217,10 @@ def caller_of(token: bytes) -> Caller:
     return owners.get(token) or _process
 
 
-def become_actor(token: bytes) -> ActorCaller:
+def call_through(caller: Caller) -> None:
+    """Replaces the caller of this process, which has become an actor."""
     global _process
-    _process = caller = ActorCaller(token)
-    return caller
+    _process = caller
 
 
 def _start_afresh() -> None:

@@ -11,7 +11,7 @@ import os
 import pickle
 import threading
 import time
-from typing import Any, Callable, NamedTuple, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 from .. import sockets
 from ..errors import Raised
@@ -19,7 +19,7 @@ from ..exceptions import ActorError
 from ..pickling import PROTOCOL, Unpickler, loads
 from . import messages
 from .futures import Failure, Failures, MethodFuture
-from .messages import Body, Sender, size_of
+from .messages import Body, Sender, size_of, start_thread
 
 #: A caller waits while it has this many unanswered calls to an actor, or calls of this size.
 MOST_CALLS, MOST_BYTES = 4096, 64 << 20
@@ -27,6 +27,8 @@ MOST_CALLS, MOST_BYTES = 4096, 64 << 20
 _RETRY_SECONDS = 0.05
 # How long the error of a call waits for the details of how its actor's task has failed.
 _CAUSE_SECONDS = 5.0
+# A connection that no task needs is closed after this long, as it costs the actor a thread.
+_IDLE_SECONDS = 10.0
 
 _log = logging.getLogger("sortie")
 
@@ -48,9 +50,13 @@ class Call(NamedTuple):
     inputs: Sequence[concurrent.futures.Future[Any]] = ()
 
 
-#: A connection's target, its id, its count of connections, the number of its first unanswered
-#: call, and the methods and bodies of the unanswered calls.
-Saved = Tuple[Any, bytes, int, int, Sequence[Tuple[str, Body]]]
+class Position(NamedTuple):
+    """What a later process needs to go on where a connection has ended."""
+
+    id: bytes
+    connections: int
+    #: The number of the first unanswered call.
+    first: int
 
 
 class Connection:
@@ -66,12 +72,19 @@ class Connection:
         failures: Failures,
         pickle_input: Callable[[MethodFuture, concurrent.futures.Future[Any]], bytes],
         is_actor: bool,
+        is_needed: Callable[[], bool] | None = None,
     ) -> None:
+        """Without `is_needed`, the connection stays open for as long as the actor lives."""
         self.target = target
         #: How many calls have been added, and how many of those have been settled.
         self.added = self.settled = 0
         #: The future of the actor's task, in the script that has made the actor.
         self.task: concurrent.futures.Future[Any] | None = None
+        #: Whether a task that takes the actor has failed in a way that tells of the actor's end.
+        self.has_failed_a_task = False
+        #: What the actor has last said that it waits for.
+        self.waits: messages.Waits = ()
+        self._is_needed = is_needed
         self._failures = failures
         self._pickle_input = pickle_input
         self._is_actor = is_actor
@@ -99,13 +112,16 @@ class Connection:
             if call.inputs or self._waiting:
                 self._waiting.append(call)
                 if len(self._waiting) == 1:
-                    _start_thread(self._feed)
+                    start_thread(self._feed)
             else:
                 self._unanswered.append(call)
             self.added += 1
             self._bytes += size_of(call.body[1], call.body[2])
             if not self._waiting:
                 self._send_last()
+
+    def has_ended(self) -> bool:
+        return self._end is not None
 
     def _has_room(self) -> bool:
         return self.added - self.settled < MOST_CALLS and self._bytes < MOST_BYTES
@@ -137,14 +153,17 @@ class Connection:
             kind, data, buffers = self._unanswered[-1].body
             self._sender.send(kind, self._first + len(self._unanswered) - 1, data, buffers)
         elif not self._is_reading:
-            _start_thread(self._read)
+            start_thread(self._read)
             self._is_reading = True
 
     def _feed(self) -> None:
         """Sends the waiting calls, each once its futures have their values."""
         has_more = True
         while has_more:
-            call = self._waiting[0]
+            with self._lock:
+                if not self._waiting:  # they have been saved
+                    return
+                call = self._waiting[0]
             body, failure = call.body, self._end
             try:
                 if call.inputs and not failure:
@@ -154,6 +173,8 @@ class Connection:
             except BaseException as error:
                 failure = Failure(self._name(call), error)
             with self._lock:
+                if not self._waiting:
+                    return
                 self._waiting.popleft()
                 has_more = bool(self._waiting)
                 failure = failure or self._end
@@ -201,17 +222,20 @@ class Connection:
             if self._end:
                 raise self._end.error
             deadline = messages.deadline() if self._is_actor else None
-            hello: messages.Hello = self.target.token, self._id, self._connections, deadline
+            hello = messages.Hello(self.target.token, self._id, self._connections, deadline)
             self._connections += 1
-            sender.send(messages.HELLO, self._first, pickle.dumps(hello, PROTOCOL))
+            sender.send(messages.HELLO, self._first, pickle.dumps(tuple(hello), PROTOCOL))
             for number, call in enumerate(self._unanswered, self._first):
                 sender.send(call.body[0], number, call.body[1], call.body[2])
             self._sender = sender
 
     def _read_replies(self, channel: Any) -> None:
         unacknowledged = 0
-        while True:
+        while not self._is_needed or self._await_message(channel):
             kind, number, data, buffers = channel.receive()
+            if kind == messages.WAITING:
+                self.waits = pickle.loads(data)
+                continue
             if kind == messages.REFUSED:
                 raise ActorError(data.decode())
             unacknowledged += size_of(data, buffers)
@@ -225,6 +249,13 @@ class Connection:
                     self._sender.send(messages.ACK, self._first)
             self._settle(call, kind, data, buffers)
             del call, data, buffers  # they must not stay in memory until the next reply
+
+    def _await_message(self, channel: Any) -> bool:
+        """Returns False once the connection is idle. A later call then connects again."""
+        while not channel.wait(_IDLE_SECONDS):
+            if not self._unanswered and not (self._is_needed and self._is_needed()):
+                return False
+        return True
 
     def _settle(self, call: Call, kind: int, data: bytes, buffers: list[bytearray]) -> None:
         future = call.future
@@ -270,27 +301,28 @@ class Connection:
         for call in calls:
             self._fail(call, failure)
 
-    def save(self) -> Saved:
+    def is_end_known(self) -> bool:
+        """Whether the user has asked for the actor's end, or has been told of it."""
+        return self.has_failed_a_task or (self._end is not None and self._end.is_seen)
+
+    def save(self) -> tuple[Position, list[Call]]:
         """Ends the connection. A later process can send the same calls, under the same numbers."""
         with self._lock:
-            self._wait_until(lambda: not self._waiting)
-            calls = [(call.method, call.body) for call in self._unanswered]
-            saved = self.target, self._id, self._connections, self._first, calls
-            # The replies that have been read are settled first, as any of them may be a failure.
+            position = Position(self._id, self._connections, self._first)
+            calls = [*self._unanswered, *self._waiting]
             self._unanswered.clear()
+            self._waiting.clear()
             self.added -= len(calls)
             self.end("is no longer called from this process")
+            # The replies that have been read are settled first, as any of them may be a failure.
             self._wait_until(lambda: self.settled >= self.added)
-            return saved
+            return position, calls
 
-    def restore(self, saved: Saved) -> None:
-        _, self._id, self._connections, self._first, calls = saved
-        for method, body in calls:
-            self.add(Call(method, body, MethodFuture()), may_wait=False)
-
-
-def _start_thread(target: Callable[[], None]) -> None:
-    threading.Thread(target=target, name="sortie-actor", daemon=True).start()
+    def restore(self, position: Position, calls: Sequence[Call]) -> None:
+        with self._lock:  # or the actor's end could make `add` raise
+            self._id, self._connections, self._first = position
+            for call in calls:
+                self.add(call, may_wait=False)
 
 
 def _guarded(settle: Callable[..., None], *args: object) -> None:

@@ -40,8 +40,6 @@ class MethodFuture(concurrent.futures.Future):  # type: ignore[type-arg]
     stderr = ""
 
     _failure: Failure | None = None
-    #: The thread that would have to run the method, if an actor has called itself.
-    _server: threading.Thread | None = None
     # The script asks these of any future among a call's arguments.
     _ordinal = -1
     _call = None
@@ -60,11 +58,6 @@ class MethodFuture(concurrent.futures.Future):  # type: ignore[type-arg]
             del self  # otherwise the future, its exception and this frame form a cycle
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if self._server is threading.current_thread() and not self.done():
-            raise ActorError(
-                "an actor cannot wait for a call to itself, because it runs one method at a time; "
-                "call the method on `self` instead"
-            )
         error = super().exception(timeout)
         if self._failure:
             self._failure.is_seen = True

@@ -38,6 +38,11 @@ class Actor(Handle):
         owner = owners.get(self._target.token)
         return owner.connection_to(self._target).task if owner else None
 
+    def _note_failed_call(self) -> None:
+        owner = owners.get(self._target.token)
+        if owner:
+            owner.connection_to(self._target).has_failed_a_task = True
+
     def __getattr__(self, name: str) -> Callable[..., MethodFuture]:
         if name.startswith("_"):
             raise AttributeError(f"an actor's handle has only public methods, and not {name!r}")

@@ -11,8 +11,9 @@ from typing import Any, Callable, Dict, Sequence, Tuple
 
 from .. import sockets
 from ..channel import Channel, Message
+from ..pickling import PROTOCOL
 from . import messages
-from .messages import Body, Sender, size_of
+from .messages import Body, Sender, size_of, start_thread
 
 # No further message is read while calls of this size wait for their turn.
 _MOST_QUEUED_BYTES = 256 << 20
@@ -72,6 +73,8 @@ class Inbox:
         self._turns: collections.deque[_Caller] = collections.deque()
         #: A message of None says that the connection has ended, and an entry of None only wakes.
         self._events: queue.SimpleQueue[tuple[Sender, Message | None] | None] = queue.SimpleQueue()
+        #: The connections of other actors, which are known here even while a method runs.
+        self._actors: set[Sender] = set()
         self._queued_bytes = 0
         self._counting = threading.Lock()
         self._room = threading.Event()
@@ -81,11 +84,11 @@ class Inbox:
         def accept() -> None:
             for channel in iter(listener.accept, None):
                 try:
-                    _start_thread(self._read, channel)
+                    start_thread(self._read, channel)
                 except RuntimeError:  # no more threads are allowed, so the caller must try again
                     channel.close()
 
-        _start_thread(accept)
+        start_thread(accept)
 
     def _read(self, channel: Channel) -> None:
         sender = Sender(channel)
@@ -98,10 +101,14 @@ class Inbox:
             pass
         except MemoryError:  # the caller would otherwise send the same message for ever
             sender.send(messages.REFUSED, 0, b"it has no memory left for a call's arguments")
+        self._actors.discard(sender)
         self._events.put((sender, None))
 
     def _put(self, sender: Sender, message: Message) -> None:
-        self._count(size_of(message[2], message[3]))
+        kind, _, data, buffers = message
+        if kind == messages.HELLO and messages.Hello(*pickle.loads(data)).deadline is not None:
+            self._actors.add(sender)
+        self._count(size_of(data, buffers))
         self._events.put((sender, message))
 
     def _count(self, size: int) -> None:
@@ -116,6 +123,11 @@ class Inbox:
     def wake(self) -> None:
         """Makes `work` return. A signal handler may call this."""
         self._events.put(None)
+
+    def announce(self, waits: messages.Waits) -> None:
+        """Tells the actors among the callers what the running method waits for."""
+        for sender in self._actors.copy():
+            sender.send(messages.WAITING, 0, pickle.dumps(waits, PROTOCOL))
 
     def has_actor_ending_by(self, moment: float) -> bool:
         deadlines = [caller.deadline for caller in self._by_id.values()]
@@ -173,7 +185,7 @@ class Inbox:
             caller.acknowledge(number)
             self._give_turn(caller)
         elif kind == messages.HELLO:
-            self._greet(sender, number, pickle.loads(data))
+            self._greet(sender, number, messages.Hello(*pickle.loads(data)))
         elif kind in (messages.PROGRESS, messages.STOP) and data == self._token:
             self._obey(kind, sender)
 
@@ -213,7 +225,3 @@ class Inbox:
             for id, caller in self._by_id.items()
         }
         return {**self._away, **connected}
-
-
-def _start_thread(target: Callable[..., None], *args: object) -> None:
-    threading.Thread(target=target, args=args, name="sortie-inbox", daemon=True).start()

@@ -10,11 +10,12 @@ import signal
 import time
 from typing import Any, Sequence
 
-from .. import sockets
+from .. import handles, script, sockets
 from ..exceptions import ActorError
 from ..pickling import PROTOCOL
-from . import messages
-from .caller import ActorCaller, become_actor
+from . import messages, shutdown
+from .actor_caller import ActorCaller
+from .caller import call_through
 from .inbox import Inbox, Saved
 from .messages import Sender
 from .methods import Methods
@@ -22,7 +23,8 @@ from .methods import Methods
 # A signal that another thread has received does not wake the main thread, so that looks this often.
 _POLL_SECONDS = 0.25
 # An actor that must save goes on for a while for other actors that must save too. They may be in
-# the middle of a method that needs its reply. This takes at most half of the time that is left.
+# the middle of a method that needs its reply. It also waits for its own done callbacks, which
+# cannot be saved. This takes at most half of the time that is left.
 _MOST_FOR_ACTORS = 60.0
 _MOST_FOR_ACTORS_AT_SIGTERM = 2.0
 
@@ -43,22 +45,28 @@ def serve(
     restores = os.environ["SORTIE_ACTOR_RESTORES"] == "true"
     if restores and type(saved) is not list:
         raise ActorError("the actor's saved state cannot be read from the cluster's directory")
-    state, callers, attempts, own_calls = saved if restores else (None, {}, {}, ((), ""))
-    caller = become_actor(token)
-    caller.restore(*own_calls)
-    instance = cls(*args, **kwargs)
+    state, callers, attempts, own_calls = saved if restores else (None, {}, {}, None)
+    script.keep_changes()
+    caller = ActorCaller(token)
+    call_through(caller)
+    if own_calls:
+        caller.restore(own_calls)
+    methods = Methods(cls(*args, **kwargs), attempts)
+    # This runs once the state has been pickled, which freeing the object might otherwise change.
+    handles.at_end.append(lambda _: shutdown.release(methods.drop_object))
     if restores:
-        instance.restore_state(state)
+        methods.call("restore_state", state)
         saved.clear()  # or the state would stay in memory beside what was made of it
-    del state
-    methods = Methods(instance, attempts)
+    del state, own_calls
     server = _Server(token, callers, methods, caller)
     server.run(checkpoint)
     callers = server.inbox.save()
     if server.is_stopped:
+        shutdown.finish_work(cls.__name__)
         with open(os.environ["SORTIE_ACTOR_STOPPED"], "w"):
             return None
-    return [instance.save_state(), callers, methods.attempts, caller.save()]
+    caller.give_up_callbacks()
+    return [methods.call("save_state"), callers, methods.attempts, caller.save()]
 
 
 class _Server:
@@ -67,6 +75,7 @@ class _Server:
     def __init__(self, token: bytes, callers: Saved, methods: Methods, caller: ActorCaller) -> None:
         self.inbox = Inbox(token, callers, methods.run, self._obey)
         self._caller = caller
+        caller.announce = self.inbox.announce
         self._pid = os.getpid()
         self.is_stopped = False
         self._save_by = math.inf
@@ -83,11 +92,12 @@ class _Server:
             inbox.accept_from(listener)
             while not self.is_stopped and not inbox.only_actors:
                 inbox.work(_POLL_SECONDS)
-            while not self.is_stopped and self._owes_actors():
+            while not self.is_stopped and self._should_put_off_saving():
                 inbox.work(_POLL_SECONDS)
 
-    def _owes_actors(self) -> bool:
-        return self.inbox.has_actor_ending_by(self._ending_by) and time.monotonic() < self._save_by
+    def _should_put_off_saving(self) -> bool:
+        has_reason = self.inbox.has_actor_ending_by(self._ending_by) or bool(self._caller.callbacks)
+        return has_reason and time.monotonic() < self._save_by
 
     def _note_signal(self, number: int, _: object) -> None:
         if os.getpid() != self._pid:  # a child that a method has forked takes the signal as usual
@@ -107,4 +117,4 @@ class _Server:
     def _obey(self, kind: int, sender: Sender) -> None:
         if kind == messages.STOP:
             self.is_stopped = True
-        sender.send(messages.VALUE, 0, pickle.dumps(self._caller.progress(), PROTOCOL))
+        sender.send(messages.VALUE, 0, pickle.dumps(tuple(self._caller.progress()), PROTOCOL))

@@ -11,7 +11,7 @@ import collections
 import os
 import socket
 import threading
-from typing import Any, Optional, Sequence, Tuple
+from typing import Any, Callable, NamedTuple, Sequence, Tuple
 
 from .. import large
 from ..channel import Channel, header
@@ -29,15 +29,14 @@ VALUE = 8
 RAISED = 9  # the data is a pickle of an errors.Raised
 PRINTED = 16  # added to a reply whose data is a pickle of stdout, stderr and the usual data
 REFUSED = 10  # the data is the reason why the actor takes nothing from this caller
+WAITING = 11  # only to other actors; the data is a pickle of `Waits`
 
-#: The actor's token, the caller's id, the count of its earlier connections, and its `deadline`
-#: if it is an actor itself.
-Hello = Tuple[bytes, bytes, int, Optional[float]]
 #: The job, the index and the attempt of the tasks that would make a call again if they ran again:
 #: those that have submitted the caller's task, and then that task itself.
 Origins = Tuple[Tuple[int, int, int], ...]
-#: How many calls an actor's methods have made, whether some are unanswered, and what failed unseen.
-Progress = Tuple[int, bool, str]
+#: An id and a description of what an actor waits for, then the same for the actor that it waits
+#: for, and so on.
+Waits = Tuple[Tuple[bytes, str], ...]
 #: The kind, the data and the buffers of a call or a reply, none of which can change any more.
 Body = Tuple[int, bytes, Sequence[bytes]]
 
@@ -46,6 +45,27 @@ ACK_BYTES = 64 << 10
 # Counts for what a message takes in memory beside its content.
 _OVERHEAD_BYTES = 256
 _AT_ONCE = socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL
+
+
+# These two are pickled as plain tuples, because this package has another name in a runner.
+class Hello(NamedTuple):
+    token: bytes
+    caller: bytes
+    earlier_connections: int
+    #: The caller's `deadline`, if it is an actor itself.
+    deadline: float | None
+
+
+class Progress(NamedTuple):
+    """Describes the calls that an actor's methods have made."""
+
+    made: int
+    has_unanswered: bool
+    unseen_failure: str
+
+
+def start_thread(target: Callable[..., None], *args: object) -> None:
+    threading.Thread(target=target, args=args, name="sortie-actor", daemon=True).start()
 
 
 def deadline() -> float:
@@ -90,7 +110,7 @@ class Sender:
                 pieces[0] = pieces[0][self._send_at_once(pieces[0]) :]
                 if pieces[0] or not is_small:
                     self._backlog += pieces
-                    threading.Thread(target=self._write, name="sortie-write", daemon=True).start()
+                    start_thread(self._write)
             except BaseException:  # after Ctrl-C, a message may have been sent in part
                 self.channel.close()
                 raise

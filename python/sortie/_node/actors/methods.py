@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pickle
 import sys
@@ -62,7 +63,8 @@ class Methods:
             reply = _pickled(self._call(*_unpickled(kind, data, buffers)))
         except BaseException as error:
             report = bytes(errors.report(error)[0][0])
-            print(errors.Raised(*pickle.loads(report)).traceback, end="", file=sys.stderr)
+            with contextlib.suppress(OSError, ValueError):  # the method may have closed stderr
+                print(errors.Raised(*pickle.loads(report)).traceback, end="", file=sys.stderr)
             reply = messages.RAISED, report, ()
         if os.getpid() != self._pid:
             os._exit(0)  # this is a child that the method forked, which must not reply
@@ -77,8 +79,14 @@ class Methods:
                 self._refuse_repeat(name, *origin)
         if name == CONTINUES:
             return None
+        return self.call(name, *args, **kwargs)
+
+    def call(self, name: str, /, *args: Any, **kwargs: Any) -> object:
         value = getattr(self._instance, name)(*args, **kwargs)
         return self._finish(value) if type(value) is CoroutineType else value
+
+    def drop_object(self) -> None:
+        self._instance = None
 
     def _refuse_repeat(self, name: str, job: int, index: int, attempt: int) -> None:
         """A task that runs again makes its calls again, and the object has had some of them."""
