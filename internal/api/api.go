@@ -151,6 +151,7 @@ type Worker struct {
 	Ends        *time.Time        `json:"ends"` // when the walltime ends
 	Load        *Load             `json:"load"` // null with no fresh sample
 	Values      Copies            `json:"values"`
+	OwnEnv      bool              `json:"own_env"` // it shares no files with those who submit tasks
 }
 
 // Load is what a worker's tasks really use.

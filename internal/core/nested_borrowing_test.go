@@ -148,4 +148,17 @@ func TestStreamsAreCanceledOnceNoCallCouldReadThem(t *testing.T) {
 	sealed.expectStates(1, "done running running")
 	sealed.wait(2 * time.Second)
 	sealed.expectStates(1, "done canceled canceled")
+	sealed.expectWhy(sealed.Status.WhyTask(id(1, 1)), "no call was left to read it", "")
+}
+
+func TestStreamsAreLeftToAScriptThatIsStillThere(t *testing.T) {
+	sub := submissionOf(streamCall)
+	sub.Open = false
+	s := newScript(t, placement.Size{CPUs: 1}, sub)
+	s.Jobs.Attend(1, 1)
+	s.wait(time.Minute)
+	s.expectStates(1, "running")
+	s.Jobs.Attend(1, -1)
+	s.wait(10 * time.Second)
+	s.expectStates(1, "canceled")
 }

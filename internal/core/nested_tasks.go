@@ -93,10 +93,14 @@ func (ws *taskWaits) lenderOf(a *attempt) lender {
 // wanted lists, for each job, the queued tasks without which some wait cannot end.
 func (ws *taskWaits) wanted() map[*job][]task.Ordinal {
 	ws.dropExpired()
-	wanted := map[*job][]task.Ordinal{}
+	awaited := map[task.ID]bool{}
 	for w := range ws.until {
-		j := ws.jobs.byID[w.awaited.Job]
-		if o := j.firstNeededBy(w.awaited.Ordinal); j.Phases[o] == queued {
+		awaited[w.awaited] = true
+	}
+	wanted := map[*job][]task.Ordinal{}
+	for id := range awaited {
+		j := ws.jobs.byID[id.Job]
+		if o := j.firstNeededBy(id.Ordinal); j.Phases[o] == queued {
 			wanted[j] = append(wanted[j], o)
 		}
 	}

@@ -9,11 +9,15 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// A stream runs until its reader has all its values, or tells it to stop. A script that has detached or was killed
-// tells it nothing, and neither does a reader that has crashed. So the server cancels the streams of a job that takes
-// no more tasks, once no task is left that could read them.
+// A stream runs until its reader has all its values, or tells it to stop. The script stops a stream whose reader has
+// ended, and it alone knows of readers in other jobs. But it may have detached or been killed, and a service that reads
+// a stream ends only after that stream. In those cases the server cancels the streams of a job that takes no more
+// tasks, once no task is left that could read them.
 
-// unreadGrace is the time that such a stream has to end by itself. Python's STOP_SECONDS is the same.
+// closedStreamReason stands for every cancel of a single stream, because a task keeps no reason of its own.
+const closedStreamReason = "its stream was closed, by the user or because no call was left to read it"
+
+// unreadGrace is the time that such a stream has to end by itself.
 const unreadGrace = 5 * time.Second
 
 // unreadStreams knows since when each job has had nothing left but streams and services.
@@ -36,12 +40,13 @@ func (u *unreadStreams) cancelOverdue() {
 			put(&u.since, j, since)
 			continue
 		}
-		cancel := api.Cancel{Tasks: j.liveStreams(), Reason: "no call is left that could read this stream"}
+		cancel := api.Cancel{Tasks: j.liveStreams(), Reason: closedStreamReason}
 		_ = u.jobs.Cancel(j.ID, cancel) // a cancel fails only for a task that does not exist
 	}
 }
 
-// onlyStreamsLeft reports whether a job has unfinished streams, and will never again run anything else but services.
+// onlyStreamsLeft reports whether a job has unfinished streams that its script will not stop, and will never again run
+// anything else but services.
 func (j *job) onlyStreamsLeft() bool {
 	if j.Open || j.unfinished() == 0 || j.Spec.Python == nil || j.CancelReason != "" || j.held() {
 		return false
@@ -52,7 +57,11 @@ func (j *job) onlyStreamsLeft() bool {
 			streams += counts.total - counts.done - counts.bad
 		}
 	}
-	return streams > 0 && streams+len(j.liveServices()) == j.unfinished()
+	if streams == 0 {
+		return false
+	}
+	services := len(j.liveServices())
+	return (j.clients == 0 || services > 0) && streams+services == j.unfinished()
 }
 
 func (j *job) liveStreams() (streams []task.Ordinal) {

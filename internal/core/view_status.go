@@ -246,7 +246,7 @@ func (s *Status) Workers() []WorkerView {
 			ID: uint32(w.ID), Host: w.Host, PID: w.PID, State: "idle", SchedulerID: w.Allocation, Pool: w.Size.Pool,
 			Labels: w.Size.Labels, CPUs: w.Size.CPUs, GPUs: w.Size.GPUs, Mem: w.Size.Mem,
 			UsedCPUs: cores, UsedMem: mem, UsedGPUs: float64(gpus) / float64(task.WholeGPU),
-			Resources: s.resources.describeWorker(w), Values: s.values.Worker(w.ID),
+			Resources: s.resources.describeWorker(w), Values: s.values.Worker(w.ID), OwnEnv: w.OwnEnv,
 		}
 		if w.Size.End != 0 {
 			view.Ends = new(w.Size.End.Add(protocol.LeaveMargin).Time())

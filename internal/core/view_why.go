@@ -232,6 +232,8 @@ func (cs *causes) taskState(j *job, o task.Ordinal) cause.Cause {
 	switch p, v := j.Phases[o], j.Services[o]; {
 	case p == blocked || p == skipped:
 		return dependency(j, o)
+	case p == stopped && j.CancelReason == "" && j.Steps[j.batchOf(o).Step].Stream:
+		return cause.Verbatim{Reason: closedStreamReason}
 	case p == stopped:
 		return cause.TaskCanceled{Job: j.ID, Reason: cmp.Or(j.CancelReason, canceledByUser)}
 	case p == done && v != nil && j.Steps[j.batchOf(o).Step].Actor:

@@ -25,6 +25,8 @@ type Identity struct {
 	PeerPort      int      `cbor:"PeerPort,omitempty"`
 	// Socket is the path of the Unix socket through which processes on the worker's host reach its tasks.
 	Socket string `cbor:"Socket,omitempty"`
+	// OwnEnv says that the worker shares no files with those who submit tasks.
+	OwnEnv bool `cbor:"OwnEnv,omitempty"`
 	// SetupFailure is only in workers that format 1 kept, and the migration clears it.
 	SetupFailure string `cbor:"SetupFailure,omitempty"`
 }

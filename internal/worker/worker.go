@@ -113,6 +113,7 @@ func newHost(ctx context.Context, config Config) (*attempt.Host, error) {
 	identity := protocol.Identity{
 		Token: rand.Text(), Host: host.Name, Node: allocation.NodeName(os.Getenv), PID: os.Getpid(),
 		Local: config.Local, Tag: config.Tag, Allocation: part.Allocation, Size: part.Size, FirstPort: host.FirstPort,
+		OwnEnv: host.OwnEnv,
 	}
 	identity.Birth, _ = process.Birth(identity.PID)
 	if !config.End.IsZero() {

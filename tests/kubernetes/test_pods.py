@@ -16,6 +16,7 @@ import beside, socket, sortie
 
 with sortie.Executor(dir="cluster") as pool:
     assert list(pool.map(beside.negate, range(200))) == [-n for n in range(200)]
+    assert list(pool.stream(map, beside.negate, pool.stream(range, 300))) == [*range(0, -300, -1)]
     print(pool.submit(socket.gethostname).result())
 """
 

@@ -86,22 +86,24 @@ def test_a_script_and_other_calls_reach_a_call(pool):
     assert gone.value.state == "done"
 
 
-def test_a_caller_waits_with_a_reason_and_learns_of_each_attempt(pool, gate):
+def test_a_caller_waits_with_a_reason_and_reaches_each_attempt(pool, gate):
     _, address = start(pool, lambda _: echo(), pool.submit(gate.hold), retries=1)
     with pytest.raises(sockets.NotRunning, match="waits for"):
         sockets.connect(address, wait=False)
-    told = threading.Event()
-    with pytest.raises(TimeoutError, match="waits for"):
-        sockets.connect(address, on_wait=lambda _: told.set(), stop=told)
-    attempts = set()
+    stopped = threading.Event()
+    stopped.set()
+    with pytest.raises(TimeoutError):
+        sockets.connect(address, stop=stopped)
+    gate.open()
+    pids = set()
     with pytest.raises(sockets.Gone, match="exited with code 9") as gone:
         while True:  # an attempt that is dying may be reached once more
-            with sockets.connect(address, on_wait=lambda _: gate.open()) as channel:
-                attempts.add(channel.attempt)
-                with pytest.raises(Closed):
-                    channel.send(CRASH)
-                    channel.receive()
-    assert attempts == {1, 2}
+            with sockets.connect(address) as channel, pytest.raises(Closed):
+                channel.send(0)
+                pids.add(channel.receive()[1])
+                channel.send(CRASH)
+                channel.receive()
+    assert len(pids) == 2
     assert gone.value.state == "failed"
     pool.shutdown()
     with pytest.raises(sockets.Gone, match="has shut down"):
@@ -174,3 +176,17 @@ def test_closing_a_channel_wakes_its_threads():
         for thread in threads:
             thread.join()
     assert len(ended) == 2
+
+
+def test_a_caller_says_once_that_a_running_task_cannot_be_reached(monkeypatch, capsys):
+    ours, gateway = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    monkeypatch.setattr(sockets, "_gateways", lambda _: [ours])
+    monkeypatch.setattr(sockets, "_QUIET_SECONDS", 0)
+    with gateway, pytest.raises(sockets.Gone):
+        gateway.send(b'{"reason": "it is queued"}')
+        for _ in range(2):
+            gateway.send(b'{"reason": "no relay is free", "unreachable": true}')
+        gateway.send(b'{"state": "done", "reason": ""}')
+        sockets.connect(sockets.Address(1, 2, "", ""))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "task 2 of job 1: no relay is free" in line

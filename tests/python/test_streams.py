@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import signal
+import socket
 import threading
 
 import numpy as np
@@ -12,7 +13,11 @@ import pytest
 
 import sortie
 from harness import alive, lines, wait_until
-from sortie._node.streams import BUFFER_VALUES
+from sortie._client import streams as script_side
+from sortie._node import errors, sockets
+from sortie._node.channel import Channel
+from sortie._node.streams import BUFFER_VALUES, RAISED
+from sortie._node.streams.reader import Reader
 
 
 @pytest.fixture
@@ -44,6 +49,7 @@ def test_values_arrive_as_they_were_when_yielded(pool, gate):
             yield small, large
         print("last")
         yield hold("end")
+        return count
 
     stream = pool.stream(frames, pool.submit(abs, -3))
     first = list(itertools.islice(stream, 3))
@@ -54,7 +60,7 @@ def test_values_arrive_as_they_were_when_yielded(pool, gate):
     assert not stream.future.done()
     gate.open()
     assert list(stream) == ["end"]
-    assert (stream.future.result(), stream.future.stdout) == (None, "last\n")
+    assert (stream.future.result(), stream.future.stdout) == (3, "last\n")
     assert list(pool.stream(range, 0)) == []
     assert list(pool.stream(range, 5000)) == list(range(5000))
 
@@ -210,7 +216,51 @@ def test_a_generator_that_never_yields_again_is_killed(scripts, gate):
         streams = [sortie.Executor(local_cpus=1).stream(stuck)]  # this keeps the executor open
         print(next(streams[0]))
     """
-    assert not alive(int(scripts.run(text)))
+    pid, said = scripts.start(text).communicate()
+    assert not alive(int(pid))
+    assert "is killed without running its `finally` blocks" in said
+
+
+def test_a_generators_finally_may_take_its_time(pool, gate, monkeypatch, tmp_path):
+    saved = tmp_path / "saved"
+    hold, probes, send_stop = gate.hold, [], script_side._send_stop
+
+    def saving():
+        try:
+            yield from itertools.count()
+        finally:
+            saved.touch()
+            hold()
+
+    def probe(*args):
+        wait_until(saved.exists)
+        probes.append(send_stop(*args))
+        return probes[-1]
+
+    monkeypatch.setattr(script_side, "STOP_SECONDS", 0.1)
+    stream = pool.stream(saving)
+    next(stream)
+    monkeypatch.setattr(script_side, "_send_stop", probe)
+    stream.close()
+    assert wait_until(lambda: probes)[0] is False  # the task no longer listens, and is spared
+    gate.open()
+    assert stream.future.result() is None
+
+
+def test_a_reader_keeps_the_exception_if_it_reaches_the_failed_attempt_again(monkeypatch):
+    (first, failing), (second, ending) = socket.socketpair(), socket.socketpair()
+    outcomes = [Channel(first), Channel(second)]
+
+    def connect(*_, **__):
+        if not outcomes:
+            raise sockets.Gone("it has failed", "failed")
+        return outcomes.pop(0)
+
+    monkeypatch.setattr(sockets, "connect", connect)
+    ending.close()
+    with Channel(failing) as producer, pytest.raises(KeyError):
+        producer.send(RAISED, 0, errors.report(KeyError())[0][0])
+        Reader(sockets.Address(1, 0, "", "")).read()
 
 
 @pytest.mark.parametrize("size", [{"local_cpus": 1}, {"max_workers": 1}])
@@ -340,6 +390,7 @@ def test_the_scripts_classes_and_the_oldest_python(scripts, pythons):
             step: int
 
         def frames():
+            Frame.cache = os.getpid()
             yield from map(Frame, range(3))
             if os.environ["SORTIE_ATTEMPT"] == "1":
                 raise OSError

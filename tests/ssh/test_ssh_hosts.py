@@ -5,6 +5,7 @@ import os
 import platform
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,28 @@ def test_a_file_pipeline_runs_on_hosts_that_see_none_of_our_files(ssh_hosts, sta
     standing("up", *ssh_hosts.site(NODES[:2]))
     check_pipeline(unseen, lambda *args: standing("run", *args, cwd=unseen))
     assert [path for node in NODES for path in ssh_hosts.home(node).glob("sortie-tasks")] == []
+
+
+STREAMS = """
+import model, sortie, sys
+with sortie.Executor(dir=sys.argv[1]) as pool:
+    frames = pool.options(pool="node1").stream(model.frames, 40)
+    assert list(pool.options(pool="node2").stream(map, sum, frames)) == [n << 16 for n in range(40)]
+"""
+
+
+def test_streams_cross_hosts_that_reach_only_the_server(lab, ssh_hosts, standing, unseen):
+    pool = {"provider": "ssh", "cpus": 1, "python": sys.executable}
+    pools = {node: {**pool, "hosts": [node]} for node in NODES[:2]}
+    Path("site.yaml").write_text(json.dumps({"pools": pools}))
+    standing("up", "--site", "site.yaml")
+    (unseen / "model.py").write_text("def frames(n): return (bytes([i]) * 65536 for i in range(n))")
+    command = [*ssh_hosts.prefix, sys.executable, "-c", STREAMS, standing.dir]
+    lab.do("cut", "node1", "node2")
+    try:
+        subprocess.run(command, cwd=unseen, check=True)
+    finally:
+        lab.do("mend", "node1", "node2")
 
 
 def test_a_file_goes_once_to_each_host_and_from_host_to_host(ssh_hosts, standing, unseen):

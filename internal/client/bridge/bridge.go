@@ -200,7 +200,9 @@ func (b *bridge) handle(ctx context.Context, m *message) error {
 	case "resume":
 		b.answerResume(m)
 	case "other_files":
-		b.answer(m, reply{OtherFiles: cluster.HasOtherFiles(b.where)}, nil)
+		workers, err := b.client.Workers(ctx)
+		anyWorker := slices.ContainsFunc(workers, func(w api.Worker) bool { return w.OwnEnv })
+		b.answer(m, reply{OtherFiles: anyWorker || cluster.HasOtherFiles(b.where)}, err)
 	case "create":
 		return b.create(ctx, m)
 	case "find":

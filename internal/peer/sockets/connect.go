@@ -49,7 +49,7 @@ func (g *Gateway) connect(ctx context.Context, conn *net.UnixConn, r *request) {
 	caller := &caller{conn: conn}
 	for ctx.Err() == nil {
 		next := time.Now().Add(retryInterval)
-		slow := time.AfterFunc(quietServer, func() { caller.explain("the server does not answer") })
+		slow := time.AfterFunc(quietServer, func() { caller.explain(reply{Reason: "the server does not answer"}) })
 		place, err := g.server.Place(ctx, r.Target.Job, r.question())
 		slow.Stop()
 		switch _, refused := errors.AsType[*api.Error](err); {
@@ -57,20 +57,20 @@ func (g *Gateway) connect(ctx context.Context, conn *net.UnixConn, r *request) {
 			caller.finish(reply{State: unknown, Reason: err.Error()}, nil)
 			return
 		case err != nil:
-			caller.explain(err.Error())
+			caller.explain(reply{Reason: err.Error()})
 		case place.State.Final() || (r.NoWait && place.State != task.Running):
 			caller.finish(reply{State: place.State, Reason: place.Reason}, nil)
 			return
 		case place.Worker == nil:
-			caller.explain(place.Reason)
+			caller.explain(reply{Reason: place.Reason})
 		default:
 			socket, err := g.open(ctx, &place, target{r.Target.Job, r.Target.Ordinal, place.Attempt})
 			if err == nil {
-				caller.finish(reply{State: task.Running, Attempt: place.Attempt}, socket)
+				caller.finish(reply{State: task.Running}, socket)
 				_ = socket.Close()
 				return
 			}
-			caller.explain(err.Error())
+			caller.explain(reply{Reason: err.Error(), Unreachable: errors.Is(err, peer.ErrUnreachable)})
 		}
 		sleepUntil(ctx, next)
 	}
@@ -146,12 +146,13 @@ type caller struct {
 }
 
 // explain tells the caller why it waits, unless it has been told.
-func (c *caller) explain(reason string) {
+func (c *caller) explain(why reply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if reason != c.reason {
-		c.reason = reason
-		_ = send(c.conn, reply{Reason: shorten(reason)}, nil)
+	why.Reason = shorten(why.Reason)
+	if why.Reason != c.reason {
+		c.reason = why.Reason
+		_ = send(c.conn, why, nil)
 	}
 }
 

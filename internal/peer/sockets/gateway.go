@@ -68,7 +68,7 @@ func (g *Gateway) ServeAt(path string, makeFolder func() error) {
 			socket, err = listenAt(path)
 		}
 		if err == nil {
-			go g.accept(socket, func(*net.UnixConn) bool { return true })
+			go g.accept(socket)
 		} else if !logged {
 			log.Printf("cannot listen on %s (%v), so actors and streams do not work on this node", path, err)
 		}
@@ -96,16 +96,17 @@ func ServeScript(ctx context.Context, server Server, peers *peer.Client) (name s
 		return "", err
 	}
 	context.AfterFunc(ctx, func() { _ = socket.Close() })
-	go (&Gateway{server: server, peers: peers}).accept(socket, isOwnUser)
+	go (&Gateway{server: server, peers: peers}).accept(socket)
 	return name, nil
 }
 
+// isOwnUser also holds for root, which a task may be in a container, and which needs no gateway to act as the user.
 func isOwnUser(conn *net.UnixConn) bool {
 	other, err := unixmsg.Peer(conn)
-	return err == nil && int(other.Uid) == os.Geteuid()
+	return err == nil && (int(other.Uid) == os.Geteuid() || other.Uid == 0)
 }
 
-func (g *Gateway) accept(socket *net.UnixListener, admits func(*net.UnixConn) bool) {
+func (g *Gateway) accept(socket *net.UnixListener) {
 	for {
 		conn, err := socket.AcceptUnix()
 		switch {
@@ -113,7 +114,7 @@ func (g *Gateway) accept(socket *net.UnixListener, admits func(*net.UnixConn) bo
 			return
 		case err != nil:
 			time.Sleep(50 * time.Millisecond) // out of descriptors, until some connection ends
-		case admits(conn):
+		case isOwnUser(conn): // a private folder is not enough, as some file systems keep no modes
 			go g.serve(conn)
 		default:
 			_ = conn.Close()

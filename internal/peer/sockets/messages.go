@@ -49,9 +49,10 @@ func (t target) task() task.ID { return task.ID{Job: t.Job, Ordinal: t.Ordinal} 
 const unknown task.State = "unknown"
 
 type reply struct {
-	State   task.State `json:"state,omitempty"`
-	Reason  string     `json:"reason,omitempty"`
-	Attempt int        `json:"attempt,omitempty"`
+	State  task.State `json:"state,omitempty"`
+	Reason string     `json:"reason,omitempty"`
+	// Unreachable says that the task runs, but that no way leads to it. The server cannot tell that to the user.
+	Unreachable bool `json:"unreachable,omitempty"`
 }
 
 // send writes a message, with a socket unless that is nil. The socket stays open.

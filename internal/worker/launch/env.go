@@ -48,8 +48,11 @@ var ownVariables = []string{
 	"SORTIE_JOB", "SORTIE_INDEX", "SORTIE_ITEM", "SORTIE_ATTEMPT", "SORTIE_CPUS", "SORTIE_DEADLINE", "SORTIE_DIR",
 	"SORTIE_RANK", "SORTIE_RANKS", "SORTIE_LOCAL_RANK", "SORTIE_HOSTS", "SORTIE_PORT", "PWD",
 	service.PagesVariable, pythonVariable, MPIExecVariable, process.MarkVariable,
-	task.OrdinalVariable, task.OwnDirVariable,
+	task.OrdinalVariable, task.OwnDirVariable, ownEnvVariable,
 }
+
+// ownEnvVariable tells a runner that its node does not see the script's files. See _node/travelled.py.
+const ownEnvVariable = "SORTIE_OWN_ENV"
 
 // SetSince returns the variables that a task's descendant has beyond those that the task started with.
 // It leaves out those that a shell or the worker sets by itself.
@@ -112,6 +115,9 @@ func (l *Launch) Env(local int) []string {
 		over = append(over, sockets.Variable+"="+sockets.PathIn(string(a.Host.Scratch)))
 		if l.Step.Resumes() {
 			over = append(over, service.CallerResumes)
+		}
+		if a.Host.OwnEnv {
+			over = append(over, ownEnvVariable+"=1")
 		}
 	}
 	if deadline := a.Deadline(); !deadline.IsZero() {

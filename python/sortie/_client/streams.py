@@ -7,6 +7,7 @@ import concurrent.futures
 import contextlib
 import os
 import queue
+import sys
 import threading
 import time
 import weakref
@@ -26,7 +27,7 @@ from .options import Options
 
 T = TypeVar("T")
 
-#: How long a generator has to end once its stream is closed. The core's unreadGrace is the same.
+#: How long a generator has to reach its next `yield` once its stream is closed.
 STOP_SECONDS = 5.0
 _PROBE_SECONDS = 1.0
 
@@ -136,6 +137,8 @@ class _ScriptReader(Reader):
         at_end: Any = _AtEnd(lambda: self._stopper.stop(self, was_told=False))
         with call._condition:
             call._waiters.append(at_end)
+        if call.done():
+            at_end.add_result(call)
 
     def read(self) -> list[object]:
         if self.is_passed_on:
@@ -194,11 +197,19 @@ class _Stopper:
                 self._kill(self._asked.popleft()[1])
 
     def _kill(self, reader: _ScriptReader) -> None:
-        """Spares a task whose generator has ended, which may still be sending its output files."""
-        if reader.future.done() or _send_stop(reader.address, _PROBE_SECONDS):
-            self._cancel([reader.future], unstarted=False)
-        else:
+        """Spares a task that is in its generator's `finally`, or is sending its output files."""
+        if reader.future.done():
+            return
+        if not _send_stop(reader.address, _PROBE_SECONDS):
             self._asked.append((time.monotonic() + STOP_SECONDS, reader))
+        elif not reader.future.done():
+            print(
+                f"sortie: task {reader.address.ordinal} of job {reader.address.job} is killed "
+                "without running its `finally` blocks, because its stream was closed and "
+                "its generator has not reached a `yield`",
+                file=sys.stderr,
+            )
+            self._cancel([reader.future], unstarted=False)
 
     def _take_requests(self) -> list[tuple[_ScriptReader, bool]]:
         """Waits until there is a request, or until a task is to be killed."""

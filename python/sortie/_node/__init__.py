@@ -32,6 +32,8 @@ Making the runner look like a fork of the script:
     settings     the settings of Python and of libraries
     user_code    imports one of the user's modules as the script did
     travelled    finds the user's modules on a node that does not see the script's files
+    packages     those modules as they travel, and how they compare with a node's own copy
+    module_folder  the runner's copy of those modules
     imports      hooks into imports
     in_place     gives an object the content of its copy
 

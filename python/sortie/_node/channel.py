@@ -44,11 +44,9 @@ class Channel:
     message may be lost with it. A thread that must survive Ctrl-C blocks in `wait` instead.
     """
 
-    def __init__(self, connected: socket.socket, attempt: int = 0) -> None:
+    def __init__(self, connected: socket.socket) -> None:
         connected.settimeout(None)  # the script may have set a default
         self.socket = connected
-        #: The number of the attempt that listens. It can repeat after a server was killed.
-        self.attempt = attempt
         self._pid = os.getpid()
         self._sending = threading.Lock()
         self._received = b""

@@ -16,6 +16,7 @@ from typing import Any, Iterator, NamedTuple, Tuple, Union, cast
 
 from . import imports, travelled, user_code
 from .in_place import is_changeable, merged, update_in_place
+from .packages import Package
 from .pickling import fingerprint, loads
 from .reducers import LRU_CACHE
 from .settings import SETTINGS
@@ -53,8 +54,8 @@ class State(NamedTuple):
     #: Those of them that the script had imported before it made its changes.
     imported_first: list[str]
     changes: list[Change]
-    #: The user's modules and packages themselves, if some nodes do not see the script's files.
-    packages: dict[str, travelled.Package]
+    #: The user's modules and packages themselves. None if all nodes were to see the script's files.
+    packages: dict[str, Package] | None
 
 
 class Modules:
@@ -176,6 +177,7 @@ class Modules:
                 self._apply_change(self.wanted[name, (variable,)])
 
         code = self._code[name]
+        travelled.check_not_outdated(module, code)
         undoing = contextlib.nullcontext() if self._is_importing else self._undoing_effects()
         with undoing, user_code.import_context(code), self._earlier_values(code):
             user_code.execute(module, loader, code, take)

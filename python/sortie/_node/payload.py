@@ -118,13 +118,13 @@ class Session:
 
     def __init__(self, setup: bytes, scratch: str, in_container: bool) -> None:
         self._scratch = scratch
-        travelled.set_folder(scratch)
         self._functions: dict[bytes, _Function] = {}
         self._state: bytes | None = None  # the state of the modules that was last applied
         self._failure: Outcome | None = None
         #: For `preload`: the latest function, and whether NumPy was loaded once it was unpickled.
         self.latest_function: tuple[object, bool] = None, False
         try:
+            travelled.set_folder(scratch)
             self._prepare(in_container, *pickle.loads(setup))
             #: The directory in which each call starts. The initializer may have changed it.
             self._home = os.getcwd()
@@ -164,7 +164,10 @@ class Session:
             outcome = self._run(function, args, parts, inputs)
             if arrays.shared_tensors:
                 arrays.check_shared_tensors()
+            if travelled.finder.packages:
+                travelled.check_written()
         except BaseException as error:
+            travelled.keep_written()
             handles.run_at_end(error)
             return report(error)
         late_error = handles.run_at_end(None) if handles.at_end else None
@@ -178,8 +181,8 @@ class Session:
         if mode & STREAM:
             from .streams.producer import produce
 
-            produce(lambda: function.get()(*args, **kwargs))
-            return pickle_value(None, of_rank=False), None
+            returned = produce(lambda: function.get()(*args, **kwargs))
+            return pickle_value(returned, of_rank=False), None
         value = function.get()(*args, **kwargs)
         if type(value) is CoroutineType:
             value = chunks.finish(value)

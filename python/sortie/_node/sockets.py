@@ -13,6 +13,7 @@ import json
 import os
 import socket
 import struct
+import sys
 import threading
 import time
 from typing import Any, Callable, Dict, Iterator, NamedTuple
@@ -35,6 +36,8 @@ _MAX_MESSAGE = 64 << 10
 # A worker makes its socket again within seconds, if a cleaner of /tmp has removed it.
 _WORKER_SECONDS = 30.0
 _POLL_SECONDS = 0.05
+# After this long, the user is told of a task that runs but cannot be reached.
+_QUIET_SECONDS = 10.0
 _CREDENTIALS = struct.Struct("iII")  # a pid, a user and a group
 
 _Fields = Dict[str, Any]
@@ -72,7 +75,6 @@ class Listener:
         if own is None:
             raise RuntimeError("only a call that runs on a sortie worker can listen")
         self._gateway = Channel(_ask(_dial_worker(), action="listen", target=own))
-        self._attempt: int = own["attempt"]
         self._is_closed = False
 
     def __enter__(self) -> Listener:
@@ -81,12 +83,24 @@ class Listener:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def accept(self, timeout: float | None = None) -> Channel | None:
-        """Returns None at the timeout, and once the listener is closed or its worker has gone."""
-        while not self._is_closed and self._gateway.wait(timeout):
+    def serve(self, handle: Callable[[Channel], None], name: str) -> None:
+        """Returns at once, and from now on handles each channel on a thread of that name."""
+
+        def accept_all() -> None:
+            for channel in iter(self.accept, None):
+                try:
+                    threading.Thread(target=handle, args=[channel], name=name, daemon=True).start()
+                except RuntimeError:  # no more threads are allowed, so the caller must try again
+                    channel.close()
+
+        threading.Thread(target=accept_all, name=name, daemon=True).start()
+
+    def accept(self) -> Channel | None:
+        """Returns None once the listener is closed or its worker has gone."""
+        while not self._is_closed and self._gateway.wait(None):
             reply, connected = _receive(self._gateway.socket)
             if connected:
-                return Channel(connected, self._attempt)
+                return Channel(connected)
             if reply is None:
                 break
             # This process had no descriptor left for the socket. Its caller sees a closed channel.
@@ -110,22 +124,21 @@ def listen() -> Listener:
 def connect(
     address: Address,
     timeout: float | None = None,
-    on_wait: Callable[[str], object] | None = None,
     stop: threading.Event | None = None,
     wait: bool = True,
 ) -> Channel:
     """Returns a channel to a task's current attempt, once that listens.
 
-    `on_wait` gets each new reason for waiting. At the timeout, or once `stop` is set, the last
-    reason is raised as a TimeoutError. In a call, the wait counts as waiting for the task.
+    At the timeout, or once `stop` is set, the last reason for waiting is raised as a TimeoutError.
+    In a call, the wait counts as waiting for the task.
     """
     deadline = None if timeout is None else time.monotonic() + timeout
     why = "the executor that made it has shut down, or is on another host"
     for gateway in _gateways(address):
         with _ask(gateway, action="connect", no_wait=not wait, **_naming(address)):
-            reply, connected = _await_outcome(gateway, deadline, on_wait, stop)
+            reply, connected = _await_outcome(gateway, address, deadline, stop)
         if connected:
-            return Channel(connected, reply["attempt"])
+            return Channel(connected)
         if reply["state"] == "running":
             raise OSError("this process has too many open files for one more connection")
         if reply["state"] == "waiting":
@@ -154,21 +167,24 @@ def waiting_for(address: Address | None) -> Iterator[None]:
 
 
 def _await_outcome(
-    gateway: socket.socket,
-    deadline: float | None,
-    on_wait: Callable[[str], object] | None,
-    stop: threading.Event | None,
+    gateway: socket.socket, address: Address, deadline: float | None, stop: threading.Event | None
 ) -> tuple[_Fields, socket.socket | None]:
     reason = "it has not answered yet"
+    tell_at: float | None = time.monotonic() + _QUIET_SECONDS
+    is_unreachable = False
     while True:
-        left = None if deadline is None else deadline - time.monotonic()
-        if is_readable(gateway, min(_POLL_SECONDS, left or _POLL_SECONDS) if stop else left):
+        if is_readable(gateway, _POLL_SECONDS if stop or deadline else _QUIET_SECONDS):
             reply, connected = _receive(gateway)
             if reply is None or "state" in reply:
                 return reply or {"state": "unknown"}, connected
-            reason = reply.get("reason", reason)
-            if on_wait:
-                on_wait(reason)
+            reason, is_unreachable = reply.get("reason", reason), "unreachable" in reply
+        if is_unreachable and tell_at is not None and time.monotonic() >= tell_at:
+            tell_at = None
+            print(
+                f"sortie: still trying to connect to task {address.ordinal} of job {address.job}: "
+                f"{reason}; `sortie doctor` tests the network between the nodes",
+                file=sys.stderr,
+            )
         if (stop and stop.is_set()) or (deadline is not None and time.monotonic() >= deadline):
             raise TimeoutError(reason)
 

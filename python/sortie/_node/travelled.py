@@ -1,130 +1,119 @@
 """Imports the user's modules that came with the calls, on a node that lacks the script's files.
 
-They are written into the runner's folder, because many tools read a function's source, and many
-packages read their own data. _pickle/travelling.py is the other end.
+packages.py describes what comes, and module_folder.py where it is put.
 """
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
-import pickle
 import sys
 import zlib
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
-from typing import NamedTuple, Sequence
+from typing import TYPE_CHECKING, Sequence
 
-from . import scratch
+from . import user_code
+from .packages import MAX_DATA_BYTES, Files, Package, platform
 
-#: The most Python source that travels with one executor's calls, beside what the script imported.
-MAX_SOURCE_BYTES = 8 << 20
-#: A package's other files travel if they are no larger than this together.
-MAX_DATA_BYTES = 2 << 20
+if TYPE_CHECKING:
+    from .module_folder import ModuleFolder
+
+#: The worker sets this if its node shares no files with the script.
+_OWN_ENV_VARIABLE = "SORTIE_OWN_ENV"
 
 _UNSEEN = "the node does not see the script's files"
-
-
-class Package(NamedTuple):
-    """A top-level module or package of the user."""
-
-    #: The folder that holds it, on the script's host.
-    root: str
-    root_inode: int
-    digest: str
-    #: A compressed pickle of its files by their paths from the root, and of those that can be run.
-    content: bytes
-    is_whole: bool
-    is_compiled: bool  # it has an extension module, which may not suit the node
-
-    def is_seen(self) -> bool:
-        """Whether this node has the script's own folder, and not just a copy at the same path."""
-        return inode_of(self.root) == self.root_inode != 0
-
-
-def inode_of(folder: str) -> int:
-    with contextlib.suppress(OSError):
-        return os.stat(folder).st_ino
-    return 0
+_JOINED_LATE = (
+    f"{_UNSEEN}, and your modules were not sent because its worker joined after the executor had "
+    "started; start the executor again"
+)
 
 
 class _Copy:
     """Decides from where this runner imports the modules of one package."""
 
-    def __init__(self, name: str, package: Package, folder: str) -> None:
+    def __init__(self, name: str, package: Package, folder: ModuleFolder) -> None:
         self.package = package
-        files, self._programs = pickle.loads(zlib.decompress(package.content))
-        self._files: dict[str, bytes] = dict(files)
-        self._scratch = folder
-        # The runners of a job share this folder. Its content is fixed by its name.
-        self.folder = os.path.join(folder, f"modules-{package.digest[:32]}")
-        self._root = self._choose_root(name)
+        self.is_written = False
+        self._name = name
+        self._folder = folder
+        self._sent_root = folder.path + package.root
 
-    def _choose_root(self, name: str) -> str | None:
-        """Returns None if the node's own installation of the package is to be used."""
-        package = self.package
+    @functools.cached_property
+    def files(self) -> Files:
+        return self.package.files()
+
+    @functools.cached_property
+    def _root(self) -> str | None:
+        """Is None if the node's own installation of the package is to be used."""
+        package, files = self.package, self.files
         if package.is_seen():  # and so is the data that lies beside it
             return package.root
-        own = _finder.ask_others(name)
+        own = finder.ask_others(self._name)
         if own is None or not own.has_location:
-            return self.folder
+            return self._sent_root
         path = own.origin or ""
         root = os.path.dirname(os.path.dirname(path) if own.submodule_search_locations else path)
-        is_same = all(self._holds(root, each) for each in self._files)
-        return None if is_same or package.is_compiled or not package.is_whole else self.folder
-
-    def _holds(self, root: str, relative: str) -> bool:
-        with contextlib.suppress(OSError), open(os.path.join(root, relative), "rb") as file:
-            return file.read() == self._files[relative]
-        return False
+        is_foreign = files.is_compiled() and package.platform != platform()
+        differing = files.beyond_the_build(root, files.differences(root), is_foreign)
+        if not differing:
+            return None
+        if not files.left_out and not is_foreign:
+            return self._sent_root
+        why = "was compiled for another platform" if is_foreign else "is too large to be sent whole"
+        # An ImportError could be taken for the lack of an optional module.
+        raise RuntimeError(
+            f"the copy of {self._name} in {root} on this node differs from yours in "
+            f"{differing[0]}, and yours {why}; install your version on the node"
+        )
 
     def find(self, name: str) -> ModuleSpec | None:
         if self._root is None:
             return None
         root, stem = self._root, name.replace(".", "/")
         sent = next(
-            (each for each in (stem + "/__init__.py", stem + ".py") if each in self._files), ""
+            (each for each in (stem + "/__init__.py", stem + ".py") if each in self.files.sent), ""
         )
-        if root == self.folder or (sent and not self._holds(root, sent)):
-            root = self.folder
+        if root == self._sent_root or (sent and not self.files.is_in(root, sent)):
+            root = self._sent_root
             if "." not in name or not os.path.isfile(os.path.join(root, sent)):
-                self._write()
+                self.write()
         return PathFinder.find_spec(name, [os.path.join(root, *name.split(".")[:-1])])
 
-    def missing_files(self) -> list[str]:
-        return [each for each in self._files if not os.path.exists(os.path.join(self.folder, each))]
+    def write(self) -> None:
+        self.is_written = True
+        self._folder.write(self.package.root, self.files)
 
-    def _write(self) -> None:
-        """Writes the files that no runner has written yet, or that a cleaner has removed."""
-        scratch.make(self._scratch)
-        for relative in self.missing_files():
-            path = os.path.join(self.folder, relative)
-            os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            draft = scratch.write(self._scratch, os.urandom(8).hex(), [self._files[relative]])
-            os.chmod(draft, 0o700 if relative in self._programs else 0o600)
-            os.replace(draft, path)
-        PathFinder.invalidate_caches()
+    def has_been_cleaned(self) -> bool:
+        return self.is_written and bool(self._folder.missing(self.package.root, self.files))
+
+    def has_sent(self, path: str) -> bool:
+        """Whether a file in the runner's folder is one of the package's, and is unchanged."""
+        name = os.path.relpath(path, self._sent_root)
+        return name in self.files.sent and self.files.is_in(self._sent_root, name)
 
 
 class _Finder:
     """An import finder that comes just before the one that searches `sys.path`."""
 
     def __init__(self) -> None:
-        self.scratch = ""
+        self.scratch = self.home = ""
         self.number = -1  # of the state that brought the packages
-        self.packages: dict[str, Package] = {}
-        self.copies: dict[str, _Copy] = {}
+        #: The script sends no modules, although this node does not see its files.
+        self.is_left_out = False
+        self.packages: dict[str, _Copy] = {}
+
+    @functools.cached_property
+    def folder(self) -> ModuleFolder:
+        from .module_folder import ModuleFolder
+
+        return ModuleFolder(self.scratch, self.home)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        top = name.partition(".")[0]
-        package = self.packages.get(top)
-        if package is None:
-            return None
-        if top not in self.copies or self.copies[top].package != package:
-            self.copies[top] = _Copy(top, package, self.scratch)
-        return self.copies[top].find(name)
+        copy = self.packages.get(name.partition(".")[0])
+        return copy.find(name) if copy else None
 
     def ask_others(self, name: str) -> ModuleSpec | None:
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
@@ -132,43 +121,83 @@ class _Finder:
         return next(filter(None, (each.find_spec(name, None) for each in finders)), None)
 
 
-_finder = _Finder()
+finder = _Finder()
 
 
 def set_folder(folder: str) -> None:
-    _finder.scratch = folder
+    finder.scratch, finder.home = folder, os.getcwd()
 
 
-def take(packages: dict[str, Package], number: int) -> None:
+def take(packages: dict[str, Package] | None, number: int) -> None:
     """Makes later imports find the packages of a state, unless a newer state has come."""
-    if packages and number > _finder.number:
-        _finder.number, _finder.packages = number, packages
-        if _finder not in sys.meta_path:
-            sys.meta_path.insert(sys.meta_path.index(PathFinder), _finder)
+    finder.is_left_out = packages is None and _OWN_ENV_VARIABLE in os.environ
+    if not packages or number <= finder.number:
+        return
+    for name, package in packages.items():
+        old = finder.packages.get(name)
+        if old is None or old.package != package:
+            new = finder.packages[name] = _Copy(name, package, finder.folder)
+            # A module that has been imported already reads its new data from the same place.
+            if old and finder.folder.remove(old.package.root, old.files):
+                new.write()
+    finder.number = number
+    if finder not in sys.meta_path:
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
 
 
 def is_unseen(module: str) -> bool:
     """Whether a module has travelled, and a file at its path is therefore not the script's."""
-    package = _finder.packages.get(module.partition(".")[0])
-    return package is not None and not package.is_seen()
+    copy = finder.packages.get(module.partition(".")[0])
+    return copy is not None and not copy.package.is_seen()
+
+
+def check_not_outdated(module: ModuleType, code: user_code.UserCode) -> None:
+    """Refuses the node's own version of a module, if the script's has not been sent."""
+    if finder.is_left_out and module.__file__ != code.file:
+        source = zlib.decompress(code.source)
+        if source and source != user_code.text_of(module):
+            raise RuntimeError(f"{module.__file__} differs from your {code.file}; {_JOINED_LATE}")
+
+
+def keep_written() -> list[str]:
+    """Saves what a call has written beside the modules that were sent, and lists those files."""
+    copies = finder.packages.values()
+    if not copies:
+        return []
+    return finder.folder.keep_written(lambda path: any(each.has_sent(path) for each in copies))
+
+
+def check_written() -> None:
+    """Fails a call that has written files which the script would never see."""
+    written = keep_written()
+    if written:
+        raise RuntimeError(
+            f"the call wrote {written[0]} beside a copy of your modules, because {_UNSEEN}; "
+            f"what it wrote is in {finder.folder.kept} on the node; return the data instead, or "
+            "write it to a relative path that you name in `creates`"
+        )
 
 
 def explain(error: BaseException, message: str) -> str:
     """Returns an error's message, with advice if it is about something that did not travel."""
-    name = (error.name or "").partition(".")[0] if isinstance(error, ModuleNotFoundError) else ""
-    if name in _finder.packages and not _finder.packages[name].is_whole:
-        return (
-            f"{message}; {_UNSEEN}, and {name} is too large to be sent whole, so install it there"
+    copies = finder.packages
+    if isinstance(error, ModuleNotFoundError):
+        name = (error.name or "").partition(".")[0]
+        if finder.is_left_out:
+            return f"{message}; if that is one of your own modules, {_JOINED_LATE}"
+        if name in copies and copies[name].files.left_out:
+            advice = f"{name} is too large to be sent whole, so install it there"
+            return f"{message}; {_UNSEEN}, and {advice}"
+    # The worker takes a missing file in the runner's folder for the work of a cleaner. So such a
+    # file is named as the script knows it, unless a cleaner has really been at work.
+    if not copies or finder.folder.path not in message:
+        return message
+    if any(each.has_been_cleaned() for each in copies.values()):
+        return message
+    message = message.replace(finder.folder.path, "")
+    if isinstance(error, OSError):
+        message += (
+            f"; {_UNSEEN}, and is sent only modules and up to {MAX_DATA_BYTES >> 20}M of a "
+            "package's data, so name other files in `reads`"
         )
-    for copy in _finder.copies.values():
-        # The worker takes a missing file in the runner's folder for the work of a cleaner. So such
-        # a file is named as the script knows it, unless a cleaner has really been at work.
-        if copy.folder in message and not copy.missing_files():
-            message = message.replace(copy.folder, copy.package.root)
-            if isinstance(error, OSError):
-                limit = f"{MAX_DATA_BYTES >> 20}M"
-                message += (
-                    f"; {_UNSEEN}, and is sent only modules and up to {limit} of a package's data, "
-                    "so name other files in `reads`"
-                )
     return message

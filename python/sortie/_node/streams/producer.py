@@ -6,14 +6,16 @@ import collections
 import contextlib
 import hashlib
 import itertools
+import re
 import select
 import sys
 import threading
 from types import CoroutineType
 from typing import Any, Callable, NamedTuple, Sequence
 
-from .. import arrays, chunks, errors, handles, large, sockets
+from .. import arrays, chunks, errors, handles, large, sockets, travelled
 from ..channel import Channel, Closed
+from ..pickling import script_class
 from ..results import ResultPickler
 from . import BUFFER_BYTES, BUFFER_VALUES, END, NO_VALUES, RAISED, READ, REFUSED, STOP, VALUE
 
@@ -24,6 +26,8 @@ _LEND_AFTER_SECONDS = 0.05
 _HAND_OVER_SECONDS = 0.002
 # A Unix socket counts as writable while three quarters of its buffer are free, so this much fits.
 _SMALL_BYTES = 16 << 10
+_THREAD_NAME = "sortie-stream"
+_SCRIPT_CLASS = re.compile(script_class.__name__.encode())
 
 
 class Message(NamedTuple):
@@ -36,13 +40,15 @@ class Message(NamedTuple):
         return len(self.data) + sum(map(len, self.buffers))
 
 
-def produce(start: Callable[[], Any]) -> None:
-    """Returns when the reader needs nothing more, and raises what the generator has raised."""
+def produce(start: Callable[[], Any]) -> object:
+    """Ends as the generator has, with its value or exception, once the reader needs no more."""
     with sockets.listen() as listener, contextlib.closing(Buffer()) as buffer:
-        _start_thread(_accept, listener, buffer)
-        values = _Values(buffer)
+        listener.serve(buffer.serve, _THREAD_NAME)
+        # The script kills a stopped stream only while that listens, so `finally` gets its time.
+        values = _Values(buffer, before_closing=listener.close)
         try:
-            values.take_all(start())
+            returned = values.take_all(start())
+            travelled.check_written()
             # The stream has not succeeded until the methods that it has called on actors have.
             late_error = None if buffer.is_stopped else handles.run_at_end(None)
             if late_error:
@@ -52,22 +58,25 @@ def produce(start: Callable[[], Any]) -> None:
             buffer.finish(Message(RAISED, values.count, bytes(raised)))
             raise
         buffer.finish(Message(END, values.count, values.digest))
+        return returned
 
 
 class _Values:
     """Takes values from a generator, and pickles each before the generator can change it."""
 
-    def __init__(self, buffer: Buffer) -> None:
+    def __init__(self, buffer: Buffer, before_closing: Callable[[], None]) -> None:
         self.count = 0
         self.digest = NO_VALUES
         self._buffer = buffer
+        self._before_closing = before_closing
 
-    def take_all(self, source: Any) -> None:
+    def take_all(self, source: Any) -> object:
+        """Returns what the generator has returned."""
         if type(source) is CoroutineType:
             source = chunks.finish(source)
         if hasattr(source, "__aiter__"):
             chunks.finish(self._take_async(source))
-            return
+            return None
         try:
             values = iter(source)
         except TypeError as error:
@@ -76,9 +85,13 @@ class _Values:
                 f"{type(source).__name__}; for a single value, use submit"
             ) from error
         try:
-            for value in values:
+            while True:
+                try:
+                    value = next(values)
+                except StopIteration as end:
+                    return end.value
                 if not self._add(value):
-                    break
+                    return None
         finally:
             if hasattr(values, "close"):
                 values.close()
@@ -94,21 +107,32 @@ class _Values:
         pieces, buffers = _pickle(ResultPickler, value)
         size = sum(map(len, pieces + buffers))
         large.check_size(size, "a value of the stream", "yield it in several parts")
-        hashed = _pickle(_HashPickler, value) if "torch" in sys.modules else (pieces, buffers)
+        may_vary = "torch" in sys.modules or any(map(_SCRIPT_CLASS.search, pieces))
+        hashed = _pickle(_HashPickler, value) if may_vary else (pieces, buffers)
         sha256 = hashlib.sha256(self.digest)
         for piece in itertools.chain(*hashed):
             sha256.update(piece)
         data = b"".join([*pieces, self.digest, sha256.digest()])
         message = Message(VALUE, self.count, data, list(map(bytes, buffers)))
         self.count, self.digest = self.count + 1, sha256.digest()
-        return self._buffer.add(message)
+        if self._buffer.add(message):
+            return True
+        self._before_closing()
+        return False
 
 
 class _HashPickler(ResultPickler):
-    """Makes pickles that are only hashed, and that are the same for equal tensors."""
+    """Makes pickles that are only hashed, and that are the same for equal tensors.
+
+    They only name the script's classes, whose definitions depend on what a runner has done before.
+    """
+
+    def reduce_class(self, cls: type) -> Any:
+        self.classes = {}
+        return super().reduce_class(cls)
 
     def reducer_override(self, obj: Any) -> Any:
-        is_tensor = issubclass(type(obj), getattr(sys.modules["torch"], "Tensor", ()))
+        is_tensor = issubclass(type(obj), getattr(sys.modules.get("torch"), "Tensor", ()))
         content = arrays.content_of_tensor(obj) if is_tensor else None
         return (list, (content,)) if content else super().reducer_override(obj)
 
@@ -207,7 +231,7 @@ class Buffer:
             self._drop_before(taken)
             self._replace_channel(channel)
             self._unsent.extend(self._kept)
-        _start_thread(self._send, channel)
+        threading.Thread(target=self._send, args=[channel], name=_THREAD_NAME, daemon=True).start()
         return True
 
     def _replace_channel(self, channel: Channel | None) -> None:
@@ -246,12 +270,3 @@ def _is_writable(channel: Channel) -> bool:
     poll = select.poll()
     poll.register(channel, select.POLLOUT)
     return bool(poll.poll(0))
-
-
-def _accept(listener: sockets.Listener, buffer: Buffer) -> None:
-    for channel in iter(listener.accept, None):
-        _start_thread(buffer.serve, channel)
-
-
-def _start_thread(target: Callable[..., None], *args: object) -> None:
-    threading.Thread(target=target, args=args, name="sortie-stream", daemon=True).start()

@@ -178,10 +178,9 @@ class Reader:
     def end(self, ending: object) -> None:
         """Gives no more values, and tells the generator so. The first ending stays."""
         if self._ending is None and os.getpid() == self._pid:
-            if isinstance(
-                ending, (StopIteration, StopAsyncIteration)
-            ):  # it would look like the end
-                cause, ending = ending, RuntimeError(f"the stream's function raised {ending!r}")
+            # These two would look like the stream's end.
+            if isinstance(ending, (StopIteration, StopAsyncIteration)):
+                cause, ending = ending, RuntimeError(f"the stream failed with {ending!r}")
                 ending.__cause__ = cause
             self._ending, self.has_begun = ending, True
             self._has_ended.set()
@@ -202,6 +201,8 @@ class Reader:
             with sockets.waiting_for(self.address):
                 channel.wait(None)
         kind, number, data, buffers = channel.receive()
+        # A connection alone proves no new attempt, as one that has raised may still be listening.
+        self._raised = None
         digests = data[-2 * DIGEST_BYTES :]
         if kind == REFUSED:
             self._disconnect()
@@ -245,7 +246,6 @@ class Reader:
             raise _NoValueError from gone
         except TimeoutError as stopped:
             raise _NoValueError from stopped
-        self._raised = None
         self._unreported_values = self._unreported_bytes = 0
         if self._ending is not None:  # another thread has closed the stream meanwhile
             self._send_stop()

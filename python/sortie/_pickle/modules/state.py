@@ -11,9 +11,9 @@ from typing import Callable, Container, Protocol
 
 from ..._node.imports import is_loaded
 from ..._node.modules import CALL, SETTING, Change, Path, State
+from ..._node.packages import Package
 from ..._node.pickling import Pickler
 from ..._node.settings import SETTINGS, Probe, Setting
-from ..._node.travelled import Package
 from .. import owners, source
 from ..script.base_pickler import UsedModules
 from ..script.call_pickler import CallPickler
@@ -198,7 +198,7 @@ class ModuleState:
             {name: module.code for name, module in self._modules.items()},
             self._imported_first() if is_changed else [],
             found,
-            self.travelling.packages(list(self._modules), version) if self.travelling else {},
+            self.travelling.packages(list(self._modules), version) if self.travelling else None,
         )
         if fields != self._fields:
             self._fields = fields
