@@ -107,6 +107,8 @@ type Step struct {
 
 	// HideUnfinished hides what a failed attempt has made at once, because a later step runs even after the failure.
 	HideUnfinished bool `json:"hide_unfinished,omitempty"`
+	// ReadsFrom names a step that this one waits for, and whose results it may use although it has no Reads.
+	ReadsFrom string `json:"reads_from,omitempty"`
 
 	// JobCwd and JobEnv are what an executor's script has changed since it made the job. JobCwd replaces the
 	// job's Cwd unless it is empty. JobEnv changes the job's Env: K=V sets a variable, and K deletes it.

@@ -87,10 +87,11 @@ def test_a_task_with_nothing_to_send_runs_among_the_nodes_files(apart):
     write(apart.home / "out", "stale\n")
     command = ["--creates", "out", "--stdout", "log", "--shell", "./placed"]
     job = apart.submit(*command)
-    apart("wait", job)
+    assert "the earlier out is hidden as .out.sortie-old" in apart("wait", job).stderr
     assert (read("out"), read("log")) == ("first\n", f"{apart.home}\n")
     assert str(Path("log").absolute()) in apart("logs", job).stderr
-    assert read(apart.home / ".out.sortie-old.kept") == "stale\n"
+    assert read(apart.home / ".out.sortie-old") == "stale\n"
+    assert "its pool shares no files" in apart("run", "cat", "out", code=1).stderr
 
     assert "skipped 1" in apart("run", *command).stderr
     write(apart.home / "placed", "#!/bin/sh\necho second >> out\n", 0o755)
@@ -110,6 +111,38 @@ def test_a_node_that_mounts_our_directory_makes_results_in_their_place(apart):
         apart("run", "--force", *command, cwd=apart.home)
         assert (read(apart.home / "out/a"), read(apart.home / "out/log")) == ("a\n", "b\n")
     assert visible(apart.home) == ["out", "out/a", "out/log"]
+
+
+def test_a_result_stays_where_a_link_makes_the_nodes_copy_ours(apart):
+    (apart.home / "data").mkdir()
+    Path("data").symlink_to(apart.home / "data")
+    apart("run", "--creates", "a", "--creates", "data/b", "--shell", "echo a > a; echo b > data/b")
+    assert (read("a"), read("data/b")) == ("a\n", "b\n")
+
+
+STEPS = """steps:
+  list: {run: seq 2 > list, creates: list}
+  make: {after: list, each_line: list, run: "echo {} > {}.raw", creates: "{}.raw"}
+  join: {after: make, run: "find . -name '*.raw' | wc -l > count", creates: count%s}
+"""
+
+
+def test_a_step_must_name_the_results_that_it_waits_for(apart):
+    write("steps.yaml", STEPS % "")
+    assert "it waits for step make" in apart("run", "--file", "steps.yaml", code=1).stderr
+    assert not Path("count").exists()
+    write("steps.yaml", STEPS % ", reads: '*.raw'")
+    apart("run", "--file", "steps.yaml")
+    assert read("count") == "2\n"
+
+
+def test_only_the_node_judges_a_result_that_stays_there(apart, tmp_path):
+    write("in", "")
+    command = ["run", "--reads", "in", "--creates", tmp_path / "out", "cp", "in", tmp_path / "out"]
+    apart(*command)
+    said = apart(*command).stderr
+    assert "skipped 1" in said
+    assert "runs again" not in said
 
 
 def test_a_failure_returns_only_output_and_other_files_stay(apart):
@@ -245,6 +278,16 @@ def test_a_checkpoint_comes_back_at_a_walltime_or_its_task_fails(tmp_path, monke
         assert "would not find what it has saved" in cluster("wait", unnamed, code=1).stderr
     finally:
         cluster.close()
+
+
+def test_scratch_keeps_a_finished_result_that_cannot_come_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    task = "mkdir out; echo dear > out/a; ln -s /absent out/link"
+    said = sortie("run", "--scratch", "--creates", "out", "--shell", task, code=1).stderr
+    (kept,) = tmp_path.glob("sortie-tasks-*/*/*/out/a")
+    assert read(kept) == "dear\n"
+    assert str(kept.parents[1]) in said
 
 
 def test_scratch_cleans_up_also_after_a_kill(tmp_path, monkeypatch):

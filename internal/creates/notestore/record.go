@@ -37,6 +37,8 @@ type Record struct {
 	Stdin    string   `json:"stdin,omitempty"`
 	// OnNode is a digest of the programs and inputs that were on a node which shares no files.
 	OnNode string `json:"on_node,omitempty"`
+	// OwnEnv says that Command was taken on such a node, with that node's directory and environment.
+	OwnEnv bool `json:"own_env,omitempty"`
 
 	Result filestate.State `json:"result"`
 	// Count is how many files a folder held.

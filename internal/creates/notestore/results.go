@@ -1,12 +1,14 @@
 package notestore
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/system/filestate"
@@ -82,16 +84,30 @@ func taken(path string) bool {
 	return err == nil
 }
 
+// maxSyncs is how many files of a result are synced at once. A file system serves many of them with one commit.
+const maxSyncs = 32
+
 // Sync writes a result to its disk. A node that crashed could otherwise lose the data of a result that counts.
 func (f *Files) Sync(path string) error {
-	return f.walk(path, func(name string, info fs.FileInfo) error {
+	var syncing sync.WaitGroup
+	turns, failures := make(chan struct{}, maxSyncs), make(chan error, 1)
+	err := f.walk(path, func(name string, info fs.FileInfo) error {
 		if !info.Mode().IsRegular() {
 			return nil
 		}
-		err := disk.SyncFile(name)
-		if filestate.Missing(err) || errors.Is(err, fs.ErrPermission) {
-			return nil
-		}
-		return err
+		turns <- struct{}{}
+		syncing.Go(func() {
+			defer func() { <-turns }()
+			if err := disk.SyncFile(name); err != nil && !filestate.Missing(err) && !errors.Is(err, fs.ErrPermission) {
+				select {
+				case failures <- err:
+				default: // the first failure is enough
+				}
+			}
+		})
+		return nil
 	})
+	syncing.Wait()
+	close(failures)
+	return cmp.Or(err, <-failures)
 }

@@ -3,7 +3,6 @@ package origin
 import (
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/system/filetree"
@@ -18,6 +17,7 @@ var importStatement = lazy.Regexp(`(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\w[\w.]*)[ 
 
 // modulesOf finds the modules and packages beside some Python scripts that those scripts import, however indirectly.
 func (s *Side) modulesOf(programs []string) (modules []string) {
+	seen := map[string]bool{}
 	for _, script := range programs {
 		text := taskfiles.ReadStart(s.Path(script), maxFirstLine)
 		namesPython := strings.HasPrefix(text, "#!") && strings.Contains(text, "python")
@@ -26,8 +26,9 @@ func (s *Side) modulesOf(programs []string) (modules []string) {
 		}
 		for unread := []string{script}; len(unread) > 0; unread = unread[1:] {
 			for _, name := range importedBy(taskfiles.ReadStart(s.Path(unread[0]), maxSource)) {
-				paths, sources := s.findModule(filepath.Join(filepath.Dir(script), name))
-				if len(paths) > 0 && !slices.Contains(modules, paths[0]) {
+				if path := filepath.Join(filepath.Dir(script), name); !seen[path] {
+					seen[path] = true
+					paths, sources := s.findModule(path)
 					modules, unread = append(modules, paths...), append(unread, sources...)
 				}
 			}
@@ -57,7 +58,7 @@ func (s *Side) findModule(path string) (paths, sources []string) {
 	if _, err := os.Stat(s.Path(path + ".py")); err == nil && !isPackage {
 		return []string{path + ".py"}, []string{path + ".py"}
 	}
-	entries, _ := filetree.List(s.Path(path), filetree.Options{SkipUnreadable: true}) // most names are of libraries
+	entries, _ := filetree.List(s.Path(path), filetree.Options{MarkUnreadable: true}) // most names are of libraries
 	for _, entry := range entries {
 		if filepath.Ext(entry.Path) == ".py" && entry.Mode.IsRegular() {
 			sources = append(sources, filepath.Join(path, entry.Path))

@@ -42,7 +42,8 @@ func Open(attempt *api.FileTask) (*Side, error) {
 	}
 	command.Reads = slices.DeleteFunc(command.Reads, func(read template.Read) bool { return !Travels(read.Path) })
 	jobCwd := cmp.Or(attempt.Step.JobCwd, attempt.Job.Cwd)
-	if results, streams := Outputs(&command); len(results)+len(streams) > 0 && program.CheckDirectory(jobCwd) != nil {
+	results, outputFiles := Outputs(&command)
+	if len(results)+len(outputFiles) > 0 && program.CheckDirectory(jobCwd) != nil {
 		return nil, fmt.Errorf("its files would come back to %s, but the server's host has no such directory; "+
 			"submit from one that it has, or keep them on the node with an absolute --cwd", jobCwd)
 	}
@@ -67,20 +68,20 @@ func (s *Side) Claim(cluster string) *claims.Claim {
 }
 
 // Outputs sorts the paths that a task gives back. Results are its --creates paths, without those inside another and
-// those that are streams. Streams are its --stdout and --stderr. All are clean, and none is there twice.
-func Outputs(command *template.Command) (results, streams []string) {
+// those that are output files. Output files are its --stdout and --stderr. All are clean, and none is there twice.
+func Outputs(command *template.Command) (results, outputFiles []string) {
 	for _, path := range []string{command.Stdout, command.Stderr} {
-		if Travels(path) && !slices.Contains(streams, filepath.Clean(path)) {
-			streams = append(streams, filepath.Clean(path))
+		if Travels(path) && !slices.Contains(outputFiles, filepath.Clean(path)) {
+			outputFiles = append(outputFiles, filepath.Clean(path))
 		}
 	}
 	for _, path := range command.Creates {
 		outermost := Around(command, path)
-		if Travels(path) && !slices.Contains(streams, outermost) && !slices.Contains(results, outermost) {
+		if Travels(path) && !slices.Contains(outputFiles, outermost) && !slices.Contains(results, outermost) {
 			results = append(results, outermost)
 		}
 	}
-	return results, streams
+	return results, outputFiles
 }
 
 // Around returns the outermost of a task's --creates paths that is a path or holds it, or "" if none does.

@@ -65,12 +65,50 @@ func TestAScriptTakesTheModulesThatItImportsAndNoData(t *testing.T) {
 
 func TestAFolderTravelsWithoutTheClusterAndTheTasksOwnOutputs(t *testing.T) {
 	step := task.Step{Argv: []string{"true"}, Reads: []string{"."}, Stdout: "log"}
-	side, dir := open(t, step, map[string]string{"cluster/access.json": "", "log": "", "in": ""})
+	side, dir := open(t, step, map[string]string{"cluster/access.json": "", "log": "", "log.partial_sums": "",
+		"log.partial": "", "log.partial.2": ""})
 	inputs, err := side.Inputs(filepath.Join(dir, "cluster"))
 	must(t, err)
-	if entries := inputs.Reads[0].Entries; len(entries) != 2 || entries[1].Path != "in" {
+	if entries := inputs.Reads[0].Entries; len(entries) != 2 || entries[1].Path != "log.partial_sums" {
 		t.Errorf("got %+v", entries)
 	}
+}
+
+func TestAPatternInTheCommandMayNotMatchLessThanItDoesHere(t *testing.T) {
+	files := map[string]string{"a.csv": "", "b.csv": "", "old.tmp": "", "sum.txt": "", "d/1/x": "", "d/2/x": ""}
+	for text, unsent := range map[string]string{
+		"cat *.csv": "b.csv", "for f in ?.csv; do wc $f; done": "b.csv", `sh -c 'wc "d"/*/x'`: "d/2/x", "ls d/*": "d/2",
+		"cat a*.csv d/1/*": "", "grep '*.csv' a.csv": "", "make; cat *.tmp": "", "tar c *": "", "rm *.csv": "",
+		"cd d; cat *.csv": "", "for s in a; do cat $s*.csv; done": "", "cat [as]*.???": "",
+	} {
+		side, _ := open(t, task.Step{Shell: text, Reads: []string{"a.csv", "d/1"}, Stdout: "sum.txt"}, files)
+		_, err := side.Inputs("/cluster")
+		if (err != nil) != (unsent != "") || (err != nil && !strings.Contains(err.Error(), "matches "+unsent+",")) {
+			t.Errorf("%s gave %v", text, err)
+		}
+	}
+}
+
+func TestAMatchThatCannotBeReadIsNotLeftOut(t *testing.T) {
+	side, dir := open(t, task.Step{Argv: []string{"true"}, Reads: []string{"*.csv"}}, map[string]string{"a.csv": ""})
+	must(t, os.Symlink("/purged", filepath.Join(dir, "b.csv")))
+	if _, err := side.Inputs("/cluster"); err == nil || !strings.Contains(err.Error(), "b.csv") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTwoJobsMayGiveBackOneOutputFileAtOnce(t *testing.T) {
+	first, _ := open(t, task.Step{Argv: []string{"true"}, Stdout: "log"}, nil)
+	attempt := *first.attempt
+	attempt.ID.Job++
+	second, err := Open(&attempt)
+	must(t, err)
+	arrival, err := first.Receive(&api.TaskOutputs{Trees: []api.FileTree{file("log", 1)}}, strings.NewReader("1"))
+	must(t, err)
+	_, err = deliver(second, "2", file("log", 1))
+	must(t, err)
+	_, err = arrival.Install()
+	must(t, err)
 }
 
 func file(path string, size int64) api.FileTree {

@@ -28,8 +28,8 @@ type Arrival struct {
 
 type draft struct {
 	api.FileTree
-	isStream bool
-	folder   string // which holds the tree, and is this draft's alone
+	isOutputFile bool
+	folder       string // which holds the tree, and is this draft's alone
 }
 
 func (d *draft) top() string { return filepath.Join(d.folder, "new") }
@@ -37,14 +37,14 @@ func (d *draft) top() string { return filepath.Join(d.folder, "new") }
 // Receive reads the files of some outputs. The caller must discard the arrival, also after an error.
 func (s *Side) Receive(outputs *api.TaskOutputs, contents io.Reader) (*Arrival, error) {
 	a := &Arrival{side: s, local: inherit.Resolve(s.attempt.Job.Settings, nil), given: outputs.Given}
-	results, streams := Outputs(s.task.Command)
+	results, outputFiles := Outputs(s.task.Command)
 	fill := func(entry *api.FileEntry, to *os.File) error {
 		_, err := io.CopyN(to, contents, entry.Size)
 		return err
 	}
 	for _, tree := range outputs.Trees {
-		d := draft{FileTree: tree, isStream: slices.Contains(streams, tree.Path)}
-		if !d.isStream && !slices.Contains(results, tree.Path) {
+		d := draft{FileTree: tree, isOutputFile: slices.Contains(outputFiles, tree.Path)}
+		if !d.isOutputFile && !slices.Contains(results, tree.Path) {
 			return a, fmt.Errorf("%q is not among the task's results and output files", tree.Path)
 		}
 		err := a.begin(&d)
@@ -68,11 +68,12 @@ func withoutPath(err error) error {
 	return err
 }
 
-// begin makes a draft's folder on the file system of its place. A stream inside a result waits beside that result.
+// begin makes a draft's folder on the file system of its place. An output file inside a result waits beside it.
 func (a *Arrival) begin(d *draft) (err error) {
 	beside := a.side.task.Files.Place(cmp.Or(Around(a.side.task.Command, d.Path), d.Path))
-	if d.isStream && Around(a.side.task.Command, d.Path) == "" {
-		beside = a.streamPlace(d.Path)
+	if d.isOutputFile && Around(a.side.task.Command, d.Path) == "" {
+		// Other jobs may be giving back the same output file, and Install must not remove their drafts.
+		beside = fmt.Sprint(a.outputPlace(d.Path), "-", a.side.attempt.ID.Job, "-", a.side.attempt.ID.Ordinal)
 	}
 	drafts := notestore.Drafts(beside)
 	if err := a.local.MkdirAll(drafts); err != nil {
@@ -85,8 +86,8 @@ func (a *Arrival) begin(d *draft) (err error) {
 	return err
 }
 
-// streamPlace follows a link, as a task that opened the file would.
-func (a *Arrival) streamPlace(path string) string {
+// outputPlace follows a link, as a task that opened the file would.
+func (a *Arrival) outputPlace(path string) string {
 	place, _ := filepath.EvalSymlinks(a.side.Path(path))
 	return cmp.Or(place, a.side.task.Files.Place(path))
 }
@@ -94,13 +95,13 @@ func (a *Arrival) streamPlace(path string) string {
 // Install renames everything into its place, the results first. It returns what the task's owner should be told.
 // It may be repeated with a new arrival of the same outputs.
 func (a *Arrival) Install() (remarks []string, err error) {
-	for _, streams := range []bool{false, true} {
+	for _, outputFiles := range []bool{false, true} {
 		for _, d := range a.drafts {
 			remark := ""
 			switch {
-			case d.isStream != streams:
-			case d.isStream:
-				err = a.installStream(&d)
+			case d.isOutputFile != outputFiles:
+			case d.isOutputFile:
+				err = a.installOutputFile(&d)
 			default:
 				remark, err = a.installResult(&d)
 			}
@@ -118,8 +119,8 @@ func (a *Arrival) Install() (remarks []string, err error) {
 	return remarks, nil
 }
 
-func (a *Arrival) installStream(d *draft) error {
-	place := a.streamPlace(d.Path)
+func (a *Arrival) installOutputFile(d *draft) error {
+	place := a.outputPlace(d.Path)
 	info, err := os.Stat(place)
 	if err == nil && !info.Mode().IsRegular() {
 		return errors.New("something other than a file has that name")

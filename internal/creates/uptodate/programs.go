@@ -66,6 +66,23 @@ func (t *Task) MayNameRelativeProgram() (may bool) {
 	return may
 }
 
+// Patterns returns the relative glob patterns by which the command looks for files to use, up to its first cd.
+func (t *Task) Patterns() (patterns []string) {
+	for _, command := range t.commands() {
+		name := ""
+		if len(command.Words) > 0 {
+			name = command.Words[0]
+		}
+		if name == "cd" || name == "pushd" {
+			break
+		}
+		if name != "rm" {
+			patterns = append(patterns, command.Patterns...)
+		}
+	}
+	return slices.DeleteFunc(patterns, filepath.IsAbs)
+}
+
 // visitWords gives each path at which a program may be. It looks in each directory that the command may have entered,
 // because its text does not show where a cd ends. There it passes over the arguments that look like data, which may be
 // on a file system that is slow to answer.

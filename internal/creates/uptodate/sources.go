@@ -34,7 +34,7 @@ func (s *Shared) list(path string, list func() (*filestate.Files, error)) (*file
 // describe makes a record of the task's command and inputs as they are now.
 func (t *Task) describe() (record notestore.Record, err error) {
 	record.Command, record.Upstream, record.OnNode = t.commandDigest(), t.Upstream.Digest, t.OnNode
-	record.Programs = t.Programs()
+	record.Programs, record.OwnEnv = t.Programs(), t.OwnEnv
 	record.Reads, err = t.Reads()
 	return record, err
 }
@@ -106,12 +106,15 @@ func (t *Task) ListRead(position int) (*filestate.Files, error) {
 	})
 }
 
+// partialEnding matches what follows a result's path in that of a partial result, or of a file in one.
+var partialEnding = lazy.Regexp(`^\` + notestore.PartialSuffix + `(\.\d+)?(/|$)`)
+
 // IsOutput reports whether a path is written by the task itself or by sortie, and so is no input of the task.
 func (t *Task) IsOutput(path string) bool {
 	path = filepath.Clean(path)
 	matches := func(output string) bool {
-		output = filepath.Clean(t.Files.Absolute(output))
-		return path == output || strings.HasPrefix(path, output+notestore.PartialSuffix)
+		rest, found := strings.CutPrefix(path, filepath.Clean(t.Files.Absolute(output)))
+		return found && (rest == "" || partialEnding().MatchString(rest))
 	}
 	outputs := append([]string{t.Command.Stdout, t.Command.Stderr}, t.Command.Creates...)
 	return notestore.IsOwn(path) || slices.ContainsFunc(outputs, func(o string) bool { return o != "" && matches(o) })

@@ -36,6 +36,8 @@ type Task struct {
 	// InFreshFolder says that this is the node, and that the task's directory has another name each time.
 	OnlyRelative, InFreshFolder bool
 	OnNode                      string
+	// OwnEnv says that this is a node which shares no files, and that Job has the node's directory and environment.
+	OwnEnv bool
 
 	checked map[string]*notestore.Record // gets the records that a check has read, unless it is nil
 }
@@ -165,7 +167,7 @@ func (t *Task) compare(record *notestore.Record) Verdict {
 	case record.Damaged:
 		return Verdict{Reason: "its record is damaged"}
 	case record.Command != t.commandDigest():
-		return Verdict{Reason: "its command has changed"}
+		return Verdict{Reason: "its command has changed", OnNode: record.OwnEnv}
 	case record.OnNode != t.OnNode:
 		return Verdict{Reason: "a program or an input on its node has changed", OnNode: true}
 	case !t.sameStdin(record.Stdin):

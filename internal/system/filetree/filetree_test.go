@@ -52,15 +52,16 @@ func TestACopyKeepsFoldersModesAndInnerLinksAndResolvesOuterLinks(t *testing.T) 
 	}
 }
 
-func TestALinkThatCannotBeCopiedIsAnErrorUnlessItMayBeSkipped(t *testing.T) {
+func TestALinkThatCannotBeCopiedIsAnErrorUnlessItMayBeMarked(t *testing.T) {
 	for _, target := range []string{"../missing", ".."} {
 		dir := t.TempDir()
 		shell(t, dir, "mkdir tree; ln -s "+target+" tree/link")
 		if _, err := List(filepath.Join(dir, "tree"), Options{}); err == nil {
 			t.Errorf("a link to %s was dropped in silence", target)
 		}
-		if _, err := List(filepath.Join(dir, "tree"), Options{SkipUnreadable: true}); err != nil {
-			t.Error(err)
+		entries, err := List(filepath.Join(dir, "tree"), Options{MarkUnreadable: true})
+		if err != nil || entries[len(entries)-1].Link != unreadableTarget {
+			t.Errorf("a link to %s gave %+v, %v", target, entries, err)
 		}
 	}
 }

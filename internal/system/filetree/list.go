@@ -25,9 +25,12 @@ const MaxEntries = 200_000
 // Options say what a listing leaves out. It always leaves out sockets, FIFOs and devices, which hold no data.
 type Options struct {
 	Ignore func(path string) bool
-	// SkipUnreadable passes over what no program could read, such as a link that leads nowhere.
-	SkipUnreadable bool
+	// MarkUnreadable lists a link that leads nowhere in place of whatever no program could read. A program then fails
+	// in the copy just if it would fail in the original.
+	MarkUnreadable bool
 }
+
+const unreadableTarget = "sortie-could-not-read-the-original"
 
 // List describes the file or the folder at a path, which may be a link to one.
 func List(top string, options Options) ([]api.FileEntry, error) {
@@ -85,10 +88,15 @@ func (l *lister) addFolder(name string, info fs.FileInfo) error {
 	l.parents = append(l.parents, info)
 	defer func() { l.parents = l.parents[:len(l.parents)-1] }()
 	for _, member := range members {
-		err := l.addMember(filepath.Join(name, member.Name()), member.Type())
+		within := filepath.Join(name, member.Name())
+		err := l.addMember(within, member.Type())
 		unreadable := filestate.Missing(err) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ELOOP)
-		if err != nil && (!unreadable || !l.SkipUnreadable) {
+		switch {
+		case err != nil && (!unreadable || !l.MarkUnreadable):
 			return err
+		case filestate.Missing(err) && member.Type() != fs.ModeSymlink: // it has just been deleted
+		case err != nil:
+			l.entries = append(l.entries, api.FileEntry{Path: within, Mode: fs.ModeSymlink, Link: unreadableTarget})
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/pattern"
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/sortie-hpc/sortie/internal/system/lazy"
@@ -17,6 +18,8 @@ type Command struct {
 	// Stdin and Writes are the files that it is redirected from and to.
 	Stdin  string
 	Writes []string
+	// Patterns are the glob patterns among its words, or among those of a for loop, that need no variable.
+	Patterns []string
 }
 
 // Commands lists the commands of a text in their order. It fills in the variables of an environment, and those that the
@@ -66,6 +69,12 @@ func commandOf(config *expand.Config, statement *syntax.Stmt) (command Command) 
 		for _, argument := range call.Args {
 			command.Words = append(command.Words, literal(config, argument))
 		}
+		command.Patterns = patternsAmong(call.Args)
+	}
+	if loop, ok := statement.Cmd.(*syntax.ForClause); ok {
+		if list, ok := loop.Loop.(*syntax.WordIter); ok {
+			command.Patterns = patternsAmong(list.Items)
+		}
 	}
 	for _, redirection := range statement.Redirs {
 		switch redirection.Op {
@@ -76,6 +85,27 @@ func commandOf(config *expand.Config, statement *syntax.Stmt) (command Command) 
 		}
 	}
 	return command
+}
+
+func patternsAmong(words []*syntax.Word) (patterns []string) {
+	for _, word := range words {
+		isFixed := true
+		syntax.Walk(word, func(node syntax.Node) bool {
+			switch node.(type) {
+			case nil, *syntax.Word, *syntax.Lit, *syntax.SglQuoted, *syntax.DblQuoted:
+			default:
+				isFixed = false
+			}
+			return isFixed
+		})
+		if !isFixed {
+			continue
+		}
+		if text, err := expand.Pattern(&expand.Config{}, word); err == nil && pattern.HasMeta(text, 0) {
+			patterns = append(patterns, text)
+		}
+	}
+	return patterns
 }
 
 func literal(config *expand.Config, word *syntax.Word) string {

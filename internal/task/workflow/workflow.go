@@ -3,6 +3,7 @@
 package workflow
 
 import (
+	"path/filepath"
 	"slices"
 
 	"github.com/sortie-hpc/sortie/internal/site/yamlfile"
@@ -55,6 +56,7 @@ func Parse(file items.File, ctx request.Context) (*Workflow, error) {
 	runsAfterFailure := slices.ContainsFunc(workflow.Steps, func(step task.Step) bool { return len(step.AfterAny) > 0 })
 	for i := range workflow.Steps {
 		workflow.Steps[i].HideUnfinished = runsAfterFailure
+		workflow.Steps[i].ReadsFrom = readsFrom(workflow.Steps, &workflow.Steps[i])
 	}
 	if l.Err() == nil {
 		inputs := request.NewInputs(workflow.Steps, workflow.Batches, ctx)
@@ -83,4 +85,26 @@ type loader struct {
 	*yamlfile.File
 	ctx   request.Context
 	built []*step
+}
+
+// readsFrom gives [task.Step.ReadsFrom]. Only results with relative paths count, and not the step's own list of tasks.
+func readsFrom(steps []task.Step, step *task.Step) string {
+	if len(step.Reads) > 0 {
+		return ""
+	}
+	for _, position := range step.Waits() {
+		if position >= len(steps) { // the file has a mistake, which is reported
+			continue
+		}
+		maker := &steps[position]
+		mayBeRead := func(path string) bool {
+			path = filepath.Clean(path)
+			isList := step.Late != nil && filepath.Join(maker.Cwd, path) == filepath.Clean(step.Late.File)
+			return !filepath.IsAbs(path) && !isList
+		}
+		if !filepath.IsAbs(maker.Cwd) && slices.ContainsFunc(maker.Creates, mayBeRead) {
+			return maker.Name
+		}
+	}
+	return ""
 }

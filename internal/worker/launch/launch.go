@@ -134,6 +134,9 @@ func (l *Launch) openActor() *task.Ending {
 func (l *Launch) takeFiles() (ending *task.Ending) {
 	step := l.Step
 	if l.Attempt.Host.OwnEnv || step.Scratch {
+		if err := staging.CheckReads(step.Step, &l.Command); err != nil {
+			return new(l.Attempt.NotStarted(err))
+		}
 		l.staged = staging.For(l.Attempt, l.task(), step.submitted, l.Cwd, step.Dir)
 	}
 	if l.staged == nil {
@@ -178,7 +181,7 @@ func (l *Launch) task() uptodate.Task {
 	t := uptodate.Task{
 		Job: &l.Step.Job.Job, Step: l.Step.Step, Template: l.Step.template, Command: &l.Command,
 		Item: task.Item{Index: a.Index, Values: a.Values}, CallDigest: a.CallDigest, Upstream: a.Upstream,
-		Force: a.Force,
+		Force: a.Force, OwnEnv: a.Host.OwnEnv,
 	}
 	if a.MPI != nil {
 		for _, ranks := range a.MPI.Ranks {

@@ -23,7 +23,7 @@ func (l *Launch) openOutput() *task.Ending {
 		return nil
 	}
 	a := l.Attempt
-	o := &opener{attempt: a, local: l.Step.Job.Local, cwd: l.outputDir(), staged: l.staged.Streams()}
+	o := &opener{attempt: a, local: l.Step.Job.Local, cwd: l.outputDir(), staged: l.staged.OutputFiles()}
 	o.paths = [2]string{l.Command.Stdout, l.Command.Stderr}
 	if ending := a.UnlessStopped("its output file", o.openAll, o.undo); ending != nil {
 		return ending

@@ -28,7 +28,7 @@ var missingFile = lazy.Regexp(`(?i)no such file|not found|FileNotFound|can't ope
 // output stays on the node. The files may be nil.
 func (f *Files) Explain(a *attempt.Attempt, command *template.Command, cwd string, ending task.Ending) task.Ending {
 	if a.Host.OwnEnv && ending.Cause != task.NotStarted && !ending.Skipped {
-		ending.Stayed = f.describeStreams(a, command, cwd)
+		ending.Stayed = f.describeOutputFiles(a, command, cwd)
 	}
 	failed := slices.Contains([]task.Cause{task.Exited, task.Raised, task.NotStarted, task.Aborted}, ending.Cause)
 	switch {
@@ -44,8 +44,8 @@ func (f *Files) Explain(a *attempt.Attempt, command *template.Command, cwd strin
 	}
 }
 
-func (f *Files) describeStreams(a *attempt.Attempt, command *template.Command, cwd string) string {
-	files := f.Streams()
+func (f *Files) describeOutputFiles(a *attempt.Attempt, command *template.Command, cwd string) string {
+	files := f.OutputFiles()
 	for i, path := range []string{command.Stdout, command.Stderr} {
 		if path == "" || files[i] != "" {
 			continue
@@ -60,7 +60,7 @@ func (f *Files) describeStreams(a *attempt.Attempt, command *template.Command, c
 
 // endOfStderr leaves out what it cannot read, as it only serves a hint.
 func (f *Files) endOfStderr(a *attempt.Attempt) string {
-	files := f.Streams()
+	files := f.OutputFiles()
 	if files[1] == "" || !f.started {
 		return endOfLog(a)
 	}

@@ -23,6 +23,11 @@ import (
 // lastingFolders holds the attempts' folders that are not scratch, within the worker's own directory.
 const lastingFolders = "sortie-tasks"
 
+// lastingInTemp holds such folders where they cannot be in the worker's directory.
+func lastingInTemp() string {
+	return filepath.Join(os.TempDir(), fmt.Sprint(lastingFolders, "-", os.Geteuid()))
+}
+
 // folder is what an attempt has on its node.
 type folder struct {
 	// root holds the output files and, if the folder is fresh, the task's directory. It is "" if there are neither.
@@ -39,24 +44,24 @@ type folder struct {
 	before map[string]string
 }
 
-func (f *folder) streamFile(position int) string {
+func (f *folder) outputFile(position int) string {
 	return filepath.Join(f.root, fmt.Sprint("output-", position+1, ".txt"))
 }
 
 // stamp is "" for a result that is missing or holds no files.
 func (f *folder) stamp(result string) string {
-	entries, _ := filetree.List(filepath.Join(f.dir, result), filetree.Options{SkipUnreadable: true})
+	entries, _ := filetree.List(filepath.Join(f.dir, result), filetree.Options{MarkUnreadable: true})
 	return filetree.Stamp(entries)
 }
 
 // layout is what a new folder is made from.
 type layout struct {
-	attempt          *attempt.Attempt
-	command          *template.Command
-	inputs           *api.TaskInputs
-	source           source
-	results, streams []string
-	imageDirs        []string
+	attempt              *attempt.Attempt
+	command              *template.Command
+	inputs               *api.TaskInputs
+	source               source
+	results, outputFiles []string
+	imageDirs            []string
 }
 
 // make fills a folder, of which only dir and fresh are set.
@@ -65,7 +70,7 @@ func (l *layout) make(ctx context.Context, f *folder) (err error) {
 	if l.imageDirs != nil && l.command.Container != "" {
 		f.image, _ = taskfiles.FindImage(l.command.Container, l.imageDirs...) // the start says what is wrong
 	}
-	if f.fresh || len(l.streams) > 0 {
+	if f.fresh || len(l.outputFiles) > 0 {
 		f.root, err = l.makeRoot(f.scratch)
 	}
 	if err == nil && f.fresh {
@@ -101,10 +106,7 @@ func (l *layout) make(ctx context.Context, f *folder) (err error) {
 func (l *layout) makeRoot(isScratch bool) (root string, err error) {
 	a := l.attempt
 	name := fmt.Sprintf("job%d-task%d-", a.Task.Job, a.Index)
-	parents := []string{
-		filepath.Join(a.Host.Cwd, lastingFolders),
-		filepath.Join(os.TempDir(), fmt.Sprint(lastingFolders, "-", os.Geteuid())),
-	}
+	parents := []string{filepath.Join(a.Host.Cwd, lastingFolders), lastingInTemp()}
 	if isScratch {
 		parents = []string{self.TaskFolders(string(a.Host.Scratch))}
 	}
@@ -128,7 +130,7 @@ func (l *layout) makeRoot(isScratch bool) (root string, err error) {
 
 // directoryIn repeats as much of the submitter's path as the task's paths climb with "..", so that they stay in root.
 func (l *layout) directoryIn(root string) (string, error) {
-	paths := slices.Concat(l.results, l.streams)
+	paths := slices.Concat(l.results, l.outputFiles)
 	for _, tree := range l.inputs.Reads {
 		paths = append(paths, tree.Path)
 	}
@@ -183,9 +185,9 @@ func awaitWriters(path string) {
 func (l *layout) unpackEarlier(ctx context.Context, f *folder, tree api.FileTree) error {
 	f.given[tree.Path] = filetree.Stamp(tree.Entries)
 	isLead := l.attempt.IsLead()
-	switch position := slices.Index(l.streams, tree.Path); {
+	switch position := slices.Index(l.outputFiles, tree.Path); {
 	case position >= 0 && isLead:
-		return l.unpack(ctx, f, tree, f.streamFile(position))
+		return l.unpack(ctx, f, tree, f.outputFile(position))
 	case slices.Contains(l.results, tree.Path) && (f.fresh || isLead):
 		return l.unpack(ctx, f, tree, filepath.Join(f.dir, tree.Path))
 	}
@@ -195,7 +197,7 @@ func (l *layout) unpackEarlier(ctx context.Context, f *folder, tree api.FileTree
 // makeDirectories makes the folders for its outputs that the task would find on the submitter's side.
 func (l *layout) makeDirectories(f *folder) error {
 	dirs := append([]string{"."}, l.inputs.Folders...)
-	for _, path := range l.streams {
+	for _, path := range l.outputFiles {
 		dirs = append(dirs, filepath.Dir(path))
 	}
 	for _, dir := range dirs {
@@ -215,6 +217,22 @@ func (f *folder) discard() {
 		_ = filetree.Remove(f.root)
 		_ = syscall.Rmdir(filepath.Dir(f.root)) // unless other attempts have folders there
 	}
+}
+
+// rescue turns a scratch folder into one that outlasts the worker, unless it cannot be moved.
+func (f *folder) rescue() {
+	parent := lastingInTemp()
+	root := filepath.Join(parent, filepath.Base(f.root))
+	if scratch.Folder(parent).Make("") != nil || os.Rename(f.root, root) != nil {
+		return
+	}
+	_ = syscall.Rmdir(filepath.Dir(f.root)) // unless other attempts have folders there
+	moved := func(path string) string { return root + strings.TrimPrefix(path, f.root) }
+	inputs := map[string]*api.FileEntry{}
+	for path, entry := range f.inputs {
+		inputs[moved(path)] = entry
+	}
+	f.root, f.dir, f.inputs, f.scratch = root, moved(f.dir), inputs, false
 }
 
 // tidy removes the results that have been returned, and the inputs that are as they came. It lists what is left, by

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -64,7 +65,7 @@ func (f *Files) Return(ending task.Ending) task.Ending {
 	if !a.IsLead() {
 		return f.reportToLead(ending)
 	}
-	if len(f.results)+len(f.streams) == 0 {
+	if len(f.results)+len(f.outputFiles) == 0 {
 		return ending
 	}
 	if a.Abandoned() {
@@ -76,14 +77,16 @@ func (f *Files) Return(ending task.Ending) task.Ending {
 	if !finished {
 		return notReturned(a, ending, errGivenUp)
 	}
-	f.returned = sent.hasResults
+	f.returned, f.stranded = sent.hasResults, sent.stranded
 	return sent.ending
 }
 
-// delivery is how an attempt has ended once its files have been sent, and whether its results were among them.
+// delivery is how an attempt has ended once its files have been sent.
 type delivery struct {
-	ending     task.Ending
-	hasResults bool
+	ending task.Ending
+	// hasResults says that its results were among them. Stranded says that the files of a task that ended well could
+	// not be sent.
+	hasResults, stranded bool
 }
 
 func (f *Files) giveBack(ctx context.Context, ending task.Ending) delivery {
@@ -92,11 +95,20 @@ func (f *Files) giveBack(ctx context.Context, ending task.Ending) delivery {
 	if f.atServer != nil {
 		s.Claim = f.atServer.state
 	}
-	ending, hasResults := f.addResults(s, ending)
+	ending = f.checkMade(ending)
+	stranded := endedWell(ending)
+	var unlisted, err error
+	if ending.Cause == task.Succeeded || f.task.Step.Resumes() {
+		unlisted = f.addResults(s, ending)
+	}
+	if unlisted != nil {
+		s.Trees, s.tops, ending = nil, nil, notReturned(f.attempt, ending, unlisted)
+	}
+	hasResults := len(s.Trees) > 0
+	copies := f.copiesAmong(s.tops)
 	var remarks []string
-	var err error
-	for position, path := range f.streams {
-		failure := s.add(path, f.folder.streamFile(position))
+	for position, path := range f.outputFiles {
+		failure := s.add(path, f.folder.outputFile(position))
 		if ending.Cause != task.NotStarted { // a task that could not start may have no such file
 			err = cmp.Or(err, failure)
 		}
@@ -105,40 +117,69 @@ func (f *Files) giveBack(ctx context.Context, ending task.Ending) delivery {
 		remarks, err = f.source.give(ctx, s)
 	}
 	if err != nil {
-		return delivery{ending: notReturned(f.attempt, ending, err)}
+		return delivery{ending: notReturned(f.attempt, ending, err), stranded: stranded}
 	}
 	if ending.Cause == task.Succeeded {
 		f.source.share(s)
 	}
-	for position := range f.streams {
-		_ = os.Remove(f.folder.streamFile(position)) // if it stays, the user is told
+	removeCopies(copies)
+	for position := range f.outputFiles {
+		_ = os.Remove(f.folder.outputFile(position)) // if it stays, the user is told
 	}
-	return delivery{ending.With(remarks...), hasResults}
+	return delivery{ending.With(remarks...), hasResults, stranded && unlisted != nil}
 }
 
-// addResults adds all the results of a success, and whatever a task with checkpoints has saved. It reports whether it
-// has added any.
-func (f *Files) addResults(s *shipment, ending task.Ending) (_ task.Ending, added bool) {
+// copiesAmong notes the results that a task has made in its usual directory, before they are sent.
+func (f *Files) copiesAmong(tops []string) map[string]fs.FileInfo {
+	copies := map[string]fs.FileInfo{}
+	for _, top := range tops {
+		if info, err := os.Lstat(top); err == nil && !f.Fresh() {
+			copies[top] = info
+		}
+	}
+	return copies
+}
+
+// removeCopies removes results that have come back, because a later task would find them when they are out of date.
+// A link or a mount may make a path the very place to which its result has come back. It is then another file than was
+// sent, and stays. Only an open file gives that answer for sure on NFS.
+func removeCopies(copies map[string]fs.FileInfo) {
+	for top, sent := range copies {
+		file, err := os.Open(top)
+		if err != nil {
+			continue
+		}
+		now, err := file.Stat()
+		_ = file.Close()
+		if err == nil && os.SameFile(now, sent) && filestate.Changed(now).Equal(filestate.Changed(sent)) {
+			_ = filetree.Remove(top) // the next attempt at this path hides whatever stays
+		}
+	}
+}
+
+// checkMade fails a success that lacks a result.
+func (f *Files) checkMade(ending task.Ending) task.Ending {
 	for _, path := range f.made() {
 		_, err := os.Stat(program.Within(f.Dir(), path))
 		if ending.Cause == task.Succeeded && len(f.results) > 0 && err != nil {
 			ending = claims.NotCreated(ending, path)
 		}
 	}
-	if ending.Cause != task.Succeeded && !f.task.Step.Resumes() {
-		return ending, false
-	}
+	return ending
+}
+
+// addResults adds all the results of a success, or whatever a task with checkpoints has saved.
+func (f *Files) addResults(s *shipment, ending task.Ending) error {
 	for _, path := range f.results {
 		top := filepath.Join(f.Dir(), path)
 		if _, err := os.Stat(top); filestate.Missing(err) && ending.Cause != task.Succeeded {
 			continue
 		}
 		if err := s.add(path, top); err != nil {
-			s.Trees, s.tops = nil, nil
-			return notReturned(f.attempt, ending, err), false
+			return err
 		}
 	}
-	return ending, len(s.Trees) > 0
+	return nil
 }
 
 func endedWell(ending task.Ending) bool {

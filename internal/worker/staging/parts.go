@@ -26,7 +26,7 @@ const (
 
 // piece is some of a part's output file, or with Last the end of all that the part has to say.
 type piece struct {
-	Stream          int
+	Output          int
 	Data            []byte
 	Last, Succeeded bool
 }
@@ -34,15 +34,15 @@ type piece struct {
 // reportToLead does not wait for the lead, which may go on running until this part's failure has been reported.
 func (f *Files) reportToLead(ending task.Ending) task.Ending {
 	a := f.attempt
-	if len(f.task.Command.Creates)+len(f.streams) == 0 {
+	if len(f.task.Command.Creates)+len(f.outputFiles) == 0 {
 		return ending
 	}
 	var files []*os.File
 	var stray string
 	err := a.TryFiles(f.Dir(), func() error {
 		stray = f.strayResult()
-		for position := range f.streams {
-			file, err := os.Open(f.folder.streamFile(position))
+		for position := range f.outputFiles {
+			file, err := os.Open(f.folder.outputFile(position))
 			if err != nil {
 				return err
 			}
@@ -61,7 +61,7 @@ func (f *Files) reportToLead(ending task.Ending) task.Ending {
 		ending.Reason = fmt.Sprintf("its ranks on %s wrote to %s, but results come back only from the node of rank 0; "+
 			"let that rank write them, or run on one node", a.Host.Name, stray)
 	}
-	if len(f.results)+len(f.streams) > 0 {
+	if len(f.results)+len(f.outputFiles) > 0 {
 		go sendPieces(a, files, ending.Cause == task.Succeeded)
 	}
 	return ending
@@ -82,11 +82,11 @@ func (f *Files) strayResult() string {
 func sendPieces(a *attempt.Attempt, files []*os.File, succeeded bool) {
 	ctx := a.Peers.Context()
 	buffer := make([]byte, pieceSize)
-	for stream, file := range files {
+	for output, file := range files {
 		var err error
 		for n := 0; err == nil && ctx.Err() == nil; {
 			n, err = file.Read(buffer)
-			a.Peers.Send(ctx, peers.Lead, peers.Streams, piece{Stream: stream, Data: buffer[:n]})
+			a.Peers.Send(ctx, peers.Lead, peers.Streams, piece{Output: output, Data: buffer[:n]})
 		}
 		succeeded = succeeded && errors.Is(err, io.EOF)
 		_ = file.Close()
@@ -97,11 +97,11 @@ func sendPieces(a *attempt.Attempt, files []*os.File, succeeded bool) {
 // gatherParts waits until the other parts have ended, and appends their output to the lead's, part by part.
 func (f *Files) gatherParts(ctx context.Context, ending task.Ending) task.Ending {
 	a := f.attempt
-	received := map[[2]int]*os.File{} // by part and stream
+	received := map[[2]int]*os.File{} // by part and output
 	var failure error
 	for running := a.Parts() - 1; running > 0; {
 		p, part, ok := f.nextPiece(ctx, endedWell(ending))
-		switch key := [2]int{part, p.Stream}; {
+		switch key := [2]int{part, p.Output}; {
 		case !ok:
 			running, failure = 0, errors.New("not all of its nodes have sent their output")
 		case p.Last:
@@ -114,13 +114,13 @@ func (f *Files) gatherParts(ctx context.Context, ending task.Ending) task.Ending
 		}
 	}
 	for part := range a.Parts() {
-		for stream := range f.streams {
-			if file := received[[2]int{part, stream}]; file != nil {
-				failure = cmp.Or(failure, appendTo(f.folder.streamFile(stream), file))
+		for output := range f.outputFiles {
+			if file := received[[2]int{part, output}]; file != nil {
+				failure = cmp.Or(failure, appendTo(f.folder.outputFile(output), file))
 			}
 		}
 	}
-	if failure != nil && (endedWell(ending) || len(f.streams) > 0) {
+	if failure != nil && (endedWell(ending) || len(f.outputFiles) > 0) {
 		return notReturned(a, ending, failure)
 	}
 	return ending

@@ -9,6 +9,7 @@ package staging
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"slices"
 
@@ -38,8 +39,8 @@ type Files struct {
 	source      source
 	viaServer   bool
 
-	results []string // the paths that the task makes, and that come back
-	streams []string // the output files that come back
+	results     []string // the paths that the task makes, and that come back
+	outputFiles []string // the output files that come back
 
 	folder *folder
 	// claimed is the claim on the submitter's side. Cleared holds the same paths on the node, if the task runs in its
@@ -47,22 +48,33 @@ type Files struct {
 	claimed, cleared *results.Results
 	atServer         *serverClaim // nil unless the server holds the claim
 	started          bool
-	// returned says that the results are on the submitter's side.
-	returned bool
+	// returned says that the results are on the submitter's side. Stranded says that the task ended well, but that its
+	// files could not be brought there.
+	returned, stranded bool
+}
+
+// CheckReads refuses a task whose files travel, and that would not get the results of a step that it waits for. It
+// might find none or some of them, and succeed even so.
+func CheckReads(step *task.Step, command *template.Command) error {
+	if step.ReadsFrom == "" || (filepath.IsAbs(command.Cwd) && !step.Scratch) {
+		return nil
+	}
+	return fmt.Errorf("it waits for step %s, but gets that step's results only if it names them; "+
+		"give it a reads key with the files that it needs", step.ReadsFrom)
 }
 
 // For returns nil if no file of an attempt can travel. It touches no file.
 func For(a *attempt.Attempt, t uptodate.Task, submitted Submitted, cwd, jobCwd string) *Files {
 	command := t.Command
 	viaServer := a.Host.OwnEnv && !filepath.IsAbs(command.Cwd)
-	made, streams := origin.Outputs(command)
+	made, outputFiles := origin.Outputs(command)
 	reads := slices.ContainsFunc(command.Reads, func(read template.Read) bool { return origin.Travels(read.Path) })
-	namesFiles := len(made)+len(streams) > 0 || reads
+	namesFiles := len(made)+len(outputFiles) > 0 || reads
 	if !t.Step.Scratch && (!viaServer || (!namesFiles && !t.MayNameRelativeProgram())) {
 		return nil
 	}
-	f := &Files{attempt: a, task: t, cwd: cwd, jobCwd: jobCwd, viaServer: viaServer, results: made, streams: streams}
-	f.folder = &folder{dir: cwd}
+	f := &Files{attempt: a, task: t, cwd: cwd, jobCwd: jobCwd, viaServer: viaServer}
+	f.results, f.outputFiles, f.folder = made, outputFiles, &folder{dir: cwd}
 	if viaServer {
 		f.request, f.source = describe(a, &t, submitted), server{a}
 		return f
@@ -70,7 +82,7 @@ func For(a *attempt.Attempt, t uptodate.Task, submitted Submitted, cwd, jobCwd s
 	f.request, f.source = describe(a, &t, Submitted{t.Job, t.Step}), sharedDisk{a}
 	f.request.Step.Container = "" // the image is used where it is
 	// An output file can be written in its place, where its user can watch it, unless a result will replace that place.
-	f.streams = slices.DeleteFunc(streams, func(path string) bool { return origin.Around(command, path) == "" })
+	f.outputFiles = slices.DeleteFunc(outputFiles, func(path string) bool { return origin.Around(command, path) == "" })
 	return f
 }
 
@@ -109,7 +121,7 @@ func (f *Files) Begin() (*results.Results, *task.Ending) {
 // made lists the --creates paths that the task makes by itself, which are all but its output files that travel.
 func (f *Files) made() []string {
 	return slices.DeleteFunc(slices.Clone(f.task.Command.Creates), func(path string) bool {
-		return slices.Contains(f.streams, filepath.Clean(path))
+		return slices.Contains(f.outputFiles, filepath.Clean(path))
 	})
 }
 
@@ -187,7 +199,8 @@ func (f *Files) enter(inputs *api.TaskInputs) (*task.Ending, error) {
 	}
 	made := &folder{dir: f.cwd, fresh: fresh}
 	plan := layout{
-		attempt: a, command: f.task.Command, inputs: inputs, source: f.source, results: f.results, streams: f.streams,
+		attempt: a, command: f.task.Command, inputs: inputs, source: f.source,
+		results: f.results, outputFiles: f.outputFiles,
 	}
 	if !f.viaServer {
 		plan.imageDirs = []string{f.cwd, f.jobCwd}
@@ -205,13 +218,19 @@ func (f *Files) enter(inputs *api.TaskInputs) (*task.Ending, error) {
 	return nil, nil
 }
 
-// clear takes the results' paths on the node. If the submitter's claim shows there, the two directories are one, as on
-// hosts that mount the user's home. The results are then made in their place, and need not travel.
+// clear takes the results' paths on the node. If the submitter's claim shows at one, the two places are one, as on
+// hosts that mount the user's home. That result is then made in its place, and need not travel.
 func (f *Files) clear() (ending *task.Ending) {
 	a := f.attempt
-	same, _ := attempt.UnlessHung(a, f.cwd, func() (bool, error) { return isClaimed(a, f.cwd, f.results[0]), nil })
-	if same {
-		f.results = nil
+	all := slices.Clone(f.results)
+	apart, err := attempt.UnlessHung(a, f.cwd, func() ([]string, error) {
+		return slices.DeleteFunc(all, func(path string) bool { return isClaimed(a, f.cwd, path) }), nil
+	})
+	if err != nil {
+		return new(a.NotStarted(err))
+	}
+	f.results = apart
+	if len(apart) == 0 {
 		return nil
 	}
 	t := f.task
@@ -236,20 +255,21 @@ func (f *Files) Fresh() bool { return f != nil && f.folder.fresh }
 // Image is the path of the task's container image, if its own name would not lead there from a fresh folder.
 func (f *Files) Image() string { return f.folder.image }
 
-// Streams returns the files to which stdout and stderr are appended. One that is "" is opened as the user has named it.
-func (f *Files) Streams() (files [2]string) {
+// OutputFiles returns the files to which stdout and stderr are appended. One that is "" is opened as the user has
+// named it.
+func (f *Files) OutputFiles() (files [2]string) {
 	if f == nil {
 		return files
 	}
 	for i, path := range []string{f.task.Command.Stdout, f.task.Command.Stderr} {
-		if position := slices.Index(f.streams, filepath.Clean(path)); position >= 0 {
-			files[i] = f.folder.streamFile(position)
+		if position := slices.Index(f.outputFiles, filepath.Clean(path)); position >= 0 {
+			files[i] = f.folder.outputFile(position)
 		}
 	}
 	return files
 }
 
-// OutputDir is the directory from which such a stream is named.
+// OutputDir is the directory from which such an output file is named.
 func (f *Files) OutputDir() string {
 	if f.viaServer {
 		return f.Dir()
@@ -262,20 +282,22 @@ func (f *Files) Close(ending task.Ending) task.Ending {
 	if f == nil {
 		return ending
 	}
-	a, onNode := f.attempt, task.Ending{Cause: task.Stopped}
-	if f.returned {
-		onNode.Cause = task.Succeeded
-	}
-	onNode = f.cleared.Conclude(onNode, "")
-	if !f.returned && onNode.Reason != "" {
-		ending = ending.With("on " + a.Host.Name + ", " + onNode.Reason)
+	a := f.attempt
+	// The node keeps no result, so its claim ends as that of a failure does.
+	if onNode := f.cleared.Conclude(task.Ending{Cause: task.Stopped}, ""); onNode.Reason != "" {
+		ending.Stayed = "on " + a.Host.Name + ", " + onNode.Reason
 	}
 	var returned []string
 	if f.returned && f.Fresh() {
 		returned = f.results
 	}
-	folder := f.folder
-	left, _ := afterTask(a, func(context.Context) []string { return folder.tidy(returned) })
+	folder, rescues := *f.folder, f.stranded && f.folder.scratch && !a.Abandoned()
+	left, _ := afterTask(a, func(context.Context) []string {
+		if rescues {
+			folder.rescue()
+		}
+		return folder.tidy(returned)
+	})
 	if ending.Cause == task.Checkpointed && f.Fresh() && !f.returned && len(left) > 0 && !a.Step.Service {
 		// Each attempt would start from nothing, and the task would use blocks for ever.
 		ending.Cause, ending.ExitCode = task.NotCreated, program.CodeOtherFault
@@ -283,7 +305,7 @@ func (f *Files) Close(ending task.Ending) task.Ending {
 			"; let it save into a folder, and name that folder with --creates too"
 	}
 	if len(left) > 0 && !folder.scratch {
-		ending.Stayed = describeLeft(a, folder, left)
+		ending.Stayed = describeLeft(a, &folder, left)
 	}
 	return ending.With(ending.Stayed)
 }
