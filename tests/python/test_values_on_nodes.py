@@ -348,3 +348,14 @@ def test_a_call_waits_for_the_room_that_the_inputs_of_other_calls_take(small_nod
             print([each.result() for each in calls + late[:1]], len(late[1].result()))
     """
     assert scripts.run(script, python=small_node).strip() == f"{[7 * MB] * 3} {7 * MB}"
+
+
+def test_a_call_gets_its_inputs_when_the_workers_folder_is_full(no_disk, cluster):
+    cluster("up", "--local-cpus", 1)
+    with sortie.Executor(dir=cluster.dir) as pool:
+        made = pool.submit(bytes, MB)
+        assert pool.submit(len, made).result() == MB
+        for _ in range(2):  # the files of the first round may go only after it has ended
+            with contextlib.suppress(OSError), open(no_disk / "filler", "ab") as filler:
+                filler.write(bytes(12 * MB))
+            assert pool.submit(len, made).result() == MB

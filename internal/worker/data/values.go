@@ -17,8 +17,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/worker/data/valuestore"
 )
 
-// minHeldBesideServer is the smallest result that stays with a worker on the host of a private cluster's server. Storing
-// it there costs only a link, which for a smaller one is less than the script would spend on asking where it is.
+// minHeldBesideServer is the smallest result that stays with a worker on the host of a private cluster's server.
+// Storing a result there costs only a link, which is less than the script would spend on asking where a small one is.
 const minHeldBesideServer = 1 << 20
 
 // NewStore returns the store of a worker's values, which serves them on the worker's port and reports on its link.

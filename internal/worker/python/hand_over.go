@@ -20,8 +20,8 @@ const (
 	slowestWrite = 10 << 20
 )
 
-// valueInRunner is a call's value that has stayed in its runner, so that the only call which reads it can take it without
-// a copy. The runner gets no other call until the store has had the value written or discarded.
+// valueInRunner is a call's value that has stayed in its runner, so that the only call which reads it can take it
+// without a copy. The runner gets no other call until the store has had the value written or discarded.
 // See _node/hand_over.py.
 type valueInRunner struct {
 	*valuestore.InRunner
@@ -36,13 +36,14 @@ type valueInRunner struct {
 
 // mayKeep reports whether a call's value may stay in its runner.
 func (r *warmRunner) mayKeep(a *attempt.Attempt) bool {
-	return a.Holding == protocol.HandOver && r.mayTake(1) && !a.Host.Values.Leaving()
+	return a.Holding == protocol.HandOver && r.mayTake(1) && a.Host.Values.AllowsInRunner()
 }
 
 // keep makes the value that a runner has kept the attempt's value. It has no checksum, which would cost as much as
 // a copy.
 func (p *Pool) keep(a *attempt.Attempt, r *warmRunner, size int64) {
-	k := &valueInRunner{pool: p, runner: r, name: protocol.ResultName(a.Attempt, 0), size: size, idle: make(chan struct{})}
+	name := protocol.ResultName(a.Attempt, 0)
+	k := &valueInRunner{pool: p, runner: r, name: name, size: size, idle: make(chan struct{})}
 	k.InRunner = a.Host.Values.AddInRunner(protocol.ValueID{Job: a.Task.Job, Name: k.name}, size, k)
 	r.kept = k
 	a.Product.Values = append(a.Product.Values, task.Value{Blob: k.name, Held: true, Size: size})

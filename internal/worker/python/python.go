@@ -37,7 +37,9 @@ type Pool struct {
 
 // NewPool returns a pool with no processes, which must be closed.
 func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
-	p := &Pool{Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*valueInRunner{}}
+	p := &Pool{
+		Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*valueInRunner{},
+	}
 	if limit := host.Node.Size.MaxProcesses; limit > 0 {
 		p.maxIdle = (limit + 1) / 2
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/sortie-hpc/sortie/internal/system/disk"
 	"github.com/sortie-hpc/sortie/internal/task"
 	"github.com/sortie-hpc/sortie/internal/worker/attempt"
 	"github.com/sortie-hpc/sortie/internal/worker/launch"
@@ -57,10 +58,22 @@ func detailsOf(l *launch.Launch, kept string) (details runner.Details, err error
 		return details, err
 	}
 	listing, _ := json.Marshal(inputs) // bytes and strings cannot fail
-	folder := l.Step.Job.Folder
-	details.Inputs = filepath.Join(folder.Dir(), fmt.Sprint("inputs-", a.Attempt))
-	a.Leftovers = append(a.Leftovers, details.Inputs)
-	return details, errors.Join(folder.MakeDir(), os.WriteFile(details.Inputs, listing, 0o600))
+	details.Inputs, err = writeListing(l, listing)
+	return details, err
+}
+
+// writeListing puts the list of a call's inputs into a file. If values have filled the job's folder, the store finds
+// room for it.
+func writeListing(l *launch.Launch, listing []byte) (path string, err error) {
+	a, folder := l.Attempt, l.Step.Job.Folder
+	path = filepath.Join(folder.Dir(), fmt.Sprint("inputs-", a.Attempt))
+	a.Leftovers = append(a.Leftovers, path)
+	err = errors.Join(folder.MakeDir(), os.WriteFile(path, listing, 0o600))
+	if !disk.IsFull(err) {
+		return path, err
+	}
+	paths, err := l.Pins.Pin(a, task.Value{Data: listing})
+	return paths[0], err
 }
 
 func callOf(a *attempt.Attempt, details []byte) *runner.Call {

@@ -251,8 +251,8 @@ class Proxy(Future[Any]):
         if proxy is None:
             proxy = cls(future)
             future._proxy = weakref.ref(proxy)
-        # A future with callbacks must stay alive. Another thread may be adding one now, but it makes
-        # the list before it looks for a proxy, so at least one of the two threads sets `_kept`.
+        # A future with callbacks must stay alive. Another thread may be adding one now, but it
+        # makes the list before it looks for a proxy, so at least one of the threads sets `_kept`.
         if isinstance(future._done_callbacks, list):
             proxy._kept = future
         return proxy

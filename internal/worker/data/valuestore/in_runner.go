@@ -12,6 +12,9 @@ import (
 // runnerTimeout bounds how long a value stays in a process. Its memory is not counted there, and dies with the process.
 const runnerTimeout = time.Second
 
+// crowdedPause is how long a node counts as crowded after a value has found no room.
+const crowdedPause = 10 * time.Minute
+
 // Owner is the process that has an [InRunner] value. Unless the value is taken, one of the two methods is called, once.
 type Owner interface {
 	// Write puts the value into a file that exists.
@@ -31,6 +34,13 @@ type InRunner struct {
 	// The store's lock guards these.
 	taken   bool
 	settled chan struct{} // nil until the owner is asked to write or discard the value, and closed once it has
+}
+
+// AllowsInRunner reports whether a result may stay in its runner. It may not on a crowded node: if no file can be made
+// when the runner is needed for another call, the value is lost.
+func (s *Store) AllowsInRunner() bool {
+	crowdedAt := s.space.crowdedAt.Load()
+	return !s.Leaving() && (crowdedAt == nil || time.Since(*crowdedAt) > crowdedPause)
 }
 
 // AddInRunner adds a call's value that its owner still has.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,7 +32,8 @@ const (
 
 // space decides where a value goes, and makes room for it.
 type space struct {
-	store *Store
+	store     *Store
+	crowdedAt atomic.Pointer[time.Time] // when other values last left no room for one
 
 	// The store's lock guards these.
 	promised int64 // the memory that tasks have asked for
@@ -109,6 +111,7 @@ func (sp *space) reserve(ctx context.Context, size int64) (*Draft, error) {
 			return nil, cmp.Or(ctx.Err(), sp.explainNoRoom(size, err))
 		}
 		if !inFlight || !holdBack {
+			sp.crowdedAt.Store(new(time.Now()))
 			return nil, cmp.Or[error](ctx.Err(), crowdedError{sp.explainNoRoom(size, err)})
 		}
 		select {

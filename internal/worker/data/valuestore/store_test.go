@@ -325,6 +325,15 @@ func TestAValueThatCanNeverFitIsRefusedAndCostsNoOtherItsPlace(t *testing.T) {
 	n.check(path, 'a')
 }
 
+func TestACrowdedNodeLeavesNoValueInARunner(t *testing.T) {
+	n := newNode(t, false)
+	before := n.AllowsInRunner()
+	n.draft('a').Refuse()
+	if _, err := n.Reserve(t.Context(), size); !before || !isCrowded(err) || n.AllowsInRunner() {
+		t.Errorf("it was allowed before: %t, and after %v: %t", before, err, n.AllowsInRunner())
+	}
+}
+
 func TestAFolderThatRefusesAWriteIsPassedOver(t *testing.T) {
 	n := newNode(t, true)
 	n.draft('a').Refuse()

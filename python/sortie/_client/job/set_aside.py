@@ -1,4 +1,4 @@
-"""Temporary files for the pickles of values that must outlast the cluster, but may never be read."""
+"""Temporary files for values that must outlast the cluster, but may never be read."""
 
 from __future__ import annotations
 
