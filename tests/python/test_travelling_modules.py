@@ -219,6 +219,12 @@ def test_a_file_written_beside_a_module_fails_its_call_and_is_kept(run):
                 pool.submit(lab.tidy).result()
             with pytest.raises(RuntimeError, match="lab/frames"):
                 list(pool.stream(lab.frames))
+
+            class Writer:
+                def save(self):
+                    lab.save("state")
+
+            assert "lab/state" in str(pool.actor(Writer).save().exception())
         """,
         {"lab/__init__.py": text, "lab/log.csv": "header"},
     )

@@ -28,6 +28,7 @@ __all__ = [
     "NotRunning",
     "connect",
     "listen",
+    "own_attempt",
     "waiting_for",
 ]
 
@@ -71,7 +72,7 @@ class Listener:
     """Takes the connections to the running call."""
 
     def __init__(self) -> None:
-        own = _own_attempt()
+        own = own_attempt()
         if own is None:
             raise RuntimeError("only a call that runs on a sortie worker can listen")
         self._gateway = Channel(_ask(_dial_worker(), action="listen", target=own))
@@ -156,7 +157,7 @@ def waiting_for(address: Address | None) -> Iterator[None]:
     None names the running call itself, which then waits for whoever reads from it.
     """
     with contextlib.ExitStack() as requests:
-        own = _own_attempt()
+        own = own_attempt()
         if address:
             for gateway in _gateways(address):
                 requests.enter_context(_ask(gateway, action="wait", **_naming(address)))
@@ -189,7 +190,7 @@ def _await_outcome(
             raise TimeoutError(reason)
 
 
-def _own_attempt() -> _Fields | None:
+def own_attempt() -> _Fields | None:
     if _WORKER_VARIABLE not in os.environ:
         return None
     names = {"job": "SORTIE_JOB", "ordinal": "SORTIE_INDEX", "attempt": "SORTIE_ATTEMPT"}
@@ -198,7 +199,7 @@ def _own_attempt() -> _Fields | None:
 
 def _naming(address: Address) -> _Fields:
     target = {"job": address.job, "ordinal": address.ordinal}
-    return {"target": target, "client": address.client, "waiter": _own_attempt()}
+    return {"target": target, "client": address.client, "waiter": own_attempt()}
 
 
 def _gateways(address: Address) -> Iterator[socket.socket]:

@@ -187,7 +187,7 @@ def _own_origins() -> Origins:
 
     An actor is no such call, because its next attempt repeats nothing.
     """
-    own = sockets._own_attempt()
+    own = sockets.own_attempt()
     if own is None or "SORTIE_ACTOR_RESTORES" in os.environ:
         return ()
     return ((own["job"], own["ordinal"], own["attempt"]),)

@@ -13,7 +13,7 @@ from .. import sockets
 from ..channel import Channel, Message
 from ..pickling import PROTOCOL
 from . import messages
-from .messages import Body, Sender, size_of, start_thread
+from .messages import Body, Sender, size_of
 
 # No further message is read while calls of this size wait for their turn.
 _MOST_QUEUED_BYTES = 256 << 20
@@ -81,14 +81,7 @@ class Inbox:
         self._room.set()
 
     def accept_from(self, listener: sockets.Listener) -> None:
-        def accept() -> None:
-            for channel in iter(listener.accept, None):
-                try:
-                    start_thread(self._read, channel)
-                except RuntimeError:  # no more threads are allowed, so the caller must try again
-                    channel.close()
-
-        start_thread(accept)
+        listener.serve(self._read, "sortie-inbox")
 
     def _read(self, channel: Channel) -> None:
         sender = Sender(channel)

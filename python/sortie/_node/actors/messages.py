@@ -64,8 +64,8 @@ class Progress(NamedTuple):
     unseen_failure: str
 
 
-def start_thread(target: Callable[..., None], *args: object) -> None:
-    threading.Thread(target=target, args=args, name="sortie-actor", daemon=True).start()
+def start_thread(target: Callable[[], None]) -> None:
+    threading.Thread(target=target, name="sortie-actor", daemon=True).start()
 
 
 def deadline() -> float:

@@ -9,7 +9,7 @@ import sys
 from types import CoroutineType
 from typing import Any, Sequence
 
-from .. import errors, large
+from .. import errors, large, travelled
 from ..exceptions import ActorError
 from ..pickling import PROTOCOL, SCALARS, Unpickler, loads
 from ..results import ResultPickler
@@ -61,7 +61,10 @@ class Methods:
         """Returns the reply. It never raises, as any exception is part of the reply."""
         try:
             reply = _pickled(self._call(*_unpickled(kind, data, buffers)))
+            if travelled.finder.packages:
+                travelled.check_written()
         except BaseException as error:
+            travelled.keep_written()
             report = bytes(errors.report(error)[0][0])
             with contextlib.suppress(OSError, ValueError):  # the method may have closed stderr
                 print(errors.Raised(*pickle.loads(report)).traceback, end="", file=sys.stderr)
