@@ -219,7 +219,7 @@ func (c *cluster) finish(job task.JobID, o task.Ordinal, cause task.Cause) {
 func (c *cluster) wait(duration time.Duration) {
 	for until := c.now.Add(duration); c.now < until; {
 		tick := c.lastTick.Add(core.IdleTick)
-		if c.HasAhead() {
+		if c.NeedsFastTicks() {
 			tick = c.lastTick.Add(core.AheadTick)
 		}
 		next := min(until, max(tick, c.now))

@@ -36,6 +36,8 @@ type job struct {
 	ArgumentsDropped bool `cbor:"ArgumentsDropped,omitempty"`
 	// Remade says that some call has had to run again for its values, so a call that was ready may have to wait again.
 	Remade bool `cbor:"Remade,omitempty"`
+	// EndedAs is the state in which the job had ended, while it goes on only to make lost values again.
+	EndedAs task.State `cbor:"EndedAs,omitempty"`
 	format1Job
 	limitHistory
 

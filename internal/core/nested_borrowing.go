@@ -118,9 +118,7 @@ func (sc *scheduler) borrow(q *queue, o task.Ordinal, offer loan) bool {
 	}
 	if head, next := q.peek(); head == nil || next != o { // a task that waits for its data has left the queue
 		// The task's old entry is dropped when it comes up, as that of a canceled task is.
-		b := q.job.batchOf(o)
-		q.front = slices.Insert(q.front, 0, queueEntry{b, int(o), int(o), 1, b.Seq})
-		q.length++
+		q.pushFront(o)
 	}
 	return sc.startBorrower(q)
 }

@@ -151,7 +151,7 @@ func TestShortInnerTasksAreSentAheadOnlyWhileTheCoreIsLent(t *testing.T) {
 	n.submit(array(2, cores(1)))
 	inner := n.inside(id(1, 0), array(100_000, cores(1)))
 	n.pass(3)
-	if !n.HasAhead() {
+	if !n.NeedsFastTicks() {
 		t.Fatal("nothing is sent ahead")
 	}
 	n.wait(4 * time.Second)

@@ -79,8 +79,8 @@ func (l *locality) fit(request *placement.Request, near []values.Nearby) ([]plac
 	return l.ledger.Fit(request, l.server.Now), 0
 }
 
-// stepsAside takes a queue's next task out if it should wait for its data, and reports whether it did.
-func (l *locality) stepsAside(q *queue) bool {
+// waitsForData takes a queue's next task out if it should wait for its data, and reports whether it did.
+func (l *locality) waitsForData(q *queue) bool {
 	if q.job.Spec.Python == nil || len(l.waiters) >= maxDataWaiters {
 		return false
 	}
@@ -118,8 +118,8 @@ func (l *locality) waitingFor(id placement.WorkerID) (count int) {
 	return count
 }
 
-// stepBack returns the waiters to the heads of their queues once their worker has room, or their time is up.
-func (l *locality) stepBack() {
+// requeueWaiters returns the waiters to the heads of their queues once their worker has room, or their time is up.
+func (l *locality) requeueWaiters() {
 	if len(l.deadlines)+len(l.waiters) == 0 {
 		return
 	}
@@ -134,9 +134,7 @@ func (l *locality) stepBack() {
 		}
 		l.waiters = slices.Delete(l.waiters, i, i+1)
 		if queued {
-			b, o := j.batchOf(w.ordinal), int(w.ordinal)
-			w.queue.front = slices.Insert(w.queue.front, 0, queueEntry{b, o, o, 1, b.Seq})
-			w.queue.length++
+			w.queue.pushFront(w.ordinal)
 			l.queues.update(w.queue)
 		}
 	}

@@ -148,11 +148,11 @@ func (s *State) Apply(r *Record) {
 		s.slots.applyStarted(r.Started)
 	case r.Ended != nil:
 		if r.Product != nil {
-			s.Values.Lineage.ApplyProduct(r.Product)
+			s.Values.Table.Lineage.ApplyProduct(r.Product)
 		}
 		s.slots.applyEnded(r.Ended)
 	case r.Value != nil:
-		s.Values.Lineage.Apply(*r.Value)
+		s.Values.Table.Lineage.Apply(*r.Value)
 	case r.Remade != nil:
 		s.jobs.applyRemade(*r.Remade)
 	case r.Refused != nil:
@@ -199,7 +199,7 @@ func (s *State) Apply(r *Record) {
 		s.jobs.applyUpdated(r.Updated)
 	case r.Forgotten != 0:
 		s.jobs.applyForgotten(jobs[r.Forgotten])
-		s.Values.Lineage.Forget(r.Forgotten)
+		s.Values.Table.Lineage.Forget(r.Forgotten)
 		s.out.effects.Freed = true
 	case r.Unheard != 0:
 		s.jobs.lastUnheard = r.Unheard
@@ -207,7 +207,7 @@ func (s *State) Apply(r *Record) {
 		s.segments.add(jobs[r.Stored.Job], r.Stored.Segment)
 	case r.ArgumentsDropped != 0:
 		s.segments.applyArgumentsDropped(jobs[r.ArgumentsDropped])
-		s.Values.Lineage.DropRetriable(r.ArgumentsDropped)
+		s.Values.Table.Lineage.DropRetriable(r.ArgumentsDropped)
 	case r.Joined != nil:
 		s.workers.applyJoined(r.Joined)
 	case r.Left != 0:

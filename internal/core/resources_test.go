@@ -116,7 +116,7 @@ func TestALowerCountStopsShortTasksThatShareASlot(t *testing.T) {
 	c.lasting(5 * time.Millisecond)
 	job := c.submit(array(100_000, using("db=1")))
 	c.wait(time.Second)
-	if !c.HasAhead() {
+	if !c.NeedsFastTicks() {
 		t.Fatal("nothing is sent ahead")
 	}
 	c.Resources.Declare("db=1")

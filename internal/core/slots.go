@@ -259,6 +259,9 @@ func (t *slotTable) applyEnded(r *ended) {
 	if a.usesSlurmStep() {
 		t.noteJobStep(a.slot, r.Cause == task.OutOfSteps)
 	}
+	if r.Cause != task.Succeeded {
+		t.jobs.noteCutShort(a, r.Cause)
+	}
 	next := phaseAfter(a, r, t.server.Clock)
 	if t.server.Live && (next == done || next == failed) {
 		j.rate.note(a.slot.Since, t.server.Clock)
@@ -287,6 +290,9 @@ func (t *slotTable) noteJobStep(sl *slot, refused bool) {
 func (t *slotTable) applyReturned(r *returned) {
 	for _, id := range r.Attempts {
 		a := t.attempts.at(id)
+		if r.Suspect {
+			t.jobs.noteCutShort(a, task.Lost)
+		}
 		// A suspect attempt may have started, so a cancel of unstarted tasks does not apply to it.
 		if a.Stopped || (a.Withdrawn && !r.Suspect) {
 			t.remove(a, stopped)

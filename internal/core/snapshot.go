@@ -47,7 +47,7 @@ func (s *State) PrepareSnapshot() (encode func() []byte) {
 		Jobs: make(map[task.JobID]*job, len(s.jobs.byID)), LastWorker: s.workers.last, Workers: s.workers.byID,
 		Slots: s.slots.byID, LastSegment: s.segments.last, Kept: s.Supply.Kept(),
 		Resources: s.server.Resources, WorkerResources: s.workers.mostResources,
-		Notifications: s.Notifications.pending, Values: s.Values.Lineage.Kept(),
+		Notifications: s.Notifications.pending, Values: s.Values.Table.Lineage.Snapshot(),
 	}
 	size := s.SnapshotFloor() * 5 / 4
 	// A snapshot holds a queued task as ready, so a job with queued tasks is changed in a copy.
@@ -95,7 +95,7 @@ func (s *State) Restore(snapshot []byte) error {
 	s.segments.last = k.LastSegment
 	s.Notifications.pending = k.Notifications
 	s.Supply.Restore(k.Kept)
-	s.Values.Lineage.Restore(k.Values)
+	s.Values.Table.Lineage.Restore(k.Values)
 	s.workers.mostResources = k.WorkerResources
 	for _, w := range sorted.Values(k.Workers) {
 		s.workers.add(w)
@@ -123,7 +123,7 @@ func (t *jobTable) restore(j *job) {
 		t.segments.countValue(j, &call.Args, 1)
 	}
 	t.segments.noteEnded(j)
-	t.noteHolding(j)
+	t.noteUnreleased(j)
 	for _, b := range j.Batches {
 		indexTasks(j, b, b.Count)
 		for o := range b.all(j).ordinals {
@@ -173,7 +173,7 @@ func (s *State) Validate() error {
 		shares = append(shares, saved.share)
 	}
 	isFinal := func(id task.ID) bool { return final(s.jobs.byID[id.Job].Phases[id.Ordinal]) }
-	return cmp.Or(s.ledger.Validate(shares), s.Resources.validate(), s.Values.Validate(isFinal))
+	return cmp.Or(s.ledger.Validate(shares), s.Resources.validate(), s.Values.Table.Validate(isFinal))
 }
 
 func validateJob(j *job) error {

@@ -192,7 +192,7 @@ func (s *State) Begin(epoch uint32, embedded bool, history History) {
 		j.lastSeen = s.server.Now
 		s.queues.enqueueJob(j, ready)
 	}
-	s.Values.Lineage.Begin()
+	s.Values.Table.Lineage.Begin()
 	s.Attempts.resume()
 	if s.server.Embedded || embedded {
 		const reason = "the run that it belonged to was killed"
@@ -223,7 +223,7 @@ func (s *State) SetStorage(storage conditions.Storage) { s.server.Storage = stor
 // Place starts the tasks that fit, and sends short tasks ahead. It reports whether it stopped at its bound for one
 // pass, and so should be called again.
 func (s *State) Place() (more bool) {
-	s.Values.Settle()
+	s.Values.Table.Settle()
 	if s.server.Draining {
 		return false
 	}
@@ -272,9 +272,8 @@ func (s *State) NoteTime() {
 	}
 }
 
-// HasAhead reports whether any task has been sent ahead or waits for its data, so that ticks should come at
-// [AheadTick].
-func (s *State) HasAhead() bool { return len(s.ahead.loaded)+len(s.locality.waiters) > 0 }
+// NeedsFastTicks reports whether ticks should come at [AheadTick], as some task was sent ahead or waits for its data.
+func (s *State) NeedsFastTicks() bool { return len(s.ahead.loaded)+len(s.locality.waiters) > 0 }
 
 // Staged reports whether some task waits only for a commit.
 func (s *State) Staged() bool { return len(s.queues.staged) > 0 }

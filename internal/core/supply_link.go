@@ -168,7 +168,7 @@ func (a *attempt) allPartsEnded() bool {
 func (l *supplyLink) Evacuate(id supply.BlockID) bool {
 	empty := true
 	for _, w := range l.workerTable.byBlock[id] {
-		empty = l.values.Evacuate(w.ID) && empty
+		empty = l.values.Departures.Evacuate(w.ID) && empty
 	}
 	return empty
 }

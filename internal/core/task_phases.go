@@ -36,13 +36,13 @@ type jobTable struct {
 	onEnd         func(*job)
 	notifications *Notifications
 
-	byID     map[task.JobID]*job
-	byClient map[string]*job
-	attached map[task.JobID]*job // the unfinished jobs that end with their client
-	serving  map[task.JobID]*job // the unfinished jobs that have services
-	listing  map[task.JobID]*job // the jobs that have a list which is ready to be read
-	holding  map[task.JobID]*job // the executors' jobs that have ended, and may have values to release
-	review   reviewList
+	byID       map[task.JobID]*job
+	byClient   map[string]*job
+	attached   map[task.JobID]*job // the unfinished jobs that end with their client
+	serving    map[task.JobID]*job // the unfinished jobs that have services
+	listing    map[task.JobID]*job // the jobs that have a list which is ready to be read
+	unreleased map[task.JobID]*job // the executors' jobs that have ended, and may have values to release
+	review     reviewList
 
 	last task.JobID
 	// lastInherited is the last job that was submitted to an earlier server.
@@ -145,8 +145,11 @@ func (t *jobTable) noteEnd(j *job) {
 	j.rate, j.attempts = rate{}, index[task.Ordinal]{}
 	t.index(j)
 	t.segments.noteEnded(j)
-	t.noteHolding(j)
-	t.notifications.noteEnd(j)
+	t.noteUnreleased(j)
+	if j.EndedAs == "" || j.EndedAs != jobState(j) {
+		t.notifications.noteEnd(j)
+	}
+	j.EndedAs = ""
 	t.review.addJobs(j.dependents...)
 	if t.server.Live {
 		t.queues.drop(j)
@@ -158,7 +161,7 @@ func (t *jobTable) applyForgotten(j *job) {
 	delete(t.byID, j.ID)
 	delete(t.byClient, j.Client)
 	delete(t.segments.endedWithArguments, j.ID)
-	delete(t.holding, j.ID)
+	delete(t.unreleased, j.ID)
 	isForgotten := func(other *job) bool { return other == j }
 	for _, earlier := range slices.Concat(j.after, j.afterAny) {
 		earlier.dependents = slices.DeleteFunc(earlier.dependents, isForgotten)

@@ -382,6 +382,13 @@ func (q *queue) peek() (*batch, task.Ordinal) {
 	return nil, 0
 }
 
+// pushFront makes a task the queue's next.
+func (q *queue) pushFront(o task.Ordinal) {
+	b := q.job.batchOf(o)
+	q.front = slices.Insert(q.front, 0, queueEntry{b, int(o), int(o), 1, b.Seq})
+	q.length++
+}
+
 func (q *queue) pop() {
 	head := q.head()
 	head.first = head.after(head.first)

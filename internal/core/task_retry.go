@@ -141,6 +141,7 @@ func (j *job) correctedRows(b *batch) []int {
 
 func (t *jobTable) applyReopened(r *reopened) {
 	j := t.byID[r.Job]
+	j.EndedAs = ""
 	if j.over() {
 		j.Attached = r.Attached
 	}

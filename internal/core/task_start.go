@@ -46,7 +46,7 @@ type scheduler struct {
 func (sc *scheduler) place() (more bool) {
 	sc.budget = maxPerPass
 	sc.queues.expireAvoidance()
-	sc.locality.stepBack()
+	sc.locality.requeueWaiters()
 	nested := sc.waits.nestingToPlace()
 	sc.placeAwaited(nested, needsWhatIsNotLent)
 	sc.placeLine()
@@ -68,7 +68,7 @@ func (sc *scheduler) placeLine() {
 		switch {
 		case worthALook && qs.next(c) == nil:
 			qs.unreserve(c)
-		case worthALook && sc.locality.stepsAside(c.queues[0]):
+		case worthALook && sc.locality.waitsForData(c.queues[0]):
 			continue
 		case worthALook && !sc.resources.holdsBack(c) && sc.start(c.queues[0], &c.Request) != nil:
 			if qs.next(c) == nil {
@@ -128,7 +128,8 @@ func (sc *scheduler) dispatch(q *queue, b *batch, o task.Ordinal, to protocol.At
 	// which the next server could otherwise give out again before the worker is back.
 	orders := &sc.out.effects.Orders
 	step := q.job.Steps[b.Step]
-	if len(a.slot.Shares) > 1 || mustBeRecordedFirst(a.slot, step) || a.slot.uses() != "" || q.job.hasHandles(o) {
+	if len(a.slot.Shares) > 1 || mustBeRecordedFirst(a.slot, step) || a.slot.uses() != "" ||
+		q.job.hasHandles(o) || passesOnInputs(q.job, o) {
 		orders = &sc.out.effects.Promises
 	}
 	for part, share := range a.slot.Shares {
@@ -174,6 +175,9 @@ func (sc *scheduler) assignment(a *attempt, part int) *protocol.Assignment {
 	if call := j.Calls[o]; call != nil {
 		assignment.Args, assignment.CallDigest = &call.Args, call.Digest
 		assignment.Holding = sc.holding(a, assignment.Step, call)
+		if j.Remade {
+			assignment.FirstBegan = sc.values.Lineage.FirstBegan(assignment.Task)
+		}
 		for _, input := range call.Inputs {
 			assignment.InputRefs = append(assignment.InputRefs, j.Pasts[input])
 		}

@@ -32,7 +32,7 @@ func (l *valuesLink) Worker(id placement.WorkerID) values.Worker {
 	return values.Worker{
 		Peer: w.Peer(), Group: w.Size.Group, End: w.Size.End, Local: w.Local != 0,
 		Connected: w.connected, Leaving: w.leaving,
-		Lasting: w.open && (w.Block == 0 || len(w.slots) > 0),
+		Stays: w.open && (w.Block == 0 || len(w.slots) > 0),
 	}
 }
 

@@ -22,6 +22,8 @@ type holderScript struct {
 	labels  map[string]string
 	orders  []string
 	deleted []string
+	// otherFiles has what the attempts of some calls find out about their files.
+	otherFiles map[task.Ordinal]string
 }
 
 // newHolderScript makes an attached job, and may change it and its one step first.
@@ -105,31 +107,35 @@ func (s *holderScript) give(o task.Ordinal, size int64, checksum string) {
 	value := task.Value{Data: []byte(checksum)}
 	if size > 0 {
 		name := protocol.ResultName(p.Attempt, 0) + ".crc-" + checksum
+		if p.Holding == protocol.HandOver {
+			name = protocol.ResultName(p.Attempt, 0)
+		}
 		value = task.Value{Blob: name, Size: size, Held: p.Holding != protocol.StoreFirst}
 		s.names[o], s.labels[name] = protocol.ValueID{Job: 1, Name: name}, fmt.Sprint("v", o)
 	}
 	s.end(w, p, task.Succeeded)
-	w.reports[len(w.reports)-1].Product.Values = []task.Value{value}
+	w.reports[len(w.reports)-1].Product = protocol.Product{Values: []task.Value{value}, OtherFiles: s.otherFiles[o]}
 	s.settleValues()
 }
 
-// settleValues also does the server's errands, in a directory that has no value that the server has not heard of.
+// settleValues also does the server's work, in a directory that has no value that the server has not heard of.
 func (s *holderScript) settleValues() {
 	for busy := true; busy; {
 		s.settle()
-		errands := s.Values.TakeErrands()
-		for _, blob := range errands.Delete {
+		work := s.Values.Table.Disk.TakeWork()
+		for _, blob := range work.Delete {
 			s.deleted = append(s.deleted, s.label(blob.Name))
 		}
-		for _, blob := range errands.Look {
-			s.Values.Looked(blob, false)
+		s.Values.Table.Disk.Deleted(work.Delete)
+		for _, blob := range work.Look {
+			s.Values.Table.Looked(blob, false)
 		}
-		busy = len(errands.Look) > 0
+		busy = len(work.Look) > 0
 	}
 }
 
 func (s *holderScript) tell(host string, news protocol.ValueNews) {
-	s.Values.TakeNews(s.worker(host).id, &news)
+	s.Values.Table.TakeNews(s.worker(host).id, &news)
 	s.settleValues()
 }
 

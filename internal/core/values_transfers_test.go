@@ -29,7 +29,7 @@ func TestAnArgumentLeavesTheServerOnceAndSpreadsAsATree(t *testing.T) {
 		}
 		for _, host := range news {
 			held := protocol.ValueNews{Held: []protocol.Copy{{ValueID: table, Size: 128 * megabyte}}}
-			s.Values.TakeNews(s.worker(host).id, &held)
+			s.Values.Table.TakeNews(s.worker(host).id, &held)
 		}
 		s.settleValues()
 	}
@@ -149,6 +149,7 @@ func TestWhatMayBecomeOfAValue(t *testing.T) {
 		},
 		"no lost retries": {change: func(_ *task.Job, step *task.Step) { step.LostRetries = 0 }},
 		"a result file":   {change: func(_ *task.Job, step *task.Step) { step.Creates = task.Paths{"out{index}"} }},
+		"a file to read":  {change: func(_ *task.Job, step *task.Step) { step.Reads = []string{"in"} }},
 		"an output file":  {change: func(_ *task.Job, step *task.Step) { step.Stdout = "out{index}" }},
 		"an actor's user": {call: task.Call{Once: true}, readers: 1},
 	} {

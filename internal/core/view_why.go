@@ -405,6 +405,9 @@ func (cs *causes) jobNotices(j *job) (notices []cause.Cause) {
 		notices = append(notices, cause.MoreDoubtful{Job: j.ID})
 	}
 	notices = append(notices, stayedNotices(j)...)
+	for _, text := range cs.jobs.lineage.Replacements(j.ID) {
+		notices = append(notices, cause.Verbatim{Reason: text})
+	}
 	// A job with no running task has the deadlock as its reason, which its client prints anyway.
 	if why := cs.deadlocked(j); why != nil && j.running() > 0 {
 		notices = append(notices, why)

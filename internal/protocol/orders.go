@@ -43,6 +43,8 @@ type Assignment struct {
 	InputRefs []Ref          `cbor:"-"`
 	Inputs    [][]task.Value `cbor:"12,keyasint,omitempty"`
 	Holding   Holding        `cbor:"29,keyasint,omitempty"`
+	// FirstBegan is set for a call that runs again for its lost value. It is when that value began to be made.
+	FirstBegan task.Instant `cbor:"65,keyasint,omitempty"`
 	// The server sends each Job and Step once on a connection.
 	Job  *task.Job  `cbor:"13,keyasint,omitempty"`
 	Step *task.Step `cbor:"14,keyasint,omitempty"`

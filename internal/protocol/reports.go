@@ -11,6 +11,9 @@ type Product struct {
 	Stdout Stream       `cbor:"1,keyasint,omitzero"`
 	Stderr Stream       `cbor:"2,keyasint,omitzero"`
 	Values []task.Value `cbor:"3,keyasint,omitempty"`
+	// OtherFiles says how a call with an [Assignment.FirstBegan] may have had other files than it had at that time.
+	// It goes on from the task's name, as in "reads x, which has changed".
+	OtherFiles string `cbor:"65,keyasint,omitempty"`
 }
 
 // Stream is output: the chunks that were sent while the attempt ran, and then the rest.

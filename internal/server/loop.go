@@ -112,7 +112,7 @@ func (s *Server) settle(now time.Time) bool {
 	morePlacing := r.Settle()
 	if !s.readOnly() {
 		s.lists.startDue(r)
-		s.errands.startDue(r)
+		s.valueFiles.startDue(r)
 		s.notifier.StartDue(r)
 	}
 	batch, moreReleased := r.NextWrite(time.Now())

@@ -112,7 +112,7 @@ type Server struct {
 	renewal    claimRenewal
 	chores     chores
 	lists      listReaders
-	errands    *valueErrands
+	valueFiles *valueFiles
 	notifier   notify.Sender
 	idle       idleTimer
 	complete   bool // an embedded cluster has all the workers that it will get
@@ -177,7 +177,7 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 		Files: s.files, DiskBlocked: s.reactor.Disk.Blocked, Log: s.log, Stopped: s.inbox.Closed,
 	}
 	s.renewal = claimRenewal{claim: s.files.Claim, dir: config.Dir, log: s.log}
-	s.errands = &valueErrands{inbox: s.inbox, files: s.files, log: s.log}
+	s.valueFiles = &valueFiles{inbox: s.inbox, files: s.files, log: s.log}
 	s.lists = listReaders{s.inbox, map[core.Revision]bool{}}
 	s.chores = chores{files: s.files, inbox: s.inbox, workers: workers, disk: s.reactor.Disk, log: s.log, began: began}
 

@@ -71,7 +71,7 @@ func (s *Server) shutDown() error {
 	ctx := inbox.EvenIfStalled(context.Background())
 	s.locals.StopStarting()
 	if !s.config.Ephemeral {
-		s.errands.storeAll(ctx)
+		s.valueFiles.storeAll(ctx)
 	}
 	_ = s.inbox.Ask(ctx, func(r *reactor.Reactor) { r.Core.Drain() })
 	allLeft := func(r *reactor.Reactor) bool { return r.Links.Len() == 0 && r.Core.View.Awaited() == 0 }

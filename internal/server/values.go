@@ -12,9 +12,9 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// valueErrands does what the table of values needs done in the cluster's directory. The disk may be slow, so that
+// valueFiles does what the table of values needs done in the cluster's directory. The disk may be slow, so that
 // happens beside the loop.
-type valueErrands struct {
+type valueFiles struct {
 	inbox *inbox.Inbox
 	files *storage.Files
 	log   *log.Logger
@@ -25,60 +25,60 @@ type valueErrands struct {
 }
 
 // startDue runs in the loop.
-func (e *valueErrands) startDue(r *reactor.Reactor) {
-	errands := r.Core.Values.TakeErrands()
-	if len(errands.Look) > 0 {
-		go e.look(errands.Look)
+func (v *valueFiles) startDue(r *reactor.Reactor) {
+	work := r.Core.Values.Table.Disk.TakeWork()
+	if len(work.Look) > 0 {
+		go v.look(work.Look)
 	}
-	e.toDelete = append(e.toDelete, errands.Delete...)
-	if len(e.toDelete) > 0 && !e.deleting {
-		go e.delete(e.toDelete)
-		e.toDelete, e.deleting = nil, true
+	v.toDelete = append(v.toDelete, work.Delete...)
+	if len(v.toDelete) > 0 && !v.deleting {
+		go v.delete(v.toDelete)
+		v.toDelete, v.deleting = nil, true
 	}
 }
 
-func (e *valueErrands) look(ids []protocol.ValueID) {
+func (v *valueFiles) look(ids []protocol.ValueID) {
 	found := make([]bool, len(ids))
 	for i, id := range ids {
-		found[i] = e.files.Blobs.Has(id.Job, id.Name)
+		found[i] = v.files.Blobs.Has(id.Job, id.Name)
 	}
-	e.inbox.Post(func(r *reactor.Reactor) {
+	v.inbox.Post(func(r *reactor.Reactor) {
 		for i, id := range ids {
-			r.Core.Values.Looked(id, found[i])
+			r.Core.Values.Table.Looked(id, found[i])
 		}
 	})
 }
 
 // delete first waits for a commit, because a crash could bring back the calls that needed the blobs.
 // A blob that cannot be deleted now goes with its job.
-func (e *valueErrands) delete(ids []protocol.ValueID) {
-	if err := e.inbox.Ask(context.Background(), func(*reactor.Reactor) {}); err != nil {
+func (v *valueFiles) delete(ids []protocol.ValueID) {
+	if err := v.inbox.Ask(context.Background(), func(*reactor.Reactor) {}); err != nil {
 		return
 	}
-	if err := e.files.RemoveValues(ids); err != nil {
-		e.log.Print("cannot delete a value that is no longer needed: ", err)
+	if err := v.files.RemoveValues(ids); err != nil {
+		v.log.Print("cannot delete a value that is no longer needed: ", err)
 	}
-	e.inbox.Post(func(r *reactor.Reactor) {
-		r.Core.Values.Deleted(ids)
-		e.deleting, e.files.Garbage.Blobs = false, true
+	v.inbox.Post(func(r *reactor.Reactor) {
+		r.Core.Values.Table.Disk.Deleted(ids)
+		v.deleting, v.files.Garbage.Blobs = false, true
 	})
 }
 
 // storeAll has the workers put the values that are still needed into the directory, before they are told to leave.
 // It gives up when they have had their time, or when the disk is in trouble.
-func (e *valueErrands) storeAll(ctx context.Context) {
+func (v *valueFiles) storeAll(ctx context.Context) {
 	var count int
 	var bytes int64
-	_ = e.inbox.Ask(ctx, func(r *reactor.Reactor) {
-		r.Core.Values.StoreAll()
-		count, bytes = r.Core.Values.Unstored()
+	_ = v.inbox.Ask(ctx, func(r *reactor.Reactor) {
+		r.Core.Values.Table.StoreAll()
+		count, bytes = r.Core.Values.Table.Unstored()
 	})
 	if count == 0 {
 		return
 	}
-	e.log.Printf("storing %s that only workers have, before they leave", task.FormatBytes(bytes))
-	_ = e.inbox.Await(ctx, drainTimeout+values.TimeToMove(bytes), func(r *reactor.Reactor) bool {
-		count, _ = r.Core.Values.Unstored()
+	v.log.Printf("storing %s that only workers have, before they leave", task.FormatBytes(bytes))
+	_ = v.inbox.Await(ctx, drainTimeout+values.TimeToMove(bytes), func(r *reactor.Reactor) bool {
+		count, _ = r.Core.Values.Table.Unstored()
 		return count == 0 || r.Disk.Trouble() != nil
 	})
 }

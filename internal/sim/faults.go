@@ -111,7 +111,7 @@ func (k *worker) evacuate(giveUp task.Instant) {
 		return
 	}
 	s.handle(func() {
-		if s.state.Values.Evacuate(k.link.Worker) {
+		if s.state.Values.Table.Departures.Evacuate(k.link.Worker) {
 			k.evacuated = len(k.owed) == 0
 			k.tally["evacuated workers"]++
 			s.state.Workers.Leaving(k.link.Worker)

@@ -95,7 +95,7 @@ func (s *server) settle() {
 	morePlacing := s.reactor.Settle()
 	s.observeOutcomes() // placing ends the services that have outlived their jobs
 	s.readLists()
-	s.doErrands()
+	s.doDiskWork()
 	s.reactor.Commits.Compaction.Requested = s.chance(0.01)
 	batch, moreReleased := s.reactor.NextWrite(s.now.Time())
 	if batch != nil {
@@ -226,6 +226,9 @@ func (s *server) NoteEffects(effects core.Effects) {
 	for i := range effects.Records {
 		if id := effects.Records[i].Remade; id != nil {
 			s.observeRemake(*id)
+		}
+		if r := effects.Records[i].Refused; r != nil {
+			s.observeRefusal(r.Task, s.pastAt(r.Ref).Ending.Reason)
 		}
 		// An attempt is given up if its last part might get other inputs than its first parts had.
 		if a := s.attempts[effects.Records[i].Abandoned]; a != nil && a.item.inputs != nil && a.job.hasRemade {

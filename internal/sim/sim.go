@@ -48,8 +48,8 @@ type world struct {
 	named    map[protocol.ValueID]*content
 	sizes    map[protocol.ValueID]int64
 	inRunner map[protocol.ValueID]bool // the values that were made to be handed over
-	// lostWorkers counts the workers that have gone, or were given up, without having been evacuated.
-	lostWorkers int
+	// lostWorkers has the workers that have gone, or were given up, without having been evacuated.
+	lostWorkers []*worker
 	// lossesAfterReading is how many more values are lost just after a script has read them.
 	lossesAfterReading int
 

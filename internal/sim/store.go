@@ -51,6 +51,9 @@ func (s *store) listAll() *protocol.ValueNews {
 }
 
 func (s *store) add(id protocol.ValueID, kept bool) {
+	if c := s.named[id]; c != nil {
+		c.item.holders = append(c.item.holders, s.worker)
+	}
 	s.copies[id] = &protocol.Copy{ValueID: id, Size: s.sizes[id], Kept: kept}
 	s.tell(protocol.ValueNews{Held: []protocol.Copy{*s.copies[id]}})
 }

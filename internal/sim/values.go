@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"slices"
+	"strings"
 
 	"github.com/sortie-hpc/sortie/internal/core"
 	"github.com/sortie-hpc/sortie/internal/protocol"
@@ -25,9 +26,10 @@ type callPlan struct {
 	fetched bool
 	lastUse int
 
-	read   bool // the script has the value, or has been told that it never will
-	remade bool
-	seen   *content
+	read    bool // the script has the value, or has been told that it never will
+	remade  bool
+	holders []*worker // those that have ever had the value
+	seen    *content
 }
 
 // content is the value that an attempt has computed.
@@ -156,7 +158,48 @@ func (s *server) givenAtOnce(id task.ID, state task.State) *content {
 // countAsLost notes that the values which only this worker has may have to be made again.
 func (k *worker) countAsLost() {
 	if !k.evacuated {
-		k.lostWorkers++
+		k.lostWorkers = append(k.lostWorkers, k)
+	}
+}
+
+// mayBeLost reports whether a lost worker has had a call's value, or a reader of that value has had to run again.
+func (w *world) mayBeLost(j *job, t *item) bool {
+	isLost := func(k *worker) bool { return slices.Contains(w.lostWorkers, k) }
+	needsAgain := func(reader *item) bool { return reader.remade && slices.Contains(reader.inputs, t) }
+	return slices.ContainsFunc(t.holders, isLost) || slices.ContainsFunc(j.tasks, needsAgain)
+}
+
+// mayDiffer reports whether chance has a part in a call's value.
+func (t *item) mayDiffer() bool {
+	seen := map[*item]bool{t: true}
+	for next := []*item{t}; len(next) > 0; next = next[1:] {
+		if next[0].random {
+			return true
+		}
+		for _, input := range next[0].inputs {
+			if !seen[input] {
+				seen[input], next = true, append(next, input)
+			}
+		}
+	}
+	return false
+}
+
+// observeRefusal judges the decision to fail a call without an attempt.
+func (w *world) observeRefusal(id task.ID, reason string) {
+	if strings.Contains(reason, "the same value") {
+		w.tally["readers of a changed value"]++
+		inputs := w.jobOf[id.Job].tasks[id.Ordinal].inputs
+		w.require(slices.ContainsFunc(inputs, (*item).mayDiffer), "task %v has repeatable inputs, but %s", id, reason)
+	}
+}
+
+// passOnInputs stands for a call that gives its inputs to an actor as soon as it begins.
+func (k *worker) passOnInputs(p *part) {
+	if k.attempts[p.Attempt].item.once {
+		for _, input := range p.inputs {
+			k.witness(p.Task, input)
+		}
 	}
 }
 
@@ -165,45 +208,64 @@ func (w *world) observeRemake(id task.ID) {
 	j := w.jobOf[id.Job]
 	t := j.tasks[id.Ordinal]
 	w.tally["values that were made again"]++
-	w.require(w.lostWorkers > 0 || j.retries > 0, "the value of task %v is made again, though no worker was lost", id)
+	w.require(w.mayBeLost(j, t) || j.retries > 0, "the value of task %v is made again, though it was not lost", id)
 	w.require(!t.once && t.step.Creates == nil && t.step.LostRetries > 0, "task %v must not run again", id)
 	t.remade, j.hasRemade = true, true
 	t.life++
 }
 
-// doErrands is what the real server does in the cluster's directory, beside its loop.
-func (s *server) doErrands() {
-	errands := s.state.Values.TakeErrands()
-	for _, id := range errands.Look {
+// doDiskWork is what the real server does in the cluster's directory, beside its loop.
+func (s *server) doDiskWork() {
+	work := s.state.Values.Table.Disk.TakeWork()
+	for _, id := range work.Look {
 		s.later(s.lag(latency), func() {
 			if s.disk.blobs[id] {
 				s.tally["lost values that were found in the directory"]++
 			}
-			s.handle(func() { s.state.Values.Looked(id, s.disk.blobs[id]) })
+			s.handle(func() { s.state.Values.Table.Looked(id, s.disk.blobs[id]) })
 		})
 	}
-	if len(errands.Delete) > 0 {
+	if len(work.Delete) > 0 {
 		s.onceSafe(func() {
-			for _, id := range errands.Delete {
+			for _, id := range work.Delete {
 				s.tally["deleted blobs"]++
 				delete(s.disk.blobs, id)
 			}
-			s.state.Values.Deleted(errands.Delete)
+			s.handle(func() { s.state.Values.Table.Disk.Deleted(work.Delete) })
 		})
 	}
 }
 
-// checkNothingLeft requires that an executor's arguments are gone once it has left. A crash may leave some, which go
-// with the job's folder.
+// checkNothingLeft requires that an executor's arguments and results are gone once it has left.
 func (w *world) checkNothingLeft() {
 	for _, j := range w.jobs {
 		if !j.attached || j.forgotten || j.refused {
 			continue
 		}
-		w.require(!w.server.state.Values.Lineage.HasResults(j.id), "job %d still has values", j.id)
+		w.require(!w.server.state.Values.Table.Lineage.HasResults(j.id), "job %d still has values", j.id)
 		for name := range j.arguments {
-			left := w.disk.blobs[protocol.ValueID{Job: j.id, Name: name}]
-			w.require(!left || w.disk.epoch > 1, "the argument %s of job %d is left", name, j.id)
+			w.require(!w.disk.blobs[protocol.ValueID{Job: j.id, Name: name}], "the argument %s of job %d is left", name, j.id)
+		}
+		for o := range j.size {
+			w.checkResultsGone(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
+		}
+	}
+	for _, k := range w.workers {
+		for _, id := range sortedIDs(k.store.copies) {
+			j := w.jobOf[id.Job]
+			hasLeft := j != nil && j.attached && !j.refused
+			w.require(!hasLeft || w.named[id] == nil, "%s still has %v", k.identity.Host, id)
+		}
+	}
+}
+
+// checkResultsGone looks only for results that were stored first. The server never hears of a copy that a worker
+// stores just before it dies, and that copy goes with the job's folder.
+func (w *world) checkResultsGone(id task.ID) {
+	if last := w.server.state.Status.Task(id).Last; last != 0 {
+		for _, value := range w.valuesAt(last) {
+			left := w.disk.blobs[protocol.ValueID{Job: id.Job, Name: value.Blob}]
+			w.require(!left || value.Held, "the result of task %v is left", id)
 		}
 	}
 }

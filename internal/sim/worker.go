@@ -217,6 +217,7 @@ func (k *worker) begin(p *part) {
 
 func (k *worker) run(p *part) {
 	k.checkStart(p)
+	k.passOnInputs(p)
 	j, cause := k.attempts[p.Attempt].job, task.Succeeded
 	if k.chance(j.failureRate) {
 		cause = task.Exited

@@ -2,7 +2,10 @@
 
 import os
 import signal
+import subprocess
+import tempfile
 from concurrent.futures import wait
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +35,49 @@ def test_a_lost_value_is_made_again_unless_it_was_used_and_would_differ(cluster)
         for future in (pool.submit(len, used), used):
             with pytest.raises(sortie.TaskError, match="did not give the same value"):
                 future.result()
+
+
+def test_a_lost_value_is_replaced_only_if_its_files_are_as_they_were(cluster, tmp_path, capfd):
+    params, gone, written = (tmp_path / name for name in ("params", "gone", "written"))
+
+    def by_chance(output):
+        output.write_bytes(os.urandom(SIZE))
+        with tempfile.TemporaryFile(), tempfile.NamedTemporaryFile():
+            return output.read_bytes() + Path("/etc/passwd").read_bytes()
+
+    def if_present():
+        try:
+            return gone.read_bytes() * SIZE
+        except FileNotFoundError:
+            return bytes(SIZE)
+
+    cluster("up", "--local-workers", 0)
+    _, worker = cluster.add_worker("--cpus", 1)
+    params.write_text("a")
+    gone.write_text("a")
+    with sortie.Executor(dir=cluster.dir) as pool:
+        refused = {
+            f"reads {params}": pool.submit(lambda: params.read_bytes() * SIZE),
+            f"reads {gone}": pool.submit(if_present),
+            f"is given {params}": pool.submit(lambda p: bytes(SIZE + os.stat(p).st_size), params),
+            "starts another process": pool.submit(
+                lambda: subprocess.check_output(["cat", params]) * SIZE
+            ),
+        }
+        same = pool.submit(lambda: params.read_bytes()[:1] * SIZE)
+        declared = pool.options(reads=params).submit(lambda: params.read_bytes() * SIZE)
+        random = pool.submit(by_chance, written)
+        wait([*refused.values(), same, declared, random])
+        params.write_text("ab")
+        gone.unlink()
+
+        replace_worker(cluster, worker)
+        for cause, future in refused.items():
+            with pytest.raises(sortie.TaskError, match=cause):
+                future.result()
+        assert same.result() == declared.result() == b"a" * SIZE
+    assert random.result().startswith(written.read_bytes())
+    assert capfd.readouterr().err.count("gave a different value, which has taken its place") == 1
 
 
 def test_down_stores_the_values_that_a_script_may_still_ask_for(cluster):

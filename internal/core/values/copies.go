@@ -26,6 +26,7 @@ type value struct {
 	// storer is the worker that has been told to store the value. After a failure, no other is told until storeAfter.
 	storer     *node
 	storeAfter task.Instant
+	neverFits  string // why it is no use to store the value
 	moveFailed bool
 	search     search
 }
@@ -45,7 +46,8 @@ type holder struct {
 	node          *node
 	kept, spilled bool
 	toldToKeep    bool
-	sending       int // counts the transfers from this copy
+	awaitsMove    bool // the copy is in its node's [departure.backlog]
+	sending       int  // counts the transfers from this copy
 }
 
 // node is one worker's values.

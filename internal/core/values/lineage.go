@@ -10,7 +10,8 @@ import (
 	"github.com/sortie-hpc/sortie/internal/task"
 )
 
-// Lineage is the part of the table that the journal keeps. It is changed only while a record is applied.
+// Lineage is the part of the table that the journal keeps. What it keeps changes only while a record
+// is applied.
 //
 // A value is needed while its client has the future, or while an unfinished call takes it. A value that is only on
 // workers can be lost, so its call keeps its arguments and inputs. Those inputs are then pinned: their copies go, but
@@ -32,13 +33,17 @@ type discard struct {
 
 // Job is what is kept about one job's values.
 type Job struct {
-	// Calls leaves out the calls that nothing concerns: those with no input, no taker and nothing large.
+	// Calls leaves out the calls that nothing concerns: those with no input, no reader and nothing large.
 	Calls map[task.Ordinal]*call `cbor:"Calls,omitempty"`
 	// Blobs has the arguments that calls have named. It is true for one that the client has released.
 	Blobs       map[string]bool `cbor:"Blobs,omitempty"`
 	AllReleased bool            `cbor:"AllReleased,omitempty"`
 	// Named says that the job's results stay for a later program, whatever its client releases.
 	Named bool `cbor:"Named,omitempty"`
+	// Undeleted has the blobs that nothing needs, and that a later server must delete if this one does not.
+	Undeleted map[string]bool `cbor:"Undeleted,omitempty"`
+	// Replaced lists the first few calls whose lost values have given way to different ones.
+	Replaced []task.Ordinal `cbor:"Replaced,omitempty"`
 
 	id         task.JobID
 	users      map[string]*users // by the name of an argument's blob
@@ -70,12 +75,14 @@ type call struct {
 	// Parts are the call's large values. A remakeable call has none while it is only pinned.
 	Parts    []Part `cbor:"4,keyasint,omitempty"`
 	Released bool   `cbor:"5,keyasint,omitempty"`
-	making
+	remake
 
 	job     *Job
 	ordinal task.Ordinal
-	takers  map[task.Ordinal]*call // the calls that have this one among their Inputs
-	waiting int                    // counts the takers that are unfinished
+	readers map[task.Ordinal]*call // the calls that have this one among their Inputs
+	waiting int                    // counts the readers that are unfinished
+
+	// These belong to the [Table], and a restart forgets them.
 	marked  bool
 	asked   bool            // a client waits for the values
 	madeOn  placement.Share // where the call last ran, if it had one worker
@@ -89,6 +96,7 @@ type Part struct {
 	Stored bool   `cbor:"3,keyasint,omitempty"`
 }
 
+// released is a client's release as the journal keeps it.
 type released struct {
 	Job     task.JobID     `cbor:"1,keyasint"`
 	Futures []task.Ordinal `cbor:"2,keyasint,omitempty"`
@@ -112,7 +120,7 @@ func (c *call) onlyOnWorkers() bool { return c.Role == remakeable || (c.Unpinned
 
 // needed reports whether the call's values must stay. A costly value that is only pinned stays until it is stored.
 func (c *call) needed() bool {
-	return !c.released() || c.waiting > 0 || (len(c.takers) > 0 && c.Role == remakeable && c.costly())
+	return !c.released() || c.waiting > 0 || (len(c.readers) > 0 && c.Role == remakeable && c.costly())
 }
 
 func (l *Lineage) call(id task.ID) *call {
@@ -149,6 +157,9 @@ func (l *Lineage) index(id task.JobID, j *Job) {
 	if j.Blobs == nil {
 		j.Blobs = map[string]bool{}
 	}
+	if j.Undeleted == nil {
+		j.Undeleted = map[string]bool{}
+	}
 	for name := range j.Blobs {
 		j.users[name] = &users{}
 	}
@@ -184,13 +195,13 @@ func (c *call) count(sign int) {
 	for _, o := range c.Inputs {
 		input := j.Calls[o]
 		input.waiting += waits
-		if input.takers == nil {
-			input.takers = map[task.Ordinal]*call{}
+		if input.readers == nil {
+			input.readers = map[task.Ordinal]*call{}
 		}
 		if sign > 0 {
-			input.takers[c.ordinal] = c
+			input.readers[c.ordinal] = c
 		} else {
-			delete(input.takers, c.ordinal)
+			delete(input.readers, c.ordinal)
 		}
 	}
 	for _, name := range c.Blobs {
@@ -301,16 +312,21 @@ func (l *Lineage) Apply(change Change) {
 		}
 	case change.Unpinned != 0 && l.jobs[change.Unpinned] != nil:
 		l.applyUnpinned(l.jobs[change.Unpinned])
-	case change.Saved != nil:
-		if c, part := l.result(*change.Saved); c != nil {
+	case change.Stored != nil:
+		if c, part := l.result(*change.Stored); c != nil {
 			part.Stored = true
 			l.review([]*call{c})
 		}
 	}
+	for _, id := range change.Deleted {
+		if j := l.jobs[id.Job]; j != nil {
+			delete(j.Undeleted, id.Name)
+		}
+	}
 }
 
-// Kept returns what a snapshot holds. The map is the table's own, and not a copy.
-func (l *Lineage) Kept() map[task.JobID]*Job { return l.jobs }
+// Snapshot returns what a snapshot holds. The map is the table's own, and not a copy.
+func (l *Lineage) Snapshot() map[task.JobID]*Job { return l.jobs }
 
 // Restore fills a new table from a snapshot.
 func (l *Lineage) Restore(kept map[task.JobID]*Job) {
@@ -321,6 +337,15 @@ func (l *Lineage) Restore(kept map[task.JobID]*Job) {
 
 // Begin ends the replay. Every value is looked at once the workers have reported.
 func (l *Lineage) Begin() {
+	for id, j := range l.jobs {
+		for name := range j.Undeleted {
+			l.discard(protocol.ValueID{Job: id, Name: name}, true)
+		}
+	}
+	l.markAll()
+}
+
+func (l *Lineage) markAll() {
 	for _, j := range l.jobs {
 		for _, c := range j.Calls {
 			l.mark(c)
@@ -336,6 +361,9 @@ func (l *Lineage) noteSize(held protocol.Copy) {
 }
 
 func (l *Lineage) discard(id protocol.ValueID, stored bool) {
+	if stored {
+		l.jobs[id.Job].Undeleted[id.Name] = true
+	}
 	if l.server.Live {
 		l.discarded = append(l.discarded, discard{id, stored})
 	}
@@ -346,6 +374,13 @@ func (l *Lineage) mark(c *call) {
 	if l.server.Live && !c.marked && (c.onlyOnWorkers() || len(c.Parts) > 0 || c.Changed) {
 		c.marked = true
 		l.marked = append(l.marked, c)
+	}
+}
+
+// markMaker has the next [Table.Settle] look at the call that made a value, if a call did.
+func (l *Lineage) markMaker(id protocol.ValueID) {
+	if c, _ := l.result(id); c != nil {
+		l.mark(c)
 	}
 }
 

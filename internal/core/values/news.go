@@ -22,7 +22,7 @@ func (t *Table) Disconnected(id placement.WorkerID) {
 	}
 	for _, name := range sortedIDs(n.wants) {
 		t.transfers.end(n.wants[name])
-		t.mark(name)
+		t.Lineage.markMaker(name)
 	}
 	t.Leaving(id)
 }
@@ -30,10 +30,7 @@ func (t *Table) Disconnected(id placement.WorkerID) {
 // Leaving takes a worker whose copies can no longer be counted on.
 func (t *Table) Leaving(id placement.WorkerID) {
 	if n := t.copies.nodes[id]; n != nil {
-		for name := range n.holds {
-			t.mark(name)
-		}
-		t.transfers.due = true
+		t.Departures.markAll(n)
 	}
 }
 
@@ -73,18 +70,18 @@ func (t *Table) TakeNews(from placement.WorkerID, news *protocol.ValueNews) {
 			t.copies.prune(h.value)
 		}
 		t.endWant(n.wants[id])
-		t.mark(id)
+		t.Lineage.markMaker(id)
 	}
 	for _, id := range news.Unwanted {
 		t.endWant(n.wants[id])
-		t.mark(id)
+		t.Lineage.markMaker(id)
 	}
 	for _, wanted := range news.Wanted {
-		if h := n.holds[wanted.ValueID]; h != nil { // the worker knows best
+		if h := n.holds[wanted.ValueID]; h != nil { // a worker asks only for what it lacks
 			t.copies.remove(h)
 		}
 		t.transfers.ask(n, wanted)
-		t.mark(wanted.ValueID)
+		t.Lineage.markMaker(wanted.ValueID)
 	}
 	for _, id := range news.Unstored {
 		if v := t.copies.values[id]; v != nil && v.storer == n {
@@ -121,7 +118,7 @@ func (t *Table) endWant(w *want) {
 	}
 }
 
-// Looked takes the answer to one of [Errands.Look].
+// Looked takes the answer to one of [DiskWork.Look].
 func (t *Table) Looked(id protocol.ValueID, found bool) {
 	v := t.copies.values[id]
 	if v == nil || v.search != sought {
@@ -131,15 +128,23 @@ func (t *Table) Looked(id protocol.ValueID, found bool) {
 	if found {
 		t.noteStored(id)
 	}
-	t.mark(id)
+	t.Lineage.markMaker(id)
 	t.transfers.due = true
+}
+
+// NeverFits takes the reason why the cluster's directory can never have a value. It ignores any but a held result.
+func (t *Table) NeverFits(id protocol.ValueID, reason string) {
+	if v := t.copies.values[id]; v != nil {
+		v.neverFits = reason
+		t.Lineage.markMaker(id)
+	}
 }
 
 func (t *Table) noteStored(id protocol.ValueID) {
 	_, part := t.Lineage.result(id)
 	switch {
 	case part != nil && !part.Stored:
-		t.cluster.Record(Change{Saved: &id})
+		t.cluster.Record(Change{Stored: &id})
 	case part == nil && protocol.MakerOf(id.Name) != 0:
 		t.copies.value(id).stored = true
 		t.claim(id)
@@ -166,6 +171,6 @@ func (t *Table) claim(id protocol.ValueID) {
 	case t.cluster.UnderWay(maker):
 		t.unclaimed[id] = true
 	default:
-		t.discard(id, false)
+		t.dropEverywhere(id, false)
 	}
 }

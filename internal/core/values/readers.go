@@ -58,6 +58,8 @@ func (t *Table) Locate(id task.ID, stored bool) Location {
 		return Location{Failure: "its value was lost with its worker, and cannot be made again, as " + obstacle}
 	case lost:
 		return Location{Waiting: BeingRemade}
+	case stored && t.neverFits(c) != "":
+		return Location{Failure: "no worker gives its value, and " + t.neverFits(c)}
 	case at.Waiting != "":
 		return Location{Waiting: at.Waiting}
 	}
@@ -134,9 +136,9 @@ func (l *Lineage) Feeds(id task.ID, size int64) bool {
 
 // OnlyReader returns the one call that will ever take the values of a call, if nobody else can ask for them.
 func (l *Lineage) OnlyReader(id task.ID) (reader task.Ordinal, found bool) {
-	// A value that has been read needs a checksum when it is made again, and one that is handed over has none.
-	if c := l.call(id); c != nil && c.released() && len(c.takers) == 1 && c.waiting == 1 && !c.Read {
-		for o := range c.takers {
+	// A value that is made again needs a checksum, and one that is handed over has none.
+	if c := l.call(id); c != nil && c.released() && len(c.readers) == 1 && c.waiting == 1 && !c.Read && !c.madeBefore() {
+		for o := range c.readers {
 			return o, true
 		}
 	}

@@ -89,7 +89,7 @@ func (l *Lineage) unlink(c *call) {
 
 // retire takes a remakeable call that will never run again, and returns the inputs that it has let go of.
 func (l *Lineage) retire(c *call) []*call {
-	if c.Sums != nil { // nothing could now take back what the call has made of its inputs
+	if c.Sums != nil { // its value cannot be made again from other inputs, so these must not change
 		c.noteInputsRead()
 	}
 	inputs := c.inputs()
@@ -101,7 +101,7 @@ func (l *Lineage) retire(c *call) []*call {
 func (l *Lineage) applyUnpinned(j *Job) {
 	var pinning, affected []*call
 	for _, c := range j.Calls {
-		pinsBlob := slices.ContainsFunc(c.Blobs, j.isOnlyPinned)
+		pinsBlob := slices.ContainsFunc(c.Blobs, j.isOnlyForEnded)
 		if c.Role == remakeable && (pinsBlob || slices.ContainsFunc(c.inputs(), (*call).isOnlyPinned)) {
 			pinning = append(pinning, c)
 		}
@@ -113,21 +113,21 @@ func (l *Lineage) applyUnpinned(j *Job) {
 	l.review(affected)
 }
 
-// isOnlyPinned reports whether a call's blobs stay only so that the values of its takers can be made again.
+// isOnlyPinned reports whether a call's blobs stay only so that the values of its readers can be made again.
 func (c *call) isOnlyPinned() bool {
 	if !c.stored() || c.needed() {
 		return false
 	}
-	for _, taker := range c.takers {
-		if taker.Role == remakeable {
+	for _, reader := range c.readers {
+		if reader.Role == remakeable {
 			return true
 		}
 	}
 	return false
 }
 
-// isOnlyPinned reports whether an argument's blob stays only for calls that have ended.
-func (j *Job) isOnlyPinned(name string) bool {
+// isOnlyForEnded reports whether an argument's blob stays only for calls that have ended.
+func (j *Job) isOnlyForEnded(name string) bool {
 	return (j.Blobs[name] || j.AllReleased) && j.users[name].unfinished == 0
 }
 
@@ -149,7 +149,7 @@ func (l *Lineage) review(calls []*call) {
 		if c.Role == unfinished || c.job.Calls[c.ordinal] != c {
 			continue
 		}
-		needed, pinned := c.needed(), len(c.takers) > 0
+		needed, pinned := c.needed(), len(c.readers) > 0
 		if c.Role == remakeable && (c.stored() || (!needed && !pinned)) {
 			calls = append(calls, l.retire(c)...)
 			needed = c.needed()

@@ -16,7 +16,7 @@ const (
 	// peersBeforeServer is how many peers a worker tries in vain before it turns to the server.
 	peersBeforeServer = 2
 	// maxFailures is how many tries a worker makes at a value that the server does not have. Its attempts then end,
-	// and are placed anew.
+	// and are placed anew. A script's fetch has a higher bound of its own, because it has no other place to try from.
 	maxFailures = 6
 )
 
@@ -36,8 +36,10 @@ type want struct {
 	value *value
 	node  *node
 	// move says that the worker is to keep the value for one that departs. It need not have asked for the value.
-	move   bool
-	failed []string // the tokens of the sources that the worker has tried in vain
+	move bool
+	// relieves is the departing worker among whose moves this one counts, if any.
+	relieves *node
+	failed   []string // the tokens of the sources that the worker has tried in vain
 
 	// At most one of these is set.
 	source     *holder
@@ -79,6 +81,9 @@ func (ts *transfers) end(w *want) {
 	}
 	ts.freeSource(w)
 	w.inLine = false
+	if w.relieves != nil {
+		w.relieves.departure.moving--
+	}
 	delete(w.node.wants, w.value.id)
 	w.value.wants = slices.DeleteFunc(w.value.wants, func(other *want) bool { return other == w })
 	ts.copies.prune(w.value)

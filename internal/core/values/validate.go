@@ -37,8 +37,8 @@ func (t *Table) Validate(isFinal func(task.ID) bool) error {
 func (j *Job) validate(isFinal func(task.ID) bool) error {
 	for o, c := range j.Calls {
 		waiting := 0
-		for _, taker := range c.takers {
-			if taker.Role == unfinished {
+		for _, reader := range c.readers {
+			if reader.Role == unfinished {
 				waiting++
 			}
 		}
@@ -46,8 +46,8 @@ func (j *Job) validate(isFinal func(task.ID) bool) error {
 		case (c.Role == unfinished) == isFinal(c.id()):
 			return fmt.Errorf("call %d has the role %d, which does not match its phase", o, c.Role)
 		case waiting != c.waiting:
-			return fmt.Errorf("call %d counts %d unfinished takers, but has %d", o, c.waiting, waiting)
-		case c.Role != unfinished && len(c.Parts) > 0 && !c.needed() && len(c.takers) == 0:
+			return fmt.Errorf("call %d counts %d unfinished readers, but has %d", o, c.waiting, waiting)
+		case c.Role != unfinished && len(c.Parts) > 0 && !c.needed() && len(c.readers) == 0:
 			return fmt.Errorf("call %d keeps values that nothing needs", o)
 		}
 	}

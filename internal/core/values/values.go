@@ -1,11 +1,13 @@
 // Package values owns the life of each large value: who needs it, which workers have it, how it gets from one to
 // another, and what happens when it is lost. It does no I/O, and sees tasks and workers through [Cluster] alone.
 //
-// Start with [Table], which takes the events and gives the orders. It has three parts:
+// Start with [Table], which takes the events and gives the orders. It has these parts:
 //
-//	[Lineage]  what the journal keeps: the values of each call, what they were made from, and who still needs them
-//	copies     which workers have each value; workers repeat that with their hello, so a restart may forget it
-//	transfers  the workers that wait for a value, and the source that each has been given
+//	[Lineage]     what the journal keeps: the values of each call, what they were made from, and who still needs them
+//	copies        which workers have each value; workers repeat that with their hello, so a restart may forget it
+//	transfers     the workers that wait for a value, and the source that each has been given
+//	[Departures]  the workers that are about to go, and the moves of their values
+//	[Disk]        what the server is to do in the cluster's directory
 //
 // Events only mark the calls that they concern. [Table.Settle] then looks at each marked call once, and decides
 // whether its values must be moved, stored, dropped or made again.
@@ -58,22 +60,26 @@ type Worker struct {
 	Local     bool         // it runs on the server's host
 	Connected bool
 	Leaving   bool
-	// Lasting says that the worker is in no danger of being released as idle.
-	Lasting bool
+	// Stays says that the worker is in no danger of being released as idle.
+	Stays bool
 }
 
 // Change is the table's part of a journal record. At most one field is set. The keys are part of the format.
 type Change struct {
 	Released *released         `cbor:"1,keyasint,omitempty"`
 	Read     *task.ID          `cbor:"2,keyasint,omitempty"`
-	Saved    *protocol.ValueID `cbor:"3,keyasint,omitempty"` // the value is in the cluster's directory
+	Stored   *protocol.ValueID `cbor:"3,keyasint,omitempty"` // the value is in the cluster's directory
 	// Unpinned names a job whose calls give up the blobs that they keep only in order to run again.
 	Unpinned task.JobID `cbor:"4,keyasint,omitempty"`
+	// Deleted lists blobs that have gone from the cluster's directory.
+	Deleted []protocol.ValueID `cbor:"5,keyasint,omitempty"`
 }
 
 // Table decides about large values.
 type Table struct {
-	Lineage *Lineage
+	Lineage    *Lineage
+	Departures *Departures
+	Disk       *Disk
 
 	server    *conditions.Server
 	cluster   Cluster
@@ -82,31 +88,20 @@ type Table struct {
 
 	// unclaimed has the copies of results whose attempts had not ended when the copies were announced.
 	unclaimed map[protocol.ValueID]bool
-	// errands is the work in the cluster's directory that the server has yet to take.
-	errands Errands
-	// undeleted counts each job's blobs that are to be deleted, and have not been yet.
-	undeleted map[task.JobID]int
 	// storingAll says that the cluster is about to stop.
 	storingAll bool
 	lastTick   task.Instant
-}
-
-// Errands is work in the cluster's directory, which the server does beside its loop.
-type Errands struct {
-	// Delete lists blobs that nothing needs, once the records so far are safe. It is answered with [Table.Deleted].
-	Delete []protocol.ValueID
-	// Look lists values that no worker has. A worker may have stored one as it left, without being heard.
-	// Each is answered with [Table.Looked].
-	Look []protocol.ValueID
 }
 
 // New returns an empty table.
 func New(server *conditions.Server, cluster Cluster) *Table {
 	lineage := &Lineage{server: server, cluster: cluster, jobs: map[task.JobID]*Job{}}
 	copies := &copies{values: map[protocol.ValueID]*value{}, nodes: map[placement.WorkerID]*node{}}
+	transfers := &transfers{cluster: cluster, copies: copies}
 	return &Table{
-		Lineage: lineage, server: server, cluster: cluster, copies: copies, unclaimed: map[protocol.ValueID]bool{},
-		transfers: &transfers{cluster: cluster, copies: copies}, undeleted: map[task.JobID]int{},
+		Lineage: lineage, Disk: &Disk{cluster: cluster, lineage: lineage},
+		Departures: &Departures{server: server, cluster: cluster, lineage: lineage, copies: copies, transfers: transfers},
+		server:     server, cluster: cluster, copies: copies, transfers: transfers, unclaimed: map[protocol.ValueID]bool{},
 	}
 }
 
@@ -123,27 +118,6 @@ func (t *Table) Release(id task.JobID, request api.Release, unfinished func(task
 	}
 }
 
-// Deleted says that the server has done with some of [Errands.Delete].
-func (t *Table) Deleted(ids []protocol.ValueID) {
-	for _, id := range ids {
-		t.undeleted[id.Job]--
-		if t.undeleted[id.Job] == 0 {
-			delete(t.undeleted, id.Job)
-		}
-	}
-}
-
-// Deleting reports whether some blob of a job may be about to be deleted.
-func (t *Table) Deleting(id task.JobID) bool {
-	return t.undeleted[id] > 0 || len(t.Lineage.discarded) > 0
-}
-
-// TakeErrands hands over the errands that have built up.
-func (t *Table) TakeErrands() (errands Errands) {
-	errands, t.errands = t.errands, Errands{}
-	return errands
-}
-
 // Unsettled reports whether [Table.Settle] has something to do.
 func (t *Table) Unsettled() bool {
 	return len(t.Lineage.discarded) > 0 || (len(t.Lineage.marked) > 0 && t.server.Awaited == 0)
@@ -152,12 +126,12 @@ func (t *Table) Unsettled() bool {
 // Settle acts on all that has changed since the last call. It must come before any task is placed.
 func (t *Table) Settle() {
 	l := t.Lineage
-	for t.Unsettled() {
+	for t.Unsettled() || t.Departures.markNextMoves() {
 		discarded := l.discarded
 		l.discarded = nil
 		slices.SortFunc(discarded, func(a, b discard) int { return compareIDs(a.id, b.id) })
 		for _, d := range discarded {
-			t.discard(d.id, d.stored)
+			t.dropEverywhere(d.id, d.stored)
 		}
 		if t.server.Awaited == 0 { // until then, any value may be on a worker that has yet to report
 			for _, c := range l.takeMarked() {
@@ -170,8 +144,8 @@ func (t *Table) Settle() {
 	}
 }
 
-// discard drops all the copies of a value that nothing needs, and its blob if it has one.
-func (t *Table) discard(id protocol.ValueID, stored bool) {
+// dropEverywhere drops all the copies of a value that nothing needs, and its blob if it has one.
+func (t *Table) dropEverywhere(id protocol.ValueID, stored bool) {
 	if v := t.copies.values[id]; v != nil {
 		stored = stored || v.stored
 		t.dropCopies(v)
@@ -180,8 +154,7 @@ func (t *Table) discard(id protocol.ValueID, stored bool) {
 		t.copies.prune(v)
 	}
 	if stored {
-		t.errands.Delete = append(t.errands.Delete, id)
-		t.undeleted[id.Job]++
+		t.Disk.due.Delete = append(t.Disk.due.Delete, id)
 	}
 }
 
@@ -194,13 +167,6 @@ func (t *Table) dropCopies(v *value) {
 func (t *Table) dropCopy(h *holder) {
 	t.cluster.Promise(h.node.id, protocol.ValueOrder{ValueID: h.value.id, Drop: true})
 	t.copies.remove(h)
-}
-
-// mark has the next [Table.Settle] look at the call that made a value, if a call did.
-func (t *Table) mark(id protocol.ValueID) {
-	if c, _ := t.Lineage.result(id); c != nil {
-		t.Lineage.mark(c)
-	}
 }
 
 func compareIDs(a, b protocol.ValueID) int {

@@ -22,7 +22,7 @@ func (h values) release(r *http.Request, request *api.Release) (any, error) {
 		return id, s.Core.Values.Release(id, *request)
 	})
 	if err == nil && request.All {
-		deleted := func(s *reactor.Reactor) bool { return !s.Core.Values.Deleting(job) }
+		deleted := func(s *reactor.Reactor) bool { return !s.Core.Values.Table.Disk.Deleting(job) }
 		err = h.loop.Await(r.Context(), deletionTimeout, deleted)
 	}
 	return none{}, err

@@ -10,6 +10,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/sortie-hpc/sortie/internal/protocol"
 	"github.com/sortie-hpc/sortie/internal/server/health"
 	"github.com/sortie-hpc/sortie/internal/server/reactor"
 	"github.com/sortie-hpc/sortie/internal/server/storage"
@@ -31,7 +32,15 @@ type values struct {
 }
 
 func (h values) put(r *http.Request) (any, error) {
-	job, name := jobNumber(r), r.PathValue("name")
+	id := protocol.ValueID{Job: jobNumber(r), Name: r.PathValue("name")}
+	answer, err := h.write(r, id.Job, id.Name)
+	if errors.Is(err, storage.ErrNeverFits) {
+		h.loop.Post(func(s *reactor.Reactor) { s.Core.Values.Table.NeverFits(id, err.Error()) })
+	}
+	return answer, err
+}
+
+func (h values) write(r *http.Request, job task.JobID, name string) (any, error) {
 	if r.ContentLength > task.MaxValue {
 		return nil, fmt.Errorf("the value is %s, over the limit of %s; pass the path of a file instead",
 			task.FormatBytes(r.ContentLength), task.FormatBytes(task.MaxValue))

@@ -120,7 +120,7 @@ func (r *Reactor) Receive(a links.Arrival) {
 		r.Core.Workers.SetUnkillable(l.Worker, *frame.Unkillable)
 	}
 	if frame.Values != nil {
-		r.Core.Values.TakeNews(l.Worker, frame.Values)
+		r.Core.Values.Table.TakeNews(l.Worker, frame.Values)
 	}
 	if frame.Recalled != nil {
 		r.Core.Attempts.Recalled(l.Worker, frame.Recalled)
@@ -180,7 +180,7 @@ func (r *Reactor) CheckDisk() { r.Disk.Update(r.Commits.Symptoms(r.config.Store.
 
 // TickInterval is short while tasks wait in workers' slots, as those tasks may have to be taken back.
 func (r *Reactor) TickInterval() time.Duration {
-	if r.config.Mode != commit.ReadOnly && r.Core.HasAhead() {
+	if r.config.Mode != commit.ReadOnly && r.Core.NeedsFastTicks() {
 		return core.AheadTick
 	}
 	return core.IdleTick
@@ -217,7 +217,7 @@ func (r *Reactor) Settle() (more bool) {
 		return over
 	})
 	r.passOnEffects()
-	return more || r.Core.Values.Unsettled()
+	return more || r.Core.Values.Table.Unsettled()
 }
 
 // passOnEffects sends the orders that need no commit, and adds the rest to the pending batch.

@@ -175,7 +175,7 @@ func (f *feed) offer(a *attempt.Attempt, offered int) bool {
 		return false // a runner that keeps a value must get only the call that takes it
 	}
 	first := f.first.Attempt
-	alike := f.calls.queueable && a.Step == first.Step && a.Time == first.Time && a.Fault == ""
+	alike := f.calls.queueable && a.Step == first.Step && a.Time == first.Time && a.Fault == "" && a.FirstBegan == 0
 	inline := alike && a.Args.Blob == "" && a.Args.Parts == nil && a.Inputs == nil
 	room := offered < maxOffered && f.target == nil && f.runner.mayTake(offered) && !f.runner.records.Overfull()
 	return inline && room && f.runner.Offer(callOf(a, f.details))
@@ -267,7 +267,7 @@ func (f *feed) judge(a *attempt.Attempt, result *runner.Result) task.Ending {
 	} else if f.target == a { // the call may have caught SIGTERM, and returned early
 		ending = attempt.WithUse(f.verdict, ending)
 	}
-	a.Began = f.since
+	a.Began, a.Product.OtherFiles = f.since, result.OtherFiles
 	ending = a.UnlessCutShort(ending)
 	counts := ending.Cause == task.Succeeded || ending.Cause == task.Raised || ending.Cause == task.Checkpointed
 	switch {

@@ -1,6 +1,7 @@
 package python
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/sortie-hpc/sortie/internal/system/process"
@@ -102,6 +103,7 @@ func (r *ranks) Conclude(m *supervise.Member, succeeded bool) {
 		return
 	}
 	r.files[m].keep(a, max(m.Rank, 0), result)
+	a.Product.OtherFiles = cmp.Or(a.Product.OtherFiles, result.OtherFiles)
 	// If each call brings its own function, one call says nothing about the next.
 	if shared := c.step.Function; result.SuitsPreload && (len(shared.Data) > 0 || shared.Blob != "") {
 		c.preloads.Store(true)

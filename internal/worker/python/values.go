@@ -25,7 +25,7 @@ type input struct {
 // input with the name kept, which the runner has.
 func detailsOf(l *launch.Launch, kept string) (details runner.Details, err error) {
 	a := l.Attempt
-	details.Time = a.Time.Seconds()
+	details.Time, details.FirstBegan = a.Time.Seconds(), a.FirstBegan.Since(0).Seconds()
 	if !a.Host.End.IsZero() {
 		details.End = a.Host.End.Unix()
 	}

@@ -23,7 +23,7 @@ type warmRunner struct {
 	records  *logrecords.Queue
 	answered int  // calls so far
 	maxCalls int  // or 0 for no limit
-	spent    bool // it has lost files or will lose its directory, and takes no more calls
+	spent    bool // it takes no more calls, as when it has lost files or will lose its directory
 
 	// The runner's setup and its latest function stay pinned, because the runner may read them at any time.
 	setup, function *valuestore.File
@@ -36,6 +36,8 @@ type warmRunner struct {
 type runnerKey struct {
 	step, env, cwd, devices string
 	exclusive, timed        bool
+	// remakes is set for a call that runs again for its value. Its runner must see all its reading, so it is a new one.
+	remakes bool
 }
 
 func (c *Calls) keyOf(l *launch.Launch) runnerKey {
@@ -44,7 +46,8 @@ func (c *Calls) keyOf(l *launch.Launch) runnerKey {
 	for _, number := range slices.Concat([]int{len(a.Share.Cores)}, a.Share.Cores, a.Share.GPUs) {
 		devices = binary.AppendVarint(devices, int64(number))
 	}
-	return runnerKey{c.key, strings.Join(l.Command.Env, "\x00"), l.Cwd, string(devices), a.Exclusive, a.Time > 0}
+	env := strings.Join(l.Command.Env, "\x00")
+	return runnerKey{c.key, env, l.Cwd, string(devices), a.Exclusive, a.Time > 0, a.FirstBegan != 0}
 }
 
 // runnerFor takes an idle runner that has a key, or starts a new runner. Input may be nil.
@@ -53,7 +56,7 @@ func (c *Calls) runnerFor(l *launch.Launch, key runnerKey, input *valueInRunner)
 		return idle, nil
 	}
 	job := l.Step.Job
-	r = &warmRunner{key: key, records: c.pool.Records, maxCalls: job.Python.MaxCalls}
+	r = &warmRunner{key: key, records: c.pool.Records, maxCalls: job.Python.MaxCalls, spent: key.remakes}
 	r.watch, err = process.NewWatch()
 	if err != nil {
 		return nil, err

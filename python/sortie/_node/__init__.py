@@ -12,6 +12,7 @@ The process, in the order in which to read it:
     results      pickles a call's value
     result_files writes a large value where the worker has made room
     hand_over    keeps a value in the runner for the next call
+    other_files  notices changed files while a lost value is made again
     errors       pickles a call's exception
     exceptions   the exceptions that sortie raises in calls too
     logs         sends log records and warnings to the script

@@ -242,12 +242,12 @@ class Session:
         if not mode & TIMED:
             return chunks.run_fixed(function.get(), items, bool(mode & RANKS), self._home)
         if mode & PICKLED:
-            items = _unpickled(items, kwargs["bundles"])
+            items = unpickled(items, kwargs["bundles"])
         callee = function.get() if function.stateless else function.call_copy
         return chunks.run_timed(callee, items, bool(mode & STAR), self._home)
 
 
-def _unpickled(items: list[Any], bundles: list[script.Bundle]) -> Iterator[Any]:
+def unpickled(items: list[Any], bundles: list[script.Bundle]) -> Iterator[Any]:
     by_number = {bundle.number: bundle for bundle in bundles}
     for item in items:
         if type(item) is tuple:

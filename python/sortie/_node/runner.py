@@ -157,6 +157,7 @@ class Runner:
         self.kept: hand_over.Kept | None = None  # the last call's value, if it has stayed here
         self.pid = os.getpid()
         self.session: payload.Session | None = None
+        self.finding = ""  # of `other_files`; a call that succeeds has it in place of a summary
         self.preload = preload.Rank() if request["rank"] else None
         self.cpu_time = self.measured_at = self.peak = 0
         self.number = 0  # the attempt's number, as SORTIE_ATTEMPT has it
@@ -227,7 +228,7 @@ class Runner:
         inputs = read_inputs(details["inputs"], kept) if "inputs" in details else []
         self.set_variables(index, number, details)
         if self.session is None:
-            self.session = payload.Session(read(self.setup), self.scratch, self.in_container)
+            self.session = self.begin_session(details.get("first_began"))
         function = read_function(details.get("function"))
         pieces, summary = self.session.run(function, args, details.get("parts", ()), inputs)
         flush()
@@ -235,10 +236,21 @@ class Runner:
             os._exit(0)  # this is a child that the call forked, which must not report
         if summary is not None:
             print_traceback(bytes(pieces[0]))
-        if "keep" in details and summary is None:
+        if "first_began" in details:
+            self.finding = self.session.watch.finding()  # type: ignore[attr-defined]
+        # Only a checksum can show that a call which starts programs has given the same value again.
+        if "keep" in details and summary is None and not has_had_children():
             del inputs, kept  # the value may be in their memory
             self.kept = hand_over.keep(pieces)
         return self.report(attempt, pieces, summary)
+
+    def begin_session(self, first_began: float | None) -> payload.Session:
+        basics = read(self.setup), self.scratch, self.in_container
+        if first_began is None:
+            return payload.Session(*basics)
+        from .other_files import WatchedSession
+
+        return WatchedSession(*basics, first_began)
 
     def set_variables(self, index: int, number: int, details: dict[str, Any]) -> None:
         """Puts the call's index, attempt and deadline into the environment."""
@@ -275,7 +287,7 @@ class Runner:
         if self.cpu_time - self.measured_at > MEMORY_PERIOD_NS or not self.peak:
             self.peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
             self.measured_at = self.cpu_time
-        self.send(attempt, self.cpu_time - before, flags, summary, value)
+        self.send(attempt, self.cpu_time - before, flags, summary or self.finding, value)
         return summary is None
 
     def place(self, attempt: int, pieces: list[Any]) -> tuple[int, bytes]:
@@ -329,6 +341,10 @@ class Counter:
             self.buffer.value = self.name + b"=" + value
             self.putenv(self.buffer)
             os.environb._data[self.name] = value  # type: ignore[attr-defined]
+
+
+def has_had_children() -> bool:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
 
 
 def flush() -> None:

@@ -57,6 +57,8 @@ type Details struct {
 	Time     float64  `json:"time,omitempty"`   // the limit in seconds
 	End      int64    `json:"end,omitempty"`    // of the worker's block, in Unix time
 	Keep     bool     `json:"keep,omitempty"`   // the runner may keep the value for its next call
+	// FirstBegan, in Unix time, has a new runner look out for files that have changed since. See _node/other_files.py.
+	FirstBegan float64 `json:"first_began,omitempty"`
 }
 
 // Encode prepares the details for a [Call].
@@ -107,6 +109,8 @@ type Result struct {
 	Ended   time.Time
 	Raised  bool
 	Summary string // of the exception
+	// OtherFiles answers [Details.FirstBegan], for a call that has not raised.
+	OtherFiles string
 	// SuitsPreload says that a rank could have come from a parent that was started with [Preload].
 	SuitsPreload bool
 	// The pickle is in Value or, if large, in a File that the caller must remove.
@@ -155,6 +159,9 @@ func (r *Runner) Collect() (results []Result, closed bool) {
 			Raised: flags&raised != 0, Summary: string(rest[resultHeader:summaryEnd]),
 			SuitsPreload: flags&suitsPreload != 0,
 			WantsFile:    flags&wantsFile != 0, InGivenFile: flags&inGivenFile != 0, Kept: flags&kept != 0,
+		}
+		if !result.Raised {
+			result.Summary, result.OtherFiles = "", result.Summary
 		}
 		if flags&(wantsFile|inGivenFile|kept) != 0 && end-summaryEnd == 8 {
 			result.Size = int64(order.Uint64(rest[summaryEnd:]))

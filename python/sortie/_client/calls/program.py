@@ -22,7 +22,7 @@ from .calls import Calls
 #: The modules of `_node` that a runner imports. They are listed by hand, because the package may
 #: be in a zip file. `bootstrap` is sent apart from them, and `apps` travels with its calls.
 RUNNER_MODULES = (
-    *("hand_over", "memory", "module_folder", "packages", "result_files"),
+    *("hand_over", "memory", "module_folder", "other_files", "packages", "result_files"),
     *("arrays", "c_libraries", "chunks", "classes", "errors", "imports", "in_place", "large"),
     *("logs", "modules", "payload", "pickling", "preload", "puts", "reducers", "results", "runner"),
     *("scratch", "script", "settings", "stacks", "travelled", "user_code"),
