@@ -130,7 +130,7 @@ func (w *world) settled() bool {
 	unfinished := func(j *job) bool {
 		return len(j.unsent) > 0 || !w.server.state.View.Over(j.id) || (j.arguments != nil && !j.left)
 	}
-	busy := func(k *worker) bool { return !k.mailbox.Empty() || k.store.keepsAny() }
+	busy := func(k *worker) bool { return !k.mailbox.Empty() || k.store.keepsAny() || k.store.hasLeftovers() }
 	return !slices.ContainsFunc(w.jobs, unfinished) && !slices.ContainsFunc(w.workers, busy)
 }
 

@@ -250,13 +250,6 @@ func (w *world) checkNothingLeft() {
 			w.checkResultsGone(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})
 		}
 	}
-	for _, k := range w.workers {
-		for _, id := range sortedIDs(k.store.copies) {
-			j := w.jobOf[id.Job]
-			hasLeft := j != nil && j.attached && !j.refused
-			w.require(!hasLeft || w.named[id] == nil, "%s still has %v", k.identity.Host, id)
-		}
-	}
 }
 
 // checkResultsGone looks only for results that were stored first. The server never hears of a copy that a worker

@@ -51,6 +51,9 @@ func (b *bridge) leave(present context.Context, fault error) {
 	}
 	if b.fetcher.isNeeded.Load() {
 		b.serveLastFetches(present, fault)
+		if fault == nil {
+			lastRequest(b.forwarder.printLastNotices, nil)
+		}
 	}
 	if b.owned {
 		lastRequest(b.finish, fault)

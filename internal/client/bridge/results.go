@@ -33,6 +33,7 @@ type forwarder struct {
 
 	results *frameWriter
 	notices io.Writer
+	seen    api.SeenNotices
 }
 
 // run forwards results until ctx ends. Own says that this bridge made the job. Another program's job may have been
@@ -41,7 +42,6 @@ func (f *forwarder) run(ctx context.Context, own bool) error {
 	var running map[task.Ordinal]bool
 	failures := newHeldFailures()
 	var stall client.Stall
-	var notices api.SeenNotices
 	records := recordReader{next: map[uint64]uint64{}}
 	for cursor := 0; ; {
 		var page api.Results
@@ -59,9 +59,7 @@ func (f *forwarder) run(ctx context.Context, own bool) error {
 		if news := stall.News(&page.Job, time.Now()); news != "" {
 			fmt.Fprint(f.notices, news)
 		}
-		for _, text := range notices.News(&page.Job) {
-			fmt.Fprintln(f.notices, "sortie:", text)
-		}
+		f.printNotices(&page.Job)
 		frame := resultFrame{header: results{RunningCount: page.Job.Counts.Running}}
 		if f.wanted != nil {
 			frame.header.Earlier, page.Running = f.job, nil
@@ -84,6 +82,19 @@ func (f *forwarder) run(ctx context.Context, own bool) error {
 		if f.wanted != nil && len(f.wanted) == 0 {
 			return nil
 		}
+	}
+}
+
+func (f *forwarder) printNotices(job *api.Job) {
+	for _, text := range f.seen.News(job) {
+		fmt.Fprintln(f.notices, "sortie:", text)
+	}
+}
+
+// printLastNotices follows the end of [forwarder.run], as a value that was fetched since may have been replaced.
+func (f *forwarder) printLastNotices(ctx context.Context, _ error) {
+	if job, err := f.client.Job(ctx, fmt.Sprint(f.job)); err == nil {
+		f.printNotices(&job)
 	}
 }
 
