@@ -46,7 +46,7 @@ type sendAhead struct {
 func mayShareSlot(sl *slot, b *batch, o task.Ordinal) bool {
 	j, step := sl.job, sl.job.Steps[b.Step]
 	return j.needsOf(b, o).Ranks == 0 && j.Setbacks[o] == nil && !mustBeRecordedFirst(sl, step) && !step.Stream &&
-		!j.hasHandles(o)
+		!j.hasHandles(o) && !passesOnInputs(j, o)
 }
 
 // retriedAlike reports whether a batch's tasks have the same rules for running again as the task that opened a slot.
