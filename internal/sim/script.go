@@ -98,7 +98,8 @@ func (s *server) read(id task.ID, t *item) {
 		if view.State == task.Done && view.ValueFault == "" {
 			s.tally["values that were lost for good"]++
 		}
-		s.require(view.State != task.Done || s.mayBeLost(s.jobOf[id.Job], t), "task %v has no value: %s", id, at.Failure)
+		excused := view.State != task.Done || s.mayBeLost(s.jobOf[id.Job], t)
+		s.require(excused, "task %v has no value: %s", id, at.Failure)
 		s.require(view.ValueFault == "" || t.mayDiffer(), "task %v is repeatable, but %s", id, view.ValueFault)
 		t.read = true
 	default:

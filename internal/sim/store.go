@@ -230,7 +230,7 @@ func (s *store) keepsAny() bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(s.copies)), func(c *protocol.Copy) bool { return c.Kept })
 }
 
-// hasLeftovers reports whether a result of an attached executor is here. A run does not end until all those are dropped.
+// hasLeftovers reports whether a result of an attached executor is here. A run ends only once those are dropped.
 func (s *store) hasLeftovers() bool {
 	return slices.ContainsFunc(sortedIDs(s.copies), func(id protocol.ValueID) bool {
 		return s.named[id] != nil && s.jobOf[id.Job].attached

@@ -244,7 +244,8 @@ func (w *world) checkNothingLeft() {
 		}
 		w.require(!w.server.state.Values.Table.Lineage.HasResults(j.id), "job %d still has values", j.id)
 		for name := range j.arguments {
-			w.require(!w.disk.blobs[protocol.ValueID{Job: j.id, Name: name}], "the argument %s of job %d is left", name, j.id)
+			left := w.disk.blobs[protocol.ValueID{Job: j.id, Name: name}]
+			w.require(!left, "the argument %s of job %d is left", name, j.id)
 		}
 		for o := range j.size {
 			w.checkResultsGone(task.ID{Job: j.id, Ordinal: task.Ordinal(o)})

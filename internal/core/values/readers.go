@@ -137,7 +137,8 @@ func (l *Lineage) Feeds(id task.ID, size int64) bool {
 // OnlyReader returns the one call that will ever take the values of a call, if nobody else can ask for them.
 func (l *Lineage) OnlyReader(id task.ID) (reader task.Ordinal, found bool) {
 	// A value that is made again needs a checksum, and one that is handed over has none.
-	if c := l.call(id); c != nil && c.released() && len(c.readers) == 1 && c.waiting == 1 && !c.Read && !c.madeBefore() {
+	c := l.call(id)
+	if c != nil && c.released() && len(c.readers) == 1 && c.waiting == 1 && !c.Read && !c.madeBefore() {
 		for o := range c.readers {
 			return o, true
 		}

@@ -79,7 +79,8 @@ func (t *Table) Describe(id task.ID, ending *task.Ending, made []protocol.Produc
 			return nil
 		}
 	}
-	product := &Product{Task: id, Began: ending.Started, Took: ending.Ended.Since(ending.Started), LostRetries: lostRetries}
+	took := ending.Ended.Since(ending.Started)
+	product := &Product{Task: id, Began: ending.Started, Took: took, LostRetries: lostRetries}
 	for _, p := range made {
 		product.OtherFiles = cmp.Or(product.OtherFiles, p.OtherFiles)
 		for _, v := range p.Values {

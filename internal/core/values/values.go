@@ -98,10 +98,10 @@ func New(server *conditions.Server, cluster Cluster) *Table {
 	lineage := &Lineage{server: server, cluster: cluster, jobs: map[task.JobID]*Job{}}
 	copies := &copies{values: map[protocol.ValueID]*value{}, nodes: map[placement.WorkerID]*node{}}
 	transfers := &transfers{cluster: cluster, copies: copies}
+	departures := &Departures{server: server, cluster: cluster, lineage: lineage, copies: copies, transfers: transfers}
 	return &Table{
-		Lineage: lineage, Disk: &Disk{cluster: cluster, lineage: lineage},
-		Departures: &Departures{server: server, cluster: cluster, lineage: lineage, copies: copies, transfers: transfers},
-		server:     server, cluster: cluster, copies: copies, transfers: transfers, unclaimed: map[protocol.ValueID]bool{},
+		Lineage: lineage, Departures: departures, Disk: &Disk{cluster: cluster, lineage: lineage},
+		server: server, cluster: cluster, copies: copies, transfers: transfers, unclaimed: map[protocol.ValueID]bool{},
 	}
 }
 
