@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .._node.streams.reader import Stream
     from .actors.actors import Actors
     from .resume.calls import ResumedCalls
+    from .streams import Streams
 
 T = TypeVar("T")
 Self = TypeVar("Self", bound="Executor")
@@ -41,8 +42,9 @@ Self = TypeVar("Self", bound="Executor")
 class _Lifetime:
     """An object that an executor and its views share. The job closes when it is freed."""
 
-    #: Made with the first actor, so that other scripts need not import what it needs.
+    # These are made with the first actor or stream, so that other scripts need not import them.
     actors: Actors | None = None
+    streams: Streams | None = None
 
 
 class Executor(concurrent.futures.Executor):
@@ -120,11 +122,9 @@ class Executor(concurrent.futures.Executor):
             # These import cloudpickle, which takes about as long as the cluster takes to start.
             from .calls.calls import Calls
             from .calls.program import create_job
-            from .streams import Streams
 
             self._resumed = self._resumed_calls(os.fspath(python or "")) if resume else None
             self._calls = self._resumed or Calls(self._job)
-            self._streams = Streams(self._calls)
             #: The job's id, which commands such as `sortie status` take.
             self.job_id: int = create_job(
                 self._calls,
@@ -219,8 +219,12 @@ class Executor(concurrent.futures.Executor):
         Read the stream with `for` or `async for` before the executor shuts down, or pass it to one
         call. The generator waits while its reader is 128 values or 64 MB behind.
         """
+        from .streams import Streams
+
         options = self._option_sets.for_kind(self._options, "stream")
-        return self._streams.start(options, fn, args, kwargs, owner=self._lifetime)
+        with self._calls.lock:
+            streams = self._lifetime.streams = self._lifetime.streams or Streams(self._calls)
+        return streams.start(options, fn, args, kwargs, owner=self._lifetime)
 
     def shell(
         self, command: str | Sequence[str | os.PathLike[str]]
