@@ -4,10 +4,12 @@ import "github.com/sortie-hpc/sortie/internal/task"
 
 // Peer says how to reach a worker's own port.
 type Peer struct {
-	Token     string   `json:"token" cbor:"Token"` // of the worker, so that another process on that port is not taken for it
+	// Token is the worker's, so that another process on that port is not taken for it.
+	Token     string   `json:"token" cbor:"Token"`
 	Host      string   `json:"host" cbor:"Host"`
 	Addresses []string `json:"addresses,omitempty" cbor:"Addresses,omitempty"` // the most promising first
-	Port      int      `json:"port,omitempty" cbor:"Port,omitempty"`           // 0 if only the server's relay reaches it
+	// Port is 0 if only the server's relay reaches the worker.
+	Port int `json:"port,omitempty" cbor:"Port,omitempty"`
 }
 
 // Release says what a job's client will never name again. The server keeps each until no call needs it.

@@ -74,7 +74,7 @@ func TestValidateSubmission(t *testing.T) {
 		"cores must":                   func(s *Submission) { s.Batches[2].Needs[1].CPUs = 0 },
 		"not an earlier one":           func(s *Submission) { s.Batches[3].Calls[1].Inputs[0] = 6 },
 		"cannot name a blob":           func(s *Submission) { s.Steps[3].Function.Blob = "../key" },
-		"cannot name a part":           func(s *Submission) { s.Batches[3].Calls[1].Args.Parts = []string{"../key"} },
+		`"../part" cannot name`:        func(s *Submission) { s.Batches[3].Calls[1].Args.Parts = []string{"../part"} },
 		"must be sent as a blob": func(s *Submission) {
 			s.Batches[3].Calls[1].Args.Data = make([]byte,
 				MaxInlineValue+1)

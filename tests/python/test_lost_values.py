@@ -4,12 +4,15 @@ import os
 import signal
 import subprocess
 import tempfile
+import time
 from concurrent.futures import wait
 from pathlib import Path
 
+import numpy
 import pytest
 
 import sortie
+from harness import wait_until
 
 SIZE = 1 << 20
 
@@ -78,6 +81,29 @@ def test_a_lost_value_is_replaced_only_if_its_files_are_as_they_were(cluster, tm
         assert same.result() == declared.result() == b"a" * SIZE
     assert random.result().startswith(written.read_bytes())
     assert capfd.readouterr().err.count("gave a different value, which has taken its place") == 1
+
+
+def test_a_chain_that_begins_with_a_freshly_written_file_is_made_again(cluster, tmp_path):
+    level, reached, gate = (tmp_path / name for name in ("level", "reached", "gate"))
+
+    def load():
+        return numpy.full(SIZE, float(level.read_text()))
+
+    def total(array):
+        reached.touch()
+        while not gate.exists():
+            time.sleep(0.02)
+        return array.sum()
+
+    cluster("up", "--local-workers", 0)
+    level.write_text("2")
+    with sortie.Executor(dir=cluster.dir) as pool:
+        future = pool.submit(total, pool.submit(numpy.negative, pool.submit(load)))
+        _, worker = cluster.add_worker("--cpus", 1)
+        wait_until(reached.exists)
+        replace_worker(cluster, worker)
+        gate.touch()
+        assert future.result() == -2 * SIZE
 
 
 def test_down_stores_the_values_that_a_script_may_still_ask_for(cluster):

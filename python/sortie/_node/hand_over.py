@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import gc
 import pickle
+import re
+import resource
 import sys
 import weakref
 from typing import Any, Iterable
@@ -33,6 +35,34 @@ class Kept:
     def take(self) -> large.Value:
         was_shared, self.is_shared = self.is_shared, True
         return self._data, list(map(bytearray, self._buffers)) if was_shared else self._buffers
+
+
+class FileUse:
+    """Tells whether a call may have used files, by the kernel's counts for this process.
+
+    A value that is handed over has no checksum. If it is lost, and its call's files have changed or
+    cannot be seen, only a checksum could show that the call gives the same value again.
+    """
+
+    def __init__(self) -> None:
+        self._reads = 0
+
+    def begin(self) -> None:
+        self._reads = _count_reads() + 1  # the next count includes the read for this one
+
+    def is_possible(self) -> bool:
+        has_had_children = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
+        return has_had_children or _count_reads() > self._reads
+
+
+def _count_reads() -> int:
+    """Returns 0 where the kernel does not count."""
+    try:
+        with open("/proc/self/io", "rb", buffering=0) as counts:
+            found = re.search(rb"syscr: (\d+)", counts.read(1024))
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0
 
 
 def share(inputs: Iterable[Iterable[object]]) -> None:

@@ -123,6 +123,8 @@ class Session:
         self._failure: Outcome | None = None
         #: For `preload`: the latest function, and whether NumPy was loaded once it was unpickled.
         self.latest_function: tuple[object, bool] = None, False
+        #: The runner sets this for a call whose value may be handed over.
+        self.file_use: hand_over.FileUse | None = None
         try:
             travelled.set_folder(scratch)
             self._prepare(in_container, *pickle.loads(setup))
@@ -176,6 +178,8 @@ class Session:
     def _run(self, data: bytes, arguments: bytes, parts: Sequence[str], inputs: Inputs) -> Outcome:
         function, call = self._unpickle(data, arguments, parts, inputs)
         mode, args, kwargs = call
+        if self.file_use:
+            self.file_use.begin()  # only now, as the runner's own files do not count
         if mode & CHUNK:
             return self._run_chunk(function, mode, args, kwargs)
         if mode & STREAM:

@@ -133,9 +133,9 @@ def become_runner(request: dict[str, Any], descriptors: list[int]) -> NoReturn:
             named = list(zip(request["variables"] or (), others))
             for variable, _ in named:
                 os.environ[variable] = ",".join(str(fd) for name, fd in named if name == variable)
-            code = Runner(request, calls, results, files, []).serve_rank()
-        else:
-            code = Runner(request, calls, results, files, others).serve()
+        # The variable keeps the runner until the exit, or Python would warn of its open socket.
+        runner = Runner(request, calls, results, files, [] if request["rank"] else others)
+        code = runner.serve_rank() if request["rank"] else runner.serve()
     except BaseException:
         traceback.print_exc()
     finally:
@@ -230,6 +230,7 @@ class Runner:
         if self.session is None:
             self.session = self.begin_session(details.get("first_began"))
         function = read_function(details.get("function"))
+        file_use = self.session.file_use = hand_over.FileUse() if "keep" in details else None
         pieces, summary = self.session.run(function, args, details.get("parts", ()), inputs)
         flush()
         if os.getpid() != self.pid:
@@ -238,8 +239,7 @@ class Runner:
             print_traceback(bytes(pieces[0]))
         if "first_began" in details:
             self.finding = self.session.watch.finding()  # type: ignore[attr-defined]
-        # Only a checksum can show that a call which starts programs has given the same value again.
-        if "keep" in details and summary is None and not has_had_children():
+        if file_use and summary is None and not file_use.is_possible():
             del inputs, kept  # the value may be in their memory
             self.kept = hand_over.keep(pieces)
         return self.report(attempt, pieces, summary)
@@ -341,10 +341,6 @@ class Counter:
             self.buffer.value = self.name + b"=" + value
             self.putenv(self.buffer)
             os.environb._data[self.name] = value  # type: ignore[attr-defined]
-
-
-def has_had_children() -> bool:
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss > 0
 
 
 def flush() -> None:
