@@ -30,3 +30,6 @@ def test_a_rank_in_an_image_sees_its_launchers_files(image, lab):
     run = ["run", "--container", image, "--nodes", 2, "--mpi", "srun", "--shell", seen]
     inside = [*lab.on("login"), "env", "SLURM_MPI_TYPE=pmix", "salloc", "--quiet", "-N2"]
     assert sortie(*run, prefix=inside).stdout == "seen\n" * 2
+    # The lab's nodes share /tmp, where they would race to make the same folder.
+    private = "[ -d /dev/shm/spmix_appdir_* ] && echo seen"
+    assert sortie(*run[:-1], private, prefix=inside).stdout == "seen\n" * 2

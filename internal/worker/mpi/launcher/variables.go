@@ -29,9 +29,9 @@ func (c *Choice) Defaults(ranksInContainers bool) []string {
 	// that cannot receive yet, which crashes Open MPI. The ring waits for every node.
 	defaults := []string{"SLURM_PMIX_FENCE=ring"}
 	// Slurm would otherwise use the site's scratch folder, which no variable names and which is not mounted in
-	// containers.
+	// containers. Each node makes a folder of the same name, so /tmp would fail now and then where nodes share it.
 	if ranksInContainers {
-		defaults = append(defaults, "SLURM_PMIX_TMPDIR=/tmp")
+		defaults = append(defaults, "SLURM_PMIX_TMPDIR=/dev/shm")
 	}
 	return defaults
 }
