@@ -58,9 +58,12 @@ func (s *store) add(id protocol.ValueID, kept bool) {
 	s.tell(protocol.ValueNews{Held: []protocol.Copy{*s.copies[id]}})
 }
 
+// remove says nothing of a value that is being fetched, like the real store, because Gone would end that want.
 func (s *store) remove(id protocol.ValueID) {
 	delete(s.copies, id)
-	s.tell(protocol.ValueNews{Gone: []protocol.ValueID{id}})
+	if s.wants[id] == nil {
+		s.tell(protocol.ValueNews{Gone: []protocol.ValueID{id}})
+	}
 }
 
 // get has a part wait for a value, unless the value is here.

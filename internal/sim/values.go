@@ -170,10 +170,18 @@ func (w *world) mayBeLost(j *job, t *item) bool {
 }
 
 // mayDiffer reports whether chance has a part in a call's value.
-func (t *item) mayDiffer() bool {
+func (t *item) mayDiffer() bool { return t.restsOn(func(call *item) bool { return call.random }) }
+
+// mayBeOutdated reports whether a call's value rests on a random value that may have been replaced.
+func (t *item) mayBeOutdated() bool {
+	return t.restsOn(func(call *item) bool { return call.random && call.remade })
+}
+
+// restsOn reports whether a call, or one whose value it was made from however indirectly, is of some kind.
+func (t *item) restsOn(isOfKind func(*item) bool) bool {
 	seen := map[*item]bool{t: true}
 	for next := []*item{t}; len(next) > 0; next = next[1:] {
-		if next[0].random {
+		if isOfKind(next[0]) {
 			return true
 		}
 		for _, input := range next[0].inputs {
@@ -208,7 +216,8 @@ func (w *world) observeRemake(id task.ID) {
 	j := w.jobOf[id.Job]
 	t := j.tasks[id.Ordinal]
 	w.tally["values that were made again"]++
-	w.require(w.mayBeLost(j, t) || j.retries > 0, "the value of task %v is made again, though it was not lost", id)
+	excused := w.mayBeLost(j, t) || j.retries > 0 || slices.ContainsFunc(t.inputs, (*item).mayBeOutdated)
+	w.require(excused, "the value of task %v is made again, though it was not lost", id)
 	w.require(!t.once && t.step.Creates == nil && t.step.LostRetries > 0, "task %v must not run again", id)
 	t.remade, j.hasRemade = true, true
 	t.life++
