@@ -65,6 +65,7 @@ type feed struct {
 
 	typical  time.Duration // of the calls in the last batch of results, or 0 if the worker must not sleep
 	sleeping bool          // results do not wake the worker
+	expected bool          // other slots wait for the runner; see [idleRunners]
 }
 
 // Run runs a call, and as many of the calls behind it in its slot as can follow directly.
@@ -103,8 +104,9 @@ func (c *Calls) Run(a *attempt.Attempt, slot Slot) {
 	}
 	if alive && r.mayTake(0) {
 		r.Process.LimitMemory(0)
-		c.pool.putIdle(r)
+		c.pool.idle.put(r)
 	} else {
+		f.setExpected(false)
 		r.close()
 	}
 	f.dropCurrent()
@@ -120,6 +122,7 @@ func (f *feed) run() (alive bool) {
 		if oldest == nil && f.target == nil {
 			return true
 		}
+		f.setExpected(false)
 		until := f.enforce(oldest)
 		if f.sleeping {
 			until = supervise.Earliest(until, time.Now().Add(sleep).Truncate(sleep)) // so that all slots wake together
@@ -138,6 +141,7 @@ func (f *feed) run() (alive bool) {
 			exit = &process.Exit{Code: 128 + int(syscall.SIGKILL), Signal: syscall.SIGKILL}
 		}
 		if exit != nil {
+			f.setExpected(false)
 			f.handleExit(exit)
 			return false
 		}
@@ -163,6 +167,18 @@ func (f *feed) setSleeping(sleeping bool) {
 		r.watch.Remove(r.Results)
 	} else if err := r.watch.Add(r.Results); err != nil {
 		r.Process.Kill() // the runner would never be heard again
+	}
+}
+
+func (f *feed) setExpected(expected bool) {
+	if expected == f.expected {
+		return
+	}
+	f.expected = expected
+	if expected {
+		f.calls.pool.idle.expect(f.runner)
+	} else {
+		f.calls.pool.idle.stopExpecting(f.runner)
 	}
 }
 
@@ -216,7 +232,9 @@ func (f *feed) finish(ending task.Ending, ended time.Time) {
 		f.since = now.Add(ended.Sub(now)) // the same moment, on the monotonic clock
 	}
 	l.Attempt.Ended = f.since
-	f.slot.Finish(l.Attempt, l.Close(ending))
+	ending = l.Close(ending)
+	f.setExpected(true)
+	f.slot.Finish(l.Attempt, ending)
 }
 
 // collect finishes the calls whose results have arrived.

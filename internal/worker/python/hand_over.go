@@ -128,7 +128,7 @@ func (c *Calls) prepare(l *launch.Launch) (*warmRunner, runner.Details, error) {
 		details, err = detailsOf(l, "")
 	}
 	if err != nil {
-		c.pool.putIdle(r)
+		c.pool.idle.put(r)
 		return nil, details, err
 	}
 	if r.Process.Exit() != nil && r.answered > 0 { // it has died over the value that it kept

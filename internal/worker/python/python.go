@@ -6,7 +6,6 @@ package python
 import (
 	"fmt"
 	"os/exec"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -27,22 +26,20 @@ type Pool struct {
 	python     func() *task.Python
 	parents    runner.Parents // by environment and directory
 	containers containers
+	idle       *idleRunners
 
-	mu      sync.Mutex
-	idle    []*warmRunner // least recently used first
-	maxIdle int
+	mu sync.Mutex
 	// kept has the values that runners keep for their next call, by name.
 	kept map[string]*valueInRunner
 }
 
 // NewPool returns a pool with no processes, which must be closed.
 func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
-	p := &Pool{
-		Records: host.Link.Records.NewQueue(id), maxIdle: 2 * host.Node.Size.CPUs, kept: map[string]*valueInRunner{},
-	}
+	maxIdle := 2 * host.Node.Size.CPUs
 	if limit := host.Node.Size.MaxProcesses; limit > 0 {
-		p.maxIdle = (limit + 1) / 2
+		maxIdle = (limit + 1) / 2
 	}
+	p := &Pool{Records: host.Link.Records.NewQueue(id), idle: newIdleRunners(maxIdle), kept: map[string]*valueInRunner{}}
 	// A Python that the pool names is looked up on the worker's own PATH. If it is not there, its plain name stays,
 	// and appears in the error of the first call.
 	p.python = sync.OnceValue(func() *task.Python {
@@ -57,47 +54,9 @@ func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
 
 // Close ends the pool's processes. None of the job's attempts may be running.
 func (p *Pool) Close() {
-	p.mu.Lock()
-	p.maxIdle = 0
-	p.mu.Unlock()
-	p.putIdle()
+	p.idle.close()
 	p.parents.Close()
 	p.Records.Close()
-}
-
-// takeIdle returns an idle runner that has the key and is alive, or nil. It prefers the one that keeps an input.
-func (p *Pool) takeIdle(key runnerKey, input *valueInRunner) *warmRunner {
-	var r *warmRunner
-	p.mu.Lock()
-	i := slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key && r.kept == input })
-	if i < 0 {
-		i = slices.IndexFunc(p.idle, func(r *warmRunner) bool { return r.key == key })
-	}
-	if i >= 0 {
-		r = p.idle[i]
-		p.idle = slices.Delete(p.idle, i, i+1)
-	}
-	p.mu.Unlock()
-	if r != nil && r.Process.Exit() != nil {
-		r.close()
-		return nil
-	}
-	return r
-}
-
-// putIdle keeps runners warm. If too many are idle, it ends those that have been idle longest.
-func (p *Pool) putIdle(runners ...*warmRunner) {
-	p.mu.Lock()
-	p.idle = append(p.idle, runners...)
-	surplus := slices.Clone(p.idle[:max(len(p.idle)-p.maxIdle, 0)])
-	p.idle = p.idle[len(surplus):]
-	for _, r := range runners {
-		r.kept.markIdle()
-	}
-	p.mu.Unlock()
-	for _, r := range surplus {
-		r.close()
-	}
 }
 
 // Calls runs the calls of one step. Any goroutine may use it.

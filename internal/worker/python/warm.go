@@ -52,7 +52,7 @@ func (c *Calls) keyOf(l *launch.Launch) runnerKey {
 
 // runnerFor takes an idle runner that has a key, or starts a new runner. Input may be nil.
 func (c *Calls) runnerFor(l *launch.Launch, key runnerKey, input *valueInRunner) (r *warmRunner, err error) {
-	if idle := c.pool.takeIdle(key, input); idle != nil {
+	if idle := c.pool.idle.take(key, input); idle != nil {
 		return idle, nil
 	}
 	job := l.Step.Job
