@@ -54,6 +54,7 @@ type Job struct {
 	Ended       *time.Time `json:"ended"`
 	Executor    bool       `json:"executor"` // the job belongs to a Python executor
 	Attached    bool       `json:"attached"` // the job is canceled when its client goes
+	Clients     int        `json:"clients"`  // that keep the job alive now
 	Fingerprint string     `json:"fingerprint,omitempty"`
 	Cursor      int        `json:"cursor"` // how many results there are
 	// Rate is how many tasks have ended each second, lately. SecondsLeft is null when it cannot be estimated.

@@ -56,7 +56,7 @@ func (s *Status) Job(id task.JobID) api.Job {
 		Fingerprint: j.Spec.Fingerprint, Cursor: len(j.Finished), Submitted: j.Submitted.Time(), Attached: j.Attached,
 		Counts: j.countsByState(), Unplaced: j.counts[unplaced], Skipped: j.Skipped,
 		Rate: j.rate.perSecond(s.server.Now), SecondsLeft: secondsLeft(j, s.server.Now),
-		Lists: describeLists(j), Added: j.Added,
+		Lists: describeLists(j), Added: j.Added, Clients: j.clients,
 		Stranded: j.oldestQueue(s.why.stranded) != nil, Notices: s.lines(s.why.jobNotices(j)),
 	}
 	view.Reason, view.Advice = s.wording(s.why.stuck(j))

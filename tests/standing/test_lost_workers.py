@@ -35,6 +35,7 @@ def test_silence_of_a_worker_or_a_client_is_noticed(cluster, tmp_path):
     killed = cluster.start("run", "--name", "killed", "--", "sleep", "1000")
     suspended = cluster.start("run", "--name", "suspended", "--", "sleep", "1000")
     wait_until(lambda: [j["state"] for j in cluster.json("status")["jobs"]] == ["running"] * 3)
+    wait_until(lambda: cluster.json("status", "suspended")["clients"] == 1)
     suspended.send_signal(signal.SIGSTOP)
     killed.kill()
     os.kill(frozen["pid"], signal.SIGSTOP)
