@@ -264,22 +264,37 @@ def test_edited_data_reaches_a_runner_that_has_imported_the_package(run):
 
 
 def test_a_worker_that_was_started_by_hand_gets_the_modules(cluster, tmp_path):
-    write(tmp_path / "installed", {"model.py": "def version(): return 'old'"})
+    def modules(version):
+        changing = ["model.py", "lazy.py", "same/part.py"]
+        return dict.fromkeys(changing, f"def version(): return {version!r}") | {
+            "same/__init__.py": "from . import base",
+            "same/base.py": "def one(): return 1\ndef part():\n from . import part\n"
+            " return part.version()",
+        }
+
+    write(tmp_path / "installed", modules("old"))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     variables = [f"PYTHONPATH={tmp_path}/installed", f"PATH={path}"]
     text = """
-        import model, sortie
+        import model, same, sortie
+
+        def through_lazy():
+            import lazy
+            return lazy.version()
+
+        versions = model.version, through_lazy, same.base.part
         with sortie.Executor() as early:
             open("started", "w").close()
-            said = str(early.submit(model.version).exception())
-            assert "joined after the executor had started" in said, said
+            assert early.submit(same.base.one).result() == 1
+            for version in versions:
+                said = str(early.submit(version).exception())
+                assert "joined after the executor had started" in said, (version, said)
         with sortie.Executor() as late:
-            assert late.submit(model.version).result() == "new"
+            assert [late.submit(version).result() for version in versions] == ["new"] * 3
     """
     cluster("up", "--local-workers", 0)
     with ThreadPoolExecutor() as threads:
-        files = {"model.py": "def version(): return 'new'"}
-        script = threads.submit(run_script, cluster, tmp_path, text, files)
+        script = threads.submit(run_script, cluster, tmp_path, text, modules("new"))
         wait_until(lambda: (tmp_path / "files/started").exists() or script.done())
         cluster.add_worker("--own-env", "--cpus", 1, prefix=["env", *variables])
         script.result()

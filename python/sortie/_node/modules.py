@@ -56,6 +56,8 @@ class State(NamedTuple):
     changes: list[Change]
     #: The user's modules and packages themselves. None if all nodes were to see the script's files.
     packages: dict[str, Package] | None
+    #: If they are not sent, the modules that the script has imported of each of them.
+    imported_by_package: dict[str, list[str]]
 
 
 class Modules:
@@ -74,7 +76,7 @@ class Modules:
     def apply(self, state: State) -> bool:
         """Applies a state, and reports whether what earlier calls cached may now be wrong."""
         sys.path[:0] = [entry for entry in state.added_paths if entry not in sys.path]
-        travelled.take(state.packages, state.number)
+        travelled.take(state.packages, state.imported_by_package, state.number)
         wanted = {(change.module, change.path): change for change in state.changes}
         is_outdated = self.number >= 0 and any(
             self._matters(wanted.get(key), self.wanted.get(key)) for key in {*wanted, *self.wanted}

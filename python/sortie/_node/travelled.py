@@ -101,6 +101,8 @@ class _Finder:
         self.number = -1  # of the state that brought the packages
         #: The script sends no modules, although this node does not see its files.
         self.is_left_out = False
+        #: In that case, the modules that the script has imported of each of the user's packages.
+        self.imported: dict[str, list[str]] = {}
         self.packages: dict[str, _Copy] = {}
 
     @functools.cached_property
@@ -112,13 +114,22 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        copy = self.packages.get(name.partition(".")[0])
+        top = name.partition(".")[0]
+        if top in self.imported and name not in self.imported[top]:
+            self._refuse_own_copy(name, path)
+        copy = self.packages.get(top)
         return copy.find(name) if copy else None
 
-    def ask_others(self, name: str) -> ModuleSpec | None:
+    def _refuse_own_copy(self, name: str, path: Sequence[str] | None) -> None:
+        """Nothing says whether the node's copy of a module that only calls import is the user's."""
+        own = self.ask_others(name, path)
+        if own and (own.origin or "").endswith(".py"):
+            raise RuntimeError(f"{own.origin} may differ from your {name}; {_JOINED_LATE}")
+
+    def ask_others(self, name: str, path: Sequence[str] | None = None) -> ModuleSpec | None:
         others = sys.meta_path[sys.meta_path.index(self) + 1 :]
         finders = [each for each in others if hasattr(each, "find_spec")]
-        return next(filter(None, (each.find_spec(name, None) for each in finders)), None)
+        return next(filter(None, (each.find_spec(name, path) for each in finders)), None)
 
 
 finder = _Finder()
@@ -128,12 +139,13 @@ def set_folder(folder: str) -> None:
     finder.scratch, finder.home = folder, os.getcwd()
 
 
-def take(packages: dict[str, Package] | None, number: int) -> None:
+def take(packages: dict[str, Package] | None, imported: dict[str, list[str]], number: int) -> None:
     """Makes later imports find the packages of a state, unless a newer state has come."""
     finder.is_left_out = packages is None and _OWN_ENV_VARIABLE in os.environ
-    if not packages or number <= finder.number:
+    if not (packages or finder.is_left_out) or number <= finder.number:
         return
-    for name, package in packages.items():
+    finder.imported = imported
+    for name, package in (packages or {}).items():
         old = finder.packages.get(name)
         if old is None or old.package != package:
             new = finder.packages[name] = _Copy(name, package, finder.folder)

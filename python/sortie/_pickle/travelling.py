@@ -51,7 +51,6 @@ class Travelling:
             self._other_versions = list(map(_version_of, self._watched[_ALWAYS_WATCHED:]))
             self._next_look = time.monotonic() + _WATCH_SECONDS
         return [
-            len(self._used.imports),
             self._used.computes_names,
             self._other_versions,
             *map(_version_of, self._watched[:_ALWAYS_WATCHED]),

@@ -47,7 +47,7 @@ class ModuleState:
         self.first_path = list(sys.path)
         #: Set before the first submit, if some nodes do not see the script's files.
         self.travelling: _Travelling | None = None
-        sized = sys.modules, self._used.names, self._used.imported, source.notebook_cells()
+        sized = sys.modules, used.names, used.imported, used.imports, source.notebook_cells()
         self._size_probes: list[Probe] = [each.__len__ for each in sized]
         self._probes = self._size_probes
         # What the probes returned last time.
@@ -56,6 +56,7 @@ class ModuleState:
         self._fields: object = None
         self._settings: dict[str, _Setting] = {}
         self._modules: dict[str, UserModule] = {}
+        self._named_packages: set[str] = set()  # the top-level names that calls can reach
         self._libraries: dict[tuple[str, Path], Tracked] = {}
         self._read_globals: list[tuple[str, Path, bool]] = []
         self._setters = Setters(self._new_pickler)
@@ -183,6 +184,17 @@ class ModuleState:
             if name not in self._modules and owners.is_users(name):
                 self._modules[name] = UserModule(name, self._new_pickler)
                 names += self._modules[name].uses()
+        self._named_packages.update(name.partition(".")[0] for name in names if name)
+
+    def _imported_by_package(self) -> dict[str, list[str]]:
+        """Lists what the script has imported of each of the user's packages that calls name."""
+        tops = self._named_packages | {name.partition(".")[0] for name in self._used.imports}
+        imported: dict[str, list[str]] = {
+            top: [] for top in tops if owners.is_users(top) or owners.is_yet_to_import(top)
+        }
+        for name in list(sys.modules) if imported else ():
+            imported.get(name.partition(".")[0], []).append(name)
+        return imported
 
     def _pickle(self) -> None:
         for tracked in self._tracked:
@@ -199,6 +211,7 @@ class ModuleState:
             self._imported_first() if is_changed else [],
             found,
             self.travelling.packages(list(self._modules), version) if self.travelling else None,
+            {} if self.travelling else self._imported_by_package(),
         )
         if fields != self._fields:
             self._fields = fields
