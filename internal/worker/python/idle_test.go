@@ -32,7 +32,8 @@ func TestACallThatFollowsAReportAtOnceWaitsForTheWarmRunner(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			slot := hastySlot{idle: newIdleRunners(1), got: make(chan *warmRunner, 1)}
 			r := &warmRunner{Runner: &runner.Runner{Process: &process.Process{}}}
-			f := &feed{calls: &Calls{pool: &Pool{idle: slot.idle}}, slot: slot, runner: r, current: launch.Plain(a, step)}
+			calls := &Calls{pool: &Pool{idle: slot.idle}}
+			f := &feed{calls: calls, slot: slot, runner: r, current: launch.Plain(a, step)}
 			f.finish(task.Ending{}, time.Now())
 			if other := slot.idle.take(runnerKey{step: "other"}, nil); other != nil || len(slot.got) > 0 {
 				t.Fatalf("%s: a call was answered too soon", name)

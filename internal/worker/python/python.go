@@ -39,7 +39,9 @@ func NewPool(host *attempt.Host, id task.JobID, job *launch.Job) *Pool {
 	if limit := host.Node.Size.MaxProcesses; limit > 0 {
 		maxIdle = (limit + 1) / 2
 	}
-	p := &Pool{Records: host.Link.Records.NewQueue(id), idle: newIdleRunners(maxIdle), kept: map[string]*valueInRunner{}}
+	p := &Pool{
+		Records: host.Link.Records.NewQueue(id), idle: newIdleRunners(maxIdle), kept: map[string]*valueInRunner{},
+	}
 	// A Python that the pool names is looked up on the worker's own PATH. If it is not there, its plain name stays,
 	// and appears in the error of the first call.
 	p.python = sync.OnceValue(func() *task.Python {
