@@ -57,6 +57,8 @@ class ModuleState:
         self._settings: dict[str, _Setting] = {}
         self._modules: dict[str, UserModule] = {}
         self._named_packages: set[str] = set()  # the top-level names that calls can reach
+        self._imported_by_package: dict[str, list[str]] = {}
+        self._listed: object = None  # the script's version when that was listed
         self._libraries: dict[tuple[str, Path], Tracked] = {}
         self._read_globals: list[tuple[str, Path, bool]] = []
         self._setters = Setters(self._new_pickler)
@@ -186,7 +188,7 @@ class ModuleState:
                 names += self._modules[name].uses()
         self._named_packages.update(name.partition(".")[0] for name in names if name)
 
-    def _imported_by_package(self) -> dict[str, list[str]]:
+    def _list_imported(self) -> dict[str, list[str]]:
         """Lists what the script has imported of each of the user's packages that calls name."""
         tops = self._named_packages | {name.partition(".")[0] for name in self._used.imports}
         imported: dict[str, list[str]] = {
@@ -205,13 +207,15 @@ class ModuleState:
         found += [each.change for each in self._tracked if each.change]
         is_changed = any(change.module in self._modules and change.kind != CALL for change in found)
         version = self._searched, [size() for size in self._size_probes], sys.path[:]
+        if not self.travelling and version != self._listed:
+            self._imported_by_package, self._listed = self._list_imported(), version
         fields = (
             absolute([entry for entry in sys.path if entry not in self.first_path]),
             {name: module.code for name, module in self._modules.items()},
             self._imported_first() if is_changed else [],
             found,
             self.travelling.packages(list(self._modules), version) if self.travelling else None,
-            {} if self.travelling else self._imported_by_package(),
+            self._imported_by_package,
         )
         if fields != self._fields:
             self._fields = fields
