@@ -10,6 +10,7 @@ package self
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 )
@@ -22,6 +23,11 @@ func init() {
 	// A launcher's agent and $SORTIE_MPIEXEC have other names, and may be given a host or a program called worker.
 	if len(os.Args) > 1 && os.Args[1] == "worker" && baseName(os.Args[0]) == "sortie" && Scratch() == "" {
 		os.Exit(Keep())
+	}
+	// A keeper sees that its worker has exited by the state of the first thread. So that thread is kept for the main
+	// goroutine, or any goroutine could leave it stuck on a file system.
+	if Scratch() != "" {
+		runtime.LockOSThread()
 	}
 	// These roles need no more threads, and a node may run hundreds of them at once.
 	if len(os.Args) > 1 && (os.Args[1] == ShimArgument || os.Args[1] == ChangeArgument) {
